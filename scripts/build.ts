@@ -6,10 +6,20 @@ import { Transform } from "assemblyscript/transform";
 import { build } from "esbuild";
 
 const KERNELS = "actions/lib/weights/kernels";
-const ACTIONS = ["check", "plan", "reconcile", "upload", "deploy", "finish"];
+const ACTIONS = [
+  "check",
+  "plan",
+  "reconcile",
+  "upload",
+  "publish",
+  "deploy",
+  "finish",
+];
 const COPIED = [
   "actions/lib/stress/conversations.jsonl",
   "actions/lib/rollout/cpu-engine.txt",
+  "actions/lib/weights/driver.py",
+  "actions/lib/weights/quantizers.txt",
 ];
 
 /** Inlining everything lets the optimizer specialize each kernel for each source format. */

@@ -3,6 +3,7 @@ import {
   toJsonSchema,
   type JsonSchema,
 } from "../actions/lib/documents/json-schema.ts";
+import { jsonText } from "../actions/lib/documents/parse-json.ts";
 import {
   code,
   document,
@@ -66,8 +67,6 @@ export function generatedFiles(): Record<string, string> {
     then: { required: ["members"] },
     else: { required: ["model_repo"] },
   };
-  const jsonText = (value: object): string =>
-    `${JSON.stringify(value, null, 2)}\n`;
   return {
     "schemas/submission.schema.json": jsonText({
       title: "Paddock submission",

@@ -1,5 +1,6 @@
 // Hub → kernels → store, with a proxy before the Hub's downloads and another before real MinIO.
 
+import { spawnSync } from "node:child_process";
 import type { IncomingMessage } from "node:http";
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
@@ -328,3 +329,25 @@ describe.skipIf(program === undefined)("a transfer", () => {
     expect(await names()).toEqual([".paddock-started"]);
   });
 });
+
+const OWN_MOUNTS = ["--map-root-user", "--mount"];
+const canMount = spawnSync("unshare", [...OWN_MOUNTS, "true"]).status === 0;
+
+test.skipIf(!canMount)(
+  "a full disk fails at once, and keeps no part of a file",
+  () => {
+    const [source, disk] = [
+      writeModel(scratchFolder(), dense),
+      scratchFolder(),
+    ];
+    const script =
+      'mount -t tmpfs -o size=200k none "$1" && "$0" dist/paddock.js quantize "$2" --mode fp8 --out "$1"; echo $?; ls -A "$1"';
+    const { stdout, stderr } = spawnSync(
+      "unshare",
+      [...OWN_MOUNTS, "sh", "-c", script, process.execPath, disk, source],
+      { encoding: "utf8" },
+    );
+    expect(stderr).toMatch(/no space left on device.*\nFree some disk space/);
+    expect(stdout).toBe("3\n.paddock-started\n");
+  },
+);

@@ -87,7 +87,10 @@ jobs:
         uses: ./actions/reconcile
         with:
           confirm: ${{ inputs.confirm }}
+          gc: ${{ github.event_name == 'schedule' }}
         env:
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
           KUBECONFIG_TEXT: ${{ secrets.KUBECONFIG_TEXT }}
 
   submit:
@@ -108,10 +111,12 @@ jobs:
     with:
       ids: ${{ matrix.ids }}
       upload: ${{ matrix.upload }}
+      publish: ${{ matrix.publish }}
       upload-runner: ${{ needs.plan.outputs.upload-runner }}
       cluster-runner: ${{ needs.plan.outputs.cluster-runner }}
     secrets:
       HF_TOKEN: ${{ secrets.HF_TOKEN }}
+      HF_PUBLISH_TOKEN: ${{ secrets.HF_PUBLISH_TOKEN }}
       AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
       AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
       KUBECONFIG_TEXT: ${{ secrets.KUBECONFIG_TEXT }}

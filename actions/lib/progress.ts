@@ -24,3 +24,18 @@ export interface Supervision {
   signal: AbortSignal;
   progress: Progress;
 }
+
+/** For work beside the task that is shown. It says only when it is done. */
+export function inBackground(progress: Progress): Progress {
+  return {
+    ...progress,
+    async during({ label }, work) {
+      const result = await work({
+        advance: () => undefined,
+        describe: () => undefined,
+      });
+      progress.note(`✓ ${label}`);
+      return result;
+    },
+  };
+}

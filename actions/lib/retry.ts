@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pRetry from "p-retry";
 import { TransientError } from "./errors.ts";
+import { MINUTE_MS } from "./units.ts";
 
 /** Before any work is at stake, a wrong address should fail in seconds. Later, an outage may pass. */
 const PATIENCE = {
   brief: { retries: 5 },
-  long: { retries: Infinity, maxRetryTime: 10 * 60_000 },
+  long: { retries: Infinity, maxRetryTime: 10 * MINUTE_MS },
 };
 const FIRST_DELAY_MS = 100;
 const LONGEST_DELAY_MS = 15_000;

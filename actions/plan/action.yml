@@ -19,7 +19,7 @@ outputs:
   active:
     description: "true where the other jobs should run: there is a cluster, and it is no dry run."
   legs:
-    description: A JSON list of {ids, upload}, one for each set of weights that has work.
+    description: A JSON list of {ids, upload, publish}, one for each set of weights that has work.
   max-parallel:
     description: pipeline.max_parallel of paddock.yaml.
   upload-runner:

@@ -46,9 +46,9 @@ await action(async (run) => {
   const planned = await (isDry ? previewRun : startRun)(run, wishes);
   const legs = isDry
     ? []
-    : legsOf(planned.records, run.id).map(({ ids, upload }) => ({
-        ids: ids.join(" "),
-        upload,
+    : legsOf(planned, run.id).map((leg) => ({
+        ...leg,
+        ids: leg.ids.join(" "),
       }));
   planned.files.forEach(({ path, errors }) =>
     annotate(path, { errors, warnings: [] }),

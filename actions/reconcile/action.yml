@@ -7,6 +7,9 @@ inputs:
   confirm:
     description: "true allows a teardown of more than five services and more than half of those live."
     default: "false"
+  gc:
+    description: "true also deletes unused weights, with AWS_* from the environment."
+    default: "false"
 outputs:
   findings:
     description: A JSON list of what is dead or stuck in the clusters.

@@ -1,6 +1,10 @@
 import { InvalidArgumentError } from "commander";
 import { REQUESTS, type Request } from "../../actions/lib/plan/request.ts";
 import type { Wishes } from "../../actions/lib/sync/jobs.ts";
+import {
+  calibrationSchema,
+  type EngineWishes,
+} from "../../actions/lib/weights/engines.ts";
 import type { CommonOptions } from "./frame.ts";
 
 export interface RemoteOptions extends CommonOptions {
@@ -17,6 +21,28 @@ export function wishesOf(options: SyncOptions): Wishes {
   return {
     request: type && { type, targets: options[type] ?? [] },
     confirmed: options.confirm,
+  };
+}
+
+export interface EngineOptions extends Omit<EngineWishes, "calibration"> {
+  calibration?: string;
+  samples?: number;
+  sampleTokens?: number;
+}
+
+export function engineWishesOf(options: EngineOptions): EngineWishes {
+  const { calibration: file, samples, sampleTokens } = options;
+  const usual = calibrationSchema.parse("any");
+  return {
+    ...options,
+    calibration:
+      file === undefined
+        ? undefined
+        : {
+            file,
+            samples: samples ?? usual.samples,
+            sample_tokens: sampleTokens ?? usual.sample_tokens,
+          },
   };
 }
 
@@ -38,6 +64,13 @@ export function oneOf<T extends string | number>(
 export function parseCount(text: string): number {
   if (!/^[1-9]\d*$/.test(text)) {
     throw new InvalidArgumentError("Use a whole number of at least 1.");
+  }
+  return Number(text);
+}
+
+export function parseDays(text: string): number {
+  if (!/^\d{1,5}(\.\d+)?$/.test(text)) {
+    throw new InvalidArgumentError("Use a number of days, such as 7 or 0.5.");
   }
   return Number(text);
 }

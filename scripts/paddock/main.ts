@@ -4,15 +4,23 @@
 import { Command, CommanderError, Option } from "commander";
 import packageJson from "../../package.json" with { type: "json" };
 import { REQUESTS, type Request } from "../../actions/lib/plan/request.ts";
+import {
+  ENGINES,
+  METHODS,
+  engineConflicts,
+} from "../../actions/lib/weights/engines.ts";
 import { GROUP_SIZES, MODES } from "../../actions/lib/weights/recipe.ts";
 import {
+  engineWishesOf,
   oneOf,
   parseBaseUrl,
   parseCount,
+  parseDays,
   type RemoteOptions,
   type SyncOptions,
 } from "./arguments.ts";
 import { EXIT, supervised, type CommonOptions } from "./frame.ts";
+import type { GcOptions } from "./gc.ts";
 import type { QuantizeOptions } from "./quantize.ts";
 import type { RunOptions } from "./run.ts";
 import type { StatusOptions } from "./status.ts";
@@ -170,6 +178,23 @@ gitOpsCommand(
     ),
   );
 
+gitOpsCommand(
+  "gc",
+  "delete the weights that no submission needs, and abandoned uploads",
+  "gc --dry-run",
+)
+  .option("--dry-run", "say what would go, and change nothing")
+  .option(
+    "--grace-days <days>",
+    "how long unused weights stay (default: gc.grace_days, or 7)",
+    parseDays,
+  )
+  .action((options: GcOptions) =>
+    supervised(async (supervision) =>
+      (await import("./gc.ts")).gc({ ...common(), ...options }, supervision),
+    ),
+  );
+
 subcommand(
   "quantize <source>",
   "quantize a Hub repo or a folder",
@@ -182,12 +207,36 @@ subcommand(
     "for w4a16: 128, 64 or 32 (default: the largest that fits)",
     oneOf(GROUP_SIZES),
   )
+  .option(
+    "--engine <name>",
+    `${ENGINES.join(", ")} (default: native)`,
+    oneOf(ENGINES),
+  )
+  .option(
+    "--method <name>",
+    `for llm-compressor: ${METHODS.join(", ")}`,
+    oneOf(METHODS),
+  )
+  .option("--calibration <file>", "JSON Lines of texts or chat messages")
+  .option("--samples <count>", "the most calibration samples", parseCount)
+  .option("--sample-tokens <count>", "the length of a sample", parseCount)
+  .option(
+    "--iterations <count>",
+    "for auto-round: steps for each layer",
+    parseCount,
+  )
   .option("--gpus <count>", "how many GPUs will share the model", parseCount, 1)
   .option("--revision <revision>", "a branch, tag or commit (default: main)")
   .option("--subfolder <path>", "where in the repo the model is")
   .action((source: string, options: QuantizeOptions, command: Command) => {
     if (options.groupSize !== undefined && options.mode !== "w4a16") {
       command.error("error: --group-size goes only with --mode w4a16");
+    }
+    if (!options.calibration && (options.samples ?? options.sampleTokens)) {
+      command.error("error: samples need --calibration");
+    }
+    for (const [name, message] of engineConflicts(engineWishesOf(options))) {
+      command.error(`error: --${name}: ${message}`);
     }
     return supervised(async (supervision) =>
       (await import("./quantize.ts")).quantize(

@@ -1,9 +1,15 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
+import { filesIn } from "../../actions/lib/adapters/disk-files.ts";
 import { InputError } from "../../actions/lib/errors.ts";
+import { organizationOf } from "../../actions/lib/plan/perform.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { printable } from "../../actions/lib/report/printable.ts";
-import { openSource, openStore } from "../../actions/lib/settings/connect.ts";
+import {
+  openSource,
+  openStore,
+  workshopOf,
+} from "../../actions/lib/settings/connect.ts";
 import { readSettings } from "../../actions/lib/settings/read-settings.ts";
 import {
   normalizeSubfolder,
@@ -11,6 +17,8 @@ import {
   type ModelReference,
 } from "../../actions/lib/submission/model-reference.ts";
 import { formatBytes, formatParameters } from "../../actions/lib/units.ts";
+import { readCalibration } from "../../actions/lib/weights/calibration.ts";
+import { settleEngine } from "../../actions/lib/weights/engines.ts";
 import { limitsOf } from "../../actions/lib/weights/limits.ts";
 import { quantize as makeWeights } from "../../actions/lib/weights/quantize.ts";
 import {
@@ -18,9 +26,10 @@ import {
   type GroupSize,
   type Mode,
 } from "../../actions/lib/weights/recipe.ts";
+import { engineWishesOf, type EngineOptions } from "./arguments.ts";
 import { EXIT, printResult, type CommonOptions } from "./frame.ts";
 
-export interface QuantizeOptions extends CommonOptions {
+export interface QuantizeOptions extends CommonOptions, EngineOptions {
   mode: Mode;
   out: string;
   groupSize?: GroupSize;
@@ -53,12 +62,21 @@ export async function quantize(
 ): Promise<number> {
   const model = modelOf(sourceText, options);
   const settings = await readSettings(options.config);
+  const { signal } = supervision;
+  const calibration = await readCalibration(filesIn("."), options.calibration);
+  const engine = settleEngine(engineWishesOf(options), calibration?.sha256);
   const result = await makeWeights(
     {
       model,
-      source: await openSource(model, settings, supervision.signal),
-      store: await openStore(options.out, settings, supervision.signal),
-      request: { mode: options.mode, group_size: options.groupSize },
+      source: await openSource(model, settings, signal),
+      store: await openStore(options.out, settings, signal),
+      request: { mode: options.mode, group_size: options.groupSize, engine },
+      calibration,
+      organization: organizationOf(
+        { settings, openSource: (repo) => openSource(repo, settings, signal) },
+        signal,
+      ),
+      workshop: workshopOf(settings),
       gpus: options.gpus,
       limits: limitsOf(settings.transfer),
     },

@@ -1,9 +1,11 @@
+import { filesBeside } from "../../actions/lib/adapters/disk-files.ts";
 import { renderManifest } from "../../actions/lib/manifest/render.ts";
 import { preflight } from "../../actions/lib/plan/preflight.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { openSource } from "../../actions/lib/settings/connect.ts";
 import { readSettings } from "../../actions/lib/settings/read-settings.ts";
 import { loadModelSubmission } from "../../actions/lib/submission/load-submission.ts";
+import { readCalibration } from "../../actions/lib/weights/calibration.ts";
 import { EXIT, printResult, type CommonOptions } from "./frame.ts";
 
 export async function render(
@@ -17,6 +19,10 @@ export async function render(
     submission,
     await openSource(submission, settings, signal),
     settings,
+    await readCalibration(
+      filesBeside(file),
+      submission.quantization.calibration?.file,
+    ),
   );
   for (const warning of checked.warnings) {
     progress.note(`warning: ${warning}`);

@@ -1,4 +1,5 @@
 import { join, relative } from "node:path";
+import { filesBeside } from "../../actions/lib/adapters/disk-files.ts";
 import type { EngineChoice } from "../../actions/lib/adapters/local-serving.ts";
 import { WorkFolder } from "../../actions/lib/adapters/work-folder.ts";
 import { runOnce } from "../../actions/lib/plan/run-once.ts";
@@ -29,7 +30,12 @@ export async function run(
     resubmit: options.resubmit ?? false,
   };
   const state = await WorkFolder.open(options.workDir);
-  const adapters = await localAdapters(settings, state, options.engine);
+  const adapters = await localAdapters(
+    settings,
+    state,
+    options.engine,
+    filesBeside(file),
+  );
 
   const record = await runOnce({ wish, state, adapters }, supervision);
   const report = runReport(record);

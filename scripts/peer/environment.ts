@@ -13,8 +13,8 @@ export interface PeerJob {
 /** The Python of the pinned environment that has llm-compressor. */
 export async function peerPython(supervision: Supervision): Promise<string> {
   const spec = {
-    name: "peer",
-    requirementsFile: "scripts/peer/requirements.txt",
+    name: "quantizers",
+    requirementsFile: "actions/lib/weights/quantizers.txt",
     ...pythonSettings(),
   };
   return join(await ensureEnvironment(spec, supervision), "python");

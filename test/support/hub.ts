@@ -9,6 +9,7 @@ import {
 import type { ServerResponse } from "node:http";
 import { join, posix } from "node:path";
 import { sendJson, serve } from "./http.ts";
+import { startHubWrites, type Repo } from "./hub-writes.ts";
 import { relay } from "./relay.ts";
 
 const PAGE_SIZE = 3;
@@ -20,11 +21,15 @@ export type Fault = (
 ) => boolean;
 
 /**
- * A Hub with one repo, Org/Model, whose weights come from a second host, as on the real one.
+ * A Hub with Org/Model and whatever is published on it. Weights come from a second host, as on the real one.
  * Without `hashes` it never reads a file whole, so that sparse files can be of any size.
  */
 export async function startHub(folder: string, { hashes = true } = {}) {
+  const repos = new Map<string, Repo>();
   const hub = {
+    /** Those beside Org/Model. */
+    repos,
+    writes: await startHubWrites(repos),
     commit: "a".repeat(40),
     gated: false,
     /** Commits that a force push has taken away. */
@@ -42,11 +47,10 @@ export async function startHub(folder: string, { hashes = true } = {}) {
 
   const sendRange = (
     response: ServerResponse,
-    path: string,
+    file: string,
     range: string | undefined,
     fault?: Fault,
   ) => {
-    const file = join(folder, path);
     const { size } = statSync(file);
     const [start = 0, last = size - 1] =
       range?.match(/\d+/g)?.map(Number) ?? [];
@@ -72,15 +76,27 @@ export async function startHub(folder: string, { hashes = true } = {}) {
       path: url,
       authorization: headers.authorization,
     });
-    sendRange(response, url, headers.range, hub.faults.shift());
+    const { pathname, searchParams } = new URL(url, hub.cdn);
+    const root = repos.get(searchParams.get("repo") ?? "")?.folder ?? folder;
+    sendRange(
+      response,
+      join(root, pathname),
+      headers.range,
+      hub.faults.shift(),
+    );
   });
 
-  const sendTree = (response: ServerResponse, url: URL, subfolder: string) => {
-    const entries = readdirSync(join(folder, subfolder), {
+  const sendTree = (
+    response: ServerResponse,
+    url: URL,
+    root: string,
+    subfolder: string,
+  ) => {
+    const entries = readdirSync(join(root, subfolder), {
       withFileTypes: true,
     }).map((entry) => {
       const path = posix.join(subfolder, entry.name);
-      const file = join(folder, path);
+      const file = join(root, path);
       const lfs =
         hashes && path.endsWith(".safetensors")
           ? {
@@ -115,11 +131,16 @@ export async function startHub(folder: string, { hashes = true } = {}) {
     });
     const refuse = (status: number, code: string) =>
       response.writeHead(status, { "x-error-code": code }).end();
-    const [, route, revision = "", path = ""] =
-      /^(?:\/api\/models)?\/Org\/Model\/(revision|tree|resolve)\/([^/]+)\/?(.*)$/.exec(
+    const [, name = "", route, revision = "", path = ""] =
+      /^(?:\/api\/models)?\/([^/]+\/[^/]+)\/(revision|tree|resolve)\/([^/]+)\/?(.*)$/.exec(
         url.pathname,
       ) ?? [];
-    if (route === undefined) {
+    const repo = repos.get(name);
+    const isHidden = repo?.isPrivate && !request.headers.authorization;
+    const root = name === "Org/Model" ? folder : repo?.folder;
+    if (request.method === "POST") {
+      void hub.writes.handle(request, response);
+    } else if (root === undefined || isHidden) {
       refuse(401, "RepoNotFound");
     } else if (
       hub.lost.includes(revision) ||
@@ -128,19 +149,24 @@ export async function startHub(folder: string, { hashes = true } = {}) {
       refuse(404, "RevisionNotFound");
     } else if (route === "revision") {
       sendJson(response, {
-        id: "Org/Model",
-        sha: revision === "main" ? hub.commit : revision,
+        id: name,
+        private: repo?.isPrivate,
+        sha:
+          revision === "main"
+            ? (repo?.commits.at(-1)?.sha ?? hub.commit)
+            : revision,
       });
-    } else if (!existsSync(join(folder, path))) {
+    } else if (!existsSync(join(root, path))) {
       refuse(404, "EntryNotFound");
     } else if (route === "tree") {
-      sendTree(response, url, path);
+      sendTree(response, url, root, path);
     } else if (hub.gated) {
       refuse(403, "GatedRepo");
     } else if (path.endsWith(".safetensors")) {
-      response.writeHead(302, { location: `${hub.cdn}/${path}` }).end();
+      const location = `${hub.cdn}/${path}${repo ? `?repo=${name}` : ""}`;
+      response.writeHead(302, { location }).end();
     } else {
-      sendRange(response, path, request.headers.range);
+      sendRange(response, join(root, path), request.headers.range);
     }
   });
   return hub;

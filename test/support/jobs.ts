@@ -12,6 +12,7 @@ const WORKFLOWS = {
   reconcile: "sync",
   finish: "sync",
   upload: "submit",
+  publish: "submit",
   deploy: "submit",
 };
 

@@ -153,11 +153,10 @@ async function startWorld(minio: Minio, options: WorldOptions) {
   }: RunOptions = {}) {
     github.runs.set(id, "in_progress");
     const plan = await job("plan", { run: id, inputs }).result;
-    const legs: { ids: string; upload: boolean }[] = JSON.parse(
-      plan.outputs["legs"] ?? "[]",
-    );
+    const legs: { ids: string; upload: boolean; publish: boolean }[] =
+      JSON.parse(plan.outputs["legs"] ?? "[]");
     const start = (name: JobName, ids = legs[0]?.ids ?? "") =>
-      job(name, { run: id, inputs: { ...inputs, ids } });
+      job(name, { run: id, inputs: { ...inputs, ids, gc: String(scheduled) } });
     const finish = async (findings = "") => {
       const result = await job("finish", {
         run: id,
@@ -179,9 +178,12 @@ async function startWorld(minio: Minio, options: WorldOptions) {
           failed: plan.status === 0 ? [] : ["plan"],
         };
       }
-      const leg = async ({ ids, upload }: (typeof legs)[number]) => [
+      const leg = async ({ ids, upload, publish }: (typeof legs)[number]) => [
         ...(upload ? [await start("upload", ids).result] : []),
-        await start("deploy", ids).result,
+        ...(await Promise.all([
+          start("deploy", ids).result,
+          ...(publish ? [start("publish", ids).result] : []),
+        ])),
       ];
       const [reconcile, ...others] = await Promise.all([
         start("reconcile").result,
@@ -211,6 +213,7 @@ async function startWorld(minio: Minio, options: WorldOptions) {
     Object.fromEntries(
       github
         .list("records", branch)
+        .filter((path) => /_v\d+\.json$/.test(path))
         .map((path) => JSON.parse(github.read(path, branch) ?? ""))
         .map((record) => [record.id.replace("org-model_", ""), record]),
     );

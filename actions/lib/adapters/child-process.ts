@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { appendFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { messageOf } from "../errors.ts";
+import { codeOf, messageOf } from "../errors.ts";
 
 const KEPT_OUTPUT_CHARACTERS = 64_000;
 const GRACE_MS = 5000;
@@ -14,7 +14,9 @@ export interface Command {
   args: string[];
   /** Added to Paddock's own environment. */
   env?: Record<string, string>;
+  cwd?: string;
   logFile?: string;
+  /** A carriage return ends a line too, as progress bars use it. */
   onLine?: (line: string) => void;
 }
 
@@ -27,8 +29,9 @@ export class ChildProcess {
   #output = "";
   readonly #group: number | undefined;
 
-  constructor({ program, args, env, logFile, onLine }: Command) {
+  constructor({ program, args, env, cwd, logFile, onLine }: Command) {
     const child = spawn(program, args, {
+      cwd,
       env: { ...process.env, ...env },
       stdio: ["ignore", "pipe", "pipe"],
       detached: true,
@@ -48,7 +51,9 @@ export class ChildProcess {
         if (logFile !== undefined) {
           appendFileSync(logFile, text);
         }
-        onLine?.(text.trim().split("\n").at(-1) ?? "");
+        for (const line of text.trim().split(/[\r\n]+/)) {
+          onLine?.(line);
+        }
       });
     }
     // Workers that outlive their parent would keep its GPU and its pipes.
@@ -102,6 +107,15 @@ export class ChildProcess {
     } catch {
       // The group has already ended.
     }
+  }
+}
+
+/** Whether a process of this machine is known to be gone. */
+export function hasEnded(pid: number): boolean {
+  try {
+    return !process.kill(pid, 0);
+  } catch (error) {
+    return codeOf(error) === "ESRCH";
   }
 }
 

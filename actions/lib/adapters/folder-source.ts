@@ -75,6 +75,7 @@ export async function openFolderSource(
   const files = await listFiles(folder);
   return {
     name: folder,
+    folder,
     files: new Map(files.map((file) => [file.name, file])),
     knowsCommit: false,
     async commit(modelFiles) {

@@ -12,10 +12,12 @@ import {
   writeFile,
 } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { buffer } from "node:stream/consumers";
 import { crc32 } from "node:zlib";
 import { InputError, codeOf } from "../errors.ts";
 import { MIB } from "../units.ts";
 import type { FileWriter, WeightStore } from "../weights/store.ts";
+import { hasEnded } from "./child-process.ts";
 
 const DRAFT = /^\.partial-(\d+)-/;
 
@@ -26,15 +28,12 @@ function draftOf(path: string): string {
 
 function isAbandonedDraft(name: string): boolean {
   const pid = DRAFT.exec(name)?.[1];
-  try {
-    return pid !== undefined && !process.kill(Number(pid), 0);
-  } catch (error) {
-    return codeOf(error) === "ESRCH";
-  }
+  return pid !== undefined && hasEnded(Number(pid));
 }
 
 async function createFile(path: string): Promise<FileWriter> {
   const draft = draftOf(path);
+  await mkdir(dirname(path), { recursive: true });
   const handle = await open(draft, "wx");
   // File systems let one thread write to a file at a time, and the others spin.
   let lastWrite = Promise.resolve();
@@ -99,6 +98,9 @@ export function openFolderStore(folder: string): WeightStore {
       return sizes;
     },
     readText: (name) => readFile(join(folder, name), "utf8"),
+    within: (name) => openFolderStore(join(folder, name)),
+    read: (name, start, end) =>
+      buffer(createReadStream(join(folder, name), { start, end: end - 1 })),
     async isIntact(file) {
       let checksum = 0;
       const chunks: AsyncIterable<Buffer> = createReadStream(

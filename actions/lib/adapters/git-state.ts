@@ -1,6 +1,9 @@
+import { posix } from "node:path";
+import type { OpenFile } from "../documents/json-lines.ts";
 import { valueOf } from "../documents/read-document.ts";
 import { LARGEST_BYTES, decodeText } from "../documents/read-text.ts";
 import { PlatformError } from "../errors.ts";
+import { GC_FILE, parseGcState, type GcState } from "../gc/gc-state.ts";
 import {
   manifestPath,
   renderManifest,
@@ -32,15 +35,29 @@ const OWN_RECORD = /^records\/[a-z0-9_-]+_v\d+\.json$/;
 
 type Tree = ReadonlyMap<string, TreeEntry>;
 
+interface Proposed {
+  /** Holds the data files. */
+  commit: string;
+  /** Replaces files of the default branch, and undefined removes one. */
+  overlay: ReadonlyMap<string, TreeEntry | undefined>;
+}
+
 /** The repository at one moment. */
 export interface Tip extends Situation, Setup {
   defaultBranch: string;
+  gc: GcState | undefined;
+  /** Any file beside the submissions. */
+  openFile: OpenFile;
   /** The commit that last added, changed or removed a file. */
   lastChange(path: string): Promise<string>;
   /** A live service's manifest, as it was committed. */
   manifestOf: (service: Service) => Promise<string>;
   /** Commits the records and the manifests that follow from them, unless the branch has moved. */
-  commit(records: readonly SubmissionRecord[], message: string): Promise<void>;
+  commit(
+    records: readonly SubmissionRecord[],
+    message: string,
+    others?: ReadonlyMap<string, string>,
+  ): Promise<void>;
 }
 
 /** Keeps what was made of each blob, so that a later tip costs only what has changed. */
@@ -117,15 +134,12 @@ export class GitState {
 
   /** Reads take turns, so that a step and its watcher never fetch at once. */
   read(): Promise<Tip> {
-    const tip = this.#reading.then(() => this.#read(new Map()));
+    const tip = this.#reading.then(() => this.#read());
     this.#reading = tip.catch(() => undefined);
     return tip;
   }
 
-  /** `overlay` replaces files of the default branch, and undefined removes one. */
-  async #read(
-    overlay: ReadonlyMap<string, TreeEntry | undefined>,
-  ): Promise<Tip> {
+  async #read(proposed?: Proposed): Promise<Tip> {
     const git = this.#git;
     const { head: defaultBranch, commits } = await git.tips(this.#stateRefs);
     const head = commits.get("HEAD");
@@ -134,13 +148,13 @@ export class GitState {
         fix: "Push a first commit.",
       });
     }
-    const key = JSON.stringify([...commits, this.#stateRefs, ...overlay]);
+    const key = JSON.stringify([...commits, this.#stateRefs, proposed?.commit]);
     if (this.#last?.key === key) {
       return this.#last.tip;
     }
     await git.fetch(head);
     const wished = await git.tree(head, WISHED);
-    for (const [path, entry] of overlay) {
+    for (const [path, entry] of proposed?.overlay ?? []) {
       // Changed files come last, so that of two equal ones the changed one is refused.
       wished.delete(path);
       if (entry) {
@@ -153,7 +167,7 @@ export class GitState {
     if (ref !== "HEAD" && !this.#stateRefs.includes(ref)) {
       // Both tips must be of one moment.
       this.#stateRefs = [ref];
-      return this.#read(overlay);
+      return this.#read(proposed);
     }
     const parent = commits.get(ref);
     await git.fetch(parent ?? head);
@@ -169,6 +183,8 @@ export class GitState {
       ...wishes,
       records,
       defaultBranch,
+      gc: parseGcState((await this.#texts(kept, [GC_FILE])).get(GC_FILE)),
+      openFile: (path) => this.#openFile(proposed?.commit ?? head, path),
       lastChange: (path) => {
         const commit = changes.get(path) ?? git.lastChange(head, path);
         changes.set(path, commit);
@@ -178,8 +194,8 @@ export class GitState {
         (await this.#texts(kept, [manifestPath(service)])).get(
           manifestPath(service),
         ) ?? renderManifest(service),
-      commit: async (next, message) => {
-        const files = changedFiles(tip, kept, next);
+      commit: async (next, message, others = new Map()) => {
+        const files = new Map([...changedFiles(tip, kept, next), ...others]);
         if (files.size > 0) {
           const inherited =
             parent === undefined
@@ -195,6 +211,21 @@ export class GitState {
     };
     this.#last = { key, tip };
     return tip;
+  }
+
+  async #openFile(commit: string, given: string): ReturnType<OpenFile> {
+    const path = posix.normalize(given);
+    const isInside = !/^(\/|\.\.(\/|$))/.test(path);
+    const entry = isInside
+      ? (await this.#git.tree(commit, [path])).get(path)
+      : undefined;
+    return (
+      entry && {
+        size: entry.size,
+        read: async () =>
+          (await this.#git.read([entry])).get(entry.blob) ?? Buffer.alloc(0),
+      }
+    );
   }
 
   async #texts(
@@ -226,9 +257,10 @@ export class GitState {
       ...new Set([...before.keys(), ...after.keys()]),
     ].filter((path) => before.get(path)?.blob !== after.get(path)?.blob);
     return {
-      ...(await this.#read(
-        new Map(changedPaths.map((path) => [path, after.get(path)])),
-      )),
+      ...(await this.#read({
+        commit: merge,
+        overlay: new Map(changedPaths.map((path) => [path, after.get(path)])),
+      })),
       changedPaths,
     };
   }

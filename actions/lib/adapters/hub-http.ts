@@ -26,7 +26,7 @@ const MOST_REDIRECTS = 5;
 
 const dispatchers = new WeakMap<HubAccess, Dispatcher>();
 
-function dispatcherFor(hub: HubAccess): Dispatcher {
+export function dispatcherFor(hub: HubAccess): Dispatcher {
   const dispatcher =
     dispatchers.get(hub) ??
     new EnvHttpProxyAgent({
@@ -47,7 +47,11 @@ export function headerOf(
   return [reply.headers[name]].flat()[0];
 }
 
-function requestedWaitMs(reply: HubReply): number {
+export function isPassing(status: number): boolean {
+  return status === 408 || status === 429 || status >= 500;
+}
+
+export function requestedWaitMs(reply: Dispatcher.ResponseData): number {
   const seconds =
     /\bt=(\d+)/.exec(headerOf(reply, "ratelimit") ?? "")?.[1] ??
     headerOf(reply, "retry-after");
@@ -64,7 +68,7 @@ function refusalOf(
   const answer = `${reply.url.host} answered ${status} for ${subject}.`;
   const isFromHub = reply.url.origin === new URL(hub.endpoint).origin;
   // A refusal from the host of a redirect means that its signed URL has expired.
-  if (status === 408 || status === 429 || status >= 500 || !isFromHub) {
+  if (isPassing(status) || !isFromHub) {
     return new TransientError(answer, {
       fix: "Try again later.",
       waitMs: requestedWaitMs(reply),

@@ -77,7 +77,9 @@ export async function openHubSource(
 
   const buffers = new SpareBuffers(hub.limits.rangeBytes);
   const files = new Map<string, SourceFile & { remote: HubFile }>();
+  let hasFolders = false;
   for await (const { type, path, size, lfs } of entries) {
+    hasFolders ||= type === "directory";
     if (type === "file") {
       const fileName = posix.basename(path);
       const encodedPath = path.split("/").map(encodeURIComponent).join("/");
@@ -107,6 +109,7 @@ export async function openHubSource(
   return {
     name,
     files,
+    hasFolders,
     knowsCommit: true,
     commit: () => Promise.resolve(commit),
     read: (file, start, length) =>

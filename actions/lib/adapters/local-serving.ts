@@ -9,10 +9,11 @@ import { InputError, PlatformError } from "../errors.ts";
 import type { Service } from "../manifest/service.ts";
 import { VLLM_ENVIRONMENT, vllmArguments } from "../manifest/vllm-command.ts";
 import type { Serving, Started } from "../plan/perform.ts";
-import type { Placement } from "../plan/steps.ts";
+import { attemptFolderOf, type Placement } from "../plan/placement.ts";
 import type { Supervision } from "../progress.ts";
 import type { Endpoint } from "../rollout/endpoint.ts";
 import { waitUntil } from "../rollout/wait.ts";
+import { MINUTE_MS } from "../units.ts";
 import { ChildProcess, type Command } from "./child-process.ts";
 import { isHealthy } from "./completions.ts";
 import { ensureEnvironment } from "./python-environment.ts";
@@ -21,7 +22,7 @@ const HOST = "127.0.0.1";
 /** The exit status of Python's argparse. */
 const WRONG_USAGE = 2;
 const EXIT_DELAY_MS = 200;
-const START_LIMIT_MS = 30 * 60_000;
+const START_LIMIT_MS = 30 * MINUTE_MS;
 
 export type EngineChoice = Endpoint["engine"] | "auto";
 
@@ -74,7 +75,10 @@ export class LocalServing implements Serving {
     supervision: Supervision,
   ): Promise<Started> {
     const { engine } = this.#options;
-    const folder = this.#options.weightsFolder(weights.name);
+    const folder = join(
+      this.#options.weightsFolder(weights.name),
+      attemptFolderOf(service) ?? "",
+    );
     const warnings: string[] = [];
     if (
       engine === "vllm" ||

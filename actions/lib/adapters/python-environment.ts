@@ -6,6 +6,7 @@ import { digestOf } from "../digest.ts";
 import { PlatformError, codeOf } from "../errors.ts";
 import type { Supervision, Task } from "../progress.ts";
 import { waitUntil } from "../rollout/wait.ts";
+import { HOUR_MS } from "../units.ts";
 import { runToEnd, type ChildProcess } from "./child-process.ts";
 
 const PYTHON_NAMES = [
@@ -18,7 +19,7 @@ const PYTHON_NAMES = [
 const IS_SUPPORTED =
   "import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))";
 const TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu";
-const INSTALL_LIMIT_MS = 60 * 60_000;
+const INSTALL_LIMIT_MS = HOUR_MS;
 
 export interface EnvironmentSpec {
   /** Names the folder, and the environment in messages. */
@@ -28,6 +29,8 @@ export interface EnvironmentSpec {
   cacheFolder: string;
   /** The interpreter to build on, where the user has named one. */
   python?: string;
+  /** Takes the build of torch that has CUDA. */
+  usesGpu?: boolean;
 }
 
 async function findPython(
@@ -44,12 +47,9 @@ async function findPython(
     }
   }
   const cause = given === undefined ? "none is on PATH" : `${given} is not one`;
-  throw new PlatformError(
-    `The CPU engine needs Python 3.11 to 3.14, and ${cause}.`,
-    {
-      fix: "Install one, or set PADDOCK_PYTHON to its path.",
-    },
-  );
+  throw new PlatformError(`This needs Python 3.11 to 3.14, and ${cause}.`, {
+    fix: "Install one, or set PADDOCK_PYTHON to its path.",
+  });
 }
 
 type Pip = (...args: string[]) => Promise<ChildProcess>;
@@ -116,7 +116,9 @@ async function install(
       signal,
     );
 
-  await preferCpuTorch(pip, await readFile(spec.requirementsFile, "utf8"));
+  if (!spec.usesGpu) {
+    await preferCpuTorch(pip, await readFile(spec.requirementsFile, "utf8"));
+  }
   const installation = await pip(
     "install",
     "--no-compile",
@@ -176,7 +178,8 @@ export async function ensureEnvironment(
     0,
     12,
   );
-  const folder = join(spec.cacheFolder, `${spec.name}-${pins}`);
+  const build = spec.usesGpu ? "-gpu" : "";
+  const folder = join(spec.cacheFolder, `${spec.name}${build}-${pins}`);
   const marker = join(folder, "complete");
   // The interpreter is a link, which breaks when the system's Python is replaced.
   const isReady = (): boolean =>

@@ -16,6 +16,11 @@ export interface S3Access {
   limits: Limits;
 }
 
+export type Send<T> = (
+  client: S3Client,
+  options: { abortSignal: AbortSignal },
+) => Promise<T>;
+
 /** A custom type is passed through, so that these are the request's own headers. */
 const requestSchema = z.object({ headers: z.custom<object>() });
 const CREDENTIALS_FIX =
@@ -118,10 +123,7 @@ export class Bucket {
   /** `action` says what the request does, as in "list s3://bucket/". Each try is a new request. */
   call<T>(
     action: string,
-    send: (
-      client: S3Client,
-      options: { abortSignal: AbortSignal },
-    ) => Promise<T>,
+    send: Send<T>,
     signal: AbortSignal,
     patience?: Patience,
   ): Promise<T> {

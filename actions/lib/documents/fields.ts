@@ -68,6 +68,10 @@ export function text(pattern: RegExp, expectation: string): z.ZodString {
   return z.string(expectation).trim().regex(pattern);
 }
 
+export function path(): z.ZodString {
+  return text(/^[^\\\p{Cc}]+$/u, "the path of a file, with / between folders");
+}
+
 /** One of some names, in any letter case and with either - or _. */
 export function choice<const Names extends readonly string[]>(
   names: Names,

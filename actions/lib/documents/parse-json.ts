@@ -1,4 +1,5 @@
 import type * as z from "zod";
+import { PlatformError, messageOf } from "../errors.ts";
 
 /** Undefined where the text is no JSON, or JSON of another shape. */
 export function parseJson<T>(
@@ -10,4 +11,28 @@ export function parseJson<T>(
   } catch {
     return undefined;
   }
+}
+
+/** Reads what Paddock wrote. `path` names it in the error. */
+export function parseStored<T>(
+  path: string,
+  text: string,
+  schema: z.ZodType<T>,
+): T {
+  try {
+    return schema.parse(JSON.parse(text));
+  } catch (cause) {
+    throw new PlatformError(
+      `${path} is damaged, or a newer Paddock wrote it.`,
+      {
+        fix: "Upgrade Paddock, or restore that file.",
+        log: messageOf(cause),
+      },
+    );
+  }
+}
+
+/** JSON as a file that people may read and compare. */
+export function jsonText(value: unknown): string {
+  return `${JSON.stringify(value, null, 2)}\n`;
 }

@@ -34,7 +34,7 @@ function positionAt(text: string, offset: number): Position {
   return { line: lines.length, column: (lines.at(-1)?.length ?? 0) + 1 };
 }
 
-/** YAML starts with a byte order mark or an ASCII character, which tells the encoding. */
+/** YAML and JSON start with a byte order mark or an ASCII character, which tells the encoding. */
 function encodingOf([first, second]: Uint8Array): string {
   if ((first === 0xfe && second === 0xff) || first === 0) {
     return "utf-16be";
@@ -44,16 +44,29 @@ function encodingOf([first, second]: Uint8Array): string {
     : "utf-8";
 }
 
-/** Decodes UTF-8 or UTF-16, and makes every line end a line feed. */
+function decode(bytes: Uint8Array, fatal: boolean): string {
+  return new TextDecoder(encodingOf(bytes), { fatal })
+    .decode(bytes)
+    .replaceAll(/\r\n?/g, "\n");
+}
+
+/** Decodes UTF-8 or UTF-16, and makes every line end a line feed. Undefined for other bytes. */
+export function decodeUnicode(bytes: Uint8Array): string | undefined {
+  try {
+    return decode(bytes, true);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Decodes a YAML file in the same way, or says where it is damaged. */
 export function decodeText(bytes: Uint8Array): string | Problem {
   if (bytes.length > LARGEST_BYTES) {
     const message =
       "the file is over the limit of 256 KiB; remove what is not a setting";
     return { ...FILE_START, message };
   }
-  const text = new TextDecoder(encodingOf(bytes))
-    .decode(bytes)
-    .replaceAll(/\r\n?/g, "\n");
+  const text = decode(bytes, false);
   for (const [pattern, message] of DAMAGE) {
     const offset = text.search(pattern);
     if (offset >= 0) {

@@ -4,6 +4,7 @@ import { foreignTokens } from "../prompt/foreign-tokens.ts";
 import { loadTokenizer } from "../prompt/tokenizer.ts";
 import type { Settings } from "../settings/schema.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
+import type { Calibration } from "../weights/calibration.ts";
 import type { ModelSource } from "../weights/source.ts";
 import { preflight, type Preflight } from "./preflight.ts";
 
@@ -31,9 +32,10 @@ export async function checkSubmission(
   submission: ModelSubmission,
   source: ModelSource,
   settings: Settings,
+  calibration: Calibration | undefined,
 ): Promise<Check> {
   const { formatter, generation_params } = submission;
-  const checked = await preflight(submission, source, settings);
+  const checked = await preflight(submission, source, settings, calibration);
   const tokenizer = await loadTokenizer(source);
   const prompt = promptBuilder(
     formatter,

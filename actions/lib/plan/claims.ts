@@ -6,6 +6,8 @@ import type { Settings } from "../settings/schema.ts";
 import { MINUTE_MS } from "../units.ts";
 import { openWork, stageOf, type Work } from "./attempts.ts";
 import type { Ledger } from "./ledger.ts";
+import { placeOf } from "./placement.ts";
+import { needsPublishing } from "./publication.ts";
 import type { SubmissionRecord } from "./record.ts";
 import { nextStep } from "./steps.ts";
 
@@ -16,10 +18,11 @@ const MOST_CLAIMS = 256;
 export interface Leg {
   ids: string[];
   upload: boolean;
+  publish: boolean;
 }
 
 function weightsOf({ record, attempt }: Work): string {
-  return attempt.service?.weights_url ?? record.id;
+  return attempt.service ? placeOf(attempt.service) : record.id;
 }
 
 function failUnfinished(
@@ -143,13 +146,14 @@ export function claimedBy(
 }
 
 export function legsOf(
-  records: readonly SubmissionRecord[],
+  situation: { records: readonly SubmissionRecord[]; settings: Settings },
   run: string,
 ): Leg[] {
-  return [...groupBy(claimedBy(records, run), weightsOf).values()].map(
-    (work) => ({
-      ids: work.map(({ record }) => record.id),
-      upload: work.some(({ attempt }) => stageOf(attempt) === "upload"),
-    }),
-  );
+  return [
+    ...groupBy(claimedBy(situation.records, run), weightsOf).values(),
+  ].map((work) => ({
+    ids: work.map(({ record }) => record.id),
+    upload: work.some(({ attempt }) => stageOf(attempt) === "upload"),
+    publish: work.some(({ record }) => needsPublishing(record, situation)),
+  }));
 }

@@ -32,6 +32,7 @@ export type RecordEvent =
   | { type: "released"; service: string }
   | { type: "claimed"; claim: NonNullable<Attempt["claim"]> }
   | { type: "unclaimed"; interrupted: boolean }
+  | { type: "published"; publication: SubmissionRecord["publication"] }
   | { type: "attributed"; change: Change }
   | { type: "traced"; commit: string; pull: Change["pull"] };
 
@@ -60,6 +61,7 @@ function freshAttempt(
     service: undefined,
     sample_prompt: undefined,
     weights_reused: undefined,
+    weights_copied_from: undefined,
     engine: undefined,
     endpoint: undefined,
     stress: undefined,
@@ -232,6 +234,8 @@ function transition(
         claim: undefined,
         tries: tries + Number(event.interrupted),
       }));
+    case "published":
+      return { ...record, publication: event.publication };
     case "attributed":
       return { ...record, changes: [...record.changes, event.change] };
     case "traced":

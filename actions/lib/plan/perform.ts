@@ -1,3 +1,4 @@
+import type { OpenFile } from "../documents/json-lines.ts";
 import { explain } from "../errors.ts";
 import type { Service } from "../manifest/service.ts";
 import type { Supervision } from "../progress.ts";
@@ -7,16 +8,26 @@ import type { Endpoint } from "../rollout/endpoint.ts";
 import type { Settings } from "../settings/schema.ts";
 import { runStressCheck } from "../stress/stress-check.ts";
 import type { ModelReference } from "../submission/model-reference.ts";
+import { orElse } from "../tolerate.ts";
+import { readCalibration } from "../weights/calibration.ts";
 import { readCheckpoint } from "../weights/checkpoint.ts";
 import { limitsOf } from "../weights/limits.ts";
 import { planWeights } from "../weights/plan.ts";
+import {
+  describeForeign,
+  findPublished,
+  type Organization,
+} from "../weights/published.ts";
+import type { Workshop } from "../weights/python-engine.ts";
 import type { ModelSource } from "../weights/source.ts";
 import { storeWeights } from "../weights/store-weights.ts";
 import type { WeightStore } from "../weights/store.ts";
+import type { WeightsIndex } from "../weights/weights-index.ts";
 import { checkSubmission } from "./check.ts";
+import { readingFolder, type Placement } from "./placement.ts";
 import type { Failure, Stage } from "./record.ts";
 import type { StageEvent, StageOutcome } from "./stage-events.ts";
-import type { Placement, Step } from "./steps.ts";
+import type { Step } from "./steps.ts";
 
 export const PARALLEL_CHECKS = 4;
 const LONGEST_SENTENCE = 1000;
@@ -45,35 +56,103 @@ export interface Adapters {
     placement: Placement,
     signal: AbortSignal,
   ) => Promise<WeightStore>;
-  /** Undefined where the store cannot be asked. */
-  isStored: (
+  /** Null where they are not stored, and undefined where the store cannot be asked. */
+  findStored: (
     placement: Placement,
     signal: AbortSignal,
-  ) => Promise<boolean | undefined>;
+  ) => Promise<WeightsIndex | null | undefined>;
+  openFile: OpenFile;
+  workshop: Workshop;
   serving: Serving;
 }
 
 export type CheckAdapters = Pick<
   Adapters,
-  "settings" | "openSource" | "isStored"
+  "settings" | "openSource" | "findStored" | "openFile"
 >;
 export type Checked = Extract<StageOutcome, { type: "checked" }>;
 
+export function organizationOf(
+  { settings, openSource }: Pick<Adapters, "settings" | "openSource">,
+  signal: AbortSignal,
+): Organization {
+  return {
+    name: settings.hub.organization,
+    open: (model_repo) => openSource({ model_repo }, signal),
+  };
+}
+
 export async function performCheck(
-  { model, submission }: Extract<Step, { type: "check" }>,
+  { model, submission, calibration_sha256 }: Extract<Step, { type: "check" }>,
   adapters: CheckAdapters,
   signal: AbortSignal,
 ): Promise<Checked> {
+  const { model_repo, quantization } = submission;
   const check = await checkSubmission(
     submission,
     await adapters.openSource(model, signal),
     adapters.settings,
+    await readCalibration(
+      adapters.openFile,
+      quantization.calibration?.file,
+      calibration_sha256,
+    ),
   );
+  const { weights, service, warnings } = check.preflight;
+  const stored = await adapters.findStored(check.preflight, signal);
+  const published = await orElse(
+    signal,
+    () =>
+      findPublished(organizationOf(adapters, signal), {
+        model_repo,
+        ...weights,
+      }),
+    () => undefined,
+  );
+  const foreign =
+    published?.state === "foreign"
+      ? [
+          `${describeForeign(published.repo)} If it is the model that you want, submit it directly.`,
+        ]
+      : [];
   return {
     type: "checked",
     ...check,
-    stored: await adapters.isStored(check.preflight, signal),
+    preflight: {
+      ...check.preflight,
+      service: readingFolder(service, stored?.folder, model_repo),
+      warnings: [...warnings, ...foreign],
+    },
+    stored: stored === undefined ? undefined : stored !== null,
+    published: published?.state === "same" ? published.repo : undefined,
   };
+}
+
+async function performUpload(
+  step: Extract<Step, { type: "upload" }>,
+  adapters: Adapters,
+  supervision: Supervision,
+): Promise<StageOutcome> {
+  const { signal } = supervision;
+  const { model_repo, subfolder, revision: commit } = step.model;
+  const { recipe } = step.weights;
+  const source = await adapters.openSource(step.model, signal);
+  const job = {
+    source,
+    origin: { model_repo, subfolder, commit },
+    plan: planWeights(await readCheckpoint(source), recipe),
+    calibration: await readCalibration(
+      adapters.openFile,
+      step.calibration_file,
+      recipe.engine?.calibration?.sha256,
+    ),
+    organization: organizationOf(adapters, signal),
+    workshop: adapters.workshop,
+    store: await adapters.openStore(step, signal),
+    limits: limitsOf(adapters.settings.transfer),
+  };
+  const { index, ...how } = await storeWeights(job, supervision);
+  return { type: "uploaded", ...how, folder: index.folder };
 }
 
 async function performStage(
@@ -85,27 +164,8 @@ async function performStage(
   switch (step.type) {
     case "check":
       return performCheck(step, adapters, signal);
-    case "upload": {
-      const { model_repo, subfolder, revision: commit } = step.model;
-      const source = await adapters.openSource(step.model, signal);
-      const plan = planWeights(
-        await readCheckpoint(source),
-        step.weights.recipe,
-      );
-      const store = await adapters.openStore(step, signal);
-      const origin = { model_repo, subfolder, commit };
-      const { reused } = await storeWeights(
-        {
-          source,
-          origin,
-          plan,
-          store,
-          limits: limitsOf(adapters.settings.transfer),
-        },
-        supervision,
-      );
-      return { type: "uploaded", reused };
-    }
+    case "upload":
+      return performUpload(step, adapters, supervision);
     case "deploy":
       return {
         type: "deployed",

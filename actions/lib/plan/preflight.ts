@@ -6,7 +6,9 @@ import { flagArguments } from "../manifest/vllm-command.ts";
 import type { Settings } from "../settings/schema.ts";
 import { idStem } from "../submission/id.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
+import type { Calibration } from "../weights/calibration.ts";
 import { filesOf, readCheckpoint } from "../weights/checkpoint.ts";
+import { settleEngine } from "../weights/engines.ts";
 import { architectureOf } from "../weights/model-config.ts";
 import { countParameters } from "../weights/parameters.ts";
 import { recipeSchema, weightsName } from "../weights/recipe.ts";
@@ -34,6 +36,7 @@ export async function preflight(
   submission: ModelSubmission,
   source: ModelSource,
   settings: Settings,
+  calibration?: Calibration,
 ): Promise<Preflight> {
   const { quantization, generation_params: params, serving } = submission;
   const [clusterName, cluster] =
@@ -55,6 +58,7 @@ export async function preflight(
     quantization: {
       mode: quantization.mode ?? (prior ? "none" : settings.quantization),
       group_size: quantization.group_size,
+      engine: settleEngine(quantization, calibration?.sha256),
     },
     tokens: params.max_input_tokens + params.max_output_tokens,
     gpu: cluster.gpu,

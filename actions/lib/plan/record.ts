@@ -51,6 +51,8 @@ const attemptSchema = z.object({
   /** A short conversation through its formatter. */
   sample_prompt: promptSchema.optional(),
   weights_reused: z.boolean().optional(),
+  /** The Hub repo that had them quantized already. */
+  weights_copied_from: z.string().optional(),
   engine: endpointSchema.shape.engine.optional(),
   /** Present for as long as it holds a server. */
   endpoint: endpointSchema.optional(),
@@ -84,6 +86,10 @@ const common = z.object({
   move: attemptSchema.optional(),
   /** Services that it has let go of. Their GPUs count as held until their pods are gone. */
   leaving: z.array(serviceSchema),
+  /** The last try at putting its weights on the Hub. */
+  publication: z
+    .object({ repo: z.string(), failure: z.string().optional() })
+    .optional(),
   changes: z.array(changeSchema),
   updated: z.object({ run: z.string(), at: z.iso.datetime() }).optional(),
 });

@@ -36,6 +36,8 @@ export interface Preview extends Omit<Preflight, "warnings"> {
   previous_manifest?: string;
   /** Absent where the store could not be asked. */
   stored?: boolean;
+  /** The Hub repo that the weights can be copied from. */
+  published?: string;
   /** The versions that have its service already, or come with this merge. */
   shared_with: string[];
   cost_per_hour?: number;
@@ -129,7 +131,7 @@ function budgetRefusal(
 }
 
 async function previewOf(
-  { preflight, prompt, stored }: Checked,
+  { preflight, prompt, stored, published }: Checked,
   record: SubmissionRecord,
   proposal: Proposal,
   after: Plan,
@@ -154,6 +156,7 @@ async function previewOf(
     manifest: renderManifest(service),
     previous_manifest: incumbent && (await proposal.manifestOf(incumbent)),
     stored,
+    published,
     shared_with: sharers.map(({ id }) => id),
     cost_per_hour: costPerHour(service, after.settings),
     ineligible_reason: ineligibleReason(submission, after.settings),

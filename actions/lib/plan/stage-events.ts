@@ -1,13 +1,19 @@
 import type { Endpoint } from "../rollout/endpoint.ts";
 import type { StressResult } from "../stress/result.ts";
 import type { Check } from "./check.ts";
+import { readingFolder } from "./placement.ts";
 import type { Attempt, Failure, Stage } from "./record.ts";
 
 /** The end of a stage. */
 export type StageOutcome =
   /** `stored` is undefined where the store could not be asked. */
-  | ({ type: "checked"; stored: boolean | undefined } & Check)
-  | { type: "uploaded"; reused: boolean }
+  | ({
+      type: "checked";
+      stored: boolean | undefined;
+      /** The Hub repo that the weights can be copied from. */
+      published?: string;
+    } & Check)
+  | { type: "uploaded"; reused: boolean; folder?: string; copied_from?: string }
   | { type: "rendered" }
   | { type: "deployed"; endpoint: Endpoint; warnings: string[] }
   | { type: "stressed"; result: StressResult }
@@ -61,7 +67,18 @@ export function stageChanges(
         : checked;
     }
     case "uploaded":
-      return { stages: after("upload"), weights_reused: event.reused };
+      return {
+        stages: after("upload"),
+        weights_reused: event.reused,
+        weights_copied_from: event.copied_from,
+        service:
+          attempt.service &&
+          readingFolder(
+            attempt.service,
+            event.folder,
+            attempt.submission.model_repo,
+          ),
+      };
     case "rendered":
       return { stages: after("render") };
     case "deployed": {

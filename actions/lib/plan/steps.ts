@@ -3,21 +3,26 @@ import type { Endpoint } from "../rollout/endpoint.ts";
 import type { ModelReference } from "../submission/model-reference.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
 import { openAttempt, stageOf } from "./attempts.ts";
-import type { Preflight } from "./preflight.ts";
+import type { Placement } from "./placement.ts";
 import type { SubmissionRecord } from "./record.ts";
 
 /** A model at the commit that its record holds. */
 export type PinnedModel = ModelReference & { revision: string };
 
-export interface Placement {
-  weights: Preflight["weights"];
-  service: Service;
-}
-
 /** A piece of work, with all that it takes to do it. */
 export type Step =
-  | { type: "check"; model: PinnedModel; submission: ModelSubmission }
-  | ({ type: "upload"; model: PinnedModel } & Placement)
+  | {
+      type: "check";
+      model: PinnedModel;
+      submission: ModelSubmission;
+      /** The calibration data that the version was made with. */
+      calibration_sha256?: string;
+    }
+  | ({
+      type: "upload";
+      model: PinnedModel;
+      calibration_file?: string;
+    } & Placement)
   | ({ type: "deploy" } & Placement)
   | {
       type: "stress";
@@ -47,11 +52,13 @@ export function nextStep(record: SubmissionRecord): Step | undefined {
       type: "check",
       model,
       submission: { ...submission, quantization: { ...quantization, mode } },
+      calibration_sha256: record.weights?.recipe.engine?.calibration?.sha256,
     };
   }
   const stage = stageOf(attempt);
   if (stage === "upload") {
-    return { type: "upload", model, weights, service };
+    const calibration_file = quantization.calibration?.file;
+    return { type: "upload", model, weights, service, calibration_file };
   }
   if (stage === "deploy") {
     return { type: "deploy", weights, service };

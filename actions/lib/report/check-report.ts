@@ -78,7 +78,7 @@ function previewBlocks(
   preview: Preview,
   settings: Settings,
 ): (string | undefined)[] {
-  const { prompt, stored, shared_with, waiting } = preview;
+  const { prompt, stored, published, shared_with, waiting } = preview;
   return [
     waiting && plain(describeWaiting(waiting)),
     factsTable(preview, [
@@ -91,6 +91,7 @@ function previewBlocks(
             ? "yes, so nothing is uploaded"
             : "not yet",
       ],
+      ["On the Hub", published && `${code(published)}, so nothing is computed`],
       ...operatorFacts(preview, settings),
     ]),
     `A sample conversation becomes this prompt of ${prompt.tokens} tokens:`,

@@ -11,6 +11,7 @@ import { code, plain, table } from "./markdown.ts";
 export interface ModelFacts extends Partial<Preflight> {
   submission: ModelSubmission;
   weights_reused?: boolean;
+  weights_copied_from?: string;
 }
 
 /** A name and its value as Markdown. One without a value is left out. */
@@ -20,11 +21,13 @@ function describeWeights({
   model,
   weights,
   weights_reused,
+  weights_copied_from: repo,
 }: ModelFacts): string | undefined {
   if (model === undefined || weights === undefined) {
     return undefined;
   }
-  const stored = weights_reused ? ", already stored" : "";
+  const copied = repo ? `, copied from ${code(repo)}` : "";
+  const stored = weights_reused ? ", already stored" : copied;
   if (weights.recipe.mode === "none") {
     const form = model.prior_quantization
       ? `${plain(model.prior_quantization)}, unchanged`

@@ -35,6 +35,7 @@ const ACTIONS: Record<Entry["event"]["type"], string> = {
   released: "free GPUs",
   claimed: "claim",
   unclaimed: "give up its claim",
+  published: "note its repo on the Hub",
   attributed: "note its commit",
   traced: "note its pull request",
 };

@@ -106,6 +106,14 @@ function notesOf({ warnings, stress }: Attempt): string {
   return noteList([...warnings, ...(stress?.notes ?? [])]);
 }
 
+function describePublication({
+  publication,
+}: SubmissionRecord): string | undefined {
+  return publication?.failure === undefined
+    ? publication && code(publication.repo)
+    : `⚠️ not published. ${plain(publication.failure)}`;
+}
+
 /** The report of a run on one machine, whose server has stopped. */
 export function runReport(record: SubmissionRecord): string {
   const { icon, title, line } = outcomeOf(record);
@@ -168,6 +176,7 @@ export function recordReport(
     notesOf(attempt),
     factsTable(facts, [
       ["Shared with", plain(listOf(others))],
+      ["On the Hub", describePublication(record)],
       ...operatorFacts(facts, surroundings.settings),
       [
         "Endpoint",

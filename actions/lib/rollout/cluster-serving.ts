@@ -4,7 +4,7 @@ import { PaddockError, PlatformError, messageOf } from "../errors.ts";
 import { startupSeconds } from "../manifest/pod.ts";
 import type { Service } from "../manifest/service.ts";
 import type { Serving, Started } from "../plan/perform.ts";
-import type { Placement } from "../plan/steps.ts";
+import type { Placement } from "../plan/placement.ts";
 import type { Supervision, Task } from "../progress.ts";
 import { retry } from "../retry.ts";
 import type { Cluster } from "../settings/cluster-schema.ts";

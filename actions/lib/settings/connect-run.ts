@@ -8,26 +8,78 @@ import type { GitHubAccess } from "../adapters/github.ts";
 import { Namespace } from "../adapters/kube-namespace.ts";
 import { rememberSecret } from "../documents/secrets.ts";
 import { InputError, PlatformError } from "../errors.ts";
+import { GC_FILE, isEntombed } from "../gc/gc-state.ts";
 import { liveServices } from "../plan/attempts.ts";
-import type { Supervision } from "../progress.ts";
+import { organizationOf, type Adapters } from "../plan/perform.ts";
+import { placeOf, type Placement } from "../plan/placement.ts";
+import type { Progress, Supervision } from "../progress.ts";
 import {
   ClusterServing,
   clusterOf,
   type Clusters,
 } from "../rollout/cluster-serving.ts";
-import type { Run } from "../sync/run.ts";
-import { bucketAdapters, variable } from "./connect.ts";
+import { waitUntil } from "../rollout/wait.ts";
+import type { Connections, Run } from "../sync/run.ts";
+import { HOUR_MS } from "../units.ts";
+import { publishWeights } from "../weights/publish.ts";
+import { bucketAdapters, hubAccess, openBucket, variable } from "./connect.ts";
+import type { Settings } from "./schema.ts";
 
-function connect(
-  { settings }: Tip,
+/** Weights with a tombstone count as gone, and are written again only once gc is done with them. */
+function mindingTombstones(
+  tip: Tip,
   state: GitState,
-): ReturnType<Run["connect"]> {
+  progress: Progress,
+): Omit<Adapters, "serving"> {
+  const adapters = bucketAdapters(tip.settings, tip.openFile);
+  const isDoomed = ({ gc }: Tip, { service }: Placement): boolean =>
+    isEntombed(gc, placeOf(service), Date.now());
+  return {
+    ...adapters,
+    findStored: async (placement, signal) =>
+      isDoomed(tip, placement) ? null : adapters.findStored(placement, signal),
+    async openStore(placement, signal) {
+      const isFree = async (): Promise<boolean> =>
+        !isDoomed(await state.read(), placement);
+      if (!(await isFree())) {
+        const place = placeOf(placement.service);
+        progress.note(`Waiting while gc is deleting ${place}`);
+        await waitUntil(isFree, {
+          limitMs: HOUR_MS,
+          intervalMs: tip.settings.pipeline.poll_s * 1000,
+          signal,
+          timeoutError: () =>
+            new PlatformError(`${place} has had a tombstone for an hour.`, {
+              fix: `Check the clock of the runner that wrote ${GC_FILE}, and remove that entry.`,
+            }),
+        });
+      }
+      return adapters.openStore(placement, signal);
+    },
+  };
+}
+
+function weightStoresOf(settings: Settings): Connections["weightStores"] {
+  const stores = Object.values(settings.clusters).map(
+    ({ store }) => store ?? settings.store,
+  );
+  return new Map(
+    [...stores, settings.store].map((store) => [
+      store.url.replace(/\/*$/, "/"),
+      (signal) => openBucket({ ...settings, store }, signal),
+    ]),
+  );
+}
+
+function connect(tip: Tip, state: GitState, progress: Progress): Connections {
+  const { settings } = tip;
+  const adapters = mindingTombstones(tip, state, progress);
   const clusters: Clusters = {
     settings,
     async manifestOf(service) {
-      const tip = await state.read();
-      return liveServices(tip.records).has(service.name)
-        ? tip.manifestOf(service)
+      const latest = await state.read();
+      return liveServices(latest.records).has(service.name)
+        ? latest.manifestOf(service)
         : undefined;
     },
     async open({ cluster, namespace }, signal) {
@@ -40,8 +92,24 @@ function connect(
     },
   };
   return {
-    ...bucketAdapters(settings),
+    ...adapters,
     clusters,
+    weightStores: weightStoresOf(settings),
+    async publish(placement, model_repo, supervision) {
+      const { signal } = supervision;
+      const { commitToHub } = await import("../adapters/hub-commit.ts");
+      const hub = await hubAccess(settings);
+      await publishWeights(
+        {
+          wanted: { model_repo, ...placement.weights },
+          store: await adapters.openStore(placement, signal),
+          organization: organizationOf(adapters, signal),
+          isPrivate: settings.hub.private,
+          commit: (commit) => commitToHub(hub, commit, signal),
+        },
+        supervision,
+      );
+    },
     serving: new ClusterServing(clusters),
   };
 }
@@ -52,7 +120,12 @@ async function openRun(
   supervision: Supervision,
 ): Promise<Run> {
   const state = new GitState(await Git.open(remote, supervision.signal));
-  return { ...supervision, id, state, connect: (tip) => connect(tip, state) };
+  return {
+    ...supervision,
+    id,
+    state,
+    connect: (tip) => connect(tip, state, supervision.progress),
+  };
 }
 
 /** A variable that the runner sets for every job. */

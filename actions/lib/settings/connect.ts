@@ -2,25 +2,32 @@
 // when they are first needed, so that a command pays only for those that it uses.
 
 import { readFile } from "node:fs/promises";
-import { homedir } from "node:os";
+import { homedir, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import envPaths from "env-paths";
 import { openFolderSource } from "../adapters/folder-source.ts";
 import { openFolderStore } from "../adapters/folder-store.ts";
 import type { HubAccess } from "../adapters/hub-http.ts";
 import type { EngineChoice } from "../adapters/local-serving.ts";
+import type { S3Access } from "../adapters/s3-bucket.ts";
+import type { S3Objects } from "../adapters/s3-objects.ts";
 import type { WorkFolder } from "../adapters/work-folder.ts";
+import type { OpenFile } from "../documents/json-lines.ts";
 import { rememberSecret } from "../documents/secrets.ts";
 import { InputError, PlatformError } from "../errors.ts";
 import type { Adapters } from "../plan/perform.ts";
+import { placeOf } from "../plan/placement.ts";
 import {
   isFolder,
   type ModelReference,
 } from "../submission/model-reference.ts";
+import { orElse } from "../tolerate.ts";
 import { limitsOf } from "../weights/limits.ts";
+import type { Workshop } from "../weights/python-engine.ts";
 import type { ModelSource } from "../weights/source.ts";
-import { holdsWeights } from "../weights/store-weights.ts";
 import type { WeightStore } from "../weights/store.ts";
+import { heldWeights } from "../weights/stored-weights.ts";
+import type { WeightsIndex } from "../weights/weights-index.ts";
 import type { Settings } from "./schema.ts";
 
 const STORE_LOOKUP_MS = 5000;
@@ -39,7 +46,10 @@ for (const name of [
   rememberSecret(variable(name));
 }
 
-async function hubAccess({ hub, transfer }: Settings): Promise<HubAccess> {
+export async function hubAccess({
+  hub,
+  transfer,
+}: Settings): Promise<HubAccess> {
   const endpoint = (variable("HF_ENDPOINT") ?? hub.endpoint).replace(
     /\/+$/,
     "",
@@ -94,24 +104,13 @@ export async function openSource(
   );
 }
 
-/** `location` is a folder or an s3:// URL. The settings of a store go before the environment. */
-export async function openStore(
-  location: string,
-  { store, transfer }: Pick<Settings, "store" | "transfer">,
-  signal: AbortSignal,
-): Promise<WeightStore> {
-  if (!/^[a-z][a-z0-9]+:\//i.test(location)) {
-    return openFolderStore(resolve(location));
-  }
-  if (!/^s3:\/\//i.test(location)) {
-    throw new InputError(`Paddock cannot write to ${location}.`, {
-      fix: "Name a folder or an s3:// URL.",
-    });
-  }
+type StoreAndLimits = Pick<Settings, "store" | "transfer">;
+
+/** The settings of a store go before the environment. */
+function s3Access({ store, transfer }: StoreAndLimits): S3Access {
   // The SDK warns of its later releases on Node 20, which a user of this one cannot act on.
   process.env["AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED"] ??= "true";
-  const { openS3Store } = await import("../adapters/s3-store.ts");
-  const access = {
+  return {
     limits: limitsOf(transfer),
     endpoint:
       store.endpoint ??
@@ -123,7 +122,32 @@ export async function openStore(
       variable("AWS_DEFAULT_REGION") ??
       "us-east-1",
   };
-  return openS3Store(location, access, signal);
+}
+
+/** `location` is a folder or an s3:// URL. */
+export async function openStore(
+  location: string,
+  settings: StoreAndLimits,
+  signal: AbortSignal,
+): Promise<WeightStore> {
+  if (!/^[a-z][a-z0-9]+:\//i.test(location)) {
+    return openFolderStore(resolve(location));
+  }
+  if (!/^s3:\/\//i.test(location)) {
+    throw new InputError(`Paddock cannot write to ${location}.`, {
+      fix: "Name a folder or an s3:// URL.",
+    });
+  }
+  const { openS3Store } = await import("../adapters/s3-store.ts");
+  return openS3Store(location, s3Access(settings), signal);
+}
+
+export async function openBucket(
+  settings: StoreAndLimits,
+  signal: AbortSignal,
+): Promise<S3Objects> {
+  const { S3Objects } = await import("../adapters/s3-objects.ts");
+  return new S3Objects(settings.store.url, s3Access(settings), signal);
 }
 
 /** Where Python environments are kept between runs, and what they are built on. */
@@ -137,11 +161,21 @@ export function pythonSettings(): {
   return { cacheFolder, python: variable("PADDOCK_PYTHON") };
 }
 
+export function workshopOf({ transfer }: Settings): Workshop {
+  return {
+    ...pythonSettings(),
+    scratchFolder: resolve(transfer.scratch_folder ?? tmpdir()),
+  };
+}
+
 /** The Hub and the clusters' buckets. */
-export function bucketAdapters(settings: Settings): Omit<Adapters, "serving"> {
+export function bucketAdapters(
+  settings: Settings,
+  openFile: OpenFile,
+): Omit<Adapters, "serving"> {
   const storeOf: Adapters["openStore"] = ({ service }, signal) =>
     openStore(
-      service.weights_url,
+      placeOf(service),
       {
         ...settings,
         store: settings.clusters[service.cluster]?.store ?? settings.store,
@@ -152,22 +186,21 @@ export function bucketAdapters(settings: Settings): Omit<Adapters, "serving"> {
     settings,
     openSource: (model, signal) => openSource(model, settings, signal),
     openStore: storeOf,
-    async isStored(placement, signal) {
-      try {
-        // A hosted runner may have no way to the store, and a check should not wait for one.
-        const limited = AbortSignal.any([
-          signal,
-          AbortSignal.timeout(STORE_LOOKUP_MS),
-        ]);
-        return await holdsWeights(
+    findStored(placement, signal) {
+      // A hosted runner may have no way to the store, and a check should not wait for one.
+      const limited = AbortSignal.any([
+        signal,
+        AbortSignal.timeout(STORE_LOOKUP_MS),
+      ]);
+      const find = async (): Promise<WeightsIndex | null> =>
+        (await heldWeights(
           await storeOf(placement, limited),
           placement.weights.name,
-        );
-      } catch {
-        signal.throwIfAborted();
-        return undefined;
-      }
+        )) ?? null;
+      return orElse(signal, find, () => undefined);
     },
+    openFile,
+    workshop: workshopOf(settings),
   };
 }
 
@@ -176,6 +209,7 @@ export async function localAdapters(
   settings: Settings,
   work: WorkFolder,
   engine: EngineChoice,
+  openFile: OpenFile,
 ): Promise<Adapters & { stopServers: () => Promise<void> }> {
   const { LocalServing } = await import("../adapters/local-serving.ts");
   const serving = new LocalServing({
@@ -190,7 +224,9 @@ export async function localAdapters(
     openStore: ({ weights }, signal) =>
       openStore(work.weightsFolder(weights.name), settings, signal),
     // The upload finds out, as it verifies a folder's checksums.
-    isStored: () => Promise.resolve(undefined),
+    findStored: () => Promise.resolve(undefined),
+    openFile,
+    workshop: workshopOf(settings),
     serving,
     stopServers: () => serving.stop(),
   };

@@ -18,12 +18,14 @@ const allowedFlag = z
       !OWN_FLAGS.includes(flagName(flag)),
   );
 
+const hubOwner = field.text(
+  /^[\w.-]+$/,
+  "a user or an organization on the Hub",
+);
+
 const policySchema = field.mapping({
   hub_owners: z
-    .array(
-      field.text(/^[\w.-]+$/, "a user or an organization on the Hub"),
-      "a list of owners",
-    )
+    .array(hubOwner, "a list of owners")
     .min(1)
     .optional()
     .describe("Whose Hub repos may be submitted. Default: anyone's."),
@@ -127,9 +129,26 @@ export const settingsSchema = field.mapping({
       endpoint: httpUrl
         .default("https://huggingface.co")
         .describe("The Hub or a mirror, unless HF_ENDPOINT names another."),
+      organization: hubOwner
+        .optional()
+        .describe(
+          "Its -FP8 and -W4A16 repos are copied where their origin matches.",
+        ),
+      publish: field
+        .boolean()
+        .default(false)
+        .describe("Publishes quantized weights in that organization."),
+      private: field
+        .boolean()
+        .default(true)
+        .describe("Whether published repos are private."),
+    })
+    .refine(({ publish, organization }) => !publish || organization, {
+      path: ["organization"],
+      message: "the organization to publish in, because publish is true",
     })
     .prefault({})
-    .describe("Where models come from."),
+    .describe("Where models come from, and quantized ones go."),
   transfer: transferSchema
     .prefault({})
     .describe("How weights move from the Hub to the store."),
@@ -161,6 +180,17 @@ export const settingsSchema = field.mapping({
     })
     .prefault({})
     .describe("What may be ranked."),
+  gc: field
+    .mapping({
+      grace_days: field
+        .number({ min: 0, max: 36_500 })
+        .default(7)
+        .describe(
+          "How long weights and open uploads stay after their last use.",
+        ),
+    })
+    .prefault({})
+    .describe("Deleting weights that nothing needs."),
   runners: runnersSchema
     .prefault({})
     .describe("The labels of the runners for each kind of job."),

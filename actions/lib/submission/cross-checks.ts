@@ -8,6 +8,7 @@ import {
   TEMPLATE_NAMES,
   placeholdersIn,
 } from "../prompt/templates.ts";
+import { engineConflicts } from "../weights/engines.ts";
 import {
   isFolder,
   normalizeSubfolder,
@@ -105,10 +106,8 @@ const checkModel: Check = function* ({ model_repo, revision, subfolder }) {
   }
 };
 
-const checkQuantization: Check = function* (
-  { quantization: { mode, engine, group_size } },
-  file,
-) {
+const checkQuantization: Check = function* ({ quantization }, file) {
+  const { mode, engine, group_size } = quantization;
   const written = file["quantization"];
   const isModeUnsound =
     mode === undefined &&
@@ -125,6 +124,10 @@ const checkQuantization: Check = function* (
       ["quantization", "engine"],
       "the mode none uses no engine; remove it",
     );
+  } else if (!isModeUnsound) {
+    for (const [key, message] of engineConflicts(quantization)) {
+      yield error(["quantization", key], message);
+    }
   }
 };
 

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import * as field from "../documents/fields.ts";
 import { PRESET_NAMES } from "../prompt/presets.ts";
+import { ENGINES, METHODS, calibrationSchema } from "../weights/engines.ts";
 import { GROUP_SIZES, MODES } from "../weights/recipe.ts";
 
 export const MOST_STOP_WORDS = 64;
@@ -96,9 +97,26 @@ const quantizationSchema = field.mapping(
       .optional()
       .describe("Default: the operator's, or none for a quantized model."),
     engine: field
-      .choice(["native"])
+      .choice(ENGINES)
       .optional()
-      .describe("What computes the weights."),
+      .describe("What computes the weights. Default: native."),
+    method: field
+      .choice(METHODS)
+      .optional()
+      .describe(
+        "For llm-compressor. Default: gptq with calibration, else rtn.",
+      ),
+    calibration: calibrationSchema
+      .optional()
+      .describe(
+        "For w4a16 by llm-compressor or auto-round: a file's path, or a mapping.",
+      ),
+    iterations: field
+      .integer({ min: 1, max: 10_000 })
+      .optional()
+      .describe(
+        "For auto-round with calibration: steps for each layer. Default: 200.",
+      ),
     group_size: z
       .preprocess(field.toNumber, z.literal(GROUP_SIZES, "32, 64 or 128"))
       .optional()

@@ -13,7 +13,8 @@ import {
   type Activity,
   type Announcement,
 } from "../report/announcement.ts";
-import { tolerate, type Run } from "./run.ts";
+import { tolerate } from "../tolerate.ts";
+import type { Run } from "./run.ts";
 import { changedIds, update } from "./update.ts";
 
 const PATIENT_LOOKS = 5;

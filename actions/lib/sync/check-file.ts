@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import { filesBeside, filesIn } from "../adapters/disk-files.ts";
 import { runGit } from "../adapters/git-process.ts";
 import { readTextFile } from "../documents/read-text.ts";
 import { renderManifest } from "../manifest/render.ts";
@@ -9,7 +10,7 @@ import { bucketAdapters } from "../settings/connect.ts";
 import type { Setup } from "../settings/read-settings.ts";
 import { locateModel } from "../submission/load-submission.ts";
 import { isManaged, readManagedFile } from "../submission/managed-file.ts";
-import { tolerate } from "./run.ts";
+import { tolerate } from "../tolerate.ts";
 
 /** A file's path from the top of its repository, where a merge would deploy it. */
 async function managedPath(file: string): Promise<string | undefined> {
@@ -48,7 +49,12 @@ export async function checkFile(
       tip?.manifestOf ??
       ((service) => Promise.resolve(renderManifest(service))),
   };
-  const buckets = bucketAdapters(settings);
+  const buckets = bucketAdapters(
+    settings,
+    path === undefined
+      ? filesBeside(file)
+      : filesIn(resolve(file).slice(0, -path.length)),
+  );
   const adapters: typeof buckets = {
     ...buckets,
     openSource: (model, signal) =>
@@ -56,7 +62,7 @@ export async function checkFile(
         { ...model, model_repo: locateModel(model.model_repo, file) },
         signal,
       ),
-    isStored: tip ? buckets.isStored : () => Promise.resolve(undefined),
+    findStored: tip ? buckets.findStored : () => Promise.resolve(undefined),
   };
   return review(proposal, {
     adapters,

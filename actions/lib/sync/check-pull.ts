@@ -9,7 +9,8 @@ import { checkReport, checkSummary } from "../report/check-report.ts";
 import type { CommitStatus } from "../report/commit-statuses.ts";
 import { SETTINGS_FILES, type Setup } from "../settings/read-settings.ts";
 import { settingsSchema } from "../settings/schema.ts";
-import { tolerate, type Run } from "./run.ts";
+import { tolerate } from "../tolerate.ts";
+import type { Run } from "./run.ts";
 
 export interface Pull {
   number: number;

@@ -9,7 +9,8 @@ import { alertReport } from "../report/plan-report.ts";
 import { settingsSchema } from "../settings/schema.ts";
 import { HOUR_MS } from "../units.ts";
 import { announce, tracePulls } from "./announce.ts";
-import { tolerate, type Run } from "./run.ts";
+import { tolerate } from "../tolerate.ts";
+import type { Run } from "./run.ts";
 import { update } from "./update.ts";
 
 const NO_FINDINGS =

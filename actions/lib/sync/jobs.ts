@@ -13,7 +13,8 @@ import { plural } from "../units.ts";
 import { advance, announce, tracePulls } from "./announce.ts";
 import { prune } from "./prune.ts";
 import { repair } from "./repair.ts";
-import { stampOf, tolerate, type Run } from "./run.ts";
+import { tolerate } from "../tolerate.ts";
+import { stampOf, type Run } from "./run.ts";
 import { changedIds, update } from "./update.ts";
 import { claimedJobs, doNextStep, perform } from "./work.ts";
 
@@ -35,22 +36,22 @@ async function finishedRuns(run: Run): Promise<Set<string>> {
   return finished;
 }
 
+async function firstIntent(run: Run, wishes: Wishes): Promise<Intent> {
+  return { ...wishes, takesWork: true, finishedRuns: await finishedRuns(run) };
+}
+
 /** What `startRun` would commit. */
 export async function previewRun(run: Run, wishes: Wishes): Promise<Plan> {
-  return plan(await run.state.read(), stampOf(run), {
-    ...wishes,
-    takesWork: true,
-    finishedRuns: await finishedRuns(run),
-  });
+  return plan(
+    await run.state.read(),
+    stampOf(run),
+    await firstIntent(run, wishes),
+  );
 }
 
 /** Commits what the files ask for, claims the free work and checks it. It needs no cluster. */
 export async function startRun(run: Run, wishes: Wishes): Promise<Plan> {
-  const intent = {
-    ...wishes,
-    takesWork: true,
-    finishedRuns: await finishedRuns(run),
-  };
+  const intent = await firstIntent(run, wishes);
   const started = await update(run, () => intent);
   if (started.unconfirmed.length > 0) {
     throw new InputError(haltNotice(started), {

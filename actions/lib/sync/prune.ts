@@ -1,7 +1,6 @@
 // Deletes what the records no longer hold, and frees its GPUs once its pods are gone.
 
 import type { Tip } from "../adapters/git-state.ts";
-import { explain } from "../errors.ts";
 import { groupBy } from "../grouping.ts";
 import { LABELS } from "../manifest/render.ts";
 import type { Service } from "../manifest/service.ts";
@@ -10,6 +9,7 @@ import { needsConfirmation, type News } from "../plan/planner.ts";
 import { clusterOf } from "../rollout/cluster-serving.ts";
 import type { Pod, Workload } from "../rollout/objects.ts";
 import { comesTrue } from "../rollout/wait.ts";
+import { orElse } from "../tolerate.ts";
 import { advance } from "./announce.ts";
 import type { Run } from "./run.ts";
 
@@ -108,22 +108,18 @@ async function sweep(run: Run, confirmed: boolean): Promise<Sweep> {
     ({ cluster, namespace }) => `${cluster} ${namespace}`,
   );
   const sweeps: Sweep[] = [];
-  for (const [place] of places.values()) {
-    try {
-      sweeps.push(
-        ...(place ? [await sweepPlace(run, tip, place, confirmed)] : []),
-      );
-    } catch (error) {
-      run.signal.throwIfAborted();
-      const { message, fix } = explain(error);
-      sweeps.push({
-        gone: [],
-        lingering: [],
-        troubles: [
-          `The cluster ${place?.cluster} cannot be pruned. ${message} ${fix}`,
-        ],
-      });
-    }
+  for (const place of [...places.values()].flatMap(([one]) => one ?? [])) {
+    sweeps.push(
+      await orElse(
+        run.signal,
+        () => sweepPlace(run, tip, place, confirmed),
+        (cause) => ({
+          gone: [],
+          lingering: [],
+          troubles: [`The cluster ${place.cluster} cannot be pruned. ${cause}`],
+        }),
+      ),
+    );
   }
   return {
     gone: sweeps.flatMap(({ gone }) => gone),

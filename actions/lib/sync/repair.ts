@@ -1,7 +1,6 @@
 // Keeps what is deployed as it was committed, and finds what has died.
 
 import { isHealthy } from "../adapters/completions.ts";
-import { explain } from "../errors.ts";
 import { groupBy } from "../grouping.ts";
 import type { Service } from "../manifest/service.ts";
 import {
@@ -11,7 +10,10 @@ import {
 } from "../rollout/cluster-serving.ts";
 import { judge } from "../rollout/judge.ts";
 import { comesTrue } from "../rollout/wait.ts";
+import { orElse } from "../tolerate.ts";
 import type { Run } from "./run.ts";
+
+const SILENT = "Its /health does not answer.";
 
 /** Applies a service again. It gives the reason why it would not serve, or null while it is starting. */
 async function repairService(
@@ -61,19 +63,18 @@ export async function repair(run: Run): Promise<string[]> {
     if (service === undefined || endpoint === undefined) {
       continue;
     }
-    let cause: string | null = "Its /health does not answer.";
-    try {
-      cause = refusals.has(service.cluster)
-        ? cause
-        : await repairService(clusters, service, run);
-    } catch (error) {
-      signal.throwIfAborted();
-      const { message, fix } = explain(error);
-      refusals.set(
-        service.cluster,
-        `The cluster ${service.cluster} cannot be repaired. ${message} ${fix}`,
-      );
-    }
+    const refuse = (why: string): string => {
+      const line = `The cluster ${service.cluster} cannot be repaired. ${why}`;
+      refusals.set(service.cluster, line);
+      return SILENT;
+    };
+    const cause = refusals.has(service.cluster)
+      ? SILENT
+      : await orElse(
+          signal,
+          () => repairService(clusters, service, run),
+          refuse,
+        );
     const isDead =
       cause !== null &&
       !(await comesTrue(() => isHealthy(endpoint.url), {

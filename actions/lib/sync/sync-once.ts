@@ -1,10 +1,13 @@
 import { legsOf } from "../plan/claims.ts";
 import type { Plan } from "../plan/planner.ts";
 import { troublesOf } from "../plan/troubles.ts";
+import { inBackground } from "../progress.ts";
 import { endRun } from "./finish.ts";
 import { deploy, reconcile, startRun, upload, type Wishes } from "./jobs.ts";
 import { prune } from "./prune.ts";
-import { tolerate, type Run } from "./run.ts";
+import { publish } from "./publish.ts";
+import { tolerate } from "../tolerate.ts";
+import type { Run } from "./run.ts";
 
 export interface Synced {
   plan: Plan;
@@ -14,11 +17,15 @@ export interface Synced {
 
 async function syncRounds(run: Run, wishes: Wishes): Promise<Synced> {
   for (let { request } = wishes; ; request = undefined) {
-    const { records } = await startRun(run, { ...wishes, request });
+    const started = await startRun(run, { ...wishes, request });
     const findings = await reconcile(run, wishes);
-    for (const { ids } of legsOf(records, run.id)) {
-      await upload(run, ids);
-      await deploy(run, ids);
+    for (const leg of legsOf(started, run.id)) {
+      await upload(run, leg.ids);
+      await Promise.all([
+        deploy(run, leg.ids),
+        leg.publish &&
+          publish({ ...run, progress: inBackground(run.progress) }, leg.ids),
+      ]);
     }
     const { plan, ids, leavesWork } = await endRun(run);
     if (!leavesWork) {

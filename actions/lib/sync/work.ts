@@ -10,7 +10,8 @@ import type { SubmissionRecord } from "../plan/record.ts";
 import type { StageEvent } from "../plan/stage-events.ts";
 import type { Step } from "../plan/steps.ts";
 import { advance, announce } from "./announce.ts";
-import { stampOf, tolerate, type Run } from "./run.ts";
+import { tolerate } from "../tolerate.ts";
+import { stampOf, type Run } from "./run.ts";
 
 /** Heartbeats slow down, since a repository has 1,000 requests an hour. */
 const FIRST_BEAT_POLLS = 6;

@@ -1,4 +1,5 @@
 import { InputError } from "../errors.ts";
+import type { Engine } from "./engines.ts";
 import { architectureOf, type ModelConfig } from "./model-config.ts";
 import type { TensorSpec } from "./safetensors.ts";
 
@@ -12,7 +13,7 @@ const PHI_PROJECTIONS = /^(self_attn\.(qkv|o)_proj|mlp\.(gate_up|down)_proj)$/;
 const DENSE = [ATTENTION, MLP];
 const MIXTURE = [ATTENTION, MLP, EXPERTS];
 
-export interface Architecture {
+interface Architecture {
   classes: readonly string[];
   modelTypes: readonly string[];
   /** The modules to quantize, by their names within a decoder layer. */
@@ -73,29 +74,39 @@ const ARCHITECTURES: readonly Architecture[] = [
 const DECODER_LAYER = /^(?:model\.|language_model\.){0,3}layers\.(\d+)\.(.+)$/;
 const FUSED_EXPERTS = /^(.+\.experts)\.(gate_up|down)_proj(?:\.weight)?$/;
 
-export function knownArchitecture(
-  config: ModelConfig,
-  modelName: string,
-): Architecture {
+/** Near enough to size a model for an engine that loads it, and so needs no table. */
+function looksLikeProjection({ name, shape }: TensorSpec): boolean {
+  return (
+    shape.length === 2 &&
+    /\.\d+\..*\.weight$/.test(name) &&
+    !/\.(gate|router|shared_expert_gate)\.|vision|visual|audio|embed/.test(name)
+  );
+}
+
+/** Tells which of a model's tensors are quantized. */
+export function projectionTest(
+  { config, name: modelName }: { config: ModelConfig; name: string },
+  engine: Engine | undefined,
+): (tensor: TensorSpec) => boolean {
   const name = architectureOf(config);
   const known = ARCHITECTURES.find(
     ({ classes, modelTypes }) =>
       classes.includes(name) || modelTypes.includes(name),
   );
-  if (known === undefined) {
-    const classes = ARCHITECTURES.flatMap(
-      (architecture) => architecture.classes,
-    );
-    throw new InputError(
-      `Paddock cannot quantize ${name}, the architecture of ${modelName}.`,
-      {
-        fix:
-          "Use the mode none, or quantize it with llm-compressor and submit the result. " +
-          `Known architectures: ${classes.join(", ")}.`,
-      },
-    );
+  if (known !== undefined) {
+    return (tensor) => isProjection(known, tensor);
   }
-  return known;
+  if (engine !== undefined) {
+    return looksLikeProjection;
+  }
+  const classes = ARCHITECTURES.flatMap((architecture) => architecture.classes);
+  throw new InputError(
+    `The native engine cannot quantize ${name}, the architecture of ${modelName}.`,
+    {
+      fix: `Use the engine llm-compressor, or the mode none. The native engine knows ${classes.join(", ")}.`,
+      field: "quantization",
+    },
+  );
 }
 
 /** The index of the language model's decoder layer that holds a tensor. */
@@ -108,10 +119,7 @@ export function moduleOf(tensorName: string): string {
   return tensorName.replace(/\.weight$/, "");
 }
 
-export function isProjection(
-  architecture: Architecture,
-  tensor: TensorSpec,
-): boolean {
+function isProjection(architecture: Architecture, tensor: TensorSpec): boolean {
   const withinLayer = DECODER_LAYER.exec(moduleOf(tensor.name))?.[2];
   return (
     withinLayer !== undefined &&

@@ -28,6 +28,16 @@ const HEADERS_AT_ONCE = 8;
 const COMPANION_FILE =
   /^(tokenizer[\w.-]*\.(json|model|v\d\w*)|tekken\.json|vocab\.(json|txt)|merges\.txt|.+\.(model|tiktoken|jinja)|(special_tokens_map|added_tokens|chat_template|generation_config|\w*processor_config|hf_quant_config|quanti[sz](e|ation)_config)\.json|(LICENSE|NOTICE)(\.txt|\.md)?)$/;
 
+/** Whether stored weights could hold a file of this name. */
+export function isModelFile(name: string): boolean {
+  return (
+    name.endsWith(".safetensors") ||
+    name === CONFIG_FILE ||
+    name === SHARD_INDEX_FILE ||
+    COMPANION_FILE.test(name)
+  );
+}
+
 /** A model as its config and headers describe it. No weight has been read. */
 export interface Checkpoint {
   name: string;

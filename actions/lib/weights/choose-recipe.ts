@@ -2,9 +2,8 @@ import { InputError } from "../errors.ts";
 import { plural } from "../units.ts";
 import {
   isExpert,
-  isProjection,
   isSplitByColumns,
-  knownArchitecture,
+  projectionTest,
   unfuseExperts,
 } from "./architectures.ts";
 import { tensorsOf, type Checkpoint } from "./checkpoint.ts";
@@ -31,11 +30,13 @@ export interface RecipeChoice {
   warnings: string[];
 }
 
-function projectionsOf(checkpoint: Checkpoint): TensorSpec[] {
-  const architecture = knownArchitecture(checkpoint.config, checkpoint.name);
+function projectionsOf(
+  checkpoint: Checkpoint,
+  { engine }: QuantizationRequest,
+): TensorSpec[] {
   const projections = tensorsOf(checkpoint)
     .flatMap(unfuseExperts)
-    .filter((tensor) => isProjection(architecture, tensor));
+    .filter(projectionTest(checkpoint, engine));
   if (projections.length === 0) {
     throw new InputError(
       `${checkpoint.name} has no tensor with the name of a projection.`,
@@ -176,7 +177,7 @@ function chooseQuantization(
   if (request.mode === "none") {
     return { recipe: { mode: "none" }, warnings: [] };
   }
-  const projections = projectionsOf(checkpoint);
+  const projections = projectionsOf(checkpoint, request);
   if (request.mode === "w4a16") {
     return chooseGroup(projections, request, sharing);
   }
@@ -194,5 +195,9 @@ export function chooseRecipe(
   sharing: Sharing,
 ): RecipeChoice {
   const { recipe, warnings } = chooseQuantization(checkpoint, request, sharing);
-  return { recipe, warnings: [...doubtsAbout(checkpoint), ...warnings] };
+  const { engine } = request;
+  return {
+    recipe: engine && recipe.mode !== "none" ? { ...recipe, engine } : recipe,
+    warnings: [...doubtsAbout(checkpoint), ...warnings],
+  };
 }

@@ -19,6 +19,12 @@ export const transferSchema = field.mapping({
     .integer({ min: 128 })
     .default(192)
     .describe("For bytes in flight. The process takes about 250 MiB more."),
+  scratch_folder: field
+    .path()
+    .optional()
+    .describe(
+      "Where llm-compressor and auto-round work. Default: the temporary folder.",
+    ),
   stall_s: field
     .number({ above: 0 })
     .default(30)

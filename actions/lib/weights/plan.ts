@@ -1,10 +1,7 @@
+import { jsonText } from "../documents/parse-json.ts";
 import { InputError } from "../errors.ts";
 import { sum } from "../units.ts";
-import {
-  isProjection,
-  knownArchitecture,
-  unfuseExperts,
-} from "./architectures.ts";
+import { projectionTest, unfuseExperts } from "./architectures.ts";
 import { CONFIG_FILE, type Checkpoint } from "./checkpoint.ts";
 import { compressedFormOf, quantizedConfig } from "./compressed-tensors.ts";
 import { tileOf, type QuantizingRecipe, type Recipe } from "./recipe.ts";
@@ -205,18 +202,16 @@ function shardIndexOf(shards: readonly QuantizedShard[]): string {
     metadata: { total_size },
     weight_map: Object.fromEntries(homes),
   };
-  return `${JSON.stringify(index, null, 2)}\n`;
+  return jsonText(index);
 }
 
 function planQuantized(
   checkpoint: Checkpoint,
   recipe: QuantizingRecipe,
 ): { shards: FilePlan[]; descriptors: FilePlan[] } {
-  const architecture = knownArchitecture(checkpoint.config, checkpoint.name);
+  const isProjection = projectionTest(checkpoint, recipe.engine);
   const shards = checkpoint.shards.map((shard) =>
-    quantizeShard(shard, recipe, (tensor) =>
-      isProjection(architecture, tensor),
-    ),
+    quantizeShard(shard, recipe, isProjection),
   );
   const tensors = {
     projections: shards.flatMap((shard) => shard.projections),
@@ -235,7 +230,7 @@ function planQuantized(
   };
 }
 
-/** Plans the output from the headers alone. The recipe comes from `chooseRecipe`. */
+/** Plans the output from the headers alone. For a Python engine it only estimates the sizes. */
 export function planWeights(
   checkpoint: Checkpoint,
   recipe: Recipe,

@@ -2,29 +2,24 @@ import type { Supervision } from "../progress.ts";
 import type { ModelReference } from "../submission/model-reference.ts";
 import { filesOf, readCheckpoint } from "./checkpoint.ts";
 import { chooseRecipe } from "./choose-recipe.ts";
-import type { Limits } from "./limits.ts";
 import { architectureOf } from "./model-config.ts";
 import { countParameters } from "./parameters.ts";
 import { planWeights } from "./plan.ts";
 import type { QuantizationRequest } from "./recipe.ts";
-import type { ModelSource } from "./source.ts";
-import { storeWeights } from "./store-weights.ts";
-import type { WeightStore } from "./store.ts";
+import { storeWeights, type WeightsJob } from "./store-weights.ts";
 import type { WeightsIndex } from "./weights-index.ts";
 
-export interface QuantizeJob {
+export interface QuantizeJob extends Omit<WeightsJob, "origin" | "plan"> {
   model: ModelReference;
-  source: ModelSource;
-  store: WeightStore;
   request: QuantizationRequest;
   /** How many GPUs will share the model, which limits groups and blocks. */
   gpus: number;
-  limits: Limits;
 }
 
 export interface QuantizeResult extends WeightsIndex {
   location: string;
   reused: boolean;
+  copied_from?: string;
   architecture: string;
   parameters: number;
   source_bytes: number;
@@ -46,22 +41,25 @@ export async function quantize(
   for (const warning of warnings) {
     supervision.progress.note(`warning: ${warning}`);
   }
-  const commit = source.knowsCommit
-    ? await source.commit(filesOf(checkpoint))
-    : undefined;
+  // A Python engine's output cannot be compared with stored weights, so they need a name.
+  const commit =
+    source.knowsCommit || recipe.engine
+      ? await source.commit(filesOf(checkpoint))
+      : undefined;
   const origin = {
     model_repo: model.model_repo,
     subfolder: model.subfolder,
     commit,
   };
-  const { index, reused } = await storeWeights(
-    { source, origin, plan, store, limits: job.limits },
+  const { index, reused, copied_from } = await storeWeights(
+    { ...job, origin, plan, isFlat: true },
     supervision,
   );
   return {
     ...index,
     location: store.location,
     reused,
+    copied_from,
     architecture: architectureOf(checkpoint.config),
     parameters: countParameters(checkpoint),
     source_bytes: plan.sourceBytes,

@@ -16,8 +16,12 @@ export function writeReceipt(
   return store.putIfAbsent(RECEIPT + file.name, JSON.stringify(file));
 }
 
+export function isReceipt(name: string): boolean {
+  return name.startsWith(RECEIPT);
+}
+
 function receiptsAmong(present: ReadonlyMap<string, number>): string[] {
-  return [...present.keys()].filter((name) => name.startsWith(RECEIPT));
+  return [...present.keys()].filter(isReceipt);
 }
 
 export async function readReceipts(

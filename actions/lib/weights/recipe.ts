@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { digestOf } from "../digest.ts";
+import { engineSchema, type Engine } from "./engines.ts";
 
 export const MODES = ["none", "fp8", "fp8-block", "w4a16"] as const;
 export const GROUP_SIZES = [128, 64, 32] as const;
@@ -8,10 +9,17 @@ export const BLOCK_SIZE = 128;
 export type Mode = (typeof MODES)[number];
 export type GroupSize = (typeof GROUP_SIZES)[number];
 
+/** Absent for the native engine. */
+const engine = engineSchema.optional();
+
 export const recipeSchema = z.union([
-  z.object({ mode: z.literal("none") }),
-  z.object({ mode: z.literal(["fp8", "fp8-block"]) }),
-  z.object({ mode: z.literal("w4a16"), group_size: z.literal(GROUP_SIZES) }),
+  z.object({ mode: z.literal("none"), engine: z.undefined().optional() }),
+  z.object({ mode: z.literal(["fp8", "fp8-block"]), engine }),
+  z.object({
+    mode: z.literal("w4a16"),
+    group_size: z.literal(GROUP_SIZES),
+    engine,
+  }),
 ]);
 
 /** Everything about a quantization that changes its bytes. */
@@ -22,10 +30,15 @@ export type QuantizingRecipe = Exclude<Recipe, { mode: "none" }>;
 export interface QuantizationRequest {
   mode: Mode;
   group_size?: GroupSize;
+  engine?: Engine;
 }
 
-/** Raise this whenever the same source and recipe come to give other bytes or files. */
-const ENGINE_VERSION = "native-1";
+/** Raise one whenever the same source and recipe come to give other bytes or files. */
+export const ENGINE_VERSIONS = {
+  native: "native-1",
+  "llm-compressor": "llmcompressor==0.15.0",
+  "auto-round": "auto-round==0.16.1",
+};
 
 /** The name of the weights that a recipe makes of a source. */
 export function weightsName(
@@ -33,16 +46,16 @@ export function weightsName(
   recipe: Recipe,
 ): string {
   const { commit, subfolder } = origin;
-  return digestOf({ commit, subfolder, recipe, engine: ENGINE_VERSION }).slice(
-    0,
-    32,
-  );
+  const version = ENGINE_VERSIONS[recipe.engine?.name ?? "native"];
+  return digestOf({ commit, subfolder, recipe, engine: version }).slice(0, 32);
 }
 
 export function describeRecipe(recipe: Recipe): string {
-  return recipe.mode === "w4a16"
-    ? `w4a16, group ${recipe.group_size}`
-    : recipe.mode;
+  const group = recipe.mode === "w4a16" ? `, group ${recipe.group_size}` : "";
+  const maker = recipe.engine
+    ? `, ${recipe.engine.method} by ${recipe.engine.name}`
+    : "";
+  return recipe.mode + group + maker;
 }
 
 /** The patch of a matrix that shares one scale. */

@@ -20,6 +20,9 @@ export interface ModelSource {
   name: string;
   /** The top-level files, by name. */
   files: ReadonlyMap<string, SourceFile>;
+  hasFolders?: boolean;
+  /** Its path, where it is on this machine. */
+  folder?: string;
   /** What identifies the content: the Hub's commit, or for a folder the hash of these files. */
   commit(files: readonly SourceFile[]): Promise<string>;
   /** Whether `commit` is free of cost. */

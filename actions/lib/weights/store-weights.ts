@@ -1,11 +1,13 @@
+import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { digestOf } from "../digest.ts";
+import { jsonText } from "../documents/parse-json.ts";
 import { AccessError, InputError } from "../errors.ts";
 import type { Supervision } from "../progress.ts";
 import { plural } from "../units.ts";
 import type { Limits } from "./limits.ts";
-import type { WeightsPlan } from "./plan.ts";
+import { makeFiles, type Making } from "./make-files.ts";
 import {
   PARALLEL_LOOKUPS,
   readReceipts,
@@ -13,32 +15,29 @@ import {
   writeReceipt,
 } from "./receipts.ts";
 import { describeRecipe, weightsName } from "./recipe.ts";
-import { parseModelJson, type ModelSource } from "./source.ts";
 import type { FileWriter, WeightStore } from "./store.ts";
+import { filesPlace, readIndex, verify } from "./stored-weights.ts";
 import { transferFiles } from "./transfer.ts";
 import {
   INDEX_FILE,
-  weightsIndexSchema,
+  STARTED_FILE,
   type StoredFile,
   type WeightsIndex,
 } from "./weights-index.ts";
 
-/** Written first. It says which weights a place is for, while they have no index yet. */
-const STARTED_FILE = ".paddock-started";
-
 const CHOOSE_ANOTHER = "Choose a place that is empty or does not exist yet.";
 
-export interface WeightsJob {
-  source: ModelSource;
-  origin: WeightsIndex["origin"];
-  plan: WeightsPlan;
+export interface WeightsJob extends Making {
   store: WeightStore;
   limits: Limits;
+  /** The files must lie at the top, so two runs of a Python engine cannot share the place. */
+  isFlat?: boolean;
 }
 
 export interface StoredWeights {
   index: WeightsIndex;
   reused: boolean;
+  copied_from?: string;
 }
 
 const discardingWriter: FileWriter = {
@@ -46,14 +45,6 @@ const discardingWriter: FileWriter = {
   commit: () => Promise.resolve(),
   abort: () => Promise.resolve(),
 };
-
-async function readIndex(store: WeightStore): Promise<WeightsIndex> {
-  return parseModelJson(
-    await store.readText(INDEX_FILE),
-    weightsIndexSchema,
-    `${INDEX_FILE} in ${store.location}`,
-  );
-}
 
 /** Whether the job would make the weights that an index describes. */
 async function wouldMake(
@@ -68,40 +59,13 @@ async function wouldMake(
   if (!isDeepStrictEqual(index.recipe, job.plan.recipe)) {
     return false;
   }
-  const target = { create: () => Promise.resolve(discardingWriter) };
+  const target = {
+    create: () => Promise.resolve(discardingWriter),
+    remove: () => Promise.resolve(),
+  };
   const label = "Comparing with the stored weights";
   const files = await transferFiles({ ...job, target, label }, supervision);
   return isDeepStrictEqual(files, index.files);
-}
-
-/** What the store says of each file's checksum. */
-function verify(
-  store: WeightStore,
-  files: readonly StoredFile[],
-  present: ReadonlyMap<string, number>,
-): Promise<(boolean | undefined)[]> {
-  return pMap(
-    files,
-    async (file) =>
-      present.get(file.name) === file.size && store.isIntact(file),
-    { concurrency: PARALLEL_LOOKUPS },
-  );
-}
-
-/** Whether a place holds complete weights of this name. */
-export async function holdsWeights(
-  store: WeightStore,
-  name: string,
-): Promise<boolean> {
-  const present = await store.list();
-  if (!present.has(INDEX_FILE)) {
-    return false;
-  }
-  const index = await readIndex(store);
-  return (
-    index.name === name &&
-    !(await verify(store, index.files, present)).includes(false)
-  );
 }
 
 /** Takes a place that is empty, or that an attempt at the same weights has taken. */
@@ -137,12 +101,114 @@ async function claim(
   }
 }
 
+async function removeAll(
+  store: WeightStore,
+  names: readonly string[],
+): Promise<void> {
+  await pMap(names, (name) => store.remove(name), {
+    concurrency: PARALLEL_LOOKUPS,
+  });
+}
+
 /** No later attempt can use what was made of a faulty source. */
 async function withdraw({ store, plan }: WeightsJob): Promise<void> {
   await removeReceipts(store);
-  for (const name of [...plan.files.map((file) => file.name), STARTED_FILE]) {
-    await store.remove(name);
+  await removeAll(
+    store,
+    plan.files.map((file) => file.name),
+  );
+  await store.remove(STARTED_FILE);
+}
+
+/** Every attempt of the native engine writes the same bytes, so they share their files. */
+async function storeShared(
+  job: WeightsJob,
+  {
+    name,
+    kept,
+    isRepair,
+  }: { name: string | undefined; kept: StoredFile[]; isRepair: boolean },
+  supervision: Supervision,
+): Promise<StoredWeights> {
+  const { origin, plan, store, limits } = job;
+  if (kept.length > 0) {
+    supervision.progress.note(
+      `Keeping ${plural(kept.length, "file")} that an earlier attempt finished.`,
+    );
   }
+  // Weights without a name come from a folder, which may change between two attempts.
+  const onStored = async (file: StoredFile): Promise<void> => {
+    if (name !== undefined && file.name.endsWith(".safetensors")) {
+      await writeReceipt(store, file);
+    }
+  };
+  const destination = { target: store, limits, kept, onStored };
+  const { files, copied_from } = await makeFiles(
+    job,
+    name,
+    destination,
+    supervision,
+  ).catch(async (error: unknown) => {
+    const isSourceFaulty =
+      error instanceof InputError && !(error instanceof AccessError);
+    if (isSourceFaulty && !isRepair) {
+      await withdraw(job).catch(() => undefined);
+    }
+    throw error;
+  });
+  const index: WeightsIndex = {
+    format_version: 1,
+    name,
+    origin,
+    recipe: plan.recipe,
+    files,
+  };
+  await store.putIfAbsent(INDEX_FILE, jsonText(index));
+  await removeReceipts(store);
+  return { index, reused: false, copied_from };
+}
+
+/** Two runs of a Python engine give other bytes. Each has a folder, and the first index wins. */
+async function storeApart(
+  job: WeightsJob,
+  name: string | undefined,
+  supervision: Supervision,
+): Promise<StoredWeights> {
+  const { origin, plan, store, limits, isFlat } = job;
+  const attempt = `attempt-${randomBytes(4).toString("hex")}`;
+  await claim(job, isFlat ? attempt : name, await store.list());
+  const folder = isFlat ? undefined : attempt;
+  const target = filesPlace(store, { folder });
+  const written: string[] = [];
+  const onStored = (file: StoredFile): Promise<void> => {
+    written.push(file.name);
+    return Promise.resolve();
+  };
+  const discard = (): Promise<void> =>
+    removeAll(target, [...written, ...(isFlat ? [STARTED_FILE] : [])]).catch(
+      () => undefined,
+    );
+
+  const { files, copied_from } = await makeFiles(
+    job,
+    name,
+    { target, limits, onStored },
+    supervision,
+  ).catch(async (error: unknown) => {
+    await discard();
+    throw error;
+  });
+  const { recipe } = plan;
+  await store.putIfAbsent(
+    INDEX_FILE,
+    jsonText({ format_version: 1, name, origin, recipe, folder, files }),
+  );
+  const index = await readIndex(store);
+  if (index.folder !== folder) {
+    await discard();
+    return { index, reused: true };
+  }
+  return { index, reused: false, copied_from };
 }
 
 /**
@@ -161,66 +227,46 @@ export async function storeWeights(
       : weightsName({ commit, subfolder }, plan.recipe);
   const present = await store.list();
 
-  let kept: StoredFile[];
-  if (present.has(INDEX_FILE)) {
-    const index = await readIndex(store);
-    if (!(await wouldMake(job, name, index, supervision))) {
-      const held = `${index.origin.model_repo} as ${describeRecipe(index.recipe)}`;
-      throw new InputError(
-        `${store.location} already holds other weights: ${held}.`,
-        { fix: CHOOSE_ANOTHER },
-      );
+  if (!present.has(INDEX_FILE)) {
+    if (plan.recipe.engine) {
+      return storeApart(job, name, supervision);
     }
-    // An index vouches for files of which the store keeps no checksum. A receipt does not.
-    const verdicts = await verify(store, index.files, present);
-    kept = index.files.filter((_, position) => verdicts[position] !== false);
-    if (kept.length === index.files.length) {
-      return { index, reused: true };
-    }
-    supervision.progress.note(
-      `The weights in ${store.location} are damaged, and will be written again.`,
-    );
-  } else {
     await claim(job, name, present);
     const receipts = await readReceipts(store, present);
-    const verdicts = await verify(store, receipts, present);
-    kept = receipts.filter((_, position) => verdicts[position]);
-  }
-  if (kept.length > 0) {
-    supervision.progress.note(
-      `Keeping ${plural(kept.length, "file")} that an earlier attempt finished.`,
-    );
+    const verdicts = await verify(store, receipts);
+    const kept = receipts.filter((_, position) => verdicts[position]);
+    return storeShared(job, { name, kept, isRepair: false }, supervision);
   }
 
-  // Weights without a name come from a folder, which may change between two attempts.
-  const onStored = async (file: StoredFile): Promise<void> => {
-    if (name !== undefined && file.name.endsWith(".safetensors")) {
-      await writeReceipt(store, file);
-    }
-  };
-  const label =
-    plan.recipe.mode === "none"
-      ? "Copying"
-      : `Quantizing to ${describeRecipe(plan.recipe)}`;
-  const files = await transferFiles(
-    { ...job, target: store, label, kept, onStored },
-    supervision,
-  ).catch(async (error: unknown) => {
-    const isSourceFaulty =
-      error instanceof InputError && !(error instanceof AccessError);
-    if (isSourceFaulty && !present.has(INDEX_FILE)) {
-      await withdraw(job).catch(() => undefined);
-    }
-    throw error;
-  });
-  const index: WeightsIndex = {
-    format_version: 1,
-    name,
-    origin,
-    recipe: plan.recipe,
-    files,
-  };
-  await store.putIfAbsent(INDEX_FILE, `${JSON.stringify(index, null, 2)}\n`);
-  await removeReceipts(store);
-  return { index, reused: false };
+  const index = await readIndex(store);
+  if (!(await wouldMake(job, name, index, supervision))) {
+    const held = `${index.origin.model_repo} as ${describeRecipe(index.recipe)}`;
+    throw new InputError(
+      `${store.location} already holds other weights: ${held}.`,
+      { fix: CHOOSE_ANOTHER },
+    );
+  }
+  // An index vouches for files of which the store keeps no checksum. A receipt does not.
+  const place = filesPlace(store, index);
+  const verdicts = await verify(place, index.files);
+  const kept = index.files.filter(
+    (_, position) => verdicts[position] !== false,
+  );
+  if (kept.length === index.files.length) {
+    return { index, reused: true };
+  }
+  supervision.progress.note(
+    `The weights in ${store.location} are damaged, and will be written again.`,
+  );
+  if (!plan.recipe.engine) {
+    return storeShared(job, { name, kept, isRepair: true }, supervision);
+  }
+  await store.remove(INDEX_FILE);
+  if (index.folder === undefined) {
+    await removeAll(store, [
+      ...index.files.map((file) => file.name),
+      STARTED_FILE,
+    ]);
+  }
+  return storeApart(job, name, supervision);
 }

@@ -16,6 +16,10 @@ export interface WeightStore {
   /** The size of everything at the top level, by name. */
   list(): Promise<Map<string, number>>;
   readText(name: string): Promise<string>;
+  /** The bytes from `start` up to `end`, of which there is at least one. */
+  read(name: string, start: number, end: number): Promise<Uint8Array>;
+  /** The place in one of its folders. */
+  within(folder: string): WeightStore;
   /** Whether a listed file still has the bytes that were written, by its checksum. Undefined where the store cannot tell. */
   isIntact(file: StoredFile): Promise<boolean | undefined>;
   remove(name: string): Promise<void>;

@@ -106,19 +106,23 @@ function largestBlockOf(
 export interface Transfer {
   source: ModelSource;
   plan: WeightsPlan;
-  target: Pick<WeightStore, "create">;
+  target: Pick<WeightStore, "create" | "remove">;
   limits: Limits;
   label: string;
   /** Files that are in the store already. */
   kept?: readonly StoredFile[];
+  /** The checksums that the files must have, where they are known. */
+  expected?: readonly StoredFile[];
   onStored?: (file: StoredFile) => Promise<void>;
 }
 
 /** Carries out a plan in one pass, with memory bounded by the buffers in flight. */
 export async function transferFiles(
-  { source, plan, target, limits, label, kept = [], onStored }: Transfer,
+  transfer: Transfer,
   { progress, signal }: Supervision,
 ): Promise<StoredFile[]> {
+  const { source, plan, target, limits, label, onStored } = transfer;
+  const { kept = [], expected = [] } = transfer;
   const pool = new KernelPool(largestBlockOf(plan), limits);
   const stored = new Map(kept.map((file) => [file.name, file]));
   const missing = plan.files.filter(({ name }) => !stored.has(name));
@@ -142,6 +146,18 @@ export async function transferFiles(
         signal,
       });
       const done = { name: file.name, size: file.size, crc32: checksum };
+      if (
+        expected.some(
+          ({ name, crc32: own }) => name === file.name && own !== checksum,
+        )
+      ) {
+        throw new InputError(
+          `${file.name} in ${source.name} does not have the checksum in its index.`,
+          {
+            fix: "Restore that file.",
+          },
+        );
+      }
       // Files appear in the plan's order.
       await committing;
       committing = writer

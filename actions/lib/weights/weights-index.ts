@@ -4,6 +4,10 @@ import { recipeSchema } from "./recipe.ts";
 /** Written last. Weights without it are incomplete. */
 export const INDEX_FILE = "paddock.json";
 
+/** Written first. It says which weights a place is for, while they have no index yet. */
+export const STARTED_FILE = ".paddock-started";
+export const ATTEMPT_FOLDER = /^attempt-[0-9a-f]{8}$/;
+
 export const storedFileSchema = z.object({
   name: z.string(),
   size: z.int(),
@@ -20,6 +24,8 @@ export const weightsIndexSchema = z.object({
     commit: z.string().optional(),
   }),
   recipe: recipeSchema,
+  /** The folder of the attempt that won, where the files are not beside the index. */
+  folder: z.string().regex(ATTEMPT_FOLDER).optional(),
   files: z.array(storedFileSchema),
 });
 

@@ -1,0 +1,21 @@
+import { readFile, stat } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
+import type { OpenFile } from "../documents/json-lines.ts";
+
+/** Looks for a file in each of these folders in turn. */
+export function filesIn(...folders: string[]): OpenFile {
+  return async (path) => {
+    for (const place of folders.map((folder) => resolve(folder, path))) {
+      const status = await stat(place).catch(() => undefined);
+      if (status?.isFile()) {
+        return { size: status.size, read: () => readFile(place) };
+      }
+    }
+    return undefined;
+  };
+}
+
+/** Outside git, what a submission names is looked for beside it, and then in the working directory. */
+export function filesBeside(submissionFile: string): OpenFile {
+  return filesIn(dirname(submissionFile), ".");
+}

@@ -1,0 +1,103 @@
+// Decides what in a store is garbage. It is pure.
+
+import type { OpenUpload } from "../adapters/s3-objects.ts";
+import type { StoredObject } from "../object-store.ts";
+import { hasPassed, openWork } from "../plan/attempts.ts";
+import { placeOf } from "../plan/placement.ts";
+import type { SubmissionRecord } from "../plan/record.ts";
+import type { GcState } from "./gc-state.ts";
+import type { Place } from "./survey.ts";
+
+export interface Garbage {
+  url: string;
+  /** `weights` is a whole place. `leftovers` are what killed attempts left in one that stays. */
+  kind: "weights" | "leftovers";
+  objects: StoredObject[];
+  uploads: OpenUpload[];
+}
+
+export interface Sorting {
+  garbage: Garbage[];
+  /** Weights that nothing needs, and when their grace period ends. */
+  waiting: { url: string; due_at: string }[];
+  unnamed: GcState["unnamed"];
+}
+
+export interface Sorter {
+  records: readonly SubmissionRecord[];
+  unnamed: GcState["unnamed"];
+  graceMs: number;
+  now: number;
+}
+
+/** By URL, until when weights were needed: Infinity where they still are. */
+function lastUses(records: readonly SubmissionRecord[]): Map<string, number> {
+  const uses = new Map<string, number>();
+  for (const record of records) {
+    const { status, service, move, leaving, updated, created_at } = record;
+    const hasEnded =
+      (status === "failed" || status === "torndown") && leaving.length === 0;
+    const until = hasEnded ? Date.parse(updated?.at ?? created_at) : Infinity;
+    for (const one of [service, move?.service, ...leaving]) {
+      if (one !== undefined) {
+        uses.set(placeOf(one), Math.max(until, uses.get(placeOf(one)) ?? 0));
+      }
+    }
+  }
+  return uses;
+}
+
+export function sortPlaces(
+  places: readonly Place[],
+  { records, unnamed, graceMs, now }: Sorter,
+): Sorting {
+  const uses = lastUses(records);
+  const work = openWork(records).map(({ attempt }) => attempt);
+  // Only its check tells which weights a version has, and that check may just have found them stored.
+  const isUnsettled = work.some(({ service }) => service === undefined);
+  const beingWritten = new Set(
+    work.flatMap((attempt) =>
+      attempt.service && !hasPassed(attempt, "upload")
+        ? placeOf(attempt.service)
+        : [],
+    ),
+  );
+  const isOld = (time: number): boolean => time + graceMs <= now;
+  const sorting: Sorting = { garbage: [], waiting: [], unnamed: {} };
+
+  for (const { url, objects, lost, uploads } of places) {
+    if (objects.length + uploads.length === 0) {
+      continue;
+    }
+    const firstSeen = unnamed[url] ?? new Date(now).toISOString();
+    if (!uses.has(url)) {
+      sorting.unnamed[url] = firstSeen;
+    }
+    const unusedSince = Math.max(
+      uses.get(url) ?? Date.parse(firstSeen),
+      ...objects.map(({ modifiedMs }) => modifiedMs),
+      ...uploads.map(({ startedMs }) => startedMs),
+    );
+    if (isOld(unusedSince) && !isUnsettled) {
+      sorting.garbage.push({ url, kind: "weights", objects, uploads });
+      continue;
+    }
+    if (unusedSince < Infinity) {
+      sorting.waiting.push({
+        url,
+        due_at: new Date(unusedSince + graceMs).toISOString(),
+      });
+    }
+    const leftovers = {
+      objects: lost.filter(({ modifiedMs }) => isOld(modifiedMs)),
+      uploads: uploads.filter(({ startedMs }) => isOld(startedMs)),
+    };
+    if (
+      !beingWritten.has(url) &&
+      leftovers.objects.length + leftovers.uploads.length > 0
+    ) {
+      sorting.garbage.push({ url, kind: "leftovers", ...leftovers });
+    }
+  }
+  return sorting;
+}

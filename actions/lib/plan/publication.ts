@@ -1,0 +1,36 @@
+import type { Settings } from "../settings/schema.ts";
+import { publishedRepo } from "../weights/published.ts";
+import { latestAttempt } from "./attempts.ts";
+import type { SubmissionRecord } from "./record.ts";
+
+/** The Hub repo that a version's weights go to, where the operator publishes them. */
+export function repoToPublish(
+  record: SubmissionRecord,
+  { hub }: Settings,
+): string | undefined {
+  const { weights, submission } = latestAttempt(record);
+  return weights && hub.publish
+    ? publishedRepo(hub.organization, { ...submission, ...weights })
+    : undefined;
+}
+
+/** False where a record says that they are there, which spares a job. */
+export function needsPublishing(
+  record: SubmissionRecord,
+  {
+    records,
+    settings,
+  }: { records: readonly SubmissionRecord[]; settings: Settings },
+): boolean {
+  const repo = repoToPublish(record, settings);
+  const name = latestAttempt(record).weights?.name;
+  return (
+    repo !== undefined &&
+    !records.some(
+      ({ publication, weights }) =>
+        weights?.name === name &&
+        publication?.repo === repo &&
+        !publication.failure,
+    )
+  );
+}

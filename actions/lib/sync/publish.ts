@@ -1,0 +1,43 @@
+import { hasPassed, latestAttempt } from "../plan/attempts.ts";
+import { repoToPublish } from "../plan/publication.ts";
+import { excerpt } from "../report/printable.ts";
+import { orElse } from "../tolerate.ts";
+import { advance } from "./announce.ts";
+import type { Run } from "./run.ts";
+
+const LONGEST_FAILURE = 1000;
+
+/** Publishes the weights of one leg, and notes the outcome on its records. It gives the failure, if any. */
+export async function publish(
+  run: Run,
+  ids: readonly string[],
+): Promise<string | undefined> {
+  const tip = await run.state.read();
+  const records = tip.records.filter(
+    (record) =>
+      ids.includes(record.id) &&
+      record.status !== "torndown" &&
+      hasPassed(latestAttempt(record), "upload"),
+  );
+  const [first] = records;
+  const repo = first && repoToPublish(first, tip.settings);
+  const { weights, service, submission } = first ? latestAttempt(first) : {};
+  if (!repo || !weights || !service || !submission) {
+    return undefined;
+  }
+  const failure = await orElse(
+    run.signal,
+    async () => {
+      await run
+        .connect(tip)
+        .publish({ weights, service }, submission.model_repo, run);
+      return undefined;
+    },
+    (cause) => excerpt(cause, LONGEST_FAILURE),
+  );
+  const event = { type: "published", publication: { repo, failure } } as const;
+  await advance(run, () => ({
+    news: records.map(({ id }) => ({ id, event })),
+  }));
+  return failure;
+}

@@ -1,0 +1,172 @@
+"""Quantizes a model folder with llm-compressor or AutoRound. Its one argument is a job's JSON file.
+
+Both write compressed-tensors. Where the model or the calibration file is at fault, the cause is
+left in the job's `refusal` file.
+"""
+
+import json
+import random
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import transformers
+
+SEED = 0
+HEADS_AND_ROUTERS = re.compile(r"(^|\.)(lm_head|embed_out|gate|router|shared_expert_gate)($|\.)")
+TOWERS = re.compile(r"vision|visual|audio|multi_modal_projector")
+
+
+class Refusal(Exception):
+    """Running again will not help until the input changes."""
+
+
+@dataclass(frozen=True)
+class Job:
+    engine: str
+    method: str
+    mode: str
+    source: str
+    out: str
+    refusal: str
+    group_size: int = 128
+    calibration: str | None = None
+    samples: int = 0
+    sample_tokens: int = 0
+    iterations: int = 0
+
+
+def report(step: str) -> None:
+    print(f"paddock: {step}", flush=True)
+
+
+def model_class(job: Job) -> type[transformers.PreTrainedModel]:
+    try:
+        config = transformers.AutoConfig.from_pretrained(job.source, trust_remote_code=False)
+    except ValueError as error:
+        raise Refusal(f"transformers {transformers.__version__} does not know its config") from error
+    if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForCausalLM
+    raise Refusal(f"{config.model_type} is no causal language model")
+
+
+def wide_modules(model: torch.nn.Module) -> list[str]:
+    """The Linear modules that stay as they are."""
+    linears = [name for name, one in model.named_modules() if isinstance(one, torch.nn.Linear)]
+    wide = [name for name in linears if HEADS_AND_ROUTERS.search(name) or TOWERS.search(name)]
+    if len(wide) == len(linears):
+        raise Refusal("it has no Linear projection")
+    return wide
+
+
+def calibration_windows(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) -> torch.Tensor:
+    """The file's entries in a seeded order, end to end, cut into windows of one length."""
+    with open(job.calibration or "", encoding="utf-8") as lines:
+        entries = [json.loads(line) for line in lines]
+    random.Random(SEED).shuffle(entries)
+    tokens: list[int] = []
+    for entry in entries:
+        if len(tokens) >= job.samples * job.sample_tokens:
+            break
+        if "text" in entry:
+            tokens += tokenizer.encode(entry["text"])
+            continue
+        try:
+            text = tokenizer.apply_chat_template(entry["messages"], tokenize=False)
+        except Exception as error:
+            raise Refusal(f"its chat template fails on the calibration file: {error}") from error
+        tokens += tokenizer.encode(text, add_special_tokens=False)
+    count = min(job.samples, len(tokens) // job.sample_tokens)
+    if count == 0:
+        raise Refusal(
+            f"the calibration file has {len(tokens)} tokens, and a sample takes {job.sample_tokens}"
+        )
+    report(f"note: Calibrating on {count} samples of {job.sample_tokens} tokens.")
+    return torch.tensor(tokens[: count * job.sample_tokens]).view(count, job.sample_tokens)
+
+
+def run_llm_compressor(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) -> None:
+    from compressed_tensors.quantization import preset_name_to_scheme
+    from llmcompressor import oneshot
+    from llmcompressor.modifiers.gptq import GPTQModifier
+    from llmcompressor.modifiers.quantization import QuantizationModifier
+    from llmcompressor.modifiers.transform import AWQModifier
+    from llmcompressor.utils import load_context
+
+    if not torch.cuda.is_available():
+        # AWQ pins its cache in memory, which torch refuses without a GPU.
+        torch.Tensor.pin_memory = lambda tensor: tensor
+    loader = model_class(job)
+    with load_context(loader):
+        model = loader.from_pretrained(job.source, dtype="auto", trust_remote_code=False)
+    preset = {"fp8": "FP8_DYNAMIC", "fp8-block": "FP8_BLOCK", "w4a16": "W4A16"}[job.mode]
+    scheme = preset_name_to_scheme(preset, ["Linear"])
+    if job.mode == "w4a16":
+        scheme.weights.group_size = job.group_size
+    rounding = GPTQModifier if job.method == "gptq" else QuantizationModifier
+    recipe = [rounding(config_groups={"group_0": scheme}, ignore=wide_modules(model))]
+    if job.method == "awq":
+        recipe.insert(0, AWQModifier())
+
+    dataset = None
+    if job.calibration:
+        windows = calibration_windows(job, tokenizer)
+        rows = [{"input_ids": ids, "attention_mask": torch.ones_like(ids)} for ids in windows]
+        dataset = torch.utils.data.DataLoader(rows)
+    oneshot(model=model, processor=tokenizer, recipe=recipe, dataset=dataset)
+    report("Saving")
+    model.save_pretrained(job.out, save_compressed=True, max_shard_size="5GB")
+
+
+def run_auto_round(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) -> None:
+    from auto_round import AutoRound
+
+    model = model_class(job).from_pretrained(job.source, dtype="auto", trust_remote_code=False)
+    # Without data of ours it would download its own, so it then only rounds.
+    tuning: dict[str, object] = {"iters": 0, "disable_opt_rtn": True}
+    if job.calibration:
+        windows = calibration_windows(job, tokenizer)
+        tuning = {
+            "iters": job.iterations,
+            "dataset": list(windows.split(1)),
+            "nsamples": len(windows),
+            "seqlen": job.sample_tokens,
+            "batch_size": min(8, len(windows)),
+        }
+    rounder = AutoRound(
+        model,
+        tokenizer,
+        scheme="W4A16",
+        group_size=job.group_size,
+        layer_config={name: {"bits": 16} for name in wide_modules(model)},
+        device_map="auto" if torch.cuda.is_available() else "cpu",
+        enable_torch_compile=False,
+        seed=SEED,
+        **tuning,
+    )
+    rounder.quantize_and_save(f"{job.out}-parent", format="llm_compressor")
+    # It names a folder of its own within the one that it is given.
+    Path(rounder.output_dir).rename(job.out)
+
+
+def main(job: Job) -> int:
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
+    report(f"note: {job.engine} runs on {device}.")
+    report("Loading the model")
+    torch.manual_seed(SEED)
+    try:
+        model_class(job)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(job.source, trust_remote_code=False)
+        (run_auto_round if job.engine == "auto-round" else run_llm_compressor)(job, tokenizer)
+    except Refusal as refusal:
+        Path(job.refusal).write_text(str(refusal), encoding="utf-8")
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Job(**json.loads(Path(sys.argv[1]).read_text(encoding="utf-8")))))

@@ -1,0 +1,13 @@
+import * as core from "@actions/core";
+import { action, listInput } from "../frame.ts";
+import { EXIT } from "../lib/supervise.ts";
+import { publish } from "../lib/sync/publish.ts";
+
+await action(async (run) => {
+  const failure = await publish(run, listInput("ids"));
+  if (failure === undefined) {
+    return EXIT.done;
+  }
+  core.error(failure);
+  return EXIT.platform;
+});
