@@ -3,7 +3,7 @@ import type { ServerResponse } from "node:http";
 import { join } from "node:path";
 import { text as readBody } from "node:stream/consumers";
 import { expect, test } from "vitest";
-import { mean, percentilesOf } from "../actions/lib/stress/statistics.ts";
+import { mean, percentilesOf } from "../actions/lib/statistics.ts";
 import { sendJson, serve } from "./support/http.ts";
 import { paddock, scratchFolder, writeFile } from "./support/paddock.ts";
 import { writeTokenizer } from "./support/tokenizer.ts";

@@ -75,6 +75,8 @@ jobs:
           ids: ${{ inputs.ids }}
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
           KUBECONFIG_TEXT: ${{ secrets.KUBECONFIG_TEXT }}
 
   publish:

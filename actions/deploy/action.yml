@@ -1,5 +1,5 @@
 name: Paddock deploy
-description: Starts services and stresses them in turn. It reads HF_TOKEN, and KUBECONFIG or KUBECONFIG_TEXT, from the environment.
+description: Starts services and stresses them in turn. It reads HF_TOKEN, AWS_*, and KUBECONFIG or KUBECONFIG_TEXT, from the environment.
 inputs:
   token:
     description: Needs contents, pull-requests, statuses and deployments to write.

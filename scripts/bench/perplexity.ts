@@ -5,7 +5,7 @@ import type { Supervision } from "../../actions/lib/progress.ts";
 import { PRESETS } from "../../actions/lib/prompt/presets.ts";
 import { renderTemplates } from "../../actions/lib/prompt/templates.ts";
 import { document, table } from "../../actions/lib/report/markdown.ts";
-import { readWorkload } from "../../actions/lib/stress/workload.ts";
+import { readShipped } from "../../actions/lib/prompt/read-conversations.ts";
 import { peerPython } from "../peer/environment.ts";
 import { PADDOCK, jsonLinesOf } from "./commands.ts";
 
@@ -26,7 +26,9 @@ export async function benchmarkPerplexity(
   const { progress, signal } = supervision;
   const python = await peerPython(supervision);
   const longest = new Map(
-    (await readWorkload()).toReversed().map((one) => [one.bot_name, one]),
+    (await readShipped("conversations.jsonl"))
+      .toReversed()
+      .map((one) => [one.bot_name, one]),
   );
   const textFile = join(scratch, "text.txt");
   writeFileSync(

@@ -10,7 +10,7 @@ import {
 } from "../../actions/lib/plan/planner.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { document, table } from "../../actions/lib/report/markdown.ts";
-import { median } from "../../actions/lib/stress/statistics.ts";
+import { median } from "../../actions/lib/statistics.ts";
 import { plural } from "../../actions/lib/units.ts";
 import { outcomeOf } from "../../test/support/outcomes.ts";
 

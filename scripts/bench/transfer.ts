@@ -10,7 +10,7 @@ import { PlatformError } from "../../actions/lib/errors.ts";
 import { groupBy } from "../../actions/lib/grouping.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { document, table } from "../../actions/lib/report/markdown.ts";
-import { median } from "../../actions/lib/stress/statistics.ts";
+import { median } from "../../actions/lib/statistics.ts";
 import { MIB, formatBytes, plural, sum } from "../../actions/lib/units.ts";
 import { findMinio, startMinio } from "../../test/support/minio.ts";
 import { FROM_CONDA, findProgram } from "../../test/support/programs.ts";

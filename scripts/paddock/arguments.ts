@@ -68,9 +68,9 @@ export function parseCount(text: string): number {
   return Number(text);
 }
 
-export function parseDays(text: string): number {
+export function parseAmount(text: string): number {
   if (!/^\d{1,5}(\.\d+)?$/.test(text)) {
-    throw new InvalidArgumentError("Use a number of days, such as 7 or 0.5.");
+    throw new InvalidArgumentError("Use a number, such as 7 or 0.5.");
   }
   return Number(text);
 }

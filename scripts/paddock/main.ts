@@ -15,7 +15,7 @@ import {
   oneOf,
   parseBaseUrl,
   parseCount,
-  parseDays,
+  parseAmount,
   type RemoteOptions,
   type SyncOptions,
 } from "./arguments.ts";
@@ -187,7 +187,7 @@ gitOpsCommand(
   .option(
     "--grace-days <days>",
     "how long unused weights stay (default: gc.grace_days, or 7)",
-    parseDays,
+    parseAmount,
   )
   .action((options: GcOptions) =>
     supervised(async (supervision) =>
@@ -263,6 +263,19 @@ subcommand(
   "stress submissions/examples/smollm2.yaml --url http://127.0.0.1:8000",
 )
   .requiredOption("--url <url>", "the server, without /v1", parseBaseUrl)
+  .option(
+    "--out <file>",
+    "keep the results as JSON, with every request and reply",
+  )
+  .option(
+    "--baseline <file>",
+    "compare with an earlier result on the same hardware",
+  )
+  .option(
+    "--cost-per-hour <price>",
+    "what the server costs, for the cost of a thousand replies",
+    parseAmount,
+  )
   .action((file: string, options: StressOptions) =>
     supervised(async (supervision) =>
       (await import("./stress.ts")).stress(

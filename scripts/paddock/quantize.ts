@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { filesIn } from "../../actions/lib/adapters/disk-files.ts";
 import { InputError } from "../../actions/lib/errors.ts";
-import { organizationOf } from "../../actions/lib/plan/perform.ts";
+import { organizationOf } from "../../actions/lib/plan/adapters.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { printable } from "../../actions/lib/report/printable.ts";
 import {

@@ -42,6 +42,6 @@ export async function run(
   progress.note(
     `The report is in ${await state.saveReport(record.id, report)}\n`,
   );
-  printResult(options, { json: record, text: report });
+  printResult(options, { json: record, text: runReport(record, "terminal") });
   return record.status === "failed" ? EXIT[record.failure.fault] : EXIT.done;
 }

@@ -1,15 +1,46 @@
+import { readFile, writeFile } from "node:fs/promises";
 import { discoverEndpoint } from "../../actions/lib/adapters/completions.ts";
+import { filesBeside } from "../../actions/lib/adapters/disk-files.ts";
+import { jsonText, parseJson } from "../../actions/lib/documents/parse-json.ts";
+import { InputError } from "../../actions/lib/errors.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { loadTokenizer } from "../../actions/lib/prompt/tokenizer.ts";
+import { rewardModelOf } from "../../actions/lib/replies/reward-schema.ts";
 import { stressReport } from "../../actions/lib/report/stress-sections.ts";
 import { openSource } from "../../actions/lib/settings/connect.ts";
 import { readSettings } from "../../actions/lib/settings/read-settings.ts";
-import { runStressCheck } from "../../actions/lib/stress/stress-check.ts";
+import { compared } from "../../actions/lib/stress/compare.ts";
+import {
+  stressResultSchema,
+  type StressResult,
+} from "../../actions/lib/stress/result.ts";
+import {
+  fullResults,
+  runStressCheck,
+} from "../../actions/lib/stress/stress-check.ts";
+import { readWorkload } from "../../actions/lib/stress/workload.ts";
 import { loadModelSubmission } from "../../actions/lib/submission/load-submission.ts";
 import { EXIT, printResult, type CommonOptions } from "./frame.ts";
 
 export interface StressOptions extends CommonOptions {
   url: string;
+  out?: string;
+  baseline?: string;
+  costPerHour?: number;
+}
+
+async function readBaseline(path: string): Promise<StressResult> {
+  const result = parseJson(
+    await readFile(path, "utf8").catch(() => ""),
+    stressResultSchema,
+  );
+  if (result === undefined) {
+    throw new InputError(
+      `${path} is missing, or is no result of a stress check.`,
+      { fix: "Name a file that --out or --json wrote." },
+    );
+  }
+  return result;
 }
 
 export async function stress(
@@ -20,17 +51,33 @@ export async function stress(
   const { progress, signal } = supervision;
   const settings = await readSettings(options.config);
   const { submission } = await loadModelSubmission(file, settings, progress);
+  const baseline = options.baseline && (await readBaseline(options.baseline));
+  const conversations = await readWorkload(submission, filesBeside(file));
   const endpoint = await discoverEndpoint(options.url, signal);
-  const tokenizer = await loadTokenizer(
-    await openSource(submission, settings, signal),
-  );
-  const result = await runStressCheck(
-    { endpoint, submission, tokenizer },
+  const run = await runStressCheck(
+    {
+      endpoint,
+      submission,
+      tokenizer: await loadTokenizer(
+        await openSource(submission, settings, signal),
+      ),
+      reward: rewardModelOf(settings.reward_models, submission.reward_model),
+      conversations,
+      policy: settings.policy.stress.limits,
+      hardware: "unknown",
+      costPerHour: options.costPerHour,
+    },
     supervision,
   );
+  const result = baseline
+    ? compared(run.result, baseline, options.baseline ?? "")
+    : run.result;
   printResult(options, {
     json: result,
     text: stressReport(options.url, result),
   });
+  if (options.out !== undefined) {
+    await writeFile(options.out, jsonText(fullResults({ ...run, result })));
+  }
   return result.passed ? EXIT.done : EXIT.input;
 }

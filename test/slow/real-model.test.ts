@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { promptBuilder } from "../../actions/lib/prompt/build-prompt.ts";
 import { loadTokenizer } from "../../actions/lib/prompt/tokenizer.ts";
 import { openFolderSource } from "../../actions/lib/adapters/folder-source.ts";
-import { mean } from "../../actions/lib/stress/statistics.ts";
+import { mean } from "../../actions/lib/statistics.ts";
 import { readWorkload } from "../../actions/lib/stress/workload.ts";
 import { paddock, scratchFolder, writeFile } from "../support/paddock.ts";
 import { findPython } from "../support/programs.ts";

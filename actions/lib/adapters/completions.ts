@@ -1,67 +1,50 @@
-import { Agent, request } from "undici";
+import { request } from "undici";
 import * as z from "zod";
 import { parseJson } from "../documents/parse-json.ts";
 import { PlatformError, messageOf } from "../errors.ts";
-import { excerpt } from "../report/printable.ts";
 import type { Endpoint } from "../rollout/endpoint.ts";
+import { CompletionReader, type Completion } from "./completion-reader.ts";
+import { headerOf } from "./http-reply.ts";
+import { dispatcher, post, type Post } from "./json-post.ts";
 
-// Each request has its own deadline.
-const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0 });
 const HEALTH_LIMIT_MS = 5000;
-const LONGEST_ERROR = 300;
 const DISCOVERY_LIMIT_MS = 20_000;
+const OVERLOADED = [429, 503, 504];
 
-const replySchema = z.object({
-  choices: z.array(z.object({ text: z.string() })).min(1),
-  usage: z
-    .object({ prompt_tokens: z.int(), completion_tokens: z.int() })
-    .optional()
-    .catch(undefined),
-});
 const modelsSchema = z.object({ data: z.array(z.object({ id: z.string() })) });
 
-export type CompletionReply = z.infer<typeof replySchema>;
-export type CompletionOutcome = { seconds: number } & (
-  { reply: CompletionReply } | { error: string }
-);
+export interface Sending extends Post {
+  /** When it was due, by `performance.now()`. Default: now. */
+  start?: number;
+}
 
-/** Sends one request and times it. Whatever the server does wrong is an outcome, not an error. */
+/** Sends one request and times it. Whatever the server does wrong is part of the result. */
 export async function complete(
   endpoint: Endpoint,
   body: object,
-  { timeoutSeconds, signal }: { timeoutSeconds: number; signal: AbortSignal },
-): Promise<CompletionOutcome> {
-  const deadline = AbortSignal.timeout(Math.ceil(timeoutSeconds * 1000));
-  const options = {
-    method: "POST",
-    headers: { "content-type": "application/json" },
-    body: JSON.stringify(body),
-    dispatcher,
-    signal: AbortSignal.any([signal, deadline]),
-  };
-  const start = performance.now();
-  const elapsed = (): number => (performance.now() - start) / 1000;
-  try {
-    const response = await request(`${endpoint.url}/v1/completions`, options);
-    const text = await response.body.text();
-    const seconds = elapsed();
-    if (response.statusCode !== 200) {
-      return {
-        seconds,
-        error: `status ${response.statusCode}: ${excerpt(text, LONGEST_ERROR)}`,
-      };
-    }
-    const reply = parseJson(text, replySchema);
-    return reply
-      ? { seconds, reply }
-      : { seconds, error: `not a completion: ${excerpt(text, LONGEST_ERROR)}` };
-  } catch (error) {
-    signal.throwIfAborted();
-    const cause = deadline.aborted
-      ? `no reply within ${timeoutSeconds} s`
-      : messageOf(error);
-    return { seconds: elapsed(), error: cause };
-  }
+  sending: Sending,
+): Promise<Completion> {
+  const reader = new CompletionReader(sending.start ?? performance.now());
+  await post(
+    { url: `${endpoint.url}/v1/completions`, body },
+    sending,
+    async (response) => {
+      const { statusCode: status } = response;
+      if (status !== 200) {
+        const kind = OVERLOADED.includes(status) ? "overloaded" : "status";
+        reader.fail(kind, `status ${status}: ${await response.body.text()}`);
+      } else if (headerOf(response, "content-type")?.includes("event-stream")) {
+        await reader.readStream(response.body);
+      } else {
+        reader.readWhole(await response.body.text());
+      }
+    },
+    (cause, isLate) => {
+      const broken = reader.hasBegun ? "cut" : "connection";
+      reader.fail(isLate ? "timeout" : broken, cause);
+    },
+  );
+  return reader.result();
 }
 
 /** Asks a vLLM server for the name of its model. */

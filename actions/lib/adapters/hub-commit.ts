@@ -16,13 +16,8 @@ import {
 } from "../errors.ts";
 import { retry } from "../retry.ts";
 import { MINUTE_MS } from "../units.ts";
-import {
-  dispatcherFor,
-  headerOf,
-  isPassing,
-  requestedWaitMs,
-  type HubAccess,
-} from "./hub-http.ts";
+import { headerOf, isPassing, requestedWaitMs } from "./http-reply.ts";
+import { dispatcherFor, type HubAccess } from "./hub-http.ts";
 
 const CONFLICT = 409;
 /** The Hub checks every file of a commit before it answers. */

@@ -4,12 +4,8 @@ import { PassThrough } from "node:stream";
 import { PlatformError, TransientError } from "../errors.ts";
 import { retry, type Patience } from "../retry.ts";
 import type { FileReader } from "../weights/source.ts";
-import {
-  getFromHub,
-  headerOf,
-  type HubAccess,
-  type HubReply,
-} from "./hub-http.ts";
+import { headerOf } from "./http-reply.ts";
+import { getFromHub, type HubAccess, type HubReply } from "./hub-http.ts";
 import type { SpareBuffers } from "./spare-buffers.ts";
 
 interface HubFileFacts {

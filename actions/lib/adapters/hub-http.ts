@@ -8,6 +8,7 @@ import {
   messageOf,
 } from "../errors.ts";
 import type { Limits } from "../weights/limits.ts";
+import { headerOf, isPassing, requestedWaitMs } from "./http-reply.ts";
 
 export interface HubAccess {
   endpoint: string;
@@ -38,24 +39,6 @@ export function dispatcherFor(hub: HubAccess): Dispatcher {
     });
   dispatchers.set(hub, dispatcher);
   return dispatcher;
-}
-
-export function headerOf(
-  reply: Dispatcher.ResponseData,
-  name: string,
-): string | undefined {
-  return [reply.headers[name]].flat()[0];
-}
-
-export function isPassing(status: number): boolean {
-  return status === 408 || status === 429 || status >= 500;
-}
-
-export function requestedWaitMs(reply: Dispatcher.ResponseData): number {
-  const seconds =
-    /\bt=(\d+)/.exec(headerOf(reply, "ratelimit") ?? "")?.[1] ??
-    headerOf(reply, "retry-after");
-  return reply.statusCode === 429 ? (Number(seconds) || 0) * 1000 : 0;
 }
 
 function refusalOf(

@@ -4,7 +4,8 @@ import { PlatformError } from "../errors.ts";
 import { retry } from "../retry.ts";
 import type { ModelSource, SourceFile } from "../weights/source.ts";
 import { HubFile } from "./hub-file.ts";
-import { getFromHub, headerOf, type HubAccess } from "./hub-http.ts";
+import { headerOf } from "./http-reply.ts";
+import { getFromHub, type HubAccess } from "./hub-http.ts";
 import { SpareBuffers } from "./spare-buffers.ts";
 
 export interface HubModel {

@@ -8,7 +8,7 @@ import { assetPath } from "../assets.ts";
 import { InputError, PlatformError } from "../errors.ts";
 import type { Service } from "../manifest/service.ts";
 import { VLLM_ENVIRONMENT, vllmArguments } from "../manifest/vllm-command.ts";
-import type { Serving, Started } from "../plan/perform.ts";
+import type { Serving, Started } from "../plan/adapters.ts";
 import { attemptFolderOf, type Placement } from "../plan/placement.ts";
 import type { Supervision } from "../progress.ts";
 import type { Endpoint } from "../rollout/endpoint.ts";
@@ -63,6 +63,7 @@ async function cpuDtype({ weights_bytes }: Service): Promise<string> {
 
 /** Serves weights from a folder, with an engine that runs as a child process. */
 export class LocalServing implements Serving {
+  readonly isLocal = true;
   readonly #options: Options;
   readonly #servers = new Map<string, Server>();
 

@@ -1,26 +1,20 @@
-import { randomUUID } from "node:crypto";
-import { mkdir, readFile, readdir, rename, writeFile } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { mkdir, readFile, readdir, writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
 import { lock } from "proper-lockfile";
 import { manifestPath, renderManifest } from "../manifest/render.ts";
 import type { Service } from "../manifest/service.ts";
 import { parseRecord, recordPath, recordText } from "../plan/record-file.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
-
-async function writeWhole(path: string, text: string): Promise<string> {
-  const draft = `${path}.${randomUUID()}.partial`;
-  await mkdir(dirname(path), { recursive: true });
-  await writeFile(draft, text);
-  await rename(draft, path);
-  return path;
-}
+import { FolderObjects } from "./folder-objects.ts";
 
 /** The state of runs on this machine: what git holds in production, and the weights. */
 export class WorkFolder {
+  readonly objects: FolderObjects;
   readonly #root: string;
 
   private constructor(root: string) {
     this.#root = root;
+    this.objects = new FolderObjects(root);
   }
 
   static async open(path: string): Promise<WorkFolder> {
@@ -69,22 +63,18 @@ export class WorkFolder {
     }
   }
 
-  async saveRecord(record: SubmissionRecord): Promise<void> {
-    await writeWhole(
-      join(this.#root, recordPath(record.id)),
-      recordText(record),
-    );
+  saveRecord(record: SubmissionRecord): Promise<void> {
+    return this.objects.write(recordPath(record.id), recordText(record));
   }
 
-  async saveManifest(service: Service): Promise<void> {
-    await writeWhole(
-      join(this.#root, manifestPath(service)),
-      renderManifest(service),
-    );
+  saveManifest(service: Service): Promise<void> {
+    return this.objects.write(manifestPath(service), renderManifest(service));
   }
 
   /** Gives the report's path. */
-  saveReport(id: string, report: string): Promise<string> {
-    return writeWhole(join(this.#root, "reports", `${id}.md`), report);
+  async saveReport(id: string, report: string): Promise<string> {
+    const key = `reports/${id}.md`;
+    await this.objects.write(key, report);
+    return this.objects.location + key;
   }
 }

@@ -1,86 +1,31 @@
-import type { OpenFile } from "../documents/json-lines.ts";
 import { explain } from "../errors.ts";
-import type { Service } from "../manifest/service.ts";
 import type { Supervision } from "../progress.ts";
-import { loadTokenizer } from "../prompt/tokenizer.ts";
 import { excerpt } from "../report/printable.ts";
-import type { Endpoint } from "../rollout/endpoint.ts";
-import type { Settings } from "../settings/schema.ts";
-import { runStressCheck } from "../stress/stress-check.ts";
-import type { ModelReference } from "../submission/model-reference.ts";
+import { readWorkload } from "../stress/workload.ts";
 import { orElse } from "../tolerate.ts";
 import { readCalibration } from "../weights/calibration.ts";
 import { readCheckpoint } from "../weights/checkpoint.ts";
 import { limitsOf } from "../weights/limits.ts";
 import { planWeights } from "../weights/plan.ts";
-import {
-  describeForeign,
-  findPublished,
-  type Organization,
-} from "../weights/published.ts";
-import type { Workshop } from "../weights/python-engine.ts";
-import type { ModelSource } from "../weights/source.ts";
+import { describeForeign, findPublished } from "../weights/published.ts";
 import { storeWeights } from "../weights/store-weights.ts";
-import type { WeightStore } from "../weights/store.ts";
-import type { WeightsIndex } from "../weights/weights-index.ts";
+import {
+  organizationOf,
+  type Adapters,
+  type CheckAdapters,
+} from "./adapters.ts";
 import { checkSubmission } from "./check.ts";
-import { readingFolder, type Placement } from "./placement.ts";
+import { readingFolder } from "./placement.ts";
 import type { Failure, Stage } from "./record.ts";
 import type { StageEvent, StageOutcome } from "./stage-events.ts";
 import type { Step } from "./steps.ts";
+import { performStress, type Baseline } from "./stress-step.ts";
 
 export const PARALLEL_CHECKS = 4;
 const LONGEST_SENTENCE = 1000;
 const LONGEST_LOG = 6000;
 
-export interface Started {
-  endpoint: Endpoint;
-  warnings: string[];
-}
-
-/** A child process, or a cluster. */
-export interface Serving {
-  start(placement: Placement, supervision: Supervision): Promise<Started>;
-  /** Throws what is known of a server's end, if it has ended. */
-  assertAlive(service: Service, signal: AbortSignal): Promise<void>;
-}
-
-/** The outside world, as steps need it. */
-export interface Adapters {
-  settings: Settings;
-  openSource: (
-    model: ModelReference,
-    signal: AbortSignal,
-  ) => Promise<ModelSource>;
-  openStore: (
-    placement: Placement,
-    signal: AbortSignal,
-  ) => Promise<WeightStore>;
-  /** Null where they are not stored, and undefined where the store cannot be asked. */
-  findStored: (
-    placement: Placement,
-    signal: AbortSignal,
-  ) => Promise<WeightsIndex | null | undefined>;
-  openFile: OpenFile;
-  workshop: Workshop;
-  serving: Serving;
-}
-
-export type CheckAdapters = Pick<
-  Adapters,
-  "settings" | "openSource" | "findStored" | "openFile"
->;
 export type Checked = Extract<StageOutcome, { type: "checked" }>;
-
-export function organizationOf(
-  { settings, openSource }: Pick<Adapters, "settings" | "openSource">,
-  signal: AbortSignal,
-): Organization {
-  return {
-    name: settings.hub.organization,
-    open: (model_repo) => openSource({ model_repo }, signal),
-  };
-}
 
 export async function performCheck(
   { model, submission, calibration_sha256 }: Extract<Step, { type: "check" }>,
@@ -88,6 +33,9 @@ export async function performCheck(
   signal: AbortSignal,
 ): Promise<Checked> {
   const { model_repo, quantization } = submission;
+  if (submission.stress.conversations !== undefined) {
+    await readWorkload(submission, adapters.openFile);
+  }
   const check = await checkSubmission(
     submission,
     await adapters.openSource(model, signal),
@@ -159,6 +107,7 @@ async function performStage(
   step: Step,
   adapters: Adapters,
   supervision: Supervision,
+  baseline: Baseline | undefined,
 ): Promise<StageOutcome> {
   const { signal } = supervision;
   switch (step.type) {
@@ -171,17 +120,11 @@ async function performStage(
         type: "deployed",
         ...(await adapters.serving.start(step, supervision)),
       };
-    case "stress": {
-      const tokenizer = await loadTokenizer(
-        await adapters.openSource(step.model, signal),
-      );
-      const result = await runStressCheck({ ...step, tokenizer }, supervision);
-      if (!result.passed) {
-        // A server that died explains its failed requests better than they do.
-        await adapters.serving.assertAlive(step.service, signal);
-      }
-      return { type: "stressed", result };
-    }
+    case "stress":
+      return {
+        type: "stressed",
+        result: await performStress(step, adapters, supervision, baseline),
+      };
   }
 }
 
@@ -203,14 +146,18 @@ export async function performStep(
   step: Step,
   adapters: Adapters,
   supervision: Supervision,
+  baseline?: Baseline,
 ): Promise<StageEvent> {
   const start = performance.now();
-  const outcome = await performStage(step, adapters, supervision).catch(
-    (error: unknown): StageOutcome => {
-      supervision.signal.throwIfAborted();
-      return { type: "failed", failure: failureOf(step.type, error) };
-    },
-  );
+  const outcome = await performStage(
+    step,
+    adapters,
+    supervision,
+    baseline,
+  ).catch((error: unknown): StageOutcome => {
+    supervision.signal.throwIfAborted();
+    return { type: "failed", failure: failureOf(step.type, error) };
+  });
   return {
     ...outcome,
     seconds: (performance.now() - start) / 1000,

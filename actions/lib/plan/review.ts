@@ -12,12 +12,8 @@ import { ineligibleReason } from "../submission/policy.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
 import { latestAttempt } from "./attempts.ts";
 import { holdersOf, noRoomBeside, type Waiting } from "./gpu-queue.ts";
-import {
-  PARALLEL_CHECKS,
-  performCheck,
-  type Checked,
-  type CheckAdapters,
-} from "./perform.ts";
+import type { CheckAdapters } from "./adapters.ts";
+import { PARALLEL_CHECKS, performCheck, type Checked } from "./perform.ts";
 import { plan, type News, type Plan, type Situation } from "./planner.ts";
 import type { Preflight } from "./preflight.ts";
 import type { SubmissionRecord } from "./record.ts";

@@ -2,9 +2,11 @@ import type { WorkFolder } from "../adapters/work-folder.ts";
 import type { Supervision } from "../progress.ts";
 import { openAttempt } from "./attempts.ts";
 import { admit, applyEvent, type RecordEvent } from "./events.ts";
-import { performCheck, performStep, type Adapters } from "./perform.ts";
+import type { Adapters } from "./adapters.ts";
+import { performCheck, performStep } from "./perform.ts";
 import type { SubmissionRecord } from "./record.ts";
 import { nextStep } from "./steps.ts";
+import { baselineOf } from "./stress-step.ts";
 import { chooseVersion, pinnedCommit, type Wish } from "./versions.ts";
 
 export interface Run {
@@ -51,6 +53,7 @@ export async function runOnce(
   supervision: Supervision,
 ): Promise<SubmissionRecord> {
   const { state, adapters } = run;
+  const baseline = baselineOf(run.wish.file, await state.readRecords());
   const label = `Checking ${run.wish.submission.model_repo}`;
   let record = await supervision.progress.during({ label }, () =>
     checkAndAdmit(run, supervision.signal),
@@ -73,7 +76,7 @@ export async function runOnce(
     while (openAttempt(record) && record.service) {
       const step = nextStep(record);
       if (step) {
-        await apply(await performStep(step, adapters, supervision));
+        await apply(await performStep(step, adapters, supervision, baseline));
       } else {
         // One machine has no queue for GPUs.
         await state.saveManifest(record.service);

@@ -1,3 +1,4 @@
+import { describeGateFailure } from "../report/stress-verdict.ts";
 import type { Endpoint } from "../rollout/endpoint.ts";
 import type { StressResult } from "../stress/result.ts";
 import type { Check } from "./check.ts";
@@ -20,18 +21,6 @@ export type StageOutcome =
   | { type: "failed"; failure: Failure };
 
 export type StageEvent = StageOutcome & { seconds: number; at: string };
-
-function stressFailure({ rounds }: StressResult): Failure {
-  const counts = rounds.map(
-    ({ failed, requests }) => `${failed} of ${requests}`,
-  );
-  return {
-    stage: "stress",
-    fault: "input",
-    message: `Requests failed in both rounds: ${counts.join(", then ")}.`,
-    fix: "See the errors under Latency. Where they are time-outs, lower max_output_tokens or best_of, or raise stress.timeout_s.",
-  };
-}
 
 /** What a stage's end changes in its attempt. */
 export function stageChanges(
@@ -96,7 +85,11 @@ export function stageChanges(
         stress: event.result,
         ...(event.result.passed
           ? { stages: after("stress"), claim: undefined }
-          : failedWith(stressFailure(event.result))),
+          : failedWith({
+              stage: "stress",
+              fault: "input",
+              ...describeGateFailure(event.result),
+            })),
       };
     case "failed":
       return failedWith(event.failure);

@@ -26,6 +26,7 @@ export type Step =
   | ({ type: "deploy" } & Placement)
   | {
       type: "stress";
+      id: string;
       model: PinnedModel;
       submission: ModelSubmission;
       service: Service;
@@ -63,5 +64,14 @@ export function nextStep(record: SubmissionRecord): Step | undefined {
   if (stage === "deploy") {
     return { type: "deploy", weights, service };
   }
-  return endpoint && { type: "stress", model, submission, service, endpoint };
+  return (
+    endpoint && {
+      type: "stress",
+      id: record.id,
+      model,
+      submission,
+      service,
+      endpoint,
+    }
+  );
 }

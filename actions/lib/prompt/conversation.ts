@@ -1,17 +1,65 @@
 import * as z from "zod";
 
-export const conversationSchema = z.object({
-  bot_name: z.string(),
-  user_name: z.string(),
-  /** The character's persona. */
-  memory: z.string(),
-  /** The scene. */
-  prompt: z.string(),
-  /** Oldest first. */
-  messages: z.array(
-    z.object({ role: z.enum(["bot", "user"]), text: z.string() }),
-  ),
-});
+const ROLES = {
+  bot: "bot",
+  assistant: "bot",
+  user: "user",
+  system: "system",
+} as const;
 
-export type Conversation = z.infer<typeof conversationSchema>;
-export type Message = Conversation["messages"][number];
+/** OpenAI's names do as well as ours. */
+const messageSchema = z
+  .object({
+    role: z
+      .string()
+      .toLowerCase()
+      .pipe(z.enum(["bot", "assistant", "user", "system"])),
+    text: z.string().optional(),
+    content: z.string().optional(),
+  })
+  .refine(
+    ({ text, content }) => (text ?? content) !== undefined,
+    "it has no text",
+  )
+  .transform(({ role, text, content }) => ({
+    role: ROLES[role],
+    text: text ?? content ?? "",
+  }));
+
+export interface Message {
+  role: "bot" | "user";
+  text: string;
+}
+
+export interface Conversation {
+  bot_name: string;
+  user_name: string;
+  /** The character's persona. */
+  memory: string;
+  /** The scene. */
+  prompt: string;
+  /** Oldest first. */
+  messages: Message[];
+}
+
+/** A conversation as people write it. System messages join the persona. */
+export const conversationSchema = z
+  .object({
+    bot_name: z.string().default("Bot"),
+    user_name: z.string().default("User"),
+    memory: z.string().default(""),
+    prompt: z.string().default(""),
+    messages: z.array(messageSchema),
+  })
+  .transform(({ memory, messages, ...rest }): Conversation => {
+    const system = messages
+      .filter(({ role }) => role === "system")
+      .map(({ text }) => text);
+    return {
+      ...rest,
+      memory: [memory, ...system].filter(Boolean).join("\n"),
+      messages: messages.flatMap(({ role, text }) =>
+        role === "system" ? [] : { role, text },
+      ),
+    };
+  });

@@ -3,7 +3,7 @@ import { TEMPLATE_NAMES } from "./templates.ts";
 import type { ModelTokenizer } from "./tokenizer.ts";
 
 /** What chat formats use as special tokens. `<START>` and `[INST]` are plain text in some. */
-const TOKEN_LIKE =
+export const TOKEN_LIKE =
   /<[|｜][^\s<>]{1,40}[|｜]>|<\/?s>|<(?:bos|eos|sop|start_of_turn|end_of_turn)>|\[gMASK\]/g;
 
 /** The special tokens in a formatter's templates that this tokenizer spells out as text. */

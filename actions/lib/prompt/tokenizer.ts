@@ -11,6 +11,8 @@ export interface ModelTokenizer {
   added: { before: string[]; after: string[] };
   /** `bos_token`, `eos_token` and their kin. */
   specialTokens: Record<string, string>;
+  /** Every token that is marked as special, and so belongs in no reply. */
+  controlTokens: string[];
   chatTemplate: string | undefined;
 }
 
@@ -25,6 +27,10 @@ const templateSchema = z.union([
     .transform((all) => all.find(({ name }) => name === "default")?.template),
 ]);
 const configSchema = z.looseObject({ chat_template: templateSchema.nullish() });
+
+const addedSchema = z
+  .array(z.object({ content: z.string(), special: z.boolean().optional() }))
+  .catch([]);
 
 function specialTokensOf(
   config: Record<string, unknown>,
@@ -78,6 +84,10 @@ export async function loadTokenizer(
         ...specialTokensOf(tokenMap ?? {}),
         ...specialTokensOf(config ?? {}),
       },
+      controlTokens: addedSchema
+        .parse(definition["added_tokens"])
+        .filter(({ special, content }) => special && content.trim().length > 1)
+        .map(({ content }) => content),
       chatTemplate:
         templateFile ??
         config?.chat_template ??

@@ -1,4 +1,5 @@
 import { groupBy } from "../grouping.ts";
+import { latestAttempt } from "../plan/attempts.ts";
 import type { Situation } from "../plan/planner.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
 import { plural } from "../units.ts";
@@ -12,6 +13,7 @@ import {
 import { fitSections, type Section } from "./fit.ts";
 import { plain } from "./markdown.ts";
 import { briefReport, recordReport } from "./record-report.ts";
+import { keyFigures, stressWarnings } from "./stress-verdict.ts";
 import { surroundingsOf, verdictOf, type Surroundings } from "./verdict.ts";
 
 /** A heartbeat: what a job is doing for a version. */
@@ -35,6 +37,7 @@ function sectionOf(
   activity?: Activity,
 ): Section {
   const { icon, title, line } = verdictOf(record, surroundings);
+  const stress = isBrief ? undefined : latestAttempt(record).stress;
   const beat =
     activity?.id === record.id && icon === "⏳"
       ? `${activity.text} (at ${activity.at.slice(11, 19)} UTC)`
@@ -47,7 +50,9 @@ function sectionOf(
   return {
     subject: record.id,
     verdict: `${icon} ${title}`,
-    detail: beat ?? line,
+    detail:
+      beat ?? (stress && title === "Deployed" ? stressWarnings(stress) : line),
+    figures: stress && keyFigures(stress),
     body,
     isUrgent: title === "Failed",
   };

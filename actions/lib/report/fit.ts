@@ -7,6 +7,7 @@ import {
   tableRow,
 } from "./markdown.ts";
 import { excerpt } from "./printable.ts";
+import { KEY_FIGURES } from "./stress-verdict.ts";
 
 /** A comment holds 65,536 characters. The rest is for its hidden lines. */
 const LARGEST_COMMENT_BYTES = 56_000;
@@ -18,6 +19,8 @@ export interface Section {
   subject: string;
   verdict: string;
   detail: string;
+  /** Plain cells under the names of `KEY_FIGURES`, where it has been measured. */
+  figures?: string[];
   body: string;
   /** It needs the reader, so it is shown unfolded and is the last to be left out. */
   isUrgent: boolean;
@@ -50,11 +53,22 @@ export function fitSections(
   const ordered = sections.toSorted(
     (a, b) => Number(b.isUrgent) - Number(a.isUrgent),
   );
-  const lines = ordered.map(({ subject, verdict, detail }) =>
-    tableRow([code(subject), verdict, plain(excerpt(detail, LONGEST_DETAIL))]),
+  const names = sections.some(({ figures }) => figures) ? KEY_FIGURES : [];
+  const lines = ordered.map(({ subject, verdict, figures, detail }) =>
+    tableRow([
+      code(subject),
+      verdict,
+      ...names.map((_, column) => figures?.[column] ?? ""),
+      plain(excerpt(detail, LONGEST_DETAIL)),
+    ]),
   );
-  const rows = takeWithin(lines, LARGEST_COMMENT_BYTES / 2);
-  const head = `## ${heading}\n\n${["| Submission | Result | |", "| --- | --- | --- |", ...rows].join("\n")}`;
+  const header = ["Submission", "Result", ...names, ""];
+  const rows = [
+    tableRow(header),
+    tableRow(header.map(() => "---")),
+    ...takeWithin(lines, LARGEST_COMMENT_BYTES / 2),
+  ];
+  const head = `## ${heading}\n\n${rows.join("\n")}`;
   const texts = ordered.map(({ subject, body, isUrgent }) =>
     isUrgent ? body : folded(htmlCode(subject), body),
   );

@@ -6,7 +6,7 @@ import type {
   Stage,
   SubmissionRecord,
 } from "../plan/record.ts";
-import { completionRequest } from "../stress/request.ts";
+import { completionRequest } from "../replies/request.ts";
 import { formatDuration, sum } from "../units.ts";
 import {
   code,
@@ -18,7 +18,13 @@ import {
   table,
 } from "./markdown.ts";
 import { factsTable, operatorFacts } from "./model-facts.ts";
-import { stressSections } from "./stress-sections.ts";
+import { stressDetails } from "./stress-details.ts";
+import {
+  detailsBlock,
+  keyFiguresTable,
+  stressSections,
+  type Medium,
+} from "./stress-sections.ts";
 import { listOf, outcomeOf, verdictOf, type Surroundings } from "./verdict.ts";
 
 export const STAGE_TITLES: Record<Stage, string> = {
@@ -95,15 +101,26 @@ function curlBlock({ endpoint, sample_prompt, submission }: Attempt): Block {
   );
 }
 
-function measuredBlocks(attempt: Attempt): Block[] {
-  return [
-    timesTable(attempt),
-    ...(attempt.stress ? stressSections(attempt.stress) : []),
-  ];
-}
-
 function notesOf({ warnings, stress }: Attempt): string {
   return noteList([...warnings, ...(stress?.notes ?? [])]);
+}
+
+/** The figures come first, and the facts are folded away once there are any. */
+function bodyBlocks(
+  attempt: Attempt,
+  facts: readonly Block[],
+  medium: Medium,
+): Block[] {
+  const { stress } = attempt;
+  const details = [...facts, timesTable(attempt)];
+  return stress
+    ? [
+        keyFiguresTable(stress),
+        notesOf(attempt),
+        ...stressSections(stress, medium),
+        detailsBlock([...details, ...stressDetails(stress)], medium),
+      ]
+    : [notesOf(attempt), ...details];
 }
 
 function describePublication({
@@ -115,16 +132,23 @@ function describePublication({
 }
 
 /** The report of a run on one machine, whose server has stopped. */
-export function runReport(record: SubmissionRecord): string {
+export function runReport(
+  record: SubmissionRecord,
+  medium: Medium = "page",
+): string {
   const { icon, title, line } = outcomeOf(record);
   return document([
     `## ${icon} ${title}: ${code(record.id)}`,
     ...(record.failure ? failureBlocks(record.failure, "") : [plain(line)]),
-    notesOf(record),
-    factsTable(record, [
-      ["Served by", record.engine && code(`${record.engine} serve`)],
-    ]),
-    ...measuredBlocks(record),
+    ...bodyBlocks(
+      record,
+      [
+        factsTable(record, [
+          ["Served by", record.engine && code(`${record.engine} serve`)],
+        ]),
+      ],
+      medium,
+    ),
   ]);
 }
 
@@ -171,9 +195,7 @@ export function recordReport(
   const others = holders.includes(record.id)
     ? holders.filter((id) => id !== record.id)
     : [];
-  return document([
-    briefReport(record, surroundings, beat),
-    notesOf(attempt),
+  const blocks = [
     factsTable(facts, [
       ["Shared with", plain(listOf(others))],
       ["On the Hub", describePublication(record)],
@@ -184,6 +206,9 @@ export function recordReport(
       ],
     ]),
     isServing && curlBlock(attempt),
-    ...measuredBlocks(attempt),
+  ];
+  return document([
+    briefReport(record, surroundings, beat),
+    ...bodyBlocks(attempt, blocks, "page"),
   ]).trimEnd();
 }

@@ -1,119 +1,176 @@
-import type { Round, Sample, StressResult } from "../stress/result.ts";
-import { PERCENTILES } from "../stress/statistics.ts";
-import { formatDuration, plural } from "../units.ts";
-import { code, document, fenced, noteList, table } from "./markdown.ts";
+import { BROKEN_KINDS, REQUEST_KINDS } from "../stress/finding-kinds.ts";
+import type {
+  Finding,
+  MetricChange,
+  Sample,
+  StressResult,
+} from "../stress/result.ts";
+import { formatAmount, formatLatency, formatShare } from "./figures.ts";
+import { loadSection } from "./load-section.ts";
+import {
+  code,
+  document,
+  fenced,
+  folded,
+  noteList,
+  plain,
+  table,
+} from "./markdown.ts";
+import { excerpt } from "./printable.ts";
+import { describeWarmUp, stressDetails } from "./stress-details.ts";
+import {
+  FINDING_TITLES,
+  KEY_FIGURES,
+  describeGateFailure,
+  describeLoad,
+  keyFigures,
+  stressSummary,
+} from "./stress-verdict.ts";
 
 const MOST_ERRORS = 5;
 const LONGEST_REPLY = 1000;
+const VERDICTS = {
+  regression: "⚠️ regression",
+  improvement: "✅ improvement",
+  "within noise": "within noise",
+};
 
-/** One sentence on the round that decided. */
-export function stressSummary({ rounds }: StressResult): string {
-  const [first, repeat] = rounds;
-  const last = repeat ?? first;
-  if (first === undefined || last === undefined) {
-    return "";
-  }
-  const at = (percentile: number): string =>
-    formatDuration(last.percentiles[percentile] ?? Number.NaN);
-  const answered = `${last.requests - last.failed} of ${plural(last.requests, "request")} answered`;
-  const before = repeat
-    ? ` in the repeated round (${first.failed} failed in the first)`
-    : "";
-  return last.failed === last.requests
-    ? `${answered}${before}.`
-    : `${answered}${before}, median ${at(50)}, p90 ${at(90)}.`;
+/** A terminal would show a chart's source, and a fold's tags. */
+export type Medium = "page" | "terminal";
+
+export function keyFiguresTable(result: StressResult): string {
+  return table([
+    KEY_FIGURES,
+    keyFigures(result).map((figure) => `**${figure}**`),
+  ]);
 }
 
-function latencyTable(rounds: readonly Round[]): string {
-  const row = (round: Round, index: number): string[] => [
-    String(index + 1),
-    `${round.failed}/${round.requests}`,
-    ...[
-      round.mean_s,
-      ...PERCENTILES.map(
-        (percentile) => round.percentiles[percentile] ?? Number.NaN,
-      ),
-    ].map((seconds) => seconds.toFixed(round.mean_s < 0.1 ? 3 : 2)),
+export function detailsBlock(
+  blocks: readonly (string | false | undefined)[],
+  medium: Medium,
+): string {
+  const body = document(blocks).trimEnd();
+  return medium === "page" ? folded("Details", body) : `### Details\n\n${body}`;
+}
+
+function errorList({ rounds, sweep }: StressResult): string[] {
+  const phases = [
+    ...rounds.map(({ errors }, index) => ({
+      name: `Round ${index + 1}`,
+      errors,
+    })),
+    ...(sweep?.levels ?? [])
+      .filter(({ load }) => sweep?.mode === "rate" || load > 1)
+      .map(({ load, errors }) => ({
+        name: describeLoad(load, { mode: sweep?.mode ?? "rate" }),
+        errors,
+      })),
   ];
-  const header = [
-    "Round",
-    "Failed",
-    "Mean",
-    ...PERCENTILES.map((percentile) => `p${percentile}`),
-  ];
-  return table([header, ...rounds.map(row)], "right");
-}
-
-function describeWorkload({ rounds, warm_up }: StressResult): string {
-  const { prompt_tokens, completion_tokens } = rounds.at(-1) ?? {};
-  const failed = warm_up.failed > 0 ? `, ${warm_up.failed} failed` : "";
-  return [
-    "Seconds for each request, sent one at a time.",
-    rounds.some((round) => round.failed > 0) &&
-      "A failed request counts with the time that it took.",
-    prompt_tokens !== undefined &&
-      completion_tokens !== undefined &&
-      `The mean request read ${Math.round(prompt_tokens)} tokens and wrote ${Math.round(completion_tokens)}.`,
-    `${plural(warm_up.requests, "warm-up request")} came first (slowest ${formatDuration(Math.max(...warm_up.latencies_s))}${failed}).`,
-  ]
-    .filter(Boolean)
-    .join("\n");
-}
-
-function errorList(rounds: readonly Round[]): string {
-  const lines = rounds.flatMap(({ errors }, index) => [
+  const lines = phases.flatMap(({ name, errors }) => [
     ...errors
       .slice(0, MOST_ERRORS)
-      .map(
-        ({ message, count }) =>
-          `- Round ${index + 1}, ${count}×: ${code(message)}`,
-      ),
+      .map(({ message, count }) => `- ${name}, ${count}×: ${code(message)}`),
     ...(errors.length > MOST_ERRORS
-      ? [
-          `- Round ${index + 1}: ${errors.length - MOST_ERRORS} more, in the JSON`,
-        ]
+      ? [`- ${name}: ${errors.length - MOST_ERRORS} more, in the JSON`]
       : []),
   ]);
-  return lines.join("\n");
+  return lines.length > 0 ? ["### Errors", lines.join("\n")] : [];
+}
+
+function changeRow({
+  metric,
+  load,
+  before,
+  after,
+  noise,
+  verdict,
+}: MetricChange): string[] {
+  const [title, format] = (
+    {
+      latency_s: ["Median latency", formatLatency],
+      requests_per_s: [`Requests/s, ${load} at once`, formatAmount],
+      broken_share: ["Broken replies", formatShare],
+    } as const
+  )[metric];
+  const isShare = metric === "broken_share";
+  const size = (value: number): string =>
+    `${Math.round(100 * Math.abs(value))}${isShare ? " points" : "%"}`;
+  const change = isShare ? after - before : after / before - 1;
+  return [
+    title,
+    format(before),
+    format(after),
+    `${change < 0 ? "−" : "+"}${size(change)}`,
+    noise === null ? "too few requests" : `±${size(noise)}`,
+    VERDICTS[verdict],
+  ];
+}
+
+function comparisonSection({ comparison }: StressResult): string[] {
+  if (comparison === undefined) {
+    return [];
+  }
+  const { against, obstacles, changes } = comparison;
+  return [
+    `### Against ${code(against)}`,
+    obstacles.length > 0
+      ? `They are not compared, because they differ in ${plain(obstacles.join(", "))}.`
+      : table(
+          [
+            ["", "Before", "Now", "Change", "Noise", ""],
+            ...changes.map(changeRow),
+          ],
+          "right",
+        ),
+  ];
 }
 
 function sampleBlock({ user_name, message, bot_name, reply }: Sample): string {
-  const characters = Array.from(reply.trim());
-  const shown =
-    characters.slice(0, LONGEST_REPLY).join("") +
-    (characters.length > LONGEST_REPLY ? "…" : "");
   return fenced(
-    `${user_name}: ${message}\n${bot_name}: ${shown || "(empty reply)"}`,
+    `${user_name}: ${message}\n${bot_name}: ${excerpt(reply.trim(), LONGEST_REPLY) || "(empty reply)"}`,
   );
 }
 
-export function stressSections(result: StressResult): string[] {
-  const { rounds, samples } = result;
-  const latency = [
-    "### Latency",
-    latencyTable(rounds),
-    describeWorkload(result),
-    errorList(rounds),
-  ];
-  if (samples.length === 0) {
-    return latency;
-  }
-  const origin =
-    "The first candidate for each of the first conversations, which are model-written.";
+function findingBlocks(
+  { kind, count, of, cause, sample }: Finding,
+  { gate }: StressResult,
+): string[] {
+  const isFatal =
+    BROKEN_KINDS.includes(kind) &&
+    gate?.some(({ name, passed }) => name === "max_broken_share" && !passed);
+  const unit = REQUEST_KINDS.includes(kind) ? "requests" : "replies";
   return [
-    ...latency,
-    "### Sample replies",
-    origin,
-    ...samples.map(sampleBlock),
+    `${isFatal ? "❌" : "⚠️"} **${FINDING_TITLES[kind]}:** ${count} of ${formatAmount(of)} ${unit}. ${plain(cause)}`,
+    sampleBlock(sample),
+  ];
+}
+
+/** What stands between the key figures and the details. */
+export function stressSections(result: StressResult, medium: Medium): string[] {
+  const { sweep, samples, health } = result;
+  const findings =
+    health?.findings.flatMap((finding) => findingBlocks(finding, result)) ?? [];
+  return [
+    ...errorList(result),
+    ...(sweep ? loadSection(sweep, medium === "page") : []),
+    describeWarmUp(result),
+    ...comparisonSection(result),
+    ...(findings.length > 0 ? ["### Flawed replies", ...findings] : []),
+    ...(samples.length > 0
+      ? ["### Sample replies", ...samples.map(sampleBlock)]
+      : []),
   ];
 }
 
 /** The report of a stress check by itself. */
 export function stressReport(url: string, result: StressResult): string {
+  const { message, fix } = describeGateFailure(result);
   return document([
     `## ${result.passed ? "✅ Passed" : "❌ Failed"}: ${code(url)}`,
-    stressSummary(result),
+    plain(result.passed ? stressSummary(result) : `${message} ${fix}`),
+    keyFiguresTable(result),
     noteList(result.notes),
-    ...stressSections(result),
+    ...stressSections(result, "terminal"),
+    detailsBlock(stressDetails(result), "terminal"),
   ]);
 }

@@ -12,7 +12,7 @@ import type { Situation } from "../plan/planner.ts";
 import type { Attempt, Stage, SubmissionRecord } from "../plan/record.ts";
 import type { Settings } from "../settings/schema.ts";
 import { plural } from "../units.ts";
-import { stressSummary } from "./stress-sections.ts";
+import { stressSummary } from "./stress-verdict.ts";
 
 const MOST_NAMED = 8;
 

@@ -3,7 +3,7 @@ import type { Namespace } from "../adapters/kube-namespace.ts";
 import { PaddockError, PlatformError, messageOf } from "../errors.ts";
 import { startupSeconds } from "../manifest/pod.ts";
 import type { Service } from "../manifest/service.ts";
-import type { Serving, Started } from "../plan/perform.ts";
+import type { Serving, Started } from "../plan/adapters.ts";
 import type { Placement } from "../plan/placement.ts";
 import type { Supervision, Task } from "../progress.ts";
 import { retry } from "../retry.ts";
@@ -101,6 +101,7 @@ async function explainBreakdown(
 
 /** Serves from Kubernetes. It only starts services: what the records let go of is pruned. */
 export class ClusterServing implements Serving {
+  readonly isLocal = false;
   readonly #clusters: Clusters;
 
   constructor(clusters: Clusters) {

@@ -10,7 +10,7 @@ import { rememberSecret } from "../documents/secrets.ts";
 import { InputError, PlatformError } from "../errors.ts";
 import { GC_FILE, isEntombed } from "../gc/gc-state.ts";
 import { liveServices } from "../plan/attempts.ts";
-import { organizationOf, type Adapters } from "../plan/perform.ts";
+import { organizationOf, type Adapters } from "../plan/adapters.ts";
 import { placeOf, type Placement } from "../plan/placement.ts";
 import type { Progress, Supervision } from "../progress.ts";
 import {

@@ -15,7 +15,7 @@ import type { WorkFolder } from "../adapters/work-folder.ts";
 import type { OpenFile } from "../documents/json-lines.ts";
 import { rememberSecret } from "../documents/secrets.ts";
 import { InputError, PlatformError } from "../errors.ts";
-import type { Adapters } from "../plan/perform.ts";
+import type { Adapters } from "../plan/adapters.ts";
 import { placeOf } from "../plan/placement.ts";
 import {
   isFolder,
@@ -200,6 +200,7 @@ export function bucketAdapters(
       return orElse(signal, find, () => undefined);
     },
     openFile,
+    openObjects: (signal) => openBucket(settings, signal),
     workshop: workshopOf(settings),
   };
 }
@@ -226,6 +227,7 @@ export async function localAdapters(
     // The upload finds out, as it verifies a folder's checksums.
     findStored: () => Promise.resolve(undefined),
     openFile,
+    openObjects: () => Promise.resolve(work.objects),
     workshop: workshopOf(settings),
     serving,
     stopServers: () => serving.stop(),

@@ -1,6 +1,8 @@
 import * as z from "zod";
 import * as field from "../documents/fields.ts";
 import { OWN_FLAGS, USUAL_FLAGS, flagName } from "../manifest/vllm-command.ts";
+import { rewardModelSchema } from "../replies/reward-schema.ts";
+import { limitsSchema } from "../stress/options.ts";
 import { transferSchema } from "../weights/limits.ts";
 import { MODES } from "../weights/recipe.ts";
 import {
@@ -57,6 +59,9 @@ const policySchema = field.mapping({
         .number({ above: 0 })
         .default(600)
         .describe("The longest timeout that it may ask for."),
+      limits: limitsSchema
+        .prefault({})
+        .describe("The gate of every submission."),
     })
     .prefault({})
     .describe("The loosest stress check."),
@@ -171,6 +176,16 @@ export const settingsSchema = field.mapping({
       "Where services run, by name. The first is the default. Nothing is deployed until one is named.",
     ),
   policy: policySchema.prefault({}).describe("What submissions may ask for."),
+  reward_models: z
+    .record(
+      field.text(/^[\w.-]+$/, "a name of letters, digits and hyphens"),
+      rewardModelSchema,
+      "a mapping of names to reward models",
+    )
+    .default({})
+    .describe(
+      "What ranks candidates, by the name that submissions give. Without one, the first is used.",
+    ),
   leaderboard: field
     .mapping({
       max_output_tokens: field

@@ -1,142 +1,241 @@
-import { complete, type CompletionOutcome } from "../adapters/completions.ts";
-import type { Supervision } from "../progress.ts";
-import { promptBuilder } from "../prompt/build-prompt.ts";
+import { digestOf } from "../digest.ts";
+import type { Supervision, TaskOptions } from "../progress.ts";
+import type { Prompt } from "../prompt/build-prompt.ts";
 import type { Conversation } from "../prompt/conversation.ts";
-import type { ModelTokenizer } from "../prompt/tokenizer.ts";
-import type { Endpoint } from "../rollout/endpoint.ts";
+import { Replier, type Choice, type ReplyTarget } from "../replies/replier.ts";
+import { candidatesOf, engineLimits } from "../replies/request.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
-import { completionRequest, engineLimits, replyText } from "./request.ts";
-import type { Round, Sample, StressResult } from "./result.ts";
-import { mean, percentilesOf } from "./statistics.ts";
-import { readWorkload } from "./workload.ts";
+import { applyGate } from "./gate.ts";
+import {
+  runArrivals,
+  runLanes,
+  type Batch,
+  type Exchange,
+  type Send,
+} from "./generator.ts";
+import { examine, sampleOf } from "./health.ts";
+import { effectiveLimits, type Limits } from "./options.ts";
+import type { StressResult, Sweep } from "./result.ts";
+import { roundOf } from "./summarize.ts";
+import { isGeneratorBound, runSweep } from "./sweep.ts";
+import { warmUp } from "./warm-up.ts";
 
-const WARM_UP_REQUESTS = 3;
 /** A cold server may still be compiling or unpacking its weights. */
 const WARM_UP_PATIENCE = 3;
 const SAMPLES = 3;
+/** Prompts are built beforehand, since that would stall the generator. */
+const MOST_PROMPTS = 128;
 
-export interface StressTarget {
-  endpoint: Endpoint;
+export interface StressTarget extends ReplyTarget {
   submission: ModelSubmission;
-  tokenizer: ModelTokenizer;
+  conversations: readonly Conversation[];
+  policy: Limits;
+  /** What serves it, as far as that is known. */
+  hardware: string;
+  costPerHour: number | undefined;
 }
 
-type Exchange = CompletionOutcome & { conversation: Conversation };
-
-function summarize(exchanges: readonly Exchange[]): Round {
-  const latencies = exchanges.map(({ seconds }) => seconds);
-  const errors = exchanges.flatMap((exchange) =>
-    "error" in exchange ? exchange.error : [],
-  );
-  const usages = exchanges.flatMap((exchange) =>
-    "reply" in exchange ? (exchange.reply.usage ?? []) : [],
-  );
-  return {
-    requests: exchanges.length,
-    failed: errors.length,
-    latencies_s: latencies,
-    percentiles: percentilesOf(latencies),
-    mean_s: mean(latencies),
-    errors: [...new Set(errors)].map((message) => ({
-      message,
-      count: errors.filter((error) => error === message).length,
-    })),
-    ...(usages.length > 0 && {
-      prompt_tokens: mean(usages.map((usage) => usage.prompt_tokens)),
-      completion_tokens: mean(usages.map((usage) => usage.completion_tokens)),
-    }),
-  };
+export interface StressRun {
+  result: StressResult;
+  /** Every request with its replies, by phase. `conversation` indexes the workload. */
+  requests: Record<
+    string,
+    (Omit<Exchange, "conversation"> & { conversation: number })[]
+  >;
 }
 
-/** The first candidate of each answered request. */
-function repliesOf(
-  exchanges: readonly Exchange[],
-  { endpoint, submission }: StressTarget,
-): Sample[] {
-  return exchanges.flatMap((exchange) => {
-    if (!("reply" in exchange)) {
-      return [];
-    }
-    const { user_name, bot_name, messages } = exchange.conversation;
-    const reply = replyText(
-      endpoint,
-      exchange.reply.choices[0]?.text ?? "",
-      submission.generation_params,
-    );
-    return { user_name, message: messages.at(-1)?.text ?? "", bot_name, reply };
-  });
+/** What is kept as JSON. */
+export function fullResults({ result, requests }: StressRun): object {
+  return { format_version: 1, ...result, requests };
 }
 
-/** Warms a server up, then times sequential requests. A round with a failure is repeated once. */
+function pickNotes(choices: readonly Choice[], name: string): string[] {
+  const outages = choices.flatMap(({ outage }) => outage ?? []);
+  if (outages.length > 0) {
+    return [
+      `The first candidate was taken for ${outages.length} of ${choices.length} replies. ${outages[0]}`,
+    ];
+  }
+  return choices.some(({ by }) => by === "unconfigured")
+    ? [
+        `paddock.yaml has no reward model ${name}, so users get the first candidate.`,
+      ]
+    : [];
+}
+
+function measurementNotes(
+  { settled, requests }: StressResult["warm_up"],
+  sweep: Sweep | undefined,
+): string[] {
+  const bound = sweep?.levels.find(isGeneratorBound);
+  return [
+    settled
+      ? []
+      : `Latency had not settled after ${requests} warm-up requests, so the figures may include cold ones.`,
+    bound
+      ? `At the load ${bound.load} the generator was a bottleneck (busy ${Math.round(100 * bound.generator_busy)}% of the time), so the server may carry more.`
+      : [],
+  ].flat();
+}
+
+/** Warms a server up, times one request at a time, raises the load, and reads the replies. */
 export async function runStressCheck(
   target: StressTarget,
   { progress, signal }: Supervision,
-): Promise<StressResult> {
+): Promise<StressRun> {
   const { endpoint, submission, tokenizer } = target;
-  const { generation_params: params, stress } = submission;
-  const promptOf = promptBuilder(
-    submission.formatter,
-    tokenizer,
-    params.max_input_tokens,
-  );
-  const workload = await readWorkload();
-
-  const send = (
-    label: string,
-    conversations: Conversation[],
-    timeoutSeconds: number,
-  ): Promise<Exchange[]> =>
-    progress.during(
-      { label, total: { amount: conversations.length, unit: "requests" } },
-      async (task) => {
-        const exchanges: Exchange[] = [];
-        for (const conversation of conversations) {
-          const body = completionRequest(
-            endpoint,
-            promptOf(conversation),
-            params,
-          );
-          exchanges.push({
-            conversation,
-            ...(await complete(endpoint, body, { timeoutSeconds, signal })),
-          });
-          task.advance(1);
-        }
-        return exchanges;
-      },
-    );
-
-  const warmUp = await send(
-    "Warming up",
-    workload.slice(-WARM_UP_REQUESTS),
-    stress.timeout_s * WARM_UP_PATIENCE,
-  );
-  const conversations = Array.from(
-    { length: Math.ceil(stress.requests / workload.length) },
-    () => workload,
-  )
-    .flat()
-    .slice(0, stress.requests);
-  const first = await send("Stress check", conversations, stress.timeout_s);
-  const isClean = (exchanges: Exchange[]): boolean =>
-    exchanges.every((exchange) => "reply" in exchange);
-  const repeat = isClean(first)
-    ? undefined
-    : await send("Stress check, repeated", conversations, stress.timeout_s);
-
-  const replies = repliesOf(repeat ?? first, target);
-  const empty = replies.filter(({ reply }) => reply.trim() === "").length;
-  const notes = engineLimits(endpoint, params, tokenizer);
-  if (empty > 0) {
-    notes.push(
-      `${empty} of ${replies.length} replies were empty. Check the response template and the stop words.`,
-    );
-  }
-  return {
-    passed: isClean(repeat ?? first),
-    warm_up: summarize(warmUp),
-    rounds: (repeat ? [first, repeat] : [first]).map(summarize),
-    samples: replies.slice(0, SAMPLES),
-    notes,
+  const { generation_params: params, stress, serving } = submission;
+  const replier = new Replier(target);
+  const conversations = target.conversations.slice(0, MOST_PROMPTS);
+  const prompts = new Map<Conversation, Prompt>();
+  const requestAt = (index: number): [Conversation, Prompt] => {
+    const conversation = conversations.at(index % conversations.length);
+    if (conversation === undefined) {
+      throw new RangeError("A workload has at least one conversation");
+    }
+    const prompt = prompts.get(conversation) ?? replier.promptOf(conversation);
+    prompts.set(conversation, prompt);
+    return [conversation, prompt];
   };
+  const phases = new Map<string, Exchange[]>();
+
+  /** `prepared` is how many requests are built before the clock runs. */
+  const phase = <T>(
+    options: TaskOptions & { prepared: number; patience?: number },
+    work: (send: Send) => Promise<T>,
+  ): Promise<T> =>
+    progress.during(options, (task) => {
+      const sent: Exchange[] = [];
+      phases.set(
+        phases.has(options.label)
+          ? `${options.label}, repeated`
+          : options.label,
+        sent,
+      );
+      for (
+        let index = 0;
+        index < Math.min(options.prepared, MOST_PROMPTS);
+        index += 1
+      ) {
+        requestAt(index);
+      }
+      const timeoutSeconds = stress.timeout_s * (options.patience ?? 1);
+      return work(async (index, start) => {
+        const [conversation, prompt] = requestAt(index);
+        const lag_s = (performance.now() - start) / 1000;
+        const completion = await replier.draw(prompt, {
+          timeoutSeconds,
+          signal,
+          start,
+          streams: true,
+        });
+        const exchange = { ...completion, conversation, lag_s };
+        sent.push(exchange);
+        task.advance(index < (options.total?.amount ?? 0) ? 1 : 0);
+        return exchange;
+      });
+    });
+
+  const warm = await phase(
+    { label: "Warming up", prepared: 0, patience: WARM_UP_PATIENCE },
+    (send) =>
+      warmUp((index) => {
+        // From the workload's end, so that the round meets no conversation twice.
+        requestAt(-1 - index);
+        return send(-1 - index, performance.now());
+      }, serving.replicas),
+  );
+
+  const limits = effectiveLimits(stress.limits, target.policy);
+  const runRound = (): Promise<Batch> =>
+    phase(
+      {
+        label: "One at a time",
+        total: { amount: stress.requests, unit: "requests" },
+        prepared: stress.requests,
+      },
+      (send) => runLanes(send, 1, stress.requests),
+    );
+  const isSound = ({ measured }: Batch): boolean =>
+    measured.filter(({ error }) => error).length / measured.length <=
+    (limits.max_error_rate ?? 0);
+  const first = await runRound();
+  const sequential = isSound(first) ? first : await runRound();
+  const round = roundOf(sequential.measured);
+
+  const { mode } = stress.load;
+  const swept =
+    mode === "none" || !isSound(sequential)
+      ? undefined
+      : await runSweep({
+          load: { ...stress.load, mode },
+          latencyLimit: limits.max_p90_s ?? stress.timeout_s / 2,
+          sequential,
+          costPerHour: target.costPerHour,
+          run: (load, count) =>
+            phase(
+              {
+                label: mode === "rate" ? `${load} a second` : `${load} at once`,
+                total: { amount: count, unit: "requests" },
+                prepared: MOST_PROMPTS,
+              },
+              (send) =>
+                mode === "rate"
+                  ? runArrivals(send, { rate: load, count }, signal)
+                  : runLanes(send, load, count),
+            ),
+        });
+
+  const answered = sequential.measured.filter(({ error }) => !error);
+  const choices: Choice[] = [];
+  for (const { conversation, candidates } of answered) {
+    const texts = candidates.map(({ text }) => text);
+    choices.push(await replier.pick(conversation, texts, signal));
+  }
+  const batches = [sequential, ...(swept?.batches ?? [])];
+  const health = examine(
+    batches.flatMap(({ measured, others }) => [...measured, ...others]),
+    target,
+  );
+  const gate = applyGate({ round, sweep: swept?.sweep, health }, limits);
+  const result: StressResult = {
+    passed: gate.every(({ passed }) => passed),
+    gate,
+    workload: {
+      conversations: digestOf(conversations).slice(0, 12),
+      max_input_tokens: params.max_input_tokens,
+      max_output_tokens: params.max_output_tokens,
+      best_of: candidatesOf(endpoint, params),
+      engine: endpoint.engine,
+      hardware: target.hardware,
+    },
+    warm_up: warm.summary,
+    rounds: first === sequential ? [round] : [roundOf(first.measured), round],
+    sweep: swept?.sweep,
+    health,
+    samples: answered
+      .slice(0, SAMPLES)
+      .map((exchange, index) =>
+        sampleOf(
+          exchange,
+          exchange.candidates[choices[index]?.index ?? 0]?.text ?? "",
+        ),
+      ),
+    notes: [
+      ...engineLimits(endpoint, params, tokenizer),
+      ...pickNotes(choices, submission.reward_model),
+      ...measurementNotes(warm.summary, swept?.sweep),
+    ],
+  };
+  const requests = [...phases].map(
+    ([label, sent]) =>
+      [
+        label,
+        sent.map((one) => ({
+          ...one,
+          conversation: conversations.indexOf(one.conversation),
+        })),
+      ] as const,
+  );
+  return { result, requests: Object.fromEntries(requests) };
 }

@@ -1,35 +1,75 @@
-import { readFile } from "node:fs/promises";
-import { assetPath } from "../assets.ts";
+import type { OpenFile } from "../documents/json-lines.ts";
+import type { Conversation, Message } from "../prompt/conversation.ts";
 import {
-  conversationSchema,
-  type Conversation,
-} from "../prompt/conversation.ts";
+  readConversations,
+  readShipped,
+} from "../prompt/read-conversations.ts";
+import type { ModelSubmission } from "../submission/submission.ts";
 
-/** The conversation as it stood after each of the user's messages, longest first. */
-function momentsOf(conversation: Conversation): Conversation[] {
-  const { messages } = conversation;
-  return messages
-    .flatMap(({ role }, index) =>
-      role === "user"
-        ? { ...conversation, messages: messages.slice(0, index + 1) }
-        : [],
-    )
-    .toReversed();
+/** More than any tokenizer takes for English, so that truncation has the last word. */
+const CHARACTERS_PER_TOKEN = 6;
+
+function lengthOf(messages: readonly Message[]): number {
+  return messages.reduce((total, { text }) => total + text.length, 0);
 }
 
-/**
- * The shipped, model-written conversations, always in one order: each at its full length,
- * then each a turn earlier, and so on. No two are equal.
- */
-export async function readWorkload(): Promise<Conversation[]> {
-  const lines = (await readFile(assetPath("conversations.jsonl"), "utf8"))
-    .trim()
-    .split("\n");
-  const moments = lines.map((line) =>
-    momentsOf(conversationSchema.parse(JSON.parse(line))),
+function isEnglish({ messages }: Conversation): boolean {
+  return messages.some(({ text }) => /\b(the|you)\b/.test(text));
+}
+
+/** Puts other conversations before one, since a repeat of its own would teach the model to loop. */
+function lengthened(
+  conversation: Conversation,
+  donors: readonly Conversation[],
+  characters: number,
+): Conversation {
+  const others = donors.filter(
+    ({ bot_name }) => bot_name !== conversation.bot_name,
   );
-  const longest = Math.max(...moments.map((list) => list.length));
-  return Array.from({ length: longest }, (_, turn) =>
-    moments.flatMap((list) => list[turn] ?? []),
-  ).flat();
+  const earlier: Message[][] = [];
+  for (let length = lengthOf(conversation.messages); length < characters;) {
+    const { messages = [] } = others[earlier.length % others.length] ?? {};
+    // Roles go on alternating, as chat templates demand.
+    const end = messages.findLastIndex(
+      ({ role }) => role !== conversation.messages[0]?.role,
+    );
+    const start = messages.findIndex(
+      ({ role }) => role === conversation.messages[0]?.role,
+    );
+    earlier.push(messages.slice(start, end + 1));
+    length += lengthOf(messages.slice(start, end + 1)) || characters;
+  }
+  return {
+    ...conversation,
+    messages: [...earlier.flat(), ...conversation.messages],
+  };
+}
+
+/** The submission's own conversations, or else the shipped ones, of which every second is made to fill the prompt. */
+export async function readWorkload(
+  {
+    stress,
+    generation_params,
+  }: Pick<ModelSubmission, "stress" | "generation_params">,
+  openFile: OpenFile,
+): Promise<Conversation[]> {
+  if (stress.conversations !== undefined) {
+    return readConversations(
+      openFile,
+      stress.conversations,
+      "stress.conversations",
+    );
+  }
+  const shipped = await readShipped("conversations.jsonl");
+  const english = shipped.filter(isEnglish);
+  const donors = english.filter(
+    ({ bot_name }, index) =>
+      english.findIndex((one) => one.bot_name === bot_name) === index,
+  );
+  const characters = generation_params.max_input_tokens * CHARACTERS_PER_TOKEN;
+  return shipped.map((conversation, index) =>
+    index % 2 === 0 && isEnglish(conversation)
+      ? lengthened(conversation, donors, characters)
+      : conversation,
+  );
 }

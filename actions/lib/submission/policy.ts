@@ -2,6 +2,7 @@ import { quote, type Finding, type Path } from "../documents/problem.ts";
 import { closestName } from "../documents/suggest.ts";
 import { USUAL_FLAGS, flagName } from "../manifest/vllm-command.ts";
 import type { Settings } from "../settings/schema.ts";
+import { LIMIT_NAMES, isWithin } from "../stress/options.ts";
 import { isFolder, parseModelReference } from "./model-reference.ts";
 import type { SubmissionFields } from "./schema.ts";
 import type { ModelSubmission } from "./submission.ts";
@@ -15,8 +16,8 @@ function adviceFor(given: string, known: readonly string[]): string {
 
 /** Holds a file against what the operator offers and allows. */
 export function checkPolicy(
-  { model_repo, serving, stress }: SubmissionFields,
-  { clusters, policy }: Settings,
+  { model_repo, serving, stress, reward_model }: SubmissionFields,
+  { clusters, policy, reward_models }: Settings,
 ): Finding[] {
   const findings: Finding[] = [];
   const refuse = (path: Path, message: string, atKey = false): void => {
@@ -87,6 +88,24 @@ export function checkPolicy(
       ["stress", "timeout_s"],
       `the operator's policy wants stress.timeout_s of at most ${max_timeout_s}; lower it`,
     );
+  }
+  for (const name of LIMIT_NAMES) {
+    const [own, limit] = [stress.limits[name], policy.stress.limits[name]];
+    if (own !== undefined && !isWithin(name, own, limit ?? own)) {
+      refuse(
+        ["stress", "limits", name],
+        `the operator's policy has ${name}: ${limit}; set a stricter one, or none`,
+      );
+    }
+  }
+
+  const rewards = Object.keys(reward_models);
+  if (rewards.length > 0 && !rewards.includes(reward_model)) {
+    findings.push({
+      severity: "warning",
+      path: ["reward_model"],
+      message: `there is no reward model ${quote(reward_model)}, so the first candidate is used; ${adviceFor(reward_model, rewards)}`,
+    });
   }
   return findings;
 }

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import * as field from "../documents/fields.ts";
 import { PRESET_NAMES } from "../prompt/presets.ts";
+import { stressSchema } from "../stress/options.ts";
 import { ENGINES, METHODS, calibrationSchema } from "../weights/engines.ts";
 import { GROUP_SIZES, MODES } from "../weights/recipe.ts";
 
@@ -152,17 +153,6 @@ const servingSchema = field.mapping({
     ),
 });
 
-const stressSchema = field.mapping({
-  requests: field
-    .integer({ min: 1, max: 10_000 })
-    .default(30)
-    .describe("Requests in a round."),
-  timeout_s: field
-    .number({ above: 0, max: 3600 })
-    .default(20)
-    .describe("Seconds after which a request has failed."),
-});
-
 const memberSchema = field.mapping({
   id: field
     .text(/^[a-z0-9_-]+_v[1-9]\d*$/, "a submission id, such as org-model_v1")
@@ -211,7 +201,9 @@ export const submissionSchema = field.mapping({
     .describe("A mode, or a mapping."),
   reward_model: name
     .default("default")
-    .describe("Names what ranks the best_of candidates."),
+    .describe(
+      "The reward model in paddock.yaml that ranks the best_of candidates.",
+    ),
   generation_params: generationSchema
     .prefault({})
     .describe("How replies are sampled."),

@@ -2,7 +2,7 @@ import type { GitState, Tip } from "../adapters/git-state.ts";
 import type { GitHub } from "../adapters/github.ts";
 import type { S3Objects } from "../adapters/s3-objects.ts";
 import type { Ledger } from "../plan/ledger.ts";
-import type { Adapters } from "../plan/perform.ts";
+import type { Adapters } from "../plan/adapters.ts";
 import type { Placement } from "../plan/placement.ts";
 import type { Supervision } from "../progress.ts";
 import type { Clusters } from "../rollout/cluster-serving.ts";

@@ -9,6 +9,7 @@ import { claimedStep, isSameStep, plan } from "../plan/planner.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
 import type { StageEvent } from "../plan/stage-events.ts";
 import type { Step } from "../plan/steps.ts";
+import { baselineOf } from "../plan/stress-step.ts";
 import { advance, announce } from "./announce.ts";
 import { tolerate } from "../tolerate.ts";
 import { stampOf, type Run } from "./run.ts";
@@ -48,7 +49,12 @@ export async function perform(
     record.resubmitted_by ||
     pull === null
   ) {
-    return performStep(step, adapters, run);
+    return performStep(
+      step,
+      adapters,
+      run,
+      baselineOf(record.file, tip.records),
+    );
   }
   const thread = github &&
     pull && {

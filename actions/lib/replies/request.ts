@@ -4,9 +4,12 @@ import type { ModelTokenizer } from "../prompt/tokenizer.ts";
 import type { Endpoint } from "../rollout/endpoint.ts";
 import type { GenerationParams } from "../submission/schema.ts";
 
-/** vLLM has no best_of: we draw `n` candidates. It refuses several at temperature 0. */
-function candidatesOf({ temperature, best_of }: GenerationParams): number {
-  return temperature === 0 ? 1 : best_of;
+/** vLLM has no best_of: we draw `n` candidates. It refuses several at temperature 0, and transformers always. */
+export function candidatesOf(
+  { engine }: Pick<Endpoint, "engine">,
+  { temperature, best_of }: GenerationParams,
+): number {
+  return temperature === 0 || engine !== "vllm" ? 1 : best_of;
 }
 
 function vllmRequest(
@@ -26,7 +29,7 @@ function vllmRequest(
     model,
     prompt: prompt.text,
     add_special_tokens: prompt.ownPrefix === undefined,
-    n: candidatesOf(params),
+    n: candidatesOf({ engine: "vllm" }, params),
     max_tokens: params.max_output_tokens,
     temperature,
     top_p,
@@ -68,10 +71,17 @@ export function completionRequest(
   endpoint: Endpoint,
   prompt: Prompt,
   params: GenerationParams,
+  streams = false,
 ): object {
+  const stream = streams || undefined;
+  // transformers refuses stream_options, and sends its usage without them.
   return endpoint.engine === "vllm"
-    ? vllmRequest(endpoint.model, prompt, params)
-    : transformersRequest(prompt, params);
+    ? {
+        ...vllmRequest(endpoint.model, prompt, params),
+        stream,
+        stream_options: stream && { include_usage: true },
+      }
+    : { ...transformersRequest(prompt, params), stream };
 }
 
 /** What of a submission the engine does not do, so that the report can say so. */
@@ -86,7 +96,7 @@ export function engineLimits(
   const limits = [
     "transformers served this on the CPU, so the latencies do not predict those of vLLM on a GPU.",
   ];
-  if (candidatesOf(params) > 1) {
+  if (candidatesOf({ engine: "vllm" }, params) > 1) {
     limits.push(
       `transformers draws one candidate for each reply, where best_of asks for ${params.best_of}.`,
     );

@@ -1,0 +1,65 @@
+import type { OpenFile } from "../documents/json-lines.ts";
+import type { Service } from "../manifest/service.ts";
+import type { ObjectStore } from "../object-store.ts";
+import type { Supervision } from "../progress.ts";
+import type { Endpoint } from "../rollout/endpoint.ts";
+import type { Settings } from "../settings/schema.ts";
+import type { ModelReference } from "../submission/model-reference.ts";
+import type { Organization } from "../weights/published.ts";
+import type { Workshop } from "../weights/python-engine.ts";
+import type { ModelSource } from "../weights/source.ts";
+import type { WeightStore } from "../weights/store.ts";
+import type { WeightsIndex } from "../weights/weights-index.ts";
+import type { Placement } from "./placement.ts";
+
+export interface Started {
+  endpoint: Endpoint;
+  warnings: string[];
+}
+
+/** A child process, or a cluster. */
+export interface Serving {
+  /** It runs on this machine, whatever hardware the service names. */
+  isLocal: boolean;
+  start(placement: Placement, supervision: Supervision): Promise<Started>;
+  /** Throws what is known of a server's end, if it has ended. */
+  assertAlive(service: Service, signal: AbortSignal): Promise<void>;
+}
+
+/** The outside world, as steps need it. */
+export interface Adapters {
+  settings: Settings;
+  openSource: (
+    model: ModelReference,
+    signal: AbortSignal,
+  ) => Promise<ModelSource>;
+  openStore: (
+    placement: Placement,
+    signal: AbortSignal,
+  ) => Promise<WeightStore>;
+  /** Null where they are not stored, and undefined where the store cannot be asked. */
+  findStored: (
+    placement: Placement,
+    signal: AbortSignal,
+  ) => Promise<WeightsIndex | null | undefined>;
+  openFile: OpenFile;
+  /** Where results, scores and votes are kept. */
+  openObjects: (signal: AbortSignal) => Promise<ObjectStore>;
+  workshop: Workshop;
+  serving: Serving;
+}
+
+export type CheckAdapters = Pick<
+  Adapters,
+  "settings" | "openSource" | "findStored" | "openFile"
+>;
+
+export function organizationOf(
+  { settings, openSource }: Pick<Adapters, "settings" | "openSource">,
+  signal: AbortSignal,
+): Organization {
+  return {
+    name: settings.hub.organization,
+    open: (model_repo) => openSource({ model_repo }, signal),
+  };
+}

@@ -1,0 +1,87 @@
+import { hostname } from "node:os";
+import { digestOf } from "../digest.ts";
+import { jsonText } from "../documents/parse-json.ts";
+import { costPerHour, type Service } from "../manifest/service.ts";
+import type { Supervision } from "../progress.ts";
+import { loadTokenizer } from "../prompt/tokenizer.ts";
+import { rewardModelOf } from "../replies/reward-schema.ts";
+import { compared } from "../stress/compare.ts";
+import type { StressResult } from "../stress/result.ts";
+import { fullResults, runStressCheck } from "../stress/stress-check.ts";
+import { readWorkload } from "../stress/workload.ts";
+import { tolerate } from "../tolerate.ts";
+import type { Adapters } from "./adapters.ts";
+import type { SubmissionRecord } from "./record.ts";
+import type { Step } from "./steps.ts";
+
+export interface Baseline {
+  id: string;
+  stress: StressResult;
+}
+
+/** The last version of a file that passed: the one that serves it, or a moving version itself. */
+export function baselineOf(
+  file: string,
+  records: readonly SubmissionRecord[],
+): Baseline | undefined {
+  const rank = (record: SubmissionRecord): string =>
+    `${Number(record.deployed_at !== undefined)} ${record.started_at}`;
+  const [last] = records
+    .filter((record) => record.file === file && record.stress?.passed)
+    .toSorted((a, b) => (rank(a) < rank(b) ? 1 : -1));
+  return last?.stress && { id: last.id, stress: last.stress };
+}
+
+function hardwareOf({
+  cluster,
+  gpus,
+  replicas,
+  gpu_vendor,
+  node_selector,
+}: Service): string {
+  return `${cluster}: ${replicas} × ${gpus} ${gpu_vendor} ${digestOf(node_selector).slice(0, 8)}`;
+}
+
+export async function performStress(
+  step: Extract<Step, { type: "stress" }>,
+  adapters: Adapters,
+  supervision: Supervision,
+  baseline: Baseline | undefined,
+): Promise<StressResult> {
+  const { signal } = supervision;
+  const { settings, serving } = adapters;
+  const { submission, service, endpoint } = step;
+  const { result: alone, requests } = await runStressCheck(
+    {
+      endpoint,
+      submission,
+      tokenizer: await loadTokenizer(
+        await adapters.openSource(step.model, signal),
+      ),
+      reward: rewardModelOf(settings.reward_models, submission.reward_model),
+      conversations: await readWorkload(submission, adapters.openFile),
+      policy: settings.policy.stress.limits,
+      hardware: serving.isLocal
+        ? `machine ${digestOf(hostname()).slice(0, 8)}`
+        : hardwareOf(service),
+      costPerHour: serving.isLocal ? undefined : costPerHour(service, settings),
+    },
+    supervision,
+  );
+  if (
+    alone.gate?.some(({ name, passed }) => name === "max_error_rate" && !passed)
+  ) {
+    // A server that died explains its failed requests better than they do.
+    await serving.assertAlive(service, signal);
+  }
+  const result = baseline
+    ? compared(alone, baseline.stress, baseline.id)
+    : alone;
+  const kept_at = await tolerate(supervision, async () => {
+    const store = await adapters.openObjects(signal);
+    const key = `results/${step.id}/${new Date().toISOString().replaceAll(/[-:]|\.\d+/g, "")}.json`;
+    await store.write(key, jsonText(fullResults({ result, requests })));
+    return store.location + key;
+  });
+  return { ...result, kept_at };
+}

@@ -1,0 +1,52 @@
+import { createHash } from "node:crypto";
+import { sum } from "./units.ts";
+
+export const PERCENTILES = [5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99];
+
+export function mean(values: readonly number[]): number {
+  return sum(values) / values.length;
+}
+
+/** Interpolates linearly between ranks, as numpy does. */
+export function percentilesOf(
+  values: readonly number[],
+): Record<string, number> {
+  const sorted = values.toSorted((a, b) => a - b);
+  const entries = PERCENTILES.map((percentile) => {
+    const rank = (percentile / 100) * (sorted.length - 1);
+    const below = sorted[Math.floor(rank)] ?? Number.NaN;
+    const above = sorted[Math.ceil(rank)] ?? Number.NaN;
+    return [percentile, below + (above - below) * (rank % 1)] as const;
+  });
+  return Object.fromEntries(entries);
+}
+
+export function median(values: readonly number[]): number {
+  return percentilesOf(values)[50] ?? Number.NaN;
+}
+
+/** Of the mean of at least two values. */
+export function standardError(values: readonly number[]): number {
+  const middle = mean(values);
+  const squares = sum(values.map((value) => (value - middle) ** 2));
+  return Math.sqrt(squares / (values.length - 1) / values.length);
+}
+
+const T_QUANTILES = [63.657, 9.925, 5.841, 4.604, 4.032, 3.707, 3.499, 3.355];
+const NORMAL_QUANTILE = 2.576;
+
+/** Half the width of Student's 99% interval, in standard errors. Past the table it is within 0.5%. */
+export function tQuantile(degrees: number): number {
+  return (
+    T_QUANTILES[degrees - 1] ??
+    NORMAL_QUANTILE + 4.917 / degrees + 10.2 / degrees ** 2
+  );
+}
+
+/** Numbers in [0, 1) that depend on the seed alone: each is cut from a hash of it and a counter. */
+export function seededRandom(seed: number | string): () => number {
+  let count = 0;
+  return () =>
+    createHash("sha256").update(`${seed} ${count++}`).digest().readUInt32LE() /
+    2 ** 32;
+}
