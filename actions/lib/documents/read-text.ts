@@ -34,8 +34,8 @@ function positionAt(text: string, offset: number): Position {
   return { line: lines.length, column: (lines.at(-1)?.length ?? 0) + 1 };
 }
 
-/** YAML starts with a byte order mark or an ASCII character, which tells the encoding. */
-function encodingOf([first, second]: Uint8Array): string {
+/** For text that starts with a byte order mark or an ASCII character, as YAML does. */
+export function encodingOf([first, second]: Uint8Array): string {
   if ((first === 0xfe && second === 0xff) || first === 0) {
     return "utf-16be";
   }
