@@ -14,6 +14,7 @@ import {
 } from "./arguments.ts";
 import { EXIT, supervised, type CommonOptions } from "./frame.ts";
 import type { QuantizeOptions } from "./quantize.ts";
+import type { RateFilesOptions } from "./rate.ts";
 import type { RunOptions } from "./run.ts";
 import type { StatusOptions } from "./status.ts";
 import type { StressOptions } from "./stress.ts";
@@ -218,6 +219,26 @@ subcommand(
     supervised(async (supervision) =>
       (await import("./stress.ts")).stress(
         file,
+        { ...common(), ...options },
+        supervision,
+      ),
+    ),
+  );
+
+subcommand(
+  "rate <battles...>",
+  "rate models from JSON Lines or CSV with model_a, model_b and winner",
+  "rate battles/*.csv --anchor my-baseline_v1",
+)
+  .option("--no-prior", "fit the battles alone, without the weak prior")
+  .option(
+    "--anchor <id>",
+    "the model that stands at 1000 (default: the id that sorts first)",
+  )
+  .action((files: string[], options: RateFilesOptions) =>
+    supervised(async (supervision) =>
+      (await import("./rate.ts")).rateFiles(
+        files,
         { ...common(), ...options },
         supervision,
       ),

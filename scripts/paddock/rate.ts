@@ -1,0 +1,59 @@
+import { loadBattleFiles } from "../../actions/lib/arena/battle-file.ts";
+import { ANCHOR_RATING, rate } from "../../actions/lib/arena/ratings.ts";
+import { readBattles } from "../../actions/lib/arena/read-battles.ts";
+import { InputError } from "../../actions/lib/errors.ts";
+import type { Supervision } from "../../actions/lib/progress.ts";
+import { ratingsReport } from "../../actions/lib/report/ratings-report.ts";
+import { plural } from "../../actions/lib/units.ts";
+import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+
+export interface RateFilesOptions extends CommonOptions {
+  prior: boolean;
+  anchor?: string;
+}
+
+export async function rateFiles(
+  paths: string[],
+  options: RateFilesOptions,
+  { progress }: Supervision,
+): Promise<number> {
+  // Nothing needs cleaning up, and no handler could run before the fit is done.
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
+    process.removeAllListeners(signal);
+  }
+  const { tally, repeated, warnings } = readBattles(
+    await loadBattleFiles(paths),
+  );
+  if (repeated > 0) {
+    progress.note(`Left out ${plural(repeated, "repeated battle")}.`);
+  }
+  for (const warning of warnings) {
+    progress.note(`warning: ${warning}`);
+  }
+  if (tally.battles === 0) {
+    throw new InputError(`There are no battles in ${paths.join(", ")}.`, {
+      fix: "Give a row for each battle, with model_a, model_b and winner.",
+    });
+  }
+  const { models } = rate(tally, {
+    prior: options.prior,
+    anchor:
+      options.anchor === undefined
+        ? undefined
+        : { id: options.anchor, rating: ANCHOR_RATING },
+  });
+  printResult(options, {
+    json: models.map((model) => ({
+      id: model.id,
+      celo_rating: model.rating,
+      ci95: model.ci95,
+      standard_error: model.standardError,
+      num_battles: model.battles,
+      num_wins: model.wins,
+      num_ties: model.ties,
+      group: model.group,
+    })),
+    text: ratingsReport(models),
+  });
+  return EXIT.done;
+}
