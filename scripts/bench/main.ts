@@ -8,12 +8,13 @@ import { supervised } from "../paddock/frame.ts";
 import { benchmarkPerplexity } from "./perplexity.ts";
 import { benchmarkPlanning } from "./planning.ts";
 import { benchmarkQuantize } from "./quantize.ts";
+import { benchmarkRatings } from "./ratings.ts";
 import { benchmarkTransfer } from "./transfer.ts";
 
 const program = new Command("npm run bench --")
   .addArgument(
     new Argument("[name]")
-      .choices(["quantize", "perplexity", "planning", "transfer"])
+      .choices(["quantize", "perplexity", "planning", "transfer", "ratings"])
       .default("quantize"),
   )
   .option(
@@ -44,6 +45,7 @@ await supervised(async (supervision) => {
           supervision,
         ),
       planning: () => benchmarkPlanning(options, supervision),
+      ratings: () => benchmarkRatings(options, supervision),
     };
     const result = await benchmarks[program.args[0] ?? "quantize"]?.();
     const machine = `${cpus()[0]?.model}, ${availableParallelism()} cores, ${Math.round(totalmem() / GIB)} GiB`;
