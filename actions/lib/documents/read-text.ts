@@ -35,7 +35,7 @@ function positionAt(text: string, offset: number): Position {
 }
 
 /** YAML and JSON start with a byte order mark or an ASCII character, which tells the encoding. */
-function encodingOf([first, second]: Uint8Array): string {
+export function encodingOf([first, second]: Uint8Array): string {
   if ((first === 0xfe && second === 0xff) || first === 0) {
     return "utf-16be";
   }
