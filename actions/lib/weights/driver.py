@@ -13,6 +13,8 @@ from pathlib import Path
 
 import torch
 import transformers
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 SEED = 0
 HEADS_AND_ROUTERS = re.compile(r"(^|\.)(lm_head|embed_out|gate|router|shared_expert_gate)($|\.)")
@@ -46,7 +48,9 @@ def model_class(job: Job) -> type[transformers.PreTrainedModel]:
     try:
         config = transformers.AutoConfig.from_pretrained(job.source, trust_remote_code=False)
     except ValueError as error:
-        raise Refusal(f"transformers {transformers.__version__} does not know its config") from error
+        raise Refusal(
+            f"transformers {transformers.__version__} does not know its config"
+        ) from error
     if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         return transformers.AutoModelForImageTextToText
     if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -89,6 +93,33 @@ def calibration_windows(job: Job, tokenizer: transformers.PreTrainedTokenizerBas
     return torch.tensor(tokens[: count * job.sample_tokens]).view(count, job.sample_tokens)
 
 
+def finish_config(job: Job, wide: list[str], dtype: torch.dtype) -> None:
+    """A module may have one name in the checkpoint and another once loaded, so both are ignored."""
+    path = Path(job.out, "config.json")
+    config = json.loads(path.read_text(encoding="utf-8"))
+    quantization = config["quantization_config"]
+    quantization["ignore"] = sorted({*quantization["ignore"], *wide})
+    config["dtype"] = str(dtype).removeprefix("torch.")
+    path.write_text(json.dumps(config, indent=2), encoding="utf-8")
+
+
+def restore_dtype(job: Job, dtype: torch.dtype) -> None:
+    """On a CPU without bf16, AutoRound widens what it leaves unquantized to f32."""
+
+    def f32_names(shard: Path) -> set[str]:
+        with safe_open(shard, "pt") as file:
+            names = file.keys()
+            return {name for name in names if file.get_slice(name).get_dtype() == "F32"}
+
+    own = {name for shard in Path(job.source).glob("*.safetensors") for name in f32_names(shard)}
+    for shard in Path(job.out).glob("*.safetensors"):
+        if widened := f32_names(shard) - own:
+            tensors = load_file(shard)
+            tensors |= {name: tensors[name].to(dtype) for name in widened}
+            save_file(tensors, shard.with_suffix(".draft"), metadata={"format": "pt"})
+            shard.with_suffix(".draft").replace(shard)
+
+
 def run_llm_compressor(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) -> None:
     from compressed_tensors.quantization import preset_name_to_scheme
     from llmcompressor import oneshot
@@ -107,8 +138,9 @@ def run_llm_compressor(job: Job, tokenizer: transformers.PreTrainedTokenizerBase
     scheme = preset_name_to_scheme(preset, ["Linear"])
     if job.mode == "w4a16":
         scheme.weights.group_size = job.group_size
+    wide = wide_modules(model)
     rounding = GPTQModifier if job.method == "gptq" else QuantizationModifier
-    recipe = [rounding(config_groups={"group_0": scheme}, ignore=wide_modules(model))]
+    recipe = [rounding(config_groups={"group_0": scheme}, ignore=wide)]
     if job.method == "awq":
         recipe.insert(0, AWQModifier())
 
@@ -120,12 +152,14 @@ def run_llm_compressor(job: Job, tokenizer: transformers.PreTrainedTokenizerBase
     oneshot(model=model, processor=tokenizer, recipe=recipe, dataset=dataset)
     report("Saving")
     model.save_pretrained(job.out, save_compressed=True, max_shard_size="5GB")
+    finish_config(job, wide, model.dtype)
 
 
 def run_auto_round(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) -> None:
     from auto_round import AutoRound
 
     model = model_class(job).from_pretrained(job.source, dtype="auto", trust_remote_code=False)
+    wide, dtype = wide_modules(model), model.dtype
     # Without data of ours it would download its own, so it then only rounds.
     tuning: dict[str, object] = {"iters": 0, "disable_opt_rtn": True}
     if job.calibration:
@@ -142,7 +176,8 @@ def run_auto_round(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) ->
         tokenizer,
         scheme="W4A16",
         group_size=job.group_size,
-        layer_config={name: {"bits": 16} for name in wide_modules(model)},
+        layer_config={name: {"bits": 16} for name in wide},
+        scale_dtype=dtype,
         device_map="auto" if torch.cuda.is_available() else "cpu",
         enable_torch_compile=False,
         seed=SEED,
@@ -151,6 +186,8 @@ def run_auto_round(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) ->
     rounder.quantize_and_save(f"{job.out}-parent", format="llm_compressor")
     # It names a folder of its own within the one that it is given.
     Path(rounder.output_dir).rename(job.out)
+    restore_dtype(job, dtype)
+    finish_config(job, wide, dtype)
 
 
 def main(job: Job) -> int:
