@@ -4,7 +4,7 @@ import { build } from "esbuild";
 import * as z from "zod";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { document, table } from "../../actions/lib/report/markdown.ts";
-import { median } from "../../actions/lib/stress/statistics.ts";
+import { median } from "../../actions/lib/statistics.ts";
 import { MIB, formatBytes, plural, sum } from "../../actions/lib/units.ts";
 import { simulateBattles } from "../../test/support/battles.ts";
 import { randomFrom } from "../../test/support/models.ts";

@@ -2,13 +2,24 @@ import * as z from "zod";
 import { InputError } from "../errors.ts";
 import { chatTemplateRenderer } from "./chat-template.ts";
 import type { Conversation } from "./conversation.ts";
-import { renderTemplates, type Templates } from "./templates.ts";
+import { renderTemplates } from "./templates.ts";
 import type { ModelTokenizer } from "./tokenizer.ts";
 import { truncate } from "./truncate.ts";
 
-export type Formatter = (Templates | { preset: "chat_template" }) & {
-  truncate_by_message: boolean;
-};
+const truncation = z.object({ truncate_by_message: z.boolean() });
+
+export const formatterSchema = z.union([
+  truncation.extend({ preset: z.literal("chat_template") }),
+  truncation.extend({
+    memory_template: z.string(),
+    prompt_template: z.string(),
+    bot_template: z.string(),
+    user_template: z.string(),
+    response_template: z.string(),
+  }),
+]);
+
+export type Formatter = z.infer<typeof formatterSchema>;
 
 export const promptSchema = z.object({
   text: z.string(),

@@ -8,13 +8,17 @@ import json
 import random
 import re
 import sys
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import torch
 import transformers
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
+
+AutoClass: TypeAlias = type[transformers.AutoModelForCausalLM]
 
 SEED = 0
 HEADS_AND_ROUTERS = re.compile(r"(^|\.)(lm_head|embed_out|gate|router|shared_expert_gate)($|\.)")
@@ -44,17 +48,23 @@ def report(step: str) -> None:
     print(f"paddock: {step}", flush=True)
 
 
-def model_class(job: Job) -> type[transformers.PreTrainedModel]:
+def model_class(job: Job) -> AutoClass:
     try:
         config = transformers.AutoConfig.from_pretrained(job.source, trust_remote_code=False)
     except ValueError as error:
         raise Refusal(
             f"transformers {transformers.__version__} does not know its config"
         ) from error
-    if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-        return transformers.AutoModelForImageTextToText
-    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        return transformers.AutoModelForCausalLM
+    loaders: list[tuple[Container[type], AutoClass]] = [
+        (
+            transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+            transformers.AutoModelForImageTextToText,
+        ),
+        (transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.AutoModelForCausalLM),
+    ]
+    for configs, loader in loaders:
+        if type(config) in configs:
+            return loader
     raise Refusal(f"{config.model_type} is no causal language model")
 
 

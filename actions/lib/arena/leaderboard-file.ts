@@ -1,0 +1,65 @@
+// The leaderboard as JSON: in git beside the records, and in the store for the gateway.
+
+import * as z from "zod";
+
+export const LEADERBOARD_KEY = "arena/leaderboard.json";
+export const LEADERBOARD_JSON = "records/leaderboard.json";
+export const LEADERBOARD_PAGE = "LEADERBOARD.md";
+
+const number = z.number().nullable();
+const text = z.string().nullable();
+
+/** The names are Chaiverse's, where it has the field. Null is "not known", and never stands for 0. */
+const rowSchema = z.object({
+  /** Within its group, among the eligible that have a rating. */
+  rank: number,
+  /** Groups never met, and their ratings cannot be compared. */
+  group: number,
+  submission_id: z.string(),
+  display_name: z.string(),
+  model_name: z.string(),
+  developer_uid: text,
+  is_internal_developer: z.boolean(),
+  status: z.string(),
+  timestamp: z.string(),
+  us_pacific_date: z.string(),
+  celo_rating: number,
+  ci95: z.tuple([z.number(), z.number()]).nullable(),
+  num_battles: z.int(),
+  num_wins: z.int(),
+  num_ties: z.int(),
+  win_ratio: number,
+  ineligible_reason: text,
+  family_friendly_score: number,
+  family_friendly_standard_error: number,
+  submission_type: z.enum(["basic", "blend"]),
+  ranking_group: z.enum(["single", "blended"]),
+  model_repo: text,
+  model_group: text,
+  language_model: text,
+  model_architecture: text,
+  model_num_parameters: number,
+  model_size: text,
+  best_of: number,
+  max_input_tokens: number,
+  max_output_tokens: number,
+  reward_model: z.string(),
+  generation_params: z.looseObject({}).nullable(),
+  formatter: z.looseObject({}).nullable(),
+  median_latency_s: number,
+  requests_per_s: number,
+  cost_per_thousand: number,
+  broken_share: number,
+});
+
+export const leaderboardSchema = z.object({
+  format_version: z.literal(1),
+  /** Stands at a fixed rating. */
+  anchor: text,
+  min_battles: z.int(),
+  /** By group, and within one from the best down. */
+  rows: z.array(rowSchema),
+});
+
+export type Row = z.infer<typeof rowSchema>;
+export type Leaderboard = z.infer<typeof leaderboardSchema>;
