@@ -1,14 +1,20 @@
 import { readFileSync } from "node:fs";
 import type { ServerResponse } from "node:http";
-import { join } from "node:path";
 import { text as readBody } from "node:stream/consumers";
 import { expect, test } from "vitest";
 import { mean, percentilesOf } from "../actions/lib/statistics.ts";
 import { sendJson, serve } from "./support/http.ts";
 import { paddock, scratchFolder, writeFile } from "./support/paddock.ts";
-import { writeTokenizer } from "./support/tokenizer.ts";
+import { stressServer } from "./support/stress.ts";
 
-const WARM_UP = 3;
+/** A busy machine may slow a request, and so prolong the warm-up. */
+const isWarmUp = (body: Record<string, unknown>) =>
+  String(body["prompt"]).includes("WARM");
+const SET = Array.from({ length: 31 }, (_, index) =>
+  JSON.stringify({
+    messages: [{ role: "user", text: index < 6 ? `${index}` : "WARM" }],
+  }),
+).join("\n");
 
 function answer(response: ServerResponse, text = " Well met.") {
   sendJson(response, {
@@ -17,39 +23,33 @@ function answer(response: ServerResponse, text = " Well met.") {
   });
 }
 
-/** `respond` gets the index of the request, counted from the end of the warm-up. */
+/** `respond` gets the index of the request, or -1 in the warm-up of a submission that uses the file `set`. */
 async function stress(
   file: string,
   respond: (response: ServerResponse, index: number) => void = (response) =>
     answer(response),
-  flags = ["--json"],
+  files: Record<string, string> = {},
 ) {
-  const cwd = scratchFolder();
-  writeTokenizer(join(cwd, "model"));
-  writeFile(cwd, "a.yaml", `model_repo: ./model\n${file}`);
   const bodies: Record<string, unknown>[] = [];
   let [open, mostOpen] = [0, 0];
-  const url = await serve(async (request, response) => {
-    if (request.url === "/v1/models") {
-      return sendJson(response, { data: [{ id: "served-name" }] });
-    }
-    mostOpen = Math.max(mostOpen, (open += 1));
-    bodies.push(JSON.parse(await readBody(request)));
-    open -= 1;
-    return request.url === "/v1/completions"
-      ? respond(response, bodies.length - 1 - WARM_UP)
-      : response.writeHead(404).end();
-  });
-  const result = await paddock(
-    ["stress", "a.yaml", "--url", `${url}/v1/`, ...flags],
-    { cwd },
+  const result = await stressServer(
+    file,
+    async (request, response) => {
+      if (request.url === "/v1/models") {
+        return sendJson(response, { data: [{ id: "served-name" }] });
+      }
+      mostOpen = Math.max(mostOpen, (open += 1));
+      const body = JSON.parse(await readBody(request));
+      bodies.push(body);
+      open -= 1;
+      return respond(
+        response,
+        isWarmUp(body) ? -1 : bodies.filter((one) => !isWarmUp(one)).length - 1,
+      );
+    },
+    { files: { set: SET, ...files } },
   );
-  return {
-    ...result,
-    bodies,
-    mostOpen,
-    json: flags.length > 0 ? JSON.parse(result.stdout) : undefined,
-  };
+  return { ...result, bodies, mostOpen };
 }
 
 test("percentiles and the mean match Chaiverse's published rounds", () => {
@@ -68,7 +68,7 @@ test("percentiles and the mean match Chaiverse's published rounds", () => {
 
 test("a clean server gets a warm-up and 30 different requests, one at a time", async () => {
   const { status, json, bodies, mostOpen } = await stress(
-    "max_input_tokens: 2000",
+    "max_input_tokens: 8000\nstress: {load: none}",
   );
   expect(status).toBe(0);
   expect(json).toMatchObject({
@@ -81,20 +81,22 @@ test("a clean server gets a warm-up and 30 different requests, one at a time", a
   expect(json.rounds[0].percentiles).toEqual(
     percentilesOf(json.rounds[0].latencies_s),
   );
-  expect(new Set(bodies.map((body) => body["prompt"])).size).toBe(WARM_UP + 30);
+  expect(new Set(bodies.slice(-30).map((body) => body["prompt"])).size).toBe(
+    30,
+  );
   expect(new Set(bodies.map((body) => body["cache_salt"])).size).toBe(
-    WARM_UP + 30,
+    json.warm_up.requests + 30,
   );
   expect(
     Math.max(
       ...bodies.map((body) => Buffer.byteLength(String(body["prompt"])) + 1),
     ),
-  ).toBe(2000);
+  ).toBe(8000);
   expect(mostOpen).toBe(1);
 });
 
 test("requests carry the submission's formatter and every parameter", async () => {
-  const { bodies } = await stress(`stress: {requests: 1}
+  const { bodies } = await stress(`stress: {requests: 1, load: none}
 formatter: {memory_template: "<s>{memory}", response_template: "GO"}
 generation_params: {temperature: 0.5, top_p: 0.9, min_p: 0.1, top_k: 7, presence_penalty: 1, frequency_penalty: -1, stopping_words: [a, b], max_output_tokens: 9, best_of: 4}`);
   expect(bodies.at(-1)).toEqual({
@@ -112,30 +114,33 @@ generation_params: {temperature: 0.5, top_p: 0.9, min_p: 0.1, top_k: 7, presence
     frequency_penalty: -1,
     stop: ["a", "b"],
     cache_salt: expect.any(String),
+    stream: true,
+    stream_options: { include_usage: true },
   });
 });
 
 test("greedy sampling asks for one candidate, which is all that vLLM allows", async () => {
   const { bodies } = await stress(
-    "stress: {requests: 1}\ngeneration_params: {temperature: 0}",
+    "stress: {requests: 1, load: none}\ngeneration_params: {temperature: 0}",
   );
   expect(bodies.at(-1)).toMatchObject({ n: 1, add_special_tokens: true });
 });
 
 test("a failure in the warm-up does not count", async () => {
-  const { json } = await stress("stress: {requests: 2}", (response, index) =>
-    index < 0 ? response.destroy() : answer(response),
+  const { json } = await stress(
+    "stress: {requests: 2, conversations: set, load: none}",
+    (response, index) => (index < 0 ? response.destroy() : answer(response)),
   );
   expect(json).toMatchObject({
     passed: true,
-    warm_up: { failed: WARM_UP },
+    warm_up: { failed: 3, settled: false },
     rounds: [{ failed: 0 }],
   });
 });
 
 test("a round with a time-out is repeated once, and both are reported", async () => {
   const { status, json } = await stress(
-    "stress: {requests: 4, timeout_s: 2}",
+    "stress: {requests: 4, timeout_s: 2, conversations: set, load: none}",
     (response, index) => (index === 1 ? response.write("{") : answer(response)),
   );
   expect(status).toBe(0);
@@ -164,7 +169,7 @@ test("every kind of failure counts, and a second failed round fails the check", 
     answer,
   ];
   const { status, json, bodies } = await stress(
-    "stress: {requests: 6}",
+    "stress: {requests: 6, conversations: set, load: none}",
     (response, index) => behaviours.at(index % 6)?.(response),
   );
   expect(status).toBe(1);
@@ -172,18 +177,67 @@ test("every kind of failure counts, and a second failed round fails the check", 
     passed: false,
     rounds: [{ failed: 5 }, { failed: 5 }],
   });
-  expect(bodies).toHaveLength(WARM_UP + 12);
+  expect(bodies).toHaveLength(json.warm_up.requests + 12);
+  expect(json.rounds[1].errors.map(({ kind = "" }) => kind)).toEqual([
+    "status",
+    "malformed",
+    "malformed",
+    "malformed",
+    "connection",
+  ]);
 });
 
-test("the report shows replies, and says where they are empty", async () => {
-  const { stdout } = await stress(
-    "stress: {requests: 3}",
-    (response, index) => answer(response, index === 0 ? " Hello." : " "),
-    [],
+test("the reward model picks the sample, and its absence or outage is told", async () => {
+  const asked: unknown[] = [];
+  const url = await serve(async (request, response) => {
+    asked.push({ url: request.url, ...JSON.parse(await readBody(request)) });
+    sendJson(response, {
+      data: [
+        { index: 1, probs: [-1] },
+        { index: 0, probs: [-3] },
+      ],
+    });
+  });
+  const run = (reward: string) =>
+    stress(
+      "best_of: 2\nstress: {requests: 1, conversations: set, load: none}",
+      (response) =>
+        sendJson(response, {
+          choices: [{ text: " First." }, { text: " Second." }],
+        }),
+      {
+        "paddock.yaml":
+          reward &&
+          `reward_models: {default: {url: "${reward}", formatter: {response_template: "GO"}}}`,
+      },
+    );
+  const [picked, down, none] = await Promise.all(
+    [url, "http://127.0.0.1:1", ""].map(run),
   );
-  expect(stdout).toMatch(
-    /^## ✅ Passed[^]*2 of 3 replies were empty[^]*: Hello\.\n[^]*\(empty reply\)/,
-  );
+  expect(picked?.json).toMatchObject({
+    samples: [{ reply: " Second." }],
+    notes: [],
+  });
+  expect(asked).toEqual([
+    {
+      url: "/classify",
+      input: [
+        expect.stringMatching(/User: 0\nGO First\.$/),
+        expect.any(String),
+      ],
+      use_activation: false,
+      truncate_prompt_tokens: 512,
+      truncation_side: "left",
+    },
+  ]);
+  expect(down?.json).toMatchObject({
+    passed: true,
+    samples: [{ reply: " First." }],
+    notes: [expect.stringContaining("cannot be reached")],
+  });
+  expect(none?.json.notes).toEqual([
+    expect.stringContaining("has no reward model default"),
+  ]);
 });
 
 test("a server that is not there is the platform's fault", async () => {

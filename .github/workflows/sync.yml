@@ -1,7 +1,11 @@
 name: Sync
 
 # Runs may overlap, and any may be dropped: each works from the branch tip, and git is the lock.
-on:
+# A preview runs this branch's code and settings. Its pull request is never checked out, only read as data.
+on: # zizmor: ignore[dangerous-triggers]
+  pull_request_target:
+    branches: [main]
+    types: [labeled, unlabeled, synchronize, closed]
   push:
     branches: [main]
     paths: [submissions/**, paddock.yaml, paddock.yml]
@@ -29,6 +33,9 @@ permissions: {}
 jobs:
   plan:
     name: Plan
+    if: >-
+      github.event_name != 'pull_request_target' || github.event.label.name == 'paddock:preview' ||
+      (!github.event.label && contains(github.event.pull_request.labels.*.name, 'paddock:preview'))
     runs-on: ubuntu-latest
     timeout-minutes: 30
     environment: paddock

@@ -1,11 +1,15 @@
 import * as core from "@actions/core";
+import { context } from "@actions/github";
+import * as z from "zod";
 import { action, annotate, listInput, summarize } from "../frame.ts";
 import { InputError } from "../lib/errors.ts";
 import { legsOf } from "../lib/plan/claims.ts";
+import { PREVIEW_LABEL } from "../lib/plan/previews.ts";
 import { REQUESTS, type Request } from "../lib/plan/request.ts";
 import { NO_CLUSTER, planReport } from "../lib/report/plan-report.ts";
 import { EXIT } from "../lib/supervise.ts";
-import { previewRun, startRun } from "../lib/sync/jobs.ts";
+import { dryRun, startRun } from "../lib/sync/jobs.ts";
+import type { PullEvent } from "../lib/sync/preview.ts";
 import { isUnconfigured } from "../lib/sync/update.ts";
 
 function requestInput(): Request | undefined {
@@ -23,11 +27,39 @@ function requestInput(): Request | undefined {
   return type && { type, targets };
 }
 
+const pullEventSchema = z.object({
+  action: z.string(),
+  label: z.object({ name: z.string() }).optional(),
+  sender: z.object({ login: z.string() }),
+  pull_request: z.object({
+    number: z.int(),
+    head: z.object({ sha: z.string().regex(/^[0-9a-f]{40,64}$/) }),
+  }),
+});
+
+function pullEvent(): PullEvent | undefined {
+  if (context.eventName !== "pull_request_target") {
+    return undefined;
+  }
+  const {
+    action: happened,
+    label,
+    sender,
+    pull_request: pull,
+  } = pullEventSchema.parse(context.payload);
+  const event = { pull: pull.number, head: pull.head.sha };
+  if (happened === "labeled" && label?.name === PREVIEW_LABEL) {
+    return { ...event, labeller: sender.login };
+  }
+  return happened === "synchronize" ? event : undefined;
+}
+
 await action(async (run) => {
   // The matrix must be JSON however this ends.
   core.setOutput("legs", []);
   const wishes = {
     request: requestInput(),
+    pullEvent: pullEvent(),
     confirmed: core.getInput("confirm") === "true",
   };
   const isDry = core.getInput("dry-run") === "true";
@@ -43,7 +75,7 @@ await action(async (run) => {
   core.setOutput("max-parallel", settings.pipeline.max_parallel);
   core.setOutput("upload-runner", settings.runners.upload);
   core.setOutput("cluster-runner", settings.runners.cluster);
-  const planned = await (isDry ? previewRun : startRun)(run, wishes);
+  const planned = await (isDry ? dryRun : startRun)(run, wishes);
   const legs = isDry
     ? []
     : legsOf(planned, run.id).map((leg) => ({

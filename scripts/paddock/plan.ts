@@ -6,7 +6,7 @@ import {
   planReport,
 } from "../../actions/lib/report/plan-report.ts";
 import { openTerminalRun } from "../../actions/lib/settings/connect-run.ts";
-import { previewRun } from "../../actions/lib/sync/jobs.ts";
+import { dryRun } from "../../actions/lib/sync/jobs.ts";
 import { isUnconfigured } from "../../actions/lib/sync/update.ts";
 import { wishesOf, type SyncOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
@@ -23,7 +23,7 @@ export async function plan(
     });
     return EXIT.done;
   }
-  const planned = await previewRun(run, wishesOf(options));
+  const planned = await dryRun(run, wishesOf(options));
   const now = Date.now();
   printResult(options, {
     json: { changes: changesOf(planned), troubles: troublesOf(planned, now) },

@@ -8,3 +8,7 @@ generation_params:
   max_input_tokens: 384
   max_output_tokens: 32
   best_of: 1
+stress: # Short enough for a CPU
+  requests: 12
+  timeout_s: 60
+  load: { levels: [2], requests: 6 }

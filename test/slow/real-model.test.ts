@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { promptBuilder } from "../../actions/lib/prompt/build-prompt.ts";
 import { loadTokenizer } from "../../actions/lib/prompt/tokenizer.ts";
+import { filesIn } from "../../actions/lib/adapters/disk-files.ts";
 import { openFolderSource } from "../../actions/lib/adapters/folder-source.ts";
 import { mean } from "../../actions/lib/statistics.ts";
 import { readWorkload } from "../../actions/lib/stress/workload.ts";
@@ -23,11 +24,12 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
       const cwd = scratchFolder();
       const example = readFileSync("submissions/examples/smollm2.yaml", "utf8")
         .replace(/^quantization: .*/m, `quantization: ${quantization}`)
+        .replace(/^stress:[^]*/m, "")
         .replace(/^formatter: .*/m, `formatter: ${formatter}`);
       writeFile(
         cwd,
         "a.yaml",
-        `${example}stress: {requests: ${REQUESTS}, timeout_s: 120}\n`,
+        `${example}stress: {requests: ${REQUESTS}, timeout_s: 120, load: none, limits: {max_broken_share: 0.7}}\n`,
       );
       const env = { HF_ENDPOINT: process.env["HF_ENDPOINT"] };
       const result = await paddock(
@@ -43,6 +45,9 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
       });
       expect(weights.recipe.mode).toBe(quantization);
       expect(stress.rounds).toMatchObject([{ requests: REQUESTS, failed: 0 }]);
+      expect(stress.rounds[0].first_token_s.p50).toBeLessThan(
+        stress.rounds[0].percentiles[50],
+      );
       const replies = stress.samples
         .map((sample: { reply: string }) => sample.reply)
         .join("");
@@ -58,7 +63,7 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
         tokenizer,
         submission.generation_params.max_input_tokens,
       );
-      const counted = (await readWorkload())
+      const counted = (await readWorkload(submission, filesIn()))
         .slice(0, REQUESTS)
         .map((conversation) => promptOf(conversation).tokens);
       expect(

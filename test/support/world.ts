@@ -35,13 +35,15 @@ interface RunOptions {
   id?: number;
   inputs?: Record<string, string>;
   scheduled?: boolean;
+  /** Of pull_request_target. */
+  event?: object;
 }
 
 /** A file whose stress check is short. */
 export function submission(fields: object = {}) {
   return stringify({
     model_repo: "Org/Model",
-    stress: { requests: 2 },
+    stress: { requests: 2, load: "none" },
     ...fields,
   });
 }
@@ -150,9 +152,21 @@ async function startWorld(minio: Minio, options: WorldOptions) {
     id = ++lastRun,
     inputs = {},
     scheduled = false,
+    event,
   }: RunOptions = {}) {
     github.runs.set(id, "in_progress");
-    const plan = await job("plan", { run: id, inputs }).result;
+    const plan = await job("plan", {
+      run: id,
+      inputs,
+      env: event && {
+        GITHUB_EVENT_NAME: "pull_request_target",
+        GITHUB_EVENT_PATH: writeFile(
+          scratchFolder(),
+          "event.json",
+          JSON.stringify(event),
+        ),
+      },
+    }).result;
     const legs: { ids: string; upload: boolean; publish: boolean }[] =
       JSON.parse(plan.outputs["legs"] ?? "[]");
     const start = (name: JobName, ids = legs[0]?.ids ?? "") =>
@@ -213,7 +227,7 @@ async function startWorld(minio: Minio, options: WorldOptions) {
     Object.fromEntries(
       github
         .list("records", branch)
-        .filter((path) => /_v\d+\.json$/.test(path))
+        .filter((path) => /_(v\d+|pr.+)\.json$/.test(path))
         .map((path) => JSON.parse(github.read(path, branch) ?? ""))
         .map((record) => [record.id.replace("org-model_", ""), record]),
     );
@@ -278,10 +292,13 @@ async function startWorld(minio: Minio, options: WorldOptions) {
       github
         .list("manifests", branch)
         .filter((path) => !path.endsWith("/placeholder.yaml")),
-    comment(pull: number) {
+    comment(pull: number, marker = "<!-- paddock -->") {
       const own = github
         .comments(pull)
-        .filter(({ login }) => login === "github-actions[bot]");
+        .filter(
+          ({ login, body }) =>
+            login === "github-actions[bot]" && body.startsWith(marker),
+        );
       expect(own, `our comments on pull request ${pull}`).toHaveLength(1);
       return own[0]?.body ?? "";
     },
@@ -299,7 +316,9 @@ async function startWorld(minio: Minio, options: WorldOptions) {
           Prefix: `${cluster.namespace}/`,
         }),
       );
-      return Contents.map(({ Key = "" }) => Key);
+      return Contents.map(({ Key = "" }) => Key).filter(
+        (key) => !/\/(results|arena|scores)\//.test(key),
+      );
     },
     terminal: (args: string[], cwd?: string) =>
       paddock([...args, "--remote", github.bare], {
@@ -345,6 +364,8 @@ export function steady(report: string) {
       /org-model-[0-9a-f]{8}(-predictor[\w-]+\([\w-]+\))?/g,
       "org-model-0123abcd",
     )
+    .replaceAll(/\d{8}T\d{6}Z/g, "20300101T000000Z")
+    .replaceAll(/[\d.]+ ms\b/g, "0 ms")
     .replaceAll(/\d+\.\d+(?= s\b| +\|)/g, "0.00")
     .replaceAll(/ {2,}\|/g, " |")
     .replaceAll(/\| {2,}/g, "| ")

@@ -12,6 +12,7 @@ import {
 import type { Service } from "../manifest/service.ts";
 import { liveServices } from "../plan/attempts.ts";
 import type { Situation } from "../plan/planner.ts";
+import { versionsAmong } from "../plan/previews.ts";
 import { parseRecord, recordPath, recordText } from "../plan/record-file.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
 import type { Proposal } from "../plan/review.ts";
@@ -31,7 +32,7 @@ const WISHED = ["submissions", ...SETTINGS_FILES];
 const KEPT = ["records", "manifests"];
 /** A hash ends the name of a service. Other files in manifests/ are the operator's. */
 const OWN_MANIFEST = /^manifests\/[a-z0-9-]+\/[a-z0-9-]+-[0-9a-f]{8}\.yaml$/;
-const OWN_RECORD = /^records\/[a-z0-9_-]+_v\d+\.json$/;
+const OWN_RECORD = /^records\/[a-z0-9_-]+_(v\d+|pr\d+-[0-9a-f]+)\.json$/;
 
 type Tree = ReadonlyMap<string, TreeEntry>;
 
@@ -45,6 +46,8 @@ interface Proposed {
 /** The repository at one moment. */
 export interface Tip extends Situation, Setup {
   defaultBranch: string;
+  /** The commit of that branch. */
+  head: string;
   gc: GcState | undefined;
   /** Any file beside the submissions. */
   openFile: OpenFile;
@@ -183,6 +186,7 @@ export class GitState {
       ...wishes,
       records,
       defaultBranch,
+      head,
       gc: parseGcState((await this.#texts(kept, [GC_FILE])).get(GC_FILE)),
       openFile: (path) => this.#openFile(proposed?.commit ?? head, path),
       lastChange: (path) => {
@@ -245,20 +249,44 @@ export class GitState {
     );
   }
 
+  /** The files of a pull request's commit, as data. */
+  filesAt(commit: string): OpenFile {
+    return async (path) => {
+      await this.#git.fetch(commit);
+      return this.#openFile(commit, path);
+    };
+  }
+
   /** `merge` is the commit that GitHub prepares for a pull request. Its files are read as data. */
   async propose(merge: string): Promise<Tip & Proposal> {
-    const git = this.#git;
-    await git.fetch(merge);
+    await this.#git.fetch(merge);
+    return this.#proposal(`${merge}^1`, merge, WISHED);
+  }
+
+  /** The submissions that a pull request's branch has changed, under the default branch's settings. */
+  async proposeHead(head: string): Promise<Tip & Proposal> {
+    const { head: tip } = await this.read();
+    await this.#git.fetch(head);
+    return this.#proposal(await this.#git.mergeBase(tip, head), head, [
+      "submissions",
+    ]);
+  }
+
+  async #proposal(
+    base: string,
+    commit: string,
+    paths: readonly string[],
+  ): Promise<Tip & Proposal> {
     const [before, after] = await Promise.all([
-      git.tree(`${merge}^1`, WISHED),
-      git.tree(merge, WISHED),
+      this.#git.tree(base, paths),
+      this.#git.tree(commit, paths),
     ]);
     const changedPaths = [
       ...new Set([...before.keys(), ...after.keys()]),
     ].filter((path) => before.get(path)?.blob !== after.get(path)?.blob);
     return {
       ...(await this.#read({
-        commit: merge,
+        commit,
         overlay: new Map(changedPaths.map((path) => [path, after.get(path)])),
       })),
       changedPaths,
@@ -278,7 +306,7 @@ function changedFiles(
     files.set(recordPath(record.id), recordText(record));
   }
   const live = new Map(
-    [...liveServices(records).values()].map((service) => [
+    [...liveServices(versionsAmong(records)).values()].map((service) => [
       manifestPath(service),
       service,
     ]),

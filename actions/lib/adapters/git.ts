@@ -199,14 +199,28 @@ export class Git {
         .trim()
         .split(" ");
     const [commit, parent] = await ask();
-    const isShallow = async (): Promise<boolean> =>
-      (await this.#local(["rev-parse", "--is-shallow-repository"])).includes(
-        "true",
-      );
-    if (commit && (parent || !(await isShallow()))) {
+    if (commit && parent) {
       return commit;
     }
-    if (await isShallow()) {
+    await this.#fetchHistory(tip);
+    return (await ask())[0] || tip;
+  }
+
+  /** Where a branch left the tip's line. */
+  async mergeBase(tip: string, branch: string): Promise<string> {
+    const args = ["merge-base", tip, branch];
+    if (!(await this.#run(args)).ok) {
+      await this.#fetchHistory(tip);
+    }
+    return (await this.#local(args)).toString().trim();
+  }
+
+  async #fetchHistory(tip: string): Promise<void> {
+    const isShallow = await this.#local([
+      "rev-parse",
+      "--is-shallow-repository",
+    ]);
+    if (isShallow.includes("true")) {
       await this.#download([
         "fetch",
         "--quiet",
@@ -217,7 +231,6 @@ export class Git {
         tip,
       ]);
     }
-    return (await ask())[0] || tip;
   }
 
   /** Throws a TransientError where the branch is no longer at the commit's parent. It never forces. */

@@ -1,10 +1,11 @@
-// The one comment on a pull request, and the one issue for the operator.
+// The one comment on a pull request, that of its preview, and the one issue for the operator.
 
 import * as z from "zod";
 import { parseJson } from "../documents/parse-json.ts";
 import { PAGE, type GitHub } from "./github.ts";
 
 const MARKER = "<!-- paddock -->\n";
+const PREVIEW_MARKER = "<!-- paddock preview -->\n";
 /** Right after the marker, where no user's text can stand. */
 const SHOWN = /^<!-- paddock -->\n(<!-- shown (\{.*\}) -->\n)/;
 const ALERT_TITLE = "Paddock needs an operator";
@@ -19,6 +20,7 @@ export interface Thread {
   pull: number;
   /** Whose comments are ours. Anyone can quote the marker. */
   author: string;
+  isPreview?: boolean;
 }
 
 interface Post {
@@ -26,22 +28,31 @@ interface Post {
   user: { login: string } | null;
 }
 
-function isOurs({ body, user }: Post, author: string): boolean {
-  return user?.login === author && (body ?? "").startsWith(MARKER);
+function isOurs(
+  { body, user }: Post,
+  author: string,
+  marker = MARKER,
+): boolean {
+  return user?.login === author && (body ?? "").startsWith(marker);
 }
 
-async function ownComments({
-  github,
-  pull,
-  author,
-}: Thread): Promise<{ id: number; body?: string }[]> {
+function markerOf({ isPreview }: Thread): string {
+  return isPreview ? PREVIEW_MARKER : MARKER;
+}
+
+async function ownComments(
+  thread: Thread,
+): Promise<{ id: number; body?: string }[]> {
+  const { github, pull, author } = thread;
   const { api, repo } = github;
   const comments = await api.paginate(api.rest.issues.listComments, {
     ...repo,
     ...PAGE,
     issue_number: pull,
   });
-  return comments.filter((comment) => isOurs(comment, author));
+  return comments.filter((comment) =>
+    isOurs(comment, author, markerOf(thread)),
+  );
 }
 
 /** The Hub commit that the pull request's check showed for a fingerprint. */
@@ -78,7 +89,9 @@ export function writeComment(
 ): Promise<void> {
   const { api, repo } = thread.github;
   const bodyAfter = (old = ""): string =>
-    MARKER + (shown ? shownLine(shown) : (SHOWN.exec(old)?.[1] ?? "")) + text;
+    markerOf(thread) +
+    (shown ? shownLine(shown) : (SHOWN.exec(old)?.[1] ?? "")) +
+    text;
   return thread.github.call(
     `comment on pull request ${thread.pull}`,
     async () => {

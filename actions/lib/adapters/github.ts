@@ -153,11 +153,39 @@ export class GitHub {
     return pull && { number: pull.number, author: pull.user?.login ?? "ghost" };
   }
 
-  async isOpenAt(pull: number, head: string): Promise<boolean> {
+  async readPull(
+    pull: number,
+  ): Promise<{ isOpen: boolean; head: string; labels: string[] }> {
     const { data } = await this.call(`read pull request ${pull}`, () =>
       this.api.rest.pulls.get({ ...this.repo, pull_number: pull }),
     );
-    return data.state === "open" && data.head.sha === head;
+    return {
+      isOpen: data.state === "open",
+      head: data.head.sha,
+      labels: data.labels.map(({ name }) => name),
+    };
+  }
+
+  async mayWrite(username: string): Promise<boolean> {
+    const { data } = await this.call(`look up the rights of ${username}`, () =>
+      this.api.rest.repos.getCollaboratorPermissionLevel({
+        ...this.repo,
+        username,
+      }),
+    );
+    return ["admin", "write"].includes(data.permission);
+  }
+
+  async removeLabel(pull: number, name: string): Promise<void> {
+    await this.call(`take ${name} off pull request ${pull}`, () =>
+      this.api.rest.issues
+        .removeLabel({ ...this.repo, issue_number: pull, name })
+        .catch((error: unknown) => {
+          if (refusalSchema.safeParse(error).data?.status !== 404) {
+            throw error;
+          }
+        }),
+    );
   }
 
   async dispatch(workflow: string, branch: string): Promise<void> {

@@ -8,6 +8,7 @@ import type { ManagedFile } from "../submission/managed-file.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
 import { admit } from "./events.ts";
 import type { Ledger } from "./ledger.ts";
+import { versionsAmong } from "./previews.ts";
 import type { SubmissionRecord } from "./record.ts";
 import type { Request } from "./request.ts";
 import { isSameModel } from "./versions.ts";
@@ -23,7 +24,7 @@ function highestByFingerprint(
   records: readonly SubmissionRecord[],
 ): Map<string, SubmissionRecord> {
   const highest = new Map<string, SubmissionRecord>();
-  for (const record of records) {
+  for (const record of versionsAmong(records)) {
     const other = highest.get(record.fingerprint);
     if (
       other === undefined ||
@@ -64,7 +65,7 @@ export function refuseDuplicates(
 /** The records that are not torn down, by their file. */
 export function livingByFile(ledger: Ledger): Map<string, SubmissionRecord[]> {
   return groupBy(
-    ledger.records.filter(({ status }) => status !== "torndown"),
+    versionsAmong(ledger.records).filter(({ status }) => status !== "torndown"),
     ({ file }) => file,
   );
 }
@@ -123,7 +124,9 @@ export function assignVersions(
   followRenames(ledger, files, versions);
   const living = livingByFile(ledger);
   const counts = new Map<string, number>();
-  for (const { stem, version } of ledger.records.map(({ id }) => parseId(id))) {
+  for (const { stem, version } of versionsAmong(ledger.records).map(({ id }) =>
+    parseId(id),
+  )) {
     counts.set(stem, Math.max(version, counts.get(stem) ?? 0));
   }
 

@@ -69,7 +69,7 @@ export function endClaims(
         work,
         `Run ${run} was cancelled, or lost a job, before this stage ended.`,
       );
-    } else if (tries >= settings.pipeline.tries) {
+    } else if (record.preview || tries >= settings.pipeline.tries) {
       failUnfinished(
         ledger,
         work,

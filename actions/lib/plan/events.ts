@@ -13,9 +13,11 @@ import {
 import type { Attempt, Change, SubmissionRecord } from "./record.ts";
 import { stageChanges, type StageEvent } from "./stage-events.ts";
 
-export type Stop =
-  | { status: "inactive"; reason: "paused" | "retired" | "replaced" }
-  | { status: "torndown"; reason: "removed" | "replaced" };
+type StopAs<Status> = Pick<
+  Extract<SubmissionRecord, { status: Status; reason: string }>,
+  "status" | "reason"
+>;
+export type Stop = StopAs<"inactive"> | StopAs<"torndown">;
 
 export type RecordEvent =
   | StageEvent

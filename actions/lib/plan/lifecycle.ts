@@ -6,6 +6,7 @@ import { DAY_MS, MINUTE_MS } from "../units.ts";
 import { livingByFile, type Assignment } from "./assign-versions.ts";
 import { isDisplaced, latestAttempt, openAttempt } from "./attempts.ts";
 import type { Ledger } from "./ledger.ts";
+import { versionsAmong } from "./previews.ts";
 import type { Attempt, SubmissionRecord } from "./record.ts";
 
 function differ(a: unknown, b: unknown): boolean {
@@ -67,7 +68,7 @@ export function willBeRetried(
 
 export function retryFailures(ledger: Ledger, settings: Settings): void {
   const pauseMs = settings.pipeline.retry_minutes * MINUTE_MS;
-  for (const record of ledger.records) {
+  for (const record of versionsAmong(ledger.records)) {
     const failed = record.status === "failed" ? record : record.move;
     const restedMs =
       Date.parse(ledger.stamp.at) -

@@ -17,6 +17,7 @@ import {
   retireOld,
   retryFailures,
 } from "./lifecycle.ts";
+import { admitPreviews, endPreviews, type PreviewRequest } from "./previews.ts";
 import type { SubmissionRecord } from "./record.ts";
 import type { Request } from "./request.ts";
 import { nextStep, type Step } from "./steps.ts";
@@ -44,6 +45,7 @@ export interface Intent {
   /** Runs whose claims are void. This one may be among them. */
   finishedRuns?: ReadonlySet<string>;
   request?: Request;
+  preview?: PreviewRequest;
   confirmed?: boolean;
 }
 
@@ -83,13 +85,15 @@ function lostServices(before: Ledger, after: Ledger): string[] {
       .filter((record) => !("reason" in record))
       .map(({ file }) => file),
   );
-  const names = after.entries.flatMap(({ id, event }) => {
-    const isLost =
-      event.type === "stopped" &&
-      before.has(id) &&
-      !goingOn.has(after.get(id).file);
-    return isLost ? heldServices(before.get(id)).map(({ name }) => name) : [];
-  });
+  const names = after.entries
+    .slice(before.entries.length)
+    .flatMap(({ id, event }) => {
+      const isLost =
+        event.type === "stopped" &&
+        before.has(id) &&
+        !goingOn.has(after.get(id).file);
+      return isLost ? heldServices(before.get(id)).map(({ name }) => name) : [];
+    });
   return [...new Set(names)].filter((name) => !kept.has(name));
 }
 
@@ -120,6 +124,10 @@ export function plan(
     ) {
       informed.apply(id, event);
     }
+  }
+
+  if (intent.preview) {
+    admitPreviews(informed, intent.preview, settings.preview.minutes);
   }
 
   const files = refuseDuplicates(situation.files, situation.records);
@@ -154,7 +162,10 @@ export function plan(
     // A successor that has just failed brings its predecessor back.
     endSuperseded(ledger, paths, assignments);
   }
+  endPreviews(ledger);
   const queue = reserveGpus(ledger, settings);
+  // One that can never fit has just failed.
+  endPreviews(ledger);
   releaseShared(ledger);
   claimWork(ledger, settings, !isHalted && intent.takesWork === true);
   return {

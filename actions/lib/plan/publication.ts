@@ -9,7 +9,7 @@ export function repoToPublish(
   { hub }: Settings,
 ): string | undefined {
   const { weights, submission } = latestAttempt(record);
-  return weights && hub.publish
+  return weights && hub.publish && !record.preview
     ? publishedRepo(hub.organization, { ...submission, ...weights })
     : undefined;
 }

@@ -77,6 +77,16 @@ const common = z.object({
   created_at: z.iso.datetime(),
   /** The run that was asked for this version, where no edit made it. */
   resubmitted_by: z.string().optional(),
+  /** Present where it is no version, but a trial of `path` at a pull request's commit. */
+  preview: z
+    .object({
+      pull: z.int(),
+      head: z.string(),
+      path: z.string(),
+      run: z.string(),
+      expires_at: z.iso.datetime(),
+    })
+    .optional(),
   /** Fixed by the first check. */
   model: preflightSchema.shape.model.optional(),
   ...attemptSchema.shape,
@@ -105,7 +115,13 @@ export const recordSchema = z.discriminatedUnion("status", [
   }),
   common.extend({
     status: z.literal("torndown"),
-    reason: z.enum(["removed", "replaced"]),
+    reason: z.enum([
+      "removed",
+      "replaced",
+      "previewed",
+      "expired",
+      "withdrawn",
+    ]),
   }),
 ]);
 

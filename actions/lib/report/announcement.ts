@@ -12,6 +12,11 @@ import {
 } from "./commit-statuses.ts";
 import { fitSections, type Section } from "./fit.ts";
 import { plain } from "./markdown.ts";
+import {
+  latestPreviews,
+  previewHeading,
+  previewStatus,
+} from "./preview-report.ts";
 import { briefReport, recordReport } from "./record-report.ts";
 import { keyFigures, stressWarnings } from "./stress-verdict.ts";
 import { surroundingsOf, verdictOf, type Surroundings } from "./verdict.ts";
@@ -25,7 +30,7 @@ export interface Activity {
 
 /** All that GitHub should show of some records. */
 export interface Announcement {
-  comments: { pull: number; text: string }[];
+  comments: { pull: number; text: string; isPreview?: boolean }[];
   statuses: { commit: string; wanted: CommitStatus[]; prefixes: string[] }[];
   deployments: DeploymentView[];
 }
@@ -50,8 +55,7 @@ function sectionOf(
   return {
     subject: record.id,
     verdict: `${icon} ${title}`,
-    detail:
-      beat ?? (stress && title === "Deployed" ? stressWarnings(stress) : line),
+    detail: beat ?? (stress && icon === "✅" ? stressWarnings(stress) : line),
     figures: stress && keyFigures(stress),
     body,
     isUrgent: title === "Failed",
@@ -80,7 +84,11 @@ export function summaryOf(
     ? "Nothing changed.\n"
     : reportOf(
         records.map((record) =>
-          sectionOf(record, surroundings, "reason" in record),
+          sectionOf(
+            record,
+            surroundings,
+            "reason" in record && !record.preview,
+          ),
         ),
       );
 }
@@ -111,6 +119,44 @@ function commentOf(
     : reportOf([...sections, ...asides]);
 }
 
+/** A pull request's comment is on its last preview, and each commit's status on the last of that commit. */
+function previewViews(
+  told: readonly SubmissionRecord[],
+  { records }: Situation,
+  surroundings: Surroundings,
+  activity?: Activity,
+): Omit<Announcement, "deployments"> {
+  const previews = told.flatMap(({ preview }) => preview ?? []);
+  const comments = [...new Set(previews.map(({ pull }) => pull))].map(
+    (pull) => {
+      const own = latestPreviews(
+        records.filter(({ preview }) => preview?.pull === pull),
+      );
+      const report = reportOf(
+        own.map((record) => sectionOf(record, surroundings, false, activity)),
+      );
+      return {
+        pull,
+        text: `${previewHeading(own[0]?.preview?.head ?? "")}\n\n${report}`,
+        isPreview: true,
+      };
+    },
+  );
+  const statuses = [...new Set(previews.map(({ head }) => head))].map(
+    (commit) => {
+      const own = latestPreviews(
+        records.filter(({ preview }) => preview?.head === commit),
+      );
+      return {
+        commit,
+        wanted: [previewStatus(own, surroundings)],
+        prefixes: [],
+      };
+    },
+  );
+  return { comments, statuses: activity ? [] : statuses };
+}
+
 /** A heartbeat touches only comments. A change in any record may move those in the queue. */
 export function announcementOf(
   situation: Situation,
@@ -136,18 +182,25 @@ export function announcementOf(
       prefix: statusPrefix(record.id),
     })),
   );
+  const previews = previewViews(told, situation, surroundings, activity);
   return {
-    comments: [...pulls].map((pull) => ({
-      pull,
-      text: commentOf(pull, records, surroundings, activity),
-    })),
-    statuses: [...groupBy(statuses, ({ commit }) => commit)].map(
-      ([commit, all]) => ({
-        commit,
-        wanted: all.flatMap(({ own }) => own),
-        prefixes: all.map(({ prefix }) => prefix),
-      }),
-    ),
+    comments: [
+      ...[...pulls].map((pull) => ({
+        pull,
+        text: commentOf(pull, records, surroundings, activity),
+      })),
+      ...previews.comments,
+    ],
+    statuses: [
+      ...[...groupBy(statuses, ({ commit }) => commit)].map(
+        ([commit, all]) => ({
+          commit,
+          wanted: all.flatMap(({ own }) => own),
+          prefixes: all.map(({ prefix }) => prefix),
+        }),
+      ),
+      ...previews.statuses,
+    ],
     deployments: changed.flatMap(
       (record) => deploymentOf(record, surroundings) ?? [],
     ),

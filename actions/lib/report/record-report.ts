@@ -1,5 +1,6 @@
 import { latestAttempt } from "../plan/attempts.ts";
 import { willBeRetried } from "../plan/lifecycle.ts";
+import { PREVIEW_LABEL } from "../plan/previews.ts";
 import type {
   Attempt,
   Failure,
@@ -57,6 +58,9 @@ function sequelOf(
   record: SubmissionRecord,
   { settings, serving }: Surroundings,
 ): string {
+  if (record.preview) {
+    return `To try again, add the label ${code(PREVIEW_LABEL)} anew.`;
+  }
   const attempt = latestAttempt(record);
   const incumbent = serving.get(record.file);
   const next = willBeRetried(attempt, settings)

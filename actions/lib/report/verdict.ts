@@ -30,6 +30,16 @@ const DOING: Record<Stage, [title: string, line: string]> = {
 const STOPPED = {
   removed: ["🧹", "Torn down", "Its file was removed."],
   replaced: ["🧹", "Replaced", "Its file means another version now."],
+  expired: [
+    "🧹",
+    "Expired",
+    "It had no result within the time that a preview has.",
+  ],
+  withdrawn: [
+    "🧹",
+    "Withdrawn",
+    "Its pull request was closed, pushed to or unlabelled.",
+  ],
   paused: ["⏸️", "Paused", "Its file says active: false."],
   retired: [
     "⏸️",
@@ -139,6 +149,9 @@ export function verdictOf(
         };
   }
   if ("reason" in record) {
+    if (record.reason === "previewed") {
+      return outcome;
+    }
     const [icon, title, line] = STOPPED[record.reason];
     return {
       icon,

@@ -21,7 +21,9 @@ export interface Clusters {
     signal: AbortSignal,
   ) => Promise<Namespace>;
   /** From the branch tip as it is now. Undefined where no record holds the service any more. */
-  manifestOf: (service: Service) => Promise<string | undefined>;
+  manifestOf: (
+    service: Service,
+  ) => Promise<{ text: string; isPreviewed: boolean } | undefined>;
 }
 
 export function clusterOf({ clusters }: Settings, name: string): Cluster {
@@ -40,13 +42,16 @@ export async function applyService(
   namespace: Namespace,
   service: Service,
 ): Promise<boolean> {
-  const manifest =
-    clusterOf(settings, service.cluster).applied_by === "paddock" &&
-    (await manifestOf(service));
-  if (manifest) {
-    await namespace.apply(manifest);
+  const manifest = await manifestOf(service);
+  // Argo CD and Flux see only what is committed, and a preview's manifest never is.
+  const isOurs =
+    manifest?.isPreviewed ||
+    clusterOf(settings, service.cluster).applied_by === "paddock";
+  if (manifest === undefined || !isOurs) {
+    return false;
   }
-  return Boolean(manifest);
+  await namespace.apply(manifest.text);
+  return true;
 }
 
 /** The pod pulls its image and copies the weights, which may take as long as loading them. */

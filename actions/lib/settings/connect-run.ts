@@ -12,6 +12,7 @@ import { GC_FILE, isEntombed } from "../gc/gc-state.ts";
 import { liveServices } from "../plan/attempts.ts";
 import { organizationOf, type Adapters } from "../plan/adapters.ts";
 import { placeOf, type Placement } from "../plan/placement.ts";
+import { livePreviews } from "../plan/previews.ts";
 import type { Progress, Supervision } from "../progress.ts";
 import {
   ClusterServing,
@@ -78,9 +79,13 @@ function connect(tip: Tip, state: GitState, progress: Progress): Connections {
     settings,
     async manifestOf(service) {
       const latest = await state.read();
-      return liveServices(latest.records).has(service.name)
-        ? latest.manifestOf(service)
-        : undefined;
+      if (!liveServices(latest.records).has(service.name)) {
+        return undefined;
+      }
+      const isPreviewed = liveServices(livePreviews(latest.records)).has(
+        service.name,
+      );
+      return { text: await latest.manifestOf(service), isPreviewed };
     },
     async open({ cluster, namespace }, signal) {
       const { KubeApi } = await import("../adapters/kube-api.ts");

@@ -195,6 +195,21 @@ export const settingsSchema = field.mapping({
     })
     .prefault({})
     .describe("What may be ranked."),
+  preview: field
+    .mapping({
+      required: field
+        .boolean()
+        .default(false)
+        .describe(
+          "Gives every pull request the status paddock/preview, so that a branch rule can require it.",
+        ),
+      minutes: field
+        .number({ above: 0, max: 10_080 })
+        .default(180)
+        .describe("A preview that has no result by then is torn down."),
+    })
+    .prefault({})
+    .describe("Trials before the merge."),
   gc: field
     .mapping({
       grace_days: field

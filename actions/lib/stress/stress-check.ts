@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { digestOf } from "../digest.ts";
 import type { Supervision, TaskOptions } from "../progress.ts";
 import type { Prompt } from "../prompt/build-prompt.ts";
@@ -99,12 +100,12 @@ export async function runStressCheck(
   };
   const phases = new Map<string, Exchange[]>();
 
-  /** `prepared` is how many requests are built before the clock runs. */
+  /** `prepared` are the requests that are built before the clock runs. */
   const phase = <T>(
-    options: TaskOptions & { prepared: number; patience?: number },
+    options: TaskOptions & { prepared: number[]; patience?: number },
     work: (send: Send) => Promise<T>,
   ): Promise<T> =>
-    progress.during(options, (task) => {
+    progress.during(options, async (task) => {
       const sent: Exchange[] = [];
       phases.set(
         phases.has(options.label)
@@ -112,12 +113,10 @@ export async function runStressCheck(
           : options.label,
         sent,
       );
-      for (
-        let index = 0;
-        index < Math.min(options.prepared, MOST_PROMPTS);
-        index += 1
-      ) {
+      for (const index of options.prepared) {
         requestAt(index);
+        // Otherwise a connection that the server has closed meanwhile would be used.
+        await nextTurn();
       }
       const timeoutSeconds = stress.timeout_s * (options.patience ?? 1);
       return work(async (index, start) => {
@@ -136,14 +135,12 @@ export async function runStressCheck(
       });
     });
 
+  const indexes = [...conversations.keys()];
+  const lengths = conversations.map((one) => JSON.stringify(one).length);
+  const longest = lengths.lastIndexOf(Math.max(...lengths));
   const warm = await phase(
-    { label: "Warming up", prepared: 0, patience: WARM_UP_PATIENCE },
-    (send) =>
-      warmUp((index) => {
-        // From the workload's end, so that the round meets no conversation twice.
-        requestAt(-1 - index);
-        return send(-1 - index, performance.now());
-      }, serving.replicas),
+    { label: "Warming up", prepared: [longest], patience: WARM_UP_PATIENCE },
+    (send) => warmUp(() => send(longest, performance.now()), serving.replicas),
   );
 
   const limits = effectiveLimits(stress.limits, target.policy);
@@ -152,7 +149,7 @@ export async function runStressCheck(
       {
         label: "One at a time",
         total: { amount: stress.requests, unit: "requests" },
-        prepared: stress.requests,
+        prepared: indexes.slice(0, stress.requests),
       },
       (send) => runLanes(send, 1, stress.requests),
     );
@@ -177,7 +174,7 @@ export async function runStressCheck(
               {
                 label: mode === "rate" ? `${load} a second` : `${load} at once`,
                 total: { amount: count, unit: "requests" },
-                prepared: MOST_PROMPTS,
+                prepared: indexes,
               },
               (send) =>
                 mode === "rate"

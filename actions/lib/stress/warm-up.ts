@@ -21,34 +21,30 @@ export function streakFor(replicas: number): number {
   return Math.max(SHORTEST_STREAK, Math.ceil(needed));
 }
 
-/** Slow beside its peers, and not just because its reply was long. */
-function isCold(exchange: Exchange, peers: readonly Exchange[]): boolean {
-  const standsOut = (
-    key: "seconds" | "first_token_s" | "per_token_s",
-    slack: number,
-  ): boolean =>
-    (exchange[key] ?? 0) >
-    COLD_FACTOR * median(peers.flatMap((peer) => peer[key] ?? [])) + slack;
+/** Slow beside the fastest of its peers, which all had one prompt, and not just because its reply was long. */
+function isCold(
+  { seconds, first_token_s, per_token_s = 0 }: Exchange,
+  peers: readonly Exchange[],
+): boolean {
+  const answered = peers.filter(({ error }) => !error);
+  const isSlow = (own: number, key: "seconds" | "first_token_s"): boolean =>
+    own >
+    COLD_FACTOR * Math.min(...answered.flatMap((peer) => peer[key] ?? [])) +
+      JITTER_S;
+  const usualPace = median(answered.flatMap((peer) => peer.per_token_s ?? []));
   return (
-    standsOut("seconds", JITTER_S) &&
-    (exchange.first_token_s === undefined ||
-      standsOut("first_token_s", JITTER_S) ||
-      standsOut("per_token_s", 0))
+    isSlow(seconds, "seconds") &&
+    (first_token_s === undefined ||
+      isSlow(first_token_s, "first_token_s") ||
+      per_token_s > COLD_FACTOR * usualPace)
   );
 }
 
-export function hasSettled(
-  exchanges: readonly Exchange[],
-  replicas: number,
-): boolean {
+function hasSettled(exchanges: readonly Exchange[], replicas: number): boolean {
   const streak = exchanges.slice(-streakFor(replicas));
-  // Most of a streak may be cold, so it is held against its faster half.
-  const faster = streak
-    .toSorted((a, b) => a.seconds - b.seconds)
-    .slice(0, Math.ceil(streak.length / 2));
   return (
     streak.length === streakFor(replicas) &&
-    streak.every((one) => !one.error && !isCold(one, faster))
+    streak.every((one) => !one.error && !isCold(one, streak))
   );
 }
 

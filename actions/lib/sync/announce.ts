@@ -31,9 +31,9 @@ async function post(
           writeStatuses(github, commit, wanted, prefixes),
     ),
     ...comments.map(
-      ({ pull, text }) =>
+      ({ pull, text, isPreview }) =>
         () =>
-          writeComment({ github, pull, author }, { text }),
+          writeComment({ github, pull, author, isPreview }, { text }),
     ),
     ...deployments.map((view) => () => writeDeployment(github, view)),
   ];

@@ -7,6 +7,11 @@ import { holdersOf } from "../plan/gpu-queue.ts";
 import { review, type Proposal, type Review } from "../plan/review.ts";
 import { checkReport, checkSummary } from "../report/check-report.ts";
 import type { CommitStatus } from "../report/commit-statuses.ts";
+import {
+  AWAITS_LABEL,
+  NOTHING_TO_PREVIEW,
+  PREVIEW_CONTEXT,
+} from "../report/preview-report.ts";
 import { SETTINGS_FILES, type Setup } from "../settings/read-settings.ts";
 import { settingsSchema } from "../settings/schema.ts";
 import { tolerate } from "../tolerate.ts";
@@ -102,6 +107,31 @@ function stateOf({ files }: Review, isFork: boolean): CommitStatus["state"] {
     : "success";
 }
 
+/** A branch rule that requires a preview must let through what has nothing to preview. */
+async function awaitedPreview(
+  run: Run,
+  { files }: Review,
+  { head }: Pull,
+): Promise<CommitStatus[]> {
+  if (
+    (await run.state.read()).records.some(
+      ({ preview }) => preview?.head === head,
+    )
+  ) {
+    return [];
+  }
+  const isIdle = files.every(({ action }) =>
+    ["keep", "pause", "teardown"].includes(action),
+  );
+  return [
+    {
+      context: PREVIEW_CONTEXT,
+      state: isIdle ? "success" : "pending",
+      description: isIdle ? NOTHING_TO_PREVIEW : AWAITS_LABEL,
+    },
+  ];
+}
+
 /** Says on a pull request what its merge would do. A fork's token cannot write, so it gets no comment. */
 export async function checkPull(run: Run, pull: Pull): Promise<PullCheck> {
   const { github } = run;
@@ -109,7 +139,7 @@ export async function checkPull(run: Run, pull: Pull): Promise<PullCheck> {
   const state = stateOf(result, pull.isFork);
   const report = checkReport(result, setup);
   if (github && !pull.isFork) {
-    await tolerate(run, () =>
+    await tolerate(run, async () =>
       writeStatuses(github, pull.head, [
         {
           context: "paddock/check",
@@ -117,11 +147,15 @@ export async function checkPull(run: Run, pull: Pull): Promise<PullCheck> {
           description: checkSummary(result),
           run: run.id,
         },
+        ...(setup.settings.preview.required
+          ? await awaitedPreview(run, result, pull)
+          : []),
       ]),
     );
     await tolerate(run, async () => {
       // A late or repeated check must not overwrite a newer one, or the merge's report.
-      if (await github.isOpenAt(pull.number, pull.head)) {
+      const { isOpen, head } = await github.readPull(pull.number);
+      if (isOpen && head === pull.head) {
         const thread = {
           github,
           pull: pull.number,

@@ -7,10 +7,16 @@ import { openWork } from "../plan/attempts.ts";
 import { claimedBy } from "../plan/claims.ts";
 import { PARALLEL_CHECKS } from "../plan/perform.ts";
 import { plan, type Intent, type News, type Plan } from "../plan/planner.ts";
+import { livePreviews } from "../plan/previews.ts";
 import { nextStep } from "../plan/steps.ts";
 import { haltNotice } from "../plan/troubles.ts";
 import { plural } from "../units.ts";
 import { advance, announce, tracePulls } from "./announce.ts";
+import {
+  previewRequest,
+  withdrawnPreviews,
+  type PullEvent,
+} from "./preview.ts";
 import { prune } from "./prune.ts";
 import { repair } from "./repair.ts";
 import { tolerate } from "../tolerate.ts";
@@ -18,7 +24,9 @@ import { stampOf, type Run } from "./run.ts";
 import { changedIds, update } from "./update.ts";
 import { claimedJobs, doNextStep, perform } from "./work.ts";
 
-export type Wishes = Pick<Intent, "request" | "confirmed">;
+export interface Wishes extends Pick<Intent, "request" | "confirmed"> {
+  pullEvent?: PullEvent;
+}
 
 async function finishedRuns(run: Run): Promise<Set<string>> {
   const { records } = await run.state.read();
@@ -36,23 +44,40 @@ async function finishedRuns(run: Run): Promise<Set<string>> {
   return finished;
 }
 
-async function firstIntent(run: Run, wishes: Wishes): Promise<Intent> {
-  return { ...wishes, takesWork: true, finishedRuns: await finishedRuns(run) };
+async function firstIntent(
+  run: Run,
+  wishes: Wishes,
+): Promise<(tip: Tip) => Intent> {
+  const { request, confirmed, pullEvent } = wishes;
+  const preview = pullEvent && (await previewRequest(run, pullEvent));
+  const withdrawn = await withdrawnPreviews(run);
+  const finished = await finishedRuns(run);
+  const event = {
+    type: "stopped",
+    status: "torndown",
+    reason: "withdrawn",
+  } as const;
+  return ({ records }) => ({
+    request,
+    confirmed,
+    preview,
+    takesWork: true,
+    finishedRuns: finished,
+    news: livePreviews(records).flatMap(({ id }) =>
+      withdrawn.has(id) ? { id, event } : [],
+    ),
+  });
 }
 
 /** What `startRun` would commit. */
-export async function previewRun(run: Run, wishes: Wishes): Promise<Plan> {
-  return plan(
-    await run.state.read(),
-    stampOf(run),
-    await firstIntent(run, wishes),
-  );
+export async function dryRun(run: Run, wishes: Wishes): Promise<Plan> {
+  const tip = await run.state.read();
+  return plan(tip, stampOf(run), (await firstIntent(run, wishes))(tip));
 }
 
 /** Commits what the files ask for, claims the free work and checks it. It needs no cluster. */
 export async function startRun(run: Run, wishes: Wishes): Promise<Plan> {
-  const intent = await firstIntent(run, wishes);
-  const started = await update(run, () => intent);
+  const started = await update(run, await firstIntent(run, wishes));
   if (started.unconfirmed.length > 0) {
     throw new InputError(haltNotice(started), {
       fix: "Confirm it (in a terminal, with --confirm), or put the files back.",

@@ -70,19 +70,23 @@ async function sweepPlace(
   const sparesOrphans =
     !confirmed && needsConfirmation(orphans.length, names.size);
 
-  if (clusterOf(tip.settings, place.cluster).applied_by === "paddock") {
-    for (const workload of ours) {
-      const name = serviceOf(workload);
-      const isDoomed =
-        leaving.has(name) || (orphans.includes(name) && !sparesOrphans);
-      if (
-        isDoomed &&
-        !workload.metadata.deletionTimestamp &&
-        !liveServices((await run.state.read()).records).has(name)
-      ) {
-        await namespace.delete(workload);
-        run.progress.note(`Deleted the ${workload.kind} ${name}.`);
-      }
+  const isOurJob =
+    clusterOf(tip.settings, place.cluster).applied_by === "paddock";
+  const previewed = new Set(
+    tip.records.map(({ preview, service }) => preview && service?.name),
+  );
+  for (const workload of ours) {
+    const name = serviceOf(workload);
+    const isDoomed =
+      leaving.has(name) || (orphans.includes(name) && !sparesOrphans);
+    if (
+      isDoomed &&
+      (isOurJob || previewed.has(name)) &&
+      !workload.metadata.deletionTimestamp &&
+      !liveServices((await run.state.read()).records).has(name)
+    ) {
+      await namespace.delete(workload);
+      run.progress.note(`Deleted the ${workload.kind} ${name}.`);
     }
   }
   const present = new Set([...workloads, ...pods].map(serviceOf));

@@ -10,6 +10,7 @@ import type { SubmissionRecord } from "../plan/record.ts";
 import type { StageEvent } from "../plan/stage-events.ts";
 import type { Step } from "../plan/steps.ts";
 import { baselineOf } from "../plan/stress-step.ts";
+import { latestPreviews } from "../report/preview-report.ts";
 import { advance, announce } from "./announce.ts";
 import { tolerate } from "../tolerate.ts";
 import { stampOf, type Run } from "./run.ts";
@@ -34,37 +35,52 @@ export function claimedJobs(
   });
 }
 
-/** A new version's first check takes the Hub commit that its pull request's reviewers saw. */
+/** The Hub commit that a pull request's reviewers saw: in its check, or else in its preview. */
+async function reviewedCommit(
+  run: Run,
+  { settings, records }: Tip,
+  { fingerprint }: SubmissionRecord,
+  pull: number,
+): Promise<string | undefined> {
+  const { github } = run;
+  const author = settings.pipeline.bot_login;
+  const shown =
+    github &&
+    (await tolerate(run, () =>
+      shownCommit({ github, pull, author }, fingerprint),
+    ));
+  const previews = records.filter(
+    (one) =>
+      one.preview?.pull === pull &&
+      one.fingerprint === fingerprint &&
+      one.model,
+  );
+  return shown ?? latestPreviews(previews)[0]?.model?.commit;
+}
+
+/** A new version's first check takes the Hub commit that was reviewed. */
 export async function perform(
   run: Run,
   tip: Tip,
   { record, step }: Job,
 ): Promise<StageEvent> {
-  const { github } = run;
-  const adapters = run.connect(tip);
-  const pull = lastStart(record)?.pull;
+  const { preview } = record;
+  const adapters = run.connect(
+    preview ? { ...tip, openFile: run.state.filesAt(preview.head) } : tip,
+  );
+  const merged = lastStart(record)?.pull;
   if (
     step.type !== "check" ||
     record.model ||
     record.resubmitted_by ||
-    pull === null
+    merged === null
   ) {
-    return performStep(
-      step,
-      adapters,
-      run,
-      baselineOf(record.file, tip.records),
-    );
+    const baseline = baselineOf(preview?.path ?? record.file, tip.records);
+    return performStep(step, adapters, run, baseline);
   }
-  const thread = github &&
-    pull && {
-      github,
-      pull: pull.number,
-      author: tip.settings.pipeline.bot_login,
-    };
+  const pull = preview?.pull ?? merged?.number;
   const shown =
-    thread &&
-    (await tolerate(run, () => shownCommit(thread, record.fingerprint)));
+    pull !== undefined && (await reviewedCommit(run, tip, record, pull));
   const pinned =
     shown &&
     (await performStep(
@@ -82,7 +98,7 @@ export async function perform(
   const doubt = shown
     ? `The model moved: the pull request's check showed the commit ${shown.slice(0, 7)}, which can no longer be used.`
     : "No commit of the model was found from a pull request's check, so its revision was resolved after the merge.";
-  return event.type === "checked"
+  return event.type === "checked" && (shown || !preview)
     ? { ...event, doubts: [...event.doubts, doubt] }
     : event;
 }

@@ -7,7 +7,6 @@ import type { Backends, Scene } from "./scene.ts";
 import { relay } from "../relay.ts";
 
 const MODEL_FLAG = "--served-model-name=";
-const REPLY = " Hello there.";
 const REPLY_TOKENS = 3;
 
 /** Gives a handler that plays the vLLM of every service, each under `/<service>`. */
@@ -53,7 +52,7 @@ export function playVllm(scene: Scene, backends: Backends) {
       sendError(response, 404, `The model \`${body.model}\` does not exist.`);
     } else {
       await sleep(scene.replyDelayMs);
-      sendJson(response, complete(body));
+      sendJson(response, complete(body, scene.reply));
     }
   };
 }
@@ -70,14 +69,14 @@ function sendError(response: ServerResponse, code: number, message: string) {
   sendJson(response, { error: { message, code } }, code);
 }
 
-function complete({ model = "", prompt = "", n: count = 1 }) {
+function complete({ model = "", prompt = "", n: count = 1 }, reply: string) {
   const promptTokens = Math.ceil(prompt.length / 4);
   return {
     object: "text_completion",
     model,
     choices: Array.from({ length: count }, (_, index) => ({
       index,
-      text: REPLY,
+      text: reply,
       finish_reason: "stop",
     })),
     usage: {

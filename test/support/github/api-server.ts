@@ -47,7 +47,7 @@ export function startApiServer(state: State, routes: Route[]) {
   };
 
   const answer = (request: IncomingMessage, url: URL, bytes: Buffer) => {
-    const { route, parameter } = findRoute(routes, request.method, url);
+    const { route, parameter, second } = findRoute(routes, request.method, url);
     const token = authenticate(request.headers.authorization);
     injectFaults(token, route);
     const needs: Call["needs"] = (access, ...scopes) => {
@@ -56,7 +56,7 @@ export function startApiServer(state: State, routes: Route[]) {
       }
     };
     const call = { parameter, query: url.searchParams, body: parseJson(bytes) };
-    const value = route.handle({ ...call, needs });
+    const value = route.handle({ ...call, second, needs });
     const usual = route.method === "POST" ? 201 : 200;
     const status = value === undefined ? 204 : usual;
     state.violations.push(
@@ -103,7 +103,7 @@ export function startApiServer(state: State, routes: Route[]) {
 
 function findRoute(routes: Route[], method: string | undefined, url: URL) {
   for (const route of routes.filter((each) => each.method === method)) {
-    const pattern = route.path.replace(/\{\w+\}/, "([^/]+)");
+    const pattern = route.path.replaceAll(/\{\w+\}/g, "([^/]+)");
     const match = new RegExp(`^/repos/${REPOSITORY}/${pattern}$`).exec(
       url.pathname,
     );
@@ -114,7 +114,8 @@ function findRoute(routes: Route[], method: string | undefined, url: URL) {
           throw new Violation(422, `The fake has no filter named ${name}`);
         }
       }
-      return { route, parameter: decodeURIComponent(match[1] ?? "") };
+      const [parameter = "", second] = match.slice(1).map(decodeURIComponent);
+      return { route, parameter, second };
     }
   }
   throw new Violation(404, "Not Found: no such route");

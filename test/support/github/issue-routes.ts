@@ -105,6 +105,24 @@ export function issueRoutes(state: State, serverUrl: string): Route[] {
       },
     },
     {
+      method: "DELETE",
+      path: "issues/{issue_number}/labels/{name}",
+      handle({ parameter, second, needs }) {
+        needs("write", "pull-requests");
+        const pull = found(state.findPull(Number(parameter)));
+        const label = found(pull.labels.find((name) => name === second));
+        pull.labels = pull.labels.filter((name) => name !== label);
+        return pull.labels.map((name) => ({ name }));
+      },
+    },
+    {
+      method: "GET",
+      path: "collaborators/{username}/permission",
+      handle: ({ parameter }) => ({
+        permission: parameter === "maintainer" ? "write" : "read",
+      }),
+    },
+    {
       method: "GET",
       path: "issues/{issue_number}/comments",
       handle({ parameter, needs }) {

@@ -98,7 +98,14 @@ export function createPeople(
     about: Pick<Pull, "title" | "login" | "fork">,
   ) => {
     const number = state.nextNumber();
-    const pull = { ...about, number, base: "", head: "", commits: [] };
+    const pull = {
+      ...about,
+      number,
+      base: "",
+      head: "",
+      commits: [],
+      labels: [],
+    };
     // The number keeps apart two pull requests that make one change in one second.
     const opened = addCommit(pull, changes, `${about.title}\n\nFor #${number}`);
     state.pulls.push(pull);
@@ -159,6 +166,31 @@ export function createPeople(
       const title = `Revert "${pull.title}"`;
       return open({}, { title, login: "engineer", fork: false });
     },
+
+    /** Does that to a pull request, and gives the event. A push has been made by `updatePull`. */
+    touchPull: (
+      number: number,
+      action: "labeled" | "unlabeled" | "synchronize" | "closed",
+      { login = "maintainer", name = "paddock:preview" } = {},
+    ) => {
+      const pull = findOpenPull(number);
+      const isLabel = action.endsWith("labeled");
+      if (isLabel) {
+        pull.labels = [
+          ...pull.labels.filter((one) => one !== name),
+          ...(action === "labeled" ? [name] : []),
+        ];
+      }
+      pull.isClosed ||= action === "closed";
+      return {
+        action,
+        label: isLabel ? { name } : undefined,
+        sender: { login },
+        pull_request: describePull(pull),
+        repository: { full_name: REPOSITORY, default_branch: "main" },
+      };
+    },
+    labels: (number: number) => state.findPull(number)?.labels,
 
     comment: (number: number, login: string, body: string) =>
       state.addComment(number, login, body).id,

@@ -2,8 +2,9 @@ import { z } from "zod";
 import type { Access, Scope } from "./state.ts";
 
 export interface Call {
-  /** The value of the one `{parameter}` in the route's path. */
+  /** The values of the first and the second `{parameter}` in the route's path. */
   parameter: string;
+  second?: string;
   query: URLSearchParams;
   body: unknown;
   /** Refuses the call unless its token has this access to one of the scopes. */

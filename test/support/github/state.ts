@@ -25,6 +25,8 @@ export interface Pull {
   base: string;
   head: string;
   commits: string[];
+  labels: string[];
+  isClosed?: boolean;
   /** Main's tips on either side of the merge, and the commits between them. */
   merged?: { at: string; before: string; after: string; commits: string[] };
 }
@@ -139,7 +141,8 @@ export function describePull(pull: Pull) {
   return {
     number: pull.number,
     title: pull.title,
-    state: pull.merged ? "closed" : "open",
+    state: pull.merged || pull.isClosed ? "closed" : "open",
+    labels: pull.labels.map((name) => ({ name })),
     merged_at: pull.merged?.at ?? null,
     user: describeUser(pull.login),
     head: { sha: pull.head, repo: { full_name: headRepository } },
