@@ -34,6 +34,13 @@ export default defineConfig({
       },
       {
         test: {
+          name: "vllm",
+          include: ["test/vllm/*.test.ts"],
+          testTimeout: 1_800_000,
+        },
+      },
+      {
+        test: {
           name: "slow",
           globalSetup: "test/support/servers.ts",
           include: ["test/slow/*.test.ts"],

@@ -9,12 +9,20 @@ import { benchmarkPerplexity } from "./perplexity.ts";
 import { benchmarkPlanning } from "./planning.ts";
 import { benchmarkQuantize } from "./quantize.ts";
 import { benchmarkRatings } from "./ratings.ts";
+import { benchmarkStress } from "./stress.ts";
 import { benchmarkTransfer } from "./transfer.ts";
 
 const program = new Command("npm run bench --")
   .addArgument(
     new Argument("[name]")
-      .choices(["quantize", "perplexity", "planning", "transfer", "ratings"])
+      .choices([
+        "quantize",
+        "perplexity",
+        "planning",
+        "stress",
+        "transfer",
+        "ratings",
+      ])
       .default("quantize"),
   )
   .option(
@@ -44,6 +52,7 @@ await supervised(async (supervision) => {
           { ...options, gigabytes: options.gigabytes ?? 4 },
           supervision,
         ),
+      stress: () => benchmarkStress(options, supervision),
       planning: () => benchmarkPlanning(options, supervision),
       ratings: () => benchmarkRatings(options, supervision),
     };

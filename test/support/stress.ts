@@ -8,11 +8,11 @@ import { writeTokenizer } from "./tokenizer.ts";
 export async function stressServer(
   lines: string,
   handle: (request: IncomingMessage, response: ServerResponse) => unknown,
-  { flags = ["--json"], files = {} as Record<string, string> } = {},
+  { flags = ["--json"], files = {} } = {},
 ) {
   const cwd = scratchFolder();
   writeTokenizer(join(cwd, "model"));
-  for (const [name, text] of Object.entries({
+  for (const [name, text] of Object.entries<string>({
     ...files,
     "a.yaml": `model_repo: ./model\n${lines}`,
   })) {

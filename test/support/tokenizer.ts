@@ -1,4 +1,5 @@
-import { writeFile } from "./paddock.ts";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 
 const SPECIAL = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"];
 
@@ -63,10 +64,10 @@ export function writeTokenizer(
       merges: [],
     },
   };
-  writeFile(folder, "tokenizer.json", JSON.stringify(definition));
-  writeFile(
-    folder,
-    "tokenizer_config.json",
+  mkdirSync(folder, { recursive: true });
+  writeFileSync(join(folder, "tokenizer.json"), JSON.stringify(definition));
+  writeFileSync(
+    join(folder, "tokenizer_config.json"),
     JSON.stringify({
       bos_token: { content: "<s>" },
       eos_token: "</s>",
