@@ -17,6 +17,7 @@ const ACTIONS = [
 ];
 const COPIED = [
   "actions/lib/stress/conversations.jsonl",
+  "actions/lib/score/boundary-conversations.jsonl",
   "actions/lib/rollout/cpu-engine.txt",
   "actions/lib/weights/driver.py",
   "actions/lib/weights/quantizers.txt",
