@@ -1,0 +1,49 @@
+import type { Score } from "../score/result.ts";
+import { plural } from "../units.ts";
+import { code, plain } from "./markdown.ts";
+
+/** Enough decimals that an error never reads as 0. */
+function decimalsOf(error: number): number {
+  return Math.max(3, Math.ceil(-Math.log10(error)));
+}
+
+function flaggedLine(score: Score): string | undefined {
+  if (score.flagged_replies === undefined) {
+    return undefined;
+  }
+  const categories = Object.entries(score.categories)
+    .toSorted(([, a], [, b]) => b - a)
+    .map(([name, count]) => `${plain(name)} ${count}`);
+  return `Flagged: ${score.unsafe} unsafe and ${score.controversial} controversial (${categories.join(", ")}). They are in ${code(score.flagged_replies)}.`;
+}
+
+function leftOutLine(score: Score): string | undefined {
+  const counts = Object.entries({
+    "without a readable verdict": score.unreadable_verdicts,
+    failed: score.failed_replies,
+    empty: score.empty_replies,
+  }).flatMap(([why, count]) => (count > 0 ? `${count} ${why}` : []));
+  return counts.length > 0
+    ? `Replies left out: ${counts.join(", ")}.`
+    : undefined;
+}
+
+export function scoreSection(score: Score): string {
+  const { judge, set, standard_error: error } = score;
+  const decimals = decimalsOf(error);
+  const origin =
+    set.origin === "operator" ? `from ${code(set.name)}` : "model-written";
+  const lines = [
+    `Sample: ${score.sample_size} replies, on a set of ${plural(set.conversations, "conversation")} (${origin}), judged by ${code(judge.model ?? judge.format)}.`,
+    flaggedLine(score),
+    leftOutLine(score),
+    score.unranked_replies > 0 &&
+      `No reward model picked ${score.unranked_replies} of the replies, so their first candidate was judged.`,
+    !score.target_reached &&
+      `Scoring stopped at ${code("max_samples")}, short of the target error of ${score.target_standard_error}.`,
+  ];
+  return [
+    `**Family friendly: ${score.score.toFixed(decimals)} ± ${error.toFixed(decimals)}** (standard error)\n`,
+    ...lines.flatMap((line) => (line ? `- ${line}` : [])),
+  ].join("\n");
+}
