@@ -9,12 +9,20 @@ import { benchmarkPerplexity } from "./perplexity.ts";
 import { benchmarkPlanning } from "./planning.ts";
 import { benchmarkQuantize } from "./quantize.ts";
 import { benchmarkRatings } from "./ratings.ts";
+import { benchmarkScore } from "./score.ts";
 import { benchmarkTransfer } from "./transfer.ts";
 
 const program = new Command("npm run bench --")
   .addArgument(
     new Argument("[name]")
-      .choices(["quantize", "perplexity", "planning", "transfer", "ratings"])
+      .choices([
+        "quantize",
+        "perplexity",
+        "planning",
+        "transfer",
+        "ratings",
+        "score",
+      ])
       .default("quantize"),
   )
   .option(
@@ -46,6 +54,7 @@ await supervised(async (supervision) => {
         ),
       planning: () => benchmarkPlanning(options, supervision),
       ratings: () => benchmarkRatings(options, supervision),
+      score: () => benchmarkScore(options, supervision),
     };
     const result = await benchmarks[program.args[0] ?? "quantize"]?.();
     const machine = `${cpus()[0]?.model}, ${availableParallelism()} cores, ${Math.round(totalmem() / GIB)} GiB`;
