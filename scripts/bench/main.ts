@@ -2,6 +2,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { availableParallelism, cpus, tmpdir, totalmem } from "node:os";
 import { join } from "node:path";
 import { Argument, Command } from "commander";
+import type { Supervision } from "../../actions/lib/progress.ts";
 import { GIB } from "../../actions/lib/units.ts";
 import { parseCount } from "../paddock/arguments.ts";
 import { supervised } from "../paddock/frame.ts";
@@ -10,53 +11,36 @@ import { benchmarkPlanning } from "./planning.ts";
 import { benchmarkQuantize } from "./quantize.ts";
 import { benchmarkRatings } from "./ratings.ts";
 import { benchmarkStress } from "./stress.ts";
+import { benchmarkScore } from "./score.ts";
 import { benchmarkTransfer } from "./transfer.ts";
 
+interface Options {
+  scratch: string;
+  gigabytes?: number;
+  rounds: number;
+}
+
+const BENCHMARKS: Record<string, (options: Options, supervision: Supervision) => Promise<string>> = {
+  quantize: (options, supervision) => benchmarkQuantize({ gigabytes: 2, ...options }, supervision),
+  perplexity: ({ scratch }, supervision) => benchmarkPerplexity(scratch, supervision),
+  transfer: (options, supervision) => benchmarkTransfer({ gigabytes: 4, ...options }, supervision),
+  planning: benchmarkPlanning,
+  stress: benchmarkStress,
+  score: benchmarkScore,
+  ratings: benchmarkRatings,
+};
+
 const program = new Command("npm run bench --")
-  .addArgument(
-    new Argument("[name]")
-      .choices([
-        "quantize",
-        "perplexity",
-        "planning",
-        "stress",
-        "transfer",
-        "ratings",
-      ])
-      .default("quantize"),
-  )
-  .option(
-    "--gigabytes <count>",
-    "the least size of the generated model (default: 2, or 4 for transfer)",
-    parseCount,
-  )
+  .addArgument(new Argument("[name]").choices(Object.keys(BENCHMARKS)).default("quantize"))
+  .option("--gigabytes <count>", "the least size of the generated model (default: 2, or 4 for transfer)", parseCount)
   .option("--rounds <count>", "how often each command runs", parseCount, 5)
   .parse();
 
 await supervised(async (supervision) => {
   const scratch = mkdtempSync(join(tmpdir(), "paddock-bench-"));
   try {
-    const options = {
-      scratch,
-      ...program.opts<{ gigabytes?: number; rounds: number }>(),
-    };
-    const benchmarks: Record<string, () => Promise<string>> = {
-      quantize: () =>
-        benchmarkQuantize(
-          { ...options, gigabytes: options.gigabytes ?? 2 },
-          supervision,
-        ),
-      perplexity: () => benchmarkPerplexity(scratch, supervision),
-      transfer: () =>
-        benchmarkTransfer(
-          { ...options, gigabytes: options.gigabytes ?? 4 },
-          supervision,
-        ),
-      stress: () => benchmarkStress(options, supervision),
-      planning: () => benchmarkPlanning(options, supervision),
-      ratings: () => benchmarkRatings(options, supervision),
-    };
-    const result = await benchmarks[program.args[0] ?? "quantize"]?.();
+    const options = { ...program.opts<Omit<Options, "scratch">>(), scratch };
+    const result = await BENCHMARKS[program.args[0] ?? "quantize"]?.(options, supervision);
     const machine = `${cpus()[0]?.model}, ${availableParallelism()} cores, ${Math.round(totalmem() / GIB)} GiB`;
     process.stdout.write(`${machine}, Node ${process.version}\n\n${result}`);
     return 0;
