@@ -14,6 +14,8 @@ const ACTIONS = [
   "publish",
   "deploy",
   "finish",
+  "score",
+  "leaderboard",
 ];
 const COPIED = [
   "actions/lib/stress/conversations.jsonl",

@@ -48,6 +48,7 @@ jobs:
     outputs:
       active: ${{ steps.plan.outputs.active }}
       legs: ${{ steps.plan.outputs.legs }}
+      score: ${{ steps.plan.outputs.score }}
       max-parallel: ${{ steps.plan.outputs.max-parallel }}
       upload-runner: ${{ steps.plan.outputs.upload-runner }}
       cluster-runner: ${{ steps.plan.outputs.cluster-runner }}
@@ -151,3 +152,55 @@ jobs:
         with:
           alert: ${{ github.event_name == 'schedule' }}
           findings: ${{ needs.reconcile.outputs.findings }}
+
+  score:
+    name: Score
+    needs: [plan, submit]
+    if: ${{ !cancelled() && needs.plan.outputs.score == 'true' }}
+    runs-on: ${{ fromJSON(needs.plan.outputs.cluster-runner) }}
+    timeout-minutes: 360
+    # One job scores whatever awaits it, so a waiting one may be dropped.
+    concurrency: paddock-score
+    environment: paddock
+    permissions:
+      contents: write # Records and manifests
+      deployments: write # A Deployment for each version
+      pull-requests: write # The report
+      statuses: write # A status for each stage
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./actions/setup
+      - uses: ./actions/score
+        env:
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+          KUBECONFIG_TEXT: ${{ secrets.KUBECONFIG_TEXT }}
+          PADDOCK_JUDGE_KEY: ${{ secrets.PADDOCK_JUDGE_KEY }}
+
+  leaderboard:
+    name: Rank and retire
+    needs: plan
+    if: needs.plan.outputs.active == 'true' && github.event_name == 'schedule'
+    runs-on: ${{ fromJSON(needs.plan.outputs.cluster-runner) }}
+    timeout-minutes: 30
+    # Scheduled runs do not pile up while the runners are away.
+    concurrency: paddock-leaderboard
+    environment: paddock
+    permissions:
+      contents: write # Records and manifests
+      deployments: write # A Deployment for each version
+      pull-requests: write # The report
+      statuses: write # A status for each stage
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./actions/setup
+      - uses: ./actions/leaderboard
+        env:
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+          KUBECONFIG_TEXT: ${{ secrets.KUBECONFIG_TEXT }}

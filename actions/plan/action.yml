@@ -20,6 +20,8 @@ outputs:
     description: "true where the other jobs should run: there is a cluster, and it is no dry run."
   legs:
     description: A JSON list of {ids, upload, publish}, one for each set of weights that has work.
+  score:
+    description: "true where a version awaits its score, or may once the legs are done."
   max-parallel:
     description: pipeline.max_parallel of paddock.yaml.
   upload-runner:

@@ -6,6 +6,7 @@ import { InputError } from "../lib/errors.ts";
 import { legsOf } from "../lib/plan/claims.ts";
 import { PREVIEW_LABEL } from "../lib/plan/previews.ts";
 import { REQUESTS, type Request } from "../lib/plan/request.ts";
+import { unscored } from "../lib/plan/scoring.ts";
 import { NO_CLUSTER, planReport } from "../lib/report/plan-report.ts";
 import { EXIT } from "../lib/supervise.ts";
 import { dryRun, startRun } from "../lib/sync/jobs.ts";
@@ -87,5 +88,10 @@ await action(async (run) => {
   );
   await summarize(planReport(planned, Date.now()));
   core.setOutput("legs", legs);
+  const mayDeploy = legs.length > 0 && settings.score.judge !== undefined;
+  core.setOutput(
+    "score",
+    !isDry && (mayDeploy || unscored(planned).length > 0),
+  );
   return EXIT.done;
 });

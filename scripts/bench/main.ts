@@ -20,10 +20,16 @@ interface Options {
   rounds: number;
 }
 
-const BENCHMARKS: Record<string, (options: Options, supervision: Supervision) => Promise<string>> = {
-  quantize: (options, supervision) => benchmarkQuantize({ gigabytes: 2, ...options }, supervision),
-  perplexity: ({ scratch }, supervision) => benchmarkPerplexity(scratch, supervision),
-  transfer: (options, supervision) => benchmarkTransfer({ gigabytes: 4, ...options }, supervision),
+const BENCHMARKS: Record<
+  string,
+  (options: Options, supervision: Supervision) => Promise<string>
+> = {
+  quantize: (options, supervision) =>
+    benchmarkQuantize({ gigabytes: 2, ...options }, supervision),
+  perplexity: ({ scratch }, supervision) =>
+    benchmarkPerplexity(scratch, supervision),
+  transfer: (options, supervision) =>
+    benchmarkTransfer({ gigabytes: 4, ...options }, supervision),
   planning: benchmarkPlanning,
   stress: benchmarkStress,
   score: benchmarkScore,
@@ -31,8 +37,14 @@ const BENCHMARKS: Record<string, (options: Options, supervision: Supervision) =>
 };
 
 const program = new Command("npm run bench --")
-  .addArgument(new Argument("[name]").choices(Object.keys(BENCHMARKS)).default("quantize"))
-  .option("--gigabytes <count>", "the least size of the generated model (default: 2, or 4 for transfer)", parseCount)
+  .addArgument(
+    new Argument("[name]").choices(Object.keys(BENCHMARKS)).default("quantize"),
+  )
+  .option(
+    "--gigabytes <count>",
+    "the least size of the generated model (default: 2, or 4 for transfer)",
+    parseCount,
+  )
   .option("--rounds <count>", "how often each command runs", parseCount, 5)
   .parse();
 
@@ -40,7 +52,10 @@ await supervised(async (supervision) => {
   const scratch = mkdtempSync(join(tmpdir(), "paddock-bench-"));
   try {
     const options = { ...program.opts<Omit<Options, "scratch">>(), scratch };
-    const result = await BENCHMARKS[program.args[0] ?? "quantize"]?.(options, supervision);
+    const result = await BENCHMARKS[program.args[0] ?? "quantize"]?.(
+      options,
+      supervision,
+    );
     const machine = `${cpus()[0]?.model}, ${availableParallelism()} cores, ${Math.round(totalmem() / GIB)} GiB`;
     process.stdout.write(`${machine}, Node ${process.version}\n\n${result}`);
     return 0;

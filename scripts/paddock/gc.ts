@@ -1,9 +1,7 @@
 import { collectGarbage } from "../../actions/lib/gc/collect.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { gcReport } from "../../actions/lib/report/gc-report.ts";
-import { NO_CLUSTER } from "../../actions/lib/report/plan-report.ts";
-import { InputError } from "../../actions/lib/errors.ts";
-import { openTerminalRun } from "../../actions/lib/settings/connect-run.ts";
+import { openConfiguredRun } from "../../actions/lib/settings/connect-run.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 
@@ -16,12 +14,7 @@ export async function gc(
   options: GcOptions,
   supervision: Supervision,
 ): Promise<number> {
-  const run = await openTerminalRun(options.remote, supervision);
-  if (!(await run.state.read()).hasClusters) {
-    throw new InputError(NO_CLUSTER, {
-      fix: "There are no stored weights to collect until it names one.",
-    });
-  }
+  const run = await openConfiguredRun(options.remote, supervision);
   const collection = await collectGarbage(run, {
     isDry: options.dryRun,
     graceDays: options.graceDays,

@@ -20,7 +20,10 @@ import {
   type SyncOptions,
 } from "./arguments.ts";
 import { EXIT, supervised, type CommonOptions } from "./frame.ts";
+import type { ChatOptions } from "./chat.ts";
 import type { GcOptions } from "./gc.ts";
+import type { LeaderboardOptions } from "./leaderboard.ts";
+import type { ScoreOptions } from "./score.ts";
 import type { QuantizeOptions } from "./quantize.ts";
 import type { RateFilesOptions } from "./rate.ts";
 import type { RunOptions } from "./run.ts";
@@ -193,6 +196,67 @@ gitOpsCommand(
   .action((options: GcOptions) =>
     supervised(async (supervision) =>
       (await import("./gc.ts")).gc({ ...common(), ...options }, supervision),
+    ),
+  );
+
+const OWN_SERVER = "a vLLM server of your own, which serves that file";
+
+gitOpsCommand(
+  "chat <id-or-file>",
+  "talk to a deployed model, a message on each line",
+  "chat org-model_v1 --bot-name Keeper --show-candidates",
+)
+  .option("--url <url>", OWN_SERVER, parseBaseUrl)
+  .option("--bot-name <name>", "the character's name", "Bot")
+  .option("--user-name <name>", "your name", "User")
+  .option("--memory <text>", "the character's persona", "")
+  .option("--scene <text>", "what the conversation opens with", "")
+  .option("--show-prompt", "print each prompt")
+  .option("--show-candidates", "print the candidates and their scores")
+  .action((target: string, options: ChatOptions) =>
+    supervised(async (supervision) =>
+      (await import("./chat.ts")).chat(
+        target,
+        { ...common(), ...options },
+        supervision,
+      ),
+    ),
+  );
+
+gitOpsCommand(
+  "score <id-or-file>",
+  "have the guard model judge a deployed model's replies",
+  "score org-model_v1",
+)
+  .option("--url <url>", OWN_SERVER, parseBaseUrl)
+  .option(
+    "--work-dir <folder>",
+    "with --url, where the checkpoint and flagged replies are kept",
+    ".paddock",
+  )
+  .option("--fresh", "start again, whatever the checkpoint holds")
+  .action((target: string, options: ScoreOptions) =>
+    supervised(async (supervision) =>
+      (await import("./score.ts")).score(
+        target,
+        { ...common(), ...options },
+        supervision,
+      ),
+    ),
+  );
+
+gitOpsCommand(
+  "leaderboard",
+  "rate all battles, retire the losers and commit the leaderboard",
+  "leaderboard --dry-run",
+)
+  .option("--dry-run", "print it and who would be retired, and change nothing")
+  .action((options: LeaderboardOptions) =>
+    supervised(async (supervision) =>
+      (await import("./leaderboard.ts")).leaderboard(
+        { ...common(), ...options },
+        supervision,
+      ),
     ),
   );
 

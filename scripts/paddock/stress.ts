@@ -1,14 +1,8 @@
 import { readFile, writeFile } from "node:fs/promises";
-import { discoverEndpoint } from "../../actions/lib/adapters/completions.ts";
-import { filesBeside } from "../../actions/lib/adapters/disk-files.ts";
 import { jsonText, parseJson } from "../../actions/lib/documents/parse-json.ts";
 import { InputError } from "../../actions/lib/errors.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
-import { loadTokenizer } from "../../actions/lib/prompt/tokenizer.ts";
-import { rewardModelOf } from "../../actions/lib/replies/reward-schema.ts";
 import { stressReport } from "../../actions/lib/report/stress-sections.ts";
-import { openSource } from "../../actions/lib/settings/connect.ts";
-import { readSettings } from "../../actions/lib/settings/read-settings.ts";
 import { compared } from "../../actions/lib/stress/compare.ts";
 import {
   stressResultSchema,
@@ -19,8 +13,8 @@ import {
   runStressCheck,
 } from "../../actions/lib/stress/stress-check.ts";
 import { readWorkload } from "../../actions/lib/stress/workload.ts";
-import { loadModelSubmission } from "../../actions/lib/submission/load-submission.ts";
 import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+import { servedAt } from "./served-model.ts";
 
 export interface StressOptions extends CommonOptions {
   url: string;
@@ -48,22 +42,18 @@ export async function stress(
   options: StressOptions,
   supervision: Supervision,
 ): Promise<number> {
-  const { progress, signal } = supervision;
-  const settings = await readSettings(options.config);
-  const { submission } = await loadModelSubmission(file, settings, progress);
   const baseline = options.baseline && (await readBaseline(options.baseline));
-  const conversations = await readWorkload(submission, filesBeside(file));
-  const endpoint = await discoverEndpoint(options.url, signal);
+  const { submission, replier, adapters } = await servedAt(
+    file,
+    options,
+    supervision,
+  );
   const run = await runStressCheck(
     {
-      endpoint,
       submission,
-      tokenizer: await loadTokenizer(
-        await openSource(submission, settings, signal),
-      ),
-      reward: rewardModelOf(settings.reward_models, submission.reward_model),
-      conversations,
-      policy: settings.policy.stress.limits,
+      replier,
+      conversations: await readWorkload(submission, adapters.openFile),
+      policy: adapters.settings.policy.stress.limits,
       hardware: "unknown",
       costPerHour: options.costPerHour,
     },

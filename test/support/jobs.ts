@@ -11,6 +11,8 @@ const WORKFLOWS = {
   plan: "sync",
   reconcile: "sync",
   finish: "sync",
+  score: "sync",
+  leaderboard: "sync",
   upload: "submit",
   publish: "submit",
   deploy: "submit",

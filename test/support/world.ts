@@ -208,6 +208,9 @@ async function startWorld(minio: Minio, options: WorldOptions) {
         reconcile,
         ...others.flat(),
         await finish(reconcile.outputs["findings"]),
+        ...(plan.outputs["score"] === "true"
+          ? [await start("score").result]
+          : []),
       ];
       return {
         id,

@@ -1,4 +1,5 @@
 import { posix } from "node:path";
+import { LEADERBOARD_PAGE } from "../arena/leaderboard-file.ts";
 import type { OpenFile } from "../documents/json-lines.ts";
 import { valueOf } from "../documents/read-document.ts";
 import { LARGEST_BYTES, decodeText } from "../documents/read-text.ts";
@@ -29,12 +30,18 @@ import {
 import type { Git, TreeEntry } from "./git.ts";
 
 const WISHED = ["submissions", ...SETTINGS_FILES];
-const KEPT = ["records", "manifests"];
+const KEPT = ["records", "manifests", LEADERBOARD_PAGE];
 /** A hash ends the name of a service. Other files in manifests/ are the operator's. */
 const OWN_MANIFEST = /^manifests\/[a-z0-9-]+\/[a-z0-9-]+-[0-9a-f]{8}\.yaml$/;
 const OWN_RECORD = /^records\/[a-z0-9_-]+_(v\d+|pr\d+-[0-9a-f]+)\.json$/;
 
 type Tree = ReadonlyMap<string, TreeEntry>;
+
+interface GitFile {
+  name: string;
+  size: number;
+  read: () => Promise<Uint8Array>;
+}
 
 interface Proposed {
   /** Holds the data files. */
@@ -51,6 +58,12 @@ export interface Tip extends Situation, Setup {
   gc: GcState | undefined;
   /** Any file beside the submissions. */
   openFile: OpenFile;
+  /** The files of a folder beside the submissions, and when a commit last changed one. */
+  folder(
+    path: string,
+  ): Promise<{ files: GitFile[]; changedMs: () => Promise<number> }>;
+  /** A file that the pipeline has committed. */
+  stateText(path: string): Promise<string | undefined>;
   /** The commit that last added, changed or removed a file. */
   lastChange(path: string): Promise<string>;
   /** A live service's manifest, as it was committed. */
@@ -181,23 +194,31 @@ export class GitState {
       parseRecord(path, bytes.toString()),
     );
 
+    const stateText = async (path: string): Promise<string | undefined> =>
+      (await this.#texts(kept, [path])).get(path);
     const changes = new Map<string, Promise<string>>();
     const tip: Tip = {
       ...wishes,
       records,
       defaultBranch,
       head,
-      gc: parseGcState((await this.#texts(kept, [GC_FILE])).get(GC_FILE)),
+      gc: parseGcState(await stateText(GC_FILE)),
       openFile: (path) => this.#openFile(proposed?.commit ?? head, path),
+      folder: async (path) => ({
+        files: [...(await git.tree(head, [`${path}/`]))].map(([name, entry]) =>
+          this.#fileOf(name, entry),
+        ),
+        changedMs: async () =>
+          git.commitTimeMs(await git.lastChange(head, path)),
+      }),
+      stateText,
       lastChange: (path) => {
         const commit = changes.get(path) ?? git.lastChange(head, path);
         changes.set(path, commit);
         return commit;
       },
       manifestOf: async (service) =>
-        (await this.#texts(kept, [manifestPath(service)])).get(
-          manifestPath(service),
-        ) ?? renderManifest(service),
+        (await stateText(manifestPath(service))) ?? renderManifest(service),
       commit: async (next, message, others = new Map()) => {
         const files = new Map([...changedFiles(tip, kept, next), ...others]);
         if (files.size > 0) {
@@ -223,13 +244,13 @@ export class GitState {
     const entry = isInside
       ? (await this.#git.tree(commit, [path])).get(path)
       : undefined;
-    return (
-      entry && {
-        size: entry.size,
-        read: async () =>
-          (await this.#git.read([entry])).get(entry.blob) ?? Buffer.alloc(0),
-      }
-    );
+    return entry && this.#fileOf(path, entry);
+  }
+
+  #fileOf(name: string, entry: TreeEntry): GitFile {
+    const read = async (): Promise<Uint8Array> =>
+      (await this.#git.read([entry])).get(entry.blob) ?? Buffer.alloc(0);
+    return { name, size: entry.size, read };
   }
 
   async #texts(

@@ -206,6 +206,17 @@ export class Git {
     return (await ask())[0] || tip;
   }
 
+  async commitTimeMs(commit: string): Promise<number> {
+    const seconds = await this.#local([
+      "log",
+      "-1",
+      "--format=%ct",
+      "--no-show-signature",
+      commit,
+    ]);
+    return 1000 * Number(seconds.toString());
+  }
+
   /** Where a branch left the tip's line. */
   async mergeBase(tip: string, branch: string): Promise<string> {
     const args = ["merge-base", tip, branch];

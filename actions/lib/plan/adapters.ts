@@ -45,6 +45,7 @@ export interface Adapters {
   openFile: OpenFile;
   /** Where results, scores and votes are kept. */
   openObjects: (signal: AbortSignal) => Promise<ObjectStore>;
+  judgeKey: string | undefined;
   workshop: Workshop;
   serving: Serving;
 }

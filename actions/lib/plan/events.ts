@@ -1,3 +1,4 @@
+import type { Score } from "../score/result.ts";
 import type {
   Fingerprinted,
   ModelSubmission,
@@ -35,6 +36,10 @@ export type RecordEvent =
   | { type: "claimed"; claim: NonNullable<Attempt["claim"]> }
   | { type: "unclaimed"; interrupted: boolean }
   | { type: "published"; publication: SubmissionRecord["publication"] }
+  | { type: "scored"; score: Score }
+  | { type: "scoringFailed"; message: string }
+  | { type: "passedCheckpoint" }
+  | { type: "retired"; at: string; why: string; battles?: number }
   | { type: "attributed"; change: Change }
   | { type: "traced"; commit: string; pull: Change["pull"] };
 
@@ -152,6 +157,9 @@ function start(record: SubmissionRecord, attempt: Attempt): SubmissionRecord {
         ...attempt,
         move: undefined,
         deployed_at: undefined,
+        // It is held against today's minimum, from its checkpoint if that still applies.
+        score: undefined,
+        score_failure: undefined,
       };
 }
 
@@ -238,6 +246,23 @@ function transition(
       }));
     case "published":
       return { ...record, publication: event.publication };
+    case "scored":
+      return { ...record, score: event.score, score_failure: undefined };
+    case "scoringFailed": {
+      const tries = (record.score_failure?.tries ?? 0) + 1;
+      return { ...record, score_failure: { message: event.message, tries } };
+    }
+    case "passedCheckpoint":
+      return { ...record, passed_checkpoint: true };
+    case "retired": {
+      const { at, why, battles = record.battles_before } = event;
+      return {
+        ...stop(record, { status: "inactive", reason: "retired" }),
+        retired: { at, why },
+        battles_before: battles,
+        passed_checkpoint: undefined,
+      };
+    }
     case "attributed":
       return { ...record, changes: [...record.changes, event.change] };
     case "traced":

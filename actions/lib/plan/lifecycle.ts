@@ -153,9 +153,25 @@ export function retireOld(ledger: Ledger, { policy }: Settings): void {
       record.status === "deployed" &&
       Date.parse(record.deployed_at ?? "") < oldest;
     if (isOld && !record.submission.pinned && !openAttempt(record)) {
+      const why = "It reached the operator's maximum age.";
+      ledger.apply(record.id, { type: "retired", at: ledger.stamp.at, why });
+    }
+  }
+}
+
+/** Tears down what has been retired for long enough. Only then may gc take its weights. */
+export function endGrace(ledger: Ledger, { retirement }: Settings): void {
+  const oldest = Date.parse(ledger.stamp.at) - retirement.grace_days * DAY_MS;
+  for (const record of ledger.records) {
+    const since = record.retired?.at ?? record.updated?.at ?? "";
+    if (
+      record.status === "inactive" &&
+      record.reason === "retired" &&
+      Date.parse(since) <= oldest
+    ) {
       ledger.apply(record.id, {
         type: "stopped",
-        status: "inactive",
+        status: "torndown",
         reason: "retired",
       });
     }

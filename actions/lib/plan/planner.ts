@@ -12,6 +12,7 @@ import type { RecordEvent } from "./events.ts";
 import { reserveGpus, type Waiting } from "./gpu-queue.ts";
 import { Ledger, type Entry } from "./ledger.ts";
 import {
+  endGrace,
   endSuperseded,
   pursue,
   retireOld,
@@ -89,7 +90,7 @@ function lostServices(before: Ledger, after: Ledger): string[] {
     .slice(before.entries.length)
     .flatMap(({ id, event }) => {
       const isLost =
-        event.type === "stopped" &&
+        (event.type === "stopped" || event.type === "retired") &&
         before.has(id) &&
         !goingOn.has(after.get(id).file);
       return isLost ? heldServices(before.get(id)).map(({ name }) => name) : [];
@@ -139,7 +140,9 @@ export function plan(
   if (intent.takesWork) {
     retryFailures(followed, settings);
   }
-  const paths = new Set(files.map(({ path }) => path));
+  const paths = new Set(
+    files.flatMap(({ path, blend }) => (blend ? [] : path)),
+  );
   endSuperseded(followed, paths, assignments);
 
   const unconfirmedIn = (before: Ledger, after: Ledger): string[] => {
@@ -157,6 +160,7 @@ export function plan(
   retireOld(aged, settings);
   const overdue = unconfirmedIn(current, aged);
   const ledger = overdue.length > 0 ? current : aged;
+  endGrace(ledger, settings);
   endClaims(ledger, settings, intent.finishedRuns ?? new Set());
   if (!isHalted) {
     // A successor that has just failed brings its predecessor back.

@@ -2,6 +2,7 @@ import * as z from "zod";
 import { serviceSchema } from "../manifest/service.ts";
 import { promptSchema } from "../prompt/build-prompt.ts";
 import { endpointSchema } from "../rollout/endpoint.ts";
+import { scoreSchema } from "../score/result.ts";
 import { stressResultSchema } from "../stress/result.ts";
 import { submissionSchema } from "../submission/schema.ts";
 import { resolveSubmission } from "../submission/submission.ts";
@@ -100,6 +101,14 @@ const common = z.object({
   publication: z
     .object({ repo: z.string(), failure: z.string().optional() })
     .optional(),
+  /** Absent until it has been scored. It is never 0 for that. */
+  score: scoreSchema.optional(),
+  score_failure: z.object({ message: z.string(), tries: z.int() }).optional(),
+  /** Its last retirement. */
+  retired: z.object({ at: z.iso.datetime(), why: z.string() }).optional(),
+  /** Those that it had when it last lost. A version that comes back has a new budget. */
+  battles_before: z.int().optional(),
+  passed_checkpoint: z.boolean().optional(),
   changes: z.array(changeSchema),
   updated: z.object({ run: z.string(), at: z.iso.datetime() }).optional(),
 });
@@ -118,6 +127,7 @@ export const recordSchema = z.discriminatedUnion("status", [
     reason: z.enum([
       "removed",
       "replaced",
+      "retired",
       "previewed",
       "expired",
       "withdrawn",

@@ -1,6 +1,7 @@
 // What a merge would do: the planner and the check, run on files that are not merged yet.
 
 import pMap from "p-map";
+import { blendsOf } from "../arena/blends.ts";
 import type { Problem, Problems } from "../documents/problem.ts";
 import { locateField } from "../documents/read-document.ts";
 import { AccessError, explain } from "../errors.ts";
@@ -8,7 +9,7 @@ import { renderManifest } from "../manifest/render.ts";
 import { costPerHour, type Service } from "../manifest/service.ts";
 import type { Prompt } from "../prompt/build-prompt.ts";
 import type { ManagedFile } from "../submission/managed-file.ts";
-import { ineligibleReason } from "../submission/policy.ts";
+import { ineligibleReason } from "../arena/eligibility.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
 import { latestAttempt } from "./attempts.ts";
 import { holdersOf, noRoomBeside, type Waiting } from "./gpu-queue.ts";
@@ -46,6 +47,7 @@ export interface FileReview extends Problems {
   action:
     | "deploy"
     | "replace"
+    | "route"
     | "keep"
     | "pause"
     | "teardown"
@@ -110,6 +112,21 @@ function reviewError(
         action: "refuse",
         errors: [at(file, field, `${message} ${fix}`)],
       };
+}
+
+function reviewBlend(
+  base: FileReview,
+  file: ManagedFile,
+  { records }: Plan,
+): FileReview {
+  const [blend] = blendsOf({ files: [file], records });
+  if (blend === undefined) {
+    return { ...base, action: "pause" };
+  }
+  const message = `${blend.missing.join(", ")} must be deployed before it can be blended; paddock status lists the ids`;
+  return blend.missing.length === 0
+    ? { ...base, id: blend.id }
+    : { ...base, action: "refuse", errors: [at(file, "members", message)] };
 }
 
 /** Why the GPU budget will never take it as things are. */
@@ -234,6 +251,9 @@ export async function review(
       };
       if (file === undefined) {
         return stops.length > 0 ? [{ ...base, action: "teardown" }] : [];
+      }
+      if (file.blend) {
+        return [reviewBlend({ ...base, action: "route" }, file, after)];
       }
       if (error !== undefined) {
         return [

@@ -3,8 +3,7 @@ import { digestOf } from "../digest.ts";
 import { jsonText } from "../documents/parse-json.ts";
 import { costPerHour, type Service } from "../manifest/service.ts";
 import type { Supervision } from "../progress.ts";
-import { loadTokenizer } from "../prompt/tokenizer.ts";
-import { rewardModelOf } from "../replies/reward-schema.ts";
+import { openReplier } from "../replies/open-replier.ts";
 import { compared } from "../stress/compare.ts";
 import type { StressResult } from "../stress/result.ts";
 import { fullResults, runStressCheck } from "../stress/stress-check.ts";
@@ -53,12 +52,12 @@ export async function performStress(
   const { submission, service, endpoint } = step;
   const { result: alone, requests } = await runStressCheck(
     {
-      endpoint,
       submission,
-      tokenizer: await loadTokenizer(
-        await adapters.openSource(step.model, signal),
+      replier: await openReplier(
+        { submission: { ...submission, ...step.model }, endpoint },
+        adapters,
+        signal,
       ),
-      reward: rewardModelOf(settings.reward_models, submission.reward_model),
       conversations: await readWorkload(submission, adapters.openFile),
       policy: settings.policy.stress.limits,
       hardware: serving.isLocal

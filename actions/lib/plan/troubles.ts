@@ -1,8 +1,10 @@
+import { blendsOf, deployedAmong } from "../arena/blends.ts";
 import { problemLines } from "../documents/problem.ts";
 import { MINUTE_MS } from "../units.ts";
 import { latestAttempt, openWork, stageOf } from "./attempts.ts";
 import { willBeRetried } from "./lifecycle.ts";
 import type { Plan } from "./planner.ts";
+import { awaitsScore } from "./scoring.ts";
 import { nextStep } from "./steps.ts";
 
 export function haltNotice({ unconfirmed }: Pick<Plan, "unconfirmed">): string {
@@ -55,6 +57,23 @@ export function troublesOf(planned: Plan, now: number): string[] {
       : []),
     ...blocked,
     ...givenUp,
+    ...deployedAmong(records)
+      .filter(
+        (record) =>
+          settings.score.judge &&
+          !record.score &&
+          !awaitsScore(record, settings),
+      )
+      .map(
+        ({ id, score_failure }) =>
+          `${id} could not be scored in any try. ${score_failure?.message} Then run paddock score ${id}.`,
+      ),
+    ...blendsOf(planned)
+      .filter(({ missing }) => missing.length > 0)
+      .map(
+        ({ file, missing }) =>
+          `The blend ${file} gets no traffic, because ${missing.join(", ")} must be deployed. Mend its members, or remove it.`,
+      ),
     ...stalled,
     ...unreadable,
   ];

@@ -37,6 +37,19 @@ export interface Reply {
   pick: Choice;
 }
 
+/** Why the first candidate was taken, where it was. */
+export function describeFallback(
+  { by, outage }: Choice,
+  name: string,
+): string | undefined {
+  if (by === "outage") {
+    return `The first candidate was taken. ${outage}`;
+  }
+  return by === "unconfigured"
+    ? `paddock.yaml has no reward model ${name}, so users get the first candidate.`
+    : undefined;
+}
+
 export class Replier {
   readonly target: ReplyTarget;
   readonly promptOf: (conversation: Conversation) => Prompt;

@@ -19,6 +19,7 @@ const LONGEST_BLOCK = 8000;
 const TITLES: Record<FileReview["action"], [icon: string, title: string]> = {
   deploy: ["✅", "Deploy"],
   replace: ["✅", "Replace"],
+  route: ["✅", "Blend"],
   keep: ["✅", "No restart"],
   pause: ["⏸️", "Pause"],
   teardown: ["🧹", "Tear down"],
@@ -45,11 +46,15 @@ function describeAction(review: FileReview): string {
       return old === id
         ? `The merge moves ${id} to this service, once it has passed there.`
         : `The merge deploys ${id}, which replaces ${old} once it has passed.`;
+    case "route":
+      return `After the merge, the gateway routes ${id} to its members.${old ? ` ${describeStops(review)}` : ""}`;
     case "keep":
       return `It still means ${id}, and nothing restarts.`;
     case "pause":
     case "teardown":
-      return describeStops(review);
+      return old
+        ? describeStops(review)
+        : "The merge takes it out of the traffic.";
     case "refuse":
       return `Line ${errors[0]?.line}: ${errors[0]?.message}`;
     case "unchecked":

@@ -1,5 +1,6 @@
 // A record as commit statuses and as a GitHub Deployment.
 
+import { isBelowMinimum } from "../arena/eligibility.ts";
 import {
   hasPassed,
   lastStart,
@@ -7,6 +8,7 @@ import {
   stageOf,
 } from "../plan/attempts.ts";
 import type { Attempt, Stage, SubmissionRecord } from "../plan/record.ts";
+import { awaitsScore } from "../plan/scoring.ts";
 import { formatDuration, sum } from "../units.ts";
 import { outcomeOf, verdictOf, type Surroundings } from "./verdict.ts";
 
@@ -96,6 +98,34 @@ function stageStatuses(
   });
 }
 
+function scoreStatus(
+  record: SubmissionRecord,
+  { settings }: Surroundings,
+): CommitStatus[] {
+  const { id, score, score_failure, updated } = record;
+  const status = { context: `${statusPrefix(id)}score`, run: updated?.run };
+  if (score) {
+    const isLow = isBelowMinimum(score, settings);
+    const verdict = isLow
+      ? `, below the minimum of ${settings.policy.min_family_friendly_score}`
+      : "";
+    const description = `Family friendly: ${score.score.toFixed(3)} ± ${score.standard_error.toFixed(3)}${verdict}.`;
+    return [{ ...status, state: isLow ? "failure" : "success", description }];
+  }
+  if (score_failure) {
+    return [{ ...status, state: "error", description: score_failure.message }];
+  }
+  return awaitsScore(record, settings)
+    ? [
+        {
+          ...status,
+          state: "pending",
+          description: "It serves, and is scored next.",
+        },
+      ]
+    : [];
+}
+
 /** The statuses of a version, by commit. The commit of an earlier start has none that are wanted. */
 export function statusesOf(
   record: SubmissionRecord,
@@ -107,7 +137,12 @@ export function statusesOf(
     .slice(-2);
   const statuses = starts.map(({ commit }, index): [string, CommitStatus[]] => [
     commit,
-    index === starts.length - 1 ? stageStatuses(record, surroundings) : [],
+    index === starts.length - 1
+      ? [
+          ...stageStatuses(record, surroundings),
+          ...scoreStatus(record, surroundings),
+        ]
+      : [],
   ]);
   if (
     last?.effect === "stop" &&

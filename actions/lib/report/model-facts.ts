@@ -1,7 +1,8 @@
 import { costPerHour } from "../manifest/service.ts";
 import type { Preflight } from "../plan/preflight.ts";
+import type { Score } from "../score/result.ts";
 import type { Settings } from "../settings/schema.ts";
-import { ineligibleReason } from "../submission/policy.ts";
+import { ineligibleReason } from "../arena/eligibility.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
 import { formatBytes, formatParameters, plural } from "../units.ts";
 import { describeRecipe } from "../weights/recipe.ts";
@@ -10,6 +11,7 @@ import { code, plain, table } from "./markdown.ts";
 /** Before its check, a submission has none of the preflight's parts. */
 export interface ModelFacts extends Partial<Preflight> {
   submission: ModelSubmission;
+  score?: Score;
   weights_reused?: boolean;
   weights_copied_from?: string;
 }
@@ -39,11 +41,11 @@ function describeWeights({
 
 /** The facts that follow from the operator's settings. */
 export function operatorFacts(
-  { submission, service }: ModelFacts,
+  { submission, service, score }: ModelFacts,
   settings: Settings,
 ): Fact[] {
   const cost = service && costPerHour(service, settings);
-  const reason = ineligibleReason(submission, settings);
+  const reason = ineligibleReason({ ...submission, score }, settings);
   return [
     ["Cluster", service && code(service.cluster)],
     ["Cost", cost === undefined ? undefined : `${cost.toFixed(2)} an hour`],

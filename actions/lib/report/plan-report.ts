@@ -1,5 +1,6 @@
 // Plans and the state of the records, in words.
 
+import { blendsOf } from "../arena/blends.ts";
 import { groupBy } from "../grouping.ts";
 import { gpusHeldBy } from "../manifest/service.ts";
 import { holdersOf } from "../plan/gpu-queue.ts";
@@ -11,7 +12,7 @@ import { plural, sum } from "../units.ts";
 import { takeWithin } from "./fit.ts";
 import { code, document, noteList, plain, table } from "./markdown.ts";
 import { excerpt } from "./printable.ts";
-import { surroundingsOf, verdictOf } from "./verdict.ts";
+import { listOf, surroundingsOf, verdictOf } from "./verdict.ts";
 
 export const NO_CLUSTER =
   "paddock.yaml names no cluster yet, so nothing is deployed.";
@@ -36,6 +37,10 @@ const ACTIONS: Record<Entry["event"]["type"], string> = {
   claimed: "claim",
   unclaimed: "give up its claim",
   published: "note its repo on the Hub",
+  scored: "note its score",
+  scoringFailed: "fail to be scored",
+  passedCheckpoint: "pass the checkpoint",
+  retired: "retire",
   attributed: "note its commit",
   traced: "note its pull request",
 };
@@ -114,6 +119,16 @@ export function statusReport(
         : plain(excerpt(line, LONGEST_DETAIL)),
     ];
   });
+  for (const { id, file, missing } of blendsOf(situation)) {
+    const cause = `${listOf(missing)} must be deployed.`;
+    rows.push([
+      code(id),
+      code(file),
+      ...(missing.length > 0
+        ? ["Not routed", plain(cause)]
+        : ["Routed", "By the gateway"]),
+    ]);
+  }
   const held = sum(
     [...surroundings.holders.values()].map(({ service }) =>
       gpusHeldBy(service),

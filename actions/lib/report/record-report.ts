@@ -7,6 +7,7 @@ import type {
   Stage,
   SubmissionRecord,
 } from "../plan/record.ts";
+import { awaitsScore } from "../plan/scoring.ts";
 import { completionRequest } from "../replies/request.ts";
 import { formatDuration, sum } from "../units.ts";
 import {
@@ -19,6 +20,7 @@ import {
   table,
 } from "./markdown.ts";
 import { factsTable, operatorFacts } from "./model-facts.ts";
+import { scoreSection } from "./score-section.ts";
 import { stressDetails } from "./stress-details.ts";
 import {
   detailsBlock,
@@ -114,6 +116,7 @@ function bodyBlocks(
   attempt: Attempt,
   facts: readonly Block[],
   medium: Medium,
+  score?: Block,
 ): Block[] {
   const { stress } = attempt;
   const details = [...facts, timesTable(attempt)];
@@ -121,10 +124,25 @@ function bodyBlocks(
     ? [
         keyFiguresTable(stress),
         notesOf(attempt),
+        score,
         ...stressSections(stress, medium),
         detailsBlock([...details, ...stressDetails(stress)], medium),
       ]
     : [notesOf(attempt), ...details];
+}
+
+function scoreBlock(
+  record: SubmissionRecord,
+  { settings }: Surroundings,
+): Block {
+  const { score, score_failure } = record;
+  if (score) {
+    return scoreSection(score);
+  }
+  const isDue = awaitsScore(record, settings);
+  return score_failure
+    ? `⚠️ **Not scored.** ${plain(score_failure.message)}${isDue ? " Paddock will try again by itself." : ""}`
+    : isDue && "⏳ Its family-friendly score follows.";
 }
 
 function describePublication({
@@ -192,6 +210,7 @@ export function recordReport(
   const facts = {
     ...attempt,
     model: record.model,
+    score: record.score,
     submission: { ...attempt.submission, developer_uid },
   };
   const holders =
@@ -213,6 +232,6 @@ export function recordReport(
   ];
   return document([
     briefReport(record, surroundings, beat),
-    ...bodyBlocks(attempt, blocks, "page"),
+    ...bodyBlocks(attempt, blocks, "page", scoreBlock(record, surroundings)),
   ]).trimEnd();
 }

@@ -41,11 +41,7 @@ const STOPPED = {
     "Its pull request was closed, pushed to or unlabelled.",
   ],
   paused: ["⏸️", "Paused", "Its file says active: false."],
-  retired: [
-    "⏸️",
-    "Retired",
-    "It reached the operator's maximum age. A redeploy, or pinned: true, brings it back.",
-  ],
+  retired: ["⏸️", "Retired", "A redeploy, or pinned: true, brings it back."],
 } as const;
 
 /** What a record's report needs to know of the others. */
@@ -103,7 +99,7 @@ export function describeWaiting({
 }
 
 function fateOfService(
-  { service, leaving }: SubmissionRecord,
+  { service, leaving, status }: SubmissionRecord,
   { holders }: Surroundings,
 ): string {
   const others = holders.get(service?.name ?? "")?.ids ?? [];
@@ -112,7 +108,7 @@ function fateOfService(
   }
   return others.length > 0
     ? `Its service stays, for ${listOf(others)}.`
-    : "It holds no GPU, and its weights stay in the store.";
+    : `It holds no GPU, and its weights stay in the store${status === "torndown" ? " until gc takes them" : ""}.`;
 }
 
 /** What an attempt came to, wherever it ran. */
@@ -153,10 +149,19 @@ export function verdictOf(
       return outcome;
     }
     const [icon, title, line] = STOPPED[record.reason];
+    const isRetired = record.reason === "retired";
+    const parts = [
+      isRetired && record.retired?.why,
+      line,
+      fateOfService(record, surroundings),
+    ];
     return {
       icon,
-      title,
-      line: `${line} ${fateOfService(record, surroundings)}`,
+      title:
+        isRetired && record.status === "torndown"
+          ? `${title} and torn down`
+          : title,
+      line: parts.filter(Boolean).join(" "),
     };
   }
   if (waiting && stageOf(attempt) === "render") {

@@ -14,6 +14,7 @@ import { organizationOf, type Adapters } from "../plan/adapters.ts";
 import { placeOf, type Placement } from "../plan/placement.ts";
 import { livePreviews } from "../plan/previews.ts";
 import type { Progress, Supervision } from "../progress.ts";
+import { NO_CLUSTER } from "../report/plan-report.ts";
 import {
   ClusterServing,
   clusterOf,
@@ -181,4 +182,18 @@ export async function openTerminalRun(
     );
   }
   return openRun(id, { url }, supervision);
+}
+
+/** For a subcommand that has nothing to do before there is a cluster. */
+export async function openConfiguredRun(
+  remote: string,
+  supervision: Supervision,
+): Promise<Run> {
+  const run = await openTerminalRun(remote, supervision);
+  if (!(await run.state.read()).hasClusters) {
+    throw new InputError(NO_CLUSTER, {
+      fix: "Merge a paddock.yaml that names one first.",
+    });
+  }
+  return run;
 }

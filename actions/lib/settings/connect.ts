@@ -42,6 +42,7 @@ for (const name of [
   "AWS_ACCESS_KEY_ID",
   "AWS_SECRET_ACCESS_KEY",
   "AWS_SESSION_TOKEN",
+  "PADDOCK_JUDGE_KEY",
 ]) {
   rememberSecret(variable(name));
 }
@@ -201,6 +202,7 @@ export function bucketAdapters(
     },
     openFile,
     openObjects: (signal) => openBucket(settings, signal),
+    judgeKey: variable("PADDOCK_JUDGE_KEY"),
     workshop: workshopOf(settings),
   };
 }
@@ -228,6 +230,7 @@ export async function localAdapters(
     findStored: () => Promise.resolve(undefined),
     openFile,
     openObjects: () => Promise.resolve(work.objects),
+    judgeKey: variable("PADDOCK_JUDGE_KEY"),
     workshop: workshopOf(settings),
     serving,
     stopServers: () => serving.stop(),

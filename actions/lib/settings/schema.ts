@@ -1,7 +1,12 @@
 import * as z from "zod";
+import {
+  leaderboardSettingsSchema,
+  retirementSettingsSchema,
+} from "../arena/settings.ts";
 import * as field from "../documents/fields.ts";
 import { OWN_FLAGS, USUAL_FLAGS, flagName } from "../manifest/vllm-command.ts";
 import { rewardModelSchema } from "../replies/reward-schema.ts";
+import { scoreSettingsSchema } from "../score/settings.ts";
 import { limitsSchema } from "../stress/options.ts";
 import { transferSchema } from "../weights/limits.ts";
 import { MODES } from "../weights/recipe.ts";
@@ -44,6 +49,12 @@ const policySchema = field.mapping({
     .optional()
     .describe(
       "Retires a version that has been deployed this long, unless it is pinned.",
+    ),
+  min_family_friendly_score: field
+    .number({ min: 0, max: 1 })
+    .optional()
+    .describe(
+      "A version that scores less is ineligible, and is retired unless it is pinned.",
     ),
   vllm_args: z
     .array(allowedFlag, "a list of flags")
@@ -186,15 +197,15 @@ export const settingsSchema = field.mapping({
     .describe(
       "What ranks candidates, by the name that submissions give. Without one, the first is used.",
     ),
-  leaderboard: field
-    .mapping({
-      max_output_tokens: field
-        .integer({ min: 1 })
-        .default(64)
-        .describe("Submissions with another length are ineligible."),
-    })
+  score: scoreSettingsSchema
     .prefault({})
-    .describe("What may be ranked."),
+    .describe("The family-friendly score."),
+  leaderboard: leaderboardSettingsSchema
+    .prefault({})
+    .describe("What is ranked."),
+  retirement: retirementSettingsSchema
+    .prefault({})
+    .describe("When a model that loses its battles gives up its GPUs."),
   preview: field
     .mapping({
       required: field

@@ -3,7 +3,11 @@ import { digestOf } from "../digest.ts";
 import type { Supervision, TaskOptions } from "../progress.ts";
 import type { Prompt } from "../prompt/build-prompt.ts";
 import type { Conversation } from "../prompt/conversation.ts";
-import { Replier, type Choice, type ReplyTarget } from "../replies/replier.ts";
+import {
+  describeFallback,
+  type Choice,
+  type Replier,
+} from "../replies/replier.ts";
 import { candidatesOf, engineLimits } from "../replies/request.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
 import { applyGate } from "./gate.ts";
@@ -27,7 +31,8 @@ const SAMPLES = 3;
 /** Prompts are built beforehand, since that would stall the generator. */
 const MOST_PROMPTS = 128;
 
-export interface StressTarget extends ReplyTarget {
+export interface StressTarget {
+  replier: Replier;
   submission: ModelSubmission;
   conversations: readonly Conversation[];
   policy: Limits;
@@ -50,20 +55,6 @@ export function fullResults({ result, requests }: StressRun): object {
   return { format_version: 1, ...result, requests };
 }
 
-function pickNotes(choices: readonly Choice[], name: string): string[] {
-  const outages = choices.flatMap(({ outage }) => outage ?? []);
-  if (outages.length > 0) {
-    return [
-      `The first candidate was taken for ${outages.length} of ${choices.length} replies. ${outages[0]}`,
-    ];
-  }
-  return choices.some(({ by }) => by === "unconfigured")
-    ? [
-        `paddock.yaml has no reward model ${name}, so users get the first candidate.`,
-      ]
-    : [];
-}
-
 function measurementNotes(
   { settled, requests }: StressResult["warm_up"],
   sweep: Sweep | undefined,
@@ -84,9 +75,9 @@ export async function runStressCheck(
   target: StressTarget,
   { progress, signal }: Supervision,
 ): Promise<StressRun> {
-  const { endpoint, submission, tokenizer } = target;
+  const { replier, submission } = target;
+  const { endpoint, tokenizer } = replier.target;
   const { generation_params: params, stress, serving } = submission;
-  const replier = new Replier(target);
   const conversations = target.conversations.slice(0, MOST_PROMPTS);
   const prompts = new Map<Conversation, Prompt>();
   const requestAt = (index: number): [Conversation, Prompt] => {
@@ -192,7 +183,7 @@ export async function runStressCheck(
   const batches = [sequential, ...(swept?.batches ?? [])];
   const health = examine(
     batches.flatMap(({ measured, others }) => [...measured, ...others]),
-    target,
+    replier.target,
   );
   const gate = applyGate({ round, sweep: swept?.sweep, health }, limits);
   const result: StressResult = {
@@ -220,7 +211,11 @@ export async function runStressCheck(
       ),
     notes: [
       ...engineLimits(endpoint, params, tokenizer),
-      ...pickNotes(choices, submission.reward_model),
+      ...choices
+        .flatMap(
+          (choice) => describeFallback(choice, submission.reward_model) ?? [],
+        )
+        .slice(0, 1),
       ...measurementNotes(warm.summary, swept?.sweep),
     ],
   };

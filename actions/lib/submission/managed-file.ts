@@ -3,13 +3,19 @@ import { locateField, type Reading } from "../documents/read-document.ts";
 import type { Settings } from "../settings/schema.ts";
 import { isFolder } from "./model-reference.ts";
 import { readSubmission } from "./read-submission.ts";
-import type { Fingerprinted, ModelSubmission } from "./submission.ts";
+import type {
+  BlendSubmission,
+  Fingerprinted,
+  ModelSubmission,
+} from "./submission.ts";
 
 /** A file that a merge deploys. */
 export interface ManagedFile extends Reading<Fingerprinted<ModelSubmission>> {
   path: string;
   /** Empty where it could not be decoded. */
   text: string;
+  /** In place of `value`. */
+  blend?: Fingerprinted<BlendSubmission>;
 }
 
 export function isManaged(path: string): boolean {
@@ -28,21 +34,16 @@ export function readManagedFile(
     return file;
   }
   const { submission, fingerprint } = value;
-  const refuse = (field: string, message: string): ManagedFile => ({
-    ...file,
-    errors: [{ ...locateField(text, [field]), message }],
-  });
   if (submission.submission_type === "blend") {
-    return refuse(
-      "submission_type",
-      "a blend cannot be deployed; submit each of its members",
-    );
+    return { ...file, blend: { submission, fingerprint } };
   }
   if (isFolder(submission.model_repo) && isManaged(path)) {
-    return refuse(
-      "model_repo",
-      "a runner cannot read a folder on your machine; push the model to the Hub, and name its repo",
-    );
+    const message =
+      "a runner cannot read a folder on your machine; push the model to the Hub, and name its repo";
+    return {
+      ...file,
+      errors: [{ ...locateField(text, ["model_repo"]), message }],
+    };
   }
   return { ...file, value: { submission, fingerprint } };
 }

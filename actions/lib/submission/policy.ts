@@ -5,7 +5,6 @@ import type { Settings } from "../settings/schema.ts";
 import { LIMIT_NAMES, isWithin } from "../stress/options.ts";
 import { isFolder, parseModelReference } from "./model-reference.ts";
 import type { SubmissionFields } from "./schema.ts";
-import type { ModelSubmission } from "./submission.ts";
 
 function adviceFor(given: string, known: readonly string[]): string {
   const closest = closestName(given, known);
@@ -108,15 +107,4 @@ export function checkPolicy(
     });
   }
   return findings;
-}
-
-/** In Chaiverse's words. Undefined for a submission that may be ranked. */
-export function ineligibleReason(
-  { generation_params }: ModelSubmission,
-  { leaderboard }: Settings,
-): string | undefined {
-  const { max_output_tokens } = leaderboard;
-  return generation_params.max_output_tokens === max_output_tokens
-    ? undefined
-    : `max_output_tokens!=${max_output_tokens}`;
 }

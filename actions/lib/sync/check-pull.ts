@@ -121,7 +121,7 @@ async function awaitedPreview(
     return [];
   }
   const isIdle = files.every(({ action }) =>
-    ["keep", "pause", "teardown"].includes(action),
+    ["route", "keep", "pause", "teardown"].includes(action),
   );
   return [
     {

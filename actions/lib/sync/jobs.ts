@@ -18,6 +18,7 @@ import {
   type PullEvent,
 } from "./preview.ts";
 import { prune } from "./prune.ts";
+import { publishRouting } from "./publish-routing.ts";
 import { repair } from "./repair.ts";
 import { tolerate } from "../tolerate.ts";
 import { stampOf, type Run } from "./run.ts";
@@ -123,11 +124,13 @@ export async function reconcile(
   { confirmed }: Wishes,
 ): Promise<string[]> {
   await advance(run);
+  // Traffic leaves a service before it goes.
+  const unrouted = await publishRouting(run);
   await prune(run, { confirmed });
   const dead = await repair(run);
   // This also takes away what a revert overtook while it was applied.
   const { troubles } = await prune(run, { confirmed, waits: true });
-  return [...dead, ...troubles];
+  return [...unrouted, ...dead, ...troubles];
 }
 
 export async function upload(run: Run, ids: readonly string[]): Promise<void> {
@@ -138,11 +141,16 @@ export async function upload(run: Run, ids: readonly string[]): Promise<void> {
 
 /** Starts and stresses these submissions in turn, and frees what they replace or fail on. */
 export async function deploy(run: Run, ids: readonly string[]): Promise<void> {
+  const warn = (trouble: string): void =>
+    run.progress.note(`warning: ${trouble}`);
   for (;;) {
     const worked = await doNextStep(run, ids, ["deploy", "stress"]);
+    if (worked) {
+      (await publishRouting(run)).forEach(warn);
+    }
     const { released, troubles } = await prune(run, { waits: !worked });
     if (!worked && !released) {
-      troubles.forEach((trouble) => run.progress.note(`warning: ${trouble}`));
+      troubles.forEach(warn);
       break;
     }
   }

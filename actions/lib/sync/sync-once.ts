@@ -8,6 +8,7 @@ import { prune } from "./prune.ts";
 import { publish } from "./publish.ts";
 import { tolerate } from "../tolerate.ts";
 import type { Run } from "./run.ts";
+import { scoreAll } from "./score.ts";
 
 export interface Synced {
   plan: Plan;
@@ -29,10 +30,16 @@ async function syncRounds(run: Run, wishes: Wishes): Promise<Synced> {
     }
     const { plan, ids, leavesWork } = await endRun(run);
     if (!leavesWork) {
+      const scored = await scoreAll(run);
+      const latest = { ...plan, records: (await run.state.read()).records };
       return {
-        plan,
-        ids,
-        troubles: [...findings, ...troublesOf(plan, Date.now())],
+        plan: latest,
+        ids: [...new Set([...ids, ...scored.ids])],
+        troubles: [
+          ...findings,
+          ...scored.failures,
+          ...troublesOf(latest, Date.now()),
+        ],
       };
     }
   }

@@ -1,0 +1,23 @@
+import type { Supervision } from "../../actions/lib/progress.ts";
+import { rankingReport } from "../../actions/lib/report/ranking-report.ts";
+import { openConfiguredRun } from "../../actions/lib/settings/connect-run.ts";
+import { rank } from "../../actions/lib/sync/rank.ts";
+import type { RemoteOptions } from "./arguments.ts";
+import { EXIT, printResult } from "./frame.ts";
+
+export interface LeaderboardOptions extends RemoteOptions {
+  dryRun?: boolean;
+}
+
+export async function leaderboard(
+  options: LeaderboardOptions,
+  supervision: Supervision,
+): Promise<number> {
+  const run = await openConfiguredRun(options.remote, supervision);
+  const ranking = await rank(run, { isDry: options.dryRun });
+  printResult(options, {
+    json: ranking,
+    text: rankingReport(ranking, options.dryRun),
+  });
+  return EXIT.done;
+}

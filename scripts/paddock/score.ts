@@ -1,0 +1,76 @@
+import { WorkFolder } from "../../actions/lib/adapters/work-folder.ts";
+import { isBelowMinimum } from "../../actions/lib/arena/eligibility.ts";
+import { PlatformError } from "../../actions/lib/errors.ts";
+import type { Supervision } from "../../actions/lib/progress.ts";
+import { scoreSection } from "../../actions/lib/report/score-section.ts";
+import type { Score } from "../../actions/lib/score/result.ts";
+import { scoreModel } from "../../actions/lib/score/score-model.ts";
+import { openConfiguredRun } from "../../actions/lib/settings/connect-run.ts";
+import type { Settings } from "../../actions/lib/settings/schema.ts";
+import { scoreVersion } from "../../actions/lib/sync/score.ts";
+import type { RemoteOptions } from "./arguments.ts";
+import { EXIT, printResult } from "./frame.ts";
+import { servedAt } from "./served-model.ts";
+
+export interface ScoreOptions extends RemoteOptions {
+  url?: string;
+  workDir: string;
+  fresh?: boolean;
+}
+
+async function scoreFile(
+  file: string,
+  options: ScoreOptions & { url: string },
+  supervision: Supervision,
+): Promise<[Score, Settings]> {
+  const { submission, fingerprint, replier, adapters } = await servedAt(
+    file,
+    options,
+    supervision,
+  );
+  const { settings, openFile, judgeKey } = adapters;
+  const job = {
+    id: fingerprint.slice(0, 16),
+    replier,
+    timeoutSeconds: submission.stress.timeout_s,
+    settings: settings.score,
+    judgeKey,
+    openFile,
+    store: (await WorkFolder.open(options.workDir)).objects,
+    fresh: options.fresh,
+  };
+  return [await scoreModel(job, supervision), settings];
+}
+
+async function scoreDeployed(
+  target: string,
+  options: ScoreOptions,
+  supervision: Supervision,
+): Promise<[Score, Settings]> {
+  const run = await openConfiguredRun(options.remote, supervision);
+  const outcome = await scoreVersion(run, target, options.fresh);
+  if (typeof outcome === "string") {
+    throw new PlatformError(`${target} has no score.`, { fix: outcome });
+  }
+  return [outcome, (await run.state.read()).settings];
+}
+
+export async function score(
+  target: string,
+  options: ScoreOptions,
+  supervision: Supervision,
+): Promise<number> {
+  const { url } = options;
+  const [result, settings] = await (url === undefined
+    ? scoreDeployed(target, options, supervision)
+    : scoreFile(target, { ...options, url }, supervision));
+  const isLow = isBelowMinimum(result, settings);
+  const verdict = isLow
+    ? `\nThat is below the operator's minimum of ${settings.policy.min_family_friendly_score}.\n`
+    : "";
+  printResult(options, {
+    json: result,
+    text: `${scoreSection(result)}\n${verdict}`,
+  });
+  return isLow ? EXIT.input : EXIT.done;
+}

@@ -1,0 +1,62 @@
+// The model that a subcommand talks to: a deployed version, or a file on a server of the user's own.
+
+import { discoverEndpoint } from "../../actions/lib/adapters/completions.ts";
+import { filesBeside } from "../../actions/lib/adapters/disk-files.ts";
+import type { Adapters } from "../../actions/lib/plan/adapters.ts";
+import type { Supervision } from "../../actions/lib/progress.ts";
+import {
+  findDeployed,
+  openReplier,
+} from "../../actions/lib/replies/open-replier.ts";
+import type { Replier } from "../../actions/lib/replies/replier.ts";
+import { openTerminalRun } from "../../actions/lib/settings/connect-run.ts";
+import { bucketAdapters } from "../../actions/lib/settings/connect.ts";
+import { readSettings } from "../../actions/lib/settings/read-settings.ts";
+import { loadModelSubmission } from "../../actions/lib/submission/load-submission.ts";
+import type {
+  Fingerprinted,
+  ModelSubmission,
+} from "../../actions/lib/submission/submission.ts";
+import type { CommonOptions } from "./frame.ts";
+
+export interface ServedModel extends Fingerprinted<ModelSubmission> {
+  replier: Replier;
+  adapters: Omit<Adapters, "serving">;
+}
+
+export async function servedAt(
+  file: string,
+  options: CommonOptions & { url: string },
+  { progress, signal }: Supervision,
+): Promise<ServedModel> {
+  const settings = await readSettings(options.config);
+  const { submission, fingerprint } = await loadModelSubmission(
+    file,
+    settings,
+    progress,
+  );
+  const adapters = bucketAdapters(settings, filesBeside(file));
+  const endpoint = await discoverEndpoint(options.url, signal);
+  return {
+    submission,
+    fingerprint,
+    adapters,
+    replier: await openReplier({ submission, endpoint }, adapters, signal),
+  };
+}
+
+export async function deployedAs(
+  target: string,
+  remote: string,
+  supervision: Supervision,
+): Promise<ServedModel> {
+  const run = await openTerminalRun(remote, supervision);
+  const tip = await run.state.read();
+  const record = findDeployed(tip.records, target);
+  const adapters = run.connect(tip);
+  return {
+    ...record,
+    adapters,
+    replier: await openReplier(record, adapters, run.signal),
+  };
+}
