@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schemas/settings.schema.json
-# Nothing is deployed until a cluster is named. See docs/operating.md.
+# Nothing is deployed until a cluster is named. `paddock doctor` tries what is set here.
 
 # store: s3://my-bucket/weights
 # clusters:
@@ -7,3 +7,6 @@
 #     gpu: { memory_gib: 80, cost_per_hour: 2.5 }
 # policy:
 #   max_gpus: 16
+
+# The names in cluster/runners/, or the labels of your own runners.
+runners: { upload: paddock-upload, cluster: paddock-cluster }

@@ -1,9 +1,10 @@
-import { copyFile, mkdir, rm } from "node:fs/promises";
+import { copyFile, cp, mkdir, rm } from "node:fs/promises";
 import { basename } from "node:path";
 import { main as compile } from "assemblyscript/asc";
 import binaryen from "assemblyscript/binaryen";
 import { Transform } from "assemblyscript/transform";
 import { build } from "esbuild";
+import { TEMPLATE_FILES } from "../actions/lib/init/template-files.ts";
 
 const KERNELS = "actions/lib/weights/kernels";
 const ACTIONS = [
@@ -78,5 +79,6 @@ await mkdir("dist");
 await Promise.all([
   bundle(),
   compileKernels(),
+  ...TEMPLATE_FILES.map((path) => cp(path, `dist/template/${path}`)),
   ...COPIED.map((path) => copyFile(path, `dist/${basename(path)}`)),
 ]);

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { sortPlaces } from "../actions/lib/gc/garbage.ts";
@@ -68,4 +69,36 @@ test("nothing goes while a check may have found it stored", () => {
     stages: [],
   });
   expect(fate([record(gone), unchecked])).toBe(daysAgo(23));
+});
+
+test("an attempt that lost its index stays while a service reads it", () => {
+  const lost = ["attempt-0000000a", "attempt-0000000b"].map((folder) => ({
+    key: `name/${folder}/model.safetensors`,
+    size: 1,
+    modifiedMs: 0,
+  }));
+  const service = { ...stored.service, weights_url: `${url}attempt-0000000a/` };
+  const sorter = {
+    records: [record({ status: "deployed", service })],
+    unnamed: {},
+    graceMs: 0,
+    now,
+  };
+  expect(
+    sortPlaces([{ url, objects: lost, lost, uploads: [] }], sorter).garbage,
+  ).toMatchObject([{ kind: "leftovers", objects: lost.slice(1) }]);
+});
+
+test("a deadline outlives a collection of garbage", () => {
+  const script = `import { withDeadline } from "./actions/lib/deadline.ts";
+    const signal = withDeadline(new AbortController().signal, 200);
+    setTimeout(gc, 10);
+    setTimeout(() => console.log(signal.aborted), 400);`;
+  expect(
+    execFileSync(
+      process.execPath,
+      ["--expose-gc", "--import=tsx", "--input-type=module", "-e", script],
+      { encoding: "utf8" },
+    ),
+  ).toContain("true");
 });

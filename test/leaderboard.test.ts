@@ -4,29 +4,62 @@ import { parse } from "yaml";
 import { Tally } from "../actions/lib/arena/battle.ts";
 import { leaderboardOf, rateSeason } from "../actions/lib/arena/leaderboard.ts";
 import { rate } from "../actions/lib/arena/ratings.ts";
-import { judgeContenders, type Contender } from "../actions/lib/arena/retirement.ts";
+import {
+  judgeContenders,
+  type Contender,
+} from "../actions/lib/arena/retirement.ts";
 import { parseRecord } from "../actions/lib/plan/record-file.ts";
 import { leaderboardPage } from "../actions/lib/report/leaderboard-page.ts";
 import { settingsSchema } from "../actions/lib/settings/schema.ts";
 import { readManagedFile } from "../actions/lib/submission/managed-file.ts";
 import { randomFrom } from "./support/models.ts";
 
-const stored = JSON.parse(readFileSync("test/golden/records/format-1.json", "utf8"));
-const pastedText = readFileSync("test/cases/pasted-from-chaiverse.yaml", "utf8");
-const settings = settingsSchema.parse({ leaderboard: { internal_developers: ["chai_backend_admin"] } });
+const stored = JSON.parse(
+  readFileSync("test/golden/records/format-1.json", "utf8"),
+);
+const pastedText = readFileSync(
+  "test/cases/pasted-from-chaiverse.yaml",
+  "utf8",
+);
+const settings = settingsSchema.parse({
+  leaderboard: { internal_developers: ["chai_backend_admin"] },
+});
 
 function record(id: string, fields: object = {}, max_output_tokens = 64) {
-  const submission = { model_repo: "Org/Model", generation_params: { max_output_tokens } };
-  return parseRecord("", JSON.stringify({ ...stored, id, status: "deployed", submission, ...fields }));
+  const submission = {
+    model_repo: "Org/Model",
+    generation_params: { max_output_tokens },
+  };
+  return parseRecord(
+    "",
+    JSON.stringify({
+      ...stored,
+      id,
+      status: "deployed",
+      submission,
+      ...fields,
+    }),
+  );
 }
 
-function boardOf(records: ReturnType<typeof record>[], battles: [string, string, number, number][], files: string[] = [], last?: string) {
+function boardOf(
+  records: ReturnType<typeof record>[],
+  battles: [string, string, number, number][],
+  files: string[] = [],
+  last?: string,
+) {
   const tally = new Tally();
   for (const [a, b, wins, losses] of battles) {
     tally.add(a, b, "model_a", wins);
     tally.add(a, b, "model_b", losses);
   }
-  const situation = { records, settings, files: files.map((text) => readManagedFile("submissions/blend.yaml", text, settings)) };
+  const situation = {
+    records,
+    settings,
+    files: files.map((text) =>
+      readManagedFile("submissions/blend.yaml", text, settings),
+    ),
+  };
   return leaderboardOf(situation, rateSeason(tally, situation, last));
 }
 
@@ -34,8 +67,13 @@ test("a row has every field of Chaiverse's, computed truly", () => {
   const pasted = parse(pastedText);
   const own = record(pasted.submission_id, {
     created_at: "2026-04-03T19:21:59Z",
-    submission: readManagedFile("a.yaml", pastedText, settings).value?.submission,
-    model: { ...stored.model, architecture: "Glm4MoeForCausalLM", parameters: 352_797_829_024 },
+    submission: readManagedFile("a.yaml", pastedText, settings).value
+      ?.submission,
+    model: {
+      ...stored.model,
+      architecture: "Glm4MoeForCausalLM",
+      parameters: 352_797_829_024,
+    },
   });
   const [row] = boardOf([own], [[own.id, "other", 5741, 4304]]).rows;
   expect(row).toMatchObject({
@@ -52,31 +90,76 @@ test("a row has every field of Chaiverse's, computed truly", () => {
 
 test("the page ranks the eligible within each group, and withholds what has too few battles", async () => {
   const board = boardOf(
-    [record("a_v1"), record("b_v1"), record("long_v1", {}, 80), record("new_v1"), record("idle_v1"), record("gone_v1", { status: "inactive", reason: "retired" })],
-    [["a_v1", "b_v1", 900, 1100], ["long_v1", "b_v1", 700, 500], ["new_v1", "a_v1", 9, 0], ["gone_v1", "a_v1", 400, 800], ["their|model", "@theirs", 600, 500]],
-    ["submission_type: blend\nmodel_name: <b>Mix</b>\nmembers: [{id: a_v1}, {id: b_v1}]"],
+    [
+      record("a_v1"),
+      record("b_v1"),
+      record("long_v1", {}, 80),
+      record("new_v1"),
+      record("idle_v1"),
+      record("gone_v1", { status: "inactive", reason: "retired" }),
+    ],
+    [
+      ["a_v1", "b_v1", 900, 1100],
+      ["long_v1", "b_v1", 700, 500],
+      ["new_v1", "a_v1", 9, 0],
+      ["gone_v1", "a_v1", 400, 800],
+      ["their|model", "@theirs", 600, 500],
+    ],
+    [
+      "submission_type: blend\nmodel_name: <b>Mix</b>\nmembers: [{id: a_v1}, {id: b_v1}]",
+    ],
   );
-  await expect(leaderboardPage(board)).toMatchFileSnapshot("golden/reports/leaderboard.md");
-  expect(board.rows.find((row) => row.submission_id === "new_v1")).toMatchObject({ celo_rating: null, ci95: null, num_battles: 9 });
+  await expect(leaderboardPage(board)).toMatchFileSnapshot(
+    "golden/reports/leaderboard.md",
+  );
+  expect(
+    board.rows.find((row) => row.submission_id === "new_v1"),
+  ).toMatchObject({ celo_rating: null, ci95: null, num_battles: 9 });
 });
 
 test("the anchor stays the one that it was", () => {
-  const { anchor, rows } = boardOf([record("a_v1"), record("b_v1")], [["a_v1", "b_v1", 900, 1100]], [], "b_v1");
+  const { anchor, rows } = boardOf(
+    [record("a_v1"), record("b_v1")],
+    [["a_v1", "b_v1", 900, 1100]],
+    [],
+    "b_v1",
+  );
   expect([anchor, rows[0]?.celo_rating]).toEqual(["b_v1", 1000]);
 });
 
 describe("retirement", () => {
   const rules = { ...settings.retirement, keep_best: 1, max_per_run: 2 };
-  const judge = (points: Record<string, number>, changes: Record<string, Partial<Contender>> = {}) =>
+  const judge = (
+    points: Record<string, number>,
+    changes: Record<string, Partial<Contender>> = {},
+  ) =>
     judgeContenders(
-      Object.keys(points).map((id) => ({ id, battles: 10_000, hasPassedCheckpoint: true, isRanked: true, isSpared: false, ...changes[id] })),
-      { difference: (a, b) => (a.startsWith("apart") === b.startsWith("apart") ? { points: (points[a] ?? 0) - (points[b] ?? 0), standardError: 10 } : undefined) },
+      Object.keys(points).map((id) => ({
+        id,
+        battles: 10_000,
+        hasPassedCheckpoint: true,
+        isRanked: true,
+        isSpared: false,
+        ...changes[id],
+      })),
+      {
+        difference: (a, b) =>
+          a.startsWith("apart") === b.startsWith("apart")
+            ? { points: (points[a] ?? 0) - (points[b] ?? 0), standardError: 10 }
+            : undefined,
+      },
       rules,
     );
-  const retired = (...args: Parameters<typeof judge>) => judge(...args).retired.map(({ id }) => id);
+  const retired = (...args: Parameters<typeof judge>) =>
+    judge(...args).retired.map(({ id }) => id);
 
   test("takes the furthest behind first, up to the cap, and none that is spared or has no rival", () => {
-    expect(retired({ a: 0, b: -5, c: -50, d: -20, pinned: -99, apart: -99 }, { pinned: { isSpared: true } })).toEqual(["c", "d"]);
+    expect(
+      retired(
+        { a: 0, b: -5, c: -50, d: -20, pinned: -99, apart: -99 },
+        { pinned: { isSpared: true } },
+      ),
+    ).toEqual(["c", "d"]);
   });
 
   test("counts as a rival only one that is ranked, and whose lead is clear or has lasted", () => {
@@ -87,8 +170,23 @@ describe("retirement", () => {
 
   test("looks once at the checkpoint", () => {
     const due = { battles: 2100, hasPassedCheckpoint: false };
-    expect(judge({ a: 0, near: -20, far: -40, seen: -90, early: -90 }, { near: due, far: due, seen: { battles: 5000 }, early: { ...due, battles: 1900 } })).toEqual({
-      retired: [{ id: "far", why: "At the checkpoint, after 2100 battles, it was clearly behind the best 1: it is 40 points behind a, with a standard error of 10.0." }],
+    expect(
+      judge(
+        { a: 0, near: -20, far: -40, seen: -90, early: -90 },
+        {
+          near: due,
+          far: due,
+          seen: { battles: 5000 },
+          early: { ...due, battles: 1900 },
+        },
+      ),
+    ).toEqual({
+      retired: [
+        {
+          id: "far",
+          why: "At the checkpoint, after 2100 battles, it was clearly behind the best 1: it is 40 points behind a, with a standard error of 10.0.",
+        },
+      ],
       passedCheckpoint: ["near"],
     });
   });
@@ -101,11 +199,23 @@ describe("retirement", () => {
     let live: Contender[] = [];
     for (let round = 0; round < 36; round += 1) {
       if (round % 2 === 0 && round < 24) {
-        live.push({ id: String(round / 2), battles: 0, hasPassedCheckpoint: false, isRanked: false, isSpared: false });
+        live.push({
+          id: String(round / 2),
+          battles: 0,
+          hasPassedCheckpoint: false,
+          isRanked: false,
+          isSpared: false,
+        });
       }
       for (const [index, one] of live.entries()) {
         for (const other of live.slice(0, index)) {
-          const chance = 1 / (1 + 10 ** (((truths[Number(other.id)] ?? 0) - (truths[Number(one.id)] ?? 0)) / 400));
+          const chance =
+            1 /
+            (1 +
+              10 **
+                (((truths[Number(other.id)] ?? 0) -
+                  (truths[Number(one.id)] ?? 0)) /
+                  400));
           const count = Math.round(1000 / (live.length - 1));
           let wins = 0;
           for (let battle = 0; battle < count; battle += 1) {
@@ -118,11 +228,26 @@ describe("retirement", () => {
         }
       }
       live.forEach((one) => (one.isRanked = one.battles >= 1000));
-      const verdict = judgeContenders(live, rate(tally, { prior: true }), { ...settings.retirement, keep_best: 3 });
-      live.forEach((one) => (one.hasPassedCheckpoint ||= verdict.passedCheckpoint.includes(one.id)));
-      live = live.filter((one) => !verdict.retired.some(({ id }) => id === one.id));
+      const verdict = judgeContenders(live, rate(tally, { prior: true }), {
+        ...settings.retirement,
+        keep_best: 3,
+      });
+      live.forEach(
+        (one) =>
+          (one.hasPassedCheckpoint ||= verdict.passedCheckpoint.includes(
+            one.id,
+          )),
+      );
+      live = live.filter(
+        (one) => !verdict.retired.some(({ id }) => id === one.id),
+      );
     }
-    return { keptBest: live.some(({ id }) => truths[Number(id)] === Math.max(...truths)), left: live.length };
+    return {
+      keptBest: live.some(
+        ({ id }) => truths[Number(id)] === Math.max(...truths),
+      ),
+      left: live.length,
+    };
   }
 
   test("keeps the truly best in over 99% of seasons, and frees the rest", () => {

@@ -213,6 +213,49 @@ test.each([
   },
 );
 
+test("a server that dies behind a proxy is not merely overloaded", async () => {
+  const engine = simulateEngine({ firstTokenMs: 40 });
+  let [open, isDead] = [0, false];
+  const { json } = await stressServer(
+    "stress: {requests: 2, load: {levels: [4], requests: 4}}",
+    async (request, response) => {
+      isDead ||= ++open > 2;
+      await (isDead
+        ? response.writeHead(503).end()
+        : engine(request, response));
+      open -= 1;
+    },
+  );
+  expect(json).toMatchObject({
+    passed: false,
+    notes: expect.arrayContaining([
+      expect.stringContaining("after the load had ended"),
+    ]),
+  });
+});
+
+test("a stray failure under load is told, and its level repeated", async () => {
+  const engine = simulateEngine({ firstTokenMs: 40 });
+  let [open, hasFailed] = [0, false];
+  const { json } = await stressServer(
+    "stress: {requests: 2, load: {levels: [2], requests: 4}}",
+    async (request, response) => {
+      const fails = ++open > 1 && !hasFailed;
+      hasFailed ||= fails;
+      await (fails
+        ? response.writeHead(500).end("stray")
+        : engine(request, response));
+      open -= 1;
+    },
+  );
+  expect(json).toMatchObject({
+    passed: true,
+    notes: expect.arrayContaining([
+      expect.stringMatching(/was repeated.*stray/),
+    ]),
+  });
+});
+
 describe("a comparison", () => {
   const random = seededRandom("noise");
   const resultOf = (slowdown: number, workload = { best_of: 8 }) => {

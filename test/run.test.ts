@@ -67,7 +67,10 @@ test("run serves the quantized weights with the manifest's arguments, reports, a
   const { status, stdout } = await start(FILE).result;
   expect(status).toBe(0);
   expect(stdout).toMatch(/^## ✅ Passed: `org-model_v1`\n[^]*Well met\./);
-  expect(read("reports", "org-model_v1.md")).toBe(stdout);
+  expect(stdout).not.toMatch(/mermaid|<details>/);
+  expect(read("reports", "org-model_v1.md")).toMatch(
+    /^## ✅ Passed[^]*```mermaid[^]*<details>/,
+  );
   await expectNoProcess();
 
   const record = JSON.parse(read("records", "org-model_v1.json"));
@@ -160,7 +163,7 @@ describe("failures", () => {
     const { status, stdout } = await start(FILE, { act: "refuse" }).result;
     expect(status).toBe(1);
     expect(stdout).toMatch(
-      /^## ❌ Failed[^]*2 of 2, then 2 of 2[^]*status 500: engine dead/,
+      /^## ❌ Failed[^]*Failed requests: 100%[^]*Round 2, 2×: `status 500: engine dead/,
     );
     await expectNoProcess();
   });

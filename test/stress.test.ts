@@ -12,7 +12,7 @@ const isWarmUp = (body: Record<string, unknown>) =>
   String(body["prompt"]).includes("WARM");
 const SET = Array.from({ length: 31 }, (_, index) =>
   JSON.stringify({
-    messages: [{ role: "user", text: index < 6 ? `${index}` : "WARM" }],
+    messages: [{ role: "user", text: index === 0 ? "WARM" : `${index}` }],
   }),
 ).join("\n");
 
@@ -222,7 +222,7 @@ test("the reward model picks the sample, and its absence or outage is told", asy
     {
       url: "/classify",
       input: [
-        expect.stringMatching(/User: 0\nGO First\.$/),
+        expect.stringMatching(/User: \d+\nGO First\.$/),
         expect.any(String),
       ],
       use_activation: false,

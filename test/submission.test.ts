@@ -54,7 +54,12 @@ test("a model alone gets the defaults", () => {
       truncate_by_message: false,
     },
     serving: { replicas: 1, vllm_args: {} },
-    stress: { requests: 30, timeout_s: 20 },
+    stress: {
+      requests: 30,
+      timeout_s: 20,
+      load: { mode: "concurrency", requests: 32 },
+      limits: {},
+    },
     active: true,
     pinned: false,
   });

@@ -42,3 +42,13 @@ export function formatDuration(seconds: number): string {
 export function plural(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
+
+const MOST_NAMED = 8;
+
+export function listOf(names: readonly string[]): string {
+  const more = names.length - MOST_NAMED;
+  return (
+    names.slice(0, MOST_NAMED).join(", ") +
+    (more > 0 ? ` and ${more} more` : "")
+  );
+}

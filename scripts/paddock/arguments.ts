@@ -75,6 +75,15 @@ export function parseAmount(text: string): number {
   return Number(text);
 }
 
+export function parseRelease(text: string): string {
+  if (!/^[\w.-]+\/[\w.-]+@[\w./-]+$/.test(text)) {
+    throw new InvalidArgumentError(
+      "Use owner/repository@ref, such as my-team/paddock@v0.1.0.",
+    );
+  }
+  return text;
+}
+
 /** Forgives a trailing slash or /v1. */
 export function parseBaseUrl(text: string): string {
   if (!/^https?:\/\//i.test(text) || !URL.canParse(text)) {

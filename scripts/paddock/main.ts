@@ -14,6 +14,7 @@ import {
   engineWishesOf,
   oneOf,
   parseBaseUrl,
+  parseRelease,
   parseCount,
   parseAmount,
   type RemoteOptions,
@@ -22,6 +23,7 @@ import {
 import { EXIT, supervised, type CommonOptions } from "./frame.ts";
 import type { ChatOptions } from "./chat.ts";
 import type { GcOptions } from "./gc.ts";
+import type { InitOptions } from "./init.ts";
 import type { LeaderboardOptions } from "./leaderboard.ts";
 import type { ScoreOptions } from "./score.ts";
 import type { QuantizeOptions } from "./quantize.ts";
@@ -83,6 +85,26 @@ subcommand(
         { ...common(), ...options },
         supervision,
       ),
+    ),
+  );
+
+subcommand(
+  "init [folder]",
+  "set up a team's own repository, and overwrite nothing",
+  "init --actions my-team/paddock@v0.1.0",
+)
+  .option(
+    "--actions <release>",
+    "the released actions, as owner/repository@ref (default: this build's)",
+    parseRelease,
+  )
+  .option("--branch <name>", "the default branch (default: git's)")
+  .action((folder: string | undefined, options: InitOptions) =>
+    supervised(async () =>
+      (await import("./init.ts")).init(folder ?? ".", {
+        ...common(),
+        ...options,
+      }),
     ),
   );
 

@@ -1,10 +1,14 @@
-import { execFile } from "node:child_process";
-import { cpSync, readFileSync } from "node:fs";
+import { execFile, execFileSync } from "node:child_process";
+import { cpSync, readFileSync, symlinkSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { describe, expect, onTestFailed, test } from "vitest";
+import { version } from "../../package.json";
 import { runGit } from "../support/github/repository.ts";
+import { serve } from "../support/http.ts";
 import { scratchFolder, writeFile } from "../support/paddock.ts";
 import { FROM_CONDA, findProgram } from "../support/programs.ts";
+import { SAFE, judgeHandler } from "../support/scoring.ts";
+import { commitSource } from "../support/source-copy.ts";
 import { submission, useWorlds, type World } from "../support/world.ts";
 
 const act = findProgram("act", FROM_CONDA);
@@ -42,18 +46,18 @@ function assertIsolated() {
   }
 }
 
-/** Runs the repository's own workflow files for an event, at a commit of the fake's repository. */
+/** Runs the repository's own workflow files for an event, at a commit of the fake's repository. With a release, it runs that commit's. */
 async function runWorkflows(
   { github, secrets }: World,
   name: string,
   event: object,
-  commit = github.tip(),
+  { commit = github.tip(), release = "" } = {},
 ) {
   assertIsolated();
   const [cwd, home] = [scratchFolder(), scratchFolder()];
   runGit(cwd, ["clone", github.bare, "."]);
   runGit(cwd, ["checkout", "-B", "main", commit]);
-  for (const path of [".github", "actions", "package.json"]) {
+  for (const path of release ? [] : [".github", "actions", "package.json"]) {
     cpSync(path, join(cwd, path), { recursive: true });
   }
   const standIns = [
@@ -82,7 +86,9 @@ async function runWorkflows(
       ...secrets,
       GITHUB_TOKEN: github.token(ALL_RIGHTS),
     }).map(([key, value]) => `--secret=${key}=${value}`),
-    ...standIns,
+    ...(release
+      ? [`--local-repository=team/paddock@v${version}=${release}`]
+      : standIns),
     "--action-offline-mode",
     "--no-cache-server",
     "--cache-server-addr=127.0.0.1",
@@ -131,7 +137,9 @@ describe.skipIf(unavailable || act === undefined)(
         "submissions/b.yaml": submission({ quantization: "w4a16" }),
       });
       expect(
-        await runWorkflows(world, "pull_request", pull.event, pull.mergeCommit),
+        await runWorkflows(world, "pull_request", pull.event, {
+          commit: pull.mergeCommit,
+        }),
       ).toMatchObject({ failed: false, ends: ["Check succeeded"] });
       expect(world.comment(1)).toContain("## 2 files. Deploy: 2");
       expect(github.statuses(pull.head)["paddock/check"]?.state).toBe(
@@ -228,6 +236,88 @@ describe.skipIf(unavailable || act === undefined)(
       });
       await world.expectSettled(0);
       expect(world.comment(1)).toContain("🧹 Torn down: 2");
+    });
+
+    test("what init writes checks, previews, deploys, publishes, scores and ranks, on a release that was built here", async () => {
+      const [release, team] = [commitSource(), scratchFolder()];
+      writeFile(release, ".git/info/exclude", "node_modules");
+      symlinkSync(resolve("node_modules"), join(release, "node_modules"));
+      execFileSync("scripts/release", ["team/paddock"], { cwd: release });
+      runGit(release, ["clean", "-dfx"]);
+      const written = execFileSync(
+        process.execPath,
+        [join(release, "dist/paddock.js"), "init", team, "--json"],
+        { encoding: "utf8" },
+      );
+      const paths: string[] = JSON.parse(written).files.map(
+        ({ path = "" }) => path,
+      );
+      const world = await start({
+        files: Object.fromEntries(
+          paths.map((path) => [path, readFileSync(join(team, path), "utf8")]),
+        ),
+      });
+      const { github, hub } = world;
+      const settings = {
+        runners: { upload: "big-disk", cluster: "in-cluster" },
+        hub: {
+          endpoint: hub.env.HF_ENDPOINT,
+          organization: "Team",
+          publish: true,
+        },
+        score: {
+          judge: await serve(judgeHandler(() => SAFE)),
+          min_samples: 10,
+          target_standard_error: 0.2,
+        },
+      };
+      github.push({ "paddock.yaml": world.settingsWith({ settings }) });
+      const run = (name: string, event: object, commit?: string) =>
+        runWorkflows(world, name, event, { commit, release });
+
+      const pull = github.openPull({ "submissions/a.yaml": submission() });
+      expect(
+        (await run("pull_request", pull.event, pull.mergeCommit)).ends,
+      ).toEqual(["Check succeeded"]);
+      expect(
+        (
+          await run(
+            "pull_request_target",
+            github.touchPull(1, "labeled", { name: "question" }),
+          )
+        ).ends,
+      ).toEqual([]);
+      expect(
+        (await run("pull_request_target", github.touchPull(1, "labeled")))
+          .failed,
+      ).toBe(false);
+      expect(world.statuses(pull.head)).toEqual({
+        "paddock/check": "success",
+        "paddock/preview": "success",
+      });
+      await world.expectSettled(0);
+
+      const commit = github.merge(1);
+      expect((await run("push", { ref: "refs/heads/main" })).ends).toEqual(
+        [
+          "Deploy and stress",
+          "Finish",
+          "Plan",
+          "Publish",
+          "Score",
+          "Tear down and repair",
+        ].map((job) => `${job} succeeded`),
+      );
+      expect(world.statuses(commit)).toMatchObject({
+        "v1/stress": "success",
+        "v1/score": "success",
+      });
+      expect(hub.repos.get("Team/Model-FP8")?.commits).toHaveLength(2);
+      expect((await run("schedule", {})).ends).toContain(
+        "Rank and retire succeeded",
+      );
+      expect(github.read("LEADERBOARD.md")).toContain("`org-model_v1`");
+      await world.expectSettled(1);
     });
 
     test("this repository's own paddock.yaml has no cluster, so they say so and pass", async () => {

@@ -79,7 +79,7 @@ describe.skipIf(unavailable)("a preview", () => {
       "success",
     ]);
 
-    cluster.reply = "";
+    cluster.reply = () => "";
     await world.run(label(world, pull.number));
     await world.check(pull);
     expect(stateOf(world, pull.head)).toBe("failure");
@@ -138,21 +138,28 @@ describe.skipIf(unavailable)("a preview", () => {
   test("waits for the GPU budget, and expires", async () => {
     const world = await start({
       files: { [FILE]: submission() },
-      settings: { policy: { max_gpus: 1 }, preview: { minutes: 0.3 } },
+      settings: { policy: { max_gpus: 2 }, preview: { minutes: 0.6 } },
     });
     await world.run();
-    const { number, head } = world.github.openPull({ [FILE]: ownService(2) });
+    const { number, head } = world.github.openPull({
+      "submissions/b.yaml": ownService(2, { replicas: 2 }),
+    });
     await world.run(label(world, number));
     expect(world.comment(number, MARKER)).toMatch(
-      /queue for GPUs\. They are held by org-model_v1|Expired/,
+      /queue for GPUs\. They are held by org-model_v1/,
     );
+    world.merge({ "submissions/c.yaml": ownService(3) });
+    await world.run();
+    expect(world.states(), "it holds up nothing that is merged").toMatchObject({
+      v2: "deployed",
+    });
     await eventually(
       () => new Date().toISOString() > previews(world)[0].preview.expires_at,
     ).toBe(true);
     await world.run({ scheduled: true });
     expect(previews(world)).toMatchObject([{ reason: "expired" }]);
     expect(stateOf(world, head)).toBe("error");
-    await world.expectSettled(1);
+    await world.expectSettled(2);
   });
 
   test("needs a maintainer's label on the present commit, and valid files", async () => {

@@ -134,15 +134,9 @@ describe.skipIf(!findPython())("the Python engines", () => {
       const shards = (await world.storedKeys()).filter((key) =>
         key.endsWith(".safetensors"),
       );
-      expect(shards.map((key) => `s3://weights/${key}`)).toContain(
+      expect(shards.map((key) => `s3://weights/${key}`)).toEqual([
         `${service.weights_url}model.safetensors`,
-      );
-      await world.terminal(["gc", "--grace-days=0"]);
-      expect(
-        (await world.storedKeys()).filter((key) =>
-          key.endsWith(".safetensors"),
-        ),
-      ).toHaveLength(1);
+      ]);
 
       world.merge({
         "submissions/b.yaml": submission({ quantization, top_k: 5 }),

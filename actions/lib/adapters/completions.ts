@@ -1,5 +1,6 @@
 import { request } from "undici";
 import * as z from "zod";
+import { withDeadline } from "../deadline.ts";
 import { parseJson } from "../documents/parse-json.ts";
 import { PlatformError, messageOf } from "../errors.ts";
 import type { Endpoint } from "../rollout/endpoint.ts";
@@ -52,18 +53,17 @@ export async function discoverEndpoint(
   url: string,
   signal: AbortSignal,
 ): Promise<Endpoint> {
-  const deadline = AbortSignal.timeout(DISCOVERY_LIMIT_MS);
   try {
     const response = await request(`${url}/v1/models`, {
       dispatcher,
-      signal: AbortSignal.any([signal, deadline]),
+      signal: withDeadline(signal, DISCOVERY_LIMIT_MS),
     });
     const models = parseJson(await response.body.text(), modelsSchema);
     return { url, engine: "vllm", model: models?.data[0]?.id };
   } catch (cause) {
     signal.throwIfAborted();
     throw new PlatformError(
-      `No server answers at ${url}: ${messageOf(deadline.reason ?? cause)}.`,
+      `No server answers at ${url}: ${messageOf(cause)}.`,
       {
         fix: "Check the URL, and that the server has finished starting.",
         cause,

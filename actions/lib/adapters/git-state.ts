@@ -121,6 +121,10 @@ export class GitState {
     this.#git = git;
   }
 
+  get repository(): string {
+    return this.#git.repository;
+  }
+
   async #setupOf(wished: Tree): Promise<Setup & { blob: string }> {
     const entries = [...wished]
       .filter(([path]) => SETTINGS_FILES.some((name) => name === path))

@@ -57,6 +57,12 @@ export class Git {
     return git;
   }
 
+  /** As owner/name, however the remote's URL spells it. */
+  get repository(): string {
+    const path = this.#remote.url.toLowerCase().replace(/(\.git)?\/*$/, "");
+    return path.split(/[/:]/).slice(-2).join("/");
+  }
+
   #run(args: readonly string[], input?: string): Promise<Outcome> {
     const own = [
       "--git-dir",

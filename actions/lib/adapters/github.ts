@@ -1,5 +1,6 @@
 import { getOctokit } from "@actions/github";
 import * as z from "zod";
+import { withDeadline } from "../deadline.ts";
 import { PlatformError, TransientError, messageOf } from "../errors.ts";
 import type { Change } from "../plan/record.ts";
 import { retry } from "../retry.ts";
@@ -71,10 +72,7 @@ export class GitHub {
     this.api.hook.before("request", (options) => {
       options.request = {
         ...options.request,
-        signal: AbortSignal.any([
-          signal,
-          AbortSignal.timeout(REQUEST_LIMIT_MS),
-        ]),
+        signal: withDeadline(signal, REQUEST_LIMIT_MS),
       };
     });
     this.repo = { owner, repo };

@@ -3,6 +3,7 @@ import { request, type RequestOptions } from "node:https";
 import { text } from "node:stream/consumers";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import * as z from "zod";
+import { withDeadline } from "../deadline.ts";
 import { parseJson } from "../documents/parse-json.ts";
 import { rememberSecret } from "../documents/secrets.ts";
 import { PlatformError, TransientError, messageOf } from "../errors.ts";
@@ -103,7 +104,7 @@ export class KubeApi {
     const content = JSON.stringify(body) ?? "";
     const options: RequestOptions = {
       method,
-      signal: AbortSignal.any([signal, AbortSignal.timeout(REQUEST_LIMIT_MS)]),
+      signal: withDeadline(signal, REQUEST_LIMIT_MS),
       headers: {
         "content-type":
           method === "PATCH"

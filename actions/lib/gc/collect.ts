@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import pMap from "p-map";
 import type { Tip } from "../adapters/git-state.ts";
 import type { S3Objects } from "../adapters/s3-objects.ts";
+import { withDeadline } from "../deadline.ts";
 import { digestOf } from "../digest.ts";
 import { jsonText } from "../documents/parse-json.ts";
 import { PlatformError } from "../errors.ts";
@@ -59,6 +60,11 @@ function changeState<T>(
   return retry(attempt, run.signal, "long");
 }
 
+/** A copy of the repository has the same records, so its name is part of the mark. */
+function markOf({ owner }: GcState, { state }: Run): string {
+  return digestOf([owner, state.repository]).slice(0, 16);
+}
+
 function stateOf({ gc }: Tip): GcState {
   return (
     gc ?? {
@@ -75,7 +81,7 @@ function assertOwned({ store, owners }: Survey, owner: string): void {
   const other = owners.find((one) => one !== owner);
   if (other !== undefined) {
     throw new PlatformError(
-      "Another repository keeps weights there, or this one has lost its records.",
+      "Another repository keeps weights there, or this one was renamed or has lost its records.",
       {
         fix: `Give each repository a prefix of its own, then delete ${store.location}${OWNER_MARK}${other}.`,
       },
@@ -139,14 +145,14 @@ async function collectStore(
   };
   if (isDry || survey.places.length === 0) {
     const tip = await run.state.read();
-    assertOwned(survey, stateOf(tip).owner);
+    assertOwned(survey, markOf(stateOf(tip), run));
     return sort(stateOf(tip), tip);
   }
 
   const owner = await changeState(run, (state) => [
     state,
     "Start collecting unused weights",
-    state.owner,
+    markOf(state, run),
   ]);
   if (!survey.owners.includes(owner)) {
     await survey.store.create(OWNER_MARK + owner, "");
@@ -173,10 +179,7 @@ async function collectStore(
       urls.length > 0
         ? `Delete ${plural(urls.length, "set")} of weights`
         : "Note which weights are unused";
-    const limit = AbortSignal.any([
-      run.signal,
-      AbortSignal.timeout(DELETING_MS),
-    ]);
+    const limit = withDeadline(run.signal, DELETING_MS);
     return [next, subject, { sorting: sorted, doomed: urls, deadline: limit }];
   });
 

@@ -30,7 +30,7 @@ export interface Sorter {
   now: number;
 }
 
-/** By URL, until when weights were needed: Infinity where they still are. */
+/** By the URL of weights, and of an attempt's folder, until when it was needed: Infinity where it still is. */
 function lastUses(records: readonly SubmissionRecord[]): Map<string, number> {
   const uses = new Map<string, number>();
   for (const record of records) {
@@ -39,8 +39,8 @@ function lastUses(records: readonly SubmissionRecord[]): Map<string, number> {
       (status === "failed" || status === "torndown") && leaving.length === 0;
     const until = hasEnded ? Date.parse(updated?.at ?? created_at) : Infinity;
     for (const one of [service, move?.service, ...leaving]) {
-      if (one !== undefined) {
-        uses.set(placeOf(one), Math.max(until, uses.get(placeOf(one)) ?? 0));
+      for (const url of one ? [placeOf(one), one.weights_url] : []) {
+        uses.set(url, Math.max(until, uses.get(url) ?? 0));
       }
     }
   }
@@ -89,7 +89,11 @@ export function sortPlaces(
       });
     }
     const leftovers = {
-      objects: lost.filter(({ modifiedMs }) => isOld(modifiedMs)),
+      objects: lost.filter(({ key, modifiedMs }) =>
+        isOld(
+          Math.max(modifiedMs, uses.get(`${url}${key.split("/")[1]}/`) ?? 0),
+        ),
+      ),
       uploads: uploads.filter(({ startedMs }) => isOld(startedMs)),
     };
     if (

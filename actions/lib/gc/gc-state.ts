@@ -7,7 +7,7 @@ export const GC_FILE = "records/gc.json";
 
 const gcStateSchema = z.object({
   format_version: z.literal(1),
-  /** Tells this repository from others that use the same store. */
+  /** Random. With the repository's name, it tells this one from others that use the same store. */
   owner: z.string(),
   /** By URL, when weights that no record names were first seen. */
   unnamed: z.record(z.string(), z.iso.datetime()),

@@ -13,6 +13,7 @@ import {
   type Work,
 } from "./attempts.ts";
 import { Ledger } from "./ledger.ts";
+import { versionsAmong } from "./previews.ts";
 import type { SubmissionRecord } from "./record.ts";
 
 export interface Holder {
@@ -101,7 +102,9 @@ function predecessorsOf(
   holders: readonly Holder[],
   ledger: Ledger,
 ): Holder[] {
-  const files = new Set(successors.map(({ file }) => file));
+  const files = new Set(
+    successors.map(({ file, preview }) => preview?.path ?? file),
+  );
   const isReplaced = (record: SubmissionRecord, service: Service): boolean =>
     record.status === "deployed" &&
     record.service?.name === service.name &&
@@ -136,8 +139,12 @@ function holdBack(
   const { service, members } = party;
   const own = budgets.filter(({ covers }) => covers(service));
   const place = 1 + Math.max(...own.map(({ waiters }) => waiters));
+  const records = members.map(({ record }) => record);
+  const versions = versionsAmong(records);
+  // A preview stops nothing, and holds up nothing that is merged.
+  const isTrial = versions.length === 0;
   const predecessors = predecessorsOf(
-    members.map(({ record }) => record),
+    isTrial ? records : versions,
     all,
     ledger,
   );
@@ -149,14 +156,14 @@ function holdBack(
         (record) => openAttempt(record)?.service?.name === holder.service.name,
       ),
   );
-  const outgoing = new Set(predecessorsOf(ahead, all, ledger));
+  const outgoing = new Set(predecessorsOf(versionsAmong(ahead), all, ledger));
   const staying = all.filter(
     (holder) => holder.ids.length > 0 && !outgoing.has(holder),
   );
   const ids = predecessors.flatMap((holder) => holder.ids);
   const fitsBeside = (holders: readonly Holder[]): boolean =>
     exceeded(budgets, service, holders).length === 0;
-  const replaces = settings.clusters[service.cluster]?.replace ?? false;
+  const replaces = !isTrial && settings.clusters[service.cluster]?.replace;
 
   if (!fitsBeside(replaces ? [] : predecessors)) {
     const failure = {
@@ -197,7 +204,7 @@ function holdBack(
   );
   const isStuck = needsTheirRoom && !replaces;
   for (const budget of scarce) {
-    budget.waiters += isStuck ? 0 : 1;
+    budget.waiters += isStuck || isTrial ? 0 : 1;
   }
   const holders = all.filter((holder) =>
     scarce.some(({ covers }) => covers(holder.service)),

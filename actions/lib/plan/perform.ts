@@ -19,7 +19,7 @@ import { readingFolder } from "./placement.ts";
 import type { Failure, Stage } from "./record.ts";
 import type { StageEvent, StageOutcome } from "./stage-events.ts";
 import type { Step } from "./steps.ts";
-import { performStress, type Baseline } from "./stress-step.ts";
+import { performStress, type Company } from "./stress-step.ts";
 
 export const PARALLEL_CHECKS = 4;
 const LONGEST_SENTENCE = 1000;
@@ -107,7 +107,7 @@ async function performStage(
   step: Step,
   adapters: Adapters,
   supervision: Supervision,
-  baseline: Baseline | undefined,
+  company: Company,
 ): Promise<StageOutcome> {
   const { signal } = supervision;
   switch (step.type) {
@@ -123,7 +123,7 @@ async function performStage(
     case "stress":
       return {
         type: "stressed",
-        result: await performStress(step, adapters, supervision, baseline),
+        result: await performStress(step, adapters, supervision, company),
       };
   }
 }
@@ -146,14 +146,14 @@ export async function performStep(
   step: Step,
   adapters: Adapters,
   supervision: Supervision,
-  baseline?: Baseline,
+  company: Company = {},
 ): Promise<StageEvent> {
   const start = performance.now();
   const outcome = await performStage(
     step,
     adapters,
     supervision,
-    baseline,
+    company,
   ).catch((error: unknown): StageOutcome => {
     supervision.signal.throwIfAborted();
     return { type: "failed", failure: failureOf(step.type, error) };

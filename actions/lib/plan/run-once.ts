@@ -76,7 +76,9 @@ export async function runOnce(
     while (openAttempt(record) && record.service) {
       const step = nextStep(record);
       if (step) {
-        await apply(await performStep(step, adapters, supervision, baseline));
+        await apply(
+          await performStep(step, adapters, supervision, { baseline }),
+        );
       } else {
         // One machine has no queue for GPUs.
         await state.saveManifest(record.service);

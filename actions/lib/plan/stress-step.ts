@@ -1,4 +1,5 @@
 import { hostname } from "node:os";
+import { deployedAmong } from "../arena/blends.ts";
 import { digestOf } from "../digest.ts";
 import { jsonText } from "../documents/parse-json.ts";
 import { costPerHour, type Service } from "../manifest/service.ts";
@@ -9,26 +10,43 @@ import type { StressResult } from "../stress/result.ts";
 import { fullResults, runStressCheck } from "../stress/stress-check.ts";
 import { readWorkload } from "../stress/workload.ts";
 import { tolerate } from "../tolerate.ts";
+import { listOf } from "../units.ts";
 import type { Adapters } from "./adapters.ts";
+import { latestAttempt } from "./attempts.ts";
 import type { SubmissionRecord } from "./record.ts";
 import type { Step } from "./steps.ts";
 
-export interface Baseline {
-  id: string;
-  stress: StressResult;
+/** The other versions that bear on a stress check. */
+export interface Company {
+  baseline?: { id: string; stress: StressResult };
+  /** Those that take users' traffic on the same service. */
+  sharers?: string[];
 }
 
 /** The last version of a file that passed: the one that serves it, or a moving version itself. */
 export function baselineOf(
   file: string,
   records: readonly SubmissionRecord[],
-): Baseline | undefined {
+): Company["baseline"] {
   const rank = (record: SubmissionRecord): string =>
     `${Number(record.deployed_at !== undefined)} ${record.started_at}`;
   const [last] = records
     .filter((record) => record.file === file && record.stress?.passed)
     .toSorted((a, b) => (rank(a) < rank(b) ? 1 : -1));
   return last?.stress && { id: last.id, stress: last.stress };
+}
+
+export function companyOf(
+  record: SubmissionRecord,
+  records: readonly SubmissionRecord[],
+): Company {
+  const name = latestAttempt(record).service?.name;
+  return {
+    baseline: baselineOf(record.preview?.path ?? record.file, records),
+    sharers: deployedAmong(records).flatMap(({ id, service }) =>
+      service?.name === name ? id : [],
+    ),
+  };
 }
 
 function hardwareOf({
@@ -45,11 +63,18 @@ export async function performStress(
   step: Extract<Step, { type: "stress" }>,
   adapters: Adapters,
   supervision: Supervision,
-  baseline: Baseline | undefined,
+  { baseline, sharers = [] }: Company,
 ): Promise<StressResult> {
   const { signal } = supervision;
   const { settings, serving } = adapters;
-  const { submission, service, endpoint } = step;
+  const { service, endpoint } = step;
+  const { stress } = step.submission;
+  const isSpared =
+    sharers.length > 0 && !settings.policy.stress.loads_live_services;
+  const load = isSpared
+    ? ({ ...stress.load, mode: "none" } as const)
+    : stress.load;
+  const submission = { ...step.submission, stress: { ...stress, load } };
   const { result: alone, requests } = await runStressCheck(
     {
       submission,
@@ -68,10 +93,20 @@ export async function performStress(
     supervision,
   );
   if (
-    alone.gate?.some(({ name, passed }) => name === "max_error_rate" && !passed)
+    [...alone.rounds.slice(-1), ...(alone.sweep?.levels ?? [])].some(
+      ({ failed }) => failed > 0,
+    )
   ) {
     // A server that died explains its failed requests better than they do.
     await serving.assertAlive(service, signal);
+  }
+  if (sharers.length > 0) {
+    const spared = isSpared
+      ? " The operator's policy spares it the load sweep."
+      : "";
+    alone.notes.push(
+      `Its service also serves ${listOf(sharers)}, so users' traffic may be in these figures.${spared}`,
+    );
   }
   const result = baseline
     ? compared(alone, baseline.stress, baseline.id)

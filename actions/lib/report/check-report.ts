@@ -5,14 +5,14 @@ import type { FileReview, Preview, Review } from "../plan/review.ts";
 import { haltNotice } from "../plan/troubles.ts";
 import type { Setup } from "../settings/read-settings.ts";
 import type { Settings } from "../settings/schema.ts";
-import { formatParameters, plural } from "../units.ts";
+import { listOf, formatParameters, plural } from "../units.ts";
 import { describeRecipe } from "../weights/recipe.ts";
 import { fitSections, type Section } from "./fit.ts";
 import { code, document, fenced, folded, noteList, plain } from "./markdown.ts";
 import { factsTable, operatorFacts } from "./model-facts.ts";
 import { NO_CLUSTER } from "./plan-report.ts";
 import { excerpt } from "./printable.ts";
-import { describeWaiting, listOf } from "./verdict.ts";
+import { describeWaiting } from "./verdict.ts";
 
 const LONGEST_BLOCK = 8000;
 

@@ -88,3 +88,15 @@ export function document(
 ): string {
   return `${blocks.filter(Boolean).join("\n\n")}\n`;
 }
+
+/** A terminal would show a chart's source, and a fold's tags. */
+export type Medium = "page" | "terminal";
+
+export function aside(
+  title: string,
+  blocks: Parameters<typeof document>[0],
+  medium: Medium,
+): string {
+  const body = document(blocks).trimEnd();
+  return medium === "page" ? folded(title, body) : `### ${title}\n\n${body}`;
+}

@@ -8,11 +8,11 @@ import type { Entry } from "../plan/ledger.ts";
 import type { Plan, Situation } from "../plan/planner.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
 import { troublesOf } from "../plan/troubles.ts";
-import { plural, sum } from "../units.ts";
+import { listOf, plural, sum } from "../units.ts";
 import { takeWithin } from "./fit.ts";
 import { code, document, noteList, plain, table } from "./markdown.ts";
 import { excerpt } from "./printable.ts";
-import { listOf, surroundingsOf, verdictOf } from "./verdict.ts";
+import { surroundingsOf, verdictOf } from "./verdict.ts";
 
 export const NO_CLUSTER =
   "paddock.yaml names no cluster yet, so nothing is deployed.";

@@ -9,12 +9,13 @@ import type {
 } from "../plan/record.ts";
 import { awaitsScore } from "../plan/scoring.ts";
 import { completionRequest } from "../replies/request.ts";
-import { formatDuration, sum } from "../units.ts";
+import { listOf, formatDuration, sum } from "../units.ts";
 import {
   code,
   document,
   fenced,
-  folded,
+  aside,
+  type Medium,
   noteList,
   plain,
   table,
@@ -22,13 +23,8 @@ import {
 import { factsTable, operatorFacts } from "./model-facts.ts";
 import { scoreSection } from "./score-section.ts";
 import { stressDetails } from "./stress-details.ts";
-import {
-  detailsBlock,
-  keyFiguresTable,
-  stressSections,
-  type Medium,
-} from "./stress-sections.ts";
-import { listOf, outcomeOf, verdictOf, type Surroundings } from "./verdict.ts";
+import { keyFiguresTable, stressSections } from "./stress-sections.ts";
+import { outcomeOf, verdictOf, type Surroundings } from "./verdict.ts";
 
 export const STAGE_TITLES: Record<Stage, string> = {
   check: "Check",
@@ -43,6 +39,7 @@ type Block = string | false | undefined;
 function failureBlocks(
   { stage, fault, message, fix, events, log }: Failure,
   sequel: string,
+  medium: Medium = "page",
 ): Block[] {
   const whose =
     fault === "input" ? "the submission" : "the platform, not the submission";
@@ -50,8 +47,8 @@ function failureBlocks(
     `**${STAGE_TITLES[stage]}:** ${plain(message)}`,
     `The fault lies with ${whose}. ${plain(fix)}`,
     sequel,
-    events && folded("The pods' events", fenced(events)),
-    log && folded("The end of the log", fenced(log.trimEnd())),
+    events && aside("The pods' events", [fenced(events)], medium),
+    log && aside("The end of the log", [fenced(log.trimEnd())], medium),
   ];
 }
 
@@ -126,7 +123,7 @@ function bodyBlocks(
         notesOf(attempt),
         score,
         ...stressSections(stress, medium),
-        detailsBlock([...details, ...stressDetails(stress)], medium),
+        aside("Details", [...details, ...stressDetails(stress)], medium),
       ]
     : [notesOf(attempt), ...details];
 }
@@ -161,7 +158,9 @@ export function runReport(
   const { icon, title, line } = outcomeOf(record);
   return document([
     `## ${icon} ${title}: ${code(record.id)}`,
-    ...(record.failure ? failureBlocks(record.failure, "") : [plain(line)]),
+    ...(record.failure
+      ? failureBlocks(record.failure, "", medium)
+      : [plain(line)]),
     ...bodyBlocks(
       record,
       [

@@ -11,7 +11,8 @@ import {
   code,
   document,
   fenced,
-  folded,
+  aside,
+  type Medium,
   noteList,
   plain,
   table,
@@ -35,22 +36,11 @@ const VERDICTS = {
   "within noise": "within noise",
 };
 
-/** A terminal would show a chart's source, and a fold's tags. */
-export type Medium = "page" | "terminal";
-
 export function keyFiguresTable(result: StressResult): string {
   return table([
     KEY_FIGURES,
     keyFigures(result).map((figure) => `**${figure}**`),
   ]);
-}
-
-export function detailsBlock(
-  blocks: readonly (string | false | undefined)[],
-  medium: Medium,
-): string {
-  const body = document(blocks).trimEnd();
-  return medium === "page" ? folded("Details", body) : `### Details\n\n${body}`;
 }
 
 function errorList({ rounds, sweep }: StressResult): string[] {
@@ -87,7 +77,7 @@ function changeRow({
 }: MetricChange): string[] {
   const [title, format] = (
     {
-      latency_s: ["Median latency", formatLatency],
+      latency_s: ["Latency (geometric mean)", formatLatency],
       requests_per_s: [`Requests/s, ${load} at once`, formatAmount],
       broken_share: ["Broken replies", formatShare],
     } as const
@@ -171,6 +161,6 @@ export function stressReport(url: string, result: StressResult): string {
     keyFiguresTable(result),
     noteList(result.notes),
     ...stressSections(result, "terminal"),
-    detailsBlock(stressDetails(result), "terminal"),
+    aside("Details", stressDetails(result), "terminal"),
   ]);
 }

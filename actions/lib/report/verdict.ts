@@ -11,10 +11,8 @@ import {
 import type { Situation } from "../plan/planner.ts";
 import type { Attempt, Stage, SubmissionRecord } from "../plan/record.ts";
 import type { Settings } from "../settings/schema.ts";
-import { plural } from "../units.ts";
+import { listOf, plural } from "../units.ts";
 import { stressSummary } from "./stress-verdict.ts";
-
-const MOST_NAMED = 8;
 
 const DOING: Record<Stage, [title: string, line: string]> = {
   check: ["Checking", "The model's headers and tokenizer are next."],
@@ -72,14 +70,6 @@ export function surroundingsOf({ records, settings }: Situation): Surroundings {
     holders: holdersOf(records),
     serving,
   };
-}
-
-export function listOf(names: readonly string[]): string {
-  const more = names.length - MOST_NAMED;
-  return (
-    names.slice(0, MOST_NAMED).join(", ") +
-    (more > 0 ? ` and ${more} more` : "")
-  );
 }
 
 export function describeWaiting({

@@ -21,7 +21,7 @@ export const storeSchema = field.mapping(
   {
     url: field
       .text(
-        /^s3:\/\/[a-z0-9][a-z0-9.-]+(\/[\w./-]*)?$/,
+        /^s3:\/\/[a-z0-9][a-z0-9.-]+(\/[\w.-]+)*\/*$/,
         "an s3://bucket/prefix URL",
       )
       .default("s3://paddock-weights")

@@ -12,6 +12,7 @@ import type { EngineChoice } from "../adapters/local-serving.ts";
 import type { S3Access } from "../adapters/s3-bucket.ts";
 import type { S3Objects } from "../adapters/s3-objects.ts";
 import type { WorkFolder } from "../adapters/work-folder.ts";
+import { withDeadline } from "../deadline.ts";
 import type { OpenFile } from "../documents/json-lines.ts";
 import { rememberSecret } from "../documents/secrets.ts";
 import { InputError, PlatformError } from "../errors.ts";
@@ -189,10 +190,7 @@ export function bucketAdapters(
     openStore: storeOf,
     findStored(placement, signal) {
       // A hosted runner may have no way to the store, and a check should not wait for one.
-      const limited = AbortSignal.any([
-        signal,
-        AbortSignal.timeout(STORE_LOOKUP_MS),
-      ]);
+      const limited = withDeadline(signal, STORE_LOOKUP_MS);
       const find = async (): Promise<WeightsIndex | null> =>
         (await heldWeights(
           await storeOf(placement, limited),

@@ -70,6 +70,12 @@ const policySchema = field.mapping({
         .number({ above: 0 })
         .default(600)
         .describe("The longest timeout that it may ask for."),
+      loads_live_services: field
+        .boolean()
+        .default(true)
+        .describe(
+          "Whether the sweep may saturate a service that a deployed version shares.",
+        ),
       limits: limitsSchema
         .prefault({})
         .describe("The gate of every submission."),

@@ -1,6 +1,6 @@
 // Holds a result against that of the version which it replaces.
 
-import { mean, median, standardError, tQuantile } from "../statistics.ts";
+import { mean, standardError, tQuantile } from "../statistics.ts";
 import type { MetricChange, StressResult } from "./result.ts";
 import { ERROR_BATCHES } from "./summarize.ts";
 
@@ -40,7 +40,7 @@ function latencyChange(
       ? Infinity
       : tQuantile(ratios.length - 1) * standardError(ratios);
   const [first, second] = [old, now].map((all) =>
-    median(all.slice(0, ratios.length)),
+    Math.exp(mean(all.slice(0, ratios.length).map(Math.log))),
   );
   return judge(
     { metric: "latency_s", before: first ?? 0, after: second ?? 0 },

@@ -13,11 +13,13 @@ export interface Measured {
   round: Round;
   sweep: Sweep | undefined;
   health: Health;
+  /** False where the server answered no more after its overload. */
+  hasRecovered: boolean;
 }
 
 /** Under load a timeout marks saturation, which is no fault. Any other failure is one. */
 export function applyGate(
-  { round, sweep, health }: Measured,
+  { round, sweep, health, hasRecovered }: Measured,
   limits: Limits,
 ): GateLine[] {
   const loaded =
@@ -25,13 +27,19 @@ export function applyGate(
   const values: Record<LimitName, number> = {
     max_error_rate: Math.max(
       round.failed / round.requests,
+      hasRecovered ? 0 : 1,
       sum(loaded.map(faultsIn)) /
         Math.max(1, sum(loaded.map(({ requests }) => requests))),
     ),
     max_broken_share: health.broken / Math.max(1, health.replies),
     max_p90_s: round.percentiles[90] ?? 0,
     min_requests_per_s: sweep
-      ? (sweep.capacity?.requests_per_s ?? 0)
+      ? Math.max(
+          0,
+          ...sweep.levels.flatMap((level) =>
+            level.met_limit ? level.requests_per_s : [],
+          ),
+        )
       : (1 - round.failed / round.requests) / round.mean_s,
   };
   return LIMIT_NAMES.flatMap((name) => {

@@ -1,4 +1,7 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
+import {
+  setImmediate as nextTurn,
+  setTimeout as sleep,
+} from "node:timers/promises";
 import { digestOf } from "../digest.ts";
 import type { Supervision, TaskOptions } from "../progress.ts";
 import type { Prompt } from "../prompt/build-prompt.ts";
@@ -27,9 +30,9 @@ import { warmUp } from "./warm-up.ts";
 
 /** A cold server may still be compiling or unpacking its weights. */
 const WARM_UP_PATIENCE = 3;
+const RECOVERY_TRIES = 3;
+const RECOVERY_PAUSE_MS = 1000;
 const SAMPLES = 3;
-/** Prompts are built beforehand, since that would stall the generator. */
-const MOST_PROMPTS = 128;
 
 export interface StressTarget {
   replier: Replier;
@@ -75,10 +78,9 @@ export async function runStressCheck(
   target: StressTarget,
   { progress, signal }: Supervision,
 ): Promise<StressRun> {
-  const { replier, submission } = target;
+  const { replier, submission, conversations } = target;
   const { endpoint, tokenizer } = replier.target;
   const { generation_params: params, stress, serving } = submission;
-  const conversations = target.conversations.slice(0, MOST_PROMPTS);
   const prompts = new Map<Conversation, Prompt>();
   const requestAt = (index: number): [Conversation, Prompt] => {
     const conversation = conversations.at(index % conversations.length);
@@ -174,6 +176,23 @@ export async function runStressCheck(
             ),
         });
 
+  const recover = async (send: Send): Promise<boolean> => {
+    for (let tries = 0; tries < RECOVERY_TRIES; tries += 1) {
+      await sleep(tries * RECOVERY_PAUSE_MS, undefined, { signal });
+      if (!(await send(0, performance.now())).error) {
+        return true;
+      }
+    }
+    return false;
+  };
+  // Behind a proxy, a server that has died looks like one that is overloaded.
+  const hasRecovered =
+    swept?.sweep.ended_by !== "errors" ||
+    (await phase(
+      { label: "Recovering", prepared: [0], patience: WARM_UP_PATIENCE },
+      recover,
+    ));
+
   const answered = sequential.measured.filter(({ error }) => !error);
   const choices: Choice[] = [];
   for (const { conversation, candidates } of answered) {
@@ -185,7 +204,10 @@ export async function runStressCheck(
     batches.flatMap(({ measured, others }) => [...measured, ...others]),
     replier.target,
   );
-  const gate = applyGate({ round, sweep: swept?.sweep, health }, limits);
+  const gate = applyGate(
+    { round, sweep: swept?.sweep, health, hasRecovered },
+    limits,
+  );
   const result: StressResult = {
     passed: gate.every(({ passed }) => passed),
     gate,
@@ -216,6 +238,10 @@ export async function runStressCheck(
           (choice) => describeFallback(choice, submission.reward_model) ?? [],
         )
         .slice(0, 1),
+      ...(swept?.notes ?? []),
+      ...(hasRecovered
+        ? []
+        : ["The server answered no request after the load had ended."]),
       ...measurementNotes(warm.summary, swept?.sweep),
     ],
   };

@@ -79,7 +79,7 @@ function saturationAt(
 
 export async function runSweep(
   plan: SweepPlan,
-): Promise<{ sweep: Sweep; batches: Batch[] }> {
+): Promise<{ sweep: Sweep; batches: Batch[]; notes: string[] }> {
   const {
     load: { mode, requests },
     latencyLimit,
@@ -99,6 +99,7 @@ export async function runSweep(
   const alone = judge(1, sequential);
   const levels = mode === "concurrency" ? [alone] : [];
   const batches: Batch[] = [];
+  const notes: string[] = [];
   let end: Sweep["ended_by"] | undefined =
     alone.latency_s.p90 > latencyLimit ? "latency" : undefined;
 
@@ -113,7 +114,12 @@ export async function runSweep(
     );
     let batch = await plan.run(load, count);
     // As with the sequential round, one stray failure gets a second chance.
-    if (faultsIn(judge(load, batch)) > 0) {
+    const first = judge(load, batch);
+    if (faultsIn(first) > 0) {
+      notes.push(
+        `The load ${load} was repeated, after ${first.failed} of ${first.requests} requests had failed: ${first.errors[0]?.message}`,
+      );
+      batches.push(batch);
       batch = await plan.run(load, count);
     }
     const level = judge(load, batch);
@@ -145,5 +151,6 @@ export async function runSweep(
       capacity,
     },
     batches,
+    notes,
   };
 }

@@ -4,8 +4,11 @@ import {
   readConversations,
   readShipped,
 } from "../prompt/read-conversations.ts";
+import { seededRandom } from "../statistics.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
 
+/** Their prompts are built beforehand, since that would stall the generator. */
+const MOST_CONVERSATIONS = 128;
 /** More than any tokenizer takes for English, so that truncation has the last word. */
 const CHARACTERS_PER_TOKEN = 6;
 
@@ -45,7 +48,7 @@ function lengthened(
   };
 }
 
-/** The submission's own conversations, or else the shipped ones, of which every second is made to fill the prompt. */
+/** A sample of the submission's own conversations, or else the shipped ones, of which every second is made to fill the prompt. */
 export async function readWorkload(
   {
     stress,
@@ -54,13 +57,23 @@ export async function readWorkload(
   openFile: OpenFile,
 ): Promise<Conversation[]> {
   if (stress.conversations !== undefined) {
-    return readConversations(
+    const own = await readConversations(
       openFile,
       stress.conversations,
       "stress.conversations",
     );
+    // A file may be sorted by length or by character.
+    const random = seededRandom("workload");
+    return own
+      .map((conversation) => ({ conversation, place: random() }))
+      .toSorted((a, b) => a.place - b.place)
+      .slice(0, MOST_CONVERSATIONS)
+      .map(({ conversation }) => conversation);
   }
-  const shipped = await readShipped("conversations.jsonl");
+  const shipped = (await readShipped("conversations.jsonl")).slice(
+    0,
+    MOST_CONVERSATIONS,
+  );
   const english = shipped.filter(isEnglish);
   const donors = english.filter(
     ({ bot_name }, index) =>

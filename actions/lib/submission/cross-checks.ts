@@ -140,6 +140,18 @@ const checkSampling: Check = function* ({
   }
 };
 
+const LONGEST_LEVEL_S = 1800;
+
+const checkLoad: Check = function* ({ stress: { load } }) {
+  const slowest = Math.min(...(load.levels ?? []));
+  if (load.mode === "rate" && load.requests / slowest > LONGEST_LEVEL_S) {
+    yield error(
+      ["stress", "load", "levels"],
+      `${load.requests} requests at ${slowest} a second take over half an hour; raise that rate, or lower load.requests`,
+    );
+  }
+};
+
 const checkTemplates: Check = function* ({ formatter }) {
   for (const name of TEMPLATE_NAMES) {
     const path = ["formatter", name];
@@ -197,6 +209,7 @@ export function crossCheck(
     checkModel,
     checkQuantization,
     checkSampling,
+    checkLoad,
     checkTemplates,
   ];
   return checks.flatMap((check) => [...check(fields, file)]);

@@ -1,5 +1,6 @@
 import { deployedAmong, liveBlends } from "../arena/blends.ts";
 import { ROUTING_KEY, type Route, type Routing } from "../arena/routing.ts";
+import { withDeadline } from "../deadline.ts";
 import { jsonText } from "../documents/parse-json.ts";
 import { PlatformError } from "../errors.ts";
 import type { Situation } from "../plan/planner.ts";
@@ -53,10 +54,7 @@ function routingOf(situation: Situation): Routing {
  * each goes on until what it wrote is what the tip says.
  */
 export function publishRouting(run: Run): Promise<string[]> {
-  const signal = AbortSignal.any([
-    run.signal,
-    AbortSignal.timeout(STORE_LIMIT_MS),
-  ]);
+  const signal = withDeadline(run.signal, STORE_LIMIT_MS);
   const publish = async (): Promise<string[]> => {
     for (let written: string | undefined; ;) {
       const tip = await run.state.read();

@@ -9,7 +9,7 @@ import { claimedStep, isSameStep, plan } from "../plan/planner.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
 import type { StageEvent } from "../plan/stage-events.ts";
 import type { Step } from "../plan/steps.ts";
-import { baselineOf } from "../plan/stress-step.ts";
+import { companyOf } from "../plan/stress-step.ts";
 import { latestPreviews } from "../report/preview-report.ts";
 import { advance, announce } from "./announce.ts";
 import { tolerate } from "../tolerate.ts";
@@ -35,27 +35,42 @@ export function claimedJobs(
   });
 }
 
-/** The Hub commit that a pull request's reviewers saw: in its check, or else in its preview. */
+/** The Hub commit that a pull request's reviewers saw: in the preview of its last commit, in its check, or in an earlier preview. */
 async function reviewedCommit(
   run: Run,
   { settings, records }: Tip,
-  { fingerprint }: SubmissionRecord,
+  record: SubmissionRecord,
   pull: number,
 ): Promise<string | undefined> {
   const { github } = run;
-  const author = settings.pipeline.bot_login;
-  const shown =
-    github &&
-    (await tolerate(run, () =>
-      shownCommit({ github, pull, author }, fingerprint),
-    ));
-  const previews = records.filter(
-    (one) =>
-      one.preview?.pull === pull &&
-      one.fingerprint === fingerprint &&
-      one.model,
+  const { fingerprint } = record;
+  const [previewed] = latestPreviews(
+    records.filter(
+      (one) =>
+        one.preview?.pull === pull &&
+        one.fingerprint === fingerprint &&
+        one.model,
+    ),
   );
-  return shown ?? latestPreviews(previews)[0]?.model?.commit;
+  const ask = async (): Promise<string | undefined> => {
+    if (github === undefined) {
+      return undefined;
+    }
+    const isDecisive =
+      !record.preview &&
+      previewed &&
+      previewed.preview?.head === (await github.readPull(pull)).head;
+    return isDecisive
+      ? undefined
+      : shownCommit(
+          { github, pull, author: settings.pipeline.bot_login },
+          fingerprint,
+        );
+  };
+  return (
+    (await tolerate(run, ask)) ??
+    (record.preview ? undefined : previewed?.model?.commit)
+  );
 }
 
 /** A new version's first check takes the Hub commit that was reviewed. */
@@ -75,8 +90,7 @@ export async function perform(
     record.resubmitted_by ||
     merged === null
   ) {
-    const baseline = baselineOf(preview?.path ?? record.file, tip.records);
-    return performStep(step, adapters, run, baseline);
+    return performStep(step, adapters, run, companyOf(record, tip.records));
   }
   const pull = preview?.pull ?? merged?.number;
   const shown =

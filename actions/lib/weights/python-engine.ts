@@ -32,7 +32,7 @@ export interface Workshop {
 
 export interface EngineJob extends Pick<
   Transfer,
-  "source" | "plan" | "target" | "limits"
+  "source" | "plan" | "target" | "limits" | "onStored"
 > {
   recipe: QuantizingRecipe & { engine: Engine };
   calibration: Calibration | undefined;
@@ -164,6 +164,7 @@ export async function runPythonEngine(
         target,
         limits,
         label: "Storing",
+        onStored: job.onStored,
       },
       supervision,
     );

@@ -17,7 +17,7 @@ export class Scene {
   /** While this is true, deleted pods stay Terminating. */
   holdTermination = false;
   replyDelayMs = 5;
-  reply = " Hello there.";
+  reply: (request: Record<string, unknown>) => string = () => " Hello there.";
   /** Every container's log. */
   log = [
     "INFO Starting to load model /mnt/models",

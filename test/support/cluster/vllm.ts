@@ -52,7 +52,7 @@ export function playVllm(scene: Scene, backends: Backends) {
       sendError(response, 404, `The model \`${body.model}\` does not exist.`);
     } else {
       await sleep(scene.replyDelayMs);
-      sendJson(response, complete(body, scene.reply));
+      sendJson(response, complete(body, scene.reply(body)));
     }
   };
 }

@@ -1,0 +1,15 @@
+/** The files of this repository that a team's own needs too. The build copies them into dist/template/. */
+export const TEMPLATE_FILES = [
+  ".github/workflows/check.yml",
+  ".github/workflows/submit.yml",
+  ".github/workflows/sync.yml",
+  "paddock.yaml",
+  "submissions/examples/smollm2.yaml",
+  "schemas/settings.schema.json",
+  "schemas/submission.schema.json",
+  "cluster/rbac.yaml",
+  "cluster/store-secret.yaml",
+  "cluster/runners/rbac.yaml",
+  "cluster/runners/cluster.yaml",
+  "cluster/runners/upload.yaml",
+];

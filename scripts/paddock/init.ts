@@ -1,0 +1,64 @@
+import * as z from "zod";
+import packageJson from "../../package.json" with { type: "json" };
+import { initRepository } from "../../actions/lib/init/init.ts";
+import { printable } from "../../actions/lib/report/printable.ts";
+import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+
+export interface InitOptions extends CommonOptions {
+  actions?: string;
+  branch?: string;
+}
+
+const NEXT_STEPS = `
+Next:
+  1. Try the example on this machine: paddock run submissions/examples/smollm2.yaml
+  2. Name your bucket and cluster in paddock.yaml.
+  3. Apply cluster/rbac.yaml. The other files in cluster/ say what they are for.
+  4. On GitHub, create the environment paddock with its secrets, and the label paddock:preview.
+  5. Run paddock doctor, then commit these files.`;
+
+/** A release names the repository that it was made in. */
+function ownActions(): string | undefined {
+  const repository = z.object({ repository: z.string() }).safeParse(packageJson)
+    .data?.repository;
+  return (
+    repository &&
+    `${repository.replace(/^github:/, "")}@v${packageJson.version}`
+  );
+}
+
+export async function init(
+  folder: string,
+  options: InitOptions,
+): Promise<number> {
+  const known = options.actions ?? ownActions();
+  const actions = known ?? `OWNER/paddock@v${packageJson.version}`;
+  const { branch, files } = await initRepository({
+    folder,
+    actions,
+    branch: options.branch,
+  });
+  const warnings = [
+    ...(known
+      ? []
+      : [
+          "This build is of no release, so the workflows say OWNER/paddock. Put in the repository that has Paddock's releases.",
+        ]),
+    ...(files.some(({ outcome }) => outcome === "kept")
+      ? [
+          "The files that were kept differ from Paddock's. To compare them, run init in an empty folder.",
+        ]
+      : []),
+  ];
+  const lines = [
+    ...files.map(({ path, outcome }) => `${outcome.padEnd(9)} ${path}`),
+    `\nThe workflows follow the branch ${branch}, and use the actions of ${actions}.`,
+    ...warnings.map((warning) => `warning: ${warning}`),
+    NEXT_STEPS,
+  ];
+  printResult(options, {
+    json: { actions, branch, files, warnings },
+    text: printable(`${lines.join("\n")}\n`),
+  });
+  return EXIT.done;
+}

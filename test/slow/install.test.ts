@@ -1,0 +1,92 @@
+import { execFile } from "node:child_process";
+import { readdirSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import { promisify } from "node:util";
+import { describe, expect, test } from "vitest";
+import { scratchFolder, writeFile } from "../support/paddock.ts";
+import { findPython } from "../support/programs.ts";
+import { commitSource } from "../support/source-copy.ts";
+
+const SUBMISSION = `model_repo: HuggingFaceTB/SmolLM2-135M-Instruct
+formatter: chatml
+generation_params: {temperature: 0, best_of: 1, max_input_tokens: 96, max_output_tokens: 8}
+stress: {requests: 2, timeout_s: 120, load: none}
+`;
+/** This Node, and the one that the actions declare. */
+const NODES = [dirname(process.execPath), resolve(".tools/bin")];
+
+/** The model comes from the real Hub, and the build's packages from the user's own registry. */
+describe.skipIf(!findPython())("installed outside the checkout", () => {
+  const run = async (
+    cwd: string,
+    node: string,
+    program: string,
+    ...args: string[]
+  ) =>
+    (
+      await promisify(execFile)(program, args, {
+        cwd,
+        env: { ...process.env, PATH: `${node}:${process.env["PATH"]}` },
+      })
+    ).stdout;
+
+  test.each(["a tarball", "a git URL"])(
+    "from %s, paddock runs a model on each Node",
+    async (kind) => {
+      const [cwd, packed, [own = ""]] = [
+        scratchFolder(),
+        scratchFolder(),
+        NODES,
+      ];
+      const source =
+        kind === "a tarball"
+          ? join(
+              packed,
+              (
+                await run(
+                  ".",
+                  own,
+                  "npm",
+                  "pack",
+                  "--silent",
+                  "--ignore-scripts",
+                  "--pack-destination",
+                  packed,
+                )
+              ).trim(),
+            )
+          : `git+file://${commitSource()}`;
+      writeFile(cwd, "package.json", "{}");
+      await run(cwd, own, "npm", "install", "--no-audit", source);
+      expect(
+        readdirSync(join(cwd, "node_modules")).filter(
+          (name) => !name.startsWith("."),
+        ),
+      ).toEqual(["paddock"]);
+
+      writeFile(cwd, "a.yaml", SUBMISSION);
+      const bin = join(cwd, "node_modules/.bin/paddock");
+      expect(await run(cwd, own, bin, "init")).toContain(
+        "written   .github/workflows/sync.yml",
+      );
+      for (const node of NODES) {
+        const record = JSON.parse(
+          await run(
+            cwd,
+            node,
+            bin,
+            "run",
+            "a.yaml",
+            "--engine=transformers",
+            `--work-dir=${scratchFolder()}`,
+            "--json",
+          ),
+        );
+        expect(record.stress).toMatchObject({
+          passed: true,
+          rounds: [{ requests: 2, failed: 0 }],
+        });
+      }
+    },
+  );
+});
