@@ -25,6 +25,14 @@ export default defineConfig({
       },
       {
         test: {
+          name: "browser",
+          include: ["test/browser/*.test.ts"],
+          testTimeout: 60_000,
+          hookTimeout: 60_000,
+        },
+      },
+      {
+        test: {
           name: "act",
           include: ["test/act/*.test.ts"],
           globalSetup: "test/support/servers.ts",

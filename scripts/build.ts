@@ -16,6 +16,8 @@ const ACTIONS = [
   "finish",
 ];
 const COPIED = [
+  "actions/lib/gateway/page/gateway.html",
+  "actions/lib/gateway/page/gateway.css",
   "actions/lib/stress/conversations.jsonl",
   "actions/lib/rollout/cpu-engine.txt",
   "actions/lib/weights/driver.py",
@@ -70,10 +72,22 @@ async function bundle(): Promise<void> {
   });
 }
 
+async function bundlePage(): Promise<void> {
+  await build({
+    entryPoints: ["actions/lib/gateway/page/main.ts"],
+    outfile: "dist/gateway-page.js",
+    bundle: true,
+    format: "esm",
+    target: "es2022",
+    logLevel: "warning",
+  });
+}
+
 await rm("dist", { recursive: true, force: true });
 await mkdir("dist");
 await Promise.all([
   bundle(),
+  bundlePage(),
   compileKernels(),
   ...COPIED.map((path) => copyFile(path, `dist/${basename(path)}`)),
 ]);

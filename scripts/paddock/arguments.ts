@@ -68,6 +68,13 @@ export function parseCount(text: string): number {
   return Number(text);
 }
 
+export function parsePort(text: string): number {
+  if (!/^\d+$/.test(text) || Number(text) > 65_535) {
+    throw new InvalidArgumentError("Use a whole number from 0 to 65535.");
+  }
+  return Number(text);
+}
+
 export function parseAmount(text: string): number {
   if (!/^\d{1,5}(\.\d+)?$/.test(text)) {
     throw new InvalidArgumentError("Use a number, such as 7 or 0.5.");

@@ -16,10 +16,12 @@ import {
   parseBaseUrl,
   parseCount,
   parseAmount,
+  parsePort,
   type RemoteOptions,
   type SyncOptions,
 } from "./arguments.ts";
 import { EXIT, supervised, type CommonOptions } from "./frame.ts";
+import type { GatewayOptions } from "./gateway.ts";
 import type { GcOptions } from "./gc.ts";
 import type { QuantizeOptions } from "./quantize.ts";
 import type { RateFilesOptions } from "./rate.ts";
@@ -281,6 +283,27 @@ subcommand(
     supervised(async (supervision) =>
       (await import("./stress.ts")).stress(
         file,
+        { ...common(), ...options },
+        supervision,
+      ),
+    ),
+  );
+
+subcommand(
+  "gateway",
+  "serve chats, battles, votes and the leaderboard over HTTP",
+  "gateway --port 8080 --store s3://paddock-weights",
+)
+  .option(
+    "--host <address>",
+    "any but loopback needs a token and a secret",
+    "127.0.0.1",
+  )
+  .option("--port <port>", "0 takes any that is free", parsePort, 8080)
+  .option("--store <place>", "a folder or an s3:// URL (default: store.url)")
+  .action((options: GatewayOptions) =>
+    supervised(async (supervision) =>
+      (await import("./gateway.ts")).gateway(
         { ...common(), ...options },
         supervision,
       ),

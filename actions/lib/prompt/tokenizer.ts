@@ -1,7 +1,7 @@
 import { Tokenizer } from "@huggingface/tokenizers";
 import * as z from "zod";
 import { InputError, messageOf } from "../errors.ts";
-import { readJson, readText, type ModelSource } from "../weights/source.ts";
+import { readJson, readText, type ModelFiles } from "../weights/source.ts";
 
 export interface ModelTokenizer {
   /** The tokens in a text, without any that the tokenizer adds by itself. */
@@ -56,7 +56,7 @@ function addedTokensOf(tokenizer: Tokenizer): ModelTokenizer["added"] {
 }
 
 export async function loadTokenizer(
-  source: ModelSource,
+  source: ModelFiles,
 ): Promise<ModelTokenizer> {
   const [definition, config, tokenMap, templateFile, processorTemplate] =
     await Promise.all([

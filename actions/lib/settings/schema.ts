@@ -11,6 +11,7 @@ import {
   shortName,
   storeSchema,
 } from "./cluster-schema.ts";
+import { gatewaySchema } from "./gateway-schema.ts";
 
 const allowedFlag = z
   .string(`a flag of vllm serve other than ${OWN_FLAGS.join(", ")}`)
@@ -206,6 +207,7 @@ export const settingsSchema = field.mapping({
     })
     .prefault({})
     .describe("Deleting weights that nothing needs."),
+  gateway: gatewaySchema,
   runners: runnersSchema
     .prefault({})
     .describe("The labels of the runners for each kind of job."),

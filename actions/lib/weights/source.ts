@@ -31,12 +31,15 @@ export interface ModelSource {
   open(file: SourceFile): Promise<FileReader>;
 }
 
+/** All that reading a config or a tokenizer needs. */
+export type ModelFiles = Pick<ModelSource, "name" | "files" | "read">;
+
 /** The largest config, index or tokenizer file that is read into memory. */
 const LARGEST_TEXT_BYTES = 128 * MIB;
 
 /** A file's text, or undefined where the model has no such file. */
 export async function readText(
-  source: ModelSource,
+  source: ModelFiles,
   name: string,
 ): Promise<string | undefined> {
   const file = source.files.get(name);
@@ -93,7 +96,7 @@ export function parseModelJson<T>(
 }
 
 export async function readJson<T>(
-  source: ModelSource,
+  source: ModelFiles,
   name: string,
   schema: z.ZodType<T>,
 ): Promise<T | undefined> {

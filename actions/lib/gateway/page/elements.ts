@@ -1,0 +1,19 @@
+export function byId<T extends HTMLElement>(id: string, kind: new () => T): T {
+  const found = document.getElementById(id);
+  if (!(found instanceof kind)) {
+    throw new TypeError(`The page has no ${kind.name} #${id}.`);
+  }
+  return found;
+}
+
+/** Strings become text, never markup. */
+export function create(
+  tag: keyof HTMLElementTagNameMap,
+  children: readonly (Node | string)[],
+  className = "",
+): HTMLElement {
+  const element = document.createElement(tag);
+  element.className = className;
+  element.append(...children);
+  return element;
+}

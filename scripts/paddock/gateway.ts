@@ -1,0 +1,34 @@
+import { serveGateway } from "../../actions/lib/gateway/serve.ts";
+import type { Supervision } from "../../actions/lib/progress.ts";
+import {
+  gatewaySecrets,
+  gatewayStores,
+} from "../../actions/lib/settings/connect-gateway.ts";
+import { readSettings } from "../../actions/lib/settings/read-settings.ts";
+import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+
+export interface GatewayOptions extends CommonOptions {
+  host: string;
+  port: number;
+  store?: string;
+}
+
+export async function gateway(
+  options: GatewayOptions,
+  supervision: Supervision,
+): Promise<number> {
+  const settings = await readSettings(options.config);
+  await serveGateway(
+    {
+      host: options.host,
+      port: options.port,
+      settings: settings.gateway,
+      secrets: gatewaySecrets(),
+      stores: gatewayStores(options.store ?? settings.store.url, settings),
+      onListening: (url) =>
+        printResult(options, { json: { url }, text: `Listening on ${url}\n` }),
+    },
+    supervision,
+  );
+  return EXIT.done;
+}
