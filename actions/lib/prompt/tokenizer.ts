@@ -2,6 +2,7 @@ import { Tokenizer } from "@huggingface/tokenizers";
 import * as z from "zod";
 import { InputError, messageOf } from "../errors.ts";
 import { readJson, readText, type ModelFiles } from "../weights/source.ts";
+import { fasterCount } from "./token-count.ts";
 
 export interface ModelTokenizer {
   /** The tokens in a text, without any that the tokenizer adds by itself. */
@@ -73,11 +74,12 @@ export async function loadTokenizer(
   }
   try {
     const tokenizer = new Tokenizer(definition, config ?? {});
+    const count = (text: string): number =>
+      text === ""
+        ? 0
+        : tokenizer.tokenize(text, { add_special_tokens: false }).length;
     return {
-      count: (text) =>
-        text === ""
-          ? 0
-          : tokenizer.tokenize(text, { add_special_tokens: false }).length,
+      count: fasterCount(count, { definition, config: config ?? {} }),
       has: (token) => tokenizer.token_to_id(token) !== undefined,
       added: addedTokensOf(tokenizer),
       specialTokens: {
