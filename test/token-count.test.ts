@@ -60,7 +60,7 @@ test.each([
   ],
   [
     "a token that strips on its left",
-    added({ content: "b", lstrip: true }),
+    added({ content: "<s>", lstrip: true }),
     true,
   ],
   [

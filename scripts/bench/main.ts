@@ -5,6 +5,7 @@ import { Argument, Command } from "commander";
 import { GIB } from "../../actions/lib/units.ts";
 import { parseCount } from "../paddock/arguments.ts";
 import { supervised } from "../paddock/frame.ts";
+import { benchmarkGateway } from "./gateway.ts";
 import { benchmarkPerplexity } from "./perplexity.ts";
 import { benchmarkPlanning } from "./planning.ts";
 import { benchmarkQuantize } from "./quantize.ts";
@@ -14,7 +15,14 @@ import { benchmarkTransfer } from "./transfer.ts";
 const program = new Command("npm run bench --")
   .addArgument(
     new Argument("[name]")
-      .choices(["quantize", "perplexity", "planning", "transfer", "ratings"])
+      .choices([
+        "quantize",
+        "perplexity",
+        "planning",
+        "transfer",
+        "ratings",
+        "gateway",
+      ])
       .default("quantize"),
   )
   .option(
@@ -45,6 +53,7 @@ await supervised(async (supervision) => {
           supervision,
         ),
       planning: () => benchmarkPlanning(options, supervision),
+      gateway: () => benchmarkGateway(options, supervision),
       ratings: () => benchmarkRatings(options, supervision),
     };
     const result = await benchmarks[program.args[0] ?? "quantize"]?.();

@@ -5,9 +5,9 @@ import * as z from "zod";
 
 type Count = (text: string) => number;
 
-/** The space between two words. Each pattern below ends a piece before it, whatever surrounds them. */
-const WORD_GAP = /(?<=[A-Za-z]) (?=[A-Za-z])/g;
-const BEFORE_WORD_GAP = /(?<=[A-Za-z])(?= [A-Za-z])/;
+/** One space between visible ASCII characters. Each pattern below ends a piece before it, whatever surrounds them. */
+const WORD_GAP = /(?<=[!-~]) (?=[!-~])/g;
+const BEFORE_WORD_GAP = /(?<=[!-~])(?= [!-~])/;
 const KEPT_CHARACTERS = 1_000_000;
 /** What an entry costs beside its text, in characters. */
 const ENTRY_CHARACTERS = 32;
@@ -57,7 +57,7 @@ const wordwiseSchema = z.object({
         .object({ content: z.string(), rstrip: z.boolean().optional() })
         .refine(
           ({ content, rstrip }) =>
-            !/[A-Za-z] /.test(rstrip ? `${content} ` : content),
+            !/[!-~] /.test(rstrip ? `${content} ` : content),
         ),
     ),
   }),
