@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import {
   AbortMultipartUploadCommand,
   CreateBucketCommand,
@@ -44,6 +45,8 @@ export class S3Objects implements ObjectStore {
     this.location = `s3://${name}/${this.prefix}`;
     this.bucket = new Bucket(name, access);
     this.#signal = signal;
+    // Each request in flight listens to it.
+    setMaxListeners(0, signal);
   }
 
   #object(key: string): { Bucket: string; Key: string } {

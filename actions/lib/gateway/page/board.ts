@@ -56,5 +56,9 @@ export function boardOf({ rows, min_battles }: Leaderboard): HTMLElement[] {
     ]);
   });
   const note = `A rating needs ${min_battles} battles, and compares only models in one table.`;
-  return [...tables, create("p", [note], "note")];
+  return [
+    ...tables,
+    create("p", [note], "note"),
+    create("p", ["Scroll sideways for more columns."], "note narrow"),
+  ];
 }

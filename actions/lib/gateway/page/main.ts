@@ -100,7 +100,10 @@ login.addEventListener("submit", (event) => {
   event.preventDefault();
   keepToken(token.value);
   login.reset();
-  void showingProblems(showView);
+  void showingProblems(async () => {
+    await showView();
+    (talk.hidden ? board : byId("message", HTMLElement)).focus();
+  });
 });
 composer.addEventListener("submit", (event) => {
   event.preventDefault();
