@@ -19,6 +19,8 @@ const ACTIONS = [
   "leaderboard",
 ];
 const COPIED = [
+  "actions/lib/gateway/page/gateway.html",
+  "actions/lib/gateway/page/gateway.css",
   "actions/lib/stress/conversations.jsonl",
   "actions/lib/score/boundary-conversations.jsonl",
   "actions/lib/rollout/cpu-engine.txt",
@@ -74,10 +76,22 @@ async function bundle(): Promise<void> {
   });
 }
 
+async function bundlePage(): Promise<void> {
+  await build({
+    entryPoints: ["actions/lib/gateway/page/main.ts"],
+    outfile: "dist/gateway-page.js",
+    bundle: true,
+    format: "esm",
+    target: "es2022",
+    logLevel: "warning",
+  });
+}
+
 await rm("dist", { recursive: true, force: true });
 await mkdir("dist");
 await Promise.all([
   bundle(),
+  bundlePage(),
   compileKernels(),
   ...TEMPLATE_FILES.map((path) => cp(path, `dist/template/${path}`)),
   ...COPIED.map((path) => copyFile(path, `dist/${basename(path)}`)),

@@ -6,6 +6,7 @@ import type { Supervision } from "../../actions/lib/progress.ts";
 import { GIB } from "../../actions/lib/units.ts";
 import { parseCount } from "../paddock/arguments.ts";
 import { supervised } from "../paddock/frame.ts";
+import { benchmarkGateway } from "./gateway.ts";
 import { benchmarkPerplexity } from "./perplexity.ts";
 import { benchmarkPlanning } from "./planning.ts";
 import { benchmarkQuantize } from "./quantize.ts";
@@ -33,6 +34,7 @@ const BENCHMARKS: Record<
   planning: benchmarkPlanning,
   stress: benchmarkStress,
   score: benchmarkScore,
+  gateway: benchmarkGateway,
   ratings: benchmarkRatings,
 };
 
