@@ -32,8 +32,8 @@ export const leaderboardSettingsSchema = field.mapping({
     .number({ min: -100_000 })
     .default(1000)
     .describe("That rating."),
-  internal_developers: z
-    .array(z.string("a developer_uid"), "a list of names")
+  internal_developers: field
+    .list(z.array(z.string("a developer_uid"), "a list of names"))
     .default([])
     .describe("Those who are marked as internal."),
 });

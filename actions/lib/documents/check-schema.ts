@@ -1,4 +1,5 @@
 import type * as z from "zod";
+import { groupBy } from "../grouping.ts";
 import { fieldsOf, toJsonSchema, type Field } from "./json-schema.ts";
 import { isMapping, type YamlValue } from "./parse-yaml.ts";
 import { pathText, quote, type Finding, type Path } from "./problem.ts";
@@ -85,10 +86,9 @@ function without(
   if (!isMapping(value) || paths.some((path) => path.length === 0)) {
     return undefined;
   }
+  const byKey = groupBy(paths, ([step]) => step);
   const entries = Object.entries(value).flatMap(([key, item]) => {
-    const below = paths
-      .filter(([step]) => step === key)
-      .map((path) => path.slice(1));
+    const below = (byKey.get(key) ?? []).map((path) => path.slice(1));
     const kept = without(item, below);
     return kept === undefined ? [] : [[key, kept] as const];
   });

@@ -6,7 +6,7 @@ import { closestName } from "./suggest.ts";
 
 type Lenient<T extends z.ZodType> = z.ZodPreprocess<T>;
 
-const DECIMAL = /^[+-]?(\d+(_\d+)*\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+const DECIMAL = /^[+-]?(\d+(_\d+)*(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i;
 
 export function toNumber(value: unknown): unknown {
   const digits = typeof value === "string" ? value.trim() : "";
@@ -68,8 +68,35 @@ export function text(pattern: RegExp, expectation: string): z.ZodString {
   return z.string(expectation).trim().regex(pattern);
 }
 
-export function path(): z.ZodString {
-  return text(/^[^\\\p{Cc}]+$/u, "the path of a file, with / between folders");
+/** Reads the backslashes of a Windows path as slashes. */
+export function toSlashes(value: unknown): unknown {
+  return typeof value === "string" ? value.replaceAll("\\", "/") : value;
+}
+
+export function path(): Lenient<z.ZodString> {
+  return z.preprocess(
+    toSlashes,
+    text(/^[^\\\p{Cc}]+$/u, "the path of a file, with / between folders"),
+  );
+}
+
+/** Text that could mean something else stays text, which the list's schema refuses. */
+function toList(value: unknown): unknown {
+  if (typeof value !== "string") {
+    return value;
+  }
+  const items = value
+    .split(/[,;\n]/)
+    .map((item) => item.trim())
+    .filter(Boolean);
+  const mayHaveDecimalComma = /\d,\d/.test(value);
+  const hasWords = items.some((item) => /\s/.test(item));
+  return items.length === 0 || mayHaveDecimalComma || hasWords ? value : items;
+}
+
+/** A list of names or numbers. One alone does as well, and so do several between commas. */
+export function list<T extends z.ZodArray>(schema: T): Lenient<T> {
+  return z.preprocess(toList, schema);
 }
 
 /** One of some names, in any letter case and with either - or _. */

@@ -1,9 +1,9 @@
 // Files of data that a submission or the settings name.
 
 import type * as z from "zod";
-import { InputError } from "../errors.ts";
+import { InputError, messageOf } from "../errors.ts";
 import { MIB, formatBytes } from "../units.ts";
-import { pathText } from "./problem.ts";
+import { parseToFirstFault } from "./first-fault.ts";
 import { decodeUnicode } from "./read-text.ts";
 
 const LARGEST_BYTES = 32 * MIB;
@@ -22,15 +22,59 @@ export interface JsonLines<T> {
   example: string;
 }
 
-function parse(text: string): unknown {
+type Parsed = { value: unknown } | { syntaxError: string };
+
+/** What keeps a line from being JSON, where the parser's words would not tell. */
+const SLIPS: readonly (readonly [RegExp, string])[] = [
+  [/^```/, "it is a Markdown code fence"],
+  [/^(#|\/\/)/, "it is a comment"],
+  [/^\{$/, "the object goes on over several lines"],
+  [/^\{.*\},$/, "it ends with a comma"],
+  [/^\{\s*['‘“]/, "its quotes are not straight double ones"],
+];
+
+function parse(text: string): Parsed {
   try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
+    return { value: JSON.parse(text) };
+  } catch (error) {
+    return { syntaxError: messageOf(error) };
   }
 }
 
-/** Reads a value from each line that is not blank. One JSON list of them does as well. */
+/** Parses a line only when it is asked for, so that a refusal does not wait for the rest. */
+function* entriesOf(text: string): Generator<[place: string, entry: Parsed]> {
+  const whole = parse(text.trim());
+  if ("value" in whole && Array.isArray(whole.value)) {
+    for (const [index, value] of whole.value.entries()) {
+      yield [`Item ${index + 1}`, { value }];
+    }
+    return;
+  }
+  const isList = "syntaxError" in whole && text.trimStart().startsWith("[");
+  let number = 0;
+  for (const [untrimmed] of text.matchAll(/[^\n]*\n?/g)) {
+    const line = untrimmed.trim();
+    number += 1;
+    if (line === "") {
+      continue;
+    }
+    if ("value" in whole) {
+      yield [`Line ${number}`, whole];
+      return;
+    }
+    const entry = parse(line);
+    if ("value" in entry) {
+      yield [`Line ${number}`, entry];
+    } else if (isList) {
+      yield ["The list", whole];
+    } else {
+      const slip = SLIPS.find(([pattern]) => pattern.test(line))?.[1];
+      yield [`Line ${number}`, { syntaxError: slip ?? entry.syntaxError }];
+    }
+  }
+}
+
+/** Reads a value from each line that is not blank. One JSON list or object does as well. */
 export async function readJsonLines<T>(
   openFile: OpenFile,
   { path, field, schema, example }: JsonLines<T>,
@@ -54,28 +98,23 @@ export async function readJsonLines<T>(
   if (text === undefined) {
     throw refusal(`${path} is not UTF-8 or UTF-16.`, "Save it as UTF-8.");
   }
-  const list = text.trimStart().startsWith("[") ? parse(text) : undefined;
-  const entries: [place: string, value: unknown][] = Array.isArray(list)
-    ? list.map((value: unknown, index) => [`Item ${index + 1}`, value])
-    : text
-        .split("\n")
-        .flatMap((line, index) =>
-          line.trim() === "" ? [] : [[`Line ${index + 1}`, parse(line.trim())]],
-        );
   const fix = `Write one JSON value on each line, such as ${example}`;
-  if (entries.length === 0) {
+  const values: T[] = [];
+  for (const [place, entry] of entriesOf(text)) {
+    if ("syntaxError" in entry) {
+      throw refusal(
+        `${place} of ${path} is not valid JSON: ${entry.syntaxError}.`,
+        fix,
+      );
+    }
+    const result = parseToFirstFault(schema, entry.value);
+    if ("fault" in result) {
+      throw refusal(`${place} of ${path} has a fault${result.fault}.`, fix);
+    }
+    values.push(result.data);
+  }
+  if (values.length === 0) {
     throw refusal(`${path} is empty.`, fix);
   }
-  return entries.map(([place, value]) => {
-    const result = schema.safeParse(value);
-    if (value !== undefined && result.success) {
-      return result.data;
-    }
-    const [issue] = result.error?.issues ?? [];
-    const cause =
-      value === undefined
-        ? "is not valid JSON"
-        : `has a fault${issue?.path.length ? ` at ${pathText(issue.path)}` : ""}: ${issue?.message}`;
-    throw refusal(`${place} of ${path} ${cause}.`, fix);
-  });
+  return values;
 }

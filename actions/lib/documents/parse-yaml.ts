@@ -46,6 +46,8 @@ export interface ParsedYaml {
 const MOST_VALUES = 10_000;
 const MOST_CHARACTERS = 1_000_000;
 const MOST_DEPTH = 32;
+/** A key is repeated in the path of every value below it. */
+const MOST_PATH_CHARACTERS = 10_000_000;
 
 const QUOTE_IT =
   "check the indentation, and put text that holds ': ' or '{' in double quotes";
@@ -71,6 +73,7 @@ class ValueBuilder {
   readonly #positionAt: (offset: number) => Position;
   #values = 0;
   #characters = 0;
+  #pathCharacters = 0;
 
   constructor(positionAt: (offset: number) => Position) {
     this.#positionAt = positionAt;
@@ -82,16 +85,19 @@ class ValueBuilder {
     key: Position,
     depth = 0,
   ): YamlValue {
+    const name = pathText(path);
     this.#values += 1;
+    this.#pathCharacters += name.length;
     if (
       this.#values > MOST_VALUES ||
       this.#characters > MOST_CHARACTERS ||
+      this.#pathCharacters > MOST_PATH_CHARACTERS ||
       depth > MOST_DEPTH
     ) {
       throw new TooLarge();
     }
     const value = node ? this.#positionAt(node.range[0]) : key;
-    this.places.set(pathText(path), {
+    this.places.set(name, {
       key,
       value,
       style: isScalar(node) ? node.type : undefined,

@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { messageContent, record } from "../documents/records.ts";
 
 const ROLES = {
   bot: "bot",
@@ -8,19 +9,19 @@ const ROLES = {
 } as const;
 
 /** OpenAI's names do as well as ours. */
-const messageSchema = z
-  .object({
-    role: z
-      .string()
-      .toLowerCase()
-      .pipe(z.enum(["bot", "assistant", "user", "system"])),
-    text: z.string().optional(),
-    content: z.string().optional(),
+const messageSchema = record({
+  role: z
+    .string()
+    .trim()
+    .toLowerCase()
+    .pipe(z.enum(["bot", "assistant", "user", "system"])),
+  text: z.string().optional(),
+  content: messageContent.optional(),
+})
+  .refine(({ text, content }) => (text ?? content) !== undefined, {
+    error: "it has no text",
+    abort: true,
   })
-  .refine(
-    ({ text, content }) => (text ?? content) !== undefined,
-    "it has no text",
-  )
   .transform(({ role, text, content }) => ({
     role: ROLES[role],
     text: text ?? content ?? "",
@@ -43,23 +44,21 @@ export interface Conversation {
 }
 
 /** A conversation as people write it. System messages join the persona. */
-export const conversationSchema = z
-  .object({
-    bot_name: z.string().default("Bot"),
-    user_name: z.string().default("User"),
-    memory: z.string().default(""),
-    prompt: z.string().default(""),
-    messages: z.array(messageSchema),
-  })
-  .transform(({ memory, messages, ...rest }): Conversation => {
-    const system = messages
-      .filter(({ role }) => role === "system")
-      .map(({ text }) => text);
-    return {
-      ...rest,
-      memory: [memory, ...system].filter(Boolean).join("\n"),
-      messages: messages.flatMap(({ role, text }) =>
-        role === "system" ? [] : { role, text },
-      ),
-    };
-  });
+export const conversationSchema = record({
+  bot_name: z.string().default("Bot"),
+  user_name: z.string().default("User"),
+  memory: z.string().default(""),
+  prompt: z.string().default(""),
+  messages: z.array(messageSchema),
+}).transform(({ memory, messages, ...rest }): Conversation => {
+  const system = messages
+    .filter(({ role }) => role === "system")
+    .map(({ text }) => text);
+  return {
+    ...rest,
+    memory: [memory, ...system].filter(Boolean).join("\n"),
+    messages: messages.flatMap(({ role, text }) =>
+      role === "system" ? [] : { role, text },
+    ),
+  };
+});

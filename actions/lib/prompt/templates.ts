@@ -32,9 +32,12 @@ export function placeholdersIn(template: string): string[] {
 
 /** Fills in one pass, so that braces within the values stay text. */
 function fill(template: string, values: Record<string, string>): string {
-  return template.replaceAll(MARKUP, (markup: string, name?: string) =>
-    name === undefined ? markup.charAt(0) : (values[name] ?? markup),
-  );
+  return template.replaceAll(MARKUP, (markup: string, name?: string) => {
+    if (name === undefined) {
+      return markup.charAt(0);
+    }
+    return Object.hasOwn(values, name) ? (values[name] ?? markup) : markup;
+  });
 }
 
 /** memory + prompt + history + response. */

@@ -31,9 +31,8 @@ const hubOwner = field.text(
 );
 
 const policySchema = field.mapping({
-  hub_owners: z
-    .array(hubOwner, "a list of owners")
-    .min(1)
+  hub_owners: field
+    .list(z.array(hubOwner, "a list of owners").min(1))
     .optional()
     .describe("Whose Hub repos may be submitted. Default: anyone's."),
   max_gpus_per_submission: field
@@ -56,8 +55,8 @@ const policySchema = field.mapping({
     .describe(
       "A version that scores less is ineligible, and is retired unless it is pinned.",
     ),
-  vllm_args: z
-    .array(allowedFlag, "a list of flags")
+  vllm_args: field
+    .list(z.array(allowedFlag, "a list of flags"))
     .default([...USUAL_FLAGS.keys()])
     .describe("The flags that a submission may set."),
   stress: field
@@ -78,8 +77,7 @@ const policySchema = field.mapping({
     .describe("The loosest stress check."),
 });
 
-const labels = z.preprocess(
-  (value) => (typeof value === "string" ? [value] : value),
+const labels = field.list(
   z
     .array(field.text(/^[\w.:-]+$/, "a runner's label"), "a list of labels")
     .min(1),

@@ -32,13 +32,16 @@ const loadSchema = field.mapping(
       .choice(["concurrency", "rate", "none"])
       .default("concurrency")
       .describe("Requests at once, or Poisson arrivals in a second."),
-    levels: z
-      .array(
-        field.number({ above: 0, max: 1024 }),
-        "a list of at most 12 numbers",
+    levels: field
+      .list(
+        z
+          .array(
+            field.number({ above: 0, max: 1024 }),
+            "a list of at most 12 numbers, such as [1, 2.5, 8]",
+          )
+          .min(1)
+          .max(12),
       )
-      .min(1)
-      .max(12)
       .optional()
       .describe("The loads to try. Default: doubling, up to 64 at once."),
     requests: field

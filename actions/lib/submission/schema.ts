@@ -168,13 +168,19 @@ const name = field.text(
   "a name of at most 100 characters, on one line",
 );
 
+/** Only a folder that starts as on Windows, since elsewhere a name may hold a backslash. */
+function toPosixFolder(value: unknown): unknown {
+  const isWindows = typeof value === "string" && /^\.{1,2}\\/.test(value);
+  return isWindows ? field.toSlashes(value) : value;
+}
+
 export const submissionSchema = field.mapping({
   submission_type: field
     .choice(["basic", "blend"])
     .default("basic")
     .describe("A blend has members in place of a model."),
-  model_repo: field
-    .text(/^.+$/, "Org/Model or its Hub URL")
+  model_repo: z
+    .preprocess(toPosixFolder, field.text(/^.+$/, "Org/Model or its Hub URL"))
     .optional()
     .describe(
       "Org/Model, its Hub URL, or a folder that starts with ./, ../ or /. Required, except in a blend.",
@@ -185,10 +191,13 @@ export const submissionSchema = field.mapping({
     .describe(
       "A branch, tag or commit (default: main). It is resolved once for each version.",
     ),
-  subfolder: field
-    .text(
-      /^(?!(.*\/)?\.\.(\/|$))[^\\\n]*$/,
-      "a path within the repo, with / and without ..",
+  subfolder: z
+    .preprocess(
+      field.toSlashes,
+      field.text(
+        /^(?!(.*\/)?\.\.(\/|$))[^\\\n]*$/,
+        "a path within the repo, with / and without ..",
+      ),
     )
     .optional()
     .describe("Where in the repo the model is."),

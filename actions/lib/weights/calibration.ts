@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { digestOf } from "../digest.ts";
 import { readJsonLines, type OpenFile } from "../documents/json-lines.ts";
+import { messageContent, record } from "../documents/records.ts";
 import { InputError } from "../errors.ts";
 
 const entrySchema = z.union(
@@ -12,6 +13,13 @@ const entrySchema = z.union(
         .min(1),
     }),
     z.object({ text: z.string() }),
+    // Other spellings come last, so that they never change what an exact entry hashes to.
+    record({
+      messages: z
+        .array(record({ role: z.string(), content: messageContent }))
+        .min(1),
+    }),
+    record({ text: z.string() }),
   ],
   "it has neither a text nor messages, each with a role and a content",
 );

@@ -1,6 +1,7 @@
 import pMap from "p-map";
 import * as z from "zod";
 import { InputError } from "../errors.ts";
+import { sum } from "../units.ts";
 import {
   modelConfigSchema,
   priorQuantizationOf,
@@ -23,6 +24,7 @@ const ADAPTER_FILE = "adapter_config.json";
 /** NVIDIA's ModelOpt describes its quantization here, and not always in the config. */
 const MODELOPT_FILE = "hf_quant_config.json";
 const HEADERS_AT_ONCE = 8;
+const MOST_FUSED_EXPERTS = 200_000;
 
 /** What an engine needs beside the weights, and the terms under which they may be used. */
 const COMPANION_FILE =
@@ -141,6 +143,25 @@ function checkShardsAgree(
   }
 }
 
+/** A plan has an entry for each expert in a fused tensor, however small its header. */
+function checkFusedExperts(name: string, shards: readonly Shard[]): void {
+  const experts = sum(
+    shards
+      .flatMap((shard) => shard.tensors)
+      .filter(
+        (tensor) =>
+          tensor.shape.length === 3 && tensor.name.includes(".experts."),
+      )
+      .map(({ shape: [count = 0] }) => count),
+  );
+  if (experts > MOST_FUSED_EXPERTS) {
+    throw new InputError(
+      `The fused tensors of ${name} hold ${experts} experts, over the limit of 200,000.`,
+      { fix: "Save the model with a tensor for each expert." },
+    );
+  }
+}
+
 /** Reads a model's config and headers, and refuses one that is incomplete or damaged. */
 export async function readCheckpoint(source: ModelSource): Promise<Checkpoint> {
   const index = await readJson(source, SHARD_INDEX_FILE, shardIndexSchema);
@@ -181,6 +202,7 @@ export async function readCheckpoint(source: ModelSource): Promise<Checkpoint> {
   const shards = await pMap(shardFiles, (file) => readShard(source, file), {
     concurrency: HEADERS_AT_ONCE,
   });
+  checkFusedExperts(source.name, shards);
   checkShardsAgree(source.name, shards, index?.weight_map ?? {});
 
   const files = [...source.files.values()].toSorted((a, b) =>

@@ -205,6 +205,25 @@ function shardIndexOf(shards: readonly QuantizedShard[]): string {
   return jsonText(index);
 }
 
+/** Quantizing adds names, which the source may have already. */
+function checkNamesDiffer(
+  model: string,
+  shards: readonly QuantizedShard[],
+): void {
+  const names = new Set<string>();
+  for (const { name } of shards.flatMap(({ outputs }) => outputs)) {
+    if (names.has(name)) {
+      throw new InputError(
+        `Quantizing ${model} would write the tensor ${name} twice.`,
+        {
+          fix: "Remove the scales or experts that an earlier conversion left, or restore the config of its quantization.",
+        },
+      );
+    }
+    names.add(name);
+  }
+}
+
 function planQuantized(
   checkpoint: Checkpoint,
   recipe: QuantizingRecipe,
@@ -213,6 +232,7 @@ function planQuantized(
   const shards = checkpoint.shards.map((shard) =>
     quantizeShard(shard, recipe, isProjection),
   );
+  checkNamesDiffer(checkpoint.name, shards);
   const tensors = {
     projections: shards.flatMap((shard) => shard.projections),
     copied: shards.flatMap((shard) => shard.copied),

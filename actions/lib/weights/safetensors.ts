@@ -1,7 +1,12 @@
 import * as z from "zod";
 import { InputError } from "../errors.ts";
 import { MIB, roundUp } from "../units.ts";
-import { parseModelJson, type ModelSource, type SourceFile } from "./source.ts";
+import {
+  checkNotPointer,
+  parseModelJson,
+  type ModelSource,
+  type SourceFile,
+} from "./source.ts";
 
 const LENGTH_BYTES = 8;
 /** The limit of the reference implementation. */
@@ -56,7 +61,7 @@ function isDtype(name: unknown): name is Dtype {
   return typeof name === "string" && Object.hasOwn(DTYPE_BYTES, name);
 }
 
-const count = z.int().nonnegative();
+const count = z.int({ abort: true }).nonnegative({ abort: true });
 const headerSchema = z
   .object({ __metadata__: z.unknown().optional() })
   .catchall(
@@ -76,14 +81,25 @@ function damaged(subject: string, cause: string): InputError {
 /** JSON.parse keeps only the last of two equal keys, so this looks at the text. */
 function repeatedName(json: string): string | undefined {
   const names = new Set<string>();
-  const strings = /"([^"\\]*(?:\\.[^"\\]*)*)"(\s*:\s*\{)?/g;
-  for (const [, name = "", opensObject] of json.matchAll(strings)) {
+  // One pattern for a whole string would overflow the stack on a long one with many escapes.
+  const marks = /\\.|"(\s*:\s*\{)?/g;
+  let start: number | undefined;
+  for (const { 0: mark, 1: opensObject, index } of json.matchAll(marks)) {
+    if (mark.startsWith("\\")) {
+      continue;
+    }
+    if (start === undefined) {
+      start = index + 1;
+      continue;
+    }
     if (opensObject !== undefined) {
+      const name = json.slice(start, index);
       if (names.has(name)) {
         return name;
       }
       names.add(name);
     }
+    start = undefined;
   }
   return undefined;
 }
@@ -152,11 +168,7 @@ export async function readShard(
   let head = Buffer.from(
     await source.read(file, 0, Math.min(file.size, FIRST_READ_BYTES)),
   );
-  if (head.toString("latin1", 0, 23) === "version https://git-lfs") {
-    throw new InputError(`${subject} is a Git LFS pointer, not the weights.`, {
-      fix: "Run `git lfs pull` in that folder.",
-    });
-  }
+  checkNotPointer(head, subject, "the weights");
   const headerBytes = LENGTH_BYTES + Number(head.readBigUInt64LE());
   if (headerBytes > LARGEST_HEADER_BYTES) {
     throw damaged(

@@ -1,4 +1,6 @@
 import type { z } from "zod";
+import { parseToFirstFault } from "../documents/first-fault.ts";
+import { encodingOf } from "../documents/read-text.ts";
 import { InputError, messageOf } from "../errors.ts";
 import { MIB, formatBytes } from "../units.ts";
 
@@ -34,6 +36,21 @@ export interface ModelSource {
 /** The largest config, index or tokenizer file that is read into memory. */
 const LARGEST_TEXT_BYTES = 128 * MIB;
 
+const LFS_POINTER = Buffer.from("version https://git-lfs");
+
+/** A clone without Git LFS holds a few lines in place of each large file. */
+export function checkNotPointer(
+  head: Uint8Array,
+  subject: string,
+  wanted: string,
+): void {
+  if (LFS_POINTER.equals(head.subarray(0, LFS_POINTER.length))) {
+    throw new InputError(`${subject} is a Git LFS pointer, not ${wanted}.`, {
+      fix: "Run `git lfs pull` in that folder.",
+    });
+  }
+}
+
 /** A file's text, or undefined where the model has no such file. */
 export async function readText(
   source: ModelSource,
@@ -49,7 +66,15 @@ export async function readText(
       { fix: "Check that it is the file that transformers saved." },
     );
   }
-  return new TextDecoder().decode(await source.read(file, 0, file.size));
+  const bytes = await source.read(file, 0, file.size);
+  const subject = `${name} in ${source.name}`;
+  checkNotPointer(bytes, subject, "the file itself");
+  if (encodingOf(bytes) !== "utf-8") {
+    throw new InputError(`${subject} is not UTF-8, which engines require.`, {
+      fix: "Save it as UTF-8, without a byte order mark.",
+    });
+  }
+  return new TextDecoder().decode(bytes);
 }
 
 /** Python writes NaN and Infinity, which JSON lacks. Paddock needs neither value. */
@@ -81,15 +106,11 @@ export function parseModelJson<T>(
       fix,
     });
   }
-  const result = schema.safeParse(value);
-  if (result.success) {
-    return result.data;
+  const result = parseToFirstFault(schema, value);
+  if ("fault" in result) {
+    throw new InputError(`${subject} is malformed${result.fault}.`, { fix });
   }
-  const [issue] = result.error.issues;
-  const place = issue?.path.length ? ` at ${issue.path.join(".")}` : "";
-  throw new InputError(`${subject} is malformed${place}: ${issue?.message}.`, {
-    fix,
-  });
+  return result.data;
 }
 
 export async function readJson<T>(
