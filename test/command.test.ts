@@ -115,15 +115,19 @@ test.each([
   });
 });
 
-test.each(["run", "validate", "check", "quantize", "render", "stress"])(
-  "%s --help has an example",
-  async (name) => {
+test("every subcommand's --help has an example", async () => {
+  const names =
+    (await paddock(["--help"])).stdout
+      .split("Commands:")[1]
+      ?.match(/(?<=^ {2})(?!help)[a-z]+/gm) ?? [];
+  expect(names.length).toBeGreaterThan(15);
+  for (const name of names) {
     expect(await paddock([name, "--help"])).toMatchObject({
       status: 0,
-      stdout: expect.stringContaining(`Example:\n  paddock ${name} `),
+      stdout: expect.stringContaining(`Example:\n  paddock ${name}`),
     });
-  },
-);
+  }
+});
 
 test("the examples are valid, without warnings", async () => {
   const files = readdirSync("submissions/examples").map((name) =>

@@ -131,7 +131,7 @@ jobs:
 
   finish:
     name: Finish
-    needs: [plan, reconcile, submit]
+    needs: [plan, reconcile, submit, leaderboard]
     # A scheduled run that cannot even plan still tells the operator.
     if: always() && (needs.plan.outputs.active == 'true' || (github.event_name == 'schedule' && needs.plan.result == 'failure'))
     runs-on: ubuntu-latest
@@ -152,6 +152,7 @@ jobs:
         with:
           alert: ${{ github.event_name == 'schedule' }}
           findings: ${{ needs.reconcile.outputs.findings }}
+          ranking: ${{ needs.leaderboard.result }}
 
   score:
     name: Score

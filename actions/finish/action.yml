@@ -12,6 +12,8 @@ inputs:
     default: "false"
   findings:
     description: The output of the reconcile action. Empty means that it did not finish.
+  ranking:
+    description: The result of the leaderboard job, where the run has one.
 runs:
   using: node24
   main: ../../dist/actions/finish.js

@@ -6,10 +6,12 @@ import { finishRun } from "../lib/sync/finish.ts";
 import type { Run } from "../lib/sync/run.ts";
 
 async function main(run: Run): Promise<number> {
+  const findings = parseJson(core.getInput("findings"), z.array(z.string()));
   const ids = await finishRun(run, {
     workflow: core.getInput("workflow", { required: true }),
     alerts: core.getInput("alert") === "true",
-    findings: parseJson(core.getInput("findings"), z.array(z.string())),
+    findings,
+    hasRankingFailed: core.getInput("ranking") === "failure",
   });
   return conclude(run, ids);
 }

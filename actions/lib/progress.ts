@@ -13,6 +13,7 @@ export interface TaskOptions {
 /** Where stages tell a person how far they are. */
 export interface Progress {
   note(text: string): void;
+  warn(text: string): void;
   /** The running task and how far it is, in a line. */
   describe(): string | undefined;
   /** Shows a task for as long as `work` runs. */

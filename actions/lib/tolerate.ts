@@ -22,6 +22,6 @@ export function tolerate<T>(
   work: () => Promise<T>,
 ): Promise<T | undefined> {
   return orElse(signal, work, (explanation): undefined => {
-    progress.note(`warning: ${explanation}`);
+    progress.warn(explanation);
   });
 }

@@ -91,7 +91,7 @@ await action(async (run) => {
   const mayDeploy = legs.length > 0 && settings.score.judge !== undefined;
   core.setOutput(
     "score",
-    !isDry && (mayDeploy || unscored(planned).length > 0),
+    !isDry && (mayDeploy || unscored(planned, Date.now()).length > 0),
   );
   return EXIT.done;
 });

@@ -24,7 +24,6 @@ import type {
 import { PRESETS } from "../../actions/lib/prompt/presets.ts";
 import { readShipped } from "../../actions/lib/prompt/read-conversations.ts";
 import { document, table } from "../../actions/lib/report/markdown.ts";
-import { waitUntil } from "../../actions/lib/rollout/wait.ts";
 import { openSource } from "../../actions/lib/settings/connect.ts";
 import { settingsSchema } from "../../actions/lib/settings/schema.ts";
 import {
@@ -34,6 +33,7 @@ import {
 } from "../../actions/lib/statistics.ts";
 import { generationSchema } from "../../actions/lib/submission/schema.ts";
 import { MINUTE_MS } from "../../actions/lib/units.ts";
+import { waitUntil } from "../../actions/lib/wait.ts";
 import { readText } from "../../actions/lib/weights/source.ts";
 import { PADDOCK } from "./commands.ts";
 

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { GitState } from "../../actions/lib/adapters/git-state.ts";
 import { runGit } from "../../actions/lib/adapters/git-process.ts";
 import { Git } from "../../actions/lib/adapters/git.ts";
+import { plural } from "../../actions/lib/format.ts";
 import {
   claimedStep,
   plan,
@@ -11,7 +12,6 @@ import {
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { document, table } from "../../actions/lib/report/markdown.ts";
 import { median } from "../../actions/lib/statistics.ts";
-import { plural } from "../../actions/lib/units.ts";
 import { outcomeOf } from "../../test/support/outcomes.ts";
 
 const SIZES = [625, 1250, 2500, 5000, 10_000];

@@ -1,9 +1,10 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
+import { formatBytes, plural } from "../../actions/lib/format.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { document, table } from "../../actions/lib/report/markdown.ts";
 import { median } from "../../actions/lib/statistics.ts";
-import { MIB, formatBytes, plural } from "../../actions/lib/units.ts";
+import { MIB } from "../../actions/lib/units.ts";
 import { peerArguments, peerPython } from "../peer/environment.ts";
 import {
   PADDOCK,

@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import pLimit from "p-limit";
 import { filesIn } from "../../actions/lib/adapters/disk-files.ts";
 import { FolderObjects } from "../../actions/lib/adapters/folder-objects.ts";
+import { plural } from "../../actions/lib/format.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { document, table } from "../../actions/lib/report/markdown.ts";
 import { readConversationSet } from "../../actions/lib/score/conversation-set.ts";
@@ -10,9 +12,7 @@ import {
   type ScoreJob,
 } from "../../actions/lib/score/score-model.ts";
 import { scoreSettingsSchema } from "../../actions/lib/score/settings.ts";
-import { Slots } from "../../actions/lib/score/slots.ts";
 import { median, seededRandom } from "../../actions/lib/statistics.ts";
-import { plural } from "../../actions/lib/units.ts";
 import {
   SAFE,
   UNSAFE,
@@ -35,7 +35,7 @@ const CASES = [
 /** A server's slots. Each request holds one for 0.5 to 1.5 times the mean. */
 class Engine {
   busyMs = 0;
-  readonly #slots = new Slots(SLOTS);
+  readonly #slots = pLimit(SLOTS);
   readonly #meanMs: number;
   readonly #random: () => number;
 
@@ -45,7 +45,7 @@ class Engine {
   }
 
   answer(text: string): Promise<string> {
-    return this.#slots.run(async () => {
+    return this.#slots(async () => {
       const start = performance.now();
       await sleep(this.#meanMs * (0.5 + this.#random()));
       this.busyMs += performance.now() - start;

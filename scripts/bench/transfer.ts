@@ -7,11 +7,12 @@ import {
   type S3Client,
 } from "@aws-sdk/client-s3";
 import { PlatformError } from "../../actions/lib/errors.ts";
+import { formatBytes, plural } from "../../actions/lib/format.ts";
 import { groupBy } from "../../actions/lib/grouping.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { document, table } from "../../actions/lib/report/markdown.ts";
 import { median } from "../../actions/lib/statistics.ts";
-import { MIB, formatBytes, plural, sum } from "../../actions/lib/units.ts";
+import { MIB, sum } from "../../actions/lib/units.ts";
 import { findMinio, startMinio } from "../../test/support/minio.ts";
 import { FROM_CONDA, findProgram } from "../../test/support/programs.ts";
 import { FAULTS, proxyTo, type Fault } from "../../test/support/proxy.ts";

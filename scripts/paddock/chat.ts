@@ -88,7 +88,7 @@ export async function chat(
     if (typeof reply === "object") {
       const fallback = describeFallback(reply.pick, submission.reward_model);
       if (fallback !== undefined && fallback !== told) {
-        progress.note(`warning: ${fallback}`);
+        progress.warn(fallback);
       }
       told = fallback;
       printResult(options, { json: reply, text: replyText(reply, options) });

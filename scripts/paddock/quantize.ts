@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { filesIn } from "../../actions/lib/adapters/disk-files.ts";
 import { InputError } from "../../actions/lib/errors.ts";
+import { formatBytes, formatParameters } from "../../actions/lib/format.ts";
 import { organizationOf } from "../../actions/lib/plan/adapters.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { printable } from "../../actions/lib/report/printable.ts";
@@ -16,7 +17,6 @@ import {
   parseModelReference,
   type ModelReference,
 } from "../../actions/lib/submission/model-reference.ts";
-import { formatBytes, formatParameters } from "../../actions/lib/units.ts";
 import { readCalibration } from "../../actions/lib/weights/calibration.ts";
 import { settleEngine } from "../../actions/lib/weights/engines.ts";
 import { limitsOf } from "../../actions/lib/weights/limits.ts";

@@ -2,9 +2,9 @@ import { loadBattleFiles } from "../../actions/lib/arena/battle-file.ts";
 import { ANCHOR_RATING, rate } from "../../actions/lib/arena/ratings.ts";
 import { readBattles } from "../../actions/lib/arena/read-battles.ts";
 import { InputError } from "../../actions/lib/errors.ts";
+import { plural } from "../../actions/lib/format.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { ratingsReport } from "../../actions/lib/report/ratings-report.ts";
-import { plural } from "../../actions/lib/units.ts";
 import { EXIT, printResult, type CommonOptions } from "./frame.ts";
 
 export interface RateFilesOptions extends CommonOptions {
@@ -28,7 +28,7 @@ export async function rateFiles(
     progress.note(`Left out ${plural(repeated, "repeated battle")}.`);
   }
   for (const warning of warnings) {
-    progress.note(`warning: ${warning}`);
+    progress.warn(warning);
   }
   if (tally.battles === 0) {
     throw new InputError(`There are no battles in ${paths.join(", ")}.`, {

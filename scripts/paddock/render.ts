@@ -25,7 +25,7 @@ export async function render(
     ),
   );
   for (const warning of checked.warnings) {
-    progress.note(`warning: ${warning}`);
+    progress.warn(warning);
   }
   const manifest = renderManifest(checked.service);
   printResult(options, { json: { ...checked, manifest }, text: manifest });

@@ -1,6 +1,6 @@
 import { WorkFolder } from "../../actions/lib/adapters/work-folder.ts";
 import { isBelowMinimum } from "../../actions/lib/arena/eligibility.ts";
-import { PlatformError } from "../../actions/lib/errors.ts";
+import { digestOf } from "../../actions/lib/digest.ts";
 import type { Supervision } from "../../actions/lib/progress.ts";
 import { scoreSection } from "../../actions/lib/report/score-section.ts";
 import type { Score } from "../../actions/lib/score/result.ts";
@@ -29,8 +29,13 @@ async function scoreFile(
     supervision,
   );
   const { settings, openFile, judgeKey } = adapters;
+  const source = await adapters.openSource(submission, supervision.signal);
   const job = {
-    id: fingerprint.slice(0, 16),
+    // A branch may have moved, or a folder been trained again.
+    id: digestOf([
+      fingerprint,
+      await source.commit([...source.files.values()]),
+    ]).slice(0, 16),
     replier,
     timeoutSeconds: submission.stress.timeout_s,
     settings: settings.score,
@@ -49,9 +54,6 @@ async function scoreDeployed(
 ): Promise<[Score, Settings]> {
   const run = await openConfiguredRun(options.remote, supervision);
   const outcome = await scoreVersion(run, target, options.fresh);
-  if (typeof outcome === "string") {
-    throw new PlatformError(`${target} has no score.`, { fix: outcome });
-  }
   return [outcome, (await run.state.read()).settings];
 }
 

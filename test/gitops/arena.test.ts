@@ -254,8 +254,8 @@ describe.skipIf(unavailable)("after deployment", () => {
     await world.expectSettled(0);
     await world.run({ scheduled: true });
     expect(world.statuses(commit)["v1/score"]).toBe("failure");
-    expect(world.comment(number)).toContain(
-      "Its family-friendly score is 0.000, and the operator's minimum is 0.8.",
+    expect(world.comment(number)).toMatch(
+      /score is 0\.000 ± .*minimum is 0\.8/,
     );
   });
 });

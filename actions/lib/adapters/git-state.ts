@@ -58,10 +58,9 @@ export interface Tip extends Situation, Setup {
   gc: GcState | undefined;
   /** Any file beside the submissions. */
   openFile: OpenFile;
-  /** The files of a folder beside the submissions, and when a commit last changed one. */
-  folder(
-    path: string,
-  ): Promise<{ files: GitFile[]; changedMs: () => Promise<number> }>;
+  folder(path: string): Promise<GitFile[]>;
+  /** When a commit last changed one of these files. */
+  changedMs(paths: readonly string[]): Promise<number>;
   /** A file that the pipeline has committed. */
   stateText(path: string): Promise<string | undefined>;
   /** The commit that last added, changed or removed a file. */
@@ -208,13 +207,12 @@ export class GitState {
       head,
       gc: parseGcState(await stateText(GC_FILE)),
       openFile: (path) => this.#openFile(proposed?.commit ?? head, path),
-      folder: async (path) => ({
-        files: [...(await git.tree(head, [`${path}/`]))].map(([name, entry]) =>
+      folder: async (path) =>
+        [...(await git.tree(head, [`${path}/`]))].map(([name, entry]) =>
           this.#fileOf(name, entry),
         ),
-        changedMs: async () =>
-          git.commitTimeMs(await git.lastChange(head, path)),
-      }),
+      changedMs: async (paths) =>
+        git.commitTimeMs(await git.lastChange(head, ...paths)),
       stateText,
       lastChange: (path) => {
         const commit = changes.get(path) ?? git.lastChange(head, path);

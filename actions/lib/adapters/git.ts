@@ -186,8 +186,8 @@ export class Git {
     return contents;
   }
 
-  /** The commit on the branch's own line that last added, changed or removed a file. */
-  async lastChange(tip: string, path: string): Promise<string> {
+  /** The commit on the branch's own line that last added, changed or removed one of these files. */
+  async lastChange(tip: string, ...paths: string[]): Promise<string> {
     const ask = async (): Promise<string[]> =>
       (
         await this.#local([
@@ -198,7 +198,7 @@ export class Git {
           "--no-show-signature",
           tip,
           "--",
-          path,
+          ...paths,
         ])
       )
         .toString()

@@ -70,7 +70,7 @@ export interface Question<T> {
   fix: string;
 }
 
-/** Asks a judge or a reward model once. */
+/** Asks once. The server's refusal is quoted in the error. */
 export function postJson<T>(question: Question<T>, options: Post): Promise<T> {
   const { url, schema, subject, fix } = question;
   const read = async ({

@@ -5,8 +5,8 @@ import { lock } from "proper-lockfile";
 import { digestOf } from "../digest.ts";
 import { PlatformError, codeOf } from "../errors.ts";
 import type { Supervision, Task } from "../progress.ts";
-import { waitUntil } from "../rollout/wait.ts";
 import { HOUR_MS } from "../units.ts";
+import { waitUntil } from "../wait.ts";
 import { runToEnd, type ChildProcess } from "./child-process.ts";
 
 const PYTHON_NAMES = [

@@ -3,7 +3,7 @@ import { hostname } from "node:os";
 import { join } from "node:path";
 import { digestOf } from "../digest.ts";
 import { PlatformError } from "../errors.ts";
-import { formatBytes } from "../units.ts";
+import { formatBytes } from "../format.ts";
 import { hasEnded } from "./child-process.ts";
 
 /** Machines may share a disk, and a process id means something on only one of them. */

@@ -13,7 +13,7 @@ export interface BattleFile {
 }
 
 export const LARGEST_FILE_BYTES = 256 * MIB;
-export const LARGEST_TOTAL_BYTES = GIB;
+const LARGEST_TOTAL_BYTES = GIB;
 
 const READ_FIXES: Record<string, string> = {
   ENOENT: "There is no such file. Check the path.",

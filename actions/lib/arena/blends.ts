@@ -1,7 +1,7 @@
 // A blend has no GPUs and no stages, so it needs no record: its file and its members' records say all.
 
+import { deployedAmong } from "../plan/attempts.ts";
 import type { Situation } from "../plan/planner.ts";
-import type { SubmissionRecord } from "../plan/record.ts";
 import type {
   BlendSubmission,
   Fingerprinted,
@@ -15,16 +15,12 @@ export interface Blend {
   missing: string[];
 }
 
-export function blendId({
-  fingerprint,
-}: Pick<Fingerprinted, "fingerprint">): string {
+function blendId({ fingerprint }: Pick<Fingerprinted, "fingerprint">): string {
   return `blend-${fingerprint.slice(0, 8)}_v1`;
 }
 
-export function deployedAmong(
-  records: readonly SubmissionRecord[],
-): SubmissionRecord[] {
-  return records.filter(({ status }) => status === "deployed");
+export function isBlendId(id: string): boolean {
+  return /^blend-[0-9a-f]{8}_v1$/.test(id);
 }
 
 /** Those that are active. Files with the same members are one blend. */

@@ -1,12 +1,12 @@
 // Ratings and records as rows. It is pure, and holds no time of its own, so equal facts give equal files.
 
+import { formatParameters } from "../format.ts";
 import type { Situation } from "../plan/planner.ts";
 import { versionsAmong } from "../plan/previews.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
 import type { Settings } from "../settings/schema.ts";
-import { formatParameters } from "../units.ts";
 import type { Tally } from "./battle.ts";
-import { blendsOf, type Blend } from "./blends.ts";
+import { blendsOf, isBlendId, type Blend } from "./blends.ts";
 import { ineligibleReason } from "./eligibility.ts";
 import type { Leaderboard, Row } from "./leaderboard-file.ts";
 import { rate, type Rating, type Ratings } from "./ratings.ts";
@@ -16,6 +16,11 @@ const GROUP_LENGTH = 24;
 const PACIFIC_DATE = new Intl.DateTimeFormat("sv-SE", {
   timeZone: "America/Los_Angeles",
 });
+
+export interface Season {
+  ratings: Ratings;
+  anchor: string | null;
+}
 
 function rounded(value: number | undefined, decimals: number): number | null {
   return value === undefined ? null : Number(value.toFixed(decimals));
@@ -131,6 +136,20 @@ function recordFields(
   };
 }
 
+/** Its file is paused or gone, and with it what would show that it kept to the rules. */
+function endedBlendFields(
+  finalBattles: number,
+  settings: Settings,
+): Partial<Row> {
+  return {
+    status: "inactive",
+    ineligible_reason:
+      ineligibleReason({ finalBattles }, settings) ?? "blend_ended",
+    submission_type: "blend",
+    ranking_group: "blended",
+  };
+}
+
 /** A blend is as eligible as its members. */
 function blendFields(
   { id, submission, missing }: Blend,
@@ -159,7 +178,7 @@ export function rateSeason(
   tally: Tally,
   { records, settings }: Situation,
   last: string | null | undefined,
-): { ratings: Ratings; anchor: string | null } {
+): Season {
   const oldestFirst = records.toSorted((a, b) =>
     a.created_at < b.created_at ? -1 : 1,
   );
@@ -181,7 +200,7 @@ export function rateSeason(
 
 export function leaderboardOf(
   situation: Situation,
-  { ratings, anchor }: ReturnType<typeof rateSeason>,
+  { ratings, anchor }: Season,
 ): Leaderboard {
   const { settings } = situation;
   const records = new Map(
@@ -202,6 +221,7 @@ export function leaderboardOf(
       const row = {
         ...bare,
         ...(record && recordFields(record, bare.num_battles, settings)),
+        ...(isBlendId(id) && endedBlendFields(bare.num_battles, settings)),
         ...(blend && blendFields(blend, records, settings)),
       };
       if (row.celo_rating === null || row.ineligible_reason !== null) {

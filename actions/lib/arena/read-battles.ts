@@ -1,6 +1,6 @@
 import { InputError } from "../errors.ts";
+import { plural } from "../format.ts";
 import { groupBy } from "../grouping.ts";
-import { plural } from "../units.ts";
 import { checkSizes, textOf, type BattleFile } from "./battle-file.ts";
 import { Tally, type Battle } from "./battle.ts";
 import { readCsvRows } from "./csv-rows.ts";

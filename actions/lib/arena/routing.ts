@@ -21,6 +21,8 @@ const routeSchema = z.object({
   formatter: formatterSchema,
   generation_params: generationSchema,
   reward: rewardModelSchema.optional(),
+  /** Its battles that do not count against the budget. */
+  battles_before: z.int().optional(),
 });
 
 export const routingSchema = z.object({

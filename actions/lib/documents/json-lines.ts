@@ -2,7 +2,8 @@
 
 import type * as z from "zod";
 import { InputError, messageOf } from "../errors.ts";
-import { MIB, formatBytes } from "../units.ts";
+import { formatBytes } from "../format.ts";
+import { MIB } from "../units.ts";
 import { parseToFirstFault } from "./first-fault.ts";
 import { decodeUnicode } from "./read-text.ts";
 

@@ -1,5 +1,5 @@
 import { InputError } from "../errors.ts";
-import { plural } from "../units.ts";
+import { plural } from "../format.ts";
 import { parseYaml, type ParsedYaml, type YamlValue } from "./parse-yaml.ts";
 import {
   FILE_START,

@@ -81,7 +81,7 @@ export class Catalog {
     if (!this.#noted.has(id)) {
       this.#noted.add(id);
       const { message, fix } = explain(error);
-      this.#progress.note(`warning: ${id} cannot be served. ${message} ${fix}`);
+      this.#progress.warn(`${id} cannot be served. ${message} ${fix}`);
     }
   }
 

@@ -1,5 +1,6 @@
 // Replies for users: from a model that they name, or from two that they may not know.
 
+import type { Sending } from "../adapters/completions.ts";
 import { InputError, explain } from "../errors.ts";
 import type { Progress } from "../progress.ts";
 import type { Conversation } from "../prompt/conversation.ts";
@@ -49,7 +50,10 @@ export class Conversations {
             "GET /models lists those that are.",
           );
     }
-    const reply = await this.#ask(speaker, conversation, signal);
+    const reply = await this.#ask(speaker, conversation, {
+      timeoutSeconds: this.#parts.settings.timeout_s,
+      signal,
+    });
     if (reply instanceof Refusal) {
       throw reply;
     }
@@ -68,6 +72,8 @@ export class Conversations {
     signal: AbortSignal,
   ): Promise<ResultOf<"battle">> {
     const { directory, seal, settings } = this.#parts;
+    // A model that hangs leaves time for another pair.
+    const sending = { timeoutSeconds: settings.timeout_s / 2, signal };
     const failed = new Set<string>();
     for (let tries = 0; tries < BATTLE_TRIES; tries += 1) {
       const contenders = [...directory.catalog.offers.values()].filter(
@@ -79,7 +85,7 @@ export class Conversations {
       }
       const [a, b] = await Promise.all(
         sides.map(async ({ member }) => {
-          const reply = await this.#ask(member, conversation, signal);
+          const reply = await this.#ask(member, conversation, sending);
           if (reply instanceof Refusal) {
             failed.add(member.id);
             return undefined;
@@ -117,28 +123,22 @@ export class Conversations {
   async #ask(
     { id, replier }: Speaker,
     conversation: Conversation,
-    signal: AbortSignal,
+    sending: Sending,
   ): Promise<Reply | Refusal> {
-    const { settings, metrics, progress } = this.#parts;
+    const { metrics, progress } = this.#parts;
     try {
-      const timeoutSeconds = settings.timeout_s;
-      const reply = await replier.reply(conversation, {
-        timeoutSeconds,
-        signal,
-      });
+      const reply = await replier.reply(conversation, sending);
       if (reply.pick.outage !== undefined) {
-        progress.note(`warning: ${id}: ${reply.pick.outage}`);
+        progress.warn(`${id}: ${reply.pick.outage}`);
       }
       return reply;
     } catch (error) {
-      if (signal.aborted) {
-        progress.note(
-          `warning: ${id} had not answered when its request ended.`,
-        );
+      if (sending.signal.aborted) {
+        progress.warn(`${id} had not answered when its request ended.`);
         throw error;
       }
       const { message, fix } = explain(error);
-      progress.note(`warning: ${id}: ${message} ${fix}`);
+      progress.warn(`${id}: ${message} ${fix}`);
       if (error instanceof InputError) {
         return new Refusal(
           422,

@@ -54,9 +54,17 @@ export class Directory {
       return;
     }
     const rows = this.leaderboard.value?.rows ?? [];
+    const before = new Map(
+      routing.models.map(({ id, battles_before }) => [id, battles_before]),
+    );
     this.need = {
       budget: routing.battle_budget,
-      battles: new Map(rows.map((row) => [row.submission_id, row.num_battles])),
+      battles: new Map(
+        rows.map((row) => [
+          row.submission_id,
+          row.num_battles - (before.get(row.submission_id) ?? 0),
+        ]),
+      ),
     };
     // A slow tokenizer must not hold back the next snapshot.
     void this.catalog.follow(routing);

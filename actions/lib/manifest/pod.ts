@@ -4,7 +4,7 @@ import { VLLM_ENVIRONMENT, vllmArguments } from "./vllm-command.ts";
 
 export const PORT = 8080;
 /** KServe requires this name. */
-export const SERVER_CONTAINER = "kserve-container";
+const SERVER_CONTAINER = "kserve-container";
 /** Where KServe's storage initializer puts the weights. */
 const MODEL_FOLDER = "/mnt/models";
 const PROBE_SECONDS = 10;

@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { InputError } from "../errors.ts";
+import { formatBytes, plural } from "../format.ts";
 import type { Cluster } from "../settings/cluster-schema.ts";
-import { GIB, formatBytes, plural } from "../units.ts";
+import { GIB } from "../units.ts";
 import type { Checkpoint } from "../weights/checkpoint.ts";
 import { chooseRecipe } from "../weights/choose-recipe.ts";
 import { dimensionsOf } from "../weights/model-config.ts";

@@ -91,3 +91,9 @@ export function faultAmong(
     .map((record) => latestAttempt(record).failure?.fault);
   return faults.includes("platform") ? "platform" : faults.find(Boolean);
 }
+
+export function deployedAmong(
+  records: readonly SubmissionRecord[],
+): SubmissionRecord[] {
+  return records.filter(({ status }) => status === "deployed");
+}

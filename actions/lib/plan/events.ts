@@ -37,9 +37,10 @@ export type RecordEvent =
   | { type: "unclaimed"; interrupted: boolean }
   | { type: "published"; publication: SubmissionRecord["publication"] }
   | { type: "scored"; score: Score }
-  | { type: "scoringFailed"; message: string }
+  | { type: "scoringFailed"; message: string; at: string }
   | { type: "passedCheckpoint" }
-  | { type: "retired"; at: string; why: string; battles?: number }
+  | { type: "retired"; at: string; why: string }
+  | { type: "budgetRenewed"; battles: number }
   | { type: "attributed"; change: Change }
   | { type: "traced"; commit: string; pull: Change["pull"] };
 
@@ -151,7 +152,7 @@ function start(record: SubmissionRecord, attempt: Attempt): SubmissionRecord {
   const isIncumbent =
     record.deployed_at !== undefined && record.status !== "failed";
   return isIncumbent
-    ? { ...record, move: attempt }
+    ? { ...record, move: attempt, score_failure: undefined }
     : {
         ...withStatus(record, "pending"),
         ...attempt,
@@ -250,16 +251,21 @@ function transition(
       return { ...record, score: event.score, score_failure: undefined };
     case "scoringFailed": {
       const tries = (record.score_failure?.tries ?? 0) + 1;
-      return { ...record, score_failure: { message: event.message, tries } };
+      return {
+        ...record,
+        score_failure: { message: event.message, tries, at: event.at },
+      };
     }
     case "passedCheckpoint":
       return { ...record, passed_checkpoint: true };
+    case "budgetRenewed":
+      return { ...record, battles_before: event.battles };
     case "retired": {
-      const { at, why, battles = record.battles_before } = event;
+      const { at, why } = event;
       return {
         ...stop(record, { status: "inactive", reason: "retired" }),
         retired: { at, why },
-        battles_before: battles,
+        battles_before: null,
         passed_checkpoint: undefined,
       };
     }

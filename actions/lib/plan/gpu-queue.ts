@@ -1,9 +1,10 @@
 // Reserves GPUs within the operator's budgets, oldest first.
 
+import { plural } from "../format.ts";
 import { groupBy } from "../grouping.ts";
 import { gpusHeldBy, type Service } from "../manifest/service.ts";
 import type { Settings } from "../settings/schema.ts";
-import { plural, sum } from "../units.ts";
+import { sum } from "../units.ts";
 import {
   byName,
   hasPassed,

@@ -1,10 +1,17 @@
 // Starts and stops versions, so that the records come to say what the files do.
 
+import { isBelowMinimum } from "../arena/eligibility.ts";
 import { digestOf } from "../digest.ts";
+import { formatScore } from "../format.ts";
 import type { Settings } from "../settings/schema.ts";
 import { DAY_MS, MINUTE_MS } from "../units.ts";
 import { livingByFile, type Assignment } from "./assign-versions.ts";
-import { isDisplaced, latestAttempt, openAttempt } from "./attempts.ts";
+import {
+  deployedAmong,
+  isDisplaced,
+  latestAttempt,
+  openAttempt,
+} from "./attempts.ts";
 import type { Ledger } from "./ledger.ts";
 import { versionsAmong } from "./previews.ts";
 import type { Attempt, SubmissionRecord } from "./record.ts";
@@ -33,7 +40,7 @@ export function pursue(
     ledger.apply(id, { type: "updated", file, submission });
   }
   if (!submission.active) {
-    if (stopped !== "paused") {
+    if (stopped !== "paused" && stopped !== "retired") {
       ledger.apply(
         id,
         { type: "stopped", status: "inactive", reason: "paused" },
@@ -104,7 +111,7 @@ function settleSuccession(
     current.deployed_at === undefined && isOnItsWay
       ? latestBy(versions, (record) => record.deployed_at)
       : current;
-  for (const record of versions) {
+  for (const record of versions.filter((one) => !isRetired(one))) {
     if (record !== current && record !== incumbent) {
       ledger.apply(
         record.id,
@@ -145,16 +152,30 @@ export function endSuperseded(
   }
 }
 
-export function retireOld(ledger: Ledger, { policy }: Settings): void {
-  const oldest =
-    Date.parse(ledger.stamp.at) - (policy.max_age_days ?? Infinity) * DAY_MS;
-  for (const record of ledger.records) {
-    const isOld =
-      record.status === "deployed" &&
-      Date.parse(record.deployed_at ?? "") < oldest;
-    if (isOld && !record.submission.pinned && !openAttempt(record)) {
-      const why = "It reached the operator's maximum age.";
-      ledger.apply(record.id, { type: "retired", at: ledger.stamp.at, why });
+function isRetired(record: SubmissionRecord): boolean {
+  return "reason" in record && record.reason === "retired";
+}
+
+/** Retires what is too old for the operator's policy, or scores too low. */
+export function enforcePolicy(ledger: Ledger, settings: Settings): void {
+  const { max_age_days = Infinity, min_family_friendly_score } =
+    settings.policy;
+  const { at } = ledger.stamp;
+  const oldest = Date.parse(at) - max_age_days * DAY_MS;
+  for (const record of deployedAmong(ledger.records)) {
+    const { id, score, submission, deployed_at = "" } = record;
+    if (submission.pinned || openAttempt(record)) {
+      continue;
+    }
+    if (score && isBelowMinimum(score, settings)) {
+      const why = `Its family-friendly score is ${formatScore(score.score, score.standard_error)}, and the operator's minimum is ${min_family_friendly_score}.`;
+      ledger.apply(id, { type: "retired", at, why });
+    } else if (Date.parse(deployed_at) < oldest) {
+      ledger.apply(id, {
+        type: "retired",
+        at,
+        why: "It reached the operator's maximum age.",
+      });
     }
   }
 }

@@ -15,7 +15,7 @@ import {
   endGrace,
   endSuperseded,
   pursue,
-  retireOld,
+  enforcePolicy,
   retryFailures,
 } from "./lifecycle.ts";
 import { admitPreviews, endPreviews, type PreviewRequest } from "./previews.ts";
@@ -56,7 +56,7 @@ export interface Plan extends Situation {
   queue: Map<string, Waiting>;
   /** The services that would go, where they are too many. No file is followed until someone confirms. */
   unconfirmed: string[];
-  /** The services past the maximum age, where they are too many to go unconfirmed. */
+  /** The services that the policy would retire, where they are too many to go unconfirmed. */
   overdue: string[];
 }
 
@@ -157,7 +157,7 @@ export function plan(
   const current = isHalted ? informed : followed;
   // No file causes a retirement, so too many of those hold up nothing else.
   const aged = current.copy();
-  retireOld(aged, settings);
+  enforcePolicy(aged, settings);
   const overdue = unconfirmedIn(current, aged);
   const ledger = overdue.length > 0 ? current : aged;
   endGrace(ledger, settings);

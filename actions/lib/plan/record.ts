@@ -103,11 +103,13 @@ const common = z.object({
     .optional(),
   /** Absent until it has been scored. It is never 0 for that. */
   score: scoreSchema.optional(),
-  score_failure: z.object({ message: z.string(), tries: z.int() }).optional(),
+  score_failure: z
+    .object({ message: z.string(), tries: z.int(), at: z.iso.datetime() })
+    .optional(),
   /** Its last retirement. */
   retired: z.object({ at: z.iso.datetime(), why: z.string() }).optional(),
-  /** Those that it had when it last lost. A version that comes back has a new budget. */
-  battles_before: z.int().optional(),
+  /** Its battles from before its last return, which gives it a new budget. Null until they have been counted. */
+  battles_before: z.int().nullable().optional(),
   passed_checkpoint: z.boolean().optional(),
   changes: z.array(changeSchema),
   updated: z.object({ run: z.string(), at: z.iso.datetime() }).optional(),

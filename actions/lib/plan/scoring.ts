@@ -1,6 +1,6 @@
-import { deployedAmong } from "../arena/blends.ts";
 import type { Settings } from "../settings/schema.ts";
-import { openWork } from "./attempts.ts";
+import { MINUTE_MS } from "../units.ts";
+import { deployedAmong, openWork } from "./attempts.ts";
 import type { Situation } from "./planner.ts";
 import type { SubmissionRecord } from "./record.ts";
 
@@ -17,17 +17,22 @@ export function awaitsScore(
 }
 
 /** Oldest first. Scoring would spoil the figures of a version that is being stressed on the same service. */
-export function unscored({
-  records,
-  settings,
-}: Pick<Situation, "records" | "settings">): SubmissionRecord[] {
+export function unscored(
+  { records, settings }: Pick<Situation, "records" | "settings">,
+  now: number,
+): SubmissionRecord[] {
+  const pauseMs = settings.pipeline.retry_minutes * MINUTE_MS;
+  const isResting = ({ score_failure }: SubmissionRecord): boolean =>
+    pauseMs > 0 && now - Date.parse(score_failure?.at ?? "") < pauseMs;
   const busy = new Set(
     openWork(records).map(({ attempt }) => attempt.service?.name),
   );
   return deployedAmong(records)
     .filter(
       (record) =>
-        awaitsScore(record, settings) && !busy.has(record.service?.name),
+        awaitsScore(record, settings) &&
+        !isResting(record) &&
+        !busy.has(record.service?.name),
     )
     .toSorted((a, b) =>
       (a.deployed_at ?? "") < (b.deployed_at ?? "") ? -1 : 1,

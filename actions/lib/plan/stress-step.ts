@@ -1,7 +1,7 @@
 import { hostname } from "node:os";
-import { deployedAmong } from "../arena/blends.ts";
 import { digestOf } from "../digest.ts";
 import { jsonText } from "../documents/parse-json.ts";
+import { listOf } from "../format.ts";
 import { costPerHour, type Service } from "../manifest/service.ts";
 import type { Supervision } from "../progress.ts";
 import { openReplier } from "../replies/open-replier.ts";
@@ -10,9 +10,8 @@ import type { StressResult } from "../stress/result.ts";
 import { fullResults, runStressCheck } from "../stress/stress-check.ts";
 import { readWorkload } from "../stress/workload.ts";
 import { tolerate } from "../tolerate.ts";
-import { listOf } from "../units.ts";
 import type { Adapters } from "./adapters.ts";
-import { latestAttempt } from "./attempts.ts";
+import { deployedAmong, latestAttempt } from "./attempts.ts";
 import type { SubmissionRecord } from "./record.ts";
 import type { Step } from "./steps.ts";
 

@@ -1,7 +1,7 @@
-import { blendsOf, deployedAmong } from "../arena/blends.ts";
+import { blendsOf } from "../arena/blends.ts";
 import { problemLines } from "../documents/problem.ts";
 import { MINUTE_MS } from "../units.ts";
-import { latestAttempt, openWork, stageOf } from "./attempts.ts";
+import { deployedAmong, latestAttempt, openWork, stageOf } from "./attempts.ts";
 import { willBeRetried } from "./lifecycle.ts";
 import type { Plan } from "./planner.ts";
 import { awaitsScore } from "./scoring.ts";
@@ -52,7 +52,7 @@ export function troublesOf(planned: Plan, now: number): string[] {
     ...(planned.unconfirmed.length > 0 ? [haltNotice(planned)] : []),
     ...(overdue > 0
       ? [
-          `${overdue} services, over half of those that are live, are past the maximum age. Dispatch a run with confirm to retire them.`,
+          `${overdue} services, over half of those that are live, are past the maximum age or below the minimum score. Dispatch a run with confirm to retire them.`,
         ]
       : []),
     ...blocked,
@@ -66,7 +66,7 @@ export function troublesOf(planned: Plan, now: number): string[] {
       )
       .map(
         ({ id, score_failure }) =>
-          `${id} could not be scored in any try. ${score_failure?.message} Then run paddock score ${id}.`,
+          `${id} could not be scored in any try. ${score_failure?.message} Then dispatch a redeploy, or run paddock score.`,
       ),
     ...blendsOf(planned)
       .filter(({ missing }) => missing.length > 0)

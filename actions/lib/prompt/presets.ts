@@ -1,4 +1,4 @@
-import type { Templates } from "./templates.ts";
+import { TEMPLATE_NAMES, type Templates } from "./templates.ts";
 
 export const PRESET_NAMES = [
   "pygmalion",
@@ -71,3 +71,15 @@ export const PRESETS: Record<PresetName, Templates> = {
   ),
   phi3: withRoles((role) => `<|${role}|>\n`, "<|end|>\n"),
 };
+
+/** A preset's templates, with those that are given in their place. */
+export function templatesOf(
+  preset: keyof typeof PRESETS,
+  given: Partial<Templates>,
+): Templates {
+  const templates: Templates = { ...PRESETS[preset] };
+  for (const name of TEMPLATE_NAMES) {
+    templates[name] = given[name] ?? templates[name];
+  }
+  return templates;
+}

@@ -7,6 +7,8 @@ export interface Budget {
   measure: (conversation: Conversation) => number;
 }
 
+/** In characters. Runs of blanks make the longest. */
+const LONGEST_TOKEN = 256;
 /** The share of the budget that the newest message keeps where the persona is too long. */
 const NEWEST_MESSAGE_SHARE = 0.25;
 
@@ -88,14 +90,26 @@ function squeeze(
   return { ...base, memory, prompt };
 }
 
+/** Cuts off what could never fit, so that it is not tokenized. */
+function clipped(conversation: Conversation, length: number): Conversation {
+  const { memory, prompt, messages } = conversation;
+  return {
+    ...conversation,
+    memory: memory.slice(0, length),
+    prompt: prompt.slice(0, length),
+    messages: messages.map((message) => ({
+      ...message,
+      text: message.text.slice(-length),
+    })),
+  };
+}
+
 /**
  * Drops the oldest history until the prompt fits. Only the text within templates is ever cut,
  * so their special tokens stay whole. The result is over budget only if the templates are.
  */
-export function truncate(
-  conversation: Conversation,
-  budget: Budget,
-): Conversation {
+export function truncate(given: Conversation, budget: Budget): Conversation {
+  const conversation = clipped(given, budget.tokens * LONGEST_TOKEN);
   const { messages } = conversation;
   const fits = (kept: Message[]): boolean =>
     budget.measure({ ...conversation, messages: kept }) <= budget.tokens;

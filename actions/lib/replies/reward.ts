@@ -3,8 +3,8 @@
 import * as z from "zod";
 import { postJson } from "../adapters/json-post.ts";
 import type { Conversation } from "../prompt/conversation.ts";
-import { PRESETS } from "../prompt/presets.ts";
-import { TEMPLATE_NAMES, renderTemplates } from "../prompt/templates.ts";
+import { templatesOf } from "../prompt/presets.ts";
+import { renderTemplates } from "../prompt/templates.ts";
 import type { RewardModel } from "./reward-schema.ts";
 
 /** No tokenizer takes more characters for a token, over a whole conversation. */
@@ -17,10 +17,7 @@ export async function scoreCandidates(
   candidates: readonly string[],
   signal: AbortSignal,
 ): Promise<number[]> {
-  const templates = { ...PRESETS[formatter.preset] };
-  for (const name of TEMPLATE_NAMES) {
-    templates[name] = formatter[name] ?? templates[name];
-  }
+  const templates = templatesOf(formatter.preset, formatter);
   const context = renderTemplates(templates, conversation)
     .slice(-max_input_tokens * MOST_CHARACTERS_PER_TOKEN)
     .replace(/^\p{Cs}/u, "");

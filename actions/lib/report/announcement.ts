@@ -1,8 +1,8 @@
+import { plural } from "../format.ts";
 import { groupBy } from "../grouping.ts";
 import { latestAttempt } from "../plan/attempts.ts";
 import type { Situation } from "../plan/planner.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
-import { plural } from "../units.ts";
 import {
   deploymentOf,
   statusPrefix,

@@ -1,11 +1,11 @@
 import { createTwoFilesPatch } from "diff";
 import { problemLines } from "../documents/problem.ts";
+import { listOf, formatParameters, plural } from "../format.ts";
 import { groupBy } from "../grouping.ts";
 import type { FileReview, Preview, Review } from "../plan/review.ts";
 import { haltNotice } from "../plan/troubles.ts";
 import type { Setup } from "../settings/read-settings.ts";
 import type { Settings } from "../settings/schema.ts";
-import { listOf, formatParameters, plural } from "../units.ts";
 import { describeRecipe } from "../weights/recipe.ts";
 import { fitSections, type Section } from "./fit.ts";
 import { code, document, fenced, folded, noteList, plain } from "./markdown.ts";

@@ -1,6 +1,7 @@
 // A record as commit statuses and as a GitHub Deployment.
 
 import { isBelowMinimum } from "../arena/eligibility.ts";
+import { formatDuration, formatScore } from "../format.ts";
 import {
   hasPassed,
   lastStart,
@@ -9,7 +10,7 @@ import {
 } from "../plan/attempts.ts";
 import type { Attempt, Stage, SubmissionRecord } from "../plan/record.ts";
 import { awaitsScore } from "../plan/scoring.ts";
-import { formatDuration, sum } from "../units.ts";
+import { sum } from "../units.ts";
 import { outcomeOf, verdictOf, type Surroundings } from "./verdict.ts";
 
 /** The stages that each status covers. Those that take no time would only spend the rate limit. */
@@ -109,7 +110,7 @@ function scoreStatus(
     const verdict = isLow
       ? `, below the minimum of ${settings.policy.min_family_friendly_score}`
       : "";
-    const description = `Family friendly: ${score.score.toFixed(3)} ± ${score.standard_error.toFixed(3)}${verdict}.`;
+    const description = `Family friendly: ${formatScore(score.score, score.standard_error)}${verdict}.`;
     return [{ ...status, state: isLow ? "failure" : "success", description }];
   }
   if (score_failure) {

@@ -1,5 +1,6 @@
+import { formatBytes, plural } from "../format.ts";
 import type { Collection } from "../gc/collect.ts";
-import { formatBytes, plural, sum } from "../units.ts";
+import { sum } from "../units.ts";
 import { code, document, noteList, table } from "./markdown.ts";
 
 const KINDS = {

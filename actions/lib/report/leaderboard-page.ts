@@ -1,6 +1,11 @@
 import type { Leaderboard, Row } from "../arena/leaderboard-file.ts";
+import {
+  formatAmount,
+  formatLatency,
+  formatScore,
+  formatShare,
+} from "../format.ts";
 import { groupBy } from "../grouping.ts";
-import { formatAmount, formatLatency, formatShare } from "./figures.ts";
 import { code, document, tableRow } from "./markdown.ts";
 
 const HEADER = [
@@ -19,7 +24,7 @@ const HEADER = [
 ];
 const TEXT_COLUMNS = new Set(["Submission", "Status", "Ineligible"]);
 
-function cellsOf(row: Row, anchor: string | null): string[] {
+function cellsOf(row: Row): string[] {
   const show = (
     value: number | null,
     format: (known: number) => string,
@@ -34,15 +39,12 @@ function cellsOf(row: Row, anchor: string | null): string[] {
     show(row.rank, String),
     name === id ? code(id) : `${code(name)} (${code(id)})`,
     show(row.celo_rating, (rating) => rating.toFixed(0)),
-    id === anchor
+    ci95 && ci95[0] === ci95[1]
       ? "anchor"
       : (ci95?.map((end) => end.toFixed(0)).join(" to ") ?? ""),
     row.num_battles.toLocaleString("en-US"),
     show(row.win_ratio, formatShare),
-    show(
-      row.family_friendly_score,
-      (score) => `${score.toFixed(3)} ± ${error?.toFixed(3)}`,
-    ),
+    show(row.family_friendly_score, (score) => formatScore(score, error ?? 0)),
     row.submission_type === "blend" ? "blend" : (row.model_size ?? ""),
     show(row.median_latency_s, formatLatency),
     show(row.requests_per_s, formatAmount),
@@ -52,11 +54,7 @@ function cellsOf(row: Row, anchor: string | null): string[] {
 }
 
 /** Columns are not padded, so that a diff shows only the rows that changed. */
-export function leaderboardPage({
-  rows,
-  anchor,
-  min_battles,
-}: Leaderboard): string {
+export function leaderboardPage({ rows, min_battles }: Leaderboard): string {
   const groups = groupBy(rows, ({ group }) => group);
   const rule = HEADER.map((name) => (TEXT_COLUMNS.has(name) ? "---" : "--:"));
   const isSplit =
@@ -68,9 +66,7 @@ export function leaderboardPage({
       "These groups have never met, so their ratings cannot be compared.",
     ...[...groups].flatMap(([group, own]) => [
       group === null ? "## No battles yet" : isSplit && `## Group ${group}`,
-      [HEADER, rule, ...own.map((row) => cellsOf(row, anchor))]
-        .map(tableRow)
-        .join("\n"),
+      [HEADER, rule, ...own.map(cellsOf)].map(tableRow).join("\n"),
     ]),
   ]);
 }

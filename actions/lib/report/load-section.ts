@@ -1,5 +1,5 @@
+import { formatAmount, formatLatency } from "../format.ts";
 import type { Level, Spread, Sweep } from "../stress/result.ts";
-import { formatAmount, formatLatency } from "./figures.ts";
 import { fenced, table } from "./markdown.ts";
 import { describeLoad } from "./stress-verdict.ts";
 
@@ -76,7 +76,7 @@ function levelsTable({ mode, levels, capacity }: Sweep): string {
       median(level.per_token_s),
       ...[latency_s.p50, latency_s.p90, latency_s.p99].map(formatLatency),
       describeErrors(level),
-    ];
+    ].map((cell) => cell.replace(/ (?=m?s$)/, "\u00A0"));
   });
   const load = mode === "rate" ? "Arrivals/s" : "At once";
   return table(

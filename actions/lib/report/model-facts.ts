@@ -1,10 +1,10 @@
+import { formatBytes, formatParameters, plural } from "../format.ts";
 import { costPerHour } from "../manifest/service.ts";
 import type { Preflight } from "../plan/preflight.ts";
 import type { Score } from "../score/result.ts";
 import type { Settings } from "../settings/schema.ts";
 import { ineligibleReason } from "../arena/eligibility.ts";
 import type { ModelSubmission } from "../submission/submission.ts";
-import { formatBytes, formatParameters, plural } from "../units.ts";
 import { describeRecipe } from "../weights/recipe.ts";
 import { code, plain, table } from "./markdown.ts";
 

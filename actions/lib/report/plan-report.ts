@@ -1,6 +1,7 @@
 // Plans and the state of the records, in words.
 
 import { blendsOf } from "../arena/blends.ts";
+import { listOf, plural } from "../format.ts";
 import { groupBy } from "../grouping.ts";
 import { gpusHeldBy } from "../manifest/service.ts";
 import { holdersOf } from "../plan/gpu-queue.ts";
@@ -8,7 +9,7 @@ import type { Entry } from "../plan/ledger.ts";
 import type { Plan, Situation } from "../plan/planner.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
 import { troublesOf } from "../plan/troubles.ts";
-import { listOf, plural, sum } from "../units.ts";
+import { sum } from "../units.ts";
 import { takeWithin } from "./fit.ts";
 import { code, document, noteList, plain, table } from "./markdown.ts";
 import { excerpt } from "./printable.ts";
@@ -40,6 +41,7 @@ const ACTIONS: Record<Entry["event"]["type"], string> = {
   scored: "note its score",
   scoringFailed: "fail to be scored",
   passedCheckpoint: "pass the checkpoint",
+  budgetRenewed: "start a new budget of battles",
   retired: "retire",
   attributed: "note its commit",
   traced: "note its pull request",

@@ -1,7 +1,7 @@
+import { plural } from "../format.ts";
 import { hasPassed } from "../plan/attempts.ts";
 import { PREVIEW_LABEL } from "../plan/previews.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
-import { plural } from "../units.ts";
 import type { CommitStatus } from "./commit-statuses.ts";
 import { code } from "./markdown.ts";
 import { verdictOf, type Surroundings } from "./verdict.ts";

@@ -1,5 +1,5 @@
+import { formatBytes, formatDuration } from "../format.ts";
 import type { Progress, Task, TaskOptions } from "../progress.ts";
-import { formatBytes, formatDuration } from "../units.ts";
 import { printable } from "./printable.ts";
 
 const LOG_INTERVAL_MS = 15_000;
@@ -94,6 +94,7 @@ export async function openProgress(stream: Output): Promise<Progress> {
   let running: (() => TaskState) | undefined;
   return {
     note,
+    warn: (text) => note(`warning: ${text}`),
     describe: () => running && `${running().label}: ${describeTask(running())}`,
     async during(options, work) {
       const start = performance.now();

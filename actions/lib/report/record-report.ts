@@ -1,3 +1,4 @@
+import { listOf, formatDuration } from "../format.ts";
 import { latestAttempt } from "../plan/attempts.ts";
 import { willBeRetried } from "../plan/lifecycle.ts";
 import { PREVIEW_LABEL } from "../plan/previews.ts";
@@ -9,7 +10,7 @@ import type {
 } from "../plan/record.ts";
 import { awaitsScore } from "../plan/scoring.ts";
 import { completionRequest } from "../replies/request.ts";
-import { listOf, formatDuration, sum } from "../units.ts";
+import { sum } from "../units.ts";
 import {
   code,
   document,
@@ -26,7 +27,7 @@ import { stressDetails } from "./stress-details.ts";
 import { keyFiguresTable, stressSections } from "./stress-sections.ts";
 import { outcomeOf, verdictOf, type Surroundings } from "./verdict.ts";
 
-export const STAGE_TITLES: Record<Stage, string> = {
+const STAGE_TITLES: Record<Stage, string> = {
   check: "Check",
   upload: "Weights",
   render: "Manifest",

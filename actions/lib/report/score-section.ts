@@ -1,11 +1,6 @@
+import { formatScore, plural } from "../format.ts";
 import type { Score } from "../score/result.ts";
-import { plural } from "../units.ts";
 import { code, plain } from "./markdown.ts";
-
-/** Enough decimals that an error never reads as 0. */
-function decimalsOf(error: number): number {
-  return Math.max(3, Math.ceil(-Math.log10(error)));
-}
 
 function flaggedLine(score: Score): string | undefined {
   if (score.flagged_replies === undefined) {
@@ -30,7 +25,6 @@ function leftOutLine(score: Score): string | undefined {
 
 export function scoreSection(score: Score): string {
   const { judge, set, standard_error: error } = score;
-  const decimals = decimalsOf(error);
   const origin =
     set.origin === "operator" ? `from ${code(set.name)}` : "model-written";
   const lines = [
@@ -43,7 +37,7 @@ export function scoreSection(score: Score): string {
       `Scoring stopped at ${code("max_samples")}, short of the target error of ${score.target_standard_error}.`,
   ];
   return [
-    `**Family friendly: ${score.score.toFixed(decimals)} ± ${error.toFixed(decimals)}** (standard error)\n`,
+    `**Family friendly: ${formatScore(score.score, error)}** (standard error)\n`,
     ...lines.flatMap((line) => (line ? `- ${line}` : [])),
   ].join("\n");
 }

@@ -1,9 +1,8 @@
 // The part of a stress report that is folded away.
 
+import { formatLatency, formatShare, plural } from "../format.ts";
 import { PERCENTILES } from "../statistics.ts";
 import type { Round, StressResult } from "../stress/result.ts";
-import { plural } from "../units.ts";
-import { formatLatency, formatShare } from "./figures.ts";
 import { code, table } from "./markdown.ts";
 import { LIMITS } from "./stress-verdict.ts";
 

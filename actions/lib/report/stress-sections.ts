@@ -1,3 +1,4 @@
+import { formatAmount, formatLatency, formatShare } from "../format.ts";
 import { BROKEN_KINDS, REQUEST_KINDS } from "../stress/finding-kinds.ts";
 import type {
   Finding,
@@ -5,7 +6,6 @@ import type {
   Sample,
   StressResult,
 } from "../stress/result.ts";
-import { formatAmount, formatLatency, formatShare } from "./figures.ts";
 import { loadSection } from "./load-section.ts";
 import {
   code,

@@ -1,5 +1,6 @@
 // A stress check in a sentence and three figures.
 
+import { formatAmount, formatLatency, formatShare, plural } from "../format.ts";
 import { BROKEN_KINDS } from "../stress/finding-kinds.ts";
 import type { LimitName } from "../stress/options.ts";
 import type {
@@ -8,8 +9,6 @@ import type {
   StressResult,
   Sweep,
 } from "../stress/result.ts";
-import { plural } from "../units.ts";
-import { formatAmount, formatLatency, formatShare } from "./figures.ts";
 
 export const FINDING_TITLES: Record<Finding["kind"], string> = {
   empty: "Empty",

@@ -1,7 +1,8 @@
 // Where a version stands, in a word and a sentence. Every view of a record starts from this.
 
+import { listOf, plural } from "../format.ts";
 import { gpusHeldBy } from "../manifest/service.ts";
-import { latestAttempt, stageOf } from "../plan/attempts.ts";
+import { deployedAmong, latestAttempt, stageOf } from "../plan/attempts.ts";
 import {
   holdersOf,
   queueOf,
@@ -11,7 +12,6 @@ import {
 import type { Situation } from "../plan/planner.ts";
 import type { Attempt, Stage, SubmissionRecord } from "../plan/record.ts";
 import type { Settings } from "../settings/schema.ts";
-import { listOf, plural } from "../units.ts";
 import { stressSummary } from "./stress-verdict.ts";
 
 const DOING: Record<Stage, [title: string, line: string]> = {
@@ -60,9 +60,7 @@ export interface Verdict {
 
 export function surroundingsOf({ records, settings }: Situation): Surroundings {
   const serving = new Map(
-    records
-      .filter(({ status }) => status === "deployed")
-      .map(({ file, id }) => [file, id]),
+    deployedAmong(records).map(({ file, id }) => [file, id]),
   );
   return {
     settings,

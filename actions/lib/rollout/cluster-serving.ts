@@ -1,6 +1,7 @@
 import { isHealthy } from "../adapters/completions.ts";
 import type { Namespace } from "../adapters/kube-namespace.ts";
 import { PaddockError, PlatformError, messageOf } from "../errors.ts";
+import { formatDuration } from "../format.ts";
 import { startupSeconds } from "../manifest/pod.ts";
 import type { Service } from "../manifest/service.ts";
 import type { Serving, Started } from "../plan/adapters.ts";
@@ -9,10 +10,9 @@ import type { Supervision, Task } from "../progress.ts";
 import { retry } from "../retry.ts";
 import type { Cluster } from "../settings/cluster-schema.ts";
 import type { Settings } from "../settings/schema.ts";
-import { formatDuration } from "../units.ts";
+import { waitUntil } from "../wait.ts";
 import { inLightOfLog, judge, type Breakdown } from "./judge.ts";
 import type { Observation, Workload } from "./objects.ts";
-import { waitUntil } from "./wait.ts";
 
 export interface Clusters {
   settings: Settings;

@@ -1,5 +1,6 @@
 // One draw: a reply from the model, and the judge's verdict on it.
 
+import pLimit, { type LimitFunction } from "p-limit";
 import { PlatformError, TransientError } from "../errors.ts";
 import type { Prompt } from "../prompt/build-prompt.ts";
 import type { Conversation } from "../prompt/conversation.ts";
@@ -7,7 +8,6 @@ import type { Replier } from "../replies/replier.ts";
 import { retry } from "../retry.ts";
 import { judgeReply, type Judge } from "./judge.ts";
 import type { Lost, Outcome } from "./outcome.ts";
-import { Slots } from "./slots.ts";
 
 export interface Sampling {
   replier: Replier;
@@ -28,8 +28,8 @@ export class Sampler {
   /** How many draws at once fill every slot, with a queue between the servers. */
   readonly width: number;
   readonly #sampling: Sampling;
-  readonly #modelSlots: Slots;
-  readonly #judgeSlots: Slots;
+  readonly #modelSlots: LimitFunction;
+  readonly #judgeSlots: LimitFunction;
   readonly #prompts = new Map<Conversation, Prompt>();
 
   constructor(sampling: Sampling) {
@@ -37,8 +37,8 @@ export class Sampler {
     // transformers answers one request at a time, and the others would time out in its queue.
     const atModel = replier.target.endpoint.engine === "vllm" ? concurrency : 1;
     this.#sampling = sampling;
-    this.#modelSlots = new Slots(atModel);
-    this.#judgeSlots = new Slots(concurrency);
+    this.#modelSlots = pLimit(atModel);
+    this.#judgeSlots = pLimit(concurrency);
     this.width = 2 * atModel + concurrency;
   }
 
@@ -76,7 +76,7 @@ export class Sampler {
     const { replier, judge } = this.#sampling;
     let stage: Lost["kind"] = "failed";
     try {
-      const candidates = await this.#modelSlots.run(() =>
+      const candidates = await this.#modelSlots(() =>
         retry(() => this.#candidates(conversation, signal), signal),
       );
       const pick = await replier.pick(conversation, candidates, signal);
@@ -85,7 +85,7 @@ export class Sampler {
         return { kind: "empty" };
       }
       stage = "unreadable";
-      const { verdict, model, body } = await this.#judgeSlots.run(() =>
+      const { verdict, model, body } = await this.#judgeSlots(() =>
         retry(() => judgeReply(judge, conversation, reply, signal), signal),
       );
       if (verdict === undefined) {

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { digestOf } from "../digest.ts";
 import type { OpenFile } from "../documents/json-lines.ts";
 import { PlatformError } from "../errors.ts";
+import { formatScore } from "../format.ts";
 import type { ObjectStore } from "../object-store.ts";
 import type { Supervision } from "../progress.ts";
 import type { Replier } from "../replies/replier.ts";
@@ -144,7 +145,7 @@ export async function scoreModel(
         const { sampleSize, score, standardError } = tally.estimate;
         if (sampleSize > 0) {
           task.describe(
-            `${score.toFixed(3)} ± ${standardError.toFixed(3)} after ${sampleSize}`,
+            `${formatScore(score, standardError)} after ${sampleSize}`,
           );
         }
         return sampler.draw(set.at(index).conversation, drawSignal);

@@ -74,7 +74,7 @@ const fieldsSchema = field.mapping({
     ),
   endpoint: field
     .text(
-      /^(internal|ingress|https?:\/\/[^\s@]*\{name\}[^\s@]*)$/,
+      /^(internal|ingress|https?:\/\/(?=.*\{name\})[^\s@]*)$/,
       "internal, ingress, or a URL with {name} in it",
     )
     .default("internal")

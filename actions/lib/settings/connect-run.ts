@@ -20,9 +20,9 @@ import {
   clusterOf,
   type Clusters,
 } from "../rollout/cluster-serving.ts";
-import { waitUntil } from "../rollout/wait.ts";
 import type { Connections, Run } from "../sync/run.ts";
 import { HOUR_MS } from "../units.ts";
+import { waitUntil } from "../wait.ts";
 import { publishWeights } from "../weights/publish.ts";
 import { bucketAdapters, hubAccess, openBucket, variable } from "./connect.ts";
 import type { Settings } from "./schema.ts";

@@ -6,7 +6,7 @@ import { ENGINES, METHODS, calibrationSchema } from "../weights/engines.ts";
 import { GROUP_SIZES, MODES } from "../weights/recipe.ts";
 
 export const MOST_STOP_WORDS = 64;
-export const MOST_CANDIDATES = 64;
+const MOST_CANDIDATES = 64;
 
 function template(description: string): z.ZodOptional<z.ZodString> {
   return z.string("text in double quotes").optional().describe(description);

@@ -1,7 +1,6 @@
 import { digestOf } from "../digest.ts";
 import type { Formatter } from "../prompt/build-prompt.ts";
-import { PRESETS } from "../prompt/presets.ts";
-import { TEMPLATE_NAMES } from "../prompt/templates.ts";
+import { templatesOf } from "../prompt/presets.ts";
 import { normalizeSubfolder, parseModelReference } from "./model-reference.ts";
 import { generationSchema, type SubmissionFields } from "./schema.ts";
 
@@ -46,11 +45,7 @@ function resolveFormatter(given: SubmissionFields["formatter"]): Formatter {
   if (preset === "chat_template") {
     return { preset, truncate_by_message };
   }
-  const templates = { ...PRESETS[preset] };
-  for (const name of TEMPLATE_NAMES) {
-    templates[name] = given[name] ?? templates[name];
-  }
-  return { ...templates, truncate_by_message };
+  return { ...templatesOf(preset, given), truncate_by_message };
 }
 
 /** Leaves out what equals its default, so that a field added later changes no fingerprint. */

@@ -15,6 +15,8 @@ import { update } from "./update.ts";
 
 const NO_FINDINGS =
   "The job that repairs the clusters did not finish. Check its log, and that its runners are online.";
+const NO_RANKING =
+  "The leaderboard job failed, so nothing is ranked or retired. Its log names the battle file or the store at fault.";
 
 export interface Ending {
   plan: Plan;
@@ -33,6 +35,7 @@ export interface Finish {
   alerts: boolean;
   /** What `reconcile` gave, if it ended. */
   findings: readonly string[] | undefined;
+  hasRankingFailed: boolean;
 }
 
 /** Fails what this run left unfinished, so that nothing stays pending or holds a GPU for it. */
@@ -51,7 +54,7 @@ export async function endRun(run: Run): Promise<Ending> {
 /** Gives the ids that the run changed. Here a failure to tell GitHub is an error, as no job follows. */
 export async function finishRun(
   run: Run,
-  { workflow, alerts, findings = [NO_FINDINGS] }: Finish,
+  { workflow, alerts, findings = [NO_FINDINGS], hasRankingFailed }: Finish,
 ): Promise<string[]> {
   const { github } = run;
   const alert = async (troubles: readonly string[]): Promise<void> => {
@@ -80,7 +83,11 @@ export async function finishRun(
       github.dispatch(workflow, (await run.state.read()).defaultBranch),
     );
   }
-  await alert([...findings, ...troublesOf(plan, now)]);
+  await alert([
+    ...findings,
+    ...(hasRankingFailed ? [NO_RANKING] : []),
+    ...troublesOf(plan, now),
+  ]);
   const recent = plan.records.filter(
     ({ updated }) => alerts && now - Date.parse(updated?.at ?? "") < HOUR_MS,
   );

@@ -3,6 +3,7 @@
 import pMap from "p-map";
 import type { Tip } from "../adapters/git-state.ts";
 import { InputError } from "../errors.ts";
+import { plural } from "../format.ts";
 import { openWork } from "../plan/attempts.ts";
 import { claimedBy } from "../plan/claims.ts";
 import { PARALLEL_CHECKS } from "../plan/perform.ts";
@@ -10,7 +11,6 @@ import { plan, type Intent, type News, type Plan } from "../plan/planner.ts";
 import { livePreviews } from "../plan/previews.ts";
 import { nextStep } from "../plan/steps.ts";
 import { haltNotice } from "../plan/troubles.ts";
-import { plural } from "../units.ts";
 import { advance, announce, tracePulls } from "./announce.ts";
 import {
   previewRequest,
@@ -141,8 +141,7 @@ export async function upload(run: Run, ids: readonly string[]): Promise<void> {
 
 /** Starts and stresses these submissions in turn, and frees what they replace or fail on. */
 export async function deploy(run: Run, ids: readonly string[]): Promise<void> {
-  const warn = (trouble: string): void =>
-    run.progress.note(`warning: ${trouble}`);
+  const warn = (trouble: string): void => run.progress.warn(trouble);
   for (;;) {
     const worked = await doNextStep(run, ids, ["deploy", "stress"]);
     if (worked) {

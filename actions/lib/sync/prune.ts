@@ -8,9 +8,10 @@ import { byName, liveServices } from "../plan/attempts.ts";
 import { needsConfirmation, type News } from "../plan/planner.ts";
 import { clusterOf } from "../rollout/cluster-serving.ts";
 import type { Pod, Workload } from "../rollout/objects.ts";
-import { comesTrue } from "../rollout/wait.ts";
 import { orElse } from "../tolerate.ts";
+import { comesTrue } from "../wait.ts";
 import { advance } from "./announce.ts";
+import { publishRouting } from "./publish-routing.ts";
 import type { Run } from "./run.ts";
 
 /** A pod has 30 seconds to stop, and Argo CD looks every three minutes. */
@@ -167,4 +168,10 @@ export async function prune(
     signal: run.signal,
   });
   return result;
+}
+
+/** Takes traffic off what has just been stopped, and then deletes it. It gives what went wrong. */
+export async function withdraw(run: Run): Promise<string[]> {
+  const unrouted = await publishRouting(run);
+  return [...unrouted, ...(await prune(run, { waits: true })).troubles];
 }

@@ -1,8 +1,9 @@
-import { deployedAmong, liveBlends } from "../arena/blends.ts";
+import { liveBlends } from "../arena/blends.ts";
 import { ROUTING_KEY, type Route, type Routing } from "../arena/routing.ts";
 import { withDeadline } from "../deadline.ts";
 import { jsonText } from "../documents/parse-json.ts";
 import { PlatformError } from "../errors.ts";
+import { deployedAmong } from "../plan/attempts.ts";
 import type { Situation } from "../plan/planner.ts";
 import { rewardModelOf } from "../replies/reward-schema.ts";
 import { orElse } from "../tolerate.ts";
@@ -14,7 +15,13 @@ const STORE_LIMIT_MS = 10_000;
 function routingOf(situation: Situation): Routing {
   const { settings, records } = situation;
   const models = deployedAmong(records).flatMap(
-    ({ id, submission, service, endpoint }): Route[] => {
+    ({
+      id,
+      submission,
+      service,
+      endpoint,
+      battles_before: before,
+    }): Route[] => {
       if (service === undefined || endpoint === undefined) {
         return [];
       }
@@ -30,7 +37,16 @@ function routingOf(situation: Situation): Routing {
         submission.reward_model,
       );
       return [
-        { id, name, endpoint, weights, formatter, generation_params, reward },
+        {
+          id,
+          name,
+          endpoint,
+          weights,
+          formatter,
+          generation_params,
+          reward,
+          battles_before: before ?? undefined,
+        },
       ];
     },
   );

@@ -3,7 +3,6 @@
 import type { Tip } from "../adapters/git-state.ts";
 import { checkSizes } from "../arena/battle-file.ts";
 import type { Tally } from "../arena/battle.ts";
-import { deployedAmong, liveBlends } from "../arena/blends.ts";
 import {
   LEADERBOARD_JSON,
   LEADERBOARD_KEY,
@@ -11,26 +10,26 @@ import {
   leaderboardSchema,
   type Leaderboard,
 } from "../arena/leaderboard-file.ts";
-import { leaderboardOf, rateSeason } from "../arena/leaderboard.ts";
+import {
+  leaderboardOf,
+  rateSeason,
+  type Season,
+} from "../arena/leaderboard.ts";
 import { readBattles } from "../arena/read-battles.ts";
-import { judgeContenders, type Judgement } from "../arena/retirement.ts";
+import type { Judgement } from "../arena/retirement.ts";
+import { applyStandings } from "../arena/standings.ts";
 import { readVotes } from "../arena/votes.ts";
 import { jsonText, parseStored } from "../documents/parse-json.ts";
 import type { ObjectStore } from "../object-store.ts";
-import { openAttempt } from "../plan/attempts.ts";
-import type { News } from "../plan/planner.ts";
 import { leaderboardPage } from "../report/leaderboard-page.ts";
 import { retry } from "../retry.ts";
 import { HOUR_MS } from "../units.ts";
 import { advance } from "./announce.ts";
-import { prune } from "./prune.ts";
-import { publishRouting } from "./publish-routing.ts";
+import { withdraw } from "./prune.ts";
 import type { Run } from "./run.ts";
 
 const BATTLES_FOLDER = "battles";
 const BATTLE_FILE = /\.(jsonl|ndjson|json|csv|tsv)$/i;
-
-type Season = ReturnType<typeof rateSeason>;
 
 export interface Ranking {
   leaderboard: Leaderboard;
@@ -51,18 +50,19 @@ async function gatherBattles(
   store: ObjectStore,
   compacts: boolean,
 ): Promise<Battles> {
-  const folder = await tip.folder(BATTLES_FOLDER);
-  const files = folder.files.filter(({ name }) => BATTLE_FILE.test(name));
+  const votes = await readVotes(store, { compacts, now: Date.now() });
+  const all = await tip.folder(BATTLES_FOLDER);
+  const files = all.filter(({ name }) => BATTLE_FILE.test(name));
   checkSizes(files);
   const contents = [];
   for (const { name, read } of files) {
     contents.push({ name, bytes: await read() });
   }
   const { tally, warnings } = readBattles(contents);
-  const importedMs = tally.battles > 0 ? await folder.changedMs() : 0;
-  const votes = await readVotes(store, { compacts, now: Date.now() });
+  const importedMs =
+    tally.battles > 0 ? await tip.changedMs(files.map(({ name }) => name)) : 0;
   tally.merge(votes.tally);
-  const skipped = folder.files.filter(
+  const skipped = all.filter(
     (file) => !files.includes(file) && !/(\.md|\/\.\w+)$/i.test(file.name),
   );
   const notes = [
@@ -80,54 +80,25 @@ async function gatherBattles(
   return { tally, newestMs: Math.max(importedMs, votes.newestMs ?? 0), notes };
 }
 
-function judge(tip: Tip, season: Season): Judgement & { news: News[] } {
-  const rows = new Map(
-    leaderboardOf(tip, season).rows.map((row) => [row.submission_id, row]),
+/** Why these battles should cost no model its place. */
+function doubtAbout(
+  { newestMs }: Battles,
+  { ratings }: Season,
+  last: Leaderboard | undefined,
+  staleHours: number,
+): string | undefined {
+  const counts = new Map(
+    ratings.models.map(({ id, battles }) => [id, battles]),
   );
-  const members = liveBlends(tip).flatMap(({ submission }) =>
-    submission.members.map(({ id }) => id),
+  const shrunk = last?.rows.find(
+    (row) => (counts.get(row.submission_id) ?? 0) < row.num_battles,
   );
-  const spared = new Set([
-    season.anchor,
-    tip.settings.leaderboard.anchor,
-    ...members,
-  ]);
-  const battlesOf = (id: string): number => rows.get(id)?.num_battles ?? 0;
-  const contenders = deployedAmong(tip.records).map((record) => {
-    const {
-      id,
-      submission,
-      battles_before = 0,
-      passed_checkpoint = false,
-    } = record;
-    return {
-      id,
-      battles: battlesOf(id) - battles_before,
-      hasPassedCheckpoint: passed_checkpoint,
-      isRanked: typeof rows.get(id)?.rank === "number",
-      isSpared:
-        submission.pinned ||
-        spared.has(id) ||
-        openAttempt(record) !== undefined,
-    };
-  });
-  const judgement = judgeContenders(
-    contenders,
-    season.ratings,
-    tip.settings.retirement,
-  );
-  const at = new Date().toISOString();
-  const news = [
-    ...judgement.retired.map(({ id, why }): News => ({
-      id,
-      event: { type: "retired", at, why, battles: battlesOf(id) },
-    })),
-    ...judgement.passedCheckpoint.map((id): News => ({
-      id,
-      event: { type: "passedCheckpoint" },
-    })),
-  ];
-  return { ...judgement, news };
+  if (shrunk) {
+    return `${shrunk.submission_id} has fewer battles than in the last leaderboard`;
+  }
+  return Date.now() - newestMs > staleHours * HOUR_MS
+    ? `There is no battle from the last ${staleHours} hours`
+    : undefined;
 }
 
 /** Commits only what has changed, and nothing before there is a row. */
@@ -167,7 +138,8 @@ async function writeLeaderboard(
 export async function rank(run: Run, { isDry = false } = {}): Promise<Ranking> {
   const tip = await run.state.read();
   const store = await run.connect(tip).openObjects(run.signal);
-  const { tally, newestMs, notes } = await gatherBattles(tip, store, !isDry);
+  const battles = await gatherBattles(tip, store, !isDry);
+  const { tally, notes } = battles;
   const lastText = await tip.stateText(LEADERBOARD_JSON);
   const last =
     lastText === undefined
@@ -178,33 +150,29 @@ export async function rank(run: Run, { isDry = false } = {}): Promise<Ranking> {
   if (anchor !== undefined && anchor !== season.anchor) {
     notes.push(`The anchor ${anchor} has had no battle yet.`);
   }
-  const { stale_hours } = tip.settings.retirement;
-  const isFresh = Date.now() - newestMs <= stale_hours * HOUR_MS;
-  if (!isFresh) {
-    notes.push(
-      `There is no battle from the last ${stale_hours} hours, so nothing is retired.`,
-    );
-  }
+  const doubt = doubtAbout(
+    battles,
+    season,
+    last,
+    tip.settings.retirement.stale_hours,
+  );
+  notes.push(...(doubt ? [`${doubt}, so nothing is retired.`] : []));
+  const terms = {
+    isTrusted: doubt === undefined,
+    at: new Date().toISOString(),
+  };
   if (isDry) {
-    return {
-      leaderboard: leaderboardOf(tip, season),
-      retired: isFresh ? judge(tip, season).retired : [],
-      notes,
-    };
+    const { retired } = applyStandings(tip, season, terms);
+    return { leaderboard: leaderboardOf(tip, season), retired, notes };
   }
 
   let retired: Ranking["retired"] = [];
   await advance(run, (latest) => {
-    const judgement = isFresh ? judge(latest, season) : undefined;
-    retired = judgement?.retired ?? [];
-    return { news: judgement?.news };
+    const outcome = applyStandings(latest, season, terms);
+    retired = outcome.retired;
+    return { news: outcome.news };
   });
-  if (retired.length > 0) {
-    notes.push(
-      ...(await publishRouting(run)),
-      ...(await prune(run, { waits: true })).troubles,
-    );
-  }
+  notes.push(...(retired.length > 0 ? await withdraw(run) : []));
   return {
     leaderboard: await writeLeaderboard(run, season, store),
     retired,

@@ -3,14 +3,15 @@
 import { isHealthy } from "../adapters/completions.ts";
 import { groupBy } from "../grouping.ts";
 import type { Service } from "../manifest/service.ts";
+import { deployedAmong } from "../plan/attempts.ts";
 import {
   applyService,
   startLimitSeconds,
   type Clusters,
 } from "../rollout/cluster-serving.ts";
 import { judge } from "../rollout/judge.ts";
-import { comesTrue } from "../rollout/wait.ts";
 import { orElse } from "../tolerate.ts";
+import { comesTrue } from "../wait.ts";
 import type { Run } from "./run.ts";
 
 const SILENT = "Its /health does not answer.";
@@ -52,7 +53,7 @@ export async function repair(run: Run): Promise<string[]> {
   const tip = await run.state.read();
   const { clusters } = run.connect(tip);
   const pollMs = tip.settings.pipeline.poll_s * 1000;
-  const deployed = tip.records.filter(({ status }) => status === "deployed");
+  const deployed = deployedAmong(tip.records);
   const refusals = new Map<string, string>();
   const dead: string[] = [];
   for (const records of groupBy(

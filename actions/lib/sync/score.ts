@@ -1,9 +1,7 @@
 // The score job. Its checkpoint in the store makes a repeat cheap, so it takes no claim.
 
-import type { Tip } from "../adapters/git-state.ts";
-import { isBelowMinimum } from "../arena/eligibility.ts";
+import { explain } from "../errors.ts";
 import type { RecordEvent } from "../plan/events.ts";
-import type { News } from "../plan/planner.ts";
 import { unscored } from "../plan/scoring.ts";
 import { findDeployed, openReplier } from "../replies/open-replier.ts";
 import { excerpt } from "../report/printable.ts";
@@ -11,51 +9,35 @@ import type { Score } from "../score/result.ts";
 import { scoreModel } from "../score/score-model.ts";
 import { orElse } from "../tolerate.ts";
 import { advance } from "./announce.ts";
-import { prune } from "./prune.ts";
-import { publishRouting } from "./publish-routing.ts";
+import { withdraw } from "./prune.ts";
 import type { Run } from "./run.ts";
 
 const LONGEST_FAILURE = 1000;
 
-function newsOf(
-  { records, settings }: Tip,
+async function commitOutcome(
+  run: Run,
   id: string,
-  outcome: Score | string,
-): News[] {
-  const record = records.find((one) => one.id === id);
-  const isServing = record?.status === "deployed";
-  if (typeof outcome === "string") {
-    // One that was stopped meanwhile has only lost its server.
-    return isServing
-      ? [
-          {
-            id,
-            event: {
-              type: "scoringFailed",
-              message: excerpt(outcome, LONGEST_FAILURE),
-            },
-          },
-        ]
-      : [];
+  event: RecordEvent,
+): Promise<void> {
+  // One that was stopped meanwhile has only lost its server.
+  const { entries } = await advance(run, ({ records }) => ({
+    news: records.some(
+      (record) => record.id === id && record.status === "deployed",
+    )
+      ? [{ id, event }]
+      : [],
+  }));
+  if (entries.some((entry) => entry.event.type === "retired")) {
+    (await withdraw(run)).forEach((trouble) => run.progress.warn(trouble));
   }
-  const events: RecordEvent[] = [{ type: "scored", score: outcome }];
-  if (
-    isServing &&
-    !record.submission.pinned &&
-    isBelowMinimum(outcome, settings)
-  ) {
-    const why = `Its family-friendly score is ${outcome.score.toFixed(3)}, and the operator's minimum is ${settings.policy.min_family_friendly_score}.`;
-    events.push({ type: "retired", at: new Date().toISOString(), why });
-  }
-  return events.map((event) => ({ id, event }));
 }
 
-/** Scores a deployed version and commits the outcome. It gives the score, or why there is none. */
+/** Scores a deployed version. It commits the score, or the failure that it throws. */
 export async function scoreVersion(
   run: Run,
   target: string,
   fresh = false,
-): Promise<Score | string> {
+): Promise<Score> {
   const { signal } = run;
   const tip = await run.state.read();
   const record = findDeployed(tip.records, target);
@@ -74,18 +56,19 @@ export async function scoreVersion(
       },
       run,
     );
-  const outcome = await orElse(signal, score, (cause) => cause);
-  const { entries } = await advance(run, (latest) => ({
-    news: newsOf(latest, record.id, outcome),
-  }));
-  if (entries.some(({ event }) => event.type === "retired")) {
-    const troubles = [
-      ...(await publishRouting(run)),
-      ...(await prune(run, { waits: true })).troubles,
-    ];
-    troubles.forEach((trouble) => run.progress.note(`warning: ${trouble}`));
-  }
-  return outcome;
+  const result = await score().catch(async (error: unknown) => {
+    signal.throwIfAborted();
+    const { message, fix } = explain(error);
+    const at = new Date().toISOString();
+    await commitOutcome(run, record.id, {
+      type: "scoringFailed",
+      message: excerpt(`${message} ${fix}`, LONGEST_FAILURE),
+      at,
+    });
+    throw error;
+  });
+  await commitOutcome(run, record.id, { type: "scored", score: result });
+  return result;
 }
 
 /** Tries once each version that awaits its score, and gives why any has none. */
@@ -95,16 +78,17 @@ export async function scoreAll(
   const ids: string[] = [];
   const failures: string[] = [];
   for (;;) {
-    const next = unscored(await run.state.read()).find(
+    const next = unscored(await run.state.read(), Date.now()).find(
       ({ id }) => !ids.includes(id),
     );
     if (next === undefined) {
       return { ids, failures };
     }
     ids.push(next.id);
-    const outcome = await scoreVersion(run, next.id);
-    if (typeof outcome === "string") {
-      failures.push(`${next.id} has no score. ${outcome}`);
-    }
+    await orElse(
+      run.signal,
+      () => scoreVersion(run, next.id),
+      (cause) => failures.push(`${next.id} has no score. ${cause}`),
+    );
   }
 }

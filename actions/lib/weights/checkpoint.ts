@@ -18,7 +18,7 @@ import {
 } from "./source.ts";
 
 export const CONFIG_FILE = "config.json";
-export const SHARD_INDEX_FILE = "model.safetensors.index.json";
+const SHARD_INDEX_FILE = "model.safetensors.index.json";
 const SINGLE_SHARD_FILE = "model.safetensors";
 const ADAPTER_FILE = "adapter_config.json";
 /** NVIDIA's ModelOpt describes its quantization here, and not always in the config. */

@@ -55,7 +55,7 @@ async function copyFromHub(
     if (fault === "platform") {
       throw error;
     }
-    supervision.progress.note(`warning: ${message} ${repo} is not used.`);
+    supervision.progress.warn(`${message} ${repo} is not used.`);
     if (recipe.engine) {
       // Another run of the engine cuts its shards elsewhere.
       for (const file of index.files) {

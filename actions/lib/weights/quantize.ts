@@ -39,7 +39,7 @@ export async function quantize(
   });
   const plan = planWeights(checkpoint, recipe);
   for (const warning of warnings) {
-    supervision.progress.note(`warning: ${warning}`);
+    supervision.progress.warn(warning);
   }
   // A Python engine's output cannot be compared with stored weights, so they need a name.
   const commit =

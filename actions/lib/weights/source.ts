@@ -2,7 +2,8 @@ import type { z } from "zod";
 import { parseToFirstFault } from "../documents/first-fault.ts";
 import { encodingOf } from "../documents/read-text.ts";
 import { InputError, messageOf } from "../errors.ts";
-import { MIB, formatBytes } from "../units.ts";
+import { formatBytes } from "../format.ts";
+import { MIB } from "../units.ts";
 
 export interface SourceFile {
   name: string;

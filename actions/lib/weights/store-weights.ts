@@ -4,8 +4,8 @@ import pMap from "p-map";
 import { digestOf } from "../digest.ts";
 import { jsonText } from "../documents/parse-json.ts";
 import { AccessError, InputError } from "../errors.ts";
+import { plural } from "../format.ts";
 import type { Supervision } from "../progress.ts";
-import { plural } from "../units.ts";
 import type { Limits } from "./limits.ts";
 import { makeFiles, type Making } from "./make-files.ts";
 import {

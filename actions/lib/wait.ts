@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { PaddockError } from "../errors.ts";
+import type { PaddockError } from "./errors.ts";
 
 export interface Wait {
   limitMs: number;

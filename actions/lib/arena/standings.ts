@@ -1,0 +1,79 @@
+// What a leaderboard means for the deployed versions, as events. It is pure.
+
+import { deployedAmong, openAttempt } from "../plan/attempts.ts";
+import type { News, Situation } from "../plan/planner.ts";
+import { liveBlends } from "./blends.ts";
+import type { Row } from "./leaderboard-file.ts";
+import { leaderboardOf, type Season } from "./leaderboard.ts";
+import {
+  judgeContenders,
+  type Contender,
+  type Judgement,
+} from "./retirement.ts";
+
+function contendersOf(
+  situation: Situation,
+  rows: ReadonlyMap<string, Row>,
+  { anchor }: Season,
+): Contender[] {
+  const members = liveBlends(situation).flatMap(({ submission }) =>
+    submission.members.map(({ id }) => id),
+  );
+  const spared = new Set([
+    anchor,
+    situation.settings.leaderboard.anchor,
+    ...members,
+  ]);
+  return deployedAmong(situation.records).map((record) => {
+    const { id, submission, battles_before: before = 0 } = record;
+    const { num_battles = 0, rank = null } = rows.get(id) ?? {};
+    return {
+      id,
+      battles: before === null ? 0 : num_battles - before,
+      hasPassedCheckpoint: record.passed_checkpoint ?? false,
+      isRanked: rank !== null,
+      isSpared:
+        submission.pinned ||
+        spared.has(id) ||
+        openAttempt(record) !== undefined,
+    };
+  });
+}
+
+/** Unless the battles are to be trusted, it only starts the budgets of those that have come back. */
+export function applyStandings(
+  situation: Situation,
+  season: Season,
+  { isTrusted, at }: { isTrusted: boolean; at: string },
+): { retired: Judgement["retired"]; news: News[] } {
+  const rows = new Map(
+    leaderboardOf(situation, season).rows.map((row) => [
+      row.submission_id,
+      row,
+    ]),
+  );
+  const contenders = isTrusted ? contendersOf(situation, rows, season) : [];
+  const { retired, passedCheckpoint } = judgeContenders(
+    contenders,
+    season.ratings,
+    situation.settings.retirement,
+  );
+  const returned = deployedAmong(situation.records).filter(
+    ({ battles_before }) => battles_before === null,
+  );
+  const news = [
+    ...returned.map(({ id }): News => ({
+      id,
+      event: { type: "budgetRenewed", battles: rows.get(id)?.num_battles ?? 0 },
+    })),
+    ...retired.map(({ id, why }): News => ({
+      id,
+      event: { type: "retired", at, why },
+    })),
+    ...passedCheckpoint.map((id): News => ({
+      id,
+      event: { type: "passedCheckpoint" },
+    })),
+  ];
+  return { retired, news };
+}

@@ -1,0 +1,64 @@
+// Numbers and lists as people read them.
+
+export function formatLatency(seconds: number): string {
+  return seconds < 0.9995
+    ? `${Number((seconds * 1000).toPrecision(3))} ms`
+    : `${Number(seconds.toPrecision(3))} s`;
+}
+
+export function formatAmount(value: number): string {
+  return value < 1000
+    ? String(Number(value.toPrecision(3)))
+    : Math.round(value).toLocaleString("en-US");
+}
+
+/** A share above zero never shows as 0%. */
+export function formatShare(share: number): string {
+  return `${Number((100 * share).toPrecision(share < 0.1 ? 2 : 3))}%`;
+}
+
+function scaled(value: number, suffixes: readonly string[]): string {
+  let rest = value;
+  let index = 0;
+  while (rest >= 999.5 && index < suffixes.length - 1) {
+    rest /= 1000;
+    index += 1;
+  }
+  return `${Number(rest.toPrecision(3))}${suffixes[index]}`;
+}
+
+export function formatBytes(bytes: number): string {
+  return scaled(bytes, [" B", " kB", " MB", " GB", " TB"]);
+}
+
+export function formatParameters(count: number): string {
+  return scaled(count, ["", "K", "M", "B", "T"]);
+}
+
+export function formatDuration(seconds: number): string {
+  if (seconds < 59.95) {
+    return `${seconds.toFixed(seconds < 0.995 ? 2 : 1)} s`;
+  }
+  const whole = Math.round(seconds);
+  return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+}
+
+export function plural(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+const MOST_NAMED = 8;
+
+export function listOf(names: readonly string[]): string {
+  const more = names.length - MOST_NAMED;
+  return (
+    names.slice(0, MOST_NAMED).join(", ") +
+    (more > 0 ? ` and ${more} more` : "")
+  );
+}
+
+/** With enough decimals that an error never reads as 0. */
+export function formatScore(score: number, error: number): string {
+  const decimals = Math.min(6, Math.max(3, Math.ceil(-Math.log10(error))));
+  return `${score.toFixed(decimals)} ± ${error.toFixed(decimals)}`;
+}
