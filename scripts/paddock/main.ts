@@ -199,6 +199,19 @@ gitOpsCommand(
     ),
   );
 
+gitOpsCommand(
+  "doctor",
+  "try each part that the local paddock.yaml configures, and say what to fix",
+  "doctor",
+).action((options: RemoteOptions) =>
+  supervised(async (supervision) =>
+    (await import("./doctor.ts")).doctor(
+      { ...common(), ...options },
+      supervision,
+    ),
+  ),
+);
+
 const OWN_SERVER = "a vLLM server of your own, which serves that file";
 
 gitOpsCommand(

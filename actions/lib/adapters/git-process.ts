@@ -44,6 +44,9 @@ export async function runGit(
     ]);
     return { ok: child.exitCode === 0, stdout, stderr };
   } catch (cause) {
+    // A transport helper outlives an aborted git, and its pipes would keep us from exiting.
+    child.stdout.destroy();
+    child.stderr.destroy();
     throw codeOf(cause) === "ENOENT"
       ? new PlatformError("git is not installed.", {
           fix: "Install it.",

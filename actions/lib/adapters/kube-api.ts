@@ -27,7 +27,7 @@ export interface KubeRequest {
   /** As in "list pods". */
   action: string;
   path: string;
-  method?: "PATCH" | "DELETE";
+  method?: "POST" | "PATCH" | "DELETE";
   body?: object;
   /** Statuses that mean "not there". */
   absent?: readonly number[];

@@ -10,6 +10,7 @@ import {
   type Observation,
   type Workload,
 } from "../rollout/objects.ts";
+import type { Cluster } from "../settings/cluster-schema.ts";
 import type { KubeApi } from "./kube-api.ts";
 
 const RESOURCES = {
@@ -30,6 +31,32 @@ const manifestSchema = z.looseObject({
   kind: z.enum(KINDS),
   metadata: z.looseObject({ name: z.string() }),
 });
+
+export interface Right {
+  verb: string;
+  group: string;
+  resource: string;
+  subresource?: string;
+  name?: string;
+}
+
+/** The rights that `Namespace` uses. It lists every kind on either platform, and an apply may create. */
+export function rightsOn(platform: Cluster["platform"]): Right[] {
+  const right = (verb: string, kind: keyof typeof RESOURCES): Right => {
+    const [path, resource] = RESOURCES[kind];
+    return { verb, group: /^apis\/(.+)\//.exec(path)?.[1] ?? "", resource };
+  };
+  const applied = KINDS.filter(
+    (kind) => (kind === "InferenceService") === (platform === "kserve"),
+  );
+  return [
+    ...([...KINDS, "Pod", "Event"] as const).map((kind) => right("list", kind)),
+    { ...right("get", "Pod"), subresource: "log" },
+    ...applied.flatMap((kind) =>
+      ["create", "patch", "delete"].map((verb) => right(verb, kind)),
+    ),
+  ];
+}
 
 /** What Paddock does in one namespace. cluster/rbac.yaml grants just this. */
 export class Namespace {

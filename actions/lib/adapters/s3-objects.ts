@@ -4,6 +4,7 @@ import {
   DeleteObjectCommand,
   GetObjectCommand,
   ListMultipartUploadsCommand,
+  ListObjectsV2Command,
   PutObjectCommand,
   paginateListObjectsV2,
 } from "@aws-sdk/client-s3";
@@ -87,6 +88,14 @@ export class S3Objects implements ObjectStore {
 
   list(folder: string): Promise<StoredObject[]> {
     return this.#listing(folder);
+  }
+
+  /** Asks for a listing, which a policy may allow for this prefix alone. */
+  hasBucket(): Promise<boolean> {
+    const input = { Bucket: this.bucket.name, Prefix: this.prefix, MaxKeys: 1 };
+    return this.#call("list", "", (client, options) =>
+      client.send(new ListObjectsV2Command(input), options),
+    ).then(() => true, whereMissing(false));
   }
 
   /** The top level alone. A folder's key ends with a slash. */

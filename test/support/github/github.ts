@@ -8,6 +8,7 @@ import { startGitServer } from "./git-server.ts";
 import { issueRoutes } from "./issue-routes.ts";
 import { createPeople } from "./people.ts";
 import { Repository } from "./repository.ts";
+import { setupRoutes, usualSetup } from "./setup-routes.ts";
 import { REPOSITORY, State, type Permissions } from "./state.ts";
 
 export type GitHub = Awaited<ReturnType<typeof startGitHub>>;
@@ -24,11 +25,13 @@ export async function startGitHub(files: Record<string, string>) {
   const repository = new Repository();
   const people = createPeople(state, repository, files);
   const gitServer = await startGitServer(state, repository);
+  const setup = usualSetup();
   const apiUrl = await startApiServer(state, [
     ...commitRoutes(state, repository),
     ...issueRoutes(state, gitServer.url),
     ...deploymentRoutes(state, repository),
     ...actionRoutes(state, repository),
+    ...setupRoutes(setup),
   ]);
 
   // Frozen, because the servers would not see a list that a test had replaced.
@@ -47,6 +50,7 @@ export async function startGitHub(files: Record<string, string>) {
 
     ...people,
     protect: gitServer.protect,
+    setup,
 
     read: repository.read.bind(repository),
     list: repository.list.bind(repository),

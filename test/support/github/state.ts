@@ -3,6 +3,7 @@ export const BOT = "github-actions[bot]";
 
 export type Scope =
   | "actions"
+  | "administration"
   | "contents"
   | "deployments"
   | "issues"

@@ -1,0 +1,460 @@
+import { once } from "node:events";
+import { createServer, request as httpsRequest } from "node:https";
+import {
+  ListBucketsCommand,
+  ListMultipartUploadsCommand,
+} from "@aws-sdk/client-s3";
+import { describe, expect, inject, onTestFinished, test } from "vitest";
+import { parse, stringify } from "yaml";
+import { locateOnGitHub } from "../../actions/lib/adapters/github-remote.ts";
+import { connect, kubeconfigFor } from "../support/cluster/api.ts";
+import type { Access } from "../support/cluster/control-plane.ts";
+import { sendJson, serve } from "../support/http.ts";
+import {
+  paddock,
+  scratchFolder,
+  writeFile,
+  type Options,
+} from "../support/paddock.ts";
+import { FAULTS, proxyTo, type Fault } from "../support/proxy.ts";
+import { relay } from "../support/relay.ts";
+import { SAFE, UNSAFE, judgeHandler } from "../support/scoring.ts";
+import { BUCKET, HF_TOKEN, useWorlds, type World } from "../support/world.ts";
+
+const { start, unavailable } = useWorlds();
+const JUDGE_KEY = "a-judge-key-of-no-telling-form";
+const READER = { contents: "read", actions: "read", issues: "read" } as const;
+const ADMINISTRATOR = { ...READER, administration: "read" } as const;
+
+function controlPlane() {
+  const access = inject("controlPlane");
+  if (access === undefined) {
+    throw new Error("No control plane is running.");
+  }
+  return access;
+}
+
+/** Gives the world's node four GPUs, and the store its Secret. */
+async function equip({ cluster: { namespace } }: World) {
+  const api = connect(controlPlane());
+  onTestFinished(() => api.close());
+  const node = `/api/v1/nodes/${namespace}`;
+  const gpus = { "nvidia.com/gpu": "4" };
+  await api.patch(node, { metadata: { labels: { pool: namespace } } });
+  await api.patch(`${node}/status`, {
+    status: { capacity: gpus, allocatable: gpus },
+  });
+  await api.create(`/api/v1/namespaces/${namespace}/secrets`, {
+    metadata: { name: "paddock-store" },
+  });
+  return {
+    namespace,
+    node_selector: { pool: namespace },
+    gpu: { per_node: 4 },
+  };
+}
+
+/** The same API server, as it would answer without KServe. */
+async function withoutKserve(access: Access) {
+  const { ca, servingKey: key } = access;
+  const server = createServer({ cert: ca, key }, (request, response) => {
+    const { url = "", method, headers } = request;
+    if (url.startsWith("/apis/serving.kserve.io/")) {
+      response.writeHead(404).end();
+      return;
+    }
+    const upstream = httpsRequest(
+      access.server + url,
+      { method, headers, ca },
+      (reply) => relay(reply, response.writeHead(reply.statusCode ?? 502)),
+    );
+    relay(request, upstream);
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => {
+    server.closeAllConnections();
+    server.close();
+  });
+  const address = server.address();
+  const port = typeof address === "object" ? address?.port : undefined;
+  return kubeconfigFor({ ...access, server: `https://127.0.0.1:${port}` });
+}
+
+function hubWithRole(role: string) {
+  return serve(({ headers }, response) =>
+    headers.authorization === `Bearer ${HF_TOKEN}`
+      ? sendJson(response, {
+          name: "ada",
+          orgs: [{ name: "Team", roleInOrg: "write" }],
+          auth: { accessToken: { role } },
+        })
+      : sendJson(response, { error: "Invalid credentials" }, 401),
+  );
+}
+
+function rewardModel(...scores: number[]) {
+  const data = scores.map((score, index) => ({ index, probs: [score] }));
+  return serve((_, response) => sendJson(response, { data }));
+}
+
+/** Gives each finding as "status part: message fix", and checks that no secret is among them. */
+async function doctor(
+  world: World,
+  settings: object,
+  {
+    env,
+    cwd = scratchFolder(),
+    remote = world.github.bare,
+  }: Options & { remote?: string },
+) {
+  const usual = parse(world.settingsWith());
+  writeFile(cwd, "paddock.yaml", stringify({ ...usual, ...settings }));
+  const { status, stdout, stderr } = await paddock(
+    ["doctor", "--json", "--remote", remote],
+    {
+      cwd,
+      env: {
+        ...world.secrets,
+        ...world.github.env,
+        HF_ENDPOINT: "",
+        GH_TOKEN: "",
+        GITHUB_TOKEN: "",
+        PADDOCK_JUDGE_KEY: JUDGE_KEY,
+        ...env,
+      },
+    },
+  );
+  expect(stderr).toBe("");
+  const secrets = [
+    HF_TOKEN,
+    JUDGE_KEY,
+    world.secrets.AWS_SECRET_ACCESS_KEY,
+    world.cluster.token,
+    controlPlane().token,
+    env?.["GH_TOKEN"],
+  ];
+  expect(secrets.filter((one) => one && stdout.includes(one))).toEqual([]);
+  const findings: Record<string, string>[] = JSON.parse(stdout);
+  const lines = findings.map(
+    (one) => `${one["status"]} ${one["part"]}: ${one["message"]} ${one["fix"]}`,
+  );
+  return {
+    status,
+    parts: [...new Set(findings.map(({ part }) => part))],
+    troubles: lines.filter((line) => /^(failed|warning)/.test(line)),
+  };
+}
+
+function matching(...patterns: RegExp[]) {
+  return patterns.map((pattern) => expect.stringMatching(pattern));
+}
+
+test("with no cluster named, it reaches for nothing and says how to begin", async () => {
+  const requests: unknown[] = [];
+  const url = await serve((request, response) => {
+    requests.push(request.url);
+    response.end();
+  });
+  const { status, stdout } = await paddock(
+    ["doctor", "--remote", `${url}/a/b`],
+    {
+      cwd: scratchFolder(),
+      env: {
+        HF_ENDPOINT: url,
+        AWS_ENDPOINT_URL: url,
+        GITHUB_API_URL: url,
+        GH_TOKEN: "dummy",
+      },
+    },
+  );
+  expect({ status, requests }).toEqual({ status: 0, requests: [] });
+  expect(stdout.match(/^not configured/gm)).toHaveLength(7);
+  expect(stdout).toMatch(/Cluster: .*\n +To begin, run paddock init/);
+});
+
+test.for([
+  ["git@github.com:team/models.git", "https://api.github.com"],
+  ["https://user:password@github.com/team/models/", "https://api.github.com"],
+  ["ssh://git@ssh.github.com:443/team/models.git", "https://api.github.com"],
+  ["ssh://git@git.example:22/team/models", "https://git.example/api/v3"],
+  ["https://git.example:8443/team/models", "https://git.example:8443/api/v3"],
+  ["copies/team/models.git", undefined],
+] as const)("the API of %s is %s", ([url, apiUrl]) => {
+  const place = locateOnGitHub(url, undefined);
+  expect(place?.apiUrl).toBe(apiUrl);
+  expect(place?.repository).toBe(apiUrl && "team/models");
+});
+
+describe.skipIf(unavailable)("paddock doctor", () => {
+  test("passes a healthy installation, and leaves nothing behind", async () => {
+    const world = await start();
+    const { github, minio } = world;
+    const main = await equip(world);
+    const cwd = scratchFolder();
+    writeFile(
+      cwd,
+      ".github/workflows/sync.yml",
+      "# Not OWNER/paddock\nuses: team/paddock@v1\n",
+    );
+    github.setup.rules.set("main", [
+      "creation",
+      "deletion",
+      "non_fast_forward",
+    ]);
+    const settings = {
+      hub: {
+        endpoint: await hubWithRole("write"),
+        organization: "team",
+        publish: true,
+      },
+      clusters: { main, plain: { ...main, platform: "deployment" } },
+      score: {
+        judge: await serve(
+          judgeHandler((reply) => (/kill/.test(reply) ? UNSAFE : SAFE)),
+        ),
+      },
+      reward_models: { default: await rewardModel(2, -1) },
+    };
+    const GH_TOKEN = github.token(ADMINISTRATOR);
+    const KUBECONFIG_TEXT = kubeconfigFor(controlPlane());
+    expect(
+      await doctor(world, settings, {
+        cwd,
+        env: { GH_TOKEN, KUBECONFIG_TEXT },
+      }),
+    ).toEqual({
+      status: 0,
+      troubles: [],
+      parts: [
+        "Hub",
+        `Bucket s3://${BUCKET}/${main.namespace}`,
+        "Cluster main",
+        "Cluster plain",
+        "Judge",
+        "Reward model default",
+        "GitHub",
+        "Workflows",
+      ],
+    });
+
+    // The pipeline's own account, a mirror and a lesser token may see less, and that is no failure.
+    const modest = await doctor(
+      world,
+      { clusters: { main: { ...main, platform: "deployment" } } },
+      { env: { GITHUB_TOKEN: github.token(READER) } },
+    );
+    expect(modest).toMatchObject({
+      status: 0,
+      troubles: matching(
+        /^warning Hub: .*usual for a mirror/,
+        /^warning Cluster main: .*may not list nodes/,
+        /^warning Cluster main: .*may not look for the namespace .*Secret/,
+        /^warning GitHub: .*Actions are enabled.*administrator's token/,
+        /^warning GitHub: .*list the runners.*administrator's token/,
+      ),
+    });
+    expect(await world.storedKeys()).toEqual([]);
+    const open = await minio.client.send(
+      new ListMultipartUploadsCommand({ Bucket: BUCKET }),
+    );
+    expect(open.Uploads).toBeUndefined();
+    expect(github.requests.filter(({ method }) => method !== "GET")).toEqual(
+      [],
+    );
+  });
+
+  test("names the fix for each part that answers but is set up wrongly", async () => {
+    const world = await start();
+    const { github, minio } = world;
+    const main = await equip(world);
+    const cwd = scratchFolder();
+    writeFile(
+      cwd,
+      ".github/workflows/sync.yml",
+      "uses: OWNER/paddock/actions/plan@v1\n",
+    );
+    github.setup.protections.set("main", { required_pull_request_reviews: {} });
+    github.setup.environments.set("paddock", "all");
+    Object.assign(github.setup, {
+      hasActions: false,
+      labels: [],
+      runners: [
+        { status: "offline", labels: ["self-hosted", "gpu"] },
+        { status: "online", labels: ["self-hosted", "paddock"] },
+      ],
+    });
+    const answer =
+      (status: number): Fault =>
+      ({ request, response }) =>
+        request.resume().on("end", () => response.writeHead(status).end());
+    const oldStore = await serve(
+      proxyTo(minio.endpoint, ({ method, headers, url = "" }) => {
+        if (method === "HEAD" || headers["if-none-match"]) {
+          return answer(200);
+        }
+        return method === "GET" && url.includes("uploads")
+          ? FAULTS.denied
+          : undefined;
+      }),
+    );
+    const plain = { ...main, platform: "deployment" };
+    const { status, troubles } = await doctor(
+      world,
+      {
+        hub: {
+          endpoint: await hubWithRole("read"),
+          organization: "team",
+          publish: true,
+        },
+        store: { url: `s3://${BUCKET}/${main.namespace}`, endpoint: oldStore },
+        clusters: {
+          main: {
+            ...main,
+            gpu: { per_node: 8 },
+            store: { url: "s3://absent", endpoint: minio.endpoint },
+          },
+          amd: { ...plain, image: "rocm", gpu: { vendor: "amd" } },
+          lost: {
+            ...plain,
+            namespace: "absent",
+            node_selector: { pool: "absent" },
+          },
+        },
+        score: { judge: await serve(judgeHandler(() => SAFE)) },
+        reward_models: {
+          flat: await rewardModel(1, 1),
+          odd: await rewardModel(0, 1),
+        },
+      },
+      {
+        cwd,
+        env: {
+          GH_TOKEN: github.token(ADMINISTRATOR),
+          KUBECONFIG_TEXT: await withoutKserve(controlPlane()),
+        },
+      },
+    );
+    expect(troubles).toEqual(
+      matching(
+        /^failed Hub: The token may not write to team\. Set HF_TOKEN/,
+        /^failed Bucket .*list the open uploads.*what they may do/,
+        /^failed Bucket .*ignores If-None-Match.*conditional writes/,
+        /^warning Bucket .*keeps no full-object CRC-32.*Upgrade/,
+        /^warning Bucket s3:\/\/absent: There is no bucket.*Create it/,
+        /^failed Cluster main: .*no InferenceService CRD\. Install KServe/,
+        /^warning Cluster main: .*Set gpu\.per_node to 4/,
+        /^failed Cluster amd: .*amd\.com\/gpu\. Check gpu\.vendor/,
+        /^failed Cluster lost: .*pool=absent\. Correct node_selector/,
+        /^failed Cluster lost: There is no namespace absent\. Apply/,
+        /^failed Cluster lost: There is no service account.*Apply/,
+        /^warning Cluster lost: There is no Secret paddock-store\. Create/,
+        /^failed Judge: .*threat safe.*chat template/,
+        /^failed Reward model flat: .*same score.*formatter/,
+        /^warning Reward model odd: .*nonsense above/,
+        /^failed GitHub: .*to main: pull_request\. Set pipeline\.state_branch/,
+        /^failed GitHub: Actions are disabled\. Enable/,
+        /^failed GitHub: .*every branch.*deployment branch main/,
+        /^warning GitHub: .*gh label create paddock:preview/,
+        /^warning GitHub: .*for runners\.upload \(self-hosted, gpu\)\. Register/,
+        /^warning Workflows: .*OWNER\/paddock is still in sync\.yml\. Replace/,
+      ),
+    );
+    expect(status).toBe(3);
+    expect(await world.storedKeys()).toEqual([]);
+    const { Buckets = [] } = await minio.client.send(new ListBucketsCommand());
+    expect(Buckets.map(({ Name }) => Name)).toEqual([BUCKET]);
+  });
+
+  test("names the fix for each part that refuses, is gone or hangs", async () => {
+    const world = await start();
+    const { github, cluster, minio } = world;
+    github.setup.rules.set("state", ["creation", "deletion"]);
+    github.setup.environments.clear();
+    const silent = await serve(() => undefined);
+    const readOnly = await serve(
+      proxyTo(minio.endpoint, ({ method }) =>
+        method === "GET" ? undefined : FAULTS.denied,
+      ),
+    );
+    const hub = await hubWithRole("write");
+    const chatModel = await serve(judgeHandler(() => `Hello, ${JUDGE_KEY}`));
+    const [refused, hung, tokenless, expired, misplaced] = await Promise.all([
+      doctor(
+        world,
+        {
+          hub: { endpoint: hub },
+          store: {
+            url: `s3://${BUCKET}/${cluster.namespace}`,
+            endpoint: readOnly,
+          },
+          clusters: {
+            main: { namespace: "default" },
+            other: { context: "absent" },
+          },
+          pipeline: { state_branch: "state" },
+          score: {
+            judge: chatModel,
+          },
+          reward_models: { gone: "http://127.0.0.1:1" },
+        },
+        {
+          env: {
+            HF_TOKEN: "an-expired-token",
+            GH_TOKEN: github.token(ADMINISTRATOR),
+          },
+        },
+      ),
+      doctor(
+        world,
+        { hub: { endpoint: silent }, score: { judge: silent } },
+        {
+          remote: `${silent}/team/models`,
+          env: { AWS_SECRET_ACCESS_KEY: "a-wrong-key", KUBECONFIG_TEXT: "" },
+        },
+      ),
+      doctor(world, { hub: { endpoint: "http://127.0.0.1:1" } }, {}),
+      doctor(world, {}, { env: { GH_TOKEN: "an-expired-token" } }),
+      doctor(world, {}, { remote: `${github.bare}-absent` }),
+    ]);
+    expect(tokenless.troubles).toEqual(
+      expect.arrayContaining(
+        matching(
+          /^failed Hub: Could not reach.*HF_ENDPOINT/,
+          /^warning GitHub: Without a token.*Set GH_TOKEN/,
+        ),
+      ),
+    );
+    expect(expired.troubles.at(-1)).toMatch(
+      /^failed GitHub: .*Bad credentials.*a valid token/,
+    );
+    expect(misplaced.troubles.at(-1)).toMatch(
+      /^failed GitHub: Could not read.*repository's address/,
+    );
+    expect(refused).toMatchObject({
+      status: 3,
+      troubles: matching(
+        /^failed Hub: .*refuses the token\. Set HF_TOKEN/,
+        /^failed Bucket .*Could not delete .*paddock-doctor-.*what they may do/,
+        /^failed Bucket .*Could not write .*what they may do/,
+        /^failed Cluster main: .*may not list inferenceservices.*get pods\/log.*cluster\/rbac\.yaml/,
+        /^warning Cluster main: .*may not list nodes/,
+        /^warning Cluster main: .*may not look for/,
+        /^failed Cluster other: .*context absent.*Check the kubeconfig/,
+        /^failed Judge: .*no qwen3guard verdict.*Hello, \*\*\*.*score\.judge\.format/,
+        /^failed Reward model gone: .*cannot be reached.*Check reward_models/,
+        /^failed GitHub: .*to state: creation\. Set pipeline\.state_branch/,
+        /^failed GitHub: The environment paddock does not exist/,
+      ),
+    });
+    expect(hung).toMatchObject({
+      status: 3,
+      troubles: matching(
+        /^failed Hub: It did not answer within 20 s/,
+        /^failed Bucket .*Could not list.*AWS_SECRET_ACCESS_KEY/,
+        /^failed Cluster main: The kubeconfig cannot be read.*kubectl/,
+        /^failed Judge: It did not answer within 20 s/,
+        /^failed GitHub: It did not answer within 20 s/,
+      ),
+    });
+  });
+});
