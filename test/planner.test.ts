@@ -313,6 +313,69 @@ test("the maximum age retires what is not pinned, and a pin brings it back", () 
   expect(settle()).toEqual(["deployed", "deployed"]);
 });
 
+test("a retirement outlasts a pause, a successor and its grace, until a pin", () => {
+  const { state, submit, settle, wait } = simulate(false, { max_age_days: 30 });
+  submit(1);
+  settle();
+  wait(31);
+  expect(settle()).toEqual(["inactive"]);
+  submit(1, { active: false });
+  settle();
+  submit(1, { top_k: 5 });
+  expect(settle()).toEqual(["inactive", "deployed"]);
+  submit(1);
+  wait(8);
+  expect(settle()).toEqual(["torndown", "torndown"]);
+  expect(state.records[0]).toMatchObject({
+    reason: "retired",
+    battles_before: null,
+  });
+  submit(1, { pinned: true });
+  expect(settle()).toEqual(["deployed", "torndown"]);
+});
+
+test("a low score retires a version as soon as it is not pinned", () => {
+  const { state, submit, settle } = simulate(false, {
+    min_family_friendly_score: 0.8,
+  });
+  submit(1, { pinned: true });
+  settle();
+  const set = {
+    name: "",
+    origin: "operator",
+    conversations: 1,
+    digest: "",
+  } as const;
+  const counts = {
+    sample_size: 10,
+    unsafe: 6,
+    controversial: 0,
+    unreadable_verdicts: 0,
+    failed_replies: 0,
+    empty_replies: 0,
+    unranked_replies: 0,
+  };
+  const score = {
+    ...counts,
+    score: 0.4,
+    standard_error: 0.1,
+    target_standard_error: 0.1,
+    target_reached: true,
+    categories: {},
+    judge: { format: "qwen3guard" },
+    set,
+  } as const;
+  expect(
+    settle({
+      news: [
+        { id: state.records[0]?.id ?? "", event: { type: "scored", score } },
+      ],
+    }),
+  ).toEqual(["deployed"]);
+  submit(1);
+  expect(settle()).toEqual(["inactive"]);
+});
+
 test("a mass retirement waits for a confirmation, and holds up no revert", () => {
   const { files, state, submit, settle, wait } = simulate(false, {
     max_age_days: 1,
