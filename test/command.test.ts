@@ -117,9 +117,8 @@ test.each([
 
 test("every subcommand's --help has an example", async () => {
   const names =
-    (await paddock(["--help"])).stdout
-      .split("Commands:")[1]
-      ?.match(/(?<=^ {2})(?!help)[a-z]+/gm) ?? [];
+    (await paddock(["--help"])).stdout.match(/(?<=^ {2})(?!help)[a-z]+/gm) ??
+    [];
   expect(names.length).toBeGreaterThan(15);
   for (const name of names) {
     expect(await paddock([name, "--help"])).toMatchObject({

@@ -321,7 +321,7 @@ test("a retirement outlasts a pause, a successor and its grace, until a pin", ()
   expect(settle()).toEqual(["inactive"]);
   submit(1, { active: false });
   settle();
-  submit(1, { top_k: 5 });
+  submit(1, { generation_params: { top_k: 5 } });
   expect(settle()).toEqual(["inactive", "deployed"]);
   submit(1);
   wait(8);

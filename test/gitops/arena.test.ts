@@ -148,7 +148,10 @@ describe.skipIf(unavailable)("after deployment", () => {
   test("imports count once, a blend spares its members, and stale or unreadable battles remove nothing", async () => {
     const world = await start({
       settings: RULES,
-      files: { [GOOD]: submission(), [POOR]: submission({ top_k: 2 }) },
+      files: {
+        [GOOD]: submission(),
+        [POOR]: submission({ generation_params: { top_k: 2 } }),
+      },
     });
     const { github, cluster, minio } = world;
     const blend = {

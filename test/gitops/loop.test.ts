@@ -164,7 +164,7 @@ describe.skipIf(unavailable)("the loop", () => {
     expect(cluster.startedPods).toHaveLength(1);
     expect(
       cluster.completions.map(({ body }) => body["temperature"]).join(""),
-    ).toMatch(/^(?:(\d)\1{4}){5}$/);
+    ).toMatch(/^(?:(\d)\1{6,}(?!\1)){5}$/);
     expect(
       cluster.completions.filter(
         ({ start: begun }, index) =>

@@ -139,11 +139,15 @@ describe.skipIf(!findPython())("the Python engines", () => {
       ]);
 
       world.merge({
-        "submissions/b.yaml": submission({ quantization, top_k: 5 }),
+        "submissions/b.yaml": submission({
+          quantization,
+          generation_params: { top_k: 5 },
+        }),
       });
       expect((await world.run()).jobs.map(({ name }) => name)).not.toContain(
         "upload",
       );
+      expect(world.states()).toEqual({ v1: "deployed", v2: "deployed" });
       await world.expectSettled(1);
 
       world.github.push({ "data/chat.jsonl": '"other"' });

@@ -368,6 +368,10 @@ export function steady(report: string) {
       "org-model-0123abcd",
     )
     .replaceAll(/\d{8}T\d{6}Z/g, "20300101T000000Z")
+    .replaceAll(
+      /\d+ warm-up requests came first, (\d+ of them cold, )?/g,
+      "5 warm-up requests came first, ",
+    )
     .replaceAll(/[\d.]+ ms\b/g, "0 ms")
     .replaceAll(/\d+\.\d+(?= s\b| +\|)/g, "0.00")
     .replaceAll(/ {2,}\|/g, " |")

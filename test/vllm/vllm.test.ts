@@ -41,7 +41,9 @@ describe("a real vLLM", () => {
         ["run", "a.yaml", "--engine=vllm", "--json"],
         { cwd, env },
       );
-      expect(result).toMatchObject({ status: 0 });
+      expect(result.stderr + result.stdout).toSatisfy(
+        () => result.status === 0,
+      );
 
       const { engine, stress } = JSON.parse(result.stdout);
       expect(engine).toBe("vllm");

@@ -1,0 +1,117 @@
+import { parseBaseUrl, parsePort } from "../arguments.ts";
+import { supervised } from "../frame.ts";
+import type { ChatOptions } from "../chat.ts";
+import type { GatewayOptions } from "../gateway.ts";
+import type { LeaderboardOptions } from "../leaderboard.ts";
+import type { ScoreOptions } from "../score.ts";
+import type { RateFilesOptions } from "../rate.ts";
+import { common, gitOpsCommand, program, subcommand } from "./program.ts";
+
+const OWN_SERVER = "a vLLM server of your own, which serves that file";
+
+export function declareArenaCommands(): void {
+  program.commandsGroup("After deployment:");
+
+  gitOpsCommand(
+    "chat <id-or-file>",
+    "talk to a deployed model, a message on each line",
+    "chat org-model_v1 --bot-name Keeper --show-candidates",
+  )
+    .option("--url <url>", OWN_SERVER, parseBaseUrl)
+    .option("--bot-name <name>", "the character's name", "Bot")
+    .option("--user-name <name>", "your name", "User")
+    .option("--memory <text>", "the character's persona", "")
+    .option("--scene <text>", "what the conversation opens with", "")
+    .option("--show-prompt", "print each prompt")
+    .option("--show-candidates", "print the candidates and their scores")
+    .action((target: string, options: ChatOptions) =>
+      supervised(async (supervision) =>
+        (await import("../chat.ts")).chat(
+          target,
+          { ...common(), ...options },
+          supervision,
+        ),
+      ),
+    );
+
+  gitOpsCommand(
+    "score <id-or-file>",
+    "have the guard model judge a deployed model's replies",
+    "score org-model_v1",
+  )
+    .option("--url <url>", OWN_SERVER, parseBaseUrl)
+    .option(
+      "--work-dir <folder>",
+      "with --url, where the checkpoint and flagged replies are kept",
+      ".paddock",
+    )
+    .option("--fresh", "start again, whatever the checkpoint holds")
+    .action((target: string, options: ScoreOptions) =>
+      supervised(async (supervision) =>
+        (await import("../score.ts")).score(
+          target,
+          { ...common(), ...options },
+          supervision,
+        ),
+      ),
+    );
+
+  subcommand(
+    "gateway",
+    "serve chats, battles, votes and the leaderboard over HTTP",
+    "gateway --port 8080 --store s3://paddock-weights",
+  )
+    .option(
+      "--host <address>",
+      "any but loopback needs a token and a secret",
+      "127.0.0.1",
+    )
+    .option("--port <port>", "0 takes any that is free", parsePort, 8080)
+    .option("--store <place>", "a folder or an s3:// URL (default: store.url)")
+    .action((options: GatewayOptions) =>
+      supervised(async (supervision) =>
+        (await import("../gateway.ts")).gateway(
+          { ...common(), ...options },
+          supervision,
+        ),
+      ),
+    );
+
+  subcommand(
+    "rate <battles...>",
+    "rate models from JSON Lines or CSV with model_a, model_b and winner",
+    "rate battles/*.csv --anchor my-baseline_v1",
+  )
+    .option("--no-prior", "fit the battles alone, without the weak prior")
+    .option(
+      "--anchor <id>",
+      "the model that stands at 1000 (default: the id that sorts first)",
+    )
+    .action((files: string[], options: RateFilesOptions) =>
+      supervised(async (supervision) =>
+        (await import("../rate.ts")).rateFiles(
+          files,
+          { ...common(), ...options },
+          supervision,
+        ),
+      ),
+    );
+
+  gitOpsCommand(
+    "leaderboard",
+    "rate all battles, retire the losers and commit the leaderboard",
+    "leaderboard --dry-run",
+  )
+    .option(
+      "--dry-run",
+      "print it and who would be retired, and change nothing",
+    )
+    .action((options: LeaderboardOptions) =>
+      supervised(async (supervision) =>
+        (await import("../leaderboard.ts")).leaderboard(
+          { ...common(), ...options },
+          supervision,
+        ),
+      ),
+    );
+}

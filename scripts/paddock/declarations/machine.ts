@@ -1,0 +1,161 @@
+import { type Command, Option } from "commander";
+import {
+  ENGINES,
+  METHODS,
+  engineConflicts,
+} from "../../../actions/lib/weights/engines.ts";
+import { GROUP_SIZES, MODES } from "../../../actions/lib/weights/recipe.ts";
+import {
+  engineWishesOf,
+  oneOf,
+  parseBaseUrl,
+  parseCount,
+  parseAmount,
+} from "../arguments.ts";
+import { supervised } from "../frame.ts";
+import type { QuantizeOptions } from "../quantize.ts";
+import type { RunOptions } from "../run.ts";
+import type { StressOptions } from "../stress.ts";
+import { common, program, subcommand } from "./program.ts";
+
+export function declareMachineCommands(): void {
+  program.commandsGroup("On this machine:");
+
+  subcommand(
+    "run <file>",
+    "quantize, serve and stress a submission on this machine",
+    "run submissions/examples/smollm2.yaml",
+  )
+    .option(
+      "--work-dir <folder>",
+      "where records, weights and reports are kept",
+      ".paddock",
+    )
+    .addOption(
+      new Option(
+        "--engine <name>",
+        "auto takes vLLM where it starts, else transformers",
+      )
+        .choices(["auto", "vllm", "transformers"])
+        .default("auto"),
+    )
+    .option(
+      "--resubmit",
+      "take a new version, at the revision's present commit",
+    )
+    .action((file: string, options: RunOptions) =>
+      supervised(async (supervision) =>
+        (await import("../run.ts")).run(
+          file,
+          { ...common(), ...options },
+          supervision,
+        ),
+      ),
+    );
+
+  subcommand(
+    "validate <files...>",
+    "check submission files, with no network",
+    "validate submissions/*.yaml",
+  ).action((files: string[]) =>
+    supervised(async () =>
+      (await import("../validate.ts")).validate(files, common()),
+    ),
+  );
+
+  subcommand(
+    "quantize <source>",
+    "quantize a Hub repo or a folder",
+    "quantize HuggingFaceTB/SmolLM2-135M-Instruct --mode w4a16 --out smollm2-w4a16",
+  )
+    .requiredOption("--mode <mode>", MODES.join(", "), oneOf(MODES))
+    .requiredOption("--out <place>", "a folder or an s3:// URL")
+    .option(
+      "--group-size <size>",
+      "for w4a16: 128, 64 or 32 (default: the largest that fits)",
+      oneOf(GROUP_SIZES),
+    )
+    .option(
+      "--engine <name>",
+      `${ENGINES.join(", ")} (default: native)`,
+      oneOf(ENGINES),
+    )
+    .option(
+      "--method <name>",
+      `for llm-compressor: ${METHODS.join(", ")}`,
+      oneOf(METHODS),
+    )
+    .option("--calibration <file>", "JSON Lines of texts or chat messages")
+    .option("--samples <count>", "the most calibration samples", parseCount)
+    .option("--sample-tokens <count>", "the length of a sample", parseCount)
+    .option(
+      "--iterations <count>",
+      "for auto-round: steps for each layer",
+      parseCount,
+    )
+    .option(
+      "--gpus <count>",
+      "how many GPUs will share the model",
+      parseCount,
+      1,
+    )
+    .option("--revision <revision>", "a branch, tag or commit (default: main)")
+    .option("--subfolder <path>", "where in the repo the model is")
+    .action((source: string, options: QuantizeOptions, command: Command) => {
+      if (options.groupSize !== undefined && options.mode !== "w4a16") {
+        command.error("error: --group-size goes only with --mode w4a16");
+      }
+      if (!options.calibration && (options.samples ?? options.sampleTokens)) {
+        command.error("error: samples need --calibration");
+      }
+      for (const [name, message] of engineConflicts(engineWishesOf(options))) {
+        command.error(`error: --${name}: ${message}`);
+      }
+      return supervised(async (supervision) =>
+        (await import("../quantize.ts")).quantize(
+          source,
+          { ...common(), ...options },
+          supervision,
+        ),
+      );
+    });
+
+  subcommand(
+    "render <file>",
+    "print a submission's manifest",
+    "render submissions/examples/smollm2.yaml",
+  ).action((file: string) =>
+    supervised(async (supervision) =>
+      (await import("../render.ts")).render(file, common(), supervision),
+    ),
+  );
+
+  subcommand(
+    "stress <file>",
+    "stress a running vLLM server with a submission's requests",
+    "stress submissions/examples/smollm2.yaml --url http://127.0.0.1:8000",
+  )
+    .requiredOption("--url <url>", "the server, without /v1", parseBaseUrl)
+    .option(
+      "--out <file>",
+      "keep the results as JSON, with every request and reply",
+    )
+    .option(
+      "--baseline <file>",
+      "compare with an earlier result on the same hardware",
+    )
+    .option(
+      "--cost-per-hour <price>",
+      "what the server costs, for the cost of a thousand replies",
+      parseAmount,
+    )
+    .action((file: string, options: StressOptions) =>
+      supervised(async (supervision) =>
+        (await import("../stress.ts")).stress(
+          file,
+          { ...common(), ...options },
+          supervision,
+        ),
+      ),
+    );
+}
