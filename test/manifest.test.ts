@@ -10,6 +10,7 @@ import { readSubmission } from "../actions/lib/submission/read-submission.ts";
 import { startHub } from "./support/hub.ts";
 import {
   DENSE,
+  GLM_4_6,
   describeModel,
   writeModel,
   type Model,
@@ -37,16 +38,6 @@ const QWEN3_235B: Shape = {
   feedForward: 0,
   vocabulary: 151_936,
   mixture: { experts: 128, width: 1536, denseLayers: 0 },
-};
-const GLM_4_6: Shape = {
-  layers: 92,
-  hidden: 5120,
-  heads: 96,
-  keyValueHeads: 8,
-  headSize: 128,
-  feedForward: 12_288,
-  vocabulary: 151_552,
-  mixture: { experts: 160, width: 1536, denseLayers: 3 },
 };
 
 /** The weights are holes in sparse files, so a model of any size takes only its headers' space. */

@@ -7,6 +7,7 @@ import { GIB } from "../../actions/lib/units.ts";
 import { parseCount } from "../paddock/arguments.ts";
 import { supervised } from "../paddock/frame.ts";
 import { benchmarkGateway } from "./gateway.ts";
+import { benchmarkHeaders } from "./headers.ts";
 import { benchmarkPerplexity } from "./perplexity.ts";
 import { benchmarkPlanning } from "./planning.ts";
 import { benchmarkQuantize } from "./quantize.ts";
@@ -31,6 +32,7 @@ const BENCHMARKS: Record<
     benchmarkPerplexity(scratch, supervision),
   transfer: (options, supervision) =>
     benchmarkTransfer({ gigabytes: 4, ...options }, supervision),
+  headers: benchmarkHeaders,
   planning: benchmarkPlanning,
   stress: benchmarkStress,
   score: benchmarkScore,

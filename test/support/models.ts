@@ -60,6 +60,17 @@ export const MIXTURE: Shape = {
   mixture: { experts: 2, width: 128, denseLayers: 1 },
 };
 
+export const GLM_4_6: Shape = {
+  layers: 92,
+  hidden: 5120,
+  heads: 96,
+  keyValueHeads: 8,
+  headSize: 128,
+  feedForward: 12_288,
+  vocabulary: 151_552,
+  mixture: { experts: 160, width: 1536, denseLayers: 3 },
+};
+
 function layerShapes(shape: Shape, layer: number) {
   const { hidden, headSize, mixture } = shape;
   const [queries, keys] = [

@@ -1,3 +1,5 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import which from "which";
 import { stringify } from "yaml";
@@ -7,9 +9,9 @@ const STOP_WORDS = ["\n", "<|im_end|>", "<|im_start|>", "####", "</s>"];
 
 /** The model comes from the real Hub, or from the user's own mirror. */
 describe("a real vLLM", () => {
-  test.each(["fp8", "w4a16"])(
+  test.for(["fp8", "w4a16"])(
     "takes the manifest's arguments, %s weights and our requests",
-    async (quantization) => {
+    async (quantization, { skip }) => {
       expect(
         which.sync("vllm", { nothrow: true }),
         "vllm on the PATH",
@@ -41,11 +43,18 @@ describe("a real vLLM", () => {
         ["run", "a.yaml", "--engine=vllm", "--json"],
         { cwd, env },
       );
-      expect(result.stderr + result.stdout).toSatisfy(
-        () => result.status === 0,
+      const { engine, service, stages, stress } = JSON.parse(result.stdout);
+      expect(stages.at(-1).stage, result.stdout).toBe("stress");
+      const log = readFileSync(
+        join(cwd, ".paddock/logs", `${service.name}.vllm.log`),
+        "utf8",
+      );
+      skip(
+        log.includes("no attribute 'cpu_gemm_wna16'"),
+        "vLLM loaded the weights, but its kernel for them needs AVX-512",
       );
 
-      const { engine, stress } = JSON.parse(result.stdout);
+      expect(result.status, result.stdout).toBe(0);
       expect(engine).toBe("vllm");
       expect(stress.health.replies).toBe(8 * stress.health.requests);
       expect(stress.health.findings.map(({ kind = "" }) => kind)).not.toContain(

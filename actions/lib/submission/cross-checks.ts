@@ -107,7 +107,7 @@ const checkModel: Check = function* ({ model_repo, revision, subfolder }) {
 };
 
 const checkQuantization: Check = function* ({ quantization }, file) {
-  const { mode, engine, group_size } = quantization;
+  const { mode, group_size } = quantization;
   const written = file["quantization"];
   const isModeUnsound =
     mode === undefined &&
@@ -119,12 +119,7 @@ const checkQuantization: Check = function* ({ quantization }, file) {
       "only w4a16 has a group_size; set mode: w4a16, or remove it",
     );
   }
-  if (engine !== undefined && mode === "none") {
-    yield error(
-      ["quantization", "engine"],
-      "the mode none uses no engine; remove it",
-    );
-  } else if (!isModeUnsound) {
+  if (!isModeUnsound) {
     for (const [key, message] of engineConflicts(quantization)) {
       yield error(["quantization", key], message);
     }

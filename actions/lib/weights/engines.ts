@@ -45,13 +45,14 @@ export interface EngineWishes {
 }
 
 /** The wishes that do not go together: the field to blame, and why. */
-export function* engineConflicts({
-  mode,
-  engine = "native",
-  method,
-  calibration,
-  iterations,
-}: EngineWishes): Generator<[field: keyof EngineWishes, message: string]> {
+export function* engineConflicts(
+  wishes: EngineWishes,
+): Generator<[field: keyof EngineWishes, message: string]> {
+  const { mode, engine = "native", method, calibration, iterations } = wishes;
+  if (wishes.engine !== undefined && mode === "none") {
+    yield ["engine", "the mode none uses no engine; remove it"];
+    return;
+  }
   if (method !== undefined && engine !== "llm-compressor") {
     yield [
       "method",

@@ -1,0 +1,51 @@
+// Plans a full-size GLM-4.6 from generated headers. Its weights are holes in sparse files.
+
+import { join } from "node:path";
+import { openFolderSource } from "../../actions/lib/adapters/folder-source.ts";
+import { formatBytes } from "../../actions/lib/format.ts";
+import type { Supervision } from "../../actions/lib/progress.ts";
+import { document, table } from "../../actions/lib/report/markdown.ts";
+import { median } from "../../actions/lib/statistics.ts";
+import {
+  readCheckpoint,
+  tensorsOf,
+} from "../../actions/lib/weights/checkpoint.ts";
+import { chooseRecipe } from "../../actions/lib/weights/choose-recipe.ts";
+import { countParameters } from "../../actions/lib/weights/parameters.ts";
+import { planWeights } from "../../actions/lib/weights/plan.ts";
+import {
+  GLM_4_6,
+  describeModel,
+  writeModel,
+} from "../../test/support/models.ts";
+
+export async function benchmarkHeaders(
+  { scratch, rounds }: { scratch: string; rounds: number },
+  { signal }: Supervision,
+): Promise<string> {
+  const folder = writeModel(join(scratch, "glm"), describeModel(GLM_4_6), {
+    shards: 92,
+  });
+  const [reading, planning]: [number[], number[]] = [[], []];
+  let facts = "";
+  for (let round = 0; round < rounds; round += 1) {
+    const start = performance.now();
+    const checkpoint = await readCheckpoint(
+      await openFolderSource(folder, signal),
+    );
+    const read = performance.now();
+    const { recipe } = chooseRecipe(checkpoint, { mode: "w4a16" }, { gpus: 8 });
+    const { sourceBytes, outputBytes } = planWeights(checkpoint, recipe);
+    const parameters = countParameters(checkpoint);
+    reading.push(read - start);
+    planning.push(performance.now() - read);
+    facts = `${tensorsOf(checkpoint).length} tensors, ${parameters} parameters, ${formatBytes(sourceBytes)} → ${formatBytes(outputBytes)}`;
+  }
+  const times = [reading, planning].map((all) =>
+    (median(all) / 1000).toFixed(2),
+  );
+  return document([
+    facts,
+    table([["Reading the headers, s", "Planning, s"], times]),
+  ]);
+}
