@@ -68,6 +68,8 @@ async function bundle(): Promise<void> {
     format: "esm",
     platform: "node",
     target: "node20.19",
+    // The Kubernetes client's fallback for Node's own URL class prints a deprecation warning when it loads.
+    alias: { "whatwg-url": "node:url" },
     // Bundled CommonJS dependencies still require Node's own modules.
     banner: {
       js: 'import { createRequire as createBundleRequire } from "node:module"; const require = createBundleRequire(import.meta.url);',

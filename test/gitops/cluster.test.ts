@@ -74,7 +74,7 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
         /^platform: The image vllm\/vllm-openai:\S+ cannot be pulled\.$/,
       ),
       "platform: The pod cannot download the weights.",
-      "input: Requests failed in both rounds: 2 of 2, then 2 of 2.",
+      "input: It failed the gate. Failed requests: 100%, where the limit is 0%.",
       "platform: The nodes keep ending its pods: The node was low on resource: ephemeral-storage.",
       undefined,
     ]);
@@ -127,7 +127,7 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
     await world.run();
     const edit = github.openPull({ [FILE]: ownService(2) });
     expect((await world.check(edit)).log).toMatch(
-      /::error file=submissions\/a\.yaml,line=6,col=1::The GPU budget has no room for its 1 GPU beside org-model_v1/,
+      /::error file=submissions\/a\.yaml,line=7,col=1::The GPU budget has no room for its 1 GPU beside org-model_v1/,
     );
 
     github.push({

@@ -95,7 +95,7 @@ export class LocalServing implements Serving {
           throw error;
         }
         const warning = `${error.message} transformers served the model in its place; --engine vllm shows why.`;
-        supervision.progress.note(warning);
+        supervision.progress.warn(warning);
         warnings.push(warning);
       }
     }

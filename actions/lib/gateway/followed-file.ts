@@ -36,7 +36,11 @@ export class FollowedFile<T> {
     };
     const trouble = await orElse(signal, read, (explanation) => explanation);
     if (trouble !== this.trouble) {
-      progress.note(trouble ? `warning: ${trouble}` : `Read ${path}.`);
+      if (trouble) {
+        progress.warn(trouble);
+      } else {
+        progress.note(`Read ${path}.`);
+      }
     }
     this.trouble = trouble;
   }
