@@ -335,7 +335,7 @@ test("a retirement outlasts a pause, a successor and its grace, until a pin", ()
 });
 
 test("a low score retires a version as soon as it is not pinned", () => {
-  const { state, submit, settle } = simulate(false, {
+  const { state, submit, settle, update } = simulate(false, {
     min_family_friendly_score: 0.8,
   });
   submit(1, { pinned: true });
@@ -365,13 +365,12 @@ test("a low score retires a version as soon as it is not pinned", () => {
     judge: { format: "qwen3guard" },
     set,
   } as const;
-  expect(
-    settle({
-      news: [
-        { id: state.records[0]?.id ?? "", event: { type: "scored", score } },
-      ],
-    }),
-  ).toEqual(["deployed"]);
+  update("last", {
+    news: [
+      { id: state.records[0]?.id ?? "", event: { type: "scored", score } },
+    ],
+  });
+  expect(settle()).toEqual(["deployed"]);
   submit(1);
   expect(settle()).toEqual(["inactive"]);
 });
