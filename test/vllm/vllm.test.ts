@@ -44,7 +44,7 @@ describe("a real vLLM", () => {
         { cwd, env },
       );
       const { engine, service, stages, stress } = JSON.parse(result.stdout);
-      expect(stages.at(-1).stage, result.stdout).toBe("stress");
+      expect(stages.at(-1).stage, `It printed ${result.stdout}`).toBe("stress");
       const log = readFileSync(
         join(cwd, ".paddock/logs", `${service.name}.vllm.log`),
         "utf8",
@@ -54,7 +54,7 @@ describe("a real vLLM", () => {
         "vLLM loaded the weights, but its kernel for them needs AVX-512",
       );
 
-      expect(result.status, result.stdout).toBe(0);
+      expect(result.status, `It printed ${result.stdout}`).toBe(0);
       expect(engine).toBe("vllm");
       expect(stress.health.replies).toBe(8 * stress.health.requests);
       expect(stress.health.findings.map(({ kind = "" }) => kind)).not.toContain(
