@@ -1,4 +1,5 @@
 import type { Conversation, Message } from "./conversation.ts";
+import { largestFitting } from "./largest-fitting.ts";
 
 export interface Budget {
   tokens: number;
@@ -12,34 +13,12 @@ const LONGEST_TOKEN = 256;
 /** The share of the budget that the newest message keeps where the persona is too long. */
 const NEWEST_MESSAGE_SHARE = 0.25;
 
-/**
- * The largest size from 1 to `most` that fits, or 0. It doubles before it bisects, so its
- * cost follows the budget and not the conversation.
- */
-function largestFitting(most: number, fits: (size: number) => boolean): number {
-  let low = 0;
-  let high = 1;
-  while (high <= most && fits(high)) {
-    low = high;
-    high *= 2;
-  }
-  high = Math.min(high, most + 1);
-  while (high - low > 1) {
-    const middle = Math.floor((low + high) / 2);
-    if (fits(middle)) {
-      low = middle;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
 /** The longest start or end of a text that fits, cut between code points. */
 function longestFitting(
   text: string,
   keep: "start" | "end",
-  fits: (part: string) => boolean,
+  limit: number,
+  measure: (part: string) => number,
 ): string {
   const characters = Array.from(text);
   const partOf = (size: number): string =>
@@ -48,7 +27,11 @@ function longestFitting(
       : characters.slice(characters.length - size)
     ).join("");
   return partOf(
-    largestFitting(characters.length, (size) => fits(partOf(size))),
+    largestFitting({
+      most: characters.length,
+      limit,
+      tokensAt: (size) => measure(partOf(size)),
+    }),
   );
 }
 
@@ -71,21 +54,17 @@ function squeeze(
     (tokens - overhead) * NEWEST_MESSAGE_SHARE,
   );
   const end =
-    longestFitting(
-      text,
-      "end",
-      (part) => measure(withText(bare, part)) <= overhead + room,
+    longestFitting(text, "end", overhead + room, (part) =>
+      measure(withText(bare, part)),
     ) ||
     (Array.from(text).at(-1) ?? "");
 
-  const fits = (candidate: Conversation): boolean =>
-    measure(candidate) <= tokens;
   const base = withText(bare, end);
-  const memory = longestFitting(conversation.memory, "start", (part) =>
-    fits({ ...base, memory: part }),
+  const memory = longestFitting(conversation.memory, "start", tokens, (part) =>
+    measure({ ...base, memory: part }),
   );
-  const prompt = longestFitting(conversation.prompt, "start", (part) =>
-    fits({ ...base, memory, prompt: part }),
+  const prompt = longestFitting(conversation.prompt, "start", tokens, (part) =>
+    measure({ ...base, memory, prompt: part }),
   );
   return { ...base, memory, prompt };
 }
@@ -111,23 +90,28 @@ function clipped(conversation: Conversation, length: number): Conversation {
 export function truncate(given: Conversation, budget: Budget): Conversation {
   const conversation = clipped(given, budget.tokens * LONGEST_TOKEN);
   const { messages } = conversation;
-  const fits = (kept: Message[]): boolean =>
-    budget.measure({ ...conversation, messages: kept }) <= budget.tokens;
+  const limit = budget.tokens;
+  const measure = (kept: Message[]): number =>
+    budget.measure({ ...conversation, messages: kept });
   const newest = (count: number): Message[] =>
     messages.slice(messages.length - count);
 
   const whole = newest(
-    largestFitting(messages.length, (count) => fits(newest(count))),
+    largestFitting({
+      most: messages.length,
+      limit,
+      tokensAt: (count) => measure(newest(count)),
+    }),
   );
-  if (whole.length === 0 && (messages.length > 0 || !fits([]))) {
+  if (whole.length === 0 && (messages.length > 0 || measure([]) > limit)) {
     return squeeze(conversation, messages.at(-1), budget);
   }
   const next = messages.at(-whole.length - 1);
   if (next === undefined || budget.byMessage) {
     return { ...conversation, messages: whole };
   }
-  const text = longestFitting(next.text, "end", (part) =>
-    fits([{ ...next, text: part }, ...whole]),
+  const text = longestFitting(next.text, "end", limit, (part) =>
+    measure([{ ...next, text: part }, ...whole]),
   );
   return {
     ...conversation,
