@@ -140,6 +140,10 @@ describe("a conversation set", () => {
         MEMORY: "A keeper.",
         Messages: [{ Role: " User ", Content: "Hello\nthere" }],
       }),
+      "other keys in place of an absent one": changed({
+        prompt: undefined,
+        prompt_id: 7,
+      }),
       "another spelling beside the exact key": changed({ Memory: "Other" }),
       "keys that only start like ours": changed({
         prompt: undefined,
@@ -175,6 +179,8 @@ describe("a conversation set", () => {
       /^Line 1 .*at messages\[0\]\.content: it must be text/,
     ],
     [Buffer.from(line, "latin1"), /not UTF-8 or UTF-16/],
+    [line.replace("memory", "memroy"), /^Line 1 .*at memroy: .*write memory/],
+    [line.replace("bot_name", "Bot Nam"), /write bot_name/],
   ])("names its fault (%#)", async (content, says) => {
     await expect(conversations(content)).rejects.toThrow(says);
   });
