@@ -1,22 +1,15 @@
-import { posix } from "node:path";
-import { LEADERBOARD_PAGE } from "../arena/leaderboard-file.ts";
 import type { OpenFile } from "../documents/json-lines.ts";
 import { valueOf } from "../documents/read-document.ts";
 import { LARGEST_BYTES, decodeText } from "../documents/read-text.ts";
 import { PlatformError } from "../errors.ts";
 import { GC_FILE, parseGcState, type GcState } from "../gc/gc-state.ts";
-import {
-  manifestPath,
-  renderManifest,
-  renderPlaceholder,
-} from "../manifest/render.ts";
+import { manifestPath, renderManifest } from "../manifest/render.ts";
 import type { Service } from "../manifest/service.ts";
-import { liveServices } from "../plan/attempts.ts";
 import type { Situation } from "../plan/planner.ts";
-import { versionsAmong } from "../plan/previews.ts";
-import { parseRecord, recordPath, recordText } from "../plan/record-file.ts";
+import { parseRecord } from "../plan/record-file.ts";
 import type { SubmissionRecord } from "../plan/record.ts";
 import type { Proposal } from "../plan/review.ts";
+import { KEPT, OWN_RECORD, changedFiles } from "../plan/state-files.ts";
 import {
   SETTINGS_FILES,
   readSetup,
@@ -27,21 +20,17 @@ import {
   readManagedFile,
   type ManagedFile,
 } from "../submission/managed-file.ts";
+import {
+  Parsed,
+  gitFile,
+  openGitFile,
+  readTexts,
+  type GitFile,
+  type Tree,
+} from "./git-files.ts";
 import type { Git, TreeEntry } from "./git.ts";
 
 const WISHED = ["submissions", ...SETTINGS_FILES];
-const KEPT = ["records", "manifests", LEADERBOARD_PAGE];
-/** A hash ends the name of a service. Other files in manifests/ are the operator's. */
-const OWN_MANIFEST = /^manifests\/[a-z0-9-]+\/[a-z0-9-]+-[0-9a-f]{8}\.yaml$/;
-const OWN_RECORD = /^records\/[a-z0-9_-]+_(v\d+|pr\d+-[0-9a-f]+)\.json$/;
-
-type Tree = ReadonlyMap<string, TreeEntry>;
-
-interface GitFile {
-  name: string;
-  size: number;
-  read: () => Promise<Uint8Array>;
-}
 
 interface Proposed {
   /** Holds the data files. */
@@ -73,37 +62,6 @@ export interface Tip extends Situation, Setup {
     message: string,
     others?: ReadonlyMap<string, string>,
   ): Promise<void>;
-}
-
-/** Keeps what was made of each blob, so that a later tip costs only what has changed. */
-class Parsed<T> {
-  #values = new Map<string, T>();
-
-  async of(
-    git: Git,
-    entries: readonly [string, TreeEntry][],
-    parse: (path: string, bytes: Buffer) => T,
-    context = "",
-  ): Promise<T[]> {
-    const keyOf = ([path, { blob }]: [string, TreeEntry]): string =>
-      `${context} ${blob} ${path}`;
-    const known = this.#values;
-    const contents = await git.read(
-      entries
-        .filter((entry) => !known.has(keyOf(entry)))
-        .map(([, entry]) => entry),
-    );
-    const values = entries.map((entry) => {
-      const [path, { blob }] = entry;
-      return [
-        keyOf(entry),
-        known.get(keyOf(entry)) ??
-          parse(path, contents.get(blob) ?? Buffer.alloc(0)),
-      ] as const;
-    });
-    this.#values = new Map(values);
-    return values.map(([, value]) => value);
-  }
 }
 
 /** Git as the only database: the files on the default branch, and the records on the state branch. */
@@ -198,7 +156,7 @@ export class GitState {
     );
 
     const stateText = async (path: string): Promise<string | undefined> =>
-      (await this.#texts(kept, [path])).get(path);
+      (await readTexts(git, kept, [path])).get(path);
     const changes = new Map<string, Promise<string>>();
     const tip: Tip = {
       ...wishes,
@@ -206,10 +164,11 @@ export class GitState {
       defaultBranch,
       head,
       gc: parseGcState(await stateText(GC_FILE)),
-      openFile: (path) => this.#openFile(proposed?.commit ?? head, path),
+      openFile: (path) =>
+        openGitFile(this.#git, proposed?.commit ?? head, path),
       folder: async (path) =>
         [...(await git.tree(head, [`${path}/`]))].map(([name, entry]) =>
-          this.#fileOf(name, entry),
+          gitFile(git, name, entry),
         ),
       changedMs: async (paths) =>
         git.commitTimeMs(await git.lastChange(head, ...paths)),
@@ -226,7 +185,7 @@ export class GitState {
         if (files.size > 0) {
           const inherited =
             parent === undefined
-              ? await this.#texts(kept, [...kept.keys()])
+              ? await readTexts(git, kept, [...kept.keys()])
               : [];
           await git.push(branch, {
             parent,
@@ -240,43 +199,11 @@ export class GitState {
     return tip;
   }
 
-  async #openFile(commit: string, given: string): ReturnType<OpenFile> {
-    const path = posix.normalize(given);
-    const isInside = !/^(\/|\.\.(\/|$))/.test(path);
-    const entry = isInside
-      ? (await this.#git.tree(commit, [path])).get(path)
-      : undefined;
-    return entry && this.#fileOf(path, entry);
-  }
-
-  #fileOf(name: string, entry: TreeEntry): GitFile {
-    const read = async (): Promise<Uint8Array> =>
-      (await this.#git.read([entry])).get(entry.blob) ?? Buffer.alloc(0);
-    return { name, size: entry.size, read };
-  }
-
-  async #texts(
-    tree: Tree,
-    paths: readonly string[],
-  ): Promise<Map<string, string>> {
-    const entries = paths.flatMap((path) => {
-      const entry = tree.get(path);
-      return entry ? [{ path, ...entry }] : [];
-    });
-    const contents = await this.#git.read(entries);
-    return new Map(
-      entries.map(({ path, blob }) => [
-        path,
-        contents.get(blob)?.toString() ?? "",
-      ]),
-    );
-  }
-
   /** The files of a pull request's commit, as data. */
   filesAt(commit: string): OpenFile {
     return async (path) => {
       await this.#git.fetch(commit);
-      return this.#openFile(commit, path);
+      return openGitFile(this.#git, commit, path);
     };
   }
 
@@ -315,44 +242,4 @@ export class GitState {
       changedPaths,
     };
   }
-}
-
-/** A manifest is written once, so that an upgrade or a new setting restarts nothing. */
-function changedFiles(
-  { records: before, settings }: Situation,
-  kept: Tree,
-  records: readonly SubmissionRecord[],
-): Map<string, string | null> {
-  const unchanged = new Set(before);
-  const files = new Map<string, string | null>();
-  for (const record of records.filter((one) => !unchanged.has(one))) {
-    files.set(recordPath(record.id), recordText(record));
-  }
-  const live = new Map(
-    [...liveServices(versionsAmong(records)).values()].map((service) => [
-      manifestPath(service),
-      service,
-    ]),
-  );
-  for (const path of kept.keys()) {
-    if (OWN_MANIFEST.test(path) && !live.has(path)) {
-      files.set(path, null);
-    }
-  }
-  for (const [path, service] of live) {
-    const placeholder = manifestPath({
-      cluster: service.cluster,
-      name: "placeholder",
-    });
-    if (!kept.has(path)) {
-      files.set(path, renderManifest(service));
-    }
-    if (!kept.has(placeholder)) {
-      files.set(
-        placeholder,
-        renderPlaceholder(settings.installation, service.namespace),
-      );
-    }
-  }
-  return files;
 }
