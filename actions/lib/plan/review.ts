@@ -25,7 +25,7 @@ export interface Proposal extends Situation {
   manifestOf: (service: Service) => Promise<string>;
 }
 
-export interface Preview extends Omit<Preflight, "warnings"> {
+export interface Forecast extends Omit<Preflight, "warnings"> {
   submission: ModelSubmission;
   prompt: Prompt;
   manifest: string;
@@ -59,7 +59,7 @@ export interface FileReview extends Problems {
   stops: { id: string; service_stays_for: string[] }[];
   /** Why it was not checked. */
   obstacle?: string;
-  preview?: Preview;
+  forecast?: Forecast;
 }
 
 export interface Review {
@@ -143,12 +143,12 @@ function budgetRefusal(
   return refusal && `${refusal.message} ${refusal.fix}`;
 }
 
-async function previewOf(
+async function forecastOf(
   { preflight, prompt, stored, published }: Checked,
   record: SubmissionRecord,
   proposal: Proposal,
   after: Plan,
-): Promise<Preview> {
+): Promise<Forecast> {
   const { model, weights, service } = preflight;
   const { submission } = latestAttempt(record);
   const incumbent = after.records.find(
@@ -288,7 +288,7 @@ export async function review(
           },
         ];
       }
-      const preview = await previewOf(checked, record, proposal, after);
+      const forecast = await forecastOf(checked, record, proposal, after);
       const incumbents = after.records.filter(
         (one) => one.file === path && one.status === "deployed",
       );
@@ -302,7 +302,7 @@ export async function review(
           action: replaced.length > 0 ? "replace" : "deploy",
           stops: replaced,
           warnings,
-          preview,
+          forecast,
         },
       ];
     },

@@ -2,7 +2,7 @@ import { createTwoFilesPatch } from "diff";
 import { problemLines } from "../documents/problem.ts";
 import { listOf, formatParameters, plural } from "../format.ts";
 import { groupBy } from "../grouping.ts";
-import type { FileReview, Preview, Review } from "../plan/review.ts";
+import type { FileReview, Forecast, Review } from "../plan/review.ts";
 import { haltNotice } from "../plan/troubles.ts";
 import type { Setup } from "../settings/read-settings.ts";
 import type { Settings } from "../settings/schema.ts";
@@ -65,7 +65,7 @@ function describeAction(review: FileReview): string {
 function manifestBlock({
   manifest,
   previous_manifest: previous,
-}: Preview): string {
+}: Forecast): string {
   if (previous === undefined || previous === manifest) {
     return folded(
       previous ? "The manifest, unchanged" : "The manifest",
@@ -79,14 +79,14 @@ function manifestBlock({
   );
 }
 
-function previewBlocks(
-  preview: Preview,
+function forecastBlocks(
+  forecast: Forecast,
   settings: Settings,
 ): (string | undefined)[] {
-  const { prompt, stored, published, shared_with, waiting } = preview;
+  const { prompt, stored, published, shared_with, waiting } = forecast;
   return [
     waiting && plain(describeWaiting(waiting)),
-    factsTable(preview, [
+    factsTable(forecast, [
       ["Shared with", plain(listOf(shared_with))],
       [
         "In the store",
@@ -97,27 +97,27 @@ function previewBlocks(
             : "not yet",
       ],
       ["On the Hub", published && `${code(published)}, so nothing is computed`],
-      ...operatorFacts(preview, settings),
+      ...operatorFacts(forecast, settings),
     ]),
     `A sample conversation becomes this prompt of ${prompt.tokens} tokens:`,
     fenced(excerpt(prompt.text, LONGEST_BLOCK)),
-    manifestBlock(preview),
+    manifestBlock(forecast),
   ];
 }
 
 function sectionOf(review: FileReview, settings: Settings): Section {
-  const { file, action, preview } = review;
+  const { file, action, forecast } = review;
   const verdict = TITLES[action].join(" ");
   const problems = problemLines(file, review).join("\n");
   const sentence = describeAction(review);
   const figures =
-    preview &&
-    ` ${formatParameters(preview.model.parameters)}, ${describeRecipe(preview.weights.recipe)}, ${plural(preview.service.gpus, "GPU")}.`;
+    forecast &&
+    ` ${formatParameters(forecast.model.parameters)}, ${describeRecipe(forecast.weights.recipe)}, ${plural(forecast.service.gpus, "GPU")}.`;
   const body = document([
     `## ${verdict}: ${code(file)}`,
     action !== "refuse" && plain(sentence),
     problems && fenced(excerpt(problems, LONGEST_BLOCK)),
-    ...(preview ? previewBlocks(preview, settings) : []),
+    ...(forecast ? forecastBlocks(forecast, settings) : []),
   ]);
   return {
     subject: file,

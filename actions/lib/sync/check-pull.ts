@@ -73,9 +73,9 @@ async function reviewPull(
     const fingerprints = new Map(
       proposal.files.map(({ path, value }) => [path, value?.fingerprint ?? ""]),
     );
-    const shown = result.files.flatMap(({ file, preview }) =>
-      preview
-        ? [[fingerprints.get(file) ?? "", preview.model.commit] as const]
+    const shown = result.files.flatMap(({ file, forecast }) =>
+      forecast
+        ? [[fingerprints.get(file) ?? "", forecast.model.commit] as const]
         : [],
     );
     return { result, setup: proposal, shown: new Map(shown) };
