@@ -44,6 +44,7 @@ test.each([
   { status: "deployed" },
   { status: "inactive", reason: "paused" },
   { status: "inactive", reason: "retired" },
+  { status: "inactive", reason: "paused", service: undefined, stages: [] },
   { ...gone, leaving: [stored.service] },
 ])("weights stay for a version that is $status", (fields) => {
   expect(fate([record(gone), record(fields)])).toBe("needed");

@@ -246,6 +246,39 @@ describe.skipIf(unavailable)("gc", () => {
     expect(await world.storedKeys()).toContain(`${top}/${gone}/paddock.json`);
   });
 
+  test.each([{ folder: undefined }, { folder: "attempt-0000000a" }])(
+    "spares someone's model file beside the index on every pass, with the folder $folder",
+    async ({ folder }) => {
+      const world = await start({ files: { [FILE]: submission() } });
+      const name = "e".repeat(32);
+      const place = `${world.cluster.namespace}/${name}/`;
+      const index = {
+        format_version: 1,
+        name,
+        origin: { model_repo: "Org/Model" },
+        recipe: { mode: "none" },
+        folder,
+        files: [{ name: "model.safetensors", size: 1, crc32: "0" }],
+      };
+      await world.run();
+      for (const [key, Body] of Object.entries({
+        ".paddock-started": name,
+        "paddock.json": JSON.stringify(index),
+        [join(folder ?? "", "model.safetensors")]: "x",
+        "adapter.safetensors": "theirs",
+      })) {
+        await world.minio.client.send(
+          new PutObjectCommand({ Bucket: BUCKET, Key: place + key, Body }),
+        );
+      }
+      expect((await gc(world, ...NOW)).removed).toHaveLength(1);
+      expect((await gc(world, ...NOW)).removed).toEqual([]);
+      expect(
+        (await world.storedKeys()).filter((key) => key.startsWith(place)),
+      ).toEqual([`${place}adapter.safetensors`]);
+    },
+  );
+
   test("a version that meets a tombstone waits for it, and builds its weights again", async () => {
     const world = await start({ files: { [FILE]: submission() } });
     await world.run();

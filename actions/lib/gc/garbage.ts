@@ -55,6 +55,10 @@ export function sortPlaces(
   const work = openWork(records).map(({ attempt }) => attempt);
   // Only its check tells which weights a version has, and that check may just have found them stored.
   const isUnsettled = work.some(({ service }) => service === undefined);
+  // A version that stopped before its check had passed names its weights, and not their store.
+  const unplaced = records.flatMap(({ status, service, weights }) =>
+    status === "inactive" && service === undefined ? (weights?.name ?? []) : [],
+  );
   const beingWritten = new Set(
     work.flatMap((attempt) =>
       attempt.service && !hasPassed(attempt, "upload")
@@ -68,6 +72,9 @@ export function sortPlaces(
   for (const { url, objects, lost, uploads } of places) {
     if (objects.length + uploads.length === 0) {
       continue;
+    }
+    if (unplaced.some((name) => url.endsWith(`/${name}/`))) {
+      uses.set(url, Infinity);
     }
     const firstSeen = unnamed[url] ?? new Date(now).toISOString();
     if (!uses.has(url)) {

@@ -59,23 +59,35 @@ async function surveyPlace(
       ? steps[1]
       : undefined;
   };
-  const isOurs = ({ key }: { key: string }): boolean => {
+  const fileOf = (key: string): string => {
     const attempt = attemptOf(key);
-    const file = key.slice(folder.length + (attempt ? attempt.length + 1 : 0));
-    return index && attempt === index.folder
-      ? index.files.some((one) => one.name === file) || isReceipt(file)
-      : !file.includes("/") && (isModelFile(file) || isReceipt(file));
+    return key.slice(folder.length + (attempt ? attempt.length + 1 : 0));
+  };
+  /** All that can be told of a key where no index speaks for it. */
+  const looksOurs = ({ key }: { key: string }): boolean => {
+    const file = fileOf(key);
+    return !file.includes("/") && (isModelFile(file) || isReceipt(file));
+  };
+  const isOurs = ({ key }: { key: string }): boolean => {
+    const [attempt, file] = [attemptOf(key), fileOf(key)];
+    if (index && attempt === index.folder) {
+      return index.files.some((one) => one.name === file) || isReceipt(file);
+    }
+    const isBesideIndex = index !== undefined && attempt === undefined;
+    return !isBesideIndex && looksOurs({ key });
   };
   const files = objects.filter(isOurs);
   const marks = [...named(INDEX_FILE), ...named(STARTED_FILE)];
-  // Without its mark, a place that holds others' keys would be refused by a later upload.
-  const isShared = files.length + marks.length < objects.length;
+  const foreign = objects.filter((one) => !isOurs(one) && !marks.includes(one));
+  // The mark lets a later upload use a place that holds others' keys. It goes where a later
+  // survey, which has no index, would take one of those for ours.
+  const keepsMark = foreign.length > 0 && !foreign.some(looksOurs);
   return {
     url: store.location + folder,
     objects: [
       ...named(INDEX_FILE),
       ...files,
-      ...(isShared ? [] : named(STARTED_FILE)),
+      ...(keepsMark ? [] : named(STARTED_FILE)),
     ],
     lost: files.filter(
       ({ key }) => index && (attemptOf(key) ?? index.folder) !== index.folder,
