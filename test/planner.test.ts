@@ -10,6 +10,7 @@ import {
 } from "../actions/lib/plan/attempts.ts";
 import { holdersOf } from "../actions/lib/plan/gpu-queue.ts";
 import { claimedStep, plan, type Intent } from "../actions/lib/plan/planner.ts";
+import { publishableAmong } from "../actions/lib/plan/publication.ts";
 import { parseRecord, recordText } from "../actions/lib/plan/record-file.ts";
 import type { SubmissionRecord } from "../actions/lib/plan/record.ts";
 import { troublesOf } from "../actions/lib/plan/troubles.ts";
@@ -134,6 +135,7 @@ function simulate(replace: boolean, policy: object = {}) {
       records.filter(
         ({ status, file: path }) =>
           status !== "torndown" &&
+          !path.startsWith("pull/") &&
           !files.has(path) &&
           planned.unconfirmed.length === 0,
       ),
@@ -198,7 +200,34 @@ function simulate(replace: boolean, policy: object = {}) {
       JSON.stringify({ model_repo: `Org/Model-${number}`, ...fields }),
     );
   const wait = (days: number) => (clock += days * DAY_MS);
-  return { files, state, update, step, release, write, settle, submit, wait };
+  /** Run `by` takes a preview of a model that is not merged. */
+  const preview = (by: string) => {
+    const trial = readManagedFile(
+      "submissions/trial.yaml",
+      "model_repo: Org/Trial",
+      settings,
+    );
+    const { records: versions } = plan(
+      { settings, files: [trial], records: [] },
+      { run: by, at: new Date(clock).toISOString() },
+    );
+    update(by, {
+      preview: { pull: 1, head: "a".repeat(40), versions },
+      takesWork: true,
+    });
+  };
+  return {
+    files,
+    state,
+    update,
+    step,
+    release,
+    write,
+    settle,
+    submit,
+    wait,
+    preview,
+  };
 }
 
 test.each([{ replace: false }, { replace: true }])(
@@ -463,4 +492,57 @@ test("a version that failed starts again when a value in its file changes", () =
   expect(settle()).toEqual(["failed"]);
   submit(1, { model_name: "again" });
   expect(settle()).toEqual(["deployed"]);
+});
+
+test("no version is stopped for room that a preview will give back", () => {
+  const { state, submit, settle, update, step, preview } = simulate(true, {
+    max_gpus: 2,
+  });
+  submit(1);
+  settle();
+  preview("one");
+  step("one", 0);
+  step("one", 0);
+  submit(1, { quantization: "none" });
+  update("two", { takesWork: true });
+  step("two", 0);
+  step("two", 0);
+  expect(state.records.map(({ status }) => status)).toEqual([
+    "deployed",
+    "pending",
+    "pending",
+  ]);
+  expect([...state.queue.keys()]).toEqual(["org-model-1_v2"]);
+  step("one", 0);
+  step("one", 0);
+  expect(settle()).toEqual(["torndown", "torndown", "deployed"]);
+});
+
+test("a merged version overtakes a preview that is still uploading", () => {
+  const { state, submit, update, step, preview } = simulate(false, {
+    max_gpus: 1,
+  });
+  preview("one");
+  step("one", 0);
+  submit(1);
+  update("two", { takesWork: true });
+  [0, 0, 0, 0].forEach((pick) => step("two", pick));
+  expect(state.records.map(({ status }) => status)).toEqual([
+    "pending",
+    "deployed",
+  ]);
+});
+
+test("weights that a preview shares with a merged version are published", () => {
+  const { state, submit, update, step, preview } = simulate(false);
+  preview("one");
+  submit(1);
+  update("one", { takesWork: true });
+  [0, 1, 0, 1].forEach((pick) => step("one", pick));
+  const settings = settingsSchema.parse({
+    hub: { organization: "Team", publish: true },
+  });
+  expect(publishableAmong(state.records, settings).map(({ id }) => id)).toEqual(
+    ["org-model-1_v1"],
+  );
 });

@@ -73,16 +73,22 @@ export function holdersOf(
   return holders;
 }
 
+function isTrial({ members }: Party): boolean {
+  return members.every(({ record }) => record.preview);
+}
+
+/** Oldest first, and previews after all that is merged. */
 function partiesOf(records: readonly SubmissionRecord[]): Party[] {
   const unreserved = openWork(records).filter(
     ({ attempt }) => !hasPassed(attempt, "render"),
   );
-  return [
+  const parties = [
     ...groupBy(unreserved, ({ attempt }) => attempt.service?.name).values(),
   ].flatMap((members) => {
     const service = members[0]?.attempt.service;
     return service ? [{ service, members }] : [];
   });
+  return parties.toSorted((a, b) => Number(isTrial(a)) - Number(isTrial(b)));
 }
 
 function exceeded(
@@ -142,10 +148,10 @@ function holdBack(
   const place = 1 + Math.max(...own.map(({ waiters }) => waiters));
   const records = members.map(({ record }) => record);
   const versions = versionsAmong(records);
-  // A preview stops nothing, and holds up nothing that is merged.
-  const isTrial = versions.length === 0;
+  // A preview stops nothing, and nobody waits behind it.
+  const isPreview = isTrial(party);
   const predecessors = predecessorsOf(
-    isTrial ? records : versions,
+    isPreview ? records : versions,
     all,
     ledger,
   );
@@ -158,13 +164,15 @@ function holdBack(
       ),
   );
   const outgoing = new Set(predecessorsOf(versionsAmong(ahead), all, ledger));
+  // So will previews.
   const staying = all.filter(
-    (holder) => holder.ids.length > 0 && !outgoing.has(holder),
+    (holder) =>
+      holder.ids.some((id) => !ledger.get(id).preview) && !outgoing.has(holder),
   );
   const ids = predecessors.flatMap((holder) => holder.ids);
   const fitsBeside = (holders: readonly Holder[]): boolean =>
     exceeded(budgets, service, holders).length === 0;
-  const replaces = !isTrial && settings.clusters[service.cluster]?.replace;
+  const replaces = !isPreview && settings.clusters[service.cluster]?.replace;
 
   if (!fitsBeside(replaces ? [] : predecessors)) {
     const failure = {
@@ -205,7 +213,7 @@ function holdBack(
   );
   const isStuck = needsTheirRoom && !replaces;
   for (const budget of scarce) {
-    budget.waiters += isStuck || isTrial ? 0 : 1;
+    budget.waiters += isStuck || isPreview ? 0 : 1;
   }
   const holders = all.filter((holder) =>
     scarce.some(({ covers }) => covers(holder.service)),

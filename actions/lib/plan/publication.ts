@@ -1,6 +1,6 @@
 import type { Settings } from "../settings/schema.ts";
 import { publishedRepo } from "../weights/published.ts";
-import { latestAttempt } from "./attempts.ts";
+import { hasPassed, latestAttempt } from "./attempts.ts";
 import type { SubmissionRecord } from "./record.ts";
 
 /** The Hub repo that a version's weights go to, where the operator publishes them. */
@@ -12,6 +12,19 @@ export function repoToPublish(
   return weights && hub.publish && !record.preview
     ? publishedRepo(hub.organization, { ...submission, ...weights })
     : undefined;
+}
+
+/** Those whose weights are stored, and are to go to the Hub. */
+export function publishableAmong(
+  records: readonly SubmissionRecord[],
+  settings: Settings,
+): SubmissionRecord[] {
+  return records.filter(
+    (record) =>
+      record.status !== "torndown" &&
+      hasPassed(latestAttempt(record), "upload") &&
+      repoToPublish(record, settings) !== undefined,
+  );
 }
 
 /** False where a record says that they are there, which spares a job. */

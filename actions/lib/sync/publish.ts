@@ -1,5 +1,5 @@
-import { hasPassed, latestAttempt } from "../plan/attempts.ts";
-import { repoToPublish } from "../plan/publication.ts";
+import { latestAttempt } from "../plan/attempts.ts";
+import { publishableAmong, repoToPublish } from "../plan/publication.ts";
 import { excerpt } from "../report/printable.ts";
 import { orElse } from "../tolerate.ts";
 import { advance } from "./announce.ts";
@@ -13,11 +13,9 @@ export async function publish(
   ids: readonly string[],
 ): Promise<string | undefined> {
   const tip = await run.state.read();
-  const records = tip.records.filter(
-    (record) =>
-      ids.includes(record.id) &&
-      record.status !== "torndown" &&
-      hasPassed(latestAttempt(record), "upload"),
+  const records = publishableAmong(
+    tip.records.filter(({ id }) => ids.includes(id)),
+    tip.settings,
   );
   const [first] = records;
   const repo = first && repoToPublish(first, tip.settings);
