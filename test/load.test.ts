@@ -308,6 +308,20 @@ describe("a comparison", () => {
     ).toBeGreaterThan(180);
   });
 
+  test("does not take quick failures for speed", () => {
+    const error = { kind: "http", message: "400" };
+    const round = roundOf(Array(32).fill(took(0.005, { error })));
+    const failing = { ...resultOf(1), rounds: [round], sweep: undefined };
+    for (const [now, before] of [
+      [failing, resultOf(1)],
+      [resultOf(1), failing],
+    ] as const) {
+      expect(compared(now, before, "v1").comparison?.changes).toMatchObject([
+        { metric: "broken_share" },
+      ]);
+    }
+  });
+
   test("is not made across workloads", () => {
     expect(
       compared(resultOf(2, { best_of: 1 }), resultOf(1), "v1").comparison,

@@ -118,7 +118,7 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
     await world.expectSettled(0);
   });
 
-  test("a cluster that is set to replace makes room, and a failed replacement brings the old one back", async () => {
+  test("a cluster that is set to replace makes room, and a failed replacement brings the old one back, whatever the limits are by then", async () => {
     const world = await start({
       files: { [FILE]: ownService(1) },
       cluster: { max_gpus: 1 },
@@ -131,7 +131,10 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
     );
 
     github.push({
-      "paddock.yaml": world.settingsWith({ cluster: { replace: true } }),
+      "paddock.yaml": world.settingsWith({
+        cluster: { replace: true },
+        settings: { policy: { stress: { limits: { max_p90_s: 1e-6 } } } },
+      }),
     });
     expect((await world.check(edit)).summary).toContain(
       "It fits only without org-model_v1, which will stop first.",
@@ -144,6 +147,29 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
     await world.expectSettled(1);
     expect(world.states()).toEqual({ v1: "deployed", v2: "failed" });
     expect([cluster.startedPods.length, cluster.peakGpus]).toEqual([3, 1]);
+  });
+
+  test("a live service that is spared the sweep is held to no throughput", async () => {
+    const world = await start({ files: { [FILE]: submission() } });
+    await world.run();
+    const stress = {
+      loads_live_services: false,
+      limits: { min_requests_per_s: 1e6 },
+    };
+    world.github.push({
+      "paddock.yaml": world.settingsWith({ settings: { policy: { stress } } }),
+    });
+    const { number } = world.merge({
+      [FILE]: submission({ generation_params: { top_k: 5 } }),
+      "submissions/b.yaml": ownService(2),
+    });
+    await world.run();
+    expect(world.states()).toEqual({
+      v1: "torndown",
+      v2: "deployed",
+      v3: "failed",
+    });
+    expect(world.comment(number)).toContain("any limit on throughput");
   });
 
   test("no secret, mention or workflow command gets out of a log of 200 KB of emoji", async () => {

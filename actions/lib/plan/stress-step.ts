@@ -6,6 +6,7 @@ import { costPerHour, type Service } from "../manifest/service.ts";
 import type { Supervision } from "../progress.ts";
 import { openReplier } from "../replies/open-replier.ts";
 import { compared } from "../stress/compare.ts";
+import { LIMIT_NAMES } from "../stress/options.ts";
 import type { StressResult } from "../stress/result.ts";
 import { fullResults, runStressCheck } from "../stress/stress-check.ts";
 import { readWorkload } from "../stress/workload.ts";
@@ -20,6 +21,8 @@ export interface Company {
   baseline?: { id: string; stress: StressResult };
   /** Those that take users' traffic on the same service. */
   sharers?: string[];
+  /** It was stopped for a successor that then failed. */
+  isReturning?: boolean;
 }
 
 /** The last version of a file that passed: the one that serves it, or a moving version itself. */
@@ -45,6 +48,8 @@ export function companyOf(
     sharers: deployedAmong(records).flatMap(({ id, service }) =>
       service?.name === name ? id : [],
     ),
+    isReturning:
+      record.status === "pending" && record.deployed_at !== undefined,
   };
 }
 
@@ -62,7 +67,7 @@ export async function performStress(
   step: Extract<Step, { type: "stress" }>,
   adapters: Adapters,
   supervision: Supervision,
-  { baseline, sharers = [] }: Company,
+  { baseline, sharers = [], isReturning }: Company,
 ): Promise<StressResult> {
   const { signal } = supervision;
   const { settings, serving } = adapters;
@@ -74,6 +79,12 @@ export async function performStress(
     ? ({ ...stress.load, mode: "none" } as const)
     : stress.load;
   const submission = { ...step.submission, stress: { ...stress, load } };
+  // A version that returns has passed once, and nothing else would serve its file.
+  const waived = LIMIT_NAMES.filter((name) =>
+    isReturning
+      ? name !== "max_error_rate"
+      : isSpared && name === "min_requests_per_s",
+  );
   const { result: alone, requests } = await runStressCheck(
     {
       submission,
@@ -84,6 +95,7 @@ export async function performStress(
       ),
       conversations: await readWorkload(submission, adapters.openFile),
       policy: settings.policy.stress.limits,
+      waived,
       hardware: serving.isLocal
         ? `machine ${digestOf(hostname()).slice(0, 8)}`
         : hardwareOf(service),
@@ -101,10 +113,15 @@ export async function performStress(
   }
   if (sharers.length > 0) {
     const spared = isSpared
-      ? " The operator's policy spares it the load sweep."
+      ? " The operator's policy spares it the load sweep, and with that any limit on throughput."
       : "";
     alone.notes.push(
       `Its service also serves ${listOf(sharers)}, so users' traffic may be in these figures.${spared}`,
+    );
+  }
+  if (isReturning) {
+    alone.notes.push(
+      "It returns after its successor failed, so only failed requests count against it.",
     );
   }
   const result = baseline

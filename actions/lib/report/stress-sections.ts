@@ -101,6 +101,9 @@ function comparisonSection({ comparison }: StressResult): string[] {
     return [];
   }
   const { against, obstacles, changes } = comparison;
+  if (obstacles.length + changes.length === 0) {
+    return [];
+  }
   return [
     `### Against ${code(against)}`,
     obstacles.length > 0

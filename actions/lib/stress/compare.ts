@@ -24,14 +24,19 @@ function judge(
   };
 }
 
-/** Both rounds sent the same conversations in the same order, so their requests pair up. */
+/**
+ * Both rounds sent the same conversations in the same order, so their requests pair up.
+ * A failure may be quick, and would pass for speed.
+ */
 function latencyChange(
   before: StressResult,
   after: StressResult,
-): MetricChange {
-  const [old = [], now = []] = [before, after].map(
-    ({ rounds }) => rounds.at(-1)?.latencies_s,
-  );
+): MetricChange[] {
+  const lasts = [before, after].map(({ rounds }) => rounds.at(-1));
+  if (lasts.some((round) => round?.failed)) {
+    return [];
+  }
+  const [old = [], now = []] = lasts.map((round) => round?.latencies_s);
   const ratios = now
     .slice(0, old.length)
     .map((seconds, index) => Math.log(seconds / (old[index] ?? seconds)));
@@ -42,11 +47,12 @@ function latencyChange(
   const [first, second] = [old, now].map((all) =>
     Math.exp(mean(all.slice(0, ratios.length).map(Math.log))),
   );
-  return judge(
-    { metric: "latency_s", before: first ?? 0, after: second ?? 0 },
-    mean(ratios),
-    margin,
-  );
+  const change = {
+    metric: "latency_s",
+    before: first ?? 0,
+    after: second ?? 0,
+  } as const;
+  return [judge(change, mean(ratios), margin)];
 }
 
 /** At the highest concurrency that both reached. Arrivals fix the throughput, so they tell nothing. */
@@ -118,7 +124,7 @@ export function compared(
     obstacles.length > 0
       ? []
       : [
-          latencyChange(baseline, result),
+          ...latencyChange(baseline, result),
           ...throughputChange(baseline, result),
           ...brokenChange(baseline, result),
         ];

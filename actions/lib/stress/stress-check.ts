@@ -22,7 +22,7 @@ import {
   type Send,
 } from "./generator.ts";
 import { examine, sampleOf } from "./health.ts";
-import { effectiveLimits, type Limits } from "./options.ts";
+import { effectiveLimits, type LimitName, type Limits } from "./options.ts";
 import type { StressResult, Sweep } from "./result.ts";
 import { roundOf } from "./summarize.ts";
 import { isGeneratorBound, runSweep } from "./sweep.ts";
@@ -39,6 +39,8 @@ export interface StressTarget {
   submission: ModelSubmission;
   conversations: readonly Conversation[];
   policy: Limits;
+  /** Limits that the gate leaves out. */
+  waived?: readonly LimitName[];
   /** What serves it, as far as that is known. */
   hardware: string;
   costPerHour: number | undefined;
@@ -207,7 +209,7 @@ export async function runStressCheck(
   const gate = applyGate(
     { round, sweep: swept?.sweep, health, hasRecovered },
     limits,
-  );
+  ).filter(({ name }) => !target.waived?.includes(name));
   const result: StressResult = {
     passed: gate.every(({ passed }) => passed),
     gate,
