@@ -264,7 +264,7 @@ test("routes blends by weight, truncates, and favours those that need battles", 
   expect(engine.prompts.at(-1)).toMatch(/old \{bot_name\}\nBot:$/);
 });
 
-test("sides are random, and no model meets itself through a blend", () => {
+test("sides are random, and a blend keeps its weights against every opponent", () => {
   const [a, b] = [
     { id: "a", weight: 9 },
     { id: "b", weight: 1 },
@@ -281,23 +281,21 @@ test("sides are random, and no model meets itself through a blend", () => {
     { length: 10_000 },
     () => drawBattle(contenders, need, random) ?? [],
   );
-  expect(
-    battles.filter(
-      ([one, other]) => one?.member === other?.member || one?.id === other?.id,
-    ),
-  ).toEqual([]);
+  expect(battles.filter(([one, other]) => one?.id === other?.id)).toEqual([]);
   const onSide = (side: number) =>
     battles.filter((sides) => sides[side]?.id === "b").length;
   expect(onSide(0) / onSide(1)).toBeCloseTo(1, 0.6);
-  expect(
-    drawBattle(
-      [
-        { id: "a", members: [a] },
-        { id: "only a", members: [a] },
-      ],
-      need,
-    ),
-  ).toBeUndefined();
+  for (const opponent of ["a", "b", "other mix"]) {
+    const speakers = battles
+      .filter((sides) => sides.some(({ id }) => id === opponent))
+      .flatMap((sides) => sides.filter(({ id }) => id === "mix"));
+    const ofA = speakers.filter(({ member }) => member === a);
+    expect(ofA.length / speakers.length, `against ${opponent}`).toBeCloseTo(
+      0.9,
+      1,
+    );
+  }
+  expect(drawBattle(contenders.slice(0, 1), need)).toBeUndefined();
 });
 
 test("says how a reply was picked, and rates no battle of a reward outage", async () => {

@@ -288,6 +288,10 @@ describe("problems", () => {
       "submission_type: blend\nmembers: [{id: a_v1}, {id: a_v1}]",
       /a_v1 is listed twice/,
     ],
+    [
+      "submission_type: blend\nreward_model: other\nmembers: [{id: a_v1}, {id: b_v1}]",
+      /a blend takes reward_model from its members/,
+    ],
     ["submission_type: blend", /a blend needs members/],
     [`${MODEL}serving: {cluster: defualt}`, /did you mean default/],
     [

@@ -45,7 +45,10 @@ export function drawMember<M extends Member>(
   return draw(members, ({ weight }) => weight, random);
 }
 
-/** Two sides in random order, whose replies come from different models. Undefined where there are none. */
+/**
+ * Two contenders in random order, or undefined where there are none. A blend may draw its own
+ * opponent: ruling that out would bend its weights, and with them every rating.
+ */
 export function drawBattle<M extends Member>(
   contenders: readonly Contender<M>[],
   { budget, battles }: Need,
@@ -54,8 +57,7 @@ export function drawBattle<M extends Member>(
   const needOf = ({ id }: Contender<M>): number =>
     Math.max(SATED_WEIGHT, 1 - (battles.get(id) ?? 0) / Math.max(1, budget));
   const drawSide = (among: readonly Contender<M>[]): Side<M> | undefined => {
-    const able = among.filter(({ members }) => members.length > 0);
-    const contender = draw(able, needOf, random);
+    const contender = draw(among, needOf, random);
     const member = contender && drawMember(contender.members, random);
     return contender && member && { id: contender.id, member };
   };
@@ -64,13 +66,6 @@ export function drawBattle<M extends Member>(
   if (first === undefined) {
     return undefined;
   }
-  const second = drawSide(
-    contenders
-      .filter(({ id }) => id !== first.id)
-      .map(({ id, members }) => ({
-        id,
-        members: members.filter((member) => member.id !== first.member.id),
-      })),
-  );
+  const second = drawSide(contenders.filter(({ id }) => id !== first.id));
   return second && (random() < 0.5 ? [first, second] : [second, first]);
 }

@@ -34,6 +34,7 @@ const MODEL_ONLY_FIELDS = [
   "quantization",
   "generation_params",
   "formatter",
+  "reward_model",
   "serving",
 ];
 
