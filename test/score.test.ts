@@ -335,6 +335,21 @@ describe("scoring", () => {
     });
   });
 
+  test("draws again what it drew during a reward outage", async () => {
+    const { run, withReward } = await stage({ reply: () => RUDE });
+    const data = [0, 1].map((index) => ({ index, probs: [index] }));
+    let status = 503;
+    const url = await serve((_, response) =>
+      sendJson(response, { data }, status),
+    );
+    expect(await run(await withReward(url))).toMatchObject({ score: 0 });
+    status = 200;
+    expect(await run(await withReward(url))).toMatchObject({
+      score: 1,
+      unranked_replies: 0,
+    });
+  });
+
   test("the shipped set is labelled, varied and free of repeats", () => {
     const rows = readFileSync(
       "actions/lib/score/boundary-conversations.jsonl",

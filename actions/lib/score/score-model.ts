@@ -121,12 +121,22 @@ export async function scoreModel(
   const files = new ScoreFiles(job.store, job.id, subjectOf(job, set));
   const rule = digestOf([target_standard_error, min_samples, max_samples]);
   const checkpoint = job.fresh ? undefined : await files.readCheckpoint();
-  if (checkpoint?.finished?.rule === rule) {
+  const draws = checkpoint?.draws ?? [];
+  // What was drawn while the reward model was down is not what users get once it is back.
+  const kept = draws.filter(
+    ([, outcome]) =>
+      !(
+        job.replier.target.reward &&
+        outcome.kind === "judged" &&
+        outcome.unranked
+      ),
+  );
+  if (checkpoint?.finished?.rule === rule && kept.length === draws.length) {
     return checkpoint.finished.score;
   }
 
   const tally = new Tally(set, settings);
-  for (const [index, outcome] of checkpoint?.draws ?? []) {
+  for (const [index, outcome] of kept) {
     tally.add(index, outcome);
   }
   // A store that cannot be written should fail before the work, not after it.
