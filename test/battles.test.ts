@@ -76,6 +76,10 @@ const FORMS: Record<string, string | Uint8Array> = {
   "empty columns": CSV.replaceAll("\n", ",,\n"),
   "row numbers": CSV.replaceAll(/\n(?=.)/g, "\n7,").replace(/^/, ","),
   "a repeated header": CSV.replace("bo,", `\uFEFF${HEADER}\nbo,`),
+  "a second header in another order": CSV.replace(
+    "café–2,ada,model_a",
+    `model_b,model_a,winner\nada,café–2,model_a\n${HEADER}`,
+  ),
   "JSON Lines": jsonLines(OBJECTS),
   "JSON Lines from Windows": utf16(
     `\uFEFF${jsonLines(OBJECTS).replaceAll("\n", "\r\n\r\n")}`,

@@ -49,8 +49,8 @@ export function readCsvRows(text: string, sink: RowSink): void {
     });
   }
   sink.moveTo(header.start);
-  const columns = columnsOf(header.cells);
-  const width = header.cells.length;
+  let names = header.cells;
+  let columns = columnsOf(names);
   let start = header.end;
   Papa.parse<string[]>(text.slice(header.end), {
     delimiter: header.delimiter,
@@ -65,16 +65,23 @@ export function readCsvRows(text: string, sink: RowSink): void {
           fix: 'Close its quote, and write each quote within it as "".',
         });
       }
+      // Exports that were joined each bring a header, perhaps in another order.
+      if (
+        cells[columns.winner] === names[columns.winner] &&
+        missingColumns(cells).length === 0
+      ) {
+        names = cells;
+        columns = columnsOf(names);
+        return;
+      }
+      const width = names.length;
       if (cells.length > width && cells.slice(width).some(isFilled)) {
         throw new RowError(
           `the row has ${cells.length} cells, and the header ${width}`,
           { fix: "Put quotes around each cell that holds the separator." },
         );
       }
-      const repeatsHeader =
-        cells[columns.winner] === header.cells[columns.winner] &&
-        missingColumns(cells).length === 0;
-      if (!repeatsHeader && cells.some(isFilled)) {
+      if (cells.some(isFilled)) {
         sink.take(columns, cells);
       }
     },
