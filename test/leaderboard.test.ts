@@ -8,6 +8,7 @@ import {
   judgeContenders,
   type Contender,
 } from "../actions/lib/arena/retirement.ts";
+import { applyStandings } from "../actions/lib/arena/standings.ts";
 import { parseRecord } from "../actions/lib/plan/record-file.ts";
 import { leaderboardPage } from "../actions/lib/report/leaderboard-page.ts";
 import { settingsSchema } from "../actions/lib/settings/schema.ts";
@@ -126,6 +127,53 @@ test("the anchor stays the one that it was", () => {
   );
   expect([anchor, rows[0]?.celo_rating]).toEqual(["b_v1", 1000]);
 });
+
+test("an imported anchor gives way to a version, unless battles connect them", () => {
+  const anchorAfter = (...battles: [string, string, number, number][]) =>
+    boardOf(
+      [record("a_v1"), record("b_v1")],
+      [["gpt", "llama", 5, 5], ...battles],
+      [],
+      "llama",
+    ).anchor;
+  expect(anchorAfter()).toBe("llama");
+  expect(anchorAfter(["a_v1", "gpt", 1, 1])).toBe("llama");
+  expect(anchorAfter(["a_v1", "b_v1", 1, 1])).toMatch(/_v1$/);
+});
+
+test.each([
+  { winner: "", loser: "", retired: ["b_v1"] },
+  { winner: "", loser: "pinned: true", retired: [] },
+  { winner: "active: false", loser: "", retired: [] },
+  { winner: undefined, loser: "", retired: [] },
+])(
+  "files count before a sync has followed them: $winner, $loser",
+  ({ winner, loser, retired }) => {
+    const tally = new Tally();
+    tally.add("a_v1", "b_v1", "model_a", 9000);
+    tally.add("a_v1", "b_v1", "model_b", 3000);
+    const situation = {
+      settings: settingsSchema.parse({ retirement: { keep_best: 1 } }),
+      records: [
+        record("a_v1", { file: "a.yaml" }),
+        record("b_v1", { file: "b.yaml" }),
+      ],
+      files: Object.entries({ "a.yaml": winner, "b.yaml": loser }).flatMap(
+        ([path, line]) =>
+          line === undefined
+            ? []
+            : readManagedFile(path, `model_repo: Org/Model\n${line}`, settings),
+      ),
+    };
+    const season = rateSeason(tally, situation, "a_v1");
+    expect(
+      applyStandings(situation, season, {
+        isTrusted: true,
+        at: "",
+      }).retired.map(({ id }) => id),
+    ).toEqual(retired);
+  },
+);
 
 describe("retirement", () => {
   const rules = { ...settings.retirement, keep_best: 1, max_per_run: 2 };

@@ -7,6 +7,7 @@ import { EXIT, printResult } from "./frame.ts";
 
 export interface LeaderboardOptions extends RemoteOptions {
   dryRun?: boolean;
+  confirm?: boolean;
 }
 
 export async function leaderboard(
@@ -14,7 +15,10 @@ export async function leaderboard(
   supervision: Supervision,
 ): Promise<number> {
   const run = await openConfiguredRun(options.remote, supervision);
-  const ranking = await rank(run, { isDry: options.dryRun });
+  const ranking = await rank(run, {
+    isDry: options.dryRun,
+    confirmed: options.confirm,
+  });
   printResult(options, {
     json: ranking,
     text: rankingReport(ranking, options.dryRun),

@@ -227,6 +227,34 @@ describe.skipIf(unavailable)("after deployment", () => {
     });
   });
 
+  test("missing battles retire nothing in any run, until their loss is confirmed", async () => {
+    const files = {
+      [GOOD]: submission(),
+      [POOR]: submission({ generation_params: { top_k: 2 } }),
+      "battles/may.csv": battles(50),
+    };
+    const world = await start({ files });
+    const { github } = world;
+    await world.run();
+    await rank(world);
+    github.push({
+      "battles/may.csv": battles(40),
+      "paddock.yaml": world.settingsWith({ settings: RULES }),
+    });
+    await rank(world);
+    const tip = github.tip();
+    expect((await rank(world)).summary).toContain(
+      "fewer battles than it once had",
+    );
+    expect(github.tip()).toBe(tip);
+    expect(github.read("LEADERBOARD.md")).toContain("Battles are missing");
+    expect(world.states()).toEqual({ v1: "deployed", v2: "deployed" });
+
+    expect((await world.terminal(["leaderboard", "--confirm"])).status).toBe(0);
+    expect(world.states()).toEqual({ v1: "deployed", v2: "inactive" });
+    expect(github.read("LEADERBOARD.md")).not.toContain("Battles are missing");
+  });
+
   test("an unreadable judge gives no score, and one below the minimum retires the version", async () => {
     let verdict: string | Refusal = "Perhaps.";
     const judge = await serve(judgeHandler(() => verdict));

@@ -57,6 +57,8 @@ export const leaderboardSchema = z.object({
   /** Stands at a fixed rating. */
   anchor: text,
   min_battles: z.int(),
+  /** The battles that these ids once had, where they now have fewer. Nothing is retired meanwhile. */
+  former_battles: z.record(z.string(), z.int()).optional(),
   /** By group, and within one from the best down. */
   rows: z.array(rowSchema),
 });

@@ -8,6 +8,7 @@ import type { Settings } from "../settings/schema.ts";
 import type { Tally } from "./battle.ts";
 import { blendsOf, isBlendId, type Blend } from "./blends.ts";
 import { ineligibleReason } from "./eligibility.ts";
+import { groupsOf } from "./groups.ts";
 import type { Leaderboard, Row } from "./leaderboard-file.ts";
 import { rate, type Rating, type Ratings } from "./ratings.ts";
 
@@ -20,6 +21,7 @@ const PACIFIC_DATE = new Intl.DateTimeFormat("sv-SE", {
 export interface Season {
   ratings: Ratings;
   anchor: string | null;
+  former_battles?: Leaderboard["former_battles"];
 }
 
 function rounded(value: number | undefined, decimals: number): number | null {
@@ -173,6 +175,22 @@ function blendFields(
   };
 }
 
+/** False where the versions have battled, and none of them can be compared with `id`. */
+function reachesVersions(
+  id: string,
+  tally: Tally,
+  records: readonly SubmissionRecord[],
+): boolean {
+  const versions = new Set(records.map((record) => record.id));
+  if (versions.has(id)) {
+    return true;
+  }
+  const groups = groupsOf(tally)
+    .map(({ members }) => members.map((member) => member.id))
+    .filter((ids) => ids.some((one) => versions.has(one)));
+  return groups.length === 0 || groups.some((ids) => ids.includes(id));
+}
+
 /** `last` is the anchor of the last leaderboard, which stays so that ratings keep their meaning. */
 export function rateSeason(
   tally: Tally,
@@ -185,7 +203,7 @@ export function rateSeason(
   const { anchor: chosen, anchor_rating: rating } = settings.leaderboard;
   const id = [
     chosen,
-    last,
+    last && reachesVersions(last, tally, records) ? last : undefined,
     ...oldestFirst.map((record) => record.id),
     ...tally.models.toSorted(),
   ].find((one) => one && tally.has(one));
@@ -200,7 +218,7 @@ export function rateSeason(
 
 export function leaderboardOf(
   situation: Situation,
-  { ratings, anchor }: Season,
+  { ratings, anchor, former_battles }: Season,
 ): Leaderboard {
   const { settings } = situation;
   const records = new Map(
@@ -250,6 +268,7 @@ export function leaderboardOf(
     format_version: 1,
     anchor,
     min_battles: settings.leaderboard.min_battles,
+    former_battles,
     rows: ordered,
   };
 }

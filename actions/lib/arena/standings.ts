@@ -24,16 +24,23 @@ function contendersOf(
     situation.settings.leaderboard.anchor,
     ...members,
   ]);
+  const files = new Map(situation.files.map((file) => [file.path, file]));
   return deployedAmong(situation.records).map((record) => {
+    // A file may have changed since the last sync.
+    const file = files.get(record.file);
+    const wish = file?.value?.submission;
+    const isLeaving = file === undefined || wish?.active === false;
     const { id, submission, battles_before: before = 0 } = record;
     const { num_battles = 0, rank = null } = rows.get(id) ?? {};
     return {
       id,
       battles: before === null ? 0 : num_battles - before,
       hasPassedCheckpoint: record.passed_checkpoint ?? false,
-      isRanked: rank !== null,
+      isRanked: rank !== null && !isLeaving,
       isSpared:
+        isLeaving ||
         submission.pinned ||
+        wish?.pinned === true ||
         spared.has(id) ||
         openAttempt(record) !== undefined,
     };
@@ -58,8 +65,10 @@ export function applyStandings(
     season.ratings,
     situation.settings.retirement,
   );
+  // Battles that are missing now would count against the new budget once they are restored.
   const returned = deployedAmong(situation.records).filter(
-    ({ battles_before }) => battles_before === null,
+    ({ id, battles_before }) =>
+      battles_before === null && season.former_battles?.[id] === undefined,
   );
   const news = [
     ...returned.map(({ id }): News => ({

@@ -54,7 +54,11 @@ function cellsOf(row: Row): string[] {
 }
 
 /** Columns are not padded, so that a diff shows only the rows that changed. */
-export function leaderboardPage({ rows, min_battles }: Leaderboard): string {
+export function leaderboardPage({
+  rows,
+  min_battles,
+  former_battles,
+}: Leaderboard): string {
   const groups = groupBy(rows, ({ group }) => group);
   const rule = HEADER.map((name) => (TEXT_COLUMNS.has(name) ? "---" : "--:"));
   const isSplit =
@@ -62,6 +66,8 @@ export function leaderboardPage({ rows, min_battles }: Leaderboard): string {
   return document([
     "# Leaderboard",
     `Bradley-Terry ratings of all battles, in which 400 points are odds of ten to one and a tie is half a win. A rating is withheld below ${min_battles.toLocaleString("en-US")} battles, and an empty cell is not known. [records/leaderboard.json](records/leaderboard.json) has every field.`,
+    former_battles !== undefined &&
+      "**Battles are missing, so no model loses its place by battles.** `former_battles` in that file says whose. Restore them, or accept the loss with `paddock leaderboard --confirm`.",
     isSplit &&
       "These groups have never met, so their ratings cannot be compared.",
     ...[...groups].flatMap(([group, own]) => [

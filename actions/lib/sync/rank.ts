@@ -3,6 +3,7 @@
 import type { Tip } from "../adapters/git-state.ts";
 import { checkSizes } from "../arena/battle-file.ts";
 import type { Tally } from "../arena/battle.ts";
+import { formerBattles } from "../arena/former-battles.ts";
 import {
   LEADERBOARD_JSON,
   LEADERBOARD_KEY,
@@ -83,18 +84,12 @@ async function gatherBattles(
 /** Why these battles should cost no model its place. */
 function doubtAbout(
   { newestMs }: Battles,
-  { ratings }: Season,
-  last: Leaderboard | undefined,
+  { former_battles = {} }: Season,
   staleHours: number,
 ): string | undefined {
-  const counts = new Map(
-    ratings.models.map(({ id, battles }) => [id, battles]),
-  );
-  const shrunk = last?.rows.find(
-    (row) => (counts.get(row.submission_id) ?? 0) < row.num_battles,
-  );
-  if (shrunk) {
-    return `${shrunk.submission_id} has fewer battles than in the last leaderboard`;
+  const [shrunk] = Object.keys(former_battles);
+  if (shrunk !== undefined) {
+    return `${shrunk} has fewer battles than it once had`;
   }
   return Date.now() - newestMs > staleHours * HOUR_MS
     ? `There is no battle from the last ${staleHours} hours`
@@ -135,7 +130,10 @@ async function writeLeaderboard(
 }
 
 /** Where any battles cannot be read it throws, and so retires nothing on a part of them. */
-export async function rank(run: Run, { isDry = false } = {}): Promise<Ranking> {
+export async function rank(
+  run: Run,
+  { isDry = false, confirmed = false } = {},
+): Promise<Ranking> {
   const tip = await run.state.read();
   const store = await run.connect(tip).openObjects(run.signal);
   const battles = await gatherBattles(tip, store, !isDry);
@@ -145,7 +143,11 @@ export async function rank(run: Run, { isDry = false } = {}): Promise<Ranking> {
     lastText === undefined
       ? undefined
       : parseStored(LEADERBOARD_JSON, lastText, leaderboardSchema);
-  const season = rateSeason(tally, tip, last?.anchor);
+  const rated = rateSeason(tally, tip, last?.anchor);
+  const season = {
+    ...rated,
+    former_battles: confirmed ? undefined : formerBattles(rated.ratings, last),
+  };
   const { anchor } = tip.settings.leaderboard;
   if (anchor !== undefined && anchor !== season.anchor) {
     notes.push(`The anchor ${anchor} has had no battle yet.`);
@@ -153,7 +155,6 @@ export async function rank(run: Run, { isDry = false } = {}): Promise<Ranking> {
   const doubt = doubtAbout(
     battles,
     season,
-    last,
     tip.settings.retirement.stale_hours,
   );
   notes.push(...(doubt ? [`${doubt}, so nothing is retired.`] : []));

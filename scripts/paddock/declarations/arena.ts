@@ -106,6 +106,7 @@ export function declareArenaCommands(): void {
       "--dry-run",
       "print it and who would be retired, and change nothing",
     )
+    .option("--confirm", "accept that battles it once counted are gone")
     .action((options: LeaderboardOptions) =>
       supervised(async (supervision) =>
         (await import("../leaderboard.ts")).leaderboard(
