@@ -7,6 +7,7 @@ import { mean, seededRandom } from "../actions/lib/statistics.ts";
 import { compared } from "../actions/lib/stress/compare.ts";
 import {
   arrivalTimes,
+  replyRate,
   runArrivals,
   type Exchange,
 } from "../actions/lib/stress/generator.ts";
@@ -157,6 +158,26 @@ test("arrivals have the rate and the spread of a Poisson process", () => {
     Math.exp(-1),
     1,
   );
+});
+
+test("replies of uneven length are no queue, and a queue shows the server's rate", () => {
+  const random = seededRandom("lengths");
+  const rates = Array.from({ length: 200 }, () =>
+    replyRate(
+      8,
+      Array.from({ length: 64 }, () =>
+        took(random() < 0.1 ? 3 : 0.5 + random()),
+      ),
+    ),
+  );
+  expect(rates.filter((rate) => rate < 0.85 * 8)).toEqual([]);
+
+  let free = 0;
+  const queued = arrivalTimes(8, 256).map((due) => {
+    free = Math.max(free, due) + 1 / 4;
+    return took(free - due);
+  });
+  expect(replyRate(8, queued)).toEqual(near(4, 0.9, 1.1));
 });
 
 test("a stall of the generator counts as latency, and is told", async () => {

@@ -25,6 +25,15 @@ export function median(values: readonly number[]): number {
   return percentilesOf(values)[50] ?? Number.NaN;
 }
 
+/** Of the least-squares line. It is NaN where the points have only one x. */
+export function slopeOf(points: readonly { x: number; y: number }[]): number {
+  const middle = mean(points.map(({ x }) => x));
+  return (
+    sum(points.map(({ x, y }) => (x - middle) * y)) /
+    sum(points.map(({ x }) => (x - middle) ** 2))
+  );
+}
+
 /** Of the mean of at least two values. */
 export function standardError(values: readonly number[]): number {
   const middle = mean(values);

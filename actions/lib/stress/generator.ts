@@ -4,7 +4,7 @@ import { performance } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Completion } from "../adapters/completion-reader.ts";
 import type { Conversation } from "../prompt/conversation.ts";
-import { seededRandom } from "../statistics.ts";
+import { seededRandom, slopeOf } from "../statistics.ts";
 import { sum } from "../units.ts";
 
 export interface Exchange extends Completion {
@@ -90,6 +90,24 @@ export function arrivalTimes(rate: number, count: number): number[] {
   );
 }
 
+/**
+ * How fast the replies to arrivals left. It follows from the trend of their ends, because the span
+ * from the first to the last would take one long reply for a queue.
+ */
+export function replyRate(
+  rate: number,
+  exchanges: readonly Exchange[],
+): number {
+  const times = arrivalTimes(rate, exchanges.length);
+  const answered = exchanges.flatMap(({ error, seconds }, index) => {
+    const due = times[index] ?? 0;
+    return error ? [] : { x: due, y: due + seconds };
+  });
+  // Replies cannot leave faster than requests come, however the first were delayed.
+  const stretch = Math.max(1, slopeOf(answered) || 1);
+  return (rate * answered.length) / exchanges.length / stretch;
+}
+
 /** Each request is timed from when it was due, so neither side can hide a stall. */
 export function runArrivals(
   send: Send,
@@ -112,15 +130,7 @@ export function runArrivals(
       pending.push(exchange);
     }
     const measured = await Promise.all(pending);
-    const ends = measured.flatMap(({ error, seconds }, index) =>
-      error ? [] : (times[index] ?? 0) + seconds,
-    );
-    // Replies cannot leave faster than requests come, however the first was delayed.
-    const span = Math.max(
-      Math.max(...ends) - Math.min(...ends),
-      times.at(-1) ?? 0,
-    );
-    const requestsPerSecond = Math.max(0, ends.length - 1) / span;
+    const requestsPerSecond = replyRate(rate, measured);
     return { measured, others: [], requestsPerSecond };
   });
 }
