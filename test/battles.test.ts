@@ -80,6 +80,10 @@ const FORMS: Record<string, string | Uint8Array> = {
     "café–2,ada,model_a",
     `model_b,model_a,winner\nada,café–2,model_a\n${HEADER}`,
   ),
+  "a second header with more columns": CSV.replace(
+    "bo,ada,ada",
+    ",Winner,model_a,model_b\n7,ada,bo,ada",
+  ),
   "JSON Lines": jsonLines(OBJECTS),
   "JSON Lines from Windows": utf16(
     `\uFEFF${jsonLines(OBJECTS).replaceAll("\n", "\r\n\r\n")}`,
