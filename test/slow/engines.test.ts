@@ -5,10 +5,15 @@ import { describe, expect, test } from "vitest";
 import { openProgress } from "../../actions/lib/report/progress-display.ts";
 import { peerPython } from "../../scripts/peer/environment.ts";
 import { startHub } from "../support/hub.ts";
-import { paddock, scratchFolder, writeFile } from "../support/paddock.ts";
+import {
+  paddock,
+  scratchFolder,
+  startPaddock,
+  writeFile,
+} from "../support/paddock.ts";
 import { findPython } from "../support/programs.ts";
 import { writeTokenizer } from "../support/tokenizer.ts";
-import { submission, useWorlds } from "../support/world.ts";
+import { eventually, submission, useWorlds } from "../support/world.ts";
 
 const { start, unavailable } = useWorlds();
 const DATA = readFileSync("actions/lib/stress/conversations.jsonl", "utf8")
@@ -85,6 +90,23 @@ describe.skipIf(!findPython())("the Python engines", () => {
     ).toBeGreaterThan(0.9);
     expect(readdirSync(TMPDIR)).toEqual([]);
     expect(JSON.parse((await quantize()).stdout).reused).toBe(true);
+  });
+
+  test("a run that is killed while its engine works leaves --out to the next", async () => {
+    const cwd = scratchFolder();
+    const args = [
+      "quantize",
+      await tinyModel("llama"),
+      "--out=out",
+      "--mode=fp8",
+      "--engine=llm-compressor",
+    ];
+    const killed = startPaddock(args, { cwd });
+    await eventually(() => killed.output.stderr).toContain("runs on ");
+    killed.child.kill("SIGKILL");
+    await killed.result;
+    expect(readdirSync(join(cwd, "out"))).toEqual([]);
+    expect((await paddock(args, { cwd })).status).toBe(0);
   });
 
   test("too little calibration data is the submission's fault", async () => {

@@ -17,7 +17,7 @@ import {
 import { describeRecipe, weightsName } from "./recipe.ts";
 import type { FileWriter, WeightStore } from "./store.ts";
 import { filesPlace, readIndex, verify } from "./stored-weights.ts";
-import { transferFiles } from "./transfer.ts";
+import { transferFiles, type Transfer } from "./transfer.ts";
 import {
   INDEX_FILE,
   STARTED_FILE,
@@ -176,18 +176,38 @@ async function storeApart(
 ): Promise<StoredWeights> {
   const { origin, plan, store, limits, isFlat } = job;
   const attempt = `attempt-${randomBytes(4).toString("hex")}`;
-  await claim(job, isFlat ? attempt : name, await store.list());
   const folder = isFlat ? undefined : attempt;
-  const target = filesPlace(store, { folder });
+  const place = filesPlace(store, { folder });
+  const take = async (): Promise<void> =>
+    claim(job, isFlat ? attempt : name, await store.list());
+  let taking: Promise<void> | undefined = take();
+  await taking;
+  if (isFlat) {
+    // The place is fit. A kill in the hours that the engine works would leave it taken for good.
+    await store.remove(STARTED_FILE);
+    taking = undefined;
+  }
+  const target: Transfer["target"] = {
+    create: async (file, size) => {
+      await (taking ??= take());
+      return place.create(file, size);
+    },
+    remove: (file) => place.remove(file),
+  };
   const written: string[] = [];
   const onStored = (file: StoredFile): Promise<void> => {
     written.push(file.name);
     return Promise.resolve();
   };
-  const discard = (): Promise<void> =>
-    removeAll(target, [...written, ...(isFlat ? [STARTED_FILE] : [])]).catch(
-      () => undefined,
-    );
+  const removeOwn = async (): Promise<void> => {
+    // The mark is another run's where this one failed to take it.
+    await taking;
+    await removeAll(place, [
+      ...written,
+      ...(isFlat && taking ? [STARTED_FILE] : []),
+    ]);
+  };
+  const discard = (): Promise<void> => removeOwn().catch(() => undefined);
 
   const { files, copied_from } = await makeFiles(
     job,
