@@ -302,6 +302,16 @@ describe.skipIf(program === undefined)("a transfer", () => {
     expect(seen.store).toHaveLength(requests);
   });
 
+  test("names the fix for a session that expires on the way", async () => {
+    const { choose, start } = await setUp(dense);
+    choose.store = (request) =>
+      isCompletion(request) ? FAULTS.expiredSession : undefined;
+    expect(await start().result).toMatchObject({
+      status: 3,
+      stderr: expect.stringContaining("Renew AWS_SESSION_TOKEN"),
+    });
+  });
+
   test("stops at once where the store's checksum of a whole file differs", async () => {
     const { choose, seen, start, names } = await setUp(dense);
     choose.store = (request) =>

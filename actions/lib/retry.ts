@@ -36,3 +36,26 @@ export function retry<T>(
     },
   });
 }
+
+/** For an attempt that may outlast any patience. Each time `position` has grown, it gets a new one. */
+export async function retryWhileAdvancing(
+  attempt: () => Promise<void>,
+  position: () => number,
+  signal: AbortSignal,
+): Promise<void> {
+  const advance = async (): Promise<boolean> => {
+    const before = position();
+    try {
+      await attempt();
+      return true;
+    } catch (error) {
+      if (error instanceof TransientError && position() > before) {
+        return false;
+      }
+      throw error;
+    }
+  };
+  for (let isDone = false; !isDone;) {
+    isDone = await retry(advance, signal, "long");
+  }
+}

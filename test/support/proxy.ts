@@ -61,6 +61,7 @@ export const FAULTS = {
   lostReply: async ({ response, forward }) =>
     (await forward()).resume().on("end", () => response.destroy()),
   denied: refuse(403, "AccessDenied"),
+  expiredSession: refuse(400, "ExpiredToken"),
   badDigest: refuse(400, "BadDigest"),
   fullDisk: refuse(507, "XMinioStorageFull"),
 } satisfies Record<string, Fault>;
@@ -80,7 +81,8 @@ export function proxyTo(
         );
         const upstream = httpRequest(
           target + request.url,
-          { method: request.method, headers },
+          // MinIO may close a kept connection, which would be a fault that no test chose.
+          { method: request.method, headers, agent: false },
           resolve,
         ).on("error", () => response.destroy());
         relay(request, upstream);

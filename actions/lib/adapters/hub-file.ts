@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { PassThrough } from "node:stream";
 import { PlatformError, TransientError } from "../errors.ts";
-import { retry, type Patience } from "../retry.ts";
+import { retry, retryWhileAdvancing, type Patience } from "../retry.ts";
 import type { FileReader } from "../weights/source.ts";
 import { headerOf } from "./http-reply.ts";
 import { getFromHub, type HubAccess, type HubReply } from "./hub-http.ts";
@@ -144,10 +144,10 @@ export class HubFile {
         throw shortReply(reply);
       }
     };
-    retry(
+    retryWhileAdvancing(
       () => getFromHub({ hub, url, subject, signal }, passOn),
+      () => passed,
       signal,
-      "long",
     ).then(
       () => pipe.end(),
       (error: Error) => pipe.on("error", () => undefined).destroy(error),

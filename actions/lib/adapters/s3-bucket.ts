@@ -59,6 +59,12 @@ function explainS3(
   if (name === "SignatureDoesNotMatch" && hasLoggedIn) {
     return new TransientError(message, { fix: CREDENTIALS_FIX, cause });
   }
+  if (/^(ExpiredToken|InvalidToken|TokenRefreshRequired)$/.test(name)) {
+    return new PlatformError(message, {
+      fix: "Renew AWS_SESSION_TOKEN and its keys, for a session that outlasts the work.",
+      cause,
+    });
+  }
   if (name === "CredentialsProviderError" || status === 401 || status === 403) {
     return new PlatformError(message, { fix: CREDENTIALS_FIX, cause });
   }
