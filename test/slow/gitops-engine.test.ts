@@ -74,7 +74,11 @@ describe.skipIf(unavailable || !findPython())(
             max_output_tokens: 24,
             best_of: 1,
           },
-          stress: { requests: 3, timeout_s: 120 },
+          stress: {
+            requests: 3,
+            timeout_s: 120,
+            load: { levels: [2], requests: 4 },
+          },
         }),
       });
       const run = await world.begin();
