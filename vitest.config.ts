@@ -9,7 +9,7 @@ export default defineConfig({
       {
         test: {
           name: "fast",
-          include: ["test/*.test.ts"],
+          include: ["test/*.test.ts", "test/release/*.test.ts"],
           testTimeout: 60_000,
           hookTimeout: 60_000,
         },

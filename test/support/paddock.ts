@@ -8,6 +8,7 @@ import {
 } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
 import { onTestFinished } from "vitest";
 
 const BIN = resolve("dist/paddock.js");
@@ -92,4 +93,12 @@ export function isRunning(pid: number) {
   } catch {
     return false;
   }
+}
+
+/** The environment of a process whose clock is ahead by this much. */
+export function shiftedClock(ms: number) {
+  return {
+    NODE_OPTIONS: `--import=${pathToFileURL("test/support/shifted-clock.mjs").href}`,
+    CLOCK_SHIFT_MS: String(ms),
+  };
 }

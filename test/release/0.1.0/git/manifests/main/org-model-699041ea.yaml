@@ -1,0 +1,89 @@
+apiVersion: serving.kserve.io/v1beta1
+kind: InferenceService
+metadata:
+  name: org-model-699041ea
+  namespace: t-c83952e88a
+  labels:
+    app.kubernetes.io/managed-by: paddock
+    paddock/installation: default
+    paddock/service: org-model-699041ea
+  annotations:
+    serving.kserve.io/deploymentMode: Standard
+spec:
+  predictor:
+    minReplicas: 1
+    maxReplicas: 1
+    deploymentStrategy:
+      type: Recreate
+    serviceAccountName: paddock-weights
+    enableServiceLinks: false
+    tolerations:
+      - key: nvidia.com/gpu
+        operator: Exists
+        effect: NoSchedule
+    containers:
+      - name: kserve-container
+        image: vllm/vllm-openai:v0.32.0
+        command:
+          - vllm
+          - serve
+        args:
+          - /mnt/models
+          - --host=0.0.0.0
+          - --port=8080
+          - --served-model-name=org-model-699041ea
+          - --tensor-parallel-size=1
+          - --max-model-len=8192
+          - --generation-config=vllm
+          - --max-num-seqs=4
+        env:
+          - name: STORAGE_URI
+            value: s3://weights/t-c83952e88a/f2fa8b99e7ee692deb47f156bae172e9/
+          - name: VLLM_MAX_STOP_STRINGS
+            value: "64"
+          - name: VLLM_NO_USAGE_STATS
+            value: "1"
+          - name: HF_HUB_OFFLINE
+            value: "1"
+        ports:
+          - containerPort: 8080
+            protocol: TCP
+        resources:
+          requests:
+            cpu: "4"
+            ephemeral-storage: 11Gi
+            memory: 15Gi
+            nvidia.com/gpu: "1"
+          limits:
+            cpu: "16"
+            memory: 15Gi
+            nvidia.com/gpu: "1"
+        startupProbe:
+          httpGet:
+            path: /health
+            port: 8080
+          periodSeconds: 10
+          timeoutSeconds: 5
+          failureThreshold: 91
+        readinessProbe:
+          httpGet:
+            path: /health
+            port: 8080
+          periodSeconds: 10
+          timeoutSeconds: 5
+          failureThreshold: 3
+        livenessProbe:
+          httpGet:
+            path: /health
+            port: 8080
+          periodSeconds: 10
+          timeoutSeconds: 5
+          failureThreshold: 12
+        volumeMounts:
+          - name: shared-memory
+            mountPath: /dev/shm
+    volumes:
+      - name: shared-memory
+        emptyDir:
+          medium: Memory
+          sizeLimit: 2Gi

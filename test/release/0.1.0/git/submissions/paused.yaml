@@ -1,0 +1,7 @@
+model_repo: Org/Model
+stress:
+  requests: 2
+  load: none
+generation_params:
+  temperature: 0.3
+active: false

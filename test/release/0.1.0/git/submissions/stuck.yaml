@@ -1,0 +1,9 @@
+model_repo: Org/Model
+stress:
+  requests: 2
+  load: none
+generation_params:
+  temperature: 0.7
+serving:
+  vllm_args:
+    max-num-seqs: 3
