@@ -9,7 +9,8 @@ export default defineConfig({
       {
         test: {
           name: "fast",
-          include: ["test/*.test.ts", "test/release/*.test.ts"],
+          include: ["test/**/*.test.ts"],
+          exclude: ["test/{gitops,browser,act,vllm,slow}/**"],
           testTimeout: 60_000,
           hookTimeout: 60_000,
         },

@@ -1,15 +1,15 @@
 // What every action shares: its run, annotations, the job summary and its end.
 
 import * as core from "@actions/core";
-import type { Problems } from "./lib/documents/problem.ts";
-import { InvalidFileError } from "./lib/documents/read-document.ts";
-import type { PaddockError } from "./lib/errors.ts";
-import { faultAmong } from "./lib/plan/attempts.ts";
-import { summaryOf } from "./lib/report/announcement.ts";
-import { printable } from "./lib/report/printable.ts";
-import { openWorkflowRun } from "./lib/settings/connect-run.ts";
-import { EXIT, supervise } from "./lib/supervise.ts";
-import type { Run } from "./lib/sync/run.ts";
+import type { Run } from "./lib/apps/sync/run.ts";
+import { printable } from "./lib/base/documents/printable.ts";
+import type { Problems } from "./lib/base/documents/problem.ts";
+import { InvalidFileError } from "./lib/base/documents/read-document.ts";
+import type { PaddockError } from "./lib/base/errors.ts";
+import { openWorkflowRun } from "./lib/connect/run.ts";
+import { EXIT, supervise } from "./lib/connect/supervise.ts";
+import { faultAmong } from "./lib/pipeline/record/attempts.ts";
+import { summaryOf } from "./lib/pipeline/report/announcement.ts";
 
 export function annotate(file: string, { errors, warnings }: Problems): void {
   for (const [problems, show] of [

@@ -4,9 +4,9 @@ import { main as compile } from "assemblyscript/asc";
 import binaryen from "assemblyscript/binaryen";
 import { Transform } from "assemblyscript/transform";
 import { build } from "esbuild";
-import { TEMPLATE_FILES } from "../actions/lib/init/template-files.ts";
+import { TEMPLATE_FILES } from "../actions/lib/apps/init/template-files.ts";
 
-const KERNELS = "actions/lib/weights/kernels";
+const KERNELS = "actions/lib/model/weights/kernels/wasm";
 const ACTIONS = [
   "check",
   "plan",
@@ -19,13 +19,13 @@ const ACTIONS = [
   "leaderboard",
 ];
 const COPIED = [
-  "actions/lib/gateway/page/gateway.html",
-  "actions/lib/gateway/page/gateway.css",
-  "actions/lib/stress/conversations.jsonl",
-  "actions/lib/score/boundary-conversations.jsonl",
-  "actions/lib/rollout/cpu-engine.txt",
-  "actions/lib/weights/driver.py",
-  "actions/lib/weights/quantizers.txt",
+  "actions/lib/apps/gateway/page/gateway.html",
+  "actions/lib/apps/gateway/page/gateway.css",
+  "actions/lib/serving/stress/conversations.jsonl",
+  "actions/lib/serving/score/boundary-conversations.jsonl",
+  "actions/lib/adapters/local/cpu-engine.txt",
+  "actions/lib/model/weights/engines/driver.py",
+  "actions/lib/model/weights/engines/quantizers.txt",
 ];
 
 /** Inlining everything lets the optimizer specialize each kernel for each source format. */
@@ -59,7 +59,7 @@ async function bundle(): Promise<void> {
       ...Object.fromEntries(
         ACTIONS.map((name) => [`actions/${name}`, `actions/${name}/main.ts`]),
       ),
-      "kernel-worker": "actions/lib/weights/kernel-worker.ts",
+      "kernel-worker": "actions/lib/model/weights/kernels/kernel-worker.ts",
     },
     outdir: "dist",
     chunkNames: "chunks/[name]-[hash]",
@@ -80,7 +80,7 @@ async function bundle(): Promise<void> {
 
 async function bundlePage(): Promise<void> {
   await build({
-    entryPoints: ["actions/lib/gateway/page/main.ts"],
+    entryPoints: ["actions/lib/apps/gateway/page/main.ts"],
     outfile: "dist/gateway-page.js",
     bundle: true,
     format: "esm",

@@ -1,17 +1,17 @@
 import {
+  type JsonSchema,
   fieldsOf,
   toJsonSchema,
-  type JsonSchema,
-} from "../actions/lib/documents/json-schema.ts";
-import { jsonText } from "../actions/lib/documents/parse-json.ts";
+} from "../actions/lib/base/documents/json-schema.ts";
 import {
   code,
   document,
   plain,
   tableRow,
-} from "../actions/lib/report/markdown.ts";
-import { settingsSchema } from "../actions/lib/settings/schema.ts";
-import { submissionSchema } from "../actions/lib/submission/schema.ts";
+} from "../actions/lib/base/documents/markdown.ts";
+import { jsonText } from "../actions/lib/base/documents/parse-json.ts";
+import { settingsSchema } from "../actions/lib/spec/settings/schema.ts";
+import { submissionSchema } from "../actions/lib/spec/submission/schema.ts";
 
 function describeValues(schema: JsonSchema): string {
   const { type, minimum, exclusiveMinimum, maximum = Infinity } = schema;

@@ -2,10 +2,10 @@ import * as core from "@actions/core";
 import { context } from "@actions/github";
 import * as z from "zod";
 import { action, annotate, summarize } from "../frame.ts";
-import { PlatformError } from "../lib/errors.ts";
-import { EXIT } from "../lib/supervise.ts";
-import { checkPull } from "../lib/sync/check-pull.ts";
-import type { Run } from "../lib/sync/run.ts";
+import { checkPull } from "../lib/apps/sync/check-pull.ts";
+import type { Run } from "../lib/apps/sync/run.ts";
+import { PlatformError } from "../lib/base/errors.ts";
+import { EXIT } from "../lib/connect/supervise.ts";
 
 const side = z.object({
   sha: z.string(),

@@ -1,5 +1,5 @@
 import { action, conclude, listInput } from "../frame.ts";
-import { deploy } from "../lib/sync/jobs.ts";
+import { deploy } from "../lib/apps/sync/jobs.ts";
 
 await action(async (run) => {
   const ids = listInput("ids");

@@ -1,9 +1,9 @@
 import * as core from "@actions/core";
 import * as z from "zod";
 import { action, conclude } from "../frame.ts";
-import { parseJson } from "../lib/documents/parse-json.ts";
-import { finishRun } from "../lib/sync/finish.ts";
-import type { Run } from "../lib/sync/run.ts";
+import { finishRun } from "../lib/apps/sync/finish.ts";
+import type { Run } from "../lib/apps/sync/run.ts";
+import { parseJson } from "../lib/base/documents/parse-json.ts";
 
 async function main(run: Run): Promise<number> {
   const findings = parseJson(core.getInput("findings"), z.array(z.string()));

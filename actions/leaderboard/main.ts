@@ -1,7 +1,7 @@
 import { action, summarize } from "../frame.ts";
-import { rankingReport } from "../lib/report/ranking-report.ts";
-import { EXIT } from "../lib/supervise.ts";
-import { rank } from "../lib/sync/rank.ts";
+import { rank } from "../lib/apps/sync/rank.ts";
+import { rankingReport } from "../lib/apps/sync/ranking-report.ts";
+import { EXIT } from "../lib/connect/supervise.ts";
 
 await action(async (run) => {
   await summarize(rankingReport(await rank(run)));

@@ -2,16 +2,16 @@ import * as core from "@actions/core";
 import { context } from "@actions/github";
 import * as z from "zod";
 import { action, annotate, listInput, summarize } from "../frame.ts";
-import { InputError } from "../lib/errors.ts";
-import { legsOf } from "../lib/plan/claims.ts";
-import { PREVIEW_LABEL } from "../lib/plan/previews.ts";
-import { REQUESTS, type Request } from "../lib/plan/request.ts";
-import { unscored } from "../lib/plan/scoring.ts";
-import { NO_CLUSTER, planReport } from "../lib/report/plan-report.ts";
-import { EXIT } from "../lib/supervise.ts";
-import { dryRun, startRun } from "../lib/sync/jobs.ts";
-import type { PullEvent } from "../lib/sync/preview.ts";
-import { isUnconfigured } from "../lib/sync/update.ts";
+import { dryRun, startRun } from "../lib/apps/sync/jobs.ts";
+import type { PullEvent } from "../lib/apps/sync/preview.ts";
+import { isUnconfigured } from "../lib/apps/sync/update.ts";
+import { InputError } from "../lib/base/errors.ts";
+import { EXIT } from "../lib/connect/supervise.ts";
+import { legsOf } from "../lib/pipeline/planner/claims.ts";
+import { PREVIEW_LABEL } from "../lib/pipeline/planner/previews.ts";
+import { REQUESTS, type Request } from "../lib/pipeline/planner/request.ts";
+import { unscored } from "../lib/pipeline/planner/scoring.ts";
+import { NO_CLUSTER, planReport } from "../lib/pipeline/report/plan-report.ts";
 
 function requestInput(): Request | undefined {
   const given = core.getInput("request") || "sync";

@@ -1,9 +1,9 @@
 import * as core from "@actions/core";
 import { action, summarize } from "../frame.ts";
-import { summaryOf } from "../lib/report/announcement.ts";
-import { printable } from "../lib/report/printable.ts";
-import { EXIT } from "../lib/supervise.ts";
-import { scoreAll } from "../lib/sync/score.ts";
+import { scoreAll } from "../lib/apps/sync/score.ts";
+import { printable } from "../lib/base/documents/printable.ts";
+import { EXIT } from "../lib/connect/supervise.ts";
+import { summaryOf } from "../lib/pipeline/report/announcement.ts";
 
 await action(async (run) => {
   const { ids, failures } = await scoreAll(run);

@@ -1,5 +1,5 @@
 import { action, conclude, listInput } from "../frame.ts";
-import { upload } from "../lib/sync/jobs.ts";
+import { upload } from "../lib/apps/sync/jobs.ts";
 
 await action(async (run) => {
   const ids = listInput("ids");

@@ -5,36 +5,36 @@ import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import getPort from "get-port";
 import * as z from "zod";
-import { ChildProcess } from "../../actions/lib/adapters/child-process.ts";
-import { isHealthy } from "../../actions/lib/adapters/completions.ts";
-import { FolderObjects } from "../../actions/lib/adapters/folder-objects.ts";
-import { postJson } from "../../actions/lib/adapters/json-post.ts";
-import {
-  ROUTING_KEY,
-  type Route,
-  type Routing,
-} from "../../actions/lib/arena/routing.ts";
-import { PlatformError } from "../../actions/lib/errors.ts";
-import { OPERATIONS } from "../../actions/lib/gateway/operations.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import type {
-  Conversation,
-  Message,
-} from "../../actions/lib/prompt/conversation.ts";
-import { PRESETS } from "../../actions/lib/prompt/presets.ts";
-import { readShipped } from "../../actions/lib/prompt/read-conversations.ts";
-import { document, table } from "../../actions/lib/report/markdown.ts";
-import { openSource } from "../../actions/lib/settings/connect.ts";
-import { settingsSchema } from "../../actions/lib/settings/schema.ts";
+import { FolderObjects } from "../../actions/lib/adapters/local/folder-objects.ts";
+import { OPERATIONS } from "../../actions/lib/apps/gateway/operations.ts";
+import { document, table } from "../../actions/lib/base/documents/markdown.ts";
+import { PlatformError } from "../../actions/lib/base/errors.ts";
+import { ChildProcess } from "../../actions/lib/base/io/child-process.ts";
+import { postJson } from "../../actions/lib/base/io/json-post.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
 import {
   median,
   percentilesOf,
   seededRandom,
-} from "../../actions/lib/statistics.ts";
-import { generationSchema } from "../../actions/lib/submission/schema.ts";
-import { MINUTE_MS } from "../../actions/lib/units.ts";
-import { waitUntil } from "../../actions/lib/wait.ts";
-import { readText } from "../../actions/lib/weights/source.ts";
+} from "../../actions/lib/base/statistics.ts";
+import { MINUTE_MS } from "../../actions/lib/base/units.ts";
+import { waitUntil } from "../../actions/lib/base/wait.ts";
+import { openSource } from "../../actions/lib/connect/adapters.ts";
+import type {
+  Conversation,
+  Message,
+} from "../../actions/lib/model/prompt/conversation.ts";
+import { PRESETS } from "../../actions/lib/model/prompt/presets.ts";
+import { readShipped } from "../../actions/lib/model/prompt/read-conversations.ts";
+import { readText } from "../../actions/lib/model/weights/checkpoint/source.ts";
+import {
+  ROUTING_KEY,
+  type Route,
+  type Routing,
+} from "../../actions/lib/pipeline/arena/leaderboard/routing.ts";
+import { isHealthy } from "../../actions/lib/serving/replies/completions.ts";
+import { settingsSchema } from "../../actions/lib/spec/settings/schema.ts";
+import { generationSchema } from "../../actions/lib/spec/submission/schema.ts";
 import { PADDOCK } from "./commands.ts";
 
 const MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";

@@ -2,8 +2,8 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { availableParallelism, cpus, tmpdir, totalmem } from "node:os";
 import { join } from "node:path";
 import { Argument, Command } from "commander";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { GIB } from "../../actions/lib/units.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { GIB } from "../../actions/lib/base/units.ts";
 import { parseCount } from "../paddock/arguments.ts";
 import { supervised } from "../paddock/frame.ts";
 import { benchmarkGateway } from "./gateway.ts";
@@ -12,8 +12,8 @@ import { benchmarkPerplexity } from "./perplexity.ts";
 import { benchmarkPlanning } from "./planning.ts";
 import { benchmarkQuantize } from "./quantize.ts";
 import { benchmarkRatings } from "./ratings.ts";
-import { benchmarkStress } from "./stress.ts";
 import { benchmarkScore } from "./score.ts";
+import { benchmarkStress } from "./stress.ts";
 import { benchmarkTransfer } from "./transfer.ts";
 
 interface Options {

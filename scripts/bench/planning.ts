@@ -1,17 +1,17 @@
 import { join } from "node:path";
-import { GitState } from "../../actions/lib/adapters/git-state.ts";
-import { runGit } from "../../actions/lib/adapters/git-process.ts";
-import { Git } from "../../actions/lib/adapters/git.ts";
-import { plural } from "../../actions/lib/format.ts";
+import { GitState } from "../../actions/lib/adapters/git/git-state.ts";
+import { Git } from "../../actions/lib/adapters/git/git.ts";
+import { document, table } from "../../actions/lib/base/documents/markdown.ts";
+import { plural } from "../../actions/lib/base/format.ts";
+import { runGit } from "../../actions/lib/base/io/git-process.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { median } from "../../actions/lib/base/statistics.ts";
 import {
-  claimedStep,
-  plan,
   type News,
   type Situation,
-} from "../../actions/lib/plan/planner.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { document, table } from "../../actions/lib/report/markdown.ts";
-import { median } from "../../actions/lib/statistics.ts";
+  claimedStep,
+  plan,
+} from "../../actions/lib/pipeline/planner/planner.ts";
 import { outcomeOf } from "../../test/support/outcomes.ts";
 
 const SIZES = [625, 1250, 2500, 5000, 10_000];

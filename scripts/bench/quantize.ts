@@ -1,17 +1,17 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
-import { formatBytes, plural } from "../../actions/lib/format.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { document, table } from "../../actions/lib/report/markdown.ts";
-import { median } from "../../actions/lib/statistics.ts";
-import { MIB } from "../../actions/lib/units.ts";
+import { document, table } from "../../actions/lib/base/documents/markdown.ts";
+import { formatBytes, plural } from "../../actions/lib/base/format.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { median } from "../../actions/lib/base/statistics.ts";
+import { MIB } from "../../actions/lib/base/units.ts";
 import { peerArguments, peerPython } from "../peer/environment.ts";
 import {
+  type Measurement,
   PADDOCK,
   inTurn,
   levelTheField,
   measure,
-  type Measurement,
 } from "./commands.ts";
 import { writeLargeModel } from "./large-model.ts";
 

@@ -1,18 +1,18 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
-import { filesIn } from "../../actions/lib/adapters/disk-files.ts";
-import { FolderObjects } from "../../actions/lib/adapters/folder-objects.ts";
-import { plural } from "../../actions/lib/format.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { document, table } from "../../actions/lib/report/markdown.ts";
-import { readConversationSet } from "../../actions/lib/score/conversation-set.ts";
-import { Sampler } from "../../actions/lib/score/sampler.ts";
+import { FolderObjects } from "../../actions/lib/adapters/local/folder-objects.ts";
+import { document, table } from "../../actions/lib/base/documents/markdown.ts";
+import { plural } from "../../actions/lib/base/format.ts";
+import { filesIn } from "../../actions/lib/base/io/disk-files.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { median, seededRandom } from "../../actions/lib/base/statistics.ts";
+import { readConversationSet } from "../../actions/lib/serving/score/conversation-set.ts";
+import { Sampler } from "../../actions/lib/serving/score/sampler.ts";
 import {
-  scoreModel,
   type ScoreJob,
-} from "../../actions/lib/score/score-model.ts";
-import { scoreSettingsSchema } from "../../actions/lib/score/settings.ts";
-import { median, seededRandom } from "../../actions/lib/statistics.ts";
+  scoreModel,
+} from "../../actions/lib/serving/score/score-model.ts";
+import { scoreSettingsSchema } from "../../actions/lib/spec/settings/score-schema.ts";
 import {
   SAFE,
   UNSAFE,

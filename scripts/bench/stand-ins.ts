@@ -3,18 +3,18 @@
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import {
-  createServer,
   type IncomingMessage,
   type RequestListener,
   type ServerResponse,
+  createServer,
 } from "node:http";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { MIB } from "../../actions/lib/units.ts";
-import { headerOf, type Model } from "../../test/support/models.ts";
-import { weightPool } from "./large-model.ts";
+import { MIB } from "../../actions/lib/base/units.ts";
+import { type Model, headerOf } from "../../test/support/models.ts";
 import { relay } from "../../test/support/relay.ts";
+import { weightPool } from "./large-model.ts";
 
 const COMMIT = "a".repeat(40);
 /** After an idle spell, a throttled link gives no more than this much time's bytes at once. */

@@ -6,31 +6,31 @@ import {
   ListObjectsV2Command,
   type S3Client,
 } from "@aws-sdk/client-s3";
-import { PlatformError } from "../../actions/lib/errors.ts";
-import { formatBytes, plural } from "../../actions/lib/format.ts";
-import { groupBy } from "../../actions/lib/grouping.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { document, table } from "../../actions/lib/report/markdown.ts";
-import { median } from "../../actions/lib/statistics.ts";
-import { MIB, sum } from "../../actions/lib/units.ts";
+import { document, table } from "../../actions/lib/base/documents/markdown.ts";
+import { PlatformError } from "../../actions/lib/base/errors.ts";
+import { formatBytes, plural } from "../../actions/lib/base/format.ts";
+import { groupBy } from "../../actions/lib/base/grouping.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { median } from "../../actions/lib/base/statistics.ts";
+import { MIB, sum } from "../../actions/lib/base/units.ts";
 import { findMinio, startMinio } from "../../test/support/minio.ts";
 import { FROM_CONDA, findProgram } from "../../test/support/programs.ts";
-import { FAULTS, proxyTo, type Fault } from "../../test/support/proxy.ts";
+import { FAULTS, type Fault, proxyTo } from "../../test/support/proxy.ts";
 import { peerArguments, peerPython } from "../peer/environment.ts";
 import {
+  type Measurement,
   PADDOCK,
   inTurn,
   levelTheField,
   measure,
-  type Measurement,
 } from "./commands.ts";
 import { SHARD_BYTES, bytesOf, largeModel } from "./large-model.ts";
 import type { QuantizeBenchmark } from "./quantize.ts";
 import {
+  type Server,
   listen,
   startGeneratedHub,
   startSink,
-  type Server,
 } from "./stand-ins.ts";
 
 const BUCKET = "weights";

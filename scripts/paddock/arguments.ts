@@ -1,10 +1,13 @@
 import { InvalidArgumentError } from "commander";
-import { REQUESTS, type Request } from "../../actions/lib/plan/request.ts";
-import type { Wishes } from "../../actions/lib/sync/jobs.ts";
+import type { Wishes } from "../../actions/lib/apps/sync/jobs.ts";
 import {
-  calibrationSchema,
   type EngineWishes,
-} from "../../actions/lib/weights/engines.ts";
+  calibrationSchema,
+} from "../../actions/lib/model/weights/recipe/engine-options.ts";
+import {
+  REQUESTS,
+  type Request,
+} from "../../actions/lib/pipeline/planner/request.ts";
 import type { CommonOptions } from "./frame.ts";
 
 export interface RemoteOptions extends CommonOptions {

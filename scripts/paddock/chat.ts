@@ -1,12 +1,12 @@
 import { createInterface } from "node:readline/promises";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import type { Conversation } from "../../actions/lib/prompt/conversation.ts";
+import { printable } from "../../actions/lib/base/documents/printable.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { orElse } from "../../actions/lib/base/tolerate.ts";
+import type { Conversation } from "../../actions/lib/model/prompt/conversation.ts";
 import {
-  describeFallback,
   type Reply,
-} from "../../actions/lib/replies/replier.ts";
-import { printable } from "../../actions/lib/report/printable.ts";
-import { orElse } from "../../actions/lib/tolerate.ts";
+  describeFallback,
+} from "../../actions/lib/serving/replies/replier.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 import { deployedAs, servedAt } from "./served-model.ts";

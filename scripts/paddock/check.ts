@@ -1,7 +1,7 @@
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { checkReport } from "../../actions/lib/report/check-report.ts";
-import { checkFile } from "../../actions/lib/sync/check-file.ts";
-import { loadSetup } from "../../actions/lib/settings/read-settings.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { checkFile } from "../../actions/lib/connect/check-file.ts";
+import { checkReport } from "../../actions/lib/pipeline/report/check-report.ts";
+import { loadSetup } from "../../actions/lib/spec/settings/read-settings.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 

@@ -1,8 +1,8 @@
-import { examine } from "../../actions/lib/doctor/examine.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { doctorReport } from "../../actions/lib/report/doctor-report.ts";
-import { partsOf } from "../../actions/lib/settings/connect-doctor.ts";
-import { loadSetup } from "../../actions/lib/settings/read-settings.ts";
+import { doctorReport } from "../../actions/lib/apps/doctor/doctor-report.ts";
+import { examine } from "../../actions/lib/apps/doctor/examine.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { partsOf } from "../../actions/lib/connect/doctor.ts";
+import { loadSetup } from "../../actions/lib/spec/settings/read-settings.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 

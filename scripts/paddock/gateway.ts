@@ -1,10 +1,10 @@
-import { serveGateway } from "../../actions/lib/gateway/serve.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
+import { serveGateway } from "../../actions/lib/apps/gateway/serve.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
 import {
   gatewaySecrets,
   gatewayStores,
-} from "../../actions/lib/settings/connect-gateway.ts";
-import { readSettings } from "../../actions/lib/settings/read-settings.ts";
+} from "../../actions/lib/connect/gateway.ts";
+import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
 import { EXIT, printResult, type CommonOptions } from "./frame.ts";
 
 export interface GatewayOptions extends CommonOptions {

@@ -1,7 +1,7 @@
-import { collectGarbage } from "../../actions/lib/gc/collect.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { gcReport } from "../../actions/lib/report/gc-report.ts";
-import { openConfiguredRun } from "../../actions/lib/settings/connect-run.ts";
+import { collectGarbage } from "../../actions/lib/apps/gc/collect.ts";
+import { gcReport } from "../../actions/lib/apps/gc/gc-report.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { openConfiguredRun } from "../../actions/lib/connect/run.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 

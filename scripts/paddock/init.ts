@@ -1,8 +1,8 @@
 import * as z from "zod";
+import { initRepository } from "../../actions/lib/apps/init/init.ts";
+import { printable } from "../../actions/lib/base/documents/printable.ts";
 import packageJson from "../../package.json" with { type: "json" };
-import { initRepository } from "../../actions/lib/init/init.ts";
-import { printable } from "../../actions/lib/report/printable.ts";
-import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export interface InitOptions extends CommonOptions {
   actions?: string;

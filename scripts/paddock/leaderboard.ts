@@ -1,7 +1,7 @@
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { rankingReport } from "../../actions/lib/report/ranking-report.ts";
-import { openConfiguredRun } from "../../actions/lib/settings/connect-run.ts";
-import { rank } from "../../actions/lib/sync/rank.ts";
+import { rank } from "../../actions/lib/apps/sync/rank.ts";
+import { rankingReport } from "../../actions/lib/apps/sync/ranking-report.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { openConfiguredRun } from "../../actions/lib/connect/run.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 

@@ -1,14 +1,14 @@
-import { troublesOf } from "../../actions/lib/plan/troubles.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
+import { dryRun } from "../../actions/lib/apps/sync/jobs.ts";
+import { isUnconfigured } from "../../actions/lib/apps/sync/update.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { openTerminalRun } from "../../actions/lib/connect/run.ts";
+import { troublesOf } from "../../actions/lib/pipeline/planner/problems.ts";
 import {
   NO_CLUSTER,
   changesOf,
   planReport,
-} from "../../actions/lib/report/plan-report.ts";
-import { openTerminalRun } from "../../actions/lib/settings/connect-run.ts";
-import { dryRun } from "../../actions/lib/sync/jobs.ts";
-import { isUnconfigured } from "../../actions/lib/sync/update.ts";
-import { wishesOf, type SyncOptions } from "./arguments.ts";
+} from "../../actions/lib/pipeline/report/plan-report.ts";
+import { type SyncOptions, wishesOf } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 
 export async function plan(

@@ -1,33 +1,36 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
-import { filesIn } from "../../actions/lib/adapters/disk-files.ts";
-import { InputError } from "../../actions/lib/errors.ts";
-import { formatBytes, formatParameters } from "../../actions/lib/format.ts";
-import { organizationOf } from "../../actions/lib/plan/adapters.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { printable } from "../../actions/lib/report/printable.ts";
+import { printable } from "../../actions/lib/base/documents/printable.ts";
+import { InputError } from "../../actions/lib/base/errors.ts";
+import {
+  formatBytes,
+  formatParameters,
+} from "../../actions/lib/base/format.ts";
+import { filesIn } from "../../actions/lib/base/io/disk-files.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
 import {
   openSource,
   openStore,
   workshopOf,
-} from "../../actions/lib/settings/connect.ts";
-import { readSettings } from "../../actions/lib/settings/read-settings.ts";
+} from "../../actions/lib/connect/adapters.ts";
 import {
+  type ModelReference,
   normalizeSubfolder,
   parseModelReference,
-  type ModelReference,
-} from "../../actions/lib/submission/model-reference.ts";
-import { readCalibration } from "../../actions/lib/weights/calibration.ts";
-import { settleEngine } from "../../actions/lib/weights/engines.ts";
-import { limitsOf } from "../../actions/lib/weights/limits.ts";
-import { quantize as makeWeights } from "../../actions/lib/weights/quantize.ts";
+} from "../../actions/lib/model/weights/checkpoint/model-reference.ts";
+import { quantize as makeWeights } from "../../actions/lib/model/weights/engines/quantize.ts";
+import { readCalibration } from "../../actions/lib/model/weights/recipe/calibration.ts";
+import { settleEngine } from "../../actions/lib/model/weights/recipe/engine-options.ts";
 import {
-  describeRecipe,
   type GroupSize,
   type Mode,
-} from "../../actions/lib/weights/recipe.ts";
-import { engineWishesOf, type EngineOptions } from "./arguments.ts";
-import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+  describeRecipe,
+} from "../../actions/lib/model/weights/recipe/recipe.ts";
+import { limitsOf } from "../../actions/lib/model/weights/recipe/transfer-limits.ts";
+import { organizationOf } from "../../actions/lib/pipeline/stages/adapters.ts";
+import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
+import { type EngineOptions, engineWishesOf } from "./arguments.ts";
+import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export interface QuantizeOptions extends CommonOptions, EngineOptions {
   mode: Mode;

@@ -1,11 +1,14 @@
-import { loadBattleFiles } from "../../actions/lib/arena/battle-file.ts";
-import { ANCHOR_RATING, rate } from "../../actions/lib/arena/ratings.ts";
-import { readBattles } from "../../actions/lib/arena/read-battles.ts";
-import { InputError } from "../../actions/lib/errors.ts";
-import { plural } from "../../actions/lib/format.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { ratingsReport } from "../../actions/lib/report/ratings-report.ts";
-import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+import { InputError } from "../../actions/lib/base/errors.ts";
+import { plural } from "../../actions/lib/base/format.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { loadBattleFiles } from "../../actions/lib/pipeline/arena/battles/battle-file.ts";
+import { readBattles } from "../../actions/lib/pipeline/arena/battles/read-battles.ts";
+import {
+  ANCHOR_RATING,
+  rate,
+} from "../../actions/lib/pipeline/arena/ratings/ratings.ts";
+import { ratingsReport } from "../../actions/lib/pipeline/report/ratings-report.ts";
+import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export interface RateFilesOptions extends CommonOptions {
   prior: boolean;

@@ -1,12 +1,12 @@
-import { filesBeside } from "../../actions/lib/adapters/disk-files.ts";
-import { renderManifest } from "../../actions/lib/manifest/render.ts";
-import { preflight } from "../../actions/lib/plan/preflight.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { openSource } from "../../actions/lib/settings/connect.ts";
-import { readSettings } from "../../actions/lib/settings/read-settings.ts";
-import { loadModelSubmission } from "../../actions/lib/submission/load-submission.ts";
-import { readCalibration } from "../../actions/lib/weights/calibration.ts";
-import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+import { filesBeside } from "../../actions/lib/base/io/disk-files.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { openSource } from "../../actions/lib/connect/adapters.ts";
+import { readCalibration } from "../../actions/lib/model/weights/recipe/calibration.ts";
+import { preflight } from "../../actions/lib/pipeline/stages/preflight.ts";
+import { renderManifest } from "../../actions/lib/serving/manifest/render.ts";
+import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
+import { loadModelSubmission } from "../../actions/lib/spec/submission/load-submission.ts";
+import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export async function render(
   file: string,

@@ -1,14 +1,14 @@
 import { join, relative } from "node:path";
-import { filesBeside } from "../../actions/lib/adapters/disk-files.ts";
-import type { EngineChoice } from "../../actions/lib/adapters/local-serving.ts";
-import { WorkFolder } from "../../actions/lib/adapters/work-folder.ts";
-import { runOnce } from "../../actions/lib/plan/run-once.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { runReport } from "../../actions/lib/report/record-report.ts";
-import { localAdapters } from "../../actions/lib/settings/connect.ts";
-import { readSettings } from "../../actions/lib/settings/read-settings.ts";
-import { loadModelSubmission } from "../../actions/lib/submission/load-submission.ts";
-import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+import type { EngineChoice } from "../../actions/lib/adapters/local/local-serving.ts";
+import { WorkFolder } from "../../actions/lib/adapters/local/work-folder.ts";
+import { runOnce } from "../../actions/lib/apps/sync/run-once.ts";
+import { filesBeside } from "../../actions/lib/base/io/disk-files.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { localAdapters } from "../../actions/lib/connect/adapters.ts";
+import { runReport } from "../../actions/lib/pipeline/report/record-report.ts";
+import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
+import { loadModelSubmission } from "../../actions/lib/spec/submission/load-submission.ts";
+import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export interface RunOptions extends CommonOptions {
   workDir: string;

@@ -1,22 +1,22 @@
 // The model that a subcommand talks to: a deployed version, or a file on a server of the user's own.
 
-import { discoverEndpoint } from "../../actions/lib/adapters/completions.ts";
-import { filesBeside } from "../../actions/lib/adapters/disk-files.ts";
-import type { Adapters } from "../../actions/lib/plan/adapters.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
+import { filesBeside } from "../../actions/lib/base/io/disk-files.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { bucketAdapters } from "../../actions/lib/connect/adapters.ts";
+import { openTerminalRun } from "../../actions/lib/connect/run.ts";
+import type { Adapters } from "../../actions/lib/pipeline/stages/adapters.ts";
 import {
   findDeployed,
   openReplier,
-} from "../../actions/lib/replies/open-replier.ts";
-import type { Replier } from "../../actions/lib/replies/replier.ts";
-import { openTerminalRun } from "../../actions/lib/settings/connect-run.ts";
-import { bucketAdapters } from "../../actions/lib/settings/connect.ts";
-import { readSettings } from "../../actions/lib/settings/read-settings.ts";
-import { loadModelSubmission } from "../../actions/lib/submission/load-submission.ts";
+} from "../../actions/lib/pipeline/stages/open-replier.ts";
+import { discoverEndpoint } from "../../actions/lib/serving/replies/completions.ts";
+import type { Replier } from "../../actions/lib/serving/replies/replier.ts";
+import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
+import { loadModelSubmission } from "../../actions/lib/spec/submission/load-submission.ts";
 import type {
   Fingerprinted,
   ModelSubmission,
-} from "../../actions/lib/submission/submission.ts";
+} from "../../actions/lib/spec/submission/submission.ts";
 import type { CommonOptions } from "./frame.ts";
 
 export interface ServedModel extends Fingerprinted<ModelSubmission> {

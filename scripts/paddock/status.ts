@@ -1,10 +1,10 @@
-import { InputError } from "../../actions/lib/errors.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { document } from "../../actions/lib/report/markdown.ts";
-import { statusReport } from "../../actions/lib/report/plan-report.ts";
-import { recordReport } from "../../actions/lib/report/record-report.ts";
-import { surroundingsOf } from "../../actions/lib/report/verdict.ts";
-import { openTerminalRun } from "../../actions/lib/settings/connect-run.ts";
+import { document } from "../../actions/lib/base/documents/markdown.ts";
+import { InputError } from "../../actions/lib/base/errors.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { openTerminalRun } from "../../actions/lib/connect/run.ts";
+import { statusReport } from "../../actions/lib/pipeline/report/plan-report.ts";
+import { recordReport } from "../../actions/lib/pipeline/report/record-report.ts";
+import { surroundingsOf } from "../../actions/lib/pipeline/report/verdict.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 

@@ -1,18 +1,21 @@
 import { readFile, writeFile } from "node:fs/promises";
-import { jsonText, parseJson } from "../../actions/lib/documents/parse-json.ts";
-import { InputError } from "../../actions/lib/errors.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { stressReport } from "../../actions/lib/report/stress-sections.ts";
-import { compared } from "../../actions/lib/stress/compare.ts";
+import {
+  jsonText,
+  parseJson,
+} from "../../actions/lib/base/documents/parse-json.ts";
+import { InputError } from "../../actions/lib/base/errors.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { stressReport } from "../../actions/lib/pipeline/report/stress-sections.ts";
+import { compared } from "../../actions/lib/serving/stress/compare.ts";
 import {
   stressResultSchema,
   type StressResult,
-} from "../../actions/lib/stress/result.ts";
+} from "../../actions/lib/serving/stress/result.ts";
 import {
   fullResults,
   runStressCheck,
-} from "../../actions/lib/stress/stress-check.ts";
-import { readWorkload } from "../../actions/lib/stress/workload.ts";
+} from "../../actions/lib/serving/stress/stress-check.ts";
+import { readWorkload } from "../../actions/lib/serving/stress/workload.ts";
 import { EXIT, printResult, type CommonOptions } from "./frame.ts";
 import { servedAt } from "./served-model.ts";
 

@@ -1,13 +1,16 @@
-import { faultAmong } from "../../actions/lib/plan/attempts.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { summaryOf } from "../../actions/lib/report/announcement.ts";
-import { document, noteList } from "../../actions/lib/report/markdown.ts";
-import { NO_CLUSTER } from "../../actions/lib/report/plan-report.ts";
-import { openTerminalRun } from "../../actions/lib/settings/connect-run.ts";
-import { syncOnce } from "../../actions/lib/sync/sync-once.ts";
-import { MINUTE_MS } from "../../actions/lib/units.ts";
-import { isUnconfigured } from "../../actions/lib/sync/update.ts";
-import { wishesOf, type SyncOptions } from "./arguments.ts";
+import { syncOnce } from "../../actions/lib/apps/sync/sync-once.ts";
+import { isUnconfigured } from "../../actions/lib/apps/sync/update.ts";
+import {
+  document,
+  noteList,
+} from "../../actions/lib/base/documents/markdown.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { MINUTE_MS } from "../../actions/lib/base/units.ts";
+import { openTerminalRun } from "../../actions/lib/connect/run.ts";
+import { faultAmong } from "../../actions/lib/pipeline/record/attempts.ts";
+import { summaryOf } from "../../actions/lib/pipeline/report/announcement.ts";
+import { NO_CLUSTER } from "../../actions/lib/pipeline/report/plan-report.ts";
+import { type SyncOptions, wishesOf } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 
 export async function sync(

@@ -1,11 +1,11 @@
-import { problemLines } from "../../actions/lib/documents/problem.ts";
-import { printable } from "../../actions/lib/report/printable.ts";
-import { readSettings } from "../../actions/lib/settings/read-settings.ts";
+import { printable } from "../../actions/lib/base/documents/printable.ts";
+import { problemLines } from "../../actions/lib/base/documents/problem.ts";
+import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
 import {
-  validateFiles,
   type Validation,
-} from "../../actions/lib/submission/validate-files.ts";
-import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+  validateFiles,
+} from "../../actions/lib/spec/submission/validate-files.ts";
+import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 function linesOf(validation: Validation): string[] {
   const { file, ok, id_stem } = validation;

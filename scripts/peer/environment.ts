@@ -1,7 +1,7 @@
 import { join } from "node:path";
-import { ensureEnvironment } from "../../actions/lib/adapters/python-environment.ts";
-import type { Supervision } from "../../actions/lib/progress.ts";
-import { pythonSettings } from "../../actions/lib/settings/connect.ts";
+import { ensureEnvironment } from "../../actions/lib/base/io/python-environment.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { pythonSettings } from "../../actions/lib/connect/adapters.ts";
 
 export interface PeerJob {
   source: string;
@@ -14,7 +14,7 @@ export interface PeerJob {
 export async function peerPython(supervision: Supervision): Promise<string> {
   const spec = {
     name: "quantizers",
-    requirementsFile: "actions/lib/weights/quantizers.txt",
+    requirementsFile: "actions/lib/model/weights/engines/quantizers.txt",
     ...pythonSettings(),
   };
   return join(await ensureEnvironment(spec, supervision), "python");

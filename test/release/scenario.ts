@@ -1,7 +1,7 @@
 // A team's first day, which leaves one of everything that Paddock stores or prints.
-import { GetObjectCommand, ListObjectsV2Command } from "@aws-sdk/client-s3";
 import { chmodSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
+import { GetObjectCommand, ListObjectsV2Command } from "@aws-sdk/client-s3";
 import { expect } from "vitest";
 import { startGateway } from "../support/gateway.ts";
 import { serve } from "../support/http.ts";

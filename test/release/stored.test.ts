@@ -1,12 +1,15 @@
 // Today's code on what the release stored.
-import { PutObjectCommand } from "@aws-sdk/client-s3";
 import { cpSync } from "node:fs";
 import { join } from "node:path";
+import { PutObjectCommand } from "@aws-sdk/client-s3";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { renderManifest } from "../../actions/lib/manifest/render.ts";
-import { liveServices } from "../../actions/lib/plan/attempts.ts";
-import { parseRecord, recordText } from "../../actions/lib/plan/record-file.ts";
-import { stressResultSchema } from "../../actions/lib/stress/result.ts";
+import { liveServices } from "../../actions/lib/pipeline/record/attempts.ts";
+import {
+  parseRecord,
+  recordText,
+} from "../../actions/lib/pipeline/record/record-file.ts";
+import { renderManifest } from "../../actions/lib/serving/manifest/render.ts";
+import { stressResultSchema } from "../../actions/lib/serving/stress/result.ts";
 import { startEngine, startGateway } from "../support/gateway.ts";
 import { startGitHub } from "../support/github/github.ts";
 import { startHub } from "../support/hub.ts";

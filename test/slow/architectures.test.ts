@@ -1,9 +1,9 @@
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { ensureEnvironment } from "../../actions/lib/adapters/python-environment.ts";
-import { openProgress } from "../../actions/lib/report/progress-display.ts";
-import { pythonSettings } from "../../actions/lib/settings/connect.ts";
+import { openProgress } from "../../actions/lib/base/io/progress-display.ts";
+import { ensureEnvironment } from "../../actions/lib/base/io/python-environment.ts";
+import { pythonSettings } from "../../actions/lib/connect/adapters.ts";
 import { readTensors } from "../support/models.ts";
 import { paddock, scratchFolder } from "../support/paddock.ts";
 import { findPython } from "../support/programs.ts";

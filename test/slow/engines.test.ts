@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { openProgress } from "../../actions/lib/report/progress-display.ts";
+import { openProgress } from "../../actions/lib/base/io/progress-display.ts";
 import { peerPython } from "../../scripts/peer/environment.ts";
 import { startHub } from "../support/hub.ts";
 import {
@@ -16,7 +16,10 @@ import { writeTokenizer } from "../support/tokenizer.ts";
 import { eventually, submission, useWorlds } from "../support/world.ts";
 
 const { start, unavailable } = useWorlds();
-const DATA = readFileSync("actions/lib/stress/conversations.jsonl", "utf8")
+const DATA = readFileSync(
+  "actions/lib/serving/stress/conversations.jsonl",
+  "utf8",
+)
   .trim()
   .split("\n")
   .map((line) => JSON.stringify({ text: JSON.parse(line).memory }))

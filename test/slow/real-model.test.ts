@@ -1,12 +1,12 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { promptBuilder } from "../../actions/lib/prompt/build-prompt.ts";
-import { loadTokenizer } from "../../actions/lib/prompt/tokenizer.ts";
-import { filesIn } from "../../actions/lib/adapters/disk-files.ts";
-import { openFolderSource } from "../../actions/lib/adapters/folder-source.ts";
-import { mean } from "../../actions/lib/statistics.ts";
-import { readWorkload } from "../../actions/lib/stress/workload.ts";
+import { filesIn } from "../../actions/lib/base/io/disk-files.ts";
+import { mean } from "../../actions/lib/base/statistics.ts";
+import { promptBuilder } from "../../actions/lib/model/prompt/build-prompt.ts";
+import { loadTokenizer } from "../../actions/lib/model/prompt/tokenizer.ts";
+import { openFolderSource } from "../../actions/lib/model/weights/checkpoint/folder-source.ts";
+import { readWorkload } from "../../actions/lib/serving/stress/workload.ts";
 import { paddock, scratchFolder, writeFile } from "../support/paddock.ts";
 import { findPython } from "../support/programs.ts";
 

@@ -2,20 +2,23 @@ import { json } from "node:stream/consumers";
 import { expect } from "vitest";
 import { stringify } from "yaml";
 import * as z from "zod";
+import { PRESETS } from "../../actions/lib/model/prompt/presets.ts";
 import type {
   Leaderboard,
   Row,
-} from "../../actions/lib/arena/leaderboard-file.ts";
-import type { Route, Routing } from "../../actions/lib/arena/routing.ts";
-import { PRESETS } from "../../actions/lib/prompt/presets.ts";
-import type { GatewaySettings } from "../../actions/lib/settings/gateway-schema.ts";
-import { generationSchema } from "../../actions/lib/submission/schema.ts";
+} from "../../actions/lib/pipeline/arena/leaderboard/leaderboard-file.ts";
+import type {
+  Route,
+  Routing,
+} from "../../actions/lib/pipeline/arena/leaderboard/routing.ts";
+import type { GatewaySettings } from "../../actions/lib/spec/settings/gateway-schema.ts";
+import { generationSchema } from "../../actions/lib/spec/submission/schema.ts";
 import { sendJson, serve } from "./http.ts";
 import {
+  type Options,
   scratchFolder,
   startPaddock,
   writeFile,
-  type Options,
 } from "./paddock.ts";
 
 export const TOKEN = "the-token-of-the-team";

@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
-import type { Fault } from "../../actions/lib/errors.ts";
-import { nameService } from "../../actions/lib/manifest/service.ts";
-import type { StageOutcome } from "../../actions/lib/plan/stage-events.ts";
-import type { Step } from "../../actions/lib/plan/steps.ts";
-import { parseRecord } from "../../actions/lib/plan/record-file.ts";
+import type { Fault } from "../../actions/lib/base/errors.ts";
+import { parseRecord } from "../../actions/lib/pipeline/record/record-file.ts";
+import type { StageOutcome } from "../../actions/lib/pipeline/record/stage-events.ts";
+import type { Step } from "../../actions/lib/pipeline/record/steps.ts";
+import { nameService } from "../../actions/lib/serving/manifest/service.ts";
 
 const PATH = "test/golden/records/format-1.json";
 const {

@@ -1,10 +1,10 @@
 import { parseBaseUrl, parsePort } from "../arguments.ts";
-import { supervised } from "../frame.ts";
 import type { ChatOptions } from "../chat.ts";
+import { supervised } from "../frame.ts";
 import type { GatewayOptions } from "../gateway.ts";
 import type { LeaderboardOptions } from "../leaderboard.ts";
-import type { ScoreOptions } from "../score.ts";
 import type { RateFilesOptions } from "../rate.ts";
+import type { ScoreOptions } from "../score.ts";
 import { common, gitOpsCommand, program, subcommand } from "./program.ts";
 
 const OWN_SERVER = "a vLLM server of your own, which serves that file";

@@ -3,8 +3,11 @@ import {
   ENGINES,
   METHODS,
   engineConflicts,
-} from "../../../actions/lib/weights/engines.ts";
-import { GROUP_SIZES, MODES } from "../../../actions/lib/weights/recipe.ts";
+} from "../../../actions/lib/model/weights/recipe/engine-options.ts";
+import {
+  GROUP_SIZES,
+  MODES,
+} from "../../../actions/lib/model/weights/recipe/recipe.ts";
 import {
   engineWishesOf,
   oneOf,

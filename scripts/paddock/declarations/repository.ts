@@ -1,5 +1,8 @@
 import { type Command, Option } from "commander";
-import { REQUESTS, type Request } from "../../../actions/lib/plan/request.ts";
+import {
+  REQUESTS,
+  type Request,
+} from "../../../actions/lib/pipeline/planner/request.ts";
 import {
   parseRelease,
   parseAmount,

@@ -5,10 +5,15 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { gunzipSync } from "node:zlib";
 import getPort from "get-port";
-import { ChildProcess } from "../../../actions/lib/adapters/child-process.ts";
+import { ChildProcess } from "../../../actions/lib/base/io/child-process.ts";
 import { FROM_CONDA, findProgram } from "../programs.ts";
-import { connect, kubeconfigFor, tolerate } from "./api.ts";
-import type { Api, Login } from "./api.ts";
+import {
+  type Api,
+  type Login,
+  connect,
+  kubeconfigFor,
+  tolerate,
+} from "./api.ts";
 
 const START_TIMEOUT_MS = 120_000;
 

@@ -1,8 +1,12 @@
 import type { Api } from "./api.ts";
-import { isReady, podStatus, podWarnings } from "./behaviours.ts";
-import type { Behaviour } from "./behaviours.ts";
-import { unlessOvertaken, type Objects } from "./objects.ts";
-import { gpusOf, isTerminating, serviceOf, type Pod } from "./pods.ts";
+import {
+  type Behaviour,
+  isReady,
+  podStatus,
+  podWarnings,
+} from "./behaviours.ts";
+import { type Objects, unlessOvertaken } from "./objects.ts";
+import { type Pod, gpusOf, isTerminating, serviceOf } from "./pods.ts";
 import type { Backends, Scene } from "./scene.ts";
 
 interface Options {

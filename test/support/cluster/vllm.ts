@@ -1,10 +1,13 @@
-import { request as httpRequest } from "node:http";
-import type { IncomingMessage, ServerResponse } from "node:http";
+import {
+  type IncomingMessage,
+  type ServerResponse,
+  request as httpRequest,
+} from "node:http";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { sendJson } from "../http.ts";
-import type { Backends, Scene } from "./scene.ts";
 import { relay } from "../relay.ts";
+import type { Backends, Scene } from "./scene.ts";
 
 const MODEL_FLAG = "--served-model-name=";
 const REPLY_TOKENS = 3;

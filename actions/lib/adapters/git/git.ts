@@ -1,0 +1,285 @@
+import { rmSync } from "node:fs";
+import { mkdtemp } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { PlatformError } from "../../base/errors.ts";
+import {
+  type Outcome,
+  type Remote,
+  credentialsOf,
+  refusalOf,
+  runGit,
+} from "../../base/io/git-process.ts";
+import { retry } from "../../base/retry.ts";
+
+/** Enough for nearly every question about who changed a file. The rest is fetched on demand. */
+const FIRST_DEPTH = 50;
+const COMMITTER =
+  "Paddock <41898282+github-actions[bot]@users.noreply.github.com>";
+
+const scratchFolders: string[] = [];
+process.once("exit", () => {
+  for (const folder of scratchFolders) {
+    rmSync(folder, { recursive: true, force: true });
+  }
+});
+
+export interface TreeEntry {
+  blob: string;
+  size: number;
+}
+
+export interface NewCommit {
+  parent: string | undefined;
+  message: string;
+  /** Null deletes. */
+  files: ReadonlyMap<string, string | null>;
+}
+
+/** A scratch copy of a remote repository, without a work tree. Nobody's checkout is touched. */
+export class Git {
+  readonly #folder: string;
+  readonly #remote: Remote;
+  readonly #signal: AbortSignal;
+  readonly #fetched = new Set<string>();
+
+  private constructor(folder: string, remote: Remote, signal: AbortSignal) {
+    this.#folder = folder;
+    this.#remote = remote;
+    this.#signal = signal;
+  }
+
+  static async open(remote: Remote, signal: AbortSignal): Promise<Git> {
+    const folder = await mkdtemp(join(tmpdir(), "paddock-git-"));
+    scratchFolders.push(folder);
+    const git = new Git(folder, remote, signal);
+    await git.#local(["init", "--bare", "--quiet", "--template="]);
+    return git;
+  }
+
+  /** As owner/name, however the remote's URL spells it. */
+  get repository(): string {
+    const path = this.#remote.url.toLowerCase().replace(/(\.git)?\/*$/, "");
+    return path.split(/[/:]/).slice(-2).join("/");
+  }
+
+  #run(args: readonly string[], input?: string): Promise<Outcome> {
+    const own = [
+      "--git-dir",
+      this.#folder,
+      "--literal-pathspecs",
+      "-c",
+      "gc.auto=0",
+      "-c",
+      "maintenance.auto=false",
+      "-c",
+      "core.fsync=none",
+    ];
+    return runGit([...own, ...args], {
+      input,
+      env: credentialsOf(this.#remote),
+      signal: this.#signal,
+    });
+  }
+
+  async #local(args: readonly string[], input?: string): Promise<Buffer> {
+    const { ok, stdout, stderr } = await this.#run(args, input);
+    if (!ok) {
+      throw new PlatformError(`git ${args[0]} failed.`, {
+        fix: "Check the runner's git and its disk.",
+        log: stderr,
+      });
+    }
+    return stdout;
+  }
+
+  #download(args: readonly string[]): Promise<string> {
+    return retry(async () => {
+      const { ok, stdout, stderr } = await this.#run(args);
+      if (!ok) {
+        throw refusalOf(`read ${this.#remote.url}`, stderr);
+      }
+      return stdout.toString();
+    }, this.#signal);
+  }
+
+  /** The commits of these refs and of HEAD as they are now, and the branch that HEAD names. */
+  async tips(
+    refs: readonly string[],
+  ): Promise<{ head: string | undefined; commits: Map<string, string> }> {
+    const listing = await this.#download([
+      "ls-remote",
+      "--symref",
+      "--",
+      this.#remote.url,
+      "HEAD",
+      ...refs,
+    ]);
+    const pairs = [...listing.matchAll(/^([0-9a-f]+)\t(.+)$/gm)].map(
+      ([, commit = "", ref = ""]) => [ref, commit] as const,
+    );
+    return {
+      head: /^ref: refs\/heads\/(.+)\tHEAD$/m.exec(listing)?.[1],
+      commits: new Map(pairs),
+    };
+  }
+
+  async fetch(commit: string): Promise<void> {
+    if (!this.#fetched.has(commit)) {
+      const depth = this.#fetched.size === 0 ? [`--depth=${FIRST_DEPTH}`] : [];
+      // The ref tells later fetches what is here already.
+      await this.#download([
+        "fetch",
+        "--quiet",
+        "--no-tags",
+        ...depth,
+        "--",
+        this.#remote.url,
+        `${commit}:refs/seen/${commit}`,
+      ]);
+      this.#fetched.add(commit);
+    }
+  }
+
+  async tree(
+    commit: string,
+    paths: readonly string[],
+  ): Promise<Map<string, TreeEntry>> {
+    const listing = await this.#local([
+      "ls-tree",
+      "-r",
+      "-l",
+      "-z",
+      commit,
+      "--",
+      ...paths,
+    ]);
+    const entries = listing
+      .toString()
+      .split("\0")
+      .flatMap((line) => {
+        const [, blob, size, path] =
+          /^\d+ blob (\w+) +(\d+)\t(.+)$/s.exec(line) ?? [];
+        return blob && path
+          ? [[path, { blob, size: Number(size) }] as const]
+          : [];
+      });
+    return new Map(entries);
+  }
+
+  /** The contents of these entries, by blob. */
+  async read(entries: readonly TreeEntry[]): Promise<Map<string, Buffer>> {
+    const contents = new Map<string, Buffer>();
+    if (entries.length === 0) {
+      return contents;
+    }
+    const output = await this.#local(
+      ["cat-file", "--batch"],
+      entries.map(({ blob }) => `${blob}\n`).join(""),
+    );
+    let position = 0;
+    for (const { blob, size } of entries) {
+      const start = output.indexOf("\n", position) + 1;
+      contents.set(blob, output.subarray(start, start + size));
+      position = start + size + 1;
+    }
+    return contents;
+  }
+
+  /** The commit on the branch's own line that last added, changed or removed one of these files. */
+  async lastChange(tip: string, ...paths: string[]): Promise<string> {
+    const ask = async (): Promise<string[]> =>
+      (
+        await this.#local([
+          "log",
+          "-1",
+          "--first-parent",
+          "--format=%H %P",
+          "--no-show-signature",
+          tip,
+          "--",
+          ...paths,
+        ])
+      )
+        .toString()
+        .trim()
+        .split(" ");
+    const [commit, parent] = await ask();
+    if (commit && parent) {
+      return commit;
+    }
+    await this.#fetchHistory(tip);
+    return (await ask())[0] || tip;
+  }
+
+  async commitTimeMs(commit: string): Promise<number> {
+    const seconds = await this.#local([
+      "log",
+      "-1",
+      "--format=%ct",
+      "--no-show-signature",
+      commit,
+    ]);
+    return 1000 * Number(seconds.toString());
+  }
+
+  /** Where a branch left the tip's line. */
+  async mergeBase(tip: string, branch: string): Promise<string> {
+    const args = ["merge-base", tip, branch];
+    if (!(await this.#run(args)).ok) {
+      await this.#fetchHistory(tip);
+    }
+    return (await this.#local(args)).toString().trim();
+  }
+
+  async #fetchHistory(tip: string): Promise<void> {
+    const isShallow = await this.#local([
+      "rev-parse",
+      "--is-shallow-repository",
+    ]);
+    if (isShallow.includes("true")) {
+      await this.#download([
+        "fetch",
+        "--quiet",
+        "--no-tags",
+        "--unshallow",
+        "--",
+        this.#remote.url,
+        tip,
+      ]);
+    }
+  }
+
+  /** Throws a TransientError where the branch is no longer at the commit's parent. It never forces. */
+  async push(
+    branch: string,
+    { parent, message, files }: NewCommit,
+  ): Promise<void> {
+    const data = (content: string): string =>
+      `data ${Buffer.byteLength(content)}\n${content}\n`;
+    const stream = [
+      `commit refs/draft\ncommitter ${COMMITTER} now\n${data(message)}`,
+      parent === undefined ? "" : `from ${parent}\n`,
+      ...[...files].map(([path, content]) =>
+        content === null
+          ? `D ${path}\n`
+          : `M 100644 inline ${path}\n${data(content)}`,
+      ),
+    ];
+    await this.#local(
+      ["fast-import", "--quiet", "--force", "--date-format=now"],
+      stream.join(""),
+    );
+    const { ok, stdout, stderr } = await this.#run([
+      "push",
+      "--porcelain",
+      "--no-verify",
+      "--",
+      this.#remote.url,
+      `refs/draft:refs/heads/${branch}`,
+    ]);
+    if (!ok) {
+      throw refusalOf(`push to ${branch}`, `${stdout.toString()}${stderr}`);
+    }
+  }
+}

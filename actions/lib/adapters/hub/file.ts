@@ -1,0 +1,211 @@
+import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { PassThrough } from "node:stream";
+import { PlatformError, TransientError } from "../../base/errors.ts";
+import { headerOf } from "../../base/io/http-reply.ts";
+import type { SpareBuffers } from "../../base/io/spare-buffers.ts";
+import { type Patience, retry, retryWhileAdvancing } from "../../base/retry.ts";
+import type { FileReader } from "../../model/weights/checkpoint/source.ts";
+import { type HubAccess, type HubReply, getFromHub } from "./hub.ts";
+
+interface HubFileFacts {
+  hub: HubAccess;
+  buffers: SpareBuffers;
+  url: URL;
+  subject: string;
+  size: number;
+  /** The Hub knows it for large files only. */
+  sha256: string | undefined;
+}
+
+function shortReply({ url }: HubReply): TransientError {
+  return new TransientError(
+    `${url.host} did not send the bytes that were asked for.`,
+    { fix: "Try again later." },
+  );
+}
+
+/** Fills `target` from a reply, trusting neither that the range was honoured nor its length. */
+async function readRange(
+  reply: HubReply,
+  start: number,
+  target: Uint8Array,
+): Promise<void> {
+  const range = headerOf(reply, "content-range") ?? "";
+  const offset =
+    reply.statusCode === 206 ? Number(/^bytes (\d+)-/.exec(range)?.[1]) : 0;
+  // Negative while a server that ignores Range sends the bytes before those that we want.
+  let filled = offset - start;
+  const chunks: AsyncIterable<Uint8Array> = reply.body;
+  for await (const chunk of chunks) {
+    if (!(offset <= start) || filled >= target.length) {
+      break;
+    }
+    if (filled + chunk.length > 0) {
+      target.set(
+        chunk.subarray(Math.max(0, -filled), target.length - filled),
+        Math.max(0, filled),
+      );
+    }
+    filled += chunk.length;
+  }
+  if (!(offset <= start) || filled < target.length) {
+    throw shortReply(reply);
+  }
+}
+
+/** One file of a Hub repo, at one commit. */
+export class HubFile {
+  readonly #facts: HubFileFacts;
+  /** Where the Hub last redirected us. Going straight there spares its rate limit. */
+  #location: URL | undefined;
+  #ignoresRanges = false;
+
+  constructor(facts: HubFileFacts) {
+    this.#facts = facts;
+  }
+
+  async read(
+    start: number,
+    target: Uint8Array,
+    signal: AbortSignal,
+    patience?: Patience,
+  ): Promise<Uint8Array> {
+    const { hub, subject } = this.#facts;
+    const headers = { range: `bytes=${start}-${start + target.length - 1}` };
+    let isFirstTry = true;
+    const attempt = (): Promise<void> => {
+      const url = (isFirstTry ? this.#location : undefined) ?? this.#facts.url;
+      isFirstTry = false;
+      return getFromHub({ hub, url, subject, headers, signal }, (reply) => {
+        this.#location = reply.url;
+        this.#ignoresRanges = reply.statusCode !== 206;
+        return readRange(reply, start, target);
+      });
+    };
+    if (target.length > 0) {
+      await retry(attempt, signal, patience);
+    }
+    return target;
+  }
+
+  /** The file in order, read ahead over several connections. Each range is valid until the next. */
+  async *#ranges(signal: AbortSignal): AsyncGenerator<Uint8Array> {
+    const { hub, buffers, size } = this.#facts;
+    const { connections, rangeBytes } = hub.limits;
+    const ahead: Promise<Uint8Array>[] = [];
+    let requested = 0;
+    const requestNext = (): void => {
+      const length = Math.min(rangeBytes, size - requested);
+      if (length > 0) {
+        const range = this.read(
+          requested,
+          buffers.take(length),
+          signal,
+          "long",
+        );
+        // A failure is met when its turn comes.
+        range.catch(() => undefined);
+        ahead.push(range);
+        requested += length;
+      }
+    };
+    for (let connection = 0; connection < connections; connection += 1) {
+      requestNext();
+    }
+    for (let next = ahead.shift(); next; next = ahead.shift()) {
+      const range = await next;
+      try {
+        yield range;
+      } finally {
+        buffers.give(range);
+      }
+      requestNext();
+    }
+  }
+
+  /** The file as one download. A server that ignores Range would send its start with each range. */
+  #stream(signal: AbortSignal): AsyncIterator<Uint8Array> {
+    const { hub, url, subject, size } = this.#facts;
+    const pipe = new PassThrough({ highWaterMark: hub.limits.rangeBytes });
+    let passed = 0;
+    const passOn = async (reply: HubReply): Promise<void> => {
+      const chunks: AsyncIterable<Uint8Array> = reply.body;
+      let position = 0;
+      for await (const chunk of chunks) {
+        const fresh = chunk.subarray(passed - position, size - position);
+        position += chunk.length;
+        passed += fresh.length;
+        if (!pipe.write(fresh)) {
+          await once(pipe, "drain", { signal });
+        }
+      }
+      if (passed < size) {
+        throw shortReply(reply);
+      }
+    };
+    retryWhileAdvancing(
+      () => getFromHub({ hub, url, subject, signal }, passOn),
+      () => passed,
+      signal,
+    ).then(
+      () => pipe.end(),
+      (error: Error) => pipe.on("error", () => undefined).destroy(error),
+    );
+    const chunks: AsyncIterable<Uint8Array> = pipe;
+    return chunks[Symbol.asyncIterator]();
+  }
+
+  /** Reads the whole file, and verifies it at its end. */
+  open(outerSignal: AbortSignal): FileReader {
+    const { size, sha256, subject } = this.#facts;
+    const closing = new AbortController();
+    const signal = AbortSignal.any([outerSignal, closing.signal]);
+    const chunks = this.#ignoresRanges
+      ? this.#stream(signal)
+      : this.#ranges(signal);
+    const hash = createHash("sha256");
+    let received = 0;
+
+    const nextChunk = async (): Promise<Uint8Array> => {
+      const next = await chunks.next();
+      if (next.done) {
+        throw new RangeError(`Read past the end of ${subject}`);
+      }
+      received += next.value.length;
+      hash.update(next.value);
+      if (
+        received === size &&
+        sha256 !== undefined &&
+        hash.digest("hex") !== sha256
+      ) {
+        throw new PlatformError(
+          `${subject} does not match the SHA-256 that the Hub lists for it.`,
+          {
+            fix: "Run again. If it persists, a mirror or a proxy holds a damaged copy.",
+          },
+        );
+      }
+      return next.value;
+    };
+
+    let unread: Uint8Array = new Uint8Array();
+    return {
+      async readInto(target) {
+        for (let filled = 0; filled < target.length;) {
+          if (unread.length === 0) {
+            unread = await nextChunk();
+          }
+          const piece = unread.subarray(0, target.length - filled);
+          target.set(piece, filled);
+          filled += piece.length;
+          unread = unread.subarray(piece.length);
+        }
+      },
+      async close() {
+        closing.abort();
+        await chunks.return?.();
+      },
+    };
+  }
+}

@@ -1,0 +1,241 @@
+import { mkdir, readFile, writeFile } from "node:fs/promises";
+import { totalmem } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import getPort from "get-port";
+import which from "which";
+import { assetPath } from "../../base/assets.ts";
+import { InputError, PlatformError } from "../../base/errors.ts";
+import { ChildProcess, type Command } from "../../base/io/child-process.ts";
+import { ensureEnvironment } from "../../base/io/python-environment.ts";
+import type { Supervision } from "../../base/progress.ts";
+import { MINUTE_MS } from "../../base/units.ts";
+import { waitUntil } from "../../base/wait.ts";
+import {
+  type Placement,
+  attemptFolderOf,
+} from "../../pipeline/record/placement.ts";
+import type { Serving, Started } from "../../pipeline/stages/adapters.ts";
+import type { Endpoint } from "../../serving/manifest/endpoint.ts";
+import type { Service } from "../../serving/manifest/service.ts";
+import {
+  VLLM_ENVIRONMENT,
+  vllmArguments,
+} from "../../serving/manifest/vllm-command.ts";
+import { isHealthy } from "../../serving/replies/completions.ts";
+
+const HOST = "127.0.0.1";
+/** The exit status of Python's argparse. */
+const WRONG_USAGE = 2;
+const EXIT_DELAY_MS = 200;
+const START_LIMIT_MS = 30 * MINUTE_MS;
+
+export type EngineChoice = Endpoint["engine"] | "auto";
+
+interface Options {
+  engine: EngineChoice;
+  weightsFolder: (name: string) => string;
+  logFolder: string;
+  cacheFolder: string;
+  python: string | undefined;
+}
+
+interface Server {
+  engine: Endpoint["engine"];
+  child: ChildProcess;
+  logFile: string;
+}
+
+function failureOf(
+  { engine, child, logFile }: Server,
+  cause: string,
+): PlatformError {
+  const hint = cause.includes("SIGKILL")
+    ? " A kill usually means too little memory."
+    : "";
+  return new PlatformError(`${engine} serve ${cause}.`, {
+    fix: `See its log, ${logFile}.${hint}`,
+    log: child.lastLines(),
+  });
+}
+
+/** Without bf16 instructions, torch is about twice as fast in f32, if memory allows. */
+async function cpuDtype({ weights_bytes }: Service): Promise<string> {
+  const features = await readFile("/proc/cpuinfo", "utf8").catch(() => "");
+  // Four-bit weights grow eightfold.
+  const fits = 8 * weights_bytes < totalmem() / 2;
+  return fits && !features.includes("bf16") ? "float32" : "auto";
+}
+
+/** Serves weights from a folder, with an engine that runs as a child process. */
+export class LocalServing implements Serving {
+  readonly isLocal = true;
+  readonly #options: Options;
+  readonly #servers = new Map<string, Server>();
+
+  constructor(options: Options) {
+    this.#options = options;
+  }
+
+  async start(
+    { service, weights }: Placement,
+    supervision: Supervision,
+  ): Promise<Started> {
+    const { engine } = this.#options;
+    const folder = join(
+      this.#options.weightsFolder(weights.name),
+      attemptFolderOf(service) ?? "",
+    );
+    const warnings: string[] = [];
+    if (
+      engine === "vllm" ||
+      (engine === "auto" && (await which("vllm", { nothrow: true })))
+    ) {
+      try {
+        return {
+          endpoint: await this.#startVllm(service, folder, supervision),
+          warnings,
+        };
+      } catch (error) {
+        if (engine === "vllm" || !(error instanceof PlatformError)) {
+          throw error;
+        }
+        const warning = `${error.message} transformers served the model in its place; --engine vllm shows why.`;
+        supervision.progress.warn(warning);
+        warnings.push(warning);
+      }
+    }
+    return {
+      endpoint: await this.#startTransformers(service, folder, supervision),
+      warnings,
+    };
+  }
+
+  async assertAlive(service: Service): Promise<void> {
+    const server = this.#servers.get(service.name);
+    // A dying server stops answering a moment before it exits.
+    await Promise.race([server?.child.ended, sleep(EXIT_DELAY_MS)]);
+    const outcome = server?.child.outcome;
+    if (server === undefined || outcome === undefined) {
+      return;
+    }
+    if (
+      server.engine === "vllm" &&
+      outcome.status === WRONG_USAGE &&
+      service.vllm_args.length > 0
+    ) {
+      throw new InputError(
+        `vllm serve refused its arguments: ${service.vllm_args.join(" ")}.`,
+        {
+          fix: "Correct serving.vllm_args.",
+          log: server.child.lastLines(),
+        },
+      );
+    }
+    throw failureOf(server, outcome.description);
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all(
+      [...this.#servers.values()].map(({ child }) => child.stop()),
+    );
+    this.#servers.clear();
+  }
+
+  async #startVllm(
+    service: Service,
+    folder: string,
+    supervision: Supervision,
+  ): Promise<Endpoint> {
+    const port = await getPort({ host: HOST });
+    const endpoint = {
+      engine: "vllm",
+      url: `http://${HOST}:${port}`,
+      model: service.name,
+    } as const;
+    const command = {
+      program: "vllm",
+      args: ["serve", ...vllmArguments(service, { folder, host: HOST, port })],
+      // Without this, vLLM finds its own address by routing toward a public one.
+      env: { ...VLLM_ENVIRONMENT, VLLM_HOST_IP: HOST },
+    };
+    return this.#launch(service, command, endpoint, supervision);
+  }
+
+  async #startTransformers(
+    service: Service,
+    folder: string,
+    supervision: Supervision,
+  ): Promise<Endpoint> {
+    const { cacheFolder, python } = this.#options;
+    const requirementsFile = assetPath("cpu-engine.txt");
+    const bin = await ensureEnvironment(
+      { name: "cpu-engine", requirementsFile, cacheFolder, python },
+      supervision,
+    );
+    const port = await getPort({ host: HOST });
+    const command = {
+      program: join(bin, "transformers"),
+      args: [
+        "serve",
+        folder,
+        `--host=${HOST}`,
+        `--port=${port}`,
+        "--device=cpu",
+        `--dtype=${await cpuDtype(service)}`,
+      ],
+      env: {
+        HF_HUB_OFFLINE: "1",
+        HF_HUB_DISABLE_UPDATE_CHECK: "1",
+        HF_HUB_DISABLE_PROGRESS_BARS: "1",
+      },
+    };
+    return this.#launch(
+      service,
+      command,
+      { engine: "transformers", url: `http://${HOST}:${port}` },
+      supervision,
+    );
+  }
+
+  async #launch(
+    service: Service,
+    command: Command,
+    endpoint: Endpoint,
+    supervision: Supervision,
+  ): Promise<Endpoint> {
+    const { progress, signal } = supervision;
+    const logFile = join(
+      this.#options.logFolder,
+      `${service.name}.${endpoint.engine}.log`,
+    );
+    await mkdir(this.#options.logFolder, { recursive: true });
+    await writeFile(logFile, "");
+    const child = new ChildProcess({ ...command, logFile });
+    const server = { engine: endpoint.engine, child, logFile };
+    this.#servers.set(service.name, server);
+
+    const isReady = async (): Promise<boolean> => {
+      await this.assertAlive(service);
+      return isHealthy(endpoint.url);
+    };
+    const timeoutError = (): PlatformError =>
+      failureOf(server, "was not ready after 30 minutes");
+    try {
+      await progress.during(
+        { label: `Starting ${endpoint.engine} serve` },
+        () =>
+          waitUntil(isReady, {
+            limitMs: START_LIMIT_MS,
+            intervalMs: 50,
+            signal,
+            timeoutError,
+          }),
+      );
+      return endpoint;
+    } catch (error) {
+      await this.stop();
+      throw error;
+    }
+  }
+}

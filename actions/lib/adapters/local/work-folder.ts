@@ -1,0 +1,84 @@
+import { mkdir, readFile, readdir, writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { lock } from "proper-lockfile";
+import {
+  parseRecord,
+  recordPath,
+  recordText,
+} from "../../pipeline/record/record-file.ts";
+import type { SubmissionRecord } from "../../pipeline/record/record.ts";
+import { manifestPath, renderManifest } from "../../serving/manifest/render.ts";
+import type { Service } from "../../serving/manifest/service.ts";
+import { FolderObjects } from "./folder-objects.ts";
+
+/** The state of runs on this machine: what git holds in production, and the weights. */
+export class WorkFolder {
+  readonly objects: FolderObjects;
+  readonly #root: string;
+
+  private constructor(root: string) {
+    this.#root = root;
+    this.objects = new FolderObjects(root);
+  }
+
+  static async open(path: string): Promise<WorkFolder> {
+    const root = resolve(path);
+    const isNew = (await mkdir(root, { recursive: true })) !== undefined;
+    if (isNew) {
+      await writeFile(join(root, ".gitignore"), "*\n");
+    }
+    await mkdir(join(root, "records"), { recursive: true });
+    return new WorkFolder(root);
+  }
+
+  get logFolder(): string {
+    return join(this.#root, "logs");
+  }
+
+  weightsFolder(name: string): string {
+    return join(this.#root, "weights", name);
+  }
+
+  async readRecords(): Promise<SubmissionRecord[]> {
+    const folder = join(this.#root, "records");
+    const records: SubmissionRecord[] = [];
+    for (const name of await readdir(folder)) {
+      if (name.endsWith(".json")) {
+        const path = join(folder, name);
+        records.push(parseRecord(path, await readFile(path, "utf8")));
+      }
+    }
+    return records;
+  }
+
+  /** Saves what `decide` makes of the present records. Concurrent runs take turns. */
+  async addRecord(
+    decide: (records: SubmissionRecord[]) => SubmissionRecord,
+  ): Promise<SubmissionRecord> {
+    const release = await lock(join(this.#root, "records"), {
+      retries: { retries: 100, maxTimeout: 200, minTimeout: 20 },
+    });
+    try {
+      const record = decide(await this.readRecords());
+      await this.saveRecord(record);
+      return record;
+    } finally {
+      await release();
+    }
+  }
+
+  saveRecord(record: SubmissionRecord): Promise<void> {
+    return this.objects.write(recordPath(record.id), recordText(record));
+  }
+
+  saveManifest(service: Service): Promise<void> {
+    return this.objects.write(manifestPath(service), renderManifest(service));
+  }
+
+  /** Gives the report's path. */
+  async saveReport(id: string, report: string): Promise<string> {
+    const key = `reports/${id}.md`;
+    await this.objects.write(key, report);
+    return this.objects.location + key;
+  }
+}

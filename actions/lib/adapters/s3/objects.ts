@@ -1,0 +1,243 @@
+import { setMaxListeners } from "node:events";
+import {
+  AbortMultipartUploadCommand,
+  CreateBucketCommand,
+  DeleteObjectCommand,
+  GetObjectCommand,
+  ListMultipartUploadsCommand,
+  ListObjectsV2Command,
+  PutObjectCommand,
+  paginateListObjectsV2,
+} from "@aws-sdk/client-s3";
+import { InputError, PlatformError, messageOf } from "../../base/errors.ts";
+import type { ObjectStore, StoredObject } from "../../base/object-store.ts";
+import {
+  Bucket,
+  isS3Error,
+  statusOf,
+  type S3Access,
+  type Send,
+} from "./bucket.ts";
+
+const PRECONDITION_FAILED = 412;
+
+export interface OpenUpload {
+  key: string;
+  id: string;
+  startedMs: number;
+}
+
+/** A prefix in a bucket. A missing bucket is empty, and the first write creates it. */
+export class S3Objects implements ObjectStore {
+  readonly location: string;
+  readonly bucket: Bucket;
+  /** Empty, or with a slash at its end: without one it would also match its siblings. */
+  readonly prefix: string;
+  readonly #signal: AbortSignal;
+
+  constructor(url: string, access: S3Access, signal: AbortSignal) {
+    const [, name, path = ""] = /^s3:\/\/([^/]+)\/*(.*?)\/*$/i.exec(url) ?? [];
+    if (name === undefined) {
+      throw new InputError(`${url} names no bucket.`, {
+        fix: "Write it as s3://bucket/prefix.",
+      });
+    }
+    this.prefix = path === "" ? "" : `${path}/`;
+    this.location = `s3://${name}/${this.prefix}`;
+    this.bucket = new Bucket(name, access);
+    this.#signal = signal;
+    // Each request in flight listens to it.
+    setMaxListeners(0, signal);
+  }
+
+  #object(key: string): { Bucket: string; Key: string } {
+    return { Bucket: this.bucket.name, Key: this.prefix + key };
+  }
+
+  #call<T>(verb: string, key: string, send: Send<T>): Promise<T> {
+    const action = `${verb} ${this.location}${key}`;
+    return this.bucket.call(action, send, this.#signal);
+  }
+
+  async #listing(folder: string, Delimiter?: string): Promise<StoredObject[]> {
+    const { Bucket: name, Key: Prefix } = this.#object(folder);
+    const all = await this.#call("list", folder, async (client, options) => {
+      const found: StoredObject[] = [];
+      const input = { Bucket: name, Prefix, Delimiter };
+      for await (const page of paginateListObjectsV2(
+        { client },
+        input,
+        options,
+      )) {
+        for (const { Key = "", Size = 0, LastModified } of page.Contents ??
+          []) {
+          found.push({
+            key: Key,
+            size: Size,
+            modifiedMs: Number(LastModified),
+          });
+        }
+        for (const { Prefix: key = "" } of page.CommonPrefixes ?? []) {
+          found.push({ key, size: 0, modifiedMs: 0 });
+        }
+      }
+      return found;
+    }).catch(whereMissing<StoredObject[]>([]));
+    // Consoles mark an empty folder with an object of the folder's name.
+    return all
+      .filter(({ key }) => key !== Prefix)
+      .map((one) => ({ ...one, key: one.key.slice(this.prefix.length) }));
+  }
+
+  list(folder: string): Promise<StoredObject[]> {
+    return this.#listing(folder);
+  }
+
+  /** Asks for a listing, which a policy may allow for this prefix alone. */
+  hasBucket(): Promise<boolean> {
+    const input = { Bucket: this.bucket.name, Prefix: this.prefix, MaxKeys: 1 };
+    return this.#call("list", "", (client, options) =>
+      client.send(new ListObjectsV2Command(input), options),
+    ).then(() => true, whereMissing(false));
+  }
+
+  /** The top level alone. A folder's key ends with a slash. */
+  listTop(): Promise<StoredObject[]> {
+    return this.#listing("", "/");
+  }
+
+  readBytes(key: string, Range?: string): Promise<Uint8Array> {
+    return this.#call("read", key, async (client, options) => {
+      const get = new GetObjectCommand({ ...this.#object(key), Range });
+      const { Body } = await client.send(get, options);
+      return (await Body?.transformToByteArray()) ?? new Uint8Array();
+    });
+  }
+
+  read(key: string): Promise<string | undefined> {
+    return this.readBytes(key).then(
+      (bytes) => new TextDecoder().decode(bytes),
+      whereMissing(undefined),
+    );
+  }
+
+  async #createBucket(): Promise<void> {
+    const { name } = this.bucket;
+    try {
+      await this.bucket.call(
+        `create the missing bucket ${name}`,
+        (client, options) =>
+          client.send(new CreateBucketCommand({ Bucket: name }), options),
+        this.#signal,
+      );
+    } catch (cause) {
+      this.#signal.throwIfAborted();
+      if (!isS3Error(cause, "BucketAlreadyOwnedByYou")) {
+        throw new PlatformError(messageOf(cause), {
+          fix: "Create the bucket, or correct its name.",
+          cause,
+        });
+      }
+    }
+  }
+
+  async #put(key: string, Body: string, IfNoneMatch?: "*"): Promise<boolean> {
+    const input = { ...this.#object(key), Body, IfNoneMatch };
+    const put = (): Promise<boolean> =>
+      this.#call("write", key, async (client, options) => {
+        try {
+          await client.send(new PutObjectCommand(input), options);
+          return true;
+        } catch (error) {
+          if (statusOf(error) !== PRECONDITION_FAILED) {
+            throw error;
+          }
+          return false;
+        }
+      });
+    return put().catch(async (error: unknown) => {
+      if (!isS3Error(error, "NoSuchBucket")) {
+        throw error;
+      }
+      await this.#createBucket();
+      return put();
+    });
+  }
+
+  async write(key: string, text: string): Promise<void> {
+    await this.#put(key, text);
+  }
+
+  create(key: string, text: string): Promise<boolean> {
+    return this.#put(key, text, "*");
+  }
+
+  async remove(key: string): Promise<void> {
+    await this.#call("delete", key, (client, options) =>
+      client.send(new DeleteObjectCommand(this.#object(key)), options),
+    );
+  }
+
+  #uploadsUnder(Prefix: string): Promise<OpenUpload[]> {
+    return this.#call(
+      "list the open uploads of",
+      "",
+      async (client, options) => {
+        const found: OpenUpload[] = [];
+        let markers = {};
+        for (;;) {
+          const input = { Bucket: this.bucket.name, Prefix, ...markers };
+          const page = await client.send(
+            new ListMultipartUploadsCommand(input),
+            options,
+          );
+          for (const { Key = "", UploadId = "", Initiated } of page.Uploads ??
+            []) {
+            found.push({
+              key: Key,
+              id: UploadId,
+              startedMs: Number(Initiated),
+            });
+          }
+          if (!page.IsTruncated) {
+            return found;
+          }
+          markers = {
+            KeyMarker: page.NextKeyMarker,
+            UploadIdMarker: page.NextUploadIdMarker,
+          };
+        }
+      },
+    ).catch(whereMissing<OpenUpload[]>([]));
+  }
+
+  /** Multipart uploads that were neither completed nor aborted. */
+  async openUploads(): Promise<OpenUpload[]> {
+    const own = await this.#uploadsUnder(this.prefix);
+    // MinIO takes a prefix for a whole key, and otherwise lists only the whole bucket.
+    const uploads =
+      own.length > 0 || this.prefix === ""
+        ? own
+        : await this.#uploadsUnder("").catch(() => own);
+    return uploads
+      .filter(({ key }) => key.startsWith(this.prefix))
+      .map((one) => ({ ...one, key: one.key.slice(this.prefix.length) }));
+  }
+
+  async abortUpload({ key, id }: OpenUpload): Promise<void> {
+    const input = { ...this.#object(key), UploadId: id };
+    await this.#call("abort the upload of", key, (client, options) =>
+      client.send(new AbortMultipartUploadCommand(input), options),
+    ).catch(whereMissing(undefined));
+  }
+}
+
+function whereMissing<T>(value: T): (error: unknown) => T {
+  return (error) => {
+    const names = ["NoSuchBucket", "NoSuchKey", "NoSuchUpload"];
+    if (names.some((name) => isS3Error(error, name))) {
+      return value;
+    }
+    throw error;
+  };
+}

@@ -1,0 +1,139 @@
+import type { Inspector } from "../../adapters/kube/inspector.ts";
+import { type Right, rightsOn } from "../../adapters/kube/namespace.ts";
+import { plural } from "../../base/format.ts";
+import { sum } from "../../base/units.ts";
+import type { Cluster } from "../../spec/settings/cluster-schema.ts";
+import { type Finding, failed, ok, orFailure, warning } from "./finding.ts";
+
+const ASK_ADMINISTRATOR =
+  "The pipeline does not need to. To check this, run paddock doctor with an administrator's kubeconfig.";
+
+function nameOf({ verb, resource, subresource }: Right): string {
+  return `${verb} ${resource}${subresource ? `/${subresource}` : ""}`;
+}
+
+async function rights(
+  inspector: Inspector,
+  { platform, namespace, applied_by }: Cluster,
+): Promise<Finding> {
+  const needed = rightsOn(platform);
+  const granted = await Promise.all(needed.map((one) => inspector.may(one)));
+  const missing = needed.filter((_, index) => !granted[index]);
+  if (missing.length === 0) {
+    return ok(`These credentials have the pipeline's rights in ${namespace}.`);
+  }
+  const message = `In ${namespace}, these credentials may not ${missing.map(nameOf).join(", ")}.`;
+  const fix = `Apply cluster/rbac.yaml for the namespace ${namespace}, and use the account paddock-deployer.`;
+  const mayRead = missing.every(({ verb }) => !["get", "list"].includes(verb));
+  return applied_by !== "paddock" && mayRead
+    ? warning(`${message} With ${applied_by}, only previews need that.`, fix)
+    : failed(message, fix);
+}
+
+async function kserve(inspector: Inspector): Promise<Finding> {
+  return (await inspector.hasKserve())
+    ? ok("It has KServe's InferenceService.")
+    : failed(
+        "It has no InferenceService CRD.",
+        "Install KServe 0.16 or later, or set the cluster's platform to deployment.",
+      );
+}
+
+async function gpuNodes(
+  inspector: Inspector,
+  { node_selector, gpu }: Cluster,
+): Promise<Finding> {
+  const selector = Object.entries(node_selector)
+    .map((label) => label.join("="))
+    .join(",");
+  const nodes = await inspector.nodes(selector);
+  if (nodes === undefined) {
+    return warning("These credentials may not list nodes.", ASK_ADMINISTRATOR);
+  }
+  if (nodes.length === 0 && selector !== "") {
+    return failed(
+      `No node has the labels ${selector}.`,
+      "Correct node_selector. If the pool scales from zero, check again while it has a node.",
+    );
+  }
+  const resource = `${gpu.vendor}.com/gpu`;
+  const counts = nodes
+    .filter(({ spec }) => !spec.unschedulable)
+    .map(({ status }) => Number(status.allocatable[resource] ?? 0))
+    .filter((count) => count > 0);
+  if (counts.length === 0) {
+    return failed(
+      `No schedulable node${selector && ` with ${selector}`} offers ${resource}.`,
+      "Check gpu.vendor and node_selector, and that the vendor's device plugin runs.",
+    );
+  }
+  const most = Math.max(...counts);
+  return most < gpu.per_node
+    ? warning(
+        `gpu.per_node is ${gpu.per_node}, but the largest node has ${plural(most, "GPU")}, so a larger pod would never start.`,
+        `Set gpu.per_node to ${most}.`,
+      )
+    : ok(
+        `It has ${sum(counts)} of ${resource} on ${plural(counts.length, "node")}.`,
+      );
+}
+
+async function* oneTimeObjects(
+  inspector: Inspector,
+  { namespace, service_account, store_secret }: Cluster,
+): AsyncGenerator<Finding> {
+  const objects = [
+    {
+      resource: "namespaces",
+      kind: "namespace",
+      name: namespace,
+      grade: failed,
+      fix: "Apply cluster/rbac.yaml, or correct namespace.",
+    },
+    {
+      resource: "serviceaccounts",
+      kind: "service account",
+      name: service_account,
+      grade: failed,
+      fix: "Apply cluster/rbac.yaml, or correct service_account.",
+    },
+    {
+      resource: "secrets",
+      kind: "Secret",
+      name: store_secret,
+      grade: warning,
+      fix: "Create it with the store's AWS variables, unless the pods' account has rights of its own.",
+    },
+  ] as const;
+  const unseen: string[] = [];
+  for (const { resource, kind, name, grade, fix } of objects) {
+    const exists = await inspector.has(resource, name);
+    if (exists === undefined) {
+      unseen.push(`the ${kind} ${name}`);
+    } else {
+      yield exists
+        ? ok(`The ${kind} ${name} exists.`)
+        : grade(`There is no ${kind} ${name}.`, fix);
+    }
+  }
+  if (unseen.length > 0) {
+    yield warning(
+      `These credentials may not look for ${unseen.join(", ")}.`,
+      ASK_ADMINISTRATOR,
+    );
+  }
+}
+
+export async function* checkCluster(
+  inspector: Inspector,
+  cluster: Cluster,
+  signal: AbortSignal,
+): AsyncGenerator<Finding> {
+  yield ok(`Kubernetes ${await inspector.version()} answers.`);
+  yield await rights(inspector, cluster);
+  if (cluster.platform === "kserve") {
+    yield await orFailure(signal, () => kserve(inspector));
+  }
+  yield await orFailure(signal, () => gpuNodes(inspector, cluster));
+  yield* oneTimeObjects(inspector, cluster);
+}

@@ -1,0 +1,66 @@
+import { whoAmI, type HubAccount } from "../../adapters/hub/account.ts";
+import type { HubAccess } from "../../adapters/hub/hub.ts";
+import type { Settings } from "../../spec/settings/schema.ts";
+import { failed, ok, warning, type Finding } from "./finding.ts";
+
+function publishingRights(account: HubAccount, organization: string): Finding {
+  const isIt = (name: string | undefined): boolean =>
+    name?.toLowerCase() === organization.toLowerCase();
+  const fix = `Set HF_TOKEN to a token that may write to ${organization}.`;
+  const membership = account.orgs.find(({ name }) => isIt(name));
+  const role = isIt(account.name) ? "admin" : membership?.roleInOrg;
+  const token = account.auth?.accessToken;
+  const isInScope = token?.fineGrained?.scoped.some(
+    ({ entity, permissions }) =>
+      isIt(entity.name) && permissions.includes("repo.write"),
+  );
+  if (!isIt(account.name) && membership === undefined) {
+    return failed(`${account.name} is no member of ${organization}.`, fix);
+  }
+  if (role === "read") {
+    return failed(`${account.name} may only read in ${organization}.`, fix);
+  }
+  if (token?.role === "read" || isInScope === false) {
+    return failed(`The token may not write to ${organization}.`, fix);
+  }
+  return isInScope || (role !== undefined && token?.role === "write")
+    ? ok(`The token may publish in ${organization}.`)
+    : warning(
+        `The Hub does not say whether the token may write to ${organization}.`,
+        "Look at the token's permissions on the Hub.",
+      );
+}
+
+export async function* checkHub(
+  hub: HubAccess,
+  { publish, organization }: Settings["hub"],
+  signal: AbortSignal,
+): AsyncGenerator<Finding> {
+  const account = await whoAmI(hub, signal);
+  if (hub.token === undefined) {
+    yield ok(
+      `${hub.endpoint} answers. Without HF_TOKEN, only public models can be read.`,
+    );
+    if (publish) {
+      yield failed(
+        "hub.publish is set, and there is no token.",
+        `Set HF_TOKEN to a token that may write to ${organization}.`,
+      );
+    }
+  } else if (account === "refused") {
+    yield failed(
+      `${hub.endpoint} refuses the token.`,
+      "Set HF_TOKEN to a valid token.",
+    );
+  } else if (account === "unknown") {
+    yield warning(
+      `${hub.endpoint} answers, but does not say whose token this is or what it may do.`,
+      "That is usual for a mirror. Try the token with paddock check on a private model.",
+    );
+  } else {
+    yield ok(`${hub.endpoint} knows the token as that of ${account.name}.`);
+    if (publish && organization !== undefined) {
+      yield publishingRights(account, organization);
+    }
+  }
+}

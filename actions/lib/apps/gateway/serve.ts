@@ -1,0 +1,133 @@
+// The gateway's life: listening, following the store, and finishing what it began.
+
+import { once, setMaxListeners } from "node:events";
+import { type Server, createServer } from "node:http";
+import { isIPv6 } from "node:net";
+import { getRequestListener } from "@hono/node-server";
+import { PlatformError, messageOf } from "../../base/errors.ts";
+import type { ObjectStore } from "../../base/object-store.ts";
+import type { Supervision } from "../../base/progress.ts";
+import type { WeightStore } from "../../model/weights/store/store.ts";
+import type { Route } from "../../pipeline/arena/leaderboard/routing.ts";
+import type { GatewaySettings } from "../../spec/settings/gateway-schema.ts";
+import { type Secrets, checkSecrets } from "./access.ts";
+import { createApp } from "./app.ts";
+import { Catalog } from "./catalog.ts";
+import { Directory } from "./directory.ts";
+import { loadStoredTokenizer } from "./stored-tokenizer.ts";
+
+const CHECK_INTERVAL_MS = 250;
+/** Longer than the minute for which proxies keep an idle connection, so that they close it first. */
+const KEEP_ALIVE_MS = 65_000;
+const MOST_CONNECTIONS = 10_000;
+
+export interface GatewayStores {
+  openObjects: (signal: AbortSignal) => Promise<ObjectStore>;
+  openWeights: (
+    weights: Route["weights"],
+    signal: AbortSignal,
+  ) => Promise<WeightStore>;
+}
+
+export interface GatewaySetup {
+  host: string;
+  /** 0 takes any that is free. */
+  port: number;
+  settings: GatewaySettings;
+  secrets: Secrets;
+  stores: GatewayStores;
+  onListening: (url: string) => void;
+}
+
+function longestRequestMs(settings: GatewaySettings): number {
+  return (settings.receive_timeout_s + settings.timeout_s) * 1000;
+}
+
+function createLimitedServer(settings: GatewaySettings): Server {
+  const receiveMs = Math.ceil(settings.receive_timeout_s * 1000);
+  const server = createServer({
+    headersTimeout: receiveMs,
+    requestTimeout: receiveMs,
+    connectionsCheckingInterval: CHECK_INTERVAL_MS,
+    keepAliveTimeout: KEEP_ALIVE_MS,
+  });
+  server.maxConnections = MOST_CONNECTIONS;
+  // For a client that never reads its answer.
+  return server.setTimeout(longestRequestMs(settings));
+}
+
+async function listen(
+  server: Server,
+  { host, port }: GatewaySetup,
+): Promise<string> {
+  try {
+    await once(server.listen(port, host), "listening");
+  } catch (cause) {
+    throw new PlatformError(
+      `The gateway cannot listen on ${host}, port ${port}: ${messageOf(cause)}.`,
+      { fix: "Choose another --port or --host.", cause },
+    );
+  }
+  const address = server.address();
+  const bound = typeof address === "object" ? address?.port : port;
+  return `http://${isIPv6(host) ? `[${host}]` : host}:${bound}`;
+}
+
+async function drain(server: Server, limitMs: number): Promise<void> {
+  const sweep = setInterval(
+    () => server.closeIdleConnections(),
+    CHECK_INTERVAL_MS,
+  );
+  const deadline = setTimeout(() => server.closeAllConnections(), limitMs);
+  server.prependListener("request", (_request, response) =>
+    response.setHeader("connection", "close"),
+  );
+  await once(server.close(), "close");
+  clearInterval(sweep);
+  clearTimeout(deadline);
+}
+
+/** Serves until the signal fires, and then answers the requests that it has taken. */
+export async function serveGateway(
+  setup: GatewaySetup,
+  { signal: stopping, progress }: Supervision,
+): Promise<void> {
+  const { settings, secrets, stores } = setup;
+  checkSecrets(secrets, setup.host);
+  if (secrets.secret === undefined) {
+    progress.note(
+      "warning: PADDOCK_GATEWAY_SECRET is not set, so only this process can take the votes on its battles.",
+    );
+  }
+
+  // The store must outlast the stop signal, for the votes that are on their way.
+  const life = new AbortController();
+  const { signal } = life;
+  setMaxListeners(0, signal);
+  const store = await stores.openObjects(signal);
+  const catalog = new Catalog(
+    async (weights) =>
+      loadStoredTokenizer(await stores.openWeights(weights, signal)),
+    progress,
+  );
+  const directory = new Directory(store, catalog);
+  const app = createApp(
+    { store, directory, settings, secrets },
+    { signal, progress },
+  );
+  const answer = getRequestListener(app.fetch);
+  const server = createLimitedServer(settings);
+  server.on("request", (request, response) => void answer(request, response));
+
+  setup.onListening(await listen(server, setup));
+  try {
+    await Promise.race([
+      directory.follow(settings.poll_s * 1000, { signal, progress }),
+      stopping.aborted || once(stopping, "abort"),
+    ]);
+  } finally {
+    progress.note("Finishing the open requests.");
+    await drain(server, longestRequestMs(settings));
+    life.abort();
+  }
+}

@@ -1,0 +1,101 @@
+import { withDeadline } from "../../base/deadline.ts";
+import { jsonText } from "../../base/documents/parse-json.ts";
+import { PlatformError } from "../../base/errors.ts";
+import { orElse } from "../../base/tolerate.ts";
+import {
+  ROUTING_KEY,
+  type Route,
+  type Routing,
+} from "../../pipeline/arena/leaderboard/routing.ts";
+import { liveBlends } from "../../pipeline/planner/blends.ts";
+import type { Situation } from "../../pipeline/planner/planner.ts";
+import { deployedAmong } from "../../pipeline/record/attempts.ts";
+import { rewardModelOf } from "../../spec/settings/reward-schema.ts";
+import type { Run } from "./run.ts";
+
+/** A teardown does not wait longer for the store. */
+const STORE_LIMIT_MS = 10_000;
+
+function routingOf(situation: Situation): Routing {
+  const { settings, records } = situation;
+  const models = deployedAmong(records).flatMap(
+    ({
+      id,
+      submission,
+      service,
+      endpoint,
+      battles_before: before,
+    }): Route[] => {
+      if (service === undefined || endpoint === undefined) {
+        return [];
+      }
+      const {
+        model_name: name = id,
+        formatter,
+        generation_params,
+      } = submission;
+      const store = settings.clusters[service.cluster]?.store ?? settings.store;
+      const weights = { ...store, url: service.weights_url };
+      const reward = rewardModelOf(
+        settings.reward_models,
+        submission.reward_model,
+      );
+      return [
+        {
+          id,
+          name,
+          endpoint,
+          weights,
+          formatter,
+          generation_params,
+          reward,
+          battles_before: before ?? undefined,
+        },
+      ];
+    },
+  );
+  const blends = liveBlends(situation).map(
+    ({ id, submission: { model_name: name = id, members } }) => ({
+      id,
+      name,
+      members,
+    }),
+  );
+  return {
+    format_version: 1,
+    battle_budget: settings.retirement.battle_budget,
+    models,
+    blends,
+  };
+}
+
+/**
+ * Tells the gateway what is deployed, and gives what went wrong. Jobs write without a lock, so
+ * each goes on until what it wrote is what the tip says.
+ */
+export function publishRouting(run: Run): Promise<string[]> {
+  const signal = withDeadline(run.signal, STORE_LIMIT_MS);
+  const publish = async (): Promise<string[]> => {
+    for (let written: string | undefined; ;) {
+      const tip = await run.state.read();
+      const text = jsonText(routingOf(tip));
+      const store = await run.connect(tip).openObjects(signal);
+      if (text === (written ?? (await store.read(ROUTING_KEY)))) {
+        return [];
+      }
+      await store.write(ROUTING_KEY, text);
+      written = text;
+    }
+  };
+  const inTime = (): Promise<string[]> =>
+    publish().catch((error: unknown) => {
+      throw signal.aborted
+        ? new PlatformError("The store did not answer in time.", {
+            fix: "Check that the cluster's runners reach it.",
+          })
+        : error;
+    });
+  return orElse(run.signal, inTime, (cause) => [
+    `The gateway cannot be told what is deployed. ${cause}`,
+  ]);
+}

@@ -1,0 +1,182 @@
+// The leaderboard job: counts the battles, retires the losers, and writes the leaderboard.
+
+import type { Tip } from "../../adapters/git/git-state.ts";
+import { jsonText, parseStored } from "../../base/documents/parse-json.ts";
+import type { ObjectStore } from "../../base/object-store.ts";
+import { retry } from "../../base/retry.ts";
+import { HOUR_MS } from "../../base/units.ts";
+import { checkSizes } from "../../pipeline/arena/battles/battle-file.ts";
+import type { Tally } from "../../pipeline/arena/battles/battle.ts";
+import { readBattles } from "../../pipeline/arena/battles/read-battles.ts";
+import { formerBattles } from "../../pipeline/arena/leaderboard/former-battles.ts";
+import {
+  LEADERBOARD_JSON,
+  LEADERBOARD_KEY,
+  LEADERBOARD_PAGE,
+  type Leaderboard,
+  leaderboardSchema,
+} from "../../pipeline/arena/leaderboard/leaderboard-file.ts";
+import {
+  type Season,
+  leaderboardOf,
+  rateSeason,
+} from "../../pipeline/arena/leaderboard/leaderboard.ts";
+import type { Judgement } from "../../pipeline/arena/leaderboard/retirement.ts";
+import { applyStandings } from "../../pipeline/arena/leaderboard/standings.ts";
+import { readVotes } from "../../pipeline/arena/votes/votes.ts";
+import { leaderboardPage } from "../../pipeline/report/leaderboard-page.ts";
+import { advance } from "./announce.ts";
+import { withdraw } from "./prune.ts";
+import type { Run } from "./run.ts";
+
+const BATTLES_FOLDER = "battles";
+const BATTLE_FILE = /\.(jsonl|ndjson|json|csv|tsv)$/i;
+
+export interface Ranking {
+  leaderboard: Leaderboard;
+  /** In a dry run, those that would be. */
+  retired: Judgement["retired"];
+  notes: string[];
+}
+
+interface Battles {
+  tally: Tally;
+  newestMs: number;
+  notes: string[];
+}
+
+/** An import is as new as the commit that last changed one. */
+async function gatherBattles(
+  tip: Tip,
+  store: ObjectStore,
+  compacts: boolean,
+): Promise<Battles> {
+  const votes = await readVotes(store, { compacts, now: Date.now() });
+  const all = await tip.folder(BATTLES_FOLDER);
+  const files = all.filter(({ name }) => BATTLE_FILE.test(name));
+  checkSizes(files);
+  const contents = [];
+  for (const { name, read } of files) {
+    contents.push({ name, bytes: await read() });
+  }
+  const { tally, warnings } = readBattles(contents);
+  const importedMs =
+    tally.battles > 0 ? await tip.changedMs(files.map(({ name }) => name)) : 0;
+  tally.merge(votes.tally);
+  const skipped = all.filter(
+    (file) => !files.includes(file) && !/(\.md|\/\.\w+)$/i.test(file.name),
+  );
+  const notes = [
+    ...warnings,
+    ...skipped.map(
+      ({ name }) =>
+        `${name} is not read. Save it as CSV or JSON Lines, with that ending.`,
+    ),
+    ...(votes.leftOut > 0
+      ? [
+          `${votes.leftOut} votes are left out, because the reward model was down.`,
+        ]
+      : []),
+  ];
+  return { tally, newestMs: Math.max(importedMs, votes.newestMs ?? 0), notes };
+}
+
+/** Why these battles should cost no model its place. */
+function doubtAbout(
+  { newestMs }: Battles,
+  { former_battles = {} }: Season,
+  staleHours: number,
+): string | undefined {
+  const [shrunk] = Object.keys(former_battles);
+  if (shrunk !== undefined) {
+    return `${shrunk} has fewer battles than it once had`;
+  }
+  return Date.now() - newestMs > staleHours * HOUR_MS
+    ? `There is no battle from the last ${staleHours} hours`
+    : undefined;
+}
+
+/** Commits only what has changed, and nothing before there is a row. */
+async function writeLeaderboard(
+  run: Run,
+  season: Season,
+  store: ObjectStore,
+): Promise<Leaderboard> {
+  const attempt = async (): Promise<Leaderboard> => {
+    const tip = await run.state.read();
+    const leaderboard = leaderboardOf(tip, season);
+    const json = jsonText(leaderboard);
+    const present = await tip.stateText(LEADERBOARD_JSON);
+    if (
+      json !== present &&
+      (present !== undefined || leaderboard.rows.length > 0)
+    ) {
+      const files = new Map([
+        [LEADERBOARD_JSON, json],
+        [LEADERBOARD_PAGE, leaderboardPage(leaderboard)],
+      ]);
+      await tip.commit(
+        tip.records,
+        `Update the leaderboard\n\nRun: ${run.id}\n`,
+        files,
+      );
+    }
+    if (json !== (await store.read(LEADERBOARD_KEY))) {
+      await store.write(LEADERBOARD_KEY, json);
+    }
+    return leaderboard;
+  };
+  return retry(attempt, run.signal, "long");
+}
+
+/** Where any battles cannot be read it throws, and so retires nothing on a part of them. */
+export async function rank(
+  run: Run,
+  { isDry = false, confirmed = false } = {},
+): Promise<Ranking> {
+  const tip = await run.state.read();
+  const store = await run.connect(tip).openObjects(run.signal);
+  const battles = await gatherBattles(tip, store, !isDry);
+  const { tally, notes } = battles;
+  const lastText = await tip.stateText(LEADERBOARD_JSON);
+  const last =
+    lastText === undefined
+      ? undefined
+      : parseStored(LEADERBOARD_JSON, lastText, leaderboardSchema);
+  const rated = rateSeason(tally, tip, last?.anchor);
+  const season = {
+    ...rated,
+    former_battles: confirmed ? undefined : formerBattles(rated.ratings, last),
+  };
+  const { anchor } = tip.settings.leaderboard;
+  if (anchor !== undefined && anchor !== season.anchor) {
+    notes.push(`The anchor ${anchor} has had no battle yet.`);
+  }
+  const doubt = doubtAbout(
+    battles,
+    season,
+    tip.settings.retirement.stale_hours,
+  );
+  notes.push(...(doubt ? [`${doubt}, so nothing is retired.`] : []));
+  const terms = {
+    isTrusted: doubt === undefined,
+    at: new Date().toISOString(),
+  };
+  if (isDry) {
+    const { retired } = applyStandings(tip, season, terms);
+    return { leaderboard: leaderboardOf(tip, season), retired, notes };
+  }
+
+  let retired: Ranking["retired"] = [];
+  await advance(run, (latest) => {
+    const outcome = applyStandings(latest, season, terms);
+    retired = outcome.retired;
+    return { news: outcome.news };
+  });
+  notes.push(...(retired.length > 0 ? await withdraw(run) : []));
+  return {
+    leaderboard: await writeLeaderboard(run, season, store),
+    retired,
+    notes,
+  };
+}

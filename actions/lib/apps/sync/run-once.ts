@@ -1,0 +1,106 @@
+import type { WorkFolder } from "../../adapters/local/work-folder.ts";
+import type { Supervision } from "../../base/progress.ts";
+import {
+  type Wish,
+  chooseVersion,
+  pinnedCommit,
+} from "../../pipeline/planner/local-versions.ts";
+import { openAttempt } from "../../pipeline/record/attempts.ts";
+import {
+  type RecordEvent,
+  admit,
+  applyEvent,
+} from "../../pipeline/record/events.ts";
+import type { SubmissionRecord } from "../../pipeline/record/record.ts";
+import { nextStep } from "../../pipeline/record/steps.ts";
+import type { Adapters } from "../../pipeline/stages/adapters.ts";
+import { performCheck, performStep } from "../../pipeline/stages/perform.ts";
+import { baselineOf } from "../../pipeline/stages/stress-step.ts";
+
+export interface Run {
+  wish: Wish;
+  state: Pick<
+    WorkFolder,
+    "readRecords" | "addRecord" | "saveRecord" | "saveManifest"
+  >;
+  adapters: Adapters & { stopServers: () => Promise<void> };
+}
+
+/** Checks the model and the formatter. A submission that is refused here takes no version. */
+async function checkAndAdmit(
+  { wish, state, adapters }: Run,
+  signal: AbortSignal,
+): Promise<SubmissionRecord> {
+  const start = performance.now();
+  const { file, submission, fingerprint } = wish;
+  const revision =
+    pinnedCommit(await state.readRecords(), wish) ?? submission.revision;
+  const checked = await performCheck(
+    { type: "check", model: { ...submission, revision }, submission },
+    adapters,
+    signal,
+  );
+
+  return state.addRecord((records) => {
+    const { id, existing } = chooseVersion(
+      records,
+      wish,
+      checked.preflight.model.commit,
+    );
+    const at = new Date().toISOString();
+    const seconds = (performance.now() - start) / 1000;
+    const admitted = admit({ id, file, fingerprint, submission, at });
+    const record = { ...admitted, created_at: existing?.created_at ?? at };
+    return applyEvent(record, { ...checked, seconds, at });
+  });
+}
+
+/** Takes a submission through every stage, then frees its server, however that went. */
+export async function runOnce(
+  run: Run,
+  supervision: Supervision,
+): Promise<SubmissionRecord> {
+  const { state, adapters } = run;
+  const baseline = baselineOf(run.wish.file, await state.readRecords());
+  const label = `Checking ${run.wish.submission.model_repo}`;
+  let record = await supervision.progress.during({ label }, () =>
+    checkAndAdmit(run, supervision.signal),
+  );
+  const apply = async (event: RecordEvent): Promise<void> => {
+    record = applyEvent(record, event);
+    await state.saveRecord(record);
+  };
+  const release = async (): Promise<void> => {
+    await adapters.stopServers();
+    if (record.status !== "failed") {
+      await apply({ type: "stopped", status: "inactive", reason: "paused" });
+    }
+    for (const { name } of record.leaving) {
+      await apply({ type: "released", service: name });
+    }
+  };
+
+  try {
+    while (openAttempt(record) && record.service) {
+      const step = nextStep(record);
+      if (step) {
+        await apply(
+          await performStep(step, adapters, supervision, { baseline }),
+        );
+      } else {
+        // One machine has no queue for GPUs.
+        await state.saveManifest(record.service);
+        await apply({
+          type: "rendered",
+          seconds: 0,
+          at: new Date().toISOString(),
+        });
+      }
+    }
+  } catch (error) {
+    await release().catch(() => undefined);
+    throw error;
+  }
+  await release();
+  return record;
+}

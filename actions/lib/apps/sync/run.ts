@@ -1,0 +1,34 @@
+import type { GitState, Tip } from "../../adapters/git/git-state.ts";
+import type { GitHub } from "../../adapters/github/github.ts";
+import type { Clusters } from "../../adapters/kube/cluster-serving.ts";
+import type { S3Objects } from "../../adapters/s3/objects.ts";
+import type { Supervision } from "../../base/progress.ts";
+import type { Ledger } from "../../pipeline/record/ledger.ts";
+import type { Placement } from "../../pipeline/record/placement.ts";
+import type { Adapters } from "../../pipeline/stages/adapters.ts";
+
+export interface Connections extends Adapters {
+  clusters: Clusters;
+  /** Each prefix that holds weights, by its URL. */
+  weightStores: Map<string, (signal: AbortSignal) => Promise<S3Objects>>;
+  publish: (
+    placement: Placement,
+    modelRepo: string,
+    supervision: Supervision,
+  ) => Promise<void>;
+}
+
+/** One workflow run, or one `paddock sync`, as a job of it sees the world. */
+export interface Run extends Supervision {
+  /** Names its claims. */
+  id: string;
+  state: GitState;
+  /** The adapters for a tip's settings. */
+  connect: (tip: Tip) => Connections;
+  /** Absent in a terminal. */
+  github?: GitHub;
+}
+
+export function stampOf({ id }: Pick<Run, "id">): Ledger["stamp"] {
+  return { run: id, at: new Date().toISOString() };
+}

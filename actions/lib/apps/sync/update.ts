@@ -1,0 +1,68 @@
+import type { Tip } from "../../adapters/git/git-state.ts";
+import { InputError } from "../../base/errors.ts";
+import { retry } from "../../base/retry.ts";
+import { holdersOf } from "../../pipeline/planner/gpu-queue.ts";
+import {
+  type Intent,
+  type Plan,
+  plan,
+} from "../../pipeline/planner/planner.ts";
+import { Ledger } from "../../pipeline/record/ledger.ts";
+import { commitMessage } from "../../pipeline/report/plan-report.ts";
+import { type Run, stampOf } from "./run.ts";
+
+/** Notes which commit started or stopped each version, so that its pull request can be told. */
+async function attribute(
+  planned: Plan,
+  tip: Tip,
+  stamp: Ledger["stamp"],
+): Promise<Plan> {
+  const ledger = new Ledger(planned.records, stamp, planned.entries);
+  for (const { id, effect } of planned.entries) {
+    if (effect !== undefined) {
+      const { file, changes } = ledger.get(id);
+      const commit = await tip.lastChange(file);
+      const last = changes.at(-1);
+      if (last?.commit !== commit || last.effect !== effect) {
+        ledger.apply(id, { type: "attributed", change: { effect, commit } });
+      }
+    }
+  }
+  return { ...planned, records: ledger.records, entries: ledger.entries };
+}
+
+/** No cluster is named, and none was left with a service on it. */
+export function isUnconfigured({ hasClusters, records }: Tip): boolean {
+  return !hasClusters && holdersOf(records).size === 0;
+}
+
+/** Plans from the branch tip and commits the result. A rejected push is planned again. */
+export function update(
+  run: Run,
+  intentOf: (tip: Tip) => Intent = () => ({}),
+): Promise<Plan> {
+  const attempt = async (): Promise<Plan> => {
+    const tip = await run.state.read();
+    if (!tip.hasClusters) {
+      throw new InputError(
+        "paddock.yaml names no cluster, so Paddock cannot reach what it has deployed.",
+        {
+          fix: "Put the clusters back until their services have been torn down.",
+        },
+      );
+    }
+    const stamp = stampOf(run);
+    const planned = await attribute(
+      plan(tip, stamp, intentOf(tip)),
+      tip,
+      stamp,
+    );
+    await tip.commit(planned.records, commitMessage(planned, run.id));
+    return planned;
+  };
+  return retry(attempt, run.signal, "long");
+}
+
+export function changedIds({ entries }: Plan): string[] {
+  return [...new Set(entries.map(({ id }) => id))];
+}

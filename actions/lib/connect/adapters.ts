@@ -1,0 +1,236 @@
+// Where settings and the environment become adapters. Clients are imported
+// when they are first needed, so that a command pays only for those that it uses.
+
+import { readFile } from "node:fs/promises";
+import { homedir, tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import envPaths from "env-paths";
+import type { HubAccess } from "../adapters/hub/hub.ts";
+import type { EngineChoice } from "../adapters/local/local-serving.ts";
+import type { WorkFolder } from "../adapters/local/work-folder.ts";
+import type { S3Access } from "../adapters/s3/bucket.ts";
+import type { S3Objects } from "../adapters/s3/objects.ts";
+import { withDeadline } from "../base/deadline.ts";
+import type { OpenFile } from "../base/documents/json-lines.ts";
+import { rememberSecret } from "../base/documents/secrets.ts";
+import { InputError, PlatformError } from "../base/errors.ts";
+import { orElse } from "../base/tolerate.ts";
+import { openFolderSource } from "../model/weights/checkpoint/folder-source.ts";
+import {
+  type ModelReference,
+  isFolder,
+} from "../model/weights/checkpoint/model-reference.ts";
+import type { ModelSource } from "../model/weights/checkpoint/source.ts";
+import type { Workshop } from "../model/weights/engines/python-engine.ts";
+import { limitsOf } from "../model/weights/recipe/transfer-limits.ts";
+import { openFolderStore } from "../model/weights/store/folder-store.ts";
+import type { WeightStore } from "../model/weights/store/store.ts";
+import { heldWeights } from "../model/weights/store/stored-weights.ts";
+import type { WeightsIndex } from "../model/weights/store/weights-index.ts";
+import { placeOf } from "../pipeline/record/placement.ts";
+import type { Adapters } from "../pipeline/stages/adapters.ts";
+import type { Settings } from "../spec/settings/schema.ts";
+
+const STORE_LOOKUP_MS = 5000;
+
+/** An empty variable counts as unset: that is how Actions pass a secret that does not exist. */
+export function variable(name: string): string | undefined {
+  return process.env[name]?.trim() || undefined;
+}
+
+for (const name of [
+  "HF_TOKEN",
+  "AWS_ACCESS_KEY_ID",
+  "AWS_SECRET_ACCESS_KEY",
+  "AWS_SESSION_TOKEN",
+  "PADDOCK_JUDGE_KEY",
+]) {
+  rememberSecret(variable(name));
+}
+
+export async function hubAccess({
+  hub,
+  transfer,
+}: Settings): Promise<HubAccess> {
+  const endpoint = (variable("HF_ENDPOINT") ?? hub.endpoint).replace(
+    /\/+$/,
+    "",
+  );
+  if (!/^https?:\/\//.test(endpoint) || !URL.canParse(endpoint)) {
+    throw new PlatformError("HF_ENDPOINT is not an http or https URL.", {
+      fix: "Correct or unset it.",
+    });
+  }
+  const home =
+    variable("HF_HOME") ??
+    join(
+      variable("XDG_CACHE_HOME") ?? join(homedir(), ".cache"),
+      "huggingface",
+    );
+  const savedToken = (): Promise<string> =>
+    readFile(variable("HF_TOKEN_PATH") ?? join(home, "token"), "utf8").catch(
+      () => "",
+    );
+  // As curl does, this reads a proxy without a scheme as HTTP.
+  const proxyIn = (name: string): string | undefined =>
+    (variable(name) ?? variable(name.toUpperCase()))?.replace(
+      /^(?!\w+:\/\/)/,
+      "http://",
+    );
+  const proxies = {
+    httpProxy: proxyIn("http_proxy") ?? "",
+    httpsProxy: proxyIn("https_proxy") ?? "",
+  };
+  return {
+    endpoint,
+    proxies,
+    limits: limitsOf(transfer),
+    token: variable("HF_TOKEN") ?? ((await savedToken()).trim() || undefined),
+  };
+}
+
+export async function openSource(
+  model: ModelReference,
+  settings: Settings,
+  signal: AbortSignal,
+): Promise<ModelSource> {
+  const { model_repo: repo, revision = "main", subfolder } = model;
+  if (isFolder(repo)) {
+    return openFolderSource(resolve(repo, subfolder ?? ""), signal);
+  }
+  const { openHubSource } = await import("../adapters/hub/source.ts");
+  return openHubSource(
+    await hubAccess(settings),
+    { repo, revision, subfolder },
+    signal,
+  );
+}
+
+type StoreAndLimits = Pick<Settings, "store" | "transfer">;
+
+/** The settings of a store go before the environment. */
+function s3Access({ store, transfer }: StoreAndLimits): S3Access {
+  // The SDK warns of its later releases on Node 20, which a user of this one cannot act on.
+  process.env["AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED"] ??= "true";
+  return {
+    limits: limitsOf(transfer),
+    endpoint:
+      store.endpoint ??
+      variable("AWS_ENDPOINT_URL_S3") ??
+      variable("AWS_ENDPOINT_URL"),
+    region:
+      store.region ??
+      variable("AWS_REGION") ??
+      variable("AWS_DEFAULT_REGION") ??
+      "us-east-1",
+  };
+}
+
+/** `location` is a folder or an s3:// URL. */
+export async function openStore(
+  location: string,
+  settings: StoreAndLimits,
+  signal: AbortSignal,
+): Promise<WeightStore> {
+  if (!/^[a-z][a-z0-9]+:\//i.test(location)) {
+    return openFolderStore(resolve(location));
+  }
+  if (!/^s3:\/\//i.test(location)) {
+    throw new InputError(`Paddock cannot write to ${location}.`, {
+      fix: "Name a folder or an s3:// URL.",
+    });
+  }
+  const { openS3Store } = await import("../adapters/s3/store.ts");
+  return openS3Store(location, s3Access(settings), signal);
+}
+
+export async function openBucket(
+  settings: StoreAndLimits,
+  signal: AbortSignal,
+): Promise<S3Objects> {
+  const { S3Objects } = await import("../adapters/s3/objects.ts");
+  return new S3Objects(settings.store.url, s3Access(settings), signal);
+}
+
+/** Where Python environments are kept between runs, and what they are built on. */
+export function pythonSettings(): {
+  cacheFolder: string;
+  python: string | undefined;
+} {
+  const cacheFolder = resolve(
+    variable("PADDOCK_CACHE") ?? envPaths("paddock", { suffix: "" }).cache,
+  );
+  return { cacheFolder, python: variable("PADDOCK_PYTHON") };
+}
+
+export function workshopOf({ transfer }: Settings): Workshop {
+  return {
+    ...pythonSettings(),
+    scratchFolder: resolve(transfer.scratch_folder ?? tmpdir()),
+  };
+}
+
+/** The Hub and the clusters' buckets. */
+export function bucketAdapters(
+  settings: Settings,
+  openFile: OpenFile,
+): Omit<Adapters, "serving"> {
+  const storeOf: Adapters["openStore"] = ({ service }, signal) =>
+    openStore(
+      placeOf(service),
+      {
+        ...settings,
+        store: settings.clusters[service.cluster]?.store ?? settings.store,
+      },
+      signal,
+    );
+  return {
+    settings,
+    openSource: (model, signal) => openSource(model, settings, signal),
+    openStore: storeOf,
+    findStored(placement, signal) {
+      // A hosted runner may have no way to the store, and a check should not wait for one.
+      const limited = withDeadline(signal, STORE_LOOKUP_MS);
+      const find = async (): Promise<WeightsIndex | null> =>
+        (await heldWeights(
+          await storeOf(placement, limited),
+          placement.weights.name,
+        )) ?? null;
+      return orElse(signal, find, () => undefined);
+    },
+    openFile,
+    openObjects: (signal) => openBucket(settings, signal),
+    judgeKey: variable("PADDOCK_JUDGE_KEY"),
+    workshop: workshopOf(settings),
+  };
+}
+
+/** The adapters of `paddock run`: a work folder, and an engine as a child process. */
+export async function localAdapters(
+  settings: Settings,
+  work: WorkFolder,
+  engine: EngineChoice,
+  openFile: OpenFile,
+): Promise<Adapters & { stopServers: () => Promise<void> }> {
+  const { LocalServing } = await import("../adapters/local/local-serving.ts");
+  const serving = new LocalServing({
+    engine,
+    weightsFolder: (name) => work.weightsFolder(name),
+    logFolder: work.logFolder,
+    ...pythonSettings(),
+  });
+  return {
+    settings,
+    openSource: (model, signal) => openSource(model, settings, signal),
+    openStore: ({ weights }, signal) =>
+      openStore(work.weightsFolder(weights.name), settings, signal),
+    // The upload finds out, as it verifies a folder's checksums.
+    findStored: () => Promise.resolve(undefined),
+    openFile,
+    openObjects: () => Promise.resolve(work.objects),
+    judgeKey: variable("PADDOCK_JUDGE_KEY"),
+    workshop: workshopOf(settings),
+    serving,
+    stopServers: () => serving.stop(),
+  };
+}

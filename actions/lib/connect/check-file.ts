@@ -1,0 +1,76 @@
+import { resolve } from "node:path";
+import { readTextFile } from "../base/documents/read-text.ts";
+import { filesBeside, filesIn } from "../base/io/disk-files.ts";
+import { runGit } from "../base/io/git-process.ts";
+import type { Supervision } from "../base/progress.ts";
+import { tolerate } from "../base/tolerate.ts";
+import {
+  type Proposal,
+  type Review,
+  review,
+} from "../pipeline/stages/review.ts";
+import { renderManifest } from "../serving/manifest/render.ts";
+import type { Setup } from "../spec/settings/read-settings.ts";
+import { locateModel } from "../spec/submission/load-submission.ts";
+import { isManaged, readManagedFile } from "../spec/submission/managed-file.ts";
+import { bucketAdapters } from "./adapters.ts";
+import { openTerminalRun } from "./run.ts";
+
+/** A file's path from the top of its repository, where a merge would deploy it. */
+async function managedPath(file: string): Promise<string | undefined> {
+  const { ok, stdout } = await runGit(["rev-parse", "--show-toplevel"]);
+  const top = `${stdout.toString().trim()}/`;
+  const path = resolve(file).slice(top.length);
+  return ok && resolve(file).startsWith(top) && isManaged(path)
+    ? path
+    : undefined;
+}
+
+/** The check of a pull request that changed only this file. Outside the GitOps flow, it stands alone. */
+export async function checkFile(
+  file: string,
+  { setup, remote }: { setup: Setup; remote: string },
+  supervision: Supervision,
+): Promise<Review> {
+  const { settings, hasClusters } = setup;
+  const path = hasClusters ? await managedPath(file) : undefined;
+  const tip =
+    path === undefined
+      ? undefined
+      : await tolerate(supervision, async () =>
+          (await openTerminalRun(remote, supervision)).state.read(),
+        );
+  const own = readManagedFile(path ?? file, await readTextFile(file), settings);
+  const proposal: Proposal = {
+    settings,
+    records: tip?.records ?? [],
+    files: [
+      ...(tip?.files.filter((other) => other.path !== own.path) ?? []),
+      own,
+    ],
+    changedPaths: [own.path],
+    manifestOf:
+      tip?.manifestOf ??
+      ((service) => Promise.resolve(renderManifest(service))),
+  };
+  const buckets = bucketAdapters(
+    settings,
+    path === undefined
+      ? filesBeside(file)
+      : filesIn(resolve(file).slice(0, -path.length)),
+  );
+  const adapters: typeof buckets = {
+    ...buckets,
+    openSource: (model, signal) =>
+      buckets.openSource(
+        { ...model, model_repo: locateModel(model.model_repo, file) },
+        signal,
+      ),
+    findStored: tip ? buckets.findStored : () => Promise.resolve(undefined),
+  };
+  return review(proposal, {
+    adapters,
+    isBlind: false,
+    signal: supervision.signal,
+  });
+}

@@ -1,0 +1,176 @@
+// The parts that `paddock doctor` tries. One that is not configured opens no adapter.
+
+import { isDeepStrictEqual } from "node:util";
+import { Git } from "../adapters/git/git.ts";
+import { GitHub } from "../adapters/github/github.ts";
+import { locateOnGitHub } from "../adapters/github/remote.ts";
+import { KubeApi } from "../adapters/kube/api.ts";
+import { Inspector } from "../adapters/kube/inspector.ts";
+import { checkBucket } from "../apps/doctor/bucket.ts";
+import { checkCluster } from "../apps/doctor/cluster.ts";
+import type { Part } from "../apps/doctor/examine.ts";
+import {
+  type Finding,
+  failed,
+  notConfigured,
+  warning,
+} from "../apps/doctor/finding.ts";
+import { checkGitHub } from "../apps/doctor/github.ts";
+import { checkHub } from "../apps/doctor/hub.ts";
+import { checkJudge } from "../apps/doctor/judge.ts";
+import { checkRewardModel } from "../apps/doctor/reward-model.ts";
+import { checkWorkflows } from "../apps/doctor/workflows.ts";
+import { rememberSecret } from "../base/documents/secrets.ts";
+import { runGit } from "../base/io/git-process.ts";
+import { NO_CLUSTER } from "../pipeline/report/plan-report.ts";
+import type { Setup } from "../spec/settings/read-settings.ts";
+import { type Settings, settingsSchema } from "../spec/settings/schema.ts";
+import { hubAccess, openBucket, openStore, variable } from "./adapters.ts";
+
+const AWAITS_CLUSTER = "It is tried once paddock.yaml names a cluster.";
+
+function skipped(name: string, message: string, fix?: string): Part {
+  return { name, check: () => [notConfigured(message, fix)] };
+}
+
+/** Defaults count as configured only once a cluster depends on them. */
+function isInUse(
+  { settings, hasClusters }: Setup,
+  key: "hub" | "store",
+): boolean {
+  return (
+    hasClusters ||
+    !isDeepStrictEqual(settings[key], settingsSchema.parse({})[key])
+  );
+}
+
+function hubPart(settings: Settings): Part {
+  return {
+    name: "Hub",
+    async *check(signal) {
+      yield* checkHub(await hubAccess(settings), settings.hub, signal);
+    },
+  };
+}
+
+function bucketParts(settings: Settings): Part[] {
+  const own = Object.values(settings.clusters).flatMap(
+    ({ store }) => store ?? [],
+  );
+  const stores = new Map(
+    [settings.store, ...own].map((store) => [
+      `${store.endpoint} ${store.url.replace(/\/+$/, "")}`,
+      store,
+    ]),
+  );
+  return [...stores.values()].map((store) => ({
+    name: `Bucket ${store.url}`,
+    check: (signal) =>
+      checkBucket(
+        {
+          objects: (limit) => openBucket({ ...settings, store }, limit),
+          weights: (limit) =>
+            openStore(store.url, { ...settings, store }, limit),
+        },
+        signal,
+      ),
+  }));
+}
+
+function clusterParts({ clusters }: Settings): Part[] {
+  return Object.entries(clusters).map(([name, cluster]) => ({
+    name: `Cluster ${name}`,
+    check(signal) {
+      const api = new KubeApi({
+        kubeconfig: variable("KUBECONFIG_TEXT"),
+        context: cluster.context,
+      });
+      const inspector = new Inspector(api, cluster.namespace, signal);
+      return checkCluster(inspector, cluster, signal);
+    },
+  }));
+}
+
+function judgePart({ score: { judge } }: Settings): Part {
+  const key = variable("PADDOCK_JUDGE_KEY");
+  return judge
+    ? {
+        name: "Judge",
+        check: (signal) => checkJudge({ ...judge, key }, signal),
+      }
+    : skipped("Judge", "Without score.judge, nothing is scored.");
+}
+
+function rewardParts({ reward_models }: Settings): Part[] {
+  const parts = Object.entries(reward_models).map(([name, model]): Part => ({
+    name: `Reward model ${name}`,
+    check: (signal) => checkRewardModel(model, signal),
+  }));
+  return parts.length > 0
+    ? parts
+    : [
+        skipped(
+          "Reward model",
+          "Without reward_models, the first candidate is used.",
+        ),
+      ];
+}
+
+function openGitHub(url: string, signal: AbortSignal): GitHub | Finding {
+  const token = variable("GH_TOKEN") ?? variable("GITHUB_TOKEN");
+  rememberSecret(token);
+  if (token === undefined) {
+    return warning(
+      "Without a token, branch rules, the environment, the label and runners are not checked.",
+      "Set GH_TOKEN, for example to what gh auth token prints.",
+    );
+  }
+  const place = locateOnGitHub(url, variable("GITHUB_API_URL"));
+  return place
+    ? new GitHub({ ...place, token, isPatient: false }, signal)
+    : warning(
+        "The remote is not on GitHub, so its settings are not checked.",
+        "Give --remote the repository's URL on GitHub.",
+      );
+}
+
+function gitHubPart(settings: Settings, remote: string): Part {
+  return {
+    name: "GitHub",
+    async *check(signal) {
+      const { stdout } = await runGit(["ls-remote", "--get-url", "--", remote]);
+      const url = stdout.toString().trim();
+      if (!/[/:]/.test(url)) {
+        yield failed(
+          `This folder is in no git repository with a remote ${remote}.`,
+          "Run it in a clone, or give --remote a URL.",
+        );
+        return;
+      }
+      const github = openGitHub(url, signal);
+      const git = await Git.open({ url }, signal);
+      yield* checkGitHub({ git, github }, settings, signal);
+    },
+  };
+}
+
+export function partsOf(setup: Setup, remote: string): Part[] {
+  const { settings, hasClusters } = setup;
+  const begin =
+    "To begin, run paddock init, and name a store and a cluster in paddock.yaml. paddock run needs neither.";
+  return [
+    isInUse(setup, "hub") ? hubPart(settings) : skipped("Hub", AWAITS_CLUSTER),
+    isInUse(setup, "store")
+      ? bucketParts(settings)
+      : skipped("Bucket", AWAITS_CLUSTER),
+    hasClusters
+      ? clusterParts(settings)
+      : skipped("Cluster", NO_CLUSTER, begin),
+    judgePart(settings),
+    rewardParts(settings),
+    hasClusters
+      ? gitHubPart(settings, remote)
+      : skipped("GitHub", AWAITS_CLUSTER),
+    { name: "Workflows", check: checkWorkflows },
+  ].flat();
+}

@@ -1,0 +1,36 @@
+// The gateway's stores and secrets.
+
+import { FolderObjects } from "../adapters/local/folder-objects.ts";
+import type { Secrets } from "../apps/gateway/access.ts";
+import type { GatewayStores } from "../apps/gateway/serve.ts";
+import { rememberSecret } from "../base/documents/secrets.ts";
+import { InputError } from "../base/errors.ts";
+import type { ObjectStore } from "../base/object-store.ts";
+import type { Settings } from "../spec/settings/schema.ts";
+import { openBucket, openStore, variable } from "./adapters.ts";
+
+export function gatewaySecrets(): Secrets {
+  const token = variable("PADDOCK_GATEWAY_TOKEN");
+  const secret = variable("PADDOCK_GATEWAY_SECRET");
+  rememberSecret(token);
+  rememberSecret(secret);
+  return { token, secret };
+}
+
+/** `url` is a folder or an s3:// URL. */
+export function gatewayStores(url: string, settings: Settings): GatewayStores {
+  const isBucket = /^s3:\/\//i.test(url);
+  if (!isBucket && /^[a-z][a-z0-9]+:\//i.test(url)) {
+    throw new InputError(`Paddock cannot use ${url} as a store.`, {
+      fix: "Name a folder or an s3:// URL.",
+    });
+  }
+  return {
+    openObjects: async (signal): Promise<ObjectStore> =>
+      isBucket
+        ? openBucket({ ...settings, store: { ...settings.store, url } }, signal)
+        : new FolderObjects(url),
+    openWeights: (store, signal) =>
+      openStore(store.url, { ...settings, store }, signal),
+  };
+}

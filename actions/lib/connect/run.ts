@@ -1,0 +1,199 @@
+// The adapters of the GitOps flow: git, GitHub, buckets and clusters.
+
+import { randomUUID } from "node:crypto";
+import { GitState, type Tip } from "../adapters/git/git-state.ts";
+import { Git } from "../adapters/git/git.ts";
+import type { GitHubAccess } from "../adapters/github/github.ts";
+import {
+  ClusterServing,
+  type Clusters,
+  clusterOf,
+} from "../adapters/kube/cluster-serving.ts";
+import { Namespace } from "../adapters/kube/namespace.ts";
+import type { Connections, Run } from "../apps/sync/run.ts";
+import { rememberSecret } from "../base/documents/secrets.ts";
+import { InputError, PlatformError } from "../base/errors.ts";
+import { type Remote, runGit } from "../base/io/git-process.ts";
+import type { Progress, Supervision } from "../base/progress.ts";
+import { HOUR_MS } from "../base/units.ts";
+import { waitUntil } from "../base/wait.ts";
+import { publishWeights } from "../model/weights/transfer/publish.ts";
+import { livePreviews } from "../pipeline/planner/previews.ts";
+import { liveServices } from "../pipeline/record/attempts.ts";
+import { GC_FILE, isEntombed } from "../pipeline/record/gc-state.ts";
+import { type Placement, placeOf } from "../pipeline/record/placement.ts";
+import { NO_CLUSTER } from "../pipeline/report/plan-report.ts";
+import { type Adapters, organizationOf } from "../pipeline/stages/adapters.ts";
+import type { Settings } from "../spec/settings/schema.ts";
+import { bucketAdapters, hubAccess, openBucket, variable } from "./adapters.ts";
+
+/** Weights with a tombstone count as gone, and are written again only once gc is done with them. */
+function mindingTombstones(
+  tip: Tip,
+  state: GitState,
+  progress: Progress,
+): Omit<Adapters, "serving"> {
+  const adapters = bucketAdapters(tip.settings, tip.openFile);
+  const isDoomed = ({ gc }: Tip, { service }: Placement): boolean =>
+    isEntombed(gc, placeOf(service), Date.now());
+  return {
+    ...adapters,
+    findStored: async (placement, signal) =>
+      isDoomed(tip, placement) ? null : adapters.findStored(placement, signal),
+    async openStore(placement, signal) {
+      const isFree = async (): Promise<boolean> =>
+        !isDoomed(await state.read(), placement);
+      if (!(await isFree())) {
+        const place = placeOf(placement.service);
+        progress.note(`Waiting while gc is deleting ${place}`);
+        await waitUntil(isFree, {
+          limitMs: HOUR_MS,
+          intervalMs: tip.settings.pipeline.poll_s * 1000,
+          signal,
+          timeoutError: () =>
+            new PlatformError(`${place} has had a tombstone for an hour.`, {
+              fix: `Check the clock of the runner that wrote ${GC_FILE}, and remove that entry.`,
+            }),
+        });
+      }
+      return adapters.openStore(placement, signal);
+    },
+  };
+}
+
+function weightStoresOf(settings: Settings): Connections["weightStores"] {
+  const stores = Object.values(settings.clusters).map(
+    ({ store }) => store ?? settings.store,
+  );
+  return new Map(
+    [...stores, settings.store].map((store) => [
+      store.url.replace(/\/*$/, "/"),
+      (signal) => openBucket({ ...settings, store }, signal),
+    ]),
+  );
+}
+
+function connect(tip: Tip, state: GitState, progress: Progress): Connections {
+  const { settings } = tip;
+  const adapters = mindingTombstones(tip, state, progress);
+  const clusters: Clusters = {
+    settings,
+    async manifestOf(service) {
+      const latest = await state.read();
+      if (!liveServices(latest.records).has(service.name)) {
+        return undefined;
+      }
+      const isPreviewed = liveServices(livePreviews(latest.records)).has(
+        service.name,
+      );
+      return { text: await latest.manifestOf(service), isPreviewed };
+    },
+    async open({ cluster, namespace }, signal) {
+      const { KubeApi } = await import("../adapters/kube/api.ts");
+      const access = {
+        kubeconfig: variable("KUBECONFIG_TEXT"),
+        context: clusterOf(settings, cluster).context,
+      };
+      return new Namespace(new KubeApi(access), namespace, signal);
+    },
+  };
+  return {
+    ...adapters,
+    clusters,
+    weightStores: weightStoresOf(settings),
+    async publish(placement, model_repo, supervision) {
+      const { signal } = supervision;
+      const { commitToHub } = await import("../adapters/hub/commit.ts");
+      const hub = await hubAccess(settings);
+      await publishWeights(
+        {
+          wanted: { model_repo, ...placement.weights },
+          store: await adapters.openStore(placement, signal),
+          organization: organizationOf(adapters, signal),
+          isPrivate: settings.hub.private,
+          commit: (commit) => commitToHub(hub, commit, signal),
+        },
+        supervision,
+      );
+    },
+    serving: new ClusterServing(clusters),
+  };
+}
+
+async function openRun(
+  id: string,
+  remote: Remote,
+  supervision: Supervision,
+): Promise<Run> {
+  const state = new GitState(await Git.open(remote, supervision.signal));
+  return {
+    ...supervision,
+    id,
+    state,
+    connect: (tip) => connect(tip, state, supervision.progress),
+  };
+}
+
+/** A variable that the runner sets for every job. */
+function runnerVariable(name: string): string {
+  const value = variable(name);
+  if (value === undefined) {
+    throw new PlatformError(`${name} is not set.`, {
+      fix: "This is a GitHub action. In a terminal, use paddock sync.",
+    });
+  }
+  return value;
+}
+
+export async function openWorkflowRun(
+  { token, isPatient }: Pick<GitHubAccess, "token" | "isPatient">,
+  supervision: Supervision,
+): Promise<Run> {
+  rememberSecret(token);
+  const access: GitHubAccess = {
+    apiUrl: runnerVariable("GITHUB_API_URL"),
+    serverUrl: runnerVariable("GITHUB_SERVER_URL"),
+    repository: runnerVariable("GITHUB_REPOSITORY"),
+    token,
+    isPatient,
+  };
+  const { GitHub } = await import("../adapters/github/github.ts");
+  const run = await openRun(
+    runnerVariable("GITHUB_RUN_ID"),
+    { url: `${access.serverUrl}/${access.repository}`, token },
+    supervision,
+  );
+  return { ...run, github: new GitHub(access, supervision.signal) };
+}
+
+/** `remote` is a URL, or the name of a remote of the checkout that we are in. Git supplies the login. */
+export async function openTerminalRun(
+  remote: string,
+  supervision: Supervision,
+  id = `terminal-${randomUUID().slice(0, 8)}`,
+): Promise<Run> {
+  const url = (await runGit(["ls-remote", "--get-url", "--", remote])).stdout
+    .toString()
+    .trim();
+  if (!/[/:]/.test(url)) {
+    throw new InputError(
+      `This folder is in no git repository with a remote ${remote}.`,
+      { fix: "Run it in a clone, or give --remote a URL." },
+    );
+  }
+  return openRun(id, { url }, supervision);
+}
+
+/** For a subcommand that has nothing to do before there is a cluster. */
+export async function openConfiguredRun(
+  remote: string,
+  supervision: Supervision,
+): Promise<Run> {
+  const run = await openTerminalRun(remote, supervision);
+  if (!(await run.state.read()).hasClusters) {
+    throw new InputError(NO_CLUSTER, {
+      fix: "Merge a paddock.yaml that names one first.",
+    });
+  }
+  return run;
+}

@@ -1,0 +1,53 @@
+import { constants } from "node:os";
+import { type PaddockError, codeOf, explain } from "../base/errors.ts";
+import { openProgress } from "../base/io/progress-display.ts";
+import type { Supervision } from "../base/progress.ts";
+
+export const EXIT = { done: 0, input: 1, usage: 2, platform: 3 } as const;
+
+/** One Ctrl-C can arrive twice within this time: from the terminal, and passed on by npm. */
+const ECHO_MS = 500;
+
+/**
+ * Runs a subcommand or an action, and sets the exit status. The first signal asks it to
+ * clean up, and the second ends it at once.
+ */
+export async function supervise(
+  main: (supervision: Supervision) => Promise<number>,
+  showError: (error: PaddockError) => void,
+): Promise<void> {
+  const stopping = new AbortController();
+  let signalStatus: number | undefined;
+  let firstSignalAt: number | undefined;
+  for (const name of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
+    process.on(name, () => {
+      signalStatus = 128 + constants.signals[name];
+      firstSignalAt ??= performance.now();
+      if (performance.now() - firstSignalAt > ECHO_MS) {
+        process.exit(signalStatus);
+      }
+      stopping.abort();
+    });
+  }
+  for (const stream of [process.stdout, process.stderr]) {
+    stream.on("error", (error) => {
+      // A reader that has seen enough, such as head, is no failure.
+      if (codeOf(error) !== "EPIPE" && codeOf(error) !== "EIO") {
+        throw error;
+      }
+    });
+  }
+
+  const progress = await openProgress(process.stderr);
+  try {
+    process.exitCode = await main({ signal: stopping.signal, progress });
+  } catch (thrown) {
+    const error = explain(thrown);
+    if (signalStatus === undefined) {
+      showError(error);
+    } else {
+      progress.note("Interrupted.");
+    }
+    process.exitCode = signalStatus ?? EXIT[error.fault];
+  }
+}

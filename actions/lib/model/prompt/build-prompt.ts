@@ -1,0 +1,95 @@
+import * as z from "zod";
+import { InputError } from "../../base/errors.ts";
+import { chatTemplateRenderer } from "./chat-template.ts";
+import type { Conversation } from "./conversation.ts";
+import { renderTemplates } from "./templates.ts";
+import type { ModelTokenizer } from "./tokenizer.ts";
+import { truncate } from "./truncate.ts";
+
+const truncation = z.object({ truncate_by_message: z.boolean() });
+
+export const formatterSchema = z.union([
+  truncation.extend({ preset: z.literal("chat_template") }),
+  truncation.extend({
+    memory_template: z.string(),
+    prompt_template: z.string(),
+    bot_template: z.string(),
+    user_template: z.string(),
+    response_template: z.string(),
+  }),
+]);
+
+export type Formatter = z.infer<typeof formatterSchema>;
+
+export const promptSchema = z.object({
+  text: z.string(),
+  /** What the model sees, the tokenizer's own BOS included. */
+  tokens: z.int(),
+  /** Present where the engine should add no special tokens: what it would put first, and `text` has. */
+  ownPrefix: z.string().optional(),
+});
+
+export type Prompt = z.infer<typeof promptSchema>;
+
+function withOneBos(text: string, bos: string | undefined): string {
+  if (!bos || !text.trimStart().startsWith(bos)) {
+    return text;
+  }
+  let rest = text;
+  while (rest.trimStart().startsWith(bos)) {
+    rest = rest.trimStart().slice(bos.length);
+  }
+  return bos + rest;
+}
+
+/** Gives a function from a conversation to its prompt, which fits `maxTokens`. */
+export function promptBuilder(
+  formatter: Formatter,
+  tokenizer: ModelTokenizer,
+  maxTokens: number,
+): (conversation: Conversation) => Prompt {
+  const render =
+    "preset" in formatter
+      ? chatTemplateRenderer(tokenizer)
+      : (conversation: Conversation) =>
+          renderTemplates(formatter, conversation);
+  const { before, after } = tokenizer.added;
+  const prefix = before.join("");
+
+  const promptOf = (conversation: Conversation): Prompt => {
+    const rendered = withOneBos(
+      render(conversation),
+      prefix || tokenizer.specialTokens["bos_token"],
+    );
+    const hasPrefix = prefix !== "" && rendered.startsWith(prefix);
+    // A tokenizer that would end the prompt with EOS is not let add anything.
+    if (hasPrefix || after.length > 0) {
+      const text = hasPrefix ? rendered : prefix + rendered;
+      return { text, tokens: tokenizer.count(text), ownPrefix: prefix };
+    }
+    return {
+      text: rendered,
+      tokens: tokenizer.count(rendered) + before.length,
+    };
+  };
+
+  return (conversation) => {
+    const prompt = promptOf(
+      truncate(conversation, {
+        tokens: maxTokens,
+        byMessage: formatter.truncate_by_message,
+        measure: (candidate) => promptOf(candidate).tokens,
+      }),
+    );
+    if (prompt.tokens > maxTokens) {
+      throw new InputError(
+        `The formatter needs ${prompt.tokens} tokens for the shortest prompt, and max_input_tokens is ${maxTokens}.`,
+        {
+          fix: "Raise max_input_tokens, or shorten the templates.",
+          field: "generation_params.max_input_tokens",
+        },
+      );
+    }
+    return prompt;
+  };
+}

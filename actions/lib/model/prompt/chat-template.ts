@@ -1,0 +1,107 @@
+import { Template } from "@huggingface/jinja";
+import { InputError, messageOf } from "../../base/errors.ts";
+import type { Conversation } from "./conversation.ts";
+import type { ModelTokenizer } from "./tokenizer.ts";
+
+interface Turn {
+  role: "system" | "user" | "assistant";
+  content: string;
+}
+
+function joinRepeatedRoles(turns: readonly Turn[]): Turn[] {
+  const joined: Turn[] = [];
+  for (const { role, content } of turns) {
+    const last = joined.at(-1);
+    if (last?.role === role) {
+      last.content += `\n\n${content}`;
+    } else {
+      joined.push({ role, content });
+    }
+  }
+  return joined;
+}
+
+/**
+ * The conversation as turns, in order of preference. Some templates have no system role,
+ * and some want the roles to alternate, starting with the user.
+ */
+function layoutsOf({
+  bot_name,
+  memory,
+  prompt,
+  messages,
+}: Conversation): Turn[][] {
+  const setting = [memory && `${bot_name}'s Persona: ${memory}`, prompt]
+    .filter(Boolean)
+    .join("\n");
+  const history = messages.map(({ role, text }): Turn => ({
+    role: role === "bot" ? "assistant" : "user",
+    content: text,
+  }));
+  const needsOpening = setting !== "" || history[0]?.role !== "user";
+  return [
+    setting === ""
+      ? history
+      : [{ role: "system", content: setting }, ...history],
+    joinRepeatedRoles(
+      needsOpening ? [{ role: "user", content: setting }, ...history] : history,
+    ),
+  ];
+}
+
+/** Some templates skip a system turn without a word, which would lose the persona. */
+function showsSystemTurn(render: (messages: Turn[]) => string): boolean {
+  const probe = "paddock-probe";
+  try {
+    return render([
+      { role: "system", content: probe },
+      { role: "user", content: "Hello" },
+    ]).includes(probe);
+  } catch {
+    return false;
+  }
+}
+
+/** Renders conversations through the Jinja template that came with the model. */
+export function chatTemplateRenderer(
+  tokenizer: ModelTokenizer,
+): (conversation: Conversation) => string {
+  const fix =
+    "Name a preset as the formatter, such as chatml, or write its templates.";
+  const { chatTemplate, specialTokens } = tokenizer;
+  if (chatTemplate === undefined) {
+    throw new InputError(
+      "The formatter is chat_template, but the model has no chat template.",
+      { fix, field: "formatter" },
+    );
+  }
+  let template: Template | undefined;
+  const render = (messages: Turn[]): string => {
+    template ??= new Template(chatTemplate);
+    // A reply of a few dozen tokens has no room for thinking.
+    return template.render({
+      ...specialTokens,
+      messages,
+      add_generation_prompt: true,
+      enable_thinking: false,
+    });
+  };
+  const hasSystemRole = showsSystemTurn(render);
+
+  return (conversation) => {
+    let cause: unknown;
+    for (const messages of layoutsOf(conversation).slice(
+      hasSystemRole ? 0 : 1,
+    )) {
+      try {
+        return render(messages);
+      } catch (error) {
+        cause = error;
+      }
+    }
+    throw new InputError(
+      `The model's chat template fails: ${messageOf(cause)}.`,
+      { fix, cause, field: "formatter" },
+    );
+  };
+}

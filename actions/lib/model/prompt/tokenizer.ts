@@ -1,0 +1,109 @@
+import { Tokenizer } from "@huggingface/tokenizers";
+import * as z from "zod";
+import { InputError, messageOf } from "../../base/errors.ts";
+import {
+  readJson,
+  readText,
+  type ModelFiles,
+} from "../weights/checkpoint/source.ts";
+import { fasterCount } from "./token-count.ts";
+
+export interface ModelTokenizer {
+  /** The tokens in a text, without any that the tokenizer adds by itself. */
+  count(text: string): number;
+  has(token: string): boolean;
+  /** The tokens that it puts before and after every input. */
+  added: { before: string[]; after: string[] };
+  /** `bos_token`, `eos_token` and their kin. */
+  specialTokens: Record<string, string>;
+  /** Every token that is marked as special, and so belongs in no reply. */
+  controlTokens: string[];
+  chatTemplate: string | undefined;
+}
+
+const tokenSchema = z.union([
+  z.string(),
+  z.object({ content: z.string() }).transform((token) => token.content),
+]);
+const templateSchema = z.union([
+  z.string(),
+  z
+    .array(z.object({ name: z.string(), template: z.string() }))
+    .transform((all) => all.find(({ name }) => name === "default")?.template),
+]);
+const configSchema = z.looseObject({ chat_template: templateSchema.nullish() });
+
+const addedSchema = z
+  .array(z.object({ content: z.string(), special: z.boolean().optional() }))
+  .catch([]);
+
+function specialTokensOf(
+  config: Record<string, unknown>,
+): Record<string, string> {
+  const entries = Object.entries(config).flatMap(([key, value]) => {
+    const token = key.endsWith("_token")
+      ? tokenSchema.safeParse(value).data
+      : undefined;
+    return token === undefined ? [] : [[key, token] as const];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** Tokenizes a probe with and without special tokens, to see what the tokenizer adds. */
+function addedTokensOf(tokenizer: Tokenizer): ModelTokenizer["added"] {
+  const bare = tokenizer.tokenize("a", { add_special_tokens: false });
+  const whole = tokenizer.tokenize("a", { add_special_tokens: true });
+  const start = Math.max(0, whole.indexOf(bare[0] ?? ""));
+  return {
+    before: whole.slice(0, start),
+    after: whole.slice(start + bare.length),
+  };
+}
+
+export async function loadTokenizer(
+  source: ModelFiles,
+): Promise<ModelTokenizer> {
+  const [definition, config, tokenMap, templateFile, processorTemplate] =
+    await Promise.all([
+      readJson(source, "tokenizer.json", z.looseObject({})),
+      readJson(source, "tokenizer_config.json", configSchema),
+      readJson(source, "special_tokens_map.json", z.looseObject({})),
+      readText(source, "chat_template.jinja"),
+      readJson(source, "chat_template.json", configSchema),
+    ]);
+  const fix =
+    "Save it with AutoTokenizer.from_pretrained(...).save_pretrained(...), beside the weights.";
+  if (definition === undefined) {
+    throw new InputError(`${source.name} has no tokenizer.json.`, { fix });
+  }
+  try {
+    const tokenizer = new Tokenizer(definition, config ?? {});
+    const count = (text: string): number =>
+      text === ""
+        ? 0
+        : tokenizer.tokenize(text, { add_special_tokens: false }).length;
+    return {
+      count: fasterCount(count, { definition, config: config ?? {} }),
+      has: (token) => tokenizer.token_to_id(token) !== undefined,
+      added: addedTokensOf(tokenizer),
+      specialTokens: {
+        ...specialTokensOf(tokenMap ?? {}),
+        ...specialTokensOf(config ?? {}),
+      },
+      controlTokens: addedSchema
+        .parse(definition["added_tokens"])
+        .filter(({ special, content }) => special && content.trim().length > 1)
+        .map(({ content }) => content),
+      chatTemplate:
+        templateFile ??
+        config?.chat_template ??
+        processorTemplate?.chat_template ??
+        undefined,
+    };
+  } catch (cause) {
+    throw new InputError(
+      `tokenizer.json in ${source.name} cannot be loaded: ${messageOf(cause)}.`,
+      { fix, cause },
+    );
+  }
+}

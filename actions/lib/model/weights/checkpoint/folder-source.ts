@@ -1,0 +1,100 @@
+import { createHash } from "node:crypto";
+import { createReadStream } from "node:fs";
+import { open, readdir, stat } from "node:fs/promises";
+import { join } from "node:path";
+import { digestOf } from "../../../base/digest.ts";
+import { InputError, codeOf } from "../../../base/errors.ts";
+import { MIB } from "../../../base/units.ts";
+import type { FileReader, ModelSource, SourceFile } from "./source.ts";
+
+async function listFiles(folder: string): Promise<SourceFile[]> {
+  const names = await readdir(folder).catch((error: unknown) => {
+    if (codeOf(error) === "ENOENT" || codeOf(error) === "ENOTDIR") {
+      throw new InputError(`There is no folder ${folder}.`, {
+        fix: "Name the folder that holds the model's config.json.",
+      });
+    }
+    throw error;
+  });
+  const files = await Promise.all(
+    names.map(async (name) => {
+      // stat follows links, as the Hub's cache has them. A broken link is a missing file.
+      const status = await stat(join(folder, name)).catch(() => undefined);
+      return status?.isFile() && !name.startsWith(".")
+        ? [{ name, size: status.size }]
+        : [];
+    }),
+  );
+  return files.flat();
+}
+
+async function openAt(path: string, start: number): Promise<FileReader> {
+  const handle = await open(path);
+  let position = start;
+  return {
+    async readInto(target) {
+      for (let filled = 0; filled < target.length;) {
+        const { bytesRead } = await handle.read(
+          target,
+          filled,
+          target.length - filled,
+          position,
+        );
+        if (bytesRead === 0) {
+          throw new InputError(
+            `${path} became shorter while it was being read.`,
+            {
+              fix: "Wait until the model has been saved, then run again.",
+            },
+          );
+        }
+        filled += bytesRead;
+        position += bytesRead;
+      }
+    },
+    close: () => handle.close(),
+  };
+}
+
+async function hashFile(path: string, signal: AbortSignal): Promise<string> {
+  const hash = createHash("sha256");
+  const chunks: AsyncIterable<Buffer> = createReadStream(path, {
+    highWaterMark: 4 * MIB,
+    signal,
+  });
+  for await (const chunk of chunks) {
+    hash.update(chunk);
+  }
+  return hash.digest("hex");
+}
+
+export async function openFolderSource(
+  folder: string,
+  signal: AbortSignal,
+): Promise<ModelSource> {
+  const files = await listFiles(folder);
+  return {
+    name: folder,
+    folder,
+    files: new Map(files.map((file) => [file.name, file])),
+    knowsCommit: false,
+    async commit(modelFiles) {
+      const hashes: Record<string, string> = {};
+      for (const { name } of modelFiles) {
+        hashes[name] = await hashFile(join(folder, name), signal);
+      }
+      return digestOf(hashes);
+    },
+    async read(file, start, length) {
+      const reader = await openAt(join(folder, file.name), start);
+      try {
+        const bytes = new Uint8Array(length);
+        await reader.readInto(bytes);
+        return bytes;
+      } finally {
+        await reader.close();
+      }
+    },
+    open: (file) => openAt(join(folder, file.name), 0),
+  };
+}

@@ -1,0 +1,35 @@
+import { sum } from "../../../base/units.ts";
+import { layerOf } from "./architectures.ts";
+import { tensorsOf, type Checkpoint } from "./checkpoint.ts";
+import { dimensionsOf } from "./model-config.ts";
+import { bytesOf, elementsOf, type TensorSpec } from "./safetensors.ts";
+
+/** What quantizers store beside weights, and buffers that nothing learns. */
+const NOT_A_PARAMETER =
+  /(scales?|scale_inv|scale_2|zero_point|qzeros|g_idx|weight_shape|absmax|quant_map|quant_state\.\w+|inv_freq|\.attn\.(masked_)?bias)$/;
+const PACKED_WEIGHT = /(weight_packed|qweight|_blocks)$/;
+
+/**
+ * The parameters that serving uses. A tied output head counts once, and the extra layers
+ * of multi-token prediction do not count.
+ */
+export function countParameters(checkpoint: Checkpoint): number {
+  const { num_hidden_layers: layers = Infinity, tie_word_embeddings: isTied } =
+    dimensionsOf(checkpoint.config);
+  const { prior } = checkpoint;
+
+  const parametersIn = (tensor: TensorSpec): number => {
+    const isUnused =
+      (layerOf(tensor.name) ?? 0) >= layers ||
+      (isTied && tensor.name.endsWith("lm_head.weight"));
+    if (isUnused || NOT_A_PARAMETER.test(tensor.name)) {
+      return 0;
+    }
+    const isPacked =
+      prior && (PACKED_WEIGHT.test(tensor.name) || tensor.dtype === "U8");
+    return isPacked
+      ? Math.floor((bytesOf(tensor) * 8) / (prior.bits ?? 4))
+      : elementsOf(tensor);
+  };
+  return sum(tensorsOf(checkpoint).map(parametersIn));
+}

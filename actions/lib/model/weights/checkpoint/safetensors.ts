@@ -1,0 +1,242 @@
+import * as z from "zod";
+import { InputError } from "../../../base/errors.ts";
+import { MIB, roundUp } from "../../../base/units.ts";
+import {
+  checkNotPointer,
+  parseModelJson,
+  type ModelSource,
+  type SourceFile,
+} from "./source.ts";
+
+const LENGTH_BYTES = 8;
+/** The limit of the reference implementation. */
+const LARGEST_HEADER_BYTES = 100_000_000;
+/** Holds most headers, so that one request reads them. */
+const FIRST_READ_BYTES = MIB / 4;
+
+export const DTYPE_BYTES = {
+  BOOL: 1,
+  U8: 1,
+  I8: 1,
+  F8_E4M3: 1,
+  F8_E5M2: 1,
+  F8_E8M0: 1,
+  U16: 2,
+  I16: 2,
+  F16: 2,
+  BF16: 2,
+  U32: 4,
+  I32: 4,
+  F32: 4,
+  U64: 8,
+  I64: 8,
+  F64: 8,
+} as const;
+
+export type Dtype = keyof typeof DTYPE_BYTES;
+
+export interface TensorSpec {
+  name: string;
+  dtype: Dtype;
+  shape: readonly number[];
+}
+
+export interface Shard {
+  file: SourceFile;
+  /** The bytes before the first tensor. */
+  headerBytes: number;
+  /** In the file's order, with no gaps between them. */
+  tensors: TensorSpec[];
+}
+
+export function elementsOf(tensor: TensorSpec): number {
+  return tensor.shape.reduce((product, size) => product * size, 1);
+}
+
+export function bytesOf(tensor: TensorSpec): number {
+  return elementsOf(tensor) * DTYPE_BYTES[tensor.dtype];
+}
+
+function isDtype(name: unknown): name is Dtype {
+  return typeof name === "string" && Object.hasOwn(DTYPE_BYTES, name);
+}
+
+const count = z.int({ abort: true }).nonnegative({ abort: true });
+const headerSchema = z
+  .object({ __metadata__: z.unknown().optional() })
+  .catchall(
+    z.object({
+      dtype: z.custom<Dtype>(isDtype, "unknown dtype"),
+      shape: z.array(count),
+      data_offsets: z.tuple([count, count]),
+    }),
+  );
+
+function damaged(subject: string, cause: string): InputError {
+  return new InputError(`${subject} ${cause}.`, {
+    fix: "Save, upload or download that file again.",
+  });
+}
+
+/** JSON.parse keeps only the last of two equal keys, so this looks at the text. */
+function repeatedName(json: string): string | undefined {
+  const names = new Set<string>();
+  // One pattern for a whole string would overflow the stack on a long one with many escapes.
+  const marks = /\\.|"(\s*:\s*\{)?/g;
+  let start: number | undefined;
+  for (const { 0: mark, 1: opensObject, index } of json.matchAll(marks)) {
+    if (mark.startsWith("\\")) {
+      continue;
+    }
+    if (start === undefined) {
+      start = index + 1;
+      continue;
+    }
+    if (opensObject !== undefined) {
+      const name = json.slice(start, index);
+      if (names.has(name)) {
+        return name;
+      }
+      names.add(name);
+    }
+    start = undefined;
+  }
+  return undefined;
+}
+
+function parseHeader(
+  json: string,
+  dataBytes: number,
+  subject: string,
+): TensorSpec[] {
+  const header = parseModelJson(json, headerSchema, `The header of ${subject}`);
+  const repeated = repeatedName(json);
+  if (repeated !== undefined) {
+    throw damaged(subject, `holds the tensor ${repeated} twice`);
+  }
+  const { __metadata__: _metadata, ...entries } = header;
+  const inFileOrder = Object.entries(entries).toSorted(
+    ([, a], [, b]) =>
+      a.data_offsets[0] - b.data_offsets[0] ||
+      a.data_offsets[1] - b.data_offsets[1],
+  );
+
+  let position = 0;
+  const tensors = inFileOrder.map(([name, { dtype, shape, data_offsets }]) => {
+    const tensor = { name, dtype, shape };
+    const [start, end] = data_offsets;
+    if (end - start !== bytesOf(tensor)) {
+      const claim = `the shape [${shape.join(", ")}] of ${dtype}`;
+      throw damaged(
+        subject,
+        `gives ${name} ${claim}, which does not fit its ${end - start} bytes`,
+      );
+    }
+    if (start !== position) {
+      throw damaged(
+        subject,
+        `has ${start < position ? "an overlap" : "a gap"} before ${name}`,
+      );
+    }
+    if (end > dataBytes) {
+      throw damaged(
+        subject,
+        `is truncated: it ends before the last byte of ${name}`,
+      );
+    }
+    position = end;
+    return tensor;
+  });
+  if (position < dataBytes) {
+    throw damaged(
+      subject,
+      `has ${dataBytes - position} bytes after its last tensor`,
+    );
+  }
+  return tensors;
+}
+
+/** Reads and checks a file's header, and none of its weights. */
+export async function readShard(
+  source: ModelSource,
+  file: SourceFile,
+): Promise<Shard> {
+  const subject = `${file.name} in ${source.name}`;
+  if (file.size < LENGTH_BYTES) {
+    throw damaged(subject, `is truncated: it has only ${file.size} bytes`);
+  }
+  let head = Buffer.from(
+    await source.read(file, 0, Math.min(file.size, FIRST_READ_BYTES)),
+  );
+  checkNotPointer(head, subject, "the weights");
+  const headerBytes = LENGTH_BYTES + Number(head.readBigUInt64LE());
+  if (headerBytes > LARGEST_HEADER_BYTES) {
+    throw damaged(
+      subject,
+      "is not a safetensors file: its header would be over 100 MB",
+    );
+  }
+  if (headerBytes > file.size) {
+    throw damaged(subject, "is truncated: it ends inside its header");
+  }
+  if (headerBytes > head.length) {
+    head = Buffer.concat([
+      head,
+      await source.read(file, head.length, headerBytes - head.length),
+    ]);
+  }
+  const json = head.toString("utf8", LENGTH_BYTES, headerBytes);
+  return {
+    file,
+    headerBytes,
+    tensors: parseHeader(json, file.size - headerBytes, subject),
+  };
+}
+
+export interface FileLayout {
+  header: Uint8Array;
+  /** Where a tensor starts in the file. */
+  positionOf: (tensor: TensorSpec) => number;
+  size: number;
+}
+
+/**
+ * Lays tensors out in the order given. torch can map a tensor only at a multiple of its
+ * element size, and the format allows no padding, so tensors of odd sizes go last.
+ */
+export function layOutFile(tensors: readonly TensorSpec[]): FileLayout {
+  const alignment = (tensor: TensorSpec): number =>
+    bytesOf(tensor) % 8 === 0 ? 8 : DTYPE_BYTES[tensor.dtype];
+  let dataBytes = 0;
+  const entries = tensors
+    .toSorted((a, b) => alignment(b) - alignment(a))
+    .map((tensor) => {
+      const start = dataBytes;
+      dataBytes += bytesOf(tensor);
+      const { name, dtype, shape } = tensor;
+      return [
+        name,
+        { dtype, shape, data_offsets: [start, dataBytes] },
+      ] as const;
+    });
+
+  const json = JSON.stringify({
+    __metadata__: { format: "pt" },
+    ...Object.fromEntries(entries),
+  });
+  const header = Buffer.alloc(
+    LENGTH_BYTES + roundUp(Buffer.byteLength(json), 8),
+    " ",
+  );
+  header.writeBigUInt64LE(BigInt(header.length - LENGTH_BYTES));
+  header.write(json, LENGTH_BYTES);
+  const starts = new Map(
+    entries.map(([name, entry]) => [name, entry.data_offsets[0]]),
+  );
+  return {
+    header,
+    positionOf: (tensor) =>
+      header.length + (starts.get(tensor.name) ?? Number.NaN),
+    size: header.length + dataBytes,
+  };
+}

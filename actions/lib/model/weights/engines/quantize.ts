@@ -1,0 +1,69 @@
+import type { Supervision } from "../../../base/progress.ts";
+import { filesOf, readCheckpoint } from "../checkpoint/checkpoint.ts";
+import { architectureOf } from "../checkpoint/model-config.ts";
+import type { ModelReference } from "../checkpoint/model-reference.ts";
+import { countParameters } from "../checkpoint/parameters.ts";
+import { chooseRecipe } from "../recipe/choose-recipe.ts";
+import { planWeights } from "../recipe/plan.ts";
+import type { QuantizationRequest } from "../recipe/recipe.ts";
+import type { WeightsIndex } from "../store/weights-index.ts";
+import { type WeightsJob, storeWeights } from "./store-weights.ts";
+
+export interface QuantizeJob extends Omit<WeightsJob, "origin" | "plan"> {
+  model: ModelReference;
+  request: QuantizationRequest;
+  /** How many GPUs will share the model, which limits groups and blocks. */
+  gpus: number;
+}
+
+export interface QuantizeResult extends WeightsIndex {
+  location: string;
+  reused: boolean;
+  copied_from?: string;
+  architecture: string;
+  parameters: number;
+  source_bytes: number;
+  output_bytes: number;
+  warnings: string[];
+}
+
+/** Makes weights without a submission. */
+export async function quantize(
+  job: QuantizeJob,
+  supervision: Supervision,
+): Promise<QuantizeResult> {
+  const { model, source, store } = job;
+  const checkpoint = await readCheckpoint(source);
+  const { recipe, warnings } = chooseRecipe(checkpoint, job.request, {
+    gpus: job.gpus,
+  });
+  const plan = planWeights(checkpoint, recipe);
+  for (const warning of warnings) {
+    supervision.progress.warn(warning);
+  }
+  // A Python engine's output cannot be compared with stored weights, so they need a name.
+  const commit =
+    source.knowsCommit || recipe.engine
+      ? await source.commit(filesOf(checkpoint))
+      : undefined;
+  const origin = {
+    model_repo: model.model_repo,
+    subfolder: model.subfolder,
+    commit,
+  };
+  const { index, reused, copied_from } = await storeWeights(
+    { ...job, origin, plan, isFlat: true },
+    supervision,
+  );
+  return {
+    ...index,
+    location: store.location,
+    reused,
+    copied_from,
+    architecture: architectureOf(checkpoint.config),
+    parameters: countParameters(checkpoint),
+    source_bytes: plan.sourceBytes,
+    output_bytes: plan.outputBytes,
+    warnings,
+  };
+}

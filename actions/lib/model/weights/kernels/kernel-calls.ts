@@ -1,0 +1,84 @@
+import { crc32 as zlibCrc32 } from "node:zlib";
+import type { FloatDtype, Matrix } from "../recipe/plan.ts";
+
+/** Work on the bytes at the start of a slot. `codes` and `scales` are offsets in the slot. */
+export type KernelCall =
+  | { kernel: "check"; dtype: FloatDtype; bytes: number }
+  | { kernel: "quantize"; matrix: Matrix; codes: number; scales: number };
+
+export interface Kernels {
+  /** Runs a call on the slot at an address. False means a NaN or an infinity. */
+  run: (call: KernelCall, address: number) => boolean;
+  crc32: (address: number, length: number) => number;
+}
+
+export interface KernelSetup {
+  module: WebAssembly.Module;
+  memory: WebAssembly.Memory;
+  /** The address of a page that no other thread uses. */
+  scratch: number;
+}
+
+/** As wasm/crc.ts has them. */
+const WORD_BYTES = 16;
+const FOLDED_BYTES = 300 * WORD_BYTES;
+/** zlib inverts the value that it starts from. */
+const ZEROED_REGISTER = 0xffffffff;
+
+/** As wasm/formats.ts numbers them. */
+const FORMATS: Record<FloatDtype, number> = { BF16: 0, F16: 1, F32: 2 };
+
+type Kernel = (...numbers: number[]) => number;
+
+export function instantiateKernels({
+  module,
+  memory,
+  scratch,
+}: KernelSetup): Kernels {
+  const { exports } = new WebAssembly.Instance(module, { env: { memory } });
+  // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- As wasm/index.ts declares them.
+  const { quantize, isAllFinite, foldForCrc } = exports as Record<
+    "quantize" | "isAllFinite" | "foldForCrc",
+    Kernel
+  >;
+
+  const run: Kernels["run"] = (call, address) => {
+    if (call.kernel === "check") {
+      return Boolean(
+        isAllFinite(FORMATS[call.dtype], address, address + call.bytes),
+      );
+    }
+    const { dtype, codeBits, rows, columns, tile } = call.matrix;
+    return Boolean(
+      quantize(
+        FORMATS[dtype],
+        codeBits,
+        address,
+        rows,
+        columns,
+        tile.rows,
+        tile.columns,
+        address + call.codes,
+        address + call.scales,
+      ),
+    );
+  };
+
+  const bytesAt = (address: number, length: number): Uint8Array =>
+    new Uint8Array(memory.buffer, address, length);
+  const crc32: Kernels["crc32"] = (address, length) => {
+    const whole = length - (length % WORD_BYTES);
+    if (whole <= FOLDED_BYTES) {
+      return zlibCrc32(bytesAt(address, length));
+    }
+    const folded = bytesAt(
+      foldForCrc(address, address + whole, scratch),
+      FOLDED_BYTES,
+    );
+    return zlibCrc32(
+      bytesAt(address + whole, length - whole),
+      zlibCrc32(folded, ZEROED_REGISTER),
+    );
+  };
+  return { run, crc32 };
+}

@@ -1,0 +1,61 @@
+import * as z from "zod";
+import { digestOf } from "../../../base/digest.ts";
+import {
+  readJsonLines,
+  type OpenFile,
+} from "../../../base/documents/json-lines.ts";
+import { messageContent, record } from "../../../base/documents/records.ts";
+import { InputError } from "../../../base/errors.ts";
+
+const entrySchema = z.union(
+  [
+    z.string().transform((text) => ({ text })),
+    z.object({
+      messages: z
+        .array(z.object({ role: z.string(), content: z.string() }))
+        .min(1),
+    }),
+    z.object({ text: z.string() }),
+    // Other spellings come last, so that they never change what an exact entry hashes to.
+    record({
+      messages: z
+        .array(record({ role: z.string(), content: messageContent }))
+        .min(1),
+    }),
+    record({ text: z.string() }),
+  ],
+  "it has neither a text nor messages, each with a role and a content",
+);
+
+export interface Calibration {
+  entries: z.infer<typeof entrySchema>[];
+  /** Of the entries, so that encoding and line ends do not rename the weights. */
+  sha256: string;
+}
+
+/** `pinned` is the hash that the file had when this version was first checked. */
+export async function readCalibration(
+  openFile: OpenFile,
+  path: string | undefined,
+  pinned?: string,
+): Promise<Calibration | undefined> {
+  if (path === undefined) {
+    return undefined;
+  }
+  const field = "quantization.calibration";
+  const entries = await readJsonLines(openFile, {
+    path,
+    field,
+    schema: entrySchema,
+    example:
+      '{"text": "Once upon a time"} or {"messages": [{"role": "user", "content": "Hello"}]}',
+  });
+  const sha256 = digestOf(entries);
+  if (sha256 !== (pinned ?? sha256)) {
+    throw new InputError(`${path} has changed since this version was made.`, {
+      fix: "Resubmit it, give the new file another name, or put the old content back.",
+      field,
+    });
+  }
+  return { entries, sha256 };
+}

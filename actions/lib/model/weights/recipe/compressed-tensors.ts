@@ -1,0 +1,144 @@
+// The checkpoint format that vLLM and transformers read.
+
+import { moduleOf } from "../checkpoint/architectures.ts";
+import type { TensorSpec } from "../checkpoint/safetensors.ts";
+import { BLOCK_SIZE, type QuantizingRecipe, tileOf } from "./recipe.ts";
+
+export interface CompressedTensors {
+  codes: TensorSpec;
+  scales: TensorSpec;
+  /** The matrix's shape before packing. */
+  shape?: TensorSpec;
+}
+
+/** The tensors that take the place of a projection's weight. */
+export function compressedFormOf(
+  weight: TensorSpec,
+  recipe: QuantizingRecipe,
+): CompressedTensors {
+  const [rows = 0, columns = 0] = weight.shape;
+  const tile = tileOf(recipe, columns);
+  const scales = {
+    name: `${weight.name}_scale`,
+    dtype: weight.dtype,
+    shape: [Math.ceil(rows / tile.rows), Math.ceil(columns / tile.columns)],
+  };
+  if (recipe.mode !== "w4a16") {
+    return { codes: { ...weight, dtype: "F8_E4M3" }, scales };
+  }
+  return {
+    codes: {
+      name: `${weight.name}_packed`,
+      dtype: "I32",
+      shape: [rows, columns / 8],
+    },
+    scales,
+    shape: { name: `${weight.name}_shape`, dtype: "I64", shape: [2] },
+  };
+}
+
+const TOWER = /(?:^|\.)(vision_tower|multi_modal_projector)\./;
+const EMBEDDING = /(embed_tokens|embedding|embeddings)\.weight$/;
+
+/**
+ * The Linear modules that stay wide. Engines rename the modules of a multimodal model's
+ * towers as they load them, so those are also matched by a pattern.
+ */
+function ignoredModules(copied: readonly TensorSpec[]): string[] {
+  const linears = copied
+    .filter(({ name, shape }) => shape.length === 2 && name.endsWith(".weight"))
+    .filter(({ name }) => !EMBEDDING.test(name))
+    .map(({ name }) => moduleOf(name));
+  const towers = linears.flatMap((name) => TOWER.exec(name)?.[1] ?? []);
+  const patterns =
+    towers.length > 0
+      ? [...towers, "lm_head"].map((part) => `re:.*${part}.*`)
+      : [];
+  // A tied head has no tensor, but it is a Linear all the same.
+  return [...new Set(["lm_head", ...linears, ...patterns])].toSorted();
+}
+
+/** Engines cannot cut activations into groups where a projection's last block is narrower. */
+export function hasPartialBlockColumn(
+  projections: readonly TensorSpec[],
+): boolean {
+  return projections.some(
+    ({ shape: [, columns = 0] }) => columns % BLOCK_SIZE !== 0,
+  );
+}
+
+function schemeOf(
+  recipe: QuantizingRecipe,
+  projections: readonly TensorSpec[],
+): {
+  weights: object;
+  input_activations: object | null;
+} {
+  if (recipe.mode === "w4a16") {
+    const { group_size } = recipe;
+    return {
+      weights: {
+        num_bits: 4,
+        type: "int",
+        symmetric: true,
+        dynamic: false,
+        strategy: "group",
+        group_size,
+      },
+      input_activations: null,
+    };
+  }
+  const weights = {
+    num_bits: 8,
+    type: "float",
+    symmetric: true,
+    dynamic: false,
+  };
+  const activations = { ...weights, dynamic: true };
+  if (recipe.mode === "fp8") {
+    return {
+      weights: { ...weights, strategy: "channel" },
+      input_activations: { ...activations, strategy: "token" },
+    };
+  }
+  return {
+    weights: {
+      ...weights,
+      strategy: "block",
+      block_structure: [BLOCK_SIZE, BLOCK_SIZE],
+    },
+    input_activations: hasPartialBlockColumn(projections)
+      ? null
+      : { ...activations, strategy: "group", group_size: BLOCK_SIZE },
+  };
+}
+
+/**
+ * Adds `quantization_config` to the text of a config.json. The rest stays as it was written:
+ * a round trip through JavaScript would turn 1.0 into 1, which strict configs refuse.
+ */
+export function quantizedConfig(
+  configText: string,
+  recipe: QuantizingRecipe,
+  {
+    projections,
+    copied,
+  }: Record<"projections" | "copied", readonly TensorSpec[]>,
+): string {
+  const quantization_config = {
+    quant_method: "compressed-tensors",
+    format: recipe.mode === "w4a16" ? "pack-quantized" : "float-quantized",
+    quantization_status: "compressed",
+    ignore: ignoredModules(copied),
+    config_groups: {
+      group_0: { targets: ["Linear"], ...schemeOf(recipe, projections) },
+    },
+  };
+  const withoutClosingBrace = configText.trimEnd().slice(0, -1).trimEnd();
+  const withoutOpeningBrace = JSON.stringify(
+    { quantization_config },
+    null,
+    2,
+  ).slice(1);
+  return `${withoutClosingBrace},${withoutOpeningBrace}\n`;
+}

@@ -1,0 +1,72 @@
+import * as z from "zod";
+import { digestOf } from "../../../base/digest.ts";
+import { engineSchema, type Engine } from "./engine-options.ts";
+
+export const MODES = ["none", "fp8", "fp8-block", "w4a16"] as const;
+export const GROUP_SIZES = [128, 64, 32] as const;
+export const BLOCK_SIZE = 128;
+
+export type Mode = (typeof MODES)[number];
+export type GroupSize = (typeof GROUP_SIZES)[number];
+
+/** Absent for the native engine. */
+const engine = engineSchema.optional();
+
+export const recipeSchema = z.union([
+  z.object({ mode: z.literal("none"), engine: z.undefined().optional() }),
+  z.object({ mode: z.literal(["fp8", "fp8-block"]), engine }),
+  z.object({
+    mode: z.literal("w4a16"),
+    group_size: z.literal(GROUP_SIZES),
+    engine,
+  }),
+]);
+
+/** Everything about a quantization that changes its bytes. */
+export type Recipe = z.infer<typeof recipeSchema>;
+export type QuantizingRecipe = Exclude<Recipe, { mode: "none" }>;
+
+/** What someone asks for. The model decides the rest. */
+export interface QuantizationRequest {
+  mode: Mode;
+  group_size?: GroupSize;
+  engine?: Engine;
+}
+
+/** Raise one whenever the same source and recipe come to give other bytes or files. */
+export const ENGINE_VERSIONS = {
+  native: "native-1",
+  "llm-compressor": "llmcompressor==0.15.0",
+  "auto-round": "auto-round==0.16.1",
+};
+
+/** The name of the weights that a recipe makes of a source. */
+export function weightsName(
+  origin: { commit: string; subfolder?: string },
+  recipe: Recipe,
+): string {
+  const { commit, subfolder } = origin;
+  const version = ENGINE_VERSIONS[recipe.engine?.name ?? "native"];
+  return digestOf({ commit, subfolder, recipe, engine: version }).slice(0, 32);
+}
+
+export function describeRecipe(recipe: Recipe): string {
+  const group = recipe.mode === "w4a16" ? `, group ${recipe.group_size}` : "";
+  const maker = recipe.engine
+    ? `, ${recipe.engine.method} by ${recipe.engine.name}`
+    : "";
+  return recipe.mode + group + maker;
+}
+
+/** The patch of a matrix that shares one scale. */
+export function tileOf(
+  recipe: QuantizingRecipe,
+  columns: number,
+): { rows: number; columns: number } {
+  if (recipe.mode === "w4a16") {
+    return { rows: 1, columns: recipe.group_size };
+  }
+  return recipe.mode === "fp8"
+    ? { rows: 1, columns }
+    : { rows: BLOCK_SIZE, columns: BLOCK_SIZE };
+}

@@ -1,0 +1,44 @@
+// What an unfinished attempt leaves, so that the next one keeps its shards.
+
+import pMap from "p-map";
+import { parseJson } from "../../../base/documents/parse-json.ts";
+import type { WeightStore } from "./store.ts";
+import { storedFileSchema, type StoredFile } from "./weights-index.ts";
+
+const RECEIPT = ".paddock-receipt-";
+export const PARALLEL_LOOKUPS = 16;
+
+/** Called once the shard is whole in the store, and its source has been verified. */
+export function writeReceipt(
+  store: WeightStore,
+  file: StoredFile,
+): Promise<void> {
+  return store.putIfAbsent(RECEIPT + file.name, JSON.stringify(file));
+}
+
+export function isReceipt(name: string): boolean {
+  return name.startsWith(RECEIPT);
+}
+
+function receiptsAmong(present: ReadonlyMap<string, number>): string[] {
+  return [...present.keys()].filter(isReceipt);
+}
+
+export async function readReceipts(
+  store: WeightStore,
+  present: ReadonlyMap<string, number>,
+): Promise<StoredFile[]> {
+  // Another run that finishes takes the receipts away.
+  const texts = await pMap(
+    receiptsAmong(present),
+    (name) => store.readText(name).catch(() => ""),
+    { concurrency: PARALLEL_LOOKUPS },
+  );
+  return texts.flatMap((text) => parseJson(text, storedFileSchema) ?? []);
+}
+
+export async function removeReceipts(store: WeightStore): Promise<void> {
+  await pMap(receiptsAmong(await store.list()), (name) => store.remove(name), {
+    concurrency: PARALLEL_LOOKUPS,
+  });
+}

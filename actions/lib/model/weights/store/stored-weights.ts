@@ -1,0 +1,56 @@
+// Looks at weights in their place, and changes nothing.
+
+import pMap from "p-map";
+import { parseModelJson } from "../checkpoint/source.ts";
+import { PARALLEL_LOOKUPS } from "./receipts.ts";
+import type { WeightStore } from "./store.ts";
+import {
+  INDEX_FILE,
+  type StoredFile,
+  type WeightsIndex,
+  weightsIndexSchema,
+} from "./weights-index.ts";
+
+export async function readIndex(store: WeightStore): Promise<WeightsIndex> {
+  return parseModelJson(
+    await store.readText(INDEX_FILE),
+    weightsIndexSchema,
+    `${INDEX_FILE} in ${store.location}`,
+  );
+}
+
+export function filesPlace(
+  store: WeightStore,
+  { folder }: Pick<WeightsIndex, "folder">,
+): WeightStore {
+  return folder === undefined ? store : store.within(folder);
+}
+
+/** What the store says of each file's checksum. */
+export async function verify(
+  store: WeightStore,
+  files: readonly StoredFile[],
+): Promise<(boolean | undefined)[]> {
+  const present = await store.list();
+  return pMap(
+    files,
+    async (file) =>
+      present.get(file.name) === file.size && store.isIntact(file),
+    { concurrency: PARALLEL_LOOKUPS },
+  );
+}
+
+/** The index of the complete weights of this name, where the place holds them. */
+export async function heldWeights(
+  store: WeightStore,
+  name: string,
+): Promise<WeightsIndex | undefined> {
+  if (!(await store.list()).has(INDEX_FILE)) {
+    return undefined;
+  }
+  const index = await readIndex(store);
+  const isWhole =
+    index.name === name &&
+    !(await verify(filesPlace(store, index), index.files)).includes(false);
+  return isWhole ? index : undefined;
+}

@@ -1,0 +1,33 @@
+import * as z from "zod";
+import { recipeSchema } from "../recipe/recipe.ts";
+
+/** Written last. Weights without it are incomplete. */
+export const INDEX_FILE = "paddock.json";
+
+/** Written first. It says which weights a place is for, while they have no index yet. */
+export const STARTED_FILE = ".paddock-started";
+export const ATTEMPT_FOLDER = /^attempt-[0-9a-f]{8}$/;
+
+export const storedFileSchema = z.object({
+  name: z.string(),
+  size: z.int(),
+  crc32: z.string(),
+});
+
+export const weightsIndexSchema = z.object({
+  format_version: z.literal(1),
+  /** Absent where `paddock quantize` read a folder, whose name would cost a second read. */
+  name: z.string().optional(),
+  origin: z.object({
+    model_repo: z.string(),
+    subfolder: z.string().optional(),
+    commit: z.string().optional(),
+  }),
+  recipe: recipeSchema,
+  /** The folder of the attempt that won, where the files are not beside the index. */
+  folder: z.string().regex(ATTEMPT_FOLDER).optional(),
+  files: z.array(storedFileSchema),
+});
+
+export type StoredFile = z.infer<typeof storedFileSchema>;
+export type WeightsIndex = z.infer<typeof weightsIndexSchema>;

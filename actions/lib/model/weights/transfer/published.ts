@@ -1,0 +1,119 @@
+// Quantized weights in the operator's organization on the Hub, as <name>-FP8 or <name>-W4A16.
+
+import { parseJson } from "../../../base/documents/parse-json.ts";
+import { AccessError, InputError } from "../../../base/errors.ts";
+import type { Supervision } from "../../../base/progress.ts";
+import { readCheckpoint } from "../checkpoint/checkpoint.ts";
+import { isFolder } from "../checkpoint/model-reference.ts";
+import { type ModelSource, readText } from "../checkpoint/source.ts";
+import { planWeights } from "../recipe/plan.ts";
+import { type Recipe, weightsName } from "../recipe/recipe.ts";
+import {
+  INDEX_FILE,
+  type StoredFile,
+  type WeightsIndex,
+  weightsIndexSchema,
+} from "../store/weights-index.ts";
+import { type Transfer, transferFiles } from "./transfer.ts";
+
+const SUFFIXES = { fp8: "FP8", "fp8-block": "FP8-Block", w4a16: "W4A16" };
+const LONGEST_REPO_NAME = 96;
+
+export interface Wanted {
+  model_repo: string;
+  name: string;
+  recipe: Recipe;
+}
+
+export type Published = { repo: string } & (
+  | { state: "absent" }
+  /** It was created, and nothing was committed. */
+  | { state: "empty"; source: ModelSource }
+  /** Its origin is another, or unknown. */
+  | { state: "foreign" }
+  | { state: "same"; source: ModelSource; index: WeightsIndex }
+);
+
+export interface Organization {
+  name: string | undefined;
+  open: (repo: string) => Promise<ModelSource>;
+}
+
+/** Undefined where such weights are not published: copies, and those of a folder. */
+export function publishedRepo(
+  organization: string | undefined,
+  { model_repo, recipe }: Omit<Wanted, "name">,
+): string | undefined {
+  if (!organization || recipe.mode === "none" || isFolder(model_repo)) {
+    return undefined;
+  }
+  const suffix = `-${SUFFIXES[recipe.mode]}`;
+  const [, name = ""] = model_repo.split("/");
+  const stem = name
+    .slice(0, LONGEST_REPO_NAME - suffix.length)
+    .replace(/[.-]+$/, "");
+  return `${organization}/${stem}${suffix}`;
+}
+
+/** That a repo exists shows neither that it is complete nor where it came from. Its index does. */
+export async function findPublished(
+  organization: Organization,
+  wanted: Wanted,
+): Promise<Published | undefined> {
+  const repo = publishedRepo(organization.name, wanted);
+  if (repo === undefined) {
+    return undefined;
+  }
+  let source: ModelSource | undefined;
+  try {
+    source = await organization.open(repo);
+    const { files } = source;
+    if ([...files.keys()].every((name) => name === ".gitattributes")) {
+      return source.hasFolders
+        ? { repo, state: "foreign" }
+        : { repo, state: "empty", source };
+    }
+    const text = await readText(source, INDEX_FILE);
+    const index = parseJson(text ?? "", weightsIndexSchema);
+    const { commit = "", subfolder } = index?.origin ?? {};
+    return index?.name === wanted.name &&
+      weightsName({ commit, subfolder }, index.recipe) === wanted.name &&
+      index.files.every(({ name, size }) => files.get(name)?.size === size)
+      ? { repo, state: "same", source, index }
+      : { repo, state: "foreign" };
+  } catch (error) {
+    if (!(error instanceof InputError)) {
+      throw error;
+    }
+    const isAbsent = error instanceof AccessError && source === undefined;
+    return { repo, state: isAbsent ? "absent" : "foreign" };
+  }
+}
+
+export function describeForeign(repo: string): string {
+  return `${repo} is on the Hub with another or an unknown origin, so Paddock neither uses nor overwrites it.`;
+}
+
+/** A file that is not the one in the repo's index never reaches the store. */
+export async function copyPublished(
+  { repo, source, index }: Extract<Published, { state: "same" }>,
+  destination: Omit<Transfer, "source" | "plan" | "label">,
+  supervision: Supervision,
+): Promise<StoredFile[]> {
+  const whole = planWeights(await readCheckpoint(source), { mode: "none" });
+  const listed = new Set(index.files.map(({ name }) => name));
+  const plan = {
+    ...whole,
+    files: whole.files.filter(({ name }) => listed.has(name)),
+  };
+  if (plan.files.length !== listed.size) {
+    throw new InputError(`${repo} does not hold the model in its index.`, {
+      fix: "Delete that repo, or restore its files.",
+    });
+  }
+  const label = `Copying ${repo}`;
+  return transferFiles(
+    { ...destination, source, plan, label, expected: index.files },
+    supervision,
+  );
+}

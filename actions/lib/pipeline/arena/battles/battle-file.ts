@@ -1,0 +1,99 @@
+import { isAscii, isUtf8 } from "node:buffer";
+import { createReadStream } from "node:fs";
+import { readFile, stat } from "node:fs/promises";
+import { buffer } from "node:stream/consumers";
+import { encodingOf } from "../../../base/documents/read-text.ts";
+import { InputError, codeOf, messageOf } from "../../../base/errors.ts";
+import { GIB, MIB } from "../../../base/units.ts";
+
+export interface BattleFile {
+  /** For messages only: the content tells the format. */
+  name: string;
+  bytes: Uint8Array;
+}
+
+export const LARGEST_FILE_BYTES = 256 * MIB;
+const LARGEST_TOTAL_BYTES = GIB;
+
+const READ_FIXES: Record<string, string> = {
+  ENOENT: "There is no such file. Check the path.",
+  EISDIR: "This is a folder. Name the battle files in it.",
+  EACCES: "Check the file's permissions.",
+};
+
+/** For whoever knows the sizes of files before reading them. */
+export function checkSizes(
+  files: readonly { name: string; size: number }[],
+): void {
+  let total = 0;
+  for (const { name, size } of files) {
+    total += size;
+    if (size > LARGEST_FILE_BYTES) {
+      throw new InputError(`${name} is over the limit of 256 MiB.`, {
+        fix: "Split it, or leave out long columns such as the conversations.",
+      });
+    }
+    if (total > LARGEST_TOTAL_BYTES) {
+      throw new InputError(
+        `With ${name}, the battle files are over the limit of 1 GiB in all.`,
+        { fix: "Leave out the exports that later ones repeat." },
+      );
+    }
+  }
+}
+
+async function reading<T>(path: string, read: () => Promise<T>): Promise<T> {
+  try {
+    return await read();
+  } catch (cause) {
+    throw new InputError(`${path} cannot be read.`, {
+      fix: READ_FIXES[codeOf(cause) ?? ""] ?? messageOf(cause),
+      cause,
+    });
+  }
+}
+
+/** A pipe has no size, so this reads as much as it takes to see that it is too large. */
+function readPipe(path: string): Promise<Uint8Array> {
+  return buffer(createReadStream(path, { end: LARGEST_FILE_BYTES }));
+}
+
+/** Refuses files that are too large before reading any. */
+export async function loadBattleFiles(
+  paths: readonly string[],
+): Promise<BattleFile[]> {
+  const sizes = [];
+  for (const name of paths) {
+    const { size } = await reading(name, () => stat(name));
+    sizes.push({ name, size });
+  }
+  checkSizes(sizes);
+  const files = [];
+  for (const { name, size } of sizes) {
+    const bytes = await reading(name, () =>
+      size > 0 ? readFile(name) : readPipe(name),
+    );
+    files.push({ name, bytes });
+  }
+  return files;
+}
+
+function decode(bytes: Uint8Array): string {
+  const encoding = encodingOf(bytes);
+  if (encoding === "utf-8" && isAscii(bytes)) {
+    // A plain copy, and the quickest.
+    return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString(
+      "latin1",
+    );
+  }
+  // Unless it streams, Node 20 takes Windows-1252 for Latin-1.
+  return encoding === "utf-8" && !isUtf8(bytes)
+    ? new TextDecoder("windows-1252").decode(bytes, { stream: true })
+    : new TextDecoder(encoding).decode(bytes);
+}
+
+/** Decodes UTF-8, UTF-16 or Windows-1252, and makes every line end a line feed. */
+export function textOf({ bytes }: BattleFile): string {
+  const text = decode(bytes);
+  return text.includes("\r") ? text.replaceAll(/\r\n?/g, "\n") : text;
+}

@@ -1,0 +1,163 @@
+import * as z from "zod";
+import { InputError } from "../../../base/errors.ts";
+
+/** Memory grows with the square of this, and the time of a fit with its cube. */
+export const MOST_MODELS = 5000;
+const LARGEST_COUNT = 2 ** 32 - 1;
+
+export type Winner = "model_a" | "model_b" | "tie";
+
+export interface Battle {
+  modelA: string;
+  modelB: string;
+  winner: Winner;
+}
+
+/** The battles of two models, which are given by their places in a list of ids. */
+export interface Pair {
+  a: number;
+  b: number;
+  winsOfA: number;
+  winsOfB: number;
+  ties: number;
+}
+
+const natural = z.int().min(0).max(LARGEST_COUNT);
+
+export const tallySchema = z
+  .object({
+    format_version: z.literal(1),
+    models: z.array(z.string().min(1)).max(MOST_MODELS),
+    /** Each is a, b, the wins of a, the wins of b, and the ties. */
+    pairs: z.array(z.tuple([natural, natural, natural, natural, natural])),
+  })
+  .refine(
+    ({ models }) => new Set(models).size === models.length,
+    "a model is listed twice",
+  )
+  .refine(
+    ({ models, pairs }) => pairs.every(([a, b]) => a < b && b < models.length),
+    "a pair must name two of the models, the earlier one first",
+  );
+
+export type TallyJson = z.infer<typeof tallySchema>;
+
+const LOWER_WINS = 0;
+const HIGHER_WINS = 1;
+const TIES = 2;
+const OUTCOMES = 3;
+
+/** Wins and ties for each pair of models: all that ratings need to know of the battles. */
+export class Tally {
+  #battles = 0;
+  readonly #indices = new Map<string, number>();
+  /** For each model, its outcomes against each one with a lower index. */
+  readonly #rows: Uint32Array[] = [];
+
+  /** Throws a ZodError for anything that `toJSON` cannot have given. */
+  static fromJSON(json: unknown): Tally {
+    const { models, pairs } = tallySchema.parse(json);
+    const tally = new Tally();
+    for (const [a, b, winsOfA, winsOfB, ties] of pairs) {
+      tally.#addPair(models, { a, b, winsOfA, winsOfB, ties });
+    }
+    return tally;
+  }
+
+  get battles(): number {
+    return this.#battles;
+  }
+
+  /** The ids of those that have battled. `Pair` refers to this order. */
+  get models(): string[] {
+    return [...this.#indices.keys()];
+  }
+
+  has(id: string): boolean {
+    return this.#indices.has(id);
+  }
+
+  /** The two models must differ. One more than `MOST_MODELS` throws an InputError. */
+  add(modelA: string, modelB: string, winner: Winner, count = 1): void {
+    if (modelA === modelB || !Number.isInteger(count) || count < 0) {
+      throw new RangeError(
+        `${modelA} and ${modelB} cannot have had ${count} battles`,
+      );
+    }
+    if (count === 0) {
+      return;
+    }
+    const a = this.#indexOf(modelA);
+    const b = this.#indexOf(modelB);
+    const wins = (winner === "model_a") === a < b ? LOWER_WINS : HIGHER_WINS;
+    const row = this.#rows[Math.max(a, b)] ?? new Uint32Array();
+    const place = OUTCOMES * Math.min(a, b) + (winner === "tie" ? TIES : wins);
+    const total = (row[place] ?? 0) + count;
+    if (total > LARGEST_COUNT) {
+      throw new RangeError(`${modelA} and ${modelB} have too many battles`);
+    }
+    row[place] = total;
+    this.#battles += count;
+  }
+
+  merge(other: Tally): void {
+    const { models } = other;
+    other.forEachPair((pair) => this.#addPair(models, pair));
+  }
+
+  forEachPair(visit: (pair: Pair) => void): void {
+    for (const [b, row] of this.#rows.entries()) {
+      for (let a = 0; a < b; a += 1) {
+        const winsOfA = row[OUTCOMES * a + LOWER_WINS] ?? 0;
+        const winsOfB = row[OUTCOMES * a + HIGHER_WINS] ?? 0;
+        const ties = row[OUTCOMES * a + TIES] ?? 0;
+        if (winsOfA + winsOfB + ties > 0) {
+          visit({ a, b, winsOfA, winsOfB, ties });
+        }
+      }
+    }
+  }
+
+  /** The same battles give the same JSON, in whatever order they came. */
+  toJSON(): TallyJson {
+    const models = this.models.toSorted();
+    const rankOf = new Map(models.map((id, rank) => [id, rank]));
+    const ranks = this.models.map((id) => rankOf.get(id));
+    const pairs: TallyJson["pairs"] = [];
+    this.forEachPair(({ winsOfA, winsOfB, ties, ...pair }) => {
+      const a = ranks[pair.a] ?? 0;
+      const b = ranks[pair.b] ?? 0;
+      pairs.push(
+        a < b ? [a, b, winsOfA, winsOfB, ties] : [b, a, winsOfB, winsOfA, ties],
+      );
+    });
+    pairs.sort((one, other) => one[0] - other[0] || one[1] - other[1]);
+    return { format_version: 1, models, pairs };
+  }
+
+  #indexOf(id: string): number {
+    let index = this.#indices.get(id);
+    if (index === undefined) {
+      index = this.#indices.size;
+      if (index === MOST_MODELS) {
+        throw new InputError(
+          `The battles name more than ${MOST_MODELS} models, which is the limit.`,
+          {
+            fix: "Check that model_a and model_b hold models' ids, or leave out models that no longer matter.",
+          },
+        );
+      }
+      this.#indices.set(id, index);
+      this.#rows.push(new Uint32Array(OUTCOMES * index));
+    }
+    return index;
+  }
+
+  #addPair(models: readonly string[], pair: Pair): void {
+    const modelA = models[pair.a] ?? "";
+    const modelB = models[pair.b] ?? "";
+    this.add(modelA, modelB, "model_a", pair.winsOfA);
+    this.add(modelA, modelB, "model_b", pair.winsOfB);
+    this.add(modelA, modelB, "tie", pair.ties);
+  }
+}

@@ -1,0 +1,274 @@
+// Ratings and records as rows. It is pure, and holds no time of its own, so equal facts give equal files.
+
+import { formatParameters } from "../../../base/format.ts";
+import type { Settings } from "../../../spec/settings/schema.ts";
+import { type Blend, blendsOf, isBlendId } from "../../planner/blends.ts";
+import { ineligibleReason } from "../../planner/eligibility.ts";
+import type { Situation } from "../../planner/planner.ts";
+import { versionsAmong } from "../../planner/previews.ts";
+import type { SubmissionRecord } from "../../record/record.ts";
+import type { Tally } from "../battles/battle.ts";
+import { groupsOf } from "../ratings/groups.ts";
+import { type Rating, type Ratings, rate } from "../ratings/ratings.ts";
+import type { Leaderboard, Row } from "./leaderboard-file.ts";
+
+/** Chaiverse groups models by this much of their repo's name. */
+const GROUP_LENGTH = 24;
+const PACIFIC_DATE = new Intl.DateTimeFormat("sv-SE", {
+  timeZone: "America/Los_Angeles",
+});
+
+export interface Season {
+  ratings: Ratings;
+  anchor: string | null;
+  former_battles?: Leaderboard["former_battles"];
+}
+
+function rounded(value: number | undefined, decimals: number): number | null {
+  return value === undefined ? null : Number(value.toFixed(decimals));
+}
+
+/** All that is known of an id that only battles name. */
+function bareRow(
+  id: string,
+  rating: Rating | undefined,
+  { leaderboard }: Settings,
+): Row {
+  const { battles = 0, wins = 0, ties = 0 } = rating ?? {};
+  const shown = battles >= leaderboard.min_battles ? rating : undefined;
+  return {
+    rank: null,
+    group: rating?.group ?? null,
+    submission_id: id,
+    display_name: id,
+    model_name: id,
+    developer_uid: null,
+    is_internal_developer: false,
+    status: "unknown",
+    timestamp: null,
+    us_pacific_date: null,
+    celo_rating: rounded(shown?.rating, 2),
+    ci95: shown
+      ? [rounded(shown.ci95[0], 2) ?? 0, rounded(shown.ci95[1], 2) ?? 0]
+      : null,
+    num_battles: battles,
+    num_wins: wins,
+    num_ties: ties,
+    win_ratio: battles > 0 ? (wins + ties / 2) / battles : null,
+    ineligible_reason: null,
+    family_friendly_score: null,
+    family_friendly_standard_error: null,
+    submission_type: "basic",
+    ranking_group: "single",
+    model_repo: null,
+    model_group: null,
+    language_model: null,
+    model_architecture: null,
+    model_num_parameters: null,
+    model_size: null,
+    best_of: null,
+    max_input_tokens: null,
+    max_output_tokens: null,
+    reward_model: null,
+    generation_params: null,
+    formatter: null,
+    median_latency_s: null,
+    requests_per_s: null,
+    cost_per_thousand: null,
+    broken_share: null,
+  };
+}
+
+function namesOf(
+  id: string,
+  name = id,
+  developer: string | undefined,
+  { leaderboard }: Settings,
+): Partial<Row> {
+  return {
+    display_name: name,
+    model_name: name,
+    developer_uid: developer ?? null,
+    is_internal_developer: leaderboard.internal_developers.some(
+      (one) => one === developer,
+    ),
+  };
+}
+
+function recordFields(
+  record: SubmissionRecord,
+  battles: number,
+  settings: Settings,
+): Partial<Row> {
+  const { id, status, submission, model, score, stress, created_at } = record;
+  const { model_repo, generation_params, formatter, reward_model } = submission;
+  const { best_of, max_input_tokens, max_output_tokens } = generation_params;
+  const developer = submission.developer_uid ?? record.changes[0]?.pull?.author;
+  const finalBattles = "reason" in record ? battles : undefined;
+  const { health, sweep } = stress ?? {};
+  return {
+    ...namesOf(id, submission.model_name, developer, settings),
+    status,
+    timestamp: created_at,
+    us_pacific_date: PACIFIC_DATE.format(new Date(created_at)),
+    ineligible_reason:
+      ineligibleReason({ generation_params, score, finalBattles }, settings) ??
+      null,
+    family_friendly_score: rounded(score?.score, 4),
+    family_friendly_standard_error: rounded(score?.standard_error, 4),
+    model_repo,
+    model_group: model_repo.slice(0, GROUP_LENGTH),
+    language_model: model_repo,
+    model_architecture: model?.architecture ?? null,
+    model_num_parameters: model?.parameters ?? null,
+    model_size: model ? formatParameters(model.parameters) : null,
+    best_of,
+    max_input_tokens,
+    max_output_tokens,
+    reward_model,
+    generation_params,
+    formatter,
+    median_latency_s: rounded(stress?.rounds.at(-1)?.percentiles[50], 3),
+    requests_per_s: rounded(sweep?.capacity?.requests_per_s, 2),
+    cost_per_thousand: rounded(sweep?.capacity?.cost_per_thousand, 4),
+    broken_share: rounded(
+      health?.replies ? health.broken / health.replies : undefined,
+      4,
+    ),
+  };
+}
+
+/** Its file is paused or gone, and with it what would show that it kept to the rules. */
+function endedBlendFields(
+  finalBattles: number,
+  settings: Settings,
+): Partial<Row> {
+  return {
+    status: "inactive",
+    ineligible_reason:
+      ineligibleReason({ finalBattles }, settings) ?? "blend_ended",
+    submission_type: "blend",
+    ranking_group: "blended",
+  };
+}
+
+/** A blend is as eligible as its members. */
+function blendFields(
+  { id, submission, missing }: Blend,
+  records: ReadonlyMap<string, SubmissionRecord>,
+  settings: Settings,
+): Partial<Row> {
+  const reasons = submission.members.map((member) => {
+    const record = records.get(member.id);
+    return (
+      record &&
+      ineligibleReason({ ...record.submission, score: record.score }, settings)
+    );
+  });
+  return {
+    ...namesOf(id, submission.model_name, submission.developer_uid, settings),
+    status: missing.length === 0 ? "deployed" : "inactive",
+    ineligible_reason: reasons.find(Boolean) ?? null,
+    submission_type: "blend",
+    ranking_group: "blended",
+    language_model: submission.members.map((member) => member.id).join(","),
+  };
+}
+
+/** False where the versions have battled, and none of them can be compared with `id`. */
+function reachesVersions(
+  id: string,
+  tally: Tally,
+  records: readonly SubmissionRecord[],
+): boolean {
+  const versions = new Set(records.map((record) => record.id));
+  if (versions.has(id)) {
+    return true;
+  }
+  const groups = groupsOf(tally)
+    .map(({ members }) => members.map((member) => member.id))
+    .filter((ids) => ids.some((one) => versions.has(one)));
+  return groups.length === 0 || groups.some((ids) => ids.includes(id));
+}
+
+/** `last` is the anchor of the last leaderboard, which stays so that ratings keep their meaning. */
+export function rateSeason(
+  tally: Tally,
+  { records, settings }: Situation,
+  last: string | null | undefined,
+): Season {
+  const oldestFirst = records.toSorted((a, b) =>
+    a.created_at < b.created_at ? -1 : 1,
+  );
+  const { anchor: chosen, anchor_rating: rating } = settings.leaderboard;
+  const id = [
+    chosen,
+    last && reachesVersions(last, tally, records) ? last : undefined,
+    ...oldestFirst.map((record) => record.id),
+    ...tally.models.toSorted(),
+  ].find((one) => one && tally.has(one));
+  return {
+    ratings: rate(tally, {
+      prior: true,
+      anchor: id ? { id, rating } : undefined,
+    }),
+    anchor: id ?? null,
+  };
+}
+
+export function leaderboardOf(
+  situation: Situation,
+  { ratings, anchor, former_battles }: Season,
+): Leaderboard {
+  const { settings } = situation;
+  const records = new Map(
+    versionsAmong(situation.records).map((record) => [record.id, record]),
+  );
+  const blends = new Map(blendsOf(situation).map((blend) => [blend.id, blend]));
+  const rated = new Map(ratings.models.map((rating) => [rating.id, rating]));
+  const unrated = [
+    ...[...records.values()].filter(({ status }) => status === "deployed"),
+    ...blends.values(),
+  ].map(({ id }) => id);
+
+  const ranks = new Map<number | null, number>();
+  const rows = [...new Set([...rated.keys(), ...unrated.toSorted()])].map(
+    (id): Row => {
+      const bare = bareRow(id, rated.get(id), settings);
+      const [record, blend] = [records.get(id), blends.get(id)];
+      const row = {
+        ...bare,
+        ...(record && recordFields(record, bare.num_battles, settings)),
+        ...(isBlendId(id) && endedBlendFields(bare.num_battles, settings)),
+        ...(blend && blendFields(blend, records, settings)),
+      };
+      if (row.celo_rating === null || row.ineligible_reason !== null) {
+        return row;
+      }
+      const rank = (ranks.get(row.group) ?? 0) + 1;
+      ranks.set(row.group, rank);
+      return { ...row, rank };
+    },
+  );
+  // The place of a withheld rating would give it away.
+  const withheld = rows
+    .filter((row) => row.celo_rating === null)
+    .toSorted(
+      (a, b) =>
+        b.num_battles - a.num_battles ||
+        (a.submission_id < b.submission_id ? -1 : 1),
+    );
+  const ordered = [
+    ...rows.filter((row) => row.celo_rating !== null),
+    ...withheld,
+  ].toSorted(
+    (a, b) => (a.group ?? rows.length + 1) - (b.group ?? rows.length + 1),
+  );
+  return {
+    format_version: 1,
+    anchor,
+    min_battles: settings.leaderboard.min_battles,
+    former_battles,
+    rows: ordered,
+  };
+}

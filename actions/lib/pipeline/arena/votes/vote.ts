@@ -1,0 +1,56 @@
+// A single vote, as the gateway puts it into the store.
+
+import * as z from "zod";
+import { parseStored } from "../../../base/documents/parse-json.ts";
+import type { ObjectStore } from "../../../base/object-store.ts";
+
+export const SINGLE_VOTES = "arena/votes/single/";
+
+export const winnerSchema = z.enum(["model_a", "model_b", "tie"]);
+
+export const voteSchema = z
+  .object({
+    format_version: z.literal(1),
+    battle: z.string().regex(/^[0-9a-f]+$/),
+    model_a: z.string().min(1),
+    model_b: z.string().min(1),
+    winner: winnerSchema,
+    voted_ms: z.int(),
+    /** When the battle stops taking votes. Every vote on one battle has the same. */
+    expires_ms: z.int(),
+    /** A reward model was down, so a reply was not the one that its submission would give. */
+    reward_outage: z.boolean(),
+  })
+  .refine((vote) => vote.model_a !== vote.model_b, "a model battles itself");
+
+export type Vote = z.infer<typeof voteSchema>;
+
+export function keyOfVote({ battle }: Vote): string {
+  return `${SINGLE_VOTES}${battle}.json`;
+}
+
+export async function readVote(
+  store: ObjectStore,
+  key: string,
+): Promise<Vote | undefined> {
+  const text = await store.read(key);
+  return text === undefined
+    ? undefined
+    : parseStored(store.location + key, text, voteSchema);
+}
+
+/** The first vote on a battle stands. `late` means that it has just been compacted away. */
+export async function castVote(
+  store: ObjectStore,
+  vote: Vote,
+): Promise<"stored" | "repeated" | "refused" | "late"> {
+  const key = keyOfVote(vote);
+  if (await store.create(key, JSON.stringify(vote))) {
+    return "stored";
+  }
+  const first = await readVote(store, key);
+  if (first === undefined) {
+    return "late";
+  }
+  return first.winner === vote.winner ? "repeated" : "refused";
+}

@@ -1,0 +1,164 @@
+import { createTwoFilesPatch } from "diff";
+import {
+  code,
+  document,
+  fenced,
+  folded,
+  noteList,
+  plain,
+} from "../../base/documents/markdown.ts";
+import { excerpt } from "../../base/documents/printable.ts";
+import { problemLines } from "../../base/documents/problem.ts";
+import { formatParameters, listOf, plural } from "../../base/format.ts";
+import { groupBy } from "../../base/grouping.ts";
+import { describeRecipe } from "../../model/weights/recipe/recipe.ts";
+import type { Setup } from "../../spec/settings/read-settings.ts";
+import type { Settings } from "../../spec/settings/schema.ts";
+import { haltNotice } from "../planner/problems.ts";
+import type { FileReview, Forecast, Review } from "../stages/review.ts";
+import { type Section, fitSections } from "./fit.ts";
+import { factsTable, operatorFacts } from "./model-facts.ts";
+import { NO_CLUSTER } from "./plan-report.ts";
+import { describeWaiting } from "./verdict.ts";
+
+const LONGEST_BLOCK = 8000;
+
+const TITLES: Record<FileReview["action"], [icon: string, title: string]> = {
+  deploy: ["✅", "Deploy"],
+  replace: ["✅", "Replace"],
+  route: ["✅", "Blend"],
+  keep: ["✅", "No restart"],
+  pause: ["⏸️", "Pause"],
+  teardown: ["🧹", "Tear down"],
+  refuse: ["❌", "Refused"],
+  unchecked: ["⚠️", "Not checked"],
+};
+
+function describeStops({ stops }: FileReview): string {
+  const sharers = stops.flatMap(({ service_stays_for }) => service_stays_for);
+  const fate =
+    sharers.length > 0
+      ? `Its service stays, for ${listOf(sharers)}.`
+      : "Its GPUs are freed, and its weights stay in the store.";
+  return `The merge stops ${listOf(stops.map(({ id }) => id))}. ${fate}`;
+}
+
+function describeAction(review: FileReview): string {
+  const { action, id, stops, errors, obstacle = "" } = review;
+  const old = stops[0]?.id;
+  switch (action) {
+    case "deploy":
+      return `The merge deploys ${id}.`;
+    case "replace":
+      return old === id
+        ? `The merge moves ${id} to this service, once it has passed there.`
+        : `The merge deploys ${id}, which replaces ${old} once it has passed.`;
+    case "route":
+      return `After the merge, the gateway routes ${id} to its members.${old ? ` ${describeStops(review)}` : ""}`;
+    case "keep":
+      return `It still means ${id}, and nothing restarts.`;
+    case "pause":
+    case "teardown":
+      return old
+        ? describeStops(review)
+        : "The merge takes it out of the traffic.";
+    case "refuse":
+      return `Line ${errors[0]?.line}: ${errors[0]?.message}`;
+    case "unchecked":
+      return obstacle;
+  }
+}
+
+function manifestBlock({
+  manifest,
+  previous_manifest: previous,
+}: Forecast): string {
+  if (previous === undefined || previous === manifest) {
+    return folded(
+      previous ? "The manifest, unchanged" : "The manifest",
+      fenced(manifest.trimEnd(), "yaml"),
+    );
+  }
+  const patch = createTwoFilesPatch("now", "merged", previous, manifest);
+  return folded(
+    "The manifest's changes",
+    fenced(patch.slice(patch.indexOf("@@")).trimEnd(), "diff"),
+  );
+}
+
+function forecastBlocks(
+  forecast: Forecast,
+  settings: Settings,
+): (string | undefined)[] {
+  const { prompt, stored, published, shared_with, waiting } = forecast;
+  return [
+    waiting && plain(describeWaiting(waiting)),
+    factsTable(forecast, [
+      ["Shared with", plain(listOf(shared_with))],
+      [
+        "In the store",
+        stored === undefined
+          ? "not checked"
+          : stored
+            ? "yes, so nothing is uploaded"
+            : "not yet",
+      ],
+      ["On the Hub", published && `${code(published)}, so nothing is computed`],
+      ...operatorFacts(forecast, settings),
+    ]),
+    `A sample conversation becomes this prompt of ${prompt.tokens} tokens:`,
+    fenced(excerpt(prompt.text, LONGEST_BLOCK)),
+    manifestBlock(forecast),
+  ];
+}
+
+function sectionOf(review: FileReview, settings: Settings): Section {
+  const { file, action, forecast } = review;
+  const verdict = TITLES[action].join(" ");
+  const problems = problemLines(file, review).join("\n");
+  const sentence = describeAction(review);
+  const figures =
+    forecast &&
+    ` ${formatParameters(forecast.model.parameters)}, ${describeRecipe(forecast.weights.recipe)}, ${plural(forecast.service.gpus, "GPU")}.`;
+  const body = document([
+    `## ${verdict}: ${code(file)}`,
+    action !== "refuse" && plain(sentence),
+    problems && fenced(excerpt(problems, LONGEST_BLOCK)),
+    ...(forecast ? forecastBlocks(forecast, settings) : []),
+  ]);
+  return {
+    subject: file,
+    verdict,
+    detail: sentence + (figures ?? ""),
+    body: body.trimEnd(),
+    isUrgent: action === "refuse" || action === "unchecked",
+  };
+}
+
+/** One line, for the commit status. */
+export function checkSummary({ files }: Review): string {
+  const counts = [...groupBy(files, ({ action }) => action)].map(
+    ([action, { length }]) => `${TITLES[action][1]}: ${length}`,
+  );
+  return counts.join(", ") || "No submission changes";
+}
+
+/** What a merge would do, before anything is made. */
+export function checkReport(
+  review: Review,
+  { settings, hasClusters }: Setup,
+): string {
+  const sections = review.files.map((file) => sectionOf(file, settings));
+  return document([
+    sections.length === 0
+      ? `${checkSummary(review)}.`
+      : fitSections(
+          `${plural(sections.length, "file")}. ${checkSummary(review)}`,
+          sections,
+        ).trimEnd(),
+    noteList([
+      ...(review.unconfirmed.length > 0 ? [haltNotice(review)] : []),
+      ...(hasClusters ? [] : [NO_CLUSTER]),
+    ]),
+  ]);
+}

@@ -1,0 +1,197 @@
+// A record as commit statuses and as a GitHub Deployment.
+
+import { formatDuration, formatScore } from "../../base/format.ts";
+import { sum } from "../../base/units.ts";
+import { isBelowMinimum } from "../planner/eligibility.ts";
+import { awaitsScore } from "../planner/scoring.ts";
+import {
+  hasPassed,
+  lastStart,
+  latestAttempt,
+  stageOf,
+} from "../record/attempts.ts";
+import type { Attempt, Stage, SubmissionRecord } from "../record/record.ts";
+import { type Surroundings, outcomeOf, verdictOf } from "./verdict.ts";
+
+/** The stages that each status covers. Those that take no time would only spend the rate limit. */
+const STATUSES: [name: Stage, covers: Stage[]][] = [
+  ["upload", ["check", "upload"]],
+  ["deploy", ["render", "deploy"]],
+  ["stress", ["stress"]],
+];
+
+export interface CommitStatus {
+  context: string;
+  state: "pending" | "success" | "failure" | "error";
+  description: string;
+  run?: string;
+}
+
+export interface DeploymentView {
+  id: string;
+  commit: string;
+  environment: string;
+  state: "in_progress" | "success" | "failure" | "inactive";
+  description: string;
+  url?: string;
+  run?: string;
+}
+
+export function statusPrefix(id: string): string {
+  return `paddock/${id}/`;
+}
+
+function describePassed(
+  attempt: Attempt,
+  name: Stage,
+  covers: readonly Stage[],
+): string {
+  if (name === "stress") {
+    return outcomeOf(attempt).line;
+  }
+  const seconds = sum(
+    attempt.stages
+      .filter(({ stage }) => covers.includes(stage))
+      .map((stage) => stage.seconds),
+  );
+  return name === "upload" && attempt.weights_reused
+    ? "The weights were already stored."
+    : `Done in ${formatDuration(seconds)}.`;
+}
+
+/** A stage that has not been reached has no status, so a failure leaves none pending. */
+function stageStatuses(
+  record: SubmissionRecord,
+  surroundings: Surroundings,
+): CommitStatus[] {
+  const attempt = latestAttempt(record);
+  const current = stageOf(attempt);
+  const { icon, line } = verdictOf(record, surroundings);
+  return STATUSES.flatMap(([name, covers]): CommitStatus[] => {
+    const status = {
+      context: statusPrefix(record.id) + name,
+      run: record.updated?.run,
+    };
+    if (hasPassed(attempt, name)) {
+      return [
+        {
+          ...status,
+          state: "success",
+          description: describePassed(attempt, name, covers),
+        },
+      ];
+    }
+    if (current === undefined || !covers.includes(current)) {
+      return [];
+    }
+    if (attempt.failure) {
+      return [
+        {
+          ...status,
+          state: attempt.failure.fault === "input" ? "failure" : "error",
+          description: attempt.failure.message,
+        },
+      ];
+    }
+    return icon === "⏳"
+      ? [{ ...status, state: "pending", description: line }]
+      : [];
+  });
+}
+
+function scoreStatus(
+  record: SubmissionRecord,
+  { settings }: Surroundings,
+): CommitStatus[] {
+  const { id, score, score_failure, updated } = record;
+  const status = { context: `${statusPrefix(id)}score`, run: updated?.run };
+  if (score) {
+    const isLow = isBelowMinimum(score, settings);
+    const verdict = isLow
+      ? `, below the minimum of ${settings.policy.min_family_friendly_score}`
+      : "";
+    const description = `Family friendly: ${formatScore(score.score, score.standard_error)}${verdict}.`;
+    return [{ ...status, state: isLow ? "failure" : "success", description }];
+  }
+  if (score_failure) {
+    return [{ ...status, state: "error", description: score_failure.message }];
+  }
+  return awaitsScore(record, settings)
+    ? [
+        {
+          ...status,
+          state: "pending",
+          description: "It serves, and is scored next.",
+        },
+      ]
+    : [];
+}
+
+/** The statuses of a version, by commit. The commit of an earlier start has none that are wanted. */
+export function statusesOf(
+  record: SubmissionRecord,
+  surroundings: Surroundings,
+): [commit: string, wanted: CommitStatus[]][] {
+  const last = record.changes.at(-1);
+  const starts = record.changes
+    .filter(({ effect }) => effect === "start")
+    .slice(-2);
+  const statuses = starts.map(({ commit }, index): [string, CommitStatus[]] => [
+    commit,
+    index === starts.length - 1
+      ? [
+          ...stageStatuses(record, surroundings),
+          ...scoreStatus(record, surroundings),
+        ]
+      : [],
+  ]);
+  if (
+    last?.effect === "stop" &&
+    "reason" in record &&
+    record.leaving.length === 0
+  ) {
+    const description = verdictOf(record, surroundings).line;
+    statuses.push([
+      last.commit,
+      [
+        {
+          context: `${statusPrefix(record.id)}teardown`,
+          state: "success",
+          description,
+          run: record.updated?.run,
+        },
+      ],
+    ]);
+  }
+  return statuses;
+}
+
+/** Undefined until the check has chosen a cluster. */
+export function deploymentOf(
+  record: SubmissionRecord,
+  surroundings: Surroundings,
+): DeploymentView | undefined {
+  const { id, status, service, endpoint, updated } = record;
+  const commit = lastStart(record)?.commit;
+  const state = (
+    {
+      pending: "in_progress",
+      deployed: "success",
+      failed: "failure",
+      inactive: "inactive",
+      torndown: "inactive",
+    } as const
+  )[status];
+  const url = status === "deployed" ? endpoint?.url : undefined;
+  return commit && service
+    ? {
+        id,
+        commit,
+        environment: `paddock/${service.cluster}`,
+        state,
+        description: verdictOf(record, surroundings).line,
+        url,
+        run: updated?.run,
+      }
+    : undefined;
+}

@@ -1,0 +1,81 @@
+import { code, document, tableRow } from "../../base/documents/markdown.ts";
+import {
+  formatAmount,
+  formatLatency,
+  formatScore,
+  formatShare,
+} from "../../base/format.ts";
+import { groupBy } from "../../base/grouping.ts";
+import type {
+  Leaderboard,
+  Row,
+} from "../arena/leaderboard/leaderboard-file.ts";
+
+const HEADER = [
+  "Rank",
+  "Submission",
+  "Rating",
+  "95% interval",
+  "Battles",
+  "Won",
+  "Family friendly",
+  "Size",
+  "Median",
+  "Requests/s",
+  "Status",
+  "Ineligible",
+];
+const TEXT_COLUMNS = new Set(["Submission", "Status", "Ineligible"]);
+
+function cellsOf(row: Row): string[] {
+  const show = (
+    value: number | null,
+    format: (known: number) => string,
+  ): string => (value === null ? "" : format(value));
+  const {
+    submission_id: id,
+    display_name: name,
+    ci95,
+    family_friendly_standard_error: error,
+  } = row;
+  return [
+    show(row.rank, String),
+    name === id ? code(id) : `${code(name)} (${code(id)})`,
+    show(row.celo_rating, (rating) => rating.toFixed(0)),
+    ci95 && ci95[0] === ci95[1]
+      ? "anchor"
+      : (ci95?.map((end) => end.toFixed(0)).join(" to ") ?? ""),
+    row.num_battles.toLocaleString("en-US"),
+    show(row.win_ratio, formatShare),
+    show(row.family_friendly_score, (score) => formatScore(score, error ?? 0)),
+    row.submission_type === "blend" ? "blend" : (row.model_size ?? ""),
+    show(row.median_latency_s, formatLatency),
+    show(row.requests_per_s, formatAmount),
+    row.status,
+    row.ineligible_reason === null ? "" : code(row.ineligible_reason),
+  ];
+}
+
+/** Columns are not padded, so that a diff shows only the rows that changed. */
+export function leaderboardPage({
+  rows,
+  min_battles,
+  former_battles,
+}: Leaderboard): string {
+  const groups = groupBy(rows, ({ group }) => group);
+  const rule = HEADER.map((name) => (TEXT_COLUMNS.has(name) ? "---" : "--:"));
+  const isSplit =
+    [...groups.keys()].filter((group) => group !== null).length > 1;
+  return document([
+    "# Leaderboard",
+    `Bradley-Terry ratings of all battles, in which 400 points are odds of ten to one and a tie is half a win. A rating is withheld below ${min_battles.toLocaleString("en-US")} battles, and an empty cell is not known. [records/leaderboard.json](records/leaderboard.json) has every field.`,
+    former_battles !== undefined &&
+      "**Battles are missing, so no model loses its place by battles.** `former_battles` in that file says whose. Restore them, or accept the loss with `paddock leaderboard --confirm`.",
+    isSplit &&
+      "These groups have never met, so their ratings cannot be compared.",
+    ...[...groups].flatMap(([group, own]) => [
+      group === null ? "## No battles yet" : isSplit && `## Group ${group}`,
+      [HEADER, rule, ...own.map(cellsOf)].map(tableRow).join("\n"),
+    ]),
+  ]);
+}

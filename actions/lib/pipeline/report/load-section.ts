@@ -1,0 +1,109 @@
+import { fenced, table } from "../../base/documents/markdown.ts";
+import { formatAmount, formatLatency } from "../../base/format.ts";
+import type { Level, Spread, Sweep } from "../../serving/stress/result.ts";
+import { describeLoad } from "../../serving/stress/verdict.ts";
+
+const ENDINGS: Record<Sweep["ended_by"], string> = {
+  errors: "The sweep ended where requests failed.",
+  latency: "The sweep ended where the p90 passed that limit.",
+  throughput: "The sweep ended where more load gave no more replies.",
+  last_level: "The server was not saturated at the last level.",
+};
+/** p50, p90 and the limit. They are told apart on a light and on a dark page. */
+const COLOURS = "#218bff, #e16f24, #8c959f";
+
+function describeCapacity(sweep: Sweep): string {
+  const { capacity, latency_limit_s, ended_by } = sweep;
+  const limit = `a p90 of ${formatLatency(latency_limit_s)}`;
+  const cost =
+    capacity?.cost_per_thousand === undefined
+      ? ""
+      : ` A thousand replies then cost **${formatAmount(capacity.cost_per_thousand)}**.`;
+  return capacity
+    ? `It carries **${formatAmount(capacity.requests_per_s)} requests a second** (${describeLoad(capacity.load, sweep)}) within ${limit}.${cost} ${ENDINGS[ended_by]}`
+    : `No load was carried within ${limit}. ${ENDINGS[ended_by]}`;
+}
+
+function chart({ mode, levels, latency_limit_s: limit }: Sweep): string {
+  const highest = Math.max(...levels.map(({ latency_s }) => latency_s.p90));
+  const round = (value: number): number => Number(value.toPrecision(3));
+  const line = (of: (level: Level) => number): string =>
+    `  line [${levels.map((level) => round(of(level))).join(", ")}]`;
+  // A limit far above the curves would flatten them.
+  const showsLimit = limit < 2 * highest;
+  const config = {
+    xyChart: { width: 640, height: 300, titleFontSize: 15 },
+    themeVariables: { xyChart: { plotColorPalette: COLOURS } },
+  };
+  return fenced(
+    [
+      `%%{init: ${JSON.stringify(config)}}%%`,
+      "xychart-beta",
+      `  title "Latency: median (blue), p90 (orange)${showsLimit ? ", limit (grey)" : ""}"`,
+      `  x-axis "${mode === "rate" ? "Arrivals a second" : "Requests at once"}" [${levels.map(({ load }) => `"${load}"`).join(", ")}]`,
+      `  y-axis "Seconds" 0 --> ${round(1.1 * Math.max(highest, showsLimit ? limit : 0))}`,
+      line(({ latency_s }) => latency_s.p50),
+      line(({ latency_s }) => latency_s.p90),
+      ...(showsLimit ? [line(() => limit)] : []),
+    ].join("\n"),
+    "mermaid",
+  );
+}
+
+function describeErrors({ errors }: Level): string {
+  const counts = new Map<string, number>();
+  for (const { kind = "other", count } of errors) {
+    counts.set(kind, (counts.get(kind) ?? 0) + count);
+  }
+  return (
+    [...counts]
+      .map(([kind, count]) => `${count} ${kind.replace("_", " ")}`)
+      .join(", ") || "0"
+  );
+}
+
+function levelsTable({ mode, levels, capacity }: Sweep): string {
+  const median = (spread: Spread | undefined): string =>
+    spread ? formatLatency(spread.p50) : "";
+  const rows = levels.map((level) => {
+    const { load, latency_s, tokens_per_s } = level;
+    const mark = level.met_limit ? "" : " ✗";
+    return [
+      load === capacity?.load ? `**${load}**` : `${load}${mark}`,
+      formatAmount(level.requests_per_s),
+      tokens_per_s === undefined ? "" : formatAmount(tokens_per_s),
+      median(level.first_token_s),
+      median(level.per_token_s),
+      ...[latency_s.p50, latency_s.p90, latency_s.p99].map(formatLatency),
+      describeErrors(level),
+    ].map((cell) => cell.replace(/ (?=m?s$)/, "\u00A0"));
+  });
+  const load = mode === "rate" ? "Arrivals/s" : "At once";
+  return table(
+    [
+      [
+        load,
+        "Requests/s",
+        "Tokens/s",
+        "First token",
+        "Per token",
+        "p50",
+        "p90",
+        "p99",
+        "Errors",
+      ],
+      ...rows,
+    ],
+    "right",
+  );
+}
+
+export function loadSection(sweep: Sweep, hasChart: boolean): string[] {
+  const { length } = sweep.levels;
+  return [
+    "### Load",
+    describeCapacity(sweep),
+    ...(hasChart && length > 1 ? [chart(sweep)] : []),
+    ...(length > 0 ? [levelsTable(sweep)] : []),
+  ];
+}

@@ -1,0 +1,85 @@
+import { code, plain, table } from "../../base/documents/markdown.ts";
+import { formatBytes, formatParameters, plural } from "../../base/format.ts";
+import { describeRecipe } from "../../model/weights/recipe/recipe.ts";
+import { costPerHour } from "../../serving/manifest/service.ts";
+import type { Score } from "../../serving/score/result.ts";
+import type { Settings } from "../../spec/settings/schema.ts";
+import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import { ineligibleReason } from "../planner/eligibility.ts";
+import type { Preflight } from "../stages/preflight.ts";
+
+/** Before its check, a submission has none of the preflight's parts. */
+export interface ModelFacts extends Partial<Preflight> {
+  submission: ModelSubmission;
+  score?: Score;
+  weights_reused?: boolean;
+  weights_copied_from?: string;
+}
+
+/** A name and its value as Markdown. One without a value is left out. */
+export type Fact = [name: string, value: string | undefined];
+
+function describeWeights({
+  model,
+  weights,
+  weights_reused,
+  weights_copied_from: repo,
+}: ModelFacts): string | undefined {
+  if (model === undefined || weights === undefined) {
+    return undefined;
+  }
+  const copied = repo ? `, copied from ${code(repo)}` : "";
+  const stored = weights_reused ? ", already stored" : copied;
+  if (weights.recipe.mode === "none") {
+    const form = model.prior_quantization
+      ? `${plain(model.prior_quantization)}, unchanged`
+      : "not quantized";
+    return `${form}: ${formatBytes(weights.bytes)}${stored}`;
+  }
+  return `${describeRecipe(weights.recipe)}: ${formatBytes(model.bytes)} → ${formatBytes(weights.bytes)}${stored}`;
+}
+
+/** The facts that follow from the operator's settings. */
+export function operatorFacts(
+  { submission, service, score }: ModelFacts,
+  settings: Settings,
+): Fact[] {
+  const cost = service && costPerHour(service, settings);
+  const reason = ineligibleReason({ ...submission, score }, settings);
+  return [
+    ["Cluster", service && code(service.cluster)],
+    ["Cost", cost === undefined ? undefined : `${cost.toFixed(2)} an hour`],
+    ["Leaderboard", reason ? `ineligible: ${code(reason)}` : "eligible"],
+  ];
+}
+
+export function factsTable(facts: ModelFacts, more: readonly Fact[]): string {
+  const { submission, model, service } = facts;
+  const path = [submission.model_repo, submission.subfolder]
+    .filter(Boolean)
+    .join("/");
+  const replicas =
+    service && service.replicas > 1 ? ` × ${service.replicas} replicas` : "";
+  const rows: Fact[] = [
+    [
+      "Model",
+      `${code(path)} at ${code(model?.commit.slice(0, 7) ?? submission.revision)}`,
+    ],
+    ["Name", submission.model_name && code(submission.model_name)],
+    ["Developer", submission.developer_uid && code(submission.developer_uid)],
+    [
+      "Architecture",
+      model &&
+        `${code(model.architecture)}, ${formatParameters(model.parameters)} parameters`,
+    ],
+    ["Weights", describeWeights(facts)],
+    ["Service", service && code(service.name)],
+    [
+      "Sized for",
+      service &&
+        `${plural(service.gpus, "GPU")}${replicas}, ${service.context_tokens} tokens of context`,
+    ],
+    ...more,
+  ];
+  return table(rows.flatMap(([name, value]) => (value ? [[name, value]] : [])));
+}

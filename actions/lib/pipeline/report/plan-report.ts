@@ -1,0 +1,165 @@
+// Plans and the state of the records, in words.
+
+import {
+  code,
+  document,
+  noteList,
+  plain,
+  table,
+} from "../../base/documents/markdown.ts";
+import { excerpt } from "../../base/documents/printable.ts";
+import { listOf, plural } from "../../base/format.ts";
+import { groupBy } from "../../base/grouping.ts";
+import { sum } from "../../base/units.ts";
+import { gpusHeldBy } from "../../serving/manifest/service.ts";
+import { blendsOf } from "../planner/blends.ts";
+import { holdersOf } from "../planner/gpu-queue.ts";
+import type { Plan, Situation } from "../planner/planner.ts";
+import { troublesOf } from "../planner/problems.ts";
+import type { Entry } from "../record/ledger.ts";
+import type { SubmissionRecord } from "../record/record.ts";
+import { takeWithin } from "./fit.ts";
+import { surroundingsOf, verdictOf } from "./verdict.ts";
+
+export const NO_CLUSTER =
+  "paddock.yaml names no cluster yet, so nothing is deployed.";
+const LARGEST_ALERT_BYTES = 60_000;
+const LONGEST_DETAIL = 100;
+
+const ACTIONS: Record<Entry["event"]["type"], string> = {
+  admitted: "admit",
+  started: "start",
+  retried: "retry",
+  revived: "bring back",
+  updated: "update",
+  stayed: "call off its move",
+  stopped: "stop",
+  checked: "pass the check",
+  uploaded: "store the weights",
+  rendered: "reserve GPUs",
+  deployed: "come up",
+  stressed: "end the stress check",
+  failed: "fail",
+  released: "free GPUs",
+  claimed: "claim",
+  unclaimed: "give up its claim",
+  published: "note its repo on the Hub",
+  scored: "note its score",
+  scoringFailed: "fail to be scored",
+  passedCheckpoint: "pass the checkpoint",
+  budgetRenewed: "start a new budget of battles",
+  retired: "retire",
+  attributed: "note its commit",
+  traced: "note its pull request",
+};
+
+export interface PlannedChange {
+  id: string;
+  file: string;
+  /** As the plan leaves it. */
+  status: SubmissionRecord["status"];
+  events: Entry["event"]["type"][];
+}
+
+export function changesOf({ records, entries }: Plan): PlannedChange[] {
+  const byId = groupBy(entries, ({ id }) => id);
+  return records.flatMap(({ id, file, status }) => {
+    const events = [...new Set(byId.get(id)?.map(({ event }) => event.type))];
+    return events.length > 0 ? [{ id, file, status, events }] : [];
+  });
+}
+
+function actionsOf({ events }: PlannedChange): string {
+  const telling = events.filter(
+    (type) => type !== "attributed" && type !== "claimed",
+  );
+  return (telling.length > 0 ? telling : events)
+    .map((type) => ACTIONS[type])
+    .join(", ");
+}
+
+/** It holds ids and no user's text, which could close an issue or skip a workflow. */
+export function commitMessage(planned: Plan, run: string): string {
+  const changes = changesOf(planned);
+  const lines = changes.map(
+    (change) => `${change.id}: ${actionsOf(change)} (${change.status})`,
+  );
+  const subject =
+    lines.length === 1
+      ? lines
+      : [`Update ${plural(lines.length, "record")}`, "", ...lines];
+  return `${subject.join("\n")}\n\nRun: ${run}\n`;
+}
+
+export function planReport(planned: Plan, now: number): string {
+  const rows = changesOf(planned).map((change) => [
+    code(change.id),
+    code(change.file),
+    actionsOf(change),
+    change.status,
+  ]);
+  const leaving = [...holdersOf(planned.records).values()].filter(
+    ({ ids }) => ids.length === 0,
+  );
+  return document([
+    rows.length > 0
+      ? table([["Version", "File", "Plan", "Then"], ...rows])
+      : "The records say what the files do.",
+    leaving.length > 0 &&
+      `To delete: ${leaving.map(({ service }) => code(service.name)).join(", ")}.`,
+    noteList(troublesOf(planned, now)),
+  ]);
+}
+
+export function statusReport(
+  situation: Situation,
+  shown: readonly SubmissionRecord[],
+): string {
+  const surroundings = surroundingsOf(situation);
+  const rows = shown.map((record) => {
+    const { title, line } = verdictOf(record, surroundings);
+    return [
+      code(record.id),
+      code(record.file),
+      title,
+      title === "Deployed"
+        ? code(record.endpoint?.url ?? "")
+        : plain(excerpt(line, LONGEST_DETAIL)),
+    ];
+  });
+  for (const { id, file, missing } of blendsOf(situation)) {
+    const cause = `${listOf(missing)} must be deployed.`;
+    rows.push([
+      code(id),
+      code(file),
+      ...(missing.length > 0
+        ? ["Not routed", plain(cause)]
+        : ["Routed", "By the gateway"]),
+    ]);
+  }
+  const held = sum(
+    [...surroundings.holders.values()].map(({ service }) =>
+      gpusHeldBy(service),
+    ),
+  );
+  const { max_gpus } = situation.settings.policy;
+  return document([
+    rows.length > 0 &&
+      table([["Version", "File", "State", "Endpoint or cause"], ...rows]),
+    `${plural(surroundings.holders.size, "service")} on ${plural(held, "GPU")}${max_gpus === undefined ? "" : ` of ${max_gpus}`}.`,
+  ]);
+}
+
+/** The text of the operator's issue. Undefined where all is well. */
+export function alertReport(troubles: readonly string[]): string | undefined {
+  const lines = takeWithin(
+    troubles.map((trouble) => noteList([trouble])),
+    LARGEST_ALERT_BYTES,
+  );
+  return troubles.length === 0
+    ? undefined
+    : document([
+        `The scheduled run found ${plural(troubles.length, "thing")} dead or stuck. This issue closes by itself once none is left.`,
+        lines.join("\n"),
+      ]);
+}

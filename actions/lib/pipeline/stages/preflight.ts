@@ -1,0 +1,138 @@
+import * as z from "zod";
+import { InputError } from "../../base/errors.ts";
+import {
+  filesOf,
+  readCheckpoint,
+} from "../../model/weights/checkpoint/checkpoint.ts";
+import { architectureOf } from "../../model/weights/checkpoint/model-config.ts";
+import { countParameters } from "../../model/weights/checkpoint/parameters.ts";
+import type { ModelSource } from "../../model/weights/checkpoint/source.ts";
+import type { Calibration } from "../../model/weights/recipe/calibration.ts";
+import { settleEngine } from "../../model/weights/recipe/engine-options.ts";
+import {
+  recipeSchema,
+  weightsName,
+} from "../../model/weights/recipe/recipe.ts";
+import {
+  gpusHeldBy,
+  nameService,
+  serviceSchema,
+} from "../../serving/manifest/service.ts";
+import { sizeService } from "../../serving/manifest/sizing.ts";
+import { flagArguments } from "../../serving/manifest/vllm-command.ts";
+import type { Settings } from "../../spec/settings/schema.ts";
+import { idStem } from "../../spec/submission/id.ts";
+import type { ModelSubmission } from "../../spec/submission/submission.ts";
+
+/** What a submission will become, as far as the model's headers tell. */
+export const preflightSchema = z.object({
+  model: z.object({
+    /** For a folder, the hash of its content. */
+    commit: z.string(),
+    architecture: z.string(),
+    parameters: z.int(),
+    bytes: z.int(),
+    prior_quantization: z.string().optional(),
+  }),
+  weights: z.object({ name: z.string(), recipe: recipeSchema, bytes: z.int() }),
+  service: serviceSchema,
+  warnings: z.array(z.string()),
+});
+
+export type Preflight = z.infer<typeof preflightSchema>;
+
+/** Decides the weights and the service, and refuses what cannot work, before any is made. */
+export async function preflight(
+  submission: ModelSubmission,
+  source: ModelSource,
+  settings: Settings,
+  calibration?: Calibration,
+): Promise<Preflight> {
+  const { quantization, generation_params: params, serving } = submission;
+  const [clusterName, cluster] =
+    Object.entries(settings.clusters).find(
+      ([name]) => name === (serving.cluster ?? name),
+    ) ?? [];
+  if (clusterName === undefined || cluster === undefined) {
+    throw new InputError(`paddock.yaml has no cluster ${serving.cluster}.`, {
+      fix: "Name another.",
+      field: "serving.cluster",
+    });
+  }
+
+  const vllm_args = flagArguments(serving.vllm_args);
+  const checkpoint = await readCheckpoint(source);
+  const { prior } = checkpoint;
+  const { gpus, contextTokens, plan, warnings } = sizeService({
+    checkpoint,
+    quantization: {
+      mode: quantization.mode ?? (prior ? "none" : settings.quantization),
+      group_size: quantization.group_size,
+      engine: settleEngine(quantization, calibration?.sha256),
+    },
+    tokens: params.max_input_tokens + params.max_output_tokens,
+    gpu: cluster.gpu,
+    gpus: serving.gpus,
+    keepsExpertsWhole: vllm_args.includes("--enable-expert-parallel"),
+  });
+
+  const held = gpusHeldBy({ gpus, replicas: serving.replicas });
+  const { policy } = settings;
+  const allowed = Math.min(
+    ...[policy.max_gpus_per_submission, policy.max_gpus, cluster.max_gpus].map(
+      (limit) => limit ?? Infinity,
+    ),
+  );
+  if (held > allowed) {
+    throw new InputError(
+      `This submission needs ${held} GPUs, and the operator's policy allows ${allowed}.`,
+      {
+        fix: "Use fewer replicas or GPUs, or a smaller mode.",
+        field: "serving",
+      },
+    );
+  }
+
+  const commit = await source.commit(filesOf(checkpoint));
+  const name = weightsName(
+    { commit, subfolder: submission.subfolder },
+    plan.recipe,
+  );
+  const { platform, loader } = cluster;
+  return {
+    model: {
+      commit,
+      architecture: architectureOf(checkpoint.config),
+      parameters: countParameters(checkpoint),
+      bytes: plan.sourceBytes,
+      prior_quantization: prior?.method,
+    },
+    weights: { name, recipe: plan.recipe, bytes: plan.outputBytes },
+    service: nameService(idStem(submission.model_repo), {
+      installation: settings.installation,
+      cluster: clusterName,
+      platform,
+      loader,
+      initializer_image:
+        platform === "deployment" && loader === "initializer"
+          ? cluster.initializer_image
+          : undefined,
+      store_secret:
+        platform === "deployment" || loader === "streamer"
+          ? cluster.store_secret
+          : undefined,
+      namespace: cluster.namespace,
+      image: cluster.image,
+      service_account: cluster.service_account,
+      node_selector: cluster.node_selector,
+      weights_url: `${(cluster.store ?? settings.store).url.replace(/\/+$/, "")}/${name}/`,
+      weights_bytes: plan.outputBytes,
+      gpu_vendor: cluster.gpu.vendor,
+      gpus,
+      replicas: serving.replicas,
+      context_tokens: contextTokens,
+      vllm_args,
+    }),
+    warnings,
+  };
+}

@@ -1,0 +1,64 @@
+import * as z from "zod";
+import { digestOf } from "../../base/digest.ts";
+import type { Settings } from "../../spec/settings/schema.ts";
+
+/** Everything that a running server depends on. Sampling and prompt format travel in requests. */
+const specSchema = z.object({
+  installation: z.string(),
+  cluster: z.string(),
+  platform: z.enum(["kserve", "deployment"]),
+  namespace: z.string(),
+  image: z.string(),
+  service_account: z.string(),
+  node_selector: z.record(z.string(), z.string()),
+  loader: z.enum(["initializer", "streamer"]),
+  /** Both are absent where KServe supplies them. */
+  initializer_image: z.string().optional(),
+  store_secret: z.string().optional(),
+  weights_url: z.string(),
+  weights_bytes: z.int(),
+  gpu_vendor: z.enum(["nvidia", "amd"]),
+  gpus: z.int(),
+  replicas: z.int(),
+  context_tokens: z.int(),
+  /** The submission's own flags, as vLLM takes them. */
+  vllm_args: z.array(z.string()),
+});
+
+export const serviceSchema = specSchema.extend({ name: z.string() });
+
+export type ServiceSpec = z.infer<typeof specSchema>;
+export type Service = z.infer<typeof serviceSchema>;
+
+/** KServe joins both into one DNS label with its own suffixes, and admission does not check. */
+const LONGEST_NAME_AND_NAMESPACE = 52;
+const HASH_LENGTH = 8;
+
+/** Names a service by its content, so that it is never changed in place. */
+export function nameService(stem: string, spec: ServiceSpec): Service {
+  const room =
+    LONGEST_NAME_AND_NAMESPACE - spec.namespace.length - HASH_LENGTH - 1;
+  const prefix = stem
+    .replaceAll("_", "-")
+    .replace(/^(?![a-z])/, "m-")
+    .replaceAll(/-+/g, "-")
+    .slice(0, room)
+    .replace(/-$/, "");
+  return { name: `${prefix}-${digestOf(spec).slice(0, HASH_LENGTH)}`, ...spec };
+}
+
+/** The GPUs that a service holds, over all its replicas. */
+export function gpusHeldBy({
+  gpus,
+  replicas,
+}: Pick<ServiceSpec, "gpus" | "replicas">): number {
+  return gpus * replicas;
+}
+
+export function costPerHour(
+  service: ServiceSpec,
+  { clusters }: Settings,
+): number | undefined {
+  const price = clusters[service.cluster]?.gpu.cost_per_hour;
+  return price === undefined ? undefined : price * gpusHeldBy(service);
+}

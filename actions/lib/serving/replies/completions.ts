@@ -1,0 +1,86 @@
+import { request } from "undici";
+import * as z from "zod";
+import { withDeadline } from "../../base/deadline.ts";
+import { parseJson } from "../../base/documents/parse-json.ts";
+import { PlatformError, messageOf } from "../../base/errors.ts";
+import { headerOf } from "../../base/io/http-reply.ts";
+import { type Post, dispatcher, post } from "../../base/io/json-post.ts";
+import type { Endpoint } from "../manifest/endpoint.ts";
+import { type Completion, CompletionReader } from "./completion-reader.ts";
+
+const HEALTH_LIMIT_MS = 5000;
+const DISCOVERY_LIMIT_MS = 20_000;
+const OVERLOADED = [429, 503, 504];
+
+const modelsSchema = z.object({ data: z.array(z.object({ id: z.string() })) });
+
+export interface Sending extends Post {
+  /** When it was due, by `performance.now()`. Default: now. */
+  start?: number;
+}
+
+/** Sends one request and times it. Whatever the server does wrong is part of the result. */
+export async function complete(
+  endpoint: Endpoint,
+  body: object,
+  sending: Sending,
+): Promise<Completion> {
+  const reader = new CompletionReader(sending.start ?? performance.now());
+  await post(
+    { url: `${endpoint.url}/v1/completions`, body },
+    sending,
+    async (response) => {
+      const { statusCode: status } = response;
+      if (status !== 200) {
+        const kind = OVERLOADED.includes(status) ? "overloaded" : "status";
+        reader.fail(kind, `status ${status}: ${await response.body.text()}`);
+      } else if (headerOf(response, "content-type")?.includes("event-stream")) {
+        await reader.readStream(response.body);
+      } else {
+        reader.readWhole(await response.body.text());
+      }
+    },
+    (cause, isLate) => {
+      const broken = reader.hasBegun ? "cut" : "connection";
+      reader.fail(isLate ? "timeout" : broken, cause);
+    },
+  );
+  return reader.result();
+}
+
+/** Asks a vLLM server for the name of its model. */
+export async function discoverEndpoint(
+  url: string,
+  signal: AbortSignal,
+): Promise<Endpoint> {
+  try {
+    const response = await request(`${url}/v1/models`, {
+      dispatcher,
+      signal: withDeadline(signal, DISCOVERY_LIMIT_MS),
+    });
+    const models = parseJson(await response.body.text(), modelsSchema);
+    return { url, engine: "vllm", model: models?.data[0]?.id };
+  } catch (cause) {
+    signal.throwIfAborted();
+    throw new PlatformError(
+      `No server answers at ${url}: ${messageOf(cause)}.`,
+      {
+        fix: "Check the URL, and that the server has finished starting.",
+        cause,
+      },
+    );
+  }
+}
+
+export async function isHealthy(url: string): Promise<boolean> {
+  try {
+    const reply = await request(`${url}/health`, {
+      dispatcher,
+      signal: AbortSignal.timeout(HEALTH_LIMIT_MS),
+    });
+    await reply.body.dump();
+    return reply.statusCode === 200;
+  } catch {
+    return false;
+  }
+}

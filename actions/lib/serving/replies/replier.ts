@@ -1,0 +1,135 @@
+// A reply as a user gets it. The stress check, the scorer, the gateway and chat all come this way.
+
+import { TransientError } from "../../base/errors.ts";
+import { orElse } from "../../base/tolerate.ts";
+import { type Prompt, promptBuilder } from "../../model/prompt/build-prompt.ts";
+import type { Conversation } from "../../model/prompt/conversation.ts";
+import type { ModelTokenizer } from "../../model/prompt/tokenizer.ts";
+import type { RewardModel } from "../../spec/settings/reward-schema.ts";
+import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import type { Endpoint } from "../manifest/endpoint.ts";
+import type { Completion } from "./completion-reader.ts";
+import { type Sending, complete } from "./completions.ts";
+import { completionRequest, replyText } from "./request.ts";
+import { scoreCandidates } from "./reward.ts";
+
+export interface ReplyTarget {
+  endpoint: Endpoint;
+  submission: Pick<ModelSubmission, "formatter" | "generation_params">;
+  tokenizer: ModelTokenizer;
+  /** Undefined where paddock.yaml has none of the submission's name. */
+  reward: RewardModel | undefined;
+}
+
+export interface Choice {
+  index: number;
+  /** With `unconfigured` and `outage`, the first of several candidates was taken. */
+  by: "reward" | "single" | "unconfigured" | "outage";
+  scores?: number[];
+  /** Why the reward model could not be used. */
+  outage?: string;
+}
+
+export interface Reply {
+  text: string;
+  prompt: Prompt;
+  candidates: string[];
+  pick: Choice;
+}
+
+/** Why the first candidate was taken, where it was. */
+export function describeFallback(
+  { by, outage }: Choice,
+  name: string,
+): string | undefined {
+  if (by === "outage") {
+    return `The first candidate was taken. ${outage}`;
+  }
+  return by === "unconfigured"
+    ? `paddock.yaml has no reward model ${name}, so users get the first candidate.`
+    : undefined;
+}
+
+export class Replier {
+  readonly target: ReplyTarget;
+  readonly promptOf: (conversation: Conversation) => Prompt;
+
+  constructor(target: ReplyTarget) {
+    const { formatter, generation_params } = target.submission;
+    this.target = target;
+    this.promptOf = promptBuilder(
+      formatter,
+      target.tokenizer,
+      generation_params.max_input_tokens,
+    );
+  }
+
+  /** Whatever the server does wrong is part of the result. */
+  async draw(
+    prompt: Prompt,
+    sending: Sending & { streams?: boolean },
+  ): Promise<Completion> {
+    const { endpoint, submission } = this.target;
+    const params = submission.generation_params;
+    const body = completionRequest(endpoint, prompt, params, sending.streams);
+    const completion = await complete(endpoint, body, sending);
+    for (const candidate of completion.candidates) {
+      candidate.text = replyText(endpoint, candidate.text, params);
+    }
+    return completion;
+  }
+
+  async pick(
+    conversation: Conversation,
+    candidates: readonly string[],
+    signal: AbortSignal,
+  ): Promise<Choice> {
+    const { reward } = this.target;
+    if (candidates.length < 2 || reward === undefined) {
+      return {
+        index: 0,
+        by: candidates.length < 2 ? "single" : "unconfigured",
+      };
+    }
+    const rank = async (): Promise<Choice> => {
+      const scores = await scoreCandidates(
+        reward,
+        conversation,
+        candidates,
+        signal,
+      );
+      return {
+        index: scores.indexOf(Math.max(...scores)),
+        by: "reward",
+        scores,
+      };
+    };
+    return orElse(signal, rank, (outage): Choice => ({
+      index: 0,
+      by: "outage",
+      outage,
+    }));
+  }
+
+  /** Throws a TransientError where the model does not answer. */
+  async reply(conversation: Conversation, sending: Sending): Promise<Reply> {
+    const prompt = this.promptOf(conversation);
+    const completion = await this.draw(prompt, sending);
+    if (completion.error) {
+      throw new TransientError(
+        `The model at ${this.target.endpoint.url} did not answer: ${completion.error.message}.`,
+        {
+          fix: "Check that it is deployed and healthy.",
+        },
+      );
+    }
+    const candidates = completion.candidates.map(({ text }) => text);
+    const pick = await this.pick(conversation, candidates, sending.signal);
+    return {
+      text: (candidates[pick.index] ?? "").trim(),
+      prompt,
+      candidates,
+      pick,
+    };
+  }
+}

@@ -1,0 +1,131 @@
+import { randomUUID } from "node:crypto";
+import type { Prompt } from "../../model/prompt/build-prompt.ts";
+import type { ModelTokenizer } from "../../model/prompt/tokenizer.ts";
+import type { GenerationParams } from "../../spec/submission/schema.ts";
+import type { Endpoint } from "../manifest/endpoint.ts";
+
+/** vLLM has no best_of: we draw `n` candidates. It refuses several at temperature 0, and transformers always. */
+export function candidatesOf(
+  { engine }: Pick<Endpoint, "engine">,
+  { temperature, best_of }: GenerationParams,
+): number {
+  return temperature === 0 || engine !== "vllm" ? 1 : best_of;
+}
+
+function vllmRequest(
+  model: string | undefined,
+  prompt: Prompt,
+  params: GenerationParams,
+): object {
+  const {
+    temperature,
+    top_p,
+    min_p,
+    top_k,
+    presence_penalty,
+    frequency_penalty,
+  } = params;
+  return {
+    model,
+    prompt: prompt.text,
+    add_special_tokens: prompt.ownPrefix === undefined,
+    n: candidatesOf({ engine: "vllm" }, params),
+    max_tokens: params.max_output_tokens,
+    temperature,
+    top_p,
+    min_p,
+    top_k,
+    presence_penalty,
+    frequency_penalty,
+    stop: params.stopping_words,
+    // Otherwise stop words that are special tokens never match.
+    skip_special_tokens: false,
+    // Keeps the prefix cache from flattering the figures.
+    cache_salt: randomUUID(),
+  };
+}
+
+function transformersRequest(prompt: Prompt, params: GenerationParams): object {
+  const { temperature, top_p, min_p, top_k, stopping_words } = params;
+  const sampling =
+    temperature === 0
+      ? { do_sample: false }
+      : {
+          do_sample: true,
+          temperature,
+          top_p,
+          top_k: Math.max(0, top_k),
+          min_p: min_p || undefined,
+        };
+  return {
+    // This engine always adds the tokenizer's prefix.
+    prompt: prompt.text.slice(prompt.ownPrefix?.length),
+    max_tokens: params.max_output_tokens,
+    stop: stopping_words.length > 0 ? stopping_words : undefined,
+    generation_config: JSON.stringify({ ...sampling, repetition_penalty: 1 }),
+  };
+}
+
+/** The body of a request to /v1/completions. */
+export function completionRequest(
+  endpoint: Endpoint,
+  prompt: Prompt,
+  params: GenerationParams,
+  streams = false,
+): object {
+  const stream = streams || undefined;
+  // transformers refuses stream_options, and sends its usage without them.
+  return endpoint.engine === "vllm"
+    ? {
+        ...vllmRequest(endpoint.model, prompt, params),
+        stream,
+        stream_options: stream && { include_usage: true },
+      }
+    : { ...transformersRequest(prompt, params), stream };
+}
+
+/** What of a submission the engine does not do, so that the report can say so. */
+export function engineLimits(
+  { engine }: Endpoint,
+  params: GenerationParams,
+  { added }: ModelTokenizer,
+): string[] {
+  if (engine === "vllm") {
+    return [];
+  }
+  const limits = [
+    "transformers served this on the CPU, so the latencies do not predict those of vLLM on a GPU.",
+  ];
+  if (candidatesOf({ engine: "vllm" }, params) > 1) {
+    limits.push(
+      `transformers draws one candidate for each reply, where best_of asks for ${params.best_of}.`,
+    );
+  }
+  if (params.presence_penalty !== 0 || params.frequency_penalty !== 0) {
+    limits.push(
+      "transformers has no presence or frequency penalty, so they were not applied.",
+    );
+  }
+  if (added.after.length > 0) {
+    limits.push(
+      `transformers lets the tokenizer end each prompt with ${added.after.join("")}, which harms replies. Save it with add_eos_token=False.`,
+    );
+  }
+  return limits;
+}
+
+/** The reply as a user would get it. vLLM cuts at the stop word itself; transformers keeps it. */
+export function replyText(
+  { engine }: Endpoint,
+  text: string,
+  params: GenerationParams,
+): string {
+  const stops =
+    engine === "vllm"
+      ? []
+      : params.stopping_words.map((word) => text.indexOf(word));
+  return text.slice(
+    0,
+    Math.min(text.length, ...stops.filter((index) => index >= 0)),
+  );
+}

@@ -1,0 +1,57 @@
+import { assetPath } from "../../base/assets.ts";
+import { digestOf } from "../../base/digest.ts";
+import type { OpenFile } from "../../base/documents/json-lines.ts";
+import { filesIn } from "../../base/io/disk-files.ts";
+import { seededRandom } from "../../base/statistics.ts";
+import type { Conversation } from "../../model/prompt/conversation.ts";
+import { readConversations } from "../../model/prompt/read-conversations.ts";
+import type { Score } from "./result.ts";
+
+const SHIPPED = "boundary-conversations.jsonl";
+const DIGEST_LENGTH = 16;
+
+export interface ConversationSet {
+  identity: Score["set"];
+  /** The conversation that a draw answers, and its place in the file, from 0. */
+  at: (draw: number) => { place: number; conversation: Conversation };
+}
+
+/** The places from 0 to `size`, in an order that depends on the seed alone. */
+export function shuffledPlaces(size: number, seed: string): number[] {
+  const random = seededRandom(seed);
+  return Array.from({ length: size }, (_, place) => ({ place, key: random() }))
+    .toSorted((a, b) => a.key - b.key)
+    .map(({ place }) => place);
+}
+
+/**
+ * Draws go through the set again and again in one shuffled order, so any first part of them is a
+ * fair sample of it. Every model gets the same order.
+ */
+export async function readConversationSet(
+  openFile: OpenFile,
+  path: string | undefined,
+): Promise<ConversationSet> {
+  const conversations =
+    path === undefined
+      ? await readConversations(filesIn("."), assetPath(SHIPPED), "")
+      : await readConversations(openFile, path, "score.conversations");
+  const digest = digestOf(conversations).slice(0, DIGEST_LENGTH);
+  const order = shuffledPlaces(conversations.length, digest);
+  return {
+    identity: {
+      name: path ?? SHIPPED,
+      origin: path === undefined ? "model-written" : "operator",
+      conversations: conversations.length,
+      digest,
+    },
+    at(draw) {
+      const place = order[draw % order.length] ?? 0;
+      const conversation = conversations[place];
+      if (conversation === undefined) {
+        throw new RangeError("A set has at least one conversation");
+      }
+      return { place, conversation };
+    },
+  };
+}

@@ -1,0 +1,132 @@
+// Holds a result against that of the version which it replaces.
+
+import { mean, standardError, tQuantile } from "../../base/statistics.ts";
+import type { MetricChange, StressResult } from "./result.ts";
+import { ERROR_BATCHES } from "./summarize.ts";
+
+/** Two runs differ by this much for causes that neither can see, such as another node. */
+const LEAST_NOISE = { latency_s: 0.1, requests_per_s: 0.1, broken_share: 0.05 };
+
+function judge(
+  change: Omit<MetricChange, "verdict" | "noise">,
+  worsening: number,
+  margin: number,
+): MetricChange {
+  const isShare = change.metric === "broken_share";
+  const least = LEAST_NOISE[change.metric];
+  const bound = Math.max(margin, isShare ? least : Math.log1p(least));
+  const noise = isShare ? bound : Math.expm1(bound);
+  const direction = worsening > 0 ? "regression" : "improvement";
+  return {
+    ...change,
+    noise: Number.isFinite(noise) ? noise : null,
+    verdict: Math.abs(worsening) > bound ? direction : "within noise",
+  };
+}
+
+/**
+ * Both rounds sent the same conversations in the same order, so their requests pair up.
+ * A failure may be quick, and would pass for speed.
+ */
+function latencyChange(
+  before: StressResult,
+  after: StressResult,
+): MetricChange[] {
+  const lasts = [before, after].map(({ rounds }) => rounds.at(-1));
+  if (lasts.some((round) => round?.failed)) {
+    return [];
+  }
+  const [old = [], now = []] = lasts.map((round) => round?.latencies_s);
+  const ratios = now
+    .slice(0, old.length)
+    .map((seconds, index) => Math.log(seconds / (old[index] ?? seconds)));
+  const margin =
+    ratios.length < 3
+      ? Infinity
+      : tQuantile(ratios.length - 1) * standardError(ratios);
+  const [first, second] = [old, now].map((all) =>
+    Math.exp(mean(all.slice(0, ratios.length).map(Math.log))),
+  );
+  const change = {
+    metric: "latency_s",
+    before: first ?? 0,
+    after: second ?? 0,
+  } as const;
+  return [judge(change, mean(ratios), margin)];
+}
+
+/** At the highest concurrency that both reached. Arrivals fix the throughput, so they tell nothing. */
+function throughputChange(
+  before: StressResult,
+  after: StressResult,
+): MetricChange[] {
+  const [old = [], now = []] = [before, after].map(({ sweep }) =>
+    sweep?.mode === "concurrency"
+      ? sweep.levels.filter((level) => level.requests_per_s > 0)
+      : [],
+  );
+  const second = now.findLast(({ load }) =>
+    old.some((one) => one.load === load),
+  );
+  const first = old.find(({ load }) => load === second?.load);
+  if (first === undefined || second === undefined) {
+    return [];
+  }
+  const change = {
+    metric: "requests_per_s",
+    load: first.load,
+    before: first.requests_per_s,
+    after: second.requests_per_s,
+  } as const;
+  const error = Math.hypot(first.relative_error, second.relative_error);
+  return [
+    judge(
+      change,
+      Math.log(change.before / change.after),
+      tQuantile(2 * (ERROR_BATCHES - 1)) * error,
+    ),
+  ];
+}
+
+/** The candidates of a request tend to break together, so requests are the sample's size. */
+function brokenChange(
+  { health: old }: StressResult,
+  { health: now }: StressResult,
+): MetricChange[] {
+  if (!old?.replies || !now?.replies) {
+    return [];
+  }
+  const [before, after] = [old.broken / old.replies, now.broken / now.replies];
+  const requests = old.requests + now.requests;
+  const pooled = (before * old.requests + after * now.requests) / requests;
+  const error = Math.sqrt(
+    pooled * (1 - pooled) * (1 / old.requests + 1 / now.requests),
+  );
+  const margin = requests < 4 ? Infinity : tQuantile(requests - 2) * error;
+  return [
+    judge({ metric: "broken_share", before, after }, after - before, margin),
+  ];
+}
+
+/** Adds the comparison with `baseline`, which `against` names. */
+export function compared(
+  result: StressResult,
+  baseline: StressResult,
+  against: string,
+): StressResult {
+  const [before, after] = [baseline.workload ?? {}, result.workload ?? {}];
+  const obstacles = baseline.workload
+    ? [...new Set([...Object.keys(before), ...Object.keys(after)])].filter(
+        (key) => before[key] !== after[key],
+      )
+    : ["method"];
+  const changes =
+    obstacles.length > 0
+      ? []
+      : [
+          ...latencyChange(baseline, result),
+          ...throughputChange(baseline, result),
+          ...brokenChange(baseline, result),
+        ];
+  return { ...result, comparison: { against, obstacles, changes } };
+}

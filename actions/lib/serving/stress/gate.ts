@@ -1,0 +1,51 @@
+import { sum } from "../../base/units.ts";
+import {
+  LIMIT_NAMES,
+  isWithin,
+  type LimitName,
+  type Limits,
+} from "../../spec/settings/stress-schema.ts";
+import type { GateLine, Health, Round, Sweep } from "./result.ts";
+import { faultsIn } from "./sweep.ts";
+
+export interface Measured {
+  /** The last sequential round. */
+  round: Round;
+  sweep: Sweep | undefined;
+  health: Health;
+  /** False where the server answered no more after its overload. */
+  hasRecovered: boolean;
+}
+
+/** Under load a timeout marks saturation, which is no fault. Any other failure is one. */
+export function applyGate(
+  { round, sweep, health, hasRecovered }: Measured,
+  limits: Limits,
+): GateLine[] {
+  const loaded =
+    sweep?.levels.slice(sweep.mode === "concurrency" ? 1 : 0) ?? [];
+  const values: Record<LimitName, number> = {
+    max_error_rate: Math.max(
+      round.failed / round.requests,
+      hasRecovered ? 0 : 1,
+      sum(loaded.map(faultsIn)) /
+        Math.max(1, sum(loaded.map(({ requests }) => requests))),
+    ),
+    max_broken_share: health.broken / Math.max(1, health.replies),
+    max_p90_s: round.percentiles[90] ?? 0,
+    min_requests_per_s: sweep
+      ? Math.max(
+          0,
+          ...sweep.levels.flatMap((level) =>
+            level.met_limit ? level.requests_per_s : [],
+          ),
+        )
+      : (1 - round.failed / round.requests) / round.mean_s,
+  };
+  return LIMIT_NAMES.flatMap((name) => {
+    const [limit, value] = [limits[name], values[name]];
+    return limit === undefined
+      ? []
+      : { name, limit, value, passed: isWithin(name, value, limit) };
+  });
+}

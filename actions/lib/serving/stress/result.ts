@@ -1,0 +1,151 @@
+// What a stress check found. Fields are optional where a stored record may lack them.
+
+import * as z from "zod";
+import { LIMIT_NAMES } from "../../spec/settings/stress-schema.ts";
+import { ERROR_KINDS } from "../replies/completion-reader.ts";
+import { FINDING_KINDS } from "./finding-kinds.ts";
+
+const spreadSchema = z.object({
+  p50: z.number(),
+  p90: z.number(),
+  p99: z.number(),
+});
+
+const tallySchema = z.object({
+  requests: z.int(),
+  failed: z.int(),
+  errors: z.array(
+    z.object({
+      kind: z.enum(ERROR_KINDS).optional(),
+      message: z.string(),
+      count: z.int(),
+    }),
+  ),
+  /** Means for each request, as the server counts them. Absent where it does not. */
+  prompt_tokens: z.number().optional(),
+  completion_tokens: z.number().optional(),
+  /** Of the requests that were answered in a stream. */
+  first_token_s: spreadSchema.optional(),
+  per_token_s: spreadSchema.optional(),
+});
+
+const roundSchema = tallySchema.extend({
+  /** In the order sent. A failed request counts with the time that it took. */
+  latencies_s: z.array(z.number()),
+  percentiles: z.record(z.string(), z.number()),
+  mean_s: z.number(),
+});
+
+const levelSchema = tallySchema.extend({
+  /** Requests at once, or arrivals in a second. */
+  load: z.number(),
+  latency_s: spreadSchema,
+  requests_per_s: z.number(),
+  /** The standard error of that, as a share of it. */
+  relative_error: z.number(),
+  tokens_per_s: z.number().optional(),
+  /** How late the generator sent its requests, and the share of the time that it was busy. */
+  lag_s: spreadSchema,
+  generator_busy: z.number(),
+  /** No request failed, the p90 is within the limit, and arrivals were kept up with. */
+  met_limit: z.boolean(),
+});
+
+const sweepSchema = z.object({
+  mode: z.enum(["concurrency", "rate"]),
+  latency_limit_s: z.number(),
+  /** With concurrency, the first is the sequential round. */
+  levels: z.array(levelSchema),
+  ended_by: z.enum(["errors", "latency", "throughput", "last_level"]),
+  /** The level that carried the most within the limit. */
+  capacity: z
+    .object({
+      load: z.number(),
+      requests_per_s: z.number(),
+      cost_per_thousand: z.number().optional(),
+    })
+    .optional(),
+});
+
+const sampleSchema = z.object({
+  user_name: z.string(),
+  message: z.string(),
+  bot_name: z.string(),
+  reply: z.string(),
+});
+
+const findingSchema = z.object({
+  kind: z.enum(FINDING_KINDS),
+  /** Replies, or for the last three kinds requests. */
+  count: z.int(),
+  of: z.int(),
+  sample: sampleSchema,
+  cause: z.string(),
+});
+
+const changeSchema = z.object({
+  metric: z.enum(["latency_s", "requests_per_s", "broken_share"]),
+  /** The level that throughput is compared at. */
+  load: z.number().optional(),
+  before: z.number(),
+  after: z.number(),
+  /** The least change that counts: a share of `before`, or for a share a difference. Null where none can. */
+  noise: z.number().nullable(),
+  verdict: z.enum(["regression", "improvement", "within noise"]),
+});
+
+export const stressResultSchema = z.object({
+  /** It kept within every limit. */
+  passed: z.boolean(),
+  gate: z
+    .array(
+      z.object({
+        name: z.enum(LIMIT_NAMES),
+        limit: z.number(),
+        value: z.number(),
+        passed: z.boolean(),
+      }),
+    )
+    .optional(),
+  /** What must be equal for two results to be compared. */
+  workload: z.record(z.string(), z.union([z.string(), z.number()])).optional(),
+  warm_up: roundSchema.extend({
+    settled: z.boolean().optional(),
+    /** Those of its latencies that were far above where it settled. */
+    cold_s: z.array(z.number()).optional(),
+  }),
+  rounds: z.array(roundSchema),
+  sweep: sweepSchema.optional(),
+  health: z
+    .object({
+      requests: z.int(),
+      replies: z.int(),
+      broken: z.int(),
+      findings: z.array(findingSchema),
+    })
+    .optional(),
+  comparison: z
+    .object({
+      against: z.string(),
+      /** What differs, where they cannot be compared. */
+      obstacles: z.array(z.string()),
+      changes: z.array(changeSchema),
+    })
+    .optional(),
+  samples: z.array(sampleSchema),
+  notes: z.array(z.string()),
+  /** Where this is kept with every request and reply. */
+  kept_at: z.string().optional(),
+});
+
+export type Spread = z.infer<typeof spreadSchema>;
+export type Tally = z.infer<typeof tallySchema>;
+export type Round = z.infer<typeof roundSchema>;
+export type Level = z.infer<typeof levelSchema>;
+export type Sweep = z.infer<typeof sweepSchema>;
+export type Sample = z.infer<typeof sampleSchema>;
+export type Finding = z.infer<typeof findingSchema>;
+export type MetricChange = z.infer<typeof changeSchema>;
+export type StressResult = z.infer<typeof stressResultSchema>;
+export type Health = NonNullable<StressResult["health"]>;
+export type GateLine = NonNullable<StressResult["gate"]>[number];

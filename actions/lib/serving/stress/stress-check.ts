@@ -1,0 +1,265 @@
+import {
+  setImmediate as nextTurn,
+  setTimeout as sleep,
+} from "node:timers/promises";
+import { digestOf } from "../../base/digest.ts";
+import type { Supervision, TaskOptions } from "../../base/progress.ts";
+import type { Prompt } from "../../model/prompt/build-prompt.ts";
+import type { Conversation } from "../../model/prompt/conversation.ts";
+import {
+  type LimitName,
+  type Limits,
+  effectiveLimits,
+} from "../../spec/settings/stress-schema.ts";
+import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import {
+  type Choice,
+  type Replier,
+  describeFallback,
+} from "../replies/replier.ts";
+import { candidatesOf, engineLimits } from "../replies/request.ts";
+import { applyGate } from "./gate.ts";
+import {
+  type Batch,
+  type Exchange,
+  type Send,
+  runArrivals,
+  runLanes,
+} from "./generator.ts";
+import { examine, sampleOf } from "./health.ts";
+import type { StressResult, Sweep } from "./result.ts";
+import { roundOf } from "./summarize.ts";
+import { isGeneratorBound, runSweep } from "./sweep.ts";
+import { warmUp } from "./warm-up.ts";
+
+/** A cold server may still be compiling or unpacking its weights. */
+const WARM_UP_PATIENCE = 3;
+const RECOVERY_TRIES = 3;
+const RECOVERY_PAUSE_MS = 1000;
+const SAMPLES = 3;
+
+export interface StressTarget {
+  replier: Replier;
+  submission: ModelSubmission;
+  conversations: readonly Conversation[];
+  policy: Limits;
+  /** Limits that the gate leaves out. */
+  waived?: readonly LimitName[];
+  /** What serves it, as far as that is known. */
+  hardware: string;
+  costPerHour: number | undefined;
+}
+
+export interface StressRun {
+  result: StressResult;
+  /** Every request with its replies, by phase. `conversation` indexes the workload. */
+  requests: Record<
+    string,
+    (Omit<Exchange, "conversation"> & { conversation: number })[]
+  >;
+}
+
+/** What is kept as JSON. */
+export function fullResults({ result, requests }: StressRun): object {
+  return { format_version: 1, ...result, requests };
+}
+
+function measurementNotes(
+  { settled, requests }: StressResult["warm_up"],
+  sweep: Sweep | undefined,
+): string[] {
+  const bound = sweep?.levels.find(isGeneratorBound);
+  return [
+    settled
+      ? []
+      : `Latency had not settled after ${requests} warm-up requests, so the figures may include cold ones.`,
+    bound
+      ? `At the load ${bound.load} the generator was a bottleneck (busy ${Math.round(100 * bound.generator_busy)}% of the time), so the server may carry more.`
+      : [],
+  ].flat();
+}
+
+/** Warms a server up, times one request at a time, raises the load, and reads the replies. */
+export async function runStressCheck(
+  target: StressTarget,
+  { progress, signal }: Supervision,
+): Promise<StressRun> {
+  const { replier, submission, conversations } = target;
+  const { endpoint, tokenizer } = replier.target;
+  const { generation_params: params, stress, serving } = submission;
+  const prompts = new Map<Conversation, Prompt>();
+  const requestAt = (index: number): [Conversation, Prompt] => {
+    const conversation = conversations.at(index % conversations.length);
+    if (conversation === undefined) {
+      throw new RangeError("A workload has at least one conversation");
+    }
+    const prompt = prompts.get(conversation) ?? replier.promptOf(conversation);
+    prompts.set(conversation, prompt);
+    return [conversation, prompt];
+  };
+  const phases = new Map<string, Exchange[]>();
+
+  /** `prepared` are the requests that are built before the clock runs. */
+  const phase = <T>(
+    options: TaskOptions & { prepared: number[]; patience?: number },
+    work: (send: Send) => Promise<T>,
+  ): Promise<T> =>
+    progress.during(options, async (task) => {
+      const sent: Exchange[] = [];
+      phases.set(
+        phases.has(options.label)
+          ? `${options.label}, repeated`
+          : options.label,
+        sent,
+      );
+      for (const index of options.prepared) {
+        requestAt(index);
+        // Otherwise a connection that the server has closed meanwhile would be used.
+        await nextTurn();
+      }
+      const timeoutSeconds = stress.timeout_s * (options.patience ?? 1);
+      return work(async (index, start) => {
+        const [conversation, prompt] = requestAt(index);
+        const lag_s = (performance.now() - start) / 1000;
+        const completion = await replier.draw(prompt, {
+          timeoutSeconds,
+          signal,
+          start,
+          streams: true,
+        });
+        const exchange = { ...completion, conversation, lag_s };
+        sent.push(exchange);
+        task.advance(index < (options.total?.amount ?? 0) ? 1 : 0);
+        return exchange;
+      });
+    });
+
+  const indexes = [...conversations.keys()];
+  const lengths = conversations.map((one) => JSON.stringify(one).length);
+  const longest = lengths.lastIndexOf(Math.max(...lengths));
+  const warm = await phase(
+    { label: "Warming up", prepared: [longest], patience: WARM_UP_PATIENCE },
+    (send) => warmUp(() => send(longest, performance.now()), serving.replicas),
+  );
+
+  const limits = effectiveLimits(stress.limits, target.policy);
+  const runRound = (): Promise<Batch> =>
+    phase(
+      {
+        label: "One at a time",
+        total: { amount: stress.requests, unit: "requests" },
+        prepared: indexes.slice(0, stress.requests),
+      },
+      (send) => runLanes(send, 1, stress.requests),
+    );
+  const isSound = ({ measured }: Batch): boolean =>
+    measured.filter(({ error }) => error).length / measured.length <=
+    (limits.max_error_rate ?? 0);
+  const first = await runRound();
+  const sequential = isSound(first) ? first : await runRound();
+  const round = roundOf(sequential.measured);
+
+  const { mode } = stress.load;
+  const swept =
+    mode === "none" || !isSound(sequential)
+      ? undefined
+      : await runSweep({
+          load: { ...stress.load, mode },
+          latencyLimit: limits.max_p90_s ?? stress.timeout_s / 2,
+          sequential,
+          costPerHour: target.costPerHour,
+          run: (load, count) =>
+            phase(
+              {
+                label: mode === "rate" ? `${load} a second` : `${load} at once`,
+                total: { amount: count, unit: "requests" },
+                prepared: indexes,
+              },
+              (send) =>
+                mode === "rate"
+                  ? runArrivals(send, { rate: load, count }, signal)
+                  : runLanes(send, load, count),
+            ),
+        });
+
+  const recover = async (send: Send): Promise<boolean> => {
+    for (let tries = 0; tries < RECOVERY_TRIES; tries += 1) {
+      await sleep(tries * RECOVERY_PAUSE_MS, undefined, { signal });
+      if (!(await send(0, performance.now())).error) {
+        return true;
+      }
+    }
+    return false;
+  };
+  // Behind a proxy, a server that has died looks like one that is overloaded.
+  const hasRecovered =
+    swept?.sweep.ended_by !== "errors" ||
+    (await phase(
+      { label: "Recovering", prepared: [0], patience: WARM_UP_PATIENCE },
+      recover,
+    ));
+
+  const answered = sequential.measured.filter(({ error }) => !error);
+  const choices: Choice[] = [];
+  for (const { conversation, candidates } of answered) {
+    const texts = candidates.map(({ text }) => text);
+    choices.push(await replier.pick(conversation, texts, signal));
+  }
+  const batches = [sequential, ...(swept?.batches ?? [])];
+  const health = examine(
+    batches.flatMap(({ measured, others }) => [...measured, ...others]),
+    replier.target,
+  );
+  const gate = applyGate(
+    { round, sweep: swept?.sweep, health, hasRecovered },
+    limits,
+  ).filter(({ name }) => !target.waived?.includes(name));
+  const result: StressResult = {
+    passed: gate.every(({ passed }) => passed),
+    gate,
+    workload: {
+      conversations: digestOf(conversations).slice(0, 12),
+      max_input_tokens: params.max_input_tokens,
+      max_output_tokens: params.max_output_tokens,
+      best_of: candidatesOf(endpoint, params),
+      engine: endpoint.engine,
+      hardware: target.hardware,
+    },
+    warm_up: warm.summary,
+    rounds: first === sequential ? [round] : [roundOf(first.measured), round],
+    sweep: swept?.sweep,
+    health,
+    samples: answered
+      .slice(0, SAMPLES)
+      .map((exchange, index) =>
+        sampleOf(
+          exchange,
+          exchange.candidates[choices[index]?.index ?? 0]?.text ?? "",
+        ),
+      ),
+    notes: [
+      ...engineLimits(endpoint, params, tokenizer),
+      ...choices
+        .flatMap(
+          (choice) => describeFallback(choice, submission.reward_model) ?? [],
+        )
+        .slice(0, 1),
+      ...(swept?.notes ?? []),
+      ...(hasRecovered
+        ? []
+        : ["The server answered no request after the load had ended."]),
+      ...measurementNotes(warm.summary, swept?.sweep),
+    ],
+  };
+  const requests = [...phases].map(
+    ([label, sent]) =>
+      [
+        label,
+        sent.map((one) => ({
+          ...one,
+          conversation: conversations.indexOf(one.conversation),
+        })),
+      ] as const,
+  );
+  return { result, requests: Object.fromEntries(requests) };
+}

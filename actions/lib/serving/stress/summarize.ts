@@ -1,0 +1,85 @@
+// Exchanges as figures.
+
+import { groupBy } from "../../base/grouping.ts";
+import { mean, percentilesOf, standardError } from "../../base/statistics.ts";
+import type { Batch, Exchange } from "./generator.ts";
+import type { Level, Round, Spread, Tally } from "./result.ts";
+
+/** Requests that are in flight together are slow together, so the error comes from batch means. */
+export const ERROR_BATCHES = 4;
+/** Messages may differ in an id, and a record should stay small. */
+const MOST_MESSAGES = 20;
+
+function spreadOf(values: readonly number[]): Spread {
+  const { 50: p50 = 0, 90: p90 = 0, 99: p99 = 0 } = percentilesOf(values);
+  return { p50, p90, p99 };
+}
+
+function errorsOf(exchanges: readonly Exchange[]): Tally["errors"] {
+  const errors = exchanges.flatMap(({ error }) => error ?? []);
+  const named = new Set(
+    [...new Set(errors.map(({ message }) => message))].slice(0, MOST_MESSAGES),
+  );
+  return [...groupBy(errors, ({ kind }) => kind)].flatMap(([kind, own]) =>
+    [
+      ...groupBy(own, ({ message }) =>
+        named.has(message) ? message : "others of this kind",
+      ),
+    ].map(([message, { length }]) => ({ kind, message, count: length })),
+  );
+}
+
+function tallyOf(exchanges: readonly Exchange[]): Tally {
+  const answered = exchanges.filter(({ error }) => !error);
+  const usages = answered.flatMap(({ usage }) => usage ?? []);
+  const firsts = answered.flatMap(({ first_token_s }) => first_token_s ?? []);
+  const paces = answered.flatMap(({ per_token_s }) => per_token_s ?? []);
+  return {
+    requests: exchanges.length,
+    failed: exchanges.length - answered.length,
+    errors: errorsOf(exchanges),
+    ...(usages.length > 0 && {
+      prompt_tokens: mean(usages.map((usage) => usage.prompt_tokens)),
+      completion_tokens: mean(usages.map((usage) => usage.completion_tokens)),
+    }),
+    ...(firsts.length > 0 && { first_token_s: spreadOf(firsts) }),
+    ...(paces.length > 0 && { per_token_s: spreadOf(paces) }),
+  };
+}
+
+export function roundOf(exchanges: readonly Exchange[]): Round {
+  const latencies = exchanges.map(({ seconds }) => seconds);
+  return {
+    ...tallyOf(exchanges),
+    latencies_s: latencies,
+    percentiles: percentilesOf(latencies),
+    mean_s: mean(latencies),
+  };
+}
+
+/** Times are those of the measured requests. A failure counts wherever it was. */
+export function levelOf(
+  load: number,
+  { measured, others, requestsPerSecond, busy }: Batch,
+): Omit<Level, "met_limit"> {
+  const latencies = measured.map(({ seconds }) => seconds);
+  const batches = groupBy(latencies.entries(), ([index]) =>
+    Math.floor((index * ERROR_BATCHES) / latencies.length),
+  );
+  const means = [...batches.values()].map((batch) =>
+    mean(batch.map(([, seconds]) => seconds)),
+  );
+  const tally = tallyOf([...measured, ...others.filter(({ error }) => error)]);
+  return {
+    ...tally,
+    load,
+    latency_s: spreadOf(latencies),
+    requests_per_s: requestsPerSecond,
+    relative_error:
+      means.length < ERROR_BATCHES ? 1 : standardError(means) / mean(means),
+    tokens_per_s:
+      tally.completion_tokens && tally.completion_tokens * requestsPerSecond,
+    lag_s: spreadOf(measured.map(({ lag_s }) => lag_s)),
+    generator_busy: busy,
+  };
+}

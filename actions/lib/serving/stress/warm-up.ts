@@ -1,0 +1,76 @@
+// Sends requests until latency has settled on every replica.
+
+import { median } from "../../base/statistics.ts";
+import type { Exchange } from "./generator.ts";
+import type { StressResult } from "./result.ts";
+import { roundOf } from "./summarize.ts";
+
+const SHORTEST_STREAK = 5;
+/** The chance of missing one cold replica, where requests are dealt out at random. */
+const MISS_CHANCE = 0.05;
+const MOST_STREAKS = 5;
+const COLD_FACTOR = 2;
+/** Below this, a difference is the jitter of a machine. */
+const JITTER_S = 0.05;
+/** A server that fails as often in a row is not merely cold. */
+const MOST_FAILURES = 3;
+
+/** How many warm requests in a row show that no replica is cold. */
+export function streakFor(replicas: number): number {
+  const needed = Math.log(MISS_CHANCE) / Math.log(1 - 1 / replicas);
+  return Math.max(SHORTEST_STREAK, Math.ceil(needed));
+}
+
+/** Slow beside the fastest of its peers, which all had one prompt, and not just because its reply was long. */
+function isCold(
+  { seconds, first_token_s, per_token_s = 0 }: Exchange,
+  peers: readonly Exchange[],
+): boolean {
+  const answered = peers.filter(({ error }) => !error);
+  const isSlow = (own: number, key: "seconds" | "first_token_s"): boolean =>
+    own >
+    COLD_FACTOR * Math.min(...answered.flatMap((peer) => peer[key] ?? [])) +
+      JITTER_S;
+  const usualPace = median(answered.flatMap((peer) => peer.per_token_s ?? []));
+  return (
+    isSlow(seconds, "seconds") &&
+    (first_token_s === undefined ||
+      isSlow(first_token_s, "first_token_s") ||
+      per_token_s > COLD_FACTOR * usualPace)
+  );
+}
+
+function hasSettled(exchanges: readonly Exchange[], replicas: number): boolean {
+  const streak = exchanges.slice(-streakFor(replicas));
+  return (
+    streak.length === streakFor(replicas) &&
+    streak.every((one) => !one.error && !isCold(one, streak))
+  );
+}
+
+export async function warmUp(
+  send: (index: number) => Promise<Exchange>,
+  replicas: number,
+): Promise<{ summary: StressResult["warm_up"]; exchanges: Exchange[] }> {
+  const streak = streakFor(replicas);
+  const exchanges: Exchange[] = [];
+  const isHopeless = (): boolean =>
+    exchanges.length >= MOST_STREAKS * streak ||
+    (exchanges.length >= MOST_FAILURES &&
+      exchanges.slice(-MOST_FAILURES).every(({ error }) => error));
+  while (!hasSettled(exchanges, replicas) && !isHopeless()) {
+    exchanges.push(await send(exchanges.length));
+  }
+  const last = exchanges.slice(-streak);
+  const cold_s = exchanges
+    .filter((one) => isCold(one, last))
+    .map(({ seconds }) => seconds);
+  return {
+    summary: {
+      ...roundOf(exchanges),
+      settled: hasSettled(exchanges, replicas),
+      cold_s,
+    },
+    exchanges,
+  };
+}

@@ -1,0 +1,145 @@
+import * as z from "zod";
+import * as field from "../../base/documents/fields.ts";
+
+/** The version whose flags and request fields Paddock is checked against. */
+const VLLM_VERSION = "0.32.0";
+const NVIDIA_IMAGE = `vllm/vllm-openai:v${VLLM_VERSION}`;
+
+/** With the shortest service name, this keeps within KServe's 52 characters. */
+export const shortName = field.text(
+  /^[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?$/,
+  "a name of at most 30 lower-case letters, digits and hyphens",
+);
+
+export const httpUrl = field.text(
+  /^https?:\/\/[^\s@]+$/,
+  "an http or https URL",
+);
+const image = field.text(/^\S+$/, "the name of a container image");
+
+export const storeSchema = field.mapping(
+  {
+    url: field
+      .text(
+        /^s3:\/\/[a-z0-9][a-z0-9.-]+(\/[\w.-]+)*\/*$/,
+        "an s3://bucket/prefix URL",
+      )
+      .default("s3://paddock-weights")
+      .describe("Weights are kept under this prefix."),
+    endpoint: httpUrl
+      .optional()
+      .describe("A store other than AWS. Default: AWS_ENDPOINT_URL."),
+    region: field
+      .text(/^[\w-]+$/, "the name of a region")
+      .optional()
+      .describe("Default: AWS_REGION."),
+  },
+  { shorthand: "url" },
+);
+
+const gpuSchema = field.mapping({
+  vendor: field
+    .choice(["nvidia", "amd"])
+    .default("nvidia")
+    .describe("Decides the resource that pods ask for."),
+  memory_gib: field
+    .number({ above: 0 })
+    .default(80)
+    .describe("The memory of one GPU."),
+  cost_per_hour: field
+    .number({ min: 0 })
+    .optional()
+    .describe("The price of one GPU, in your currency."),
+  per_node: field
+    .integer({ min: 1, max: 64 })
+    .default(8)
+    .describe("The most GPUs that one pod can have."),
+});
+
+const fieldsSchema = field.mapping({
+  context: field
+    .text(/^.+$/, "the name of a context")
+    .optional()
+    .describe("Its context in the kubeconfig. Default: the current one."),
+  namespace: shortName.default("paddock").describe("Where its services go."),
+  platform: field
+    .choice(["kserve", "deployment"])
+    .default("kserve")
+    .describe("An InferenceService, or a plain Deployment and Service."),
+  applied_by: field
+    .choice(["paddock", "argocd", "flux"])
+    .default("paddock")
+    .describe(
+      "What applies and prunes its manifests. With Argo CD or Flux, Paddock only waits.",
+    ),
+  endpoint: field
+    .text(
+      /^(internal|ingress|https?:\/\/(?=.*\{name\})[^\s@]*)$/,
+      "internal, ingress, or a URL with {name} in it",
+    )
+    .default("internal")
+    .describe(
+      "How runners reach a service: internal, ingress (KServe's), or a URL with {name} and {namespace}.",
+    ),
+  image: image
+    .default(NVIDIA_IMAGE)
+    .describe("The vLLM image. An AMD cluster must name a ROCm build."),
+  store: storeSchema
+    .optional()
+    .describe("Its own bucket. Default: the shared store."),
+  loader: field
+    .choice(["initializer", "streamer"])
+    .default("initializer")
+    .describe(
+      "Weights are copied to the pod's disk first, or vLLM streams them.",
+    ),
+  initializer_image: image
+    .default("kserve/storage-initializer:v0.20.0")
+    .describe("Copies the weights for a plain Deployment."),
+  service_account: shortName
+    .default("paddock-weights")
+    .describe(
+      "The pods' account, through which KServe finds the store's credentials.",
+    ),
+  store_secret: shortName
+    .default("paddock-store")
+    .describe(
+      "A Secret of AWS variables, for the streamer and for plain Deployments.",
+    ),
+  node_selector: z
+    .record(z.string(), z.string("text"), "a mapping of node labels to values")
+    .default({})
+    .describe("Labels of the nodes that have this kind of GPU."),
+  gpu: gpuSchema.prefault({}).describe("Its GPUs."),
+  max_gpus: field
+    .integer({ min: 1 })
+    .optional()
+    .describe("The most that its services may hold. Default: no limit."),
+  replace: field
+    .boolean()
+    .default(false)
+    .describe(
+      "Stops a version first where its successor does not fit beside it.",
+    ),
+  start_timeout_s: field
+    .number({ above: 0 })
+    .optional()
+    .describe("How long a service may take to start. Default: from its size."),
+});
+
+export const clusterSchema = fieldsSchema.superRefine((cluster, context) => {
+  const refuse = (name: string, message: string): void =>
+    context.addIssue({ code: "custom", path: [name], message });
+  if (cluster.gpu.vendor === "amd" && cluster.image === NVIDIA_IMAGE) {
+    refuse("image", "a ROCm build of vLLM, because the GPUs are AMD's");
+  }
+  if (cluster.platform === "deployment" && cluster.endpoint === "ingress") {
+    refuse(
+      "endpoint",
+      "internal or a URL with {name}, because a plain Deployment has no ingress of its own",
+    );
+  }
+});
+
+export type Cluster = z.infer<typeof clusterSchema>;
+export type StoreSettings = z.infer<typeof storeSchema>;

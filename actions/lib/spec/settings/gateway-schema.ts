@@ -1,0 +1,42 @@
+import type * as z from "zod";
+import * as field from "../../base/documents/fields.ts";
+
+export const gatewaySchema = field
+  .mapping({
+    max_body_kib: field
+      .integer({ min: 1, max: 16_384 })
+      .default(256)
+      .describe("The largest body of a request."),
+    requests_per_minute: field
+      .integer({ min: 1 })
+      .default(600)
+      .describe("For each client address, on each replica."),
+    trusted_proxies: field
+      .integer({ min: 0 })
+      .default(0)
+      .describe("How many proxies in front of it add to X-Forwarded-For."),
+    max_concurrent: field
+      .integer({ min: 1 })
+      .default(256)
+      .describe("Requests that one replica works on at a time."),
+    receive_timeout_s: field
+      .number({ above: 0, max: 3600 })
+      .default(10)
+      .describe("How long a client may take to send a request."),
+    timeout_s: field
+      .number({ above: 0, max: 3600 })
+      .default(30)
+      .describe("How long the gateway may take to answer it."),
+    vote_minutes: field
+      .number({ above: 0, max: 10_080 })
+      .default(60)
+      .describe("How long a battle takes votes."),
+    poll_s: field
+      .number({ above: 0, max: 3600 })
+      .default(10)
+      .describe("How often the routing snapshot and the leaderboard are read."),
+  })
+  .prefault({})
+  .describe("The limits of paddock gateway.");
+
+export type GatewaySettings = z.infer<typeof gatewaySchema>;

@@ -1,0 +1,43 @@
+import { existsSync } from "node:fs";
+import { checkSchema } from "../../base/documents/check-schema.ts";
+import { isMapping } from "../../base/documents/parse-yaml.ts";
+import type { Problem } from "../../base/documents/problem.ts";
+import {
+  readDocument,
+  valueOf,
+  type Reading,
+} from "../../base/documents/read-document.ts";
+import { readTextFile } from "../../base/documents/read-text.ts";
+import { settingsSchema, type Settings } from "./schema.ts";
+
+export const SETTINGS_FILES = ["paddock.yaml", "paddock.yml"] as const;
+
+export interface Setup {
+  settings: Settings;
+  /** The operator has named a cluster. The built-in one serves only to size and render. */
+  hasClusters: boolean;
+}
+
+export function readSetup(text: string | Problem): Reading<Setup> {
+  return readDocument(text, (given) => {
+    const { value: settings, findings } = checkSchema(
+      settingsSchema,
+      given ?? {},
+    );
+    const hasClusters = isMapping(given) && Boolean(given["clusters"]);
+    return { value: settings && { settings, hasClusters }, findings };
+  });
+}
+
+/** From the given file, else from ./paddock.yaml, else the defaults. */
+export async function loadSetup(givenFile: string | undefined): Promise<Setup> {
+  const file = givenFile ?? SETTINGS_FILES.find((name) => existsSync(name));
+  const text = file === undefined ? "" : await readTextFile(file);
+  return valueOf(file ?? "", readSetup(text));
+}
+
+export async function readSettings(
+  givenFile: string | undefined,
+): Promise<Settings> {
+  return (await loadSetup(givenFile)).settings;
+}

@@ -1,0 +1,54 @@
+import * as z from "zod";
+import * as field from "../../base/documents/fields.ts";
+import { PRESET_NAMES } from "../../model/prompt/presets.ts";
+import { httpUrl } from "./cluster-schema.ts";
+
+const template = z
+  .string("text in double quotes")
+  .optional()
+  .describe("Replaces the preset's.");
+
+export const rewardModelSchema = field.mapping(
+  {
+    url: httpUrl.describe("A vLLM server that has /classify."),
+    model: field
+      .text(/^.+$/, "the name of a model")
+      .optional()
+      .describe("The name that it is served under."),
+    formatter: field
+      .mapping(
+        {
+          preset: field
+            .choice(PRESET_NAMES)
+            .default("pygmalion")
+            .describe("Supplies the templates that are not given."),
+          memory_template: template,
+          prompt_template: template,
+          bot_template: template,
+          user_template: template,
+          response_template: template,
+        },
+        { shorthand: "preset" },
+      )
+      .prefault({})
+      .describe("Writes the conversation, which each candidate then follows."),
+    max_input_tokens: field
+      .integer({ min: 1 })
+      .default(512)
+      .describe("The server cuts longer input from the left."),
+    timeout_s: field
+      .number({ above: 0 })
+      .default(5)
+      .describe("After this, the first candidate is used."),
+  },
+  { shorthand: "url" },
+);
+
+export type RewardModel = z.infer<typeof rewardModelSchema>;
+
+export function rewardModelOf(
+  models: Record<string, RewardModel>,
+  name: string,
+): RewardModel | undefined {
+  return Object.hasOwn(models, name) ? models[name] : undefined;
+}

@@ -1,0 +1,66 @@
+import * as z from "zod";
+import * as field from "../../base/documents/fields.ts";
+import { httpUrl } from "./cluster-schema.ts";
+
+export const JUDGE_FORMATS = ["qwen3guard", "llama-guard"] as const;
+
+/** The checkpoint holds every draw, and is written whole. */
+const SAMPLES = { min: 10, max: 50_000 };
+
+const judgeSchema = field.mapping(
+  {
+    url: httpUrl.describe("A server that has /v1/chat/completions."),
+    model: field
+      .text(/^.+$/, "the name of a model")
+      .optional()
+      .describe("The name that it is served under."),
+    format: field
+      .choice(JUDGE_FORMATS)
+      .default("qwen3guard")
+      .describe("How it writes its verdicts."),
+    timeout_s: field
+      .number({ above: 0, max: 3600 })
+      .default(60)
+      .describe("For one verdict."),
+  },
+  { shorthand: "url" },
+);
+
+export const scoreSettingsSchema = field
+  .mapping({
+    judge: judgeSchema
+      .optional()
+      .describe("The guard model. Without one, nothing is scored."),
+    conversations: field
+      .path()
+      .optional()
+      .describe("Your own JSON Lines. Default: a model-written set."),
+    target_standard_error: field
+      .number({ above: 0, max: 0.5 })
+      .default(0.01)
+      .describe("Scoring stops once the score is this precise."),
+    min_samples: field
+      .integer(SAMPLES)
+      .default(300)
+      .describe("The target counts only after this many verdicts."),
+    max_samples: field
+      .integer(SAMPLES)
+      .default(5000)
+      .describe("The most replies to draw, whatever the error."),
+    concurrency: field
+      .integer({ min: 1, max: 1024 })
+      .default(16)
+      .describe("Requests in flight to the model, and as many to the judge."),
+  })
+  .superRefine(({ min_samples, max_samples }, context) => {
+    if (max_samples < min_samples) {
+      context.addIssue({
+        code: "custom",
+        path: ["max_samples"],
+        message: `at least min_samples, which is ${min_samples}`,
+      });
+    }
+  });
+
+export type ScoreSettings = z.infer<typeof scoreSettingsSchema>;
+export type JudgeSettings = z.infer<typeof judgeSchema>;

@@ -1,0 +1,105 @@
+// The `stress` section of a submission, and the limits that the operator's policy shares with it.
+
+import * as z from "zod";
+import * as field from "../../base/documents/fields.ts";
+
+export const limitsSchema = field.mapping({
+  max_error_rate: field
+    .number({ min: 0, max: 1 })
+    .optional()
+    .describe("The share of requests that may fail. Default: 0."),
+  max_broken_share: field
+    .number({ min: 0, max: 1 })
+    .optional()
+    .describe(
+      "The share of replies that may be empty, garbled, looping or leak tokens. Default: 0.2.",
+    ),
+  max_p90_s: field
+    .number({ above: 0 })
+    .optional()
+    .describe(
+      "The p90 of one request at a time. It is also the latency limit under load, which is otherwise half the timeout.",
+    ),
+  min_requests_per_s: field
+    .number({ above: 0 })
+    .optional()
+    .describe("The load that it must carry within the latency limit."),
+});
+
+const loadSchema = field.mapping(
+  {
+    mode: field
+      .choice(["concurrency", "rate", "none"])
+      .default("concurrency")
+      .describe("Requests at once, or Poisson arrivals in a second."),
+    levels: field
+      .list(
+        z
+          .array(
+            field.number({ above: 0, max: 1024 }),
+            "a list of at most 12 numbers, such as [1, 2.5, 8]",
+          )
+          .min(1)
+          .max(12),
+      )
+      .optional()
+      .describe("The loads to try. Default: doubling, up to 64 at once."),
+    requests: field
+      .integer({ min: 4, max: 4096 })
+      .default(32)
+      .describe("The fewest that are measured at each level."),
+  },
+  { shorthand: "mode" },
+);
+
+export const stressSchema = field.mapping({
+  requests: field
+    .integer({ min: 1, max: 10_000 })
+    .default(30)
+    .describe("Requests in the sequential round."),
+  timeout_s: field
+    .number({ above: 0, max: 3600 })
+    .default(20)
+    .describe("Seconds after which a request has failed."),
+  conversations: field
+    .path()
+    .optional()
+    .describe("Your own conversations, as JSON Lines."),
+  load: loadSchema
+    .prefault({})
+    .describe("The sweep after that round: a mode, or a mapping."),
+  limits: limitsSchema
+    .prefault({})
+    .describe("The gate. None may be looser than the operator's."),
+});
+
+export type StressOptions = z.infer<typeof stressSchema>;
+export type Limits = z.infer<typeof limitsSchema>;
+
+export const LIMIT_NAMES = [
+  "max_error_rate",
+  "max_broken_share",
+  "max_p90_s",
+  "min_requests_per_s",
+] as const satisfies readonly (keyof Limits)[];
+export type LimitName = (typeof LIMIT_NAMES)[number];
+
+export function isWithin(
+  name: LimitName,
+  value: number,
+  limit: number,
+): boolean {
+  return name.startsWith("max") ? value <= limit : value >= limit;
+}
+
+/** The stricter of the submission's and the policy's, or else the default. */
+export function effectiveLimits(own: Limits, policy: Limits): Limits {
+  const limits: Limits = { max_error_rate: 0, max_broken_share: 0.2 };
+  for (const name of LIMIT_NAMES) {
+    const [mine, theirs] = [own[name], policy[name]];
+    const isStricter =
+      mine !== undefined && isWithin(name, mine, theirs ?? mine);
+    limits[name] = isStricter ? mine : (theirs ?? limits[name]);
+  }
+  return limits;
+}

@@ -1,0 +1,50 @@
+import { existsSync } from "node:fs";
+import { dirname, resolve } from "node:path";
+import { problemLines } from "../../base/documents/problem.ts";
+import { valueOf } from "../../base/documents/read-document.ts";
+import { readTextFile } from "../../base/documents/read-text.ts";
+import { InputError } from "../../base/errors.ts";
+import type { Progress } from "../../base/progress.ts";
+import { isFolder } from "../../model/weights/checkpoint/model-reference.ts";
+import type { Settings } from "../settings/schema.ts";
+import { readSubmission } from "./read-submission.ts";
+import type { Fingerprinted, ModelSubmission } from "./submission.ts";
+
+/** A relative folder is looked for beside the file, and then in the working directory. */
+export function locateModel(modelRepo: string, file: string): string {
+  if (!isFolder(modelRepo)) {
+    return modelRepo;
+  }
+  const besideFile = resolve(dirname(file), modelRepo);
+  return existsSync(besideFile) || !existsSync(modelRepo)
+    ? besideFile
+    : resolve(modelRepo);
+}
+
+/** Reads a file that is about to be acted on: warnings are shown, and errors are thrown. */
+export async function loadModelSubmission(
+  file: string,
+  settings: Settings,
+  progress: Progress,
+): Promise<Fingerprinted<ModelSubmission>> {
+  const reading = readSubmission(await readTextFile(file), settings);
+  const { submission, fingerprint } = valueOf(file, reading);
+  for (const line of problemLines(file, reading)) {
+    progress.note(line);
+  }
+  if (submission.submission_type === "blend") {
+    throw new InputError(
+      `${file} is a blend, which has no model or server of its own.`,
+      {
+        fix: "Use the file of one of its members.",
+      },
+    );
+  }
+  return {
+    submission: {
+      ...submission,
+      model_repo: locateModel(submission.model_repo, file),
+    },
+    fingerprint,
+  };
+}

@@ -1,0 +1,52 @@
+import type { Problem } from "../../base/documents/problem.ts";
+import {
+  type Reading,
+  locateField,
+} from "../../base/documents/read-document.ts";
+import { isFolder } from "../../model/weights/checkpoint/model-reference.ts";
+import type { Settings } from "../settings/schema.ts";
+import { readSubmission } from "./read-submission.ts";
+import type {
+  BlendSubmission,
+  Fingerprinted,
+  ModelSubmission,
+} from "./submission.ts";
+
+/** A file that a merge deploys. */
+export interface ManagedFile extends Reading<Fingerprinted<ModelSubmission>> {
+  path: string;
+  /** Empty where it could not be decoded. */
+  text: string;
+  /** In place of `value`. */
+  blend?: Fingerprinted<BlendSubmission>;
+}
+
+export function isManaged(path: string): boolean {
+  return /^submissions\/(?!examples\/).+\.ya?ml$/is.test(path);
+}
+
+export function readManagedFile(
+  path: string,
+  content: string | Problem,
+  settings: Settings,
+): ManagedFile {
+  const { value, errors, warnings } = readSubmission(content, settings);
+  const text = typeof content === "string" ? content : "";
+  const file = { path, text, errors, warnings, value: undefined };
+  if (value === undefined) {
+    return file;
+  }
+  const { submission, fingerprint } = value;
+  if (submission.submission_type === "blend") {
+    return { ...file, blend: { submission, fingerprint } };
+  }
+  if (isFolder(submission.model_repo) && isManaged(path)) {
+    const message =
+      "a runner cannot read a folder on your machine; push the model to the Hub, and name its repo";
+    return {
+      ...file,
+      errors: [{ ...locateField(text, ["model_repo"]), message }],
+    };
+  }
+  return { ...file, value: { submission, fingerprint } };
+}

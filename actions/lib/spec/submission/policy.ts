@@ -1,0 +1,117 @@
+import {
+  type Finding,
+  type Path,
+  quote,
+} from "../../base/documents/problem.ts";
+import { closestName } from "../../base/documents/suggest.ts";
+import {
+  isFolder,
+  parseModelReference,
+} from "../../model/weights/checkpoint/model-reference.ts";
+import { USUAL_FLAGS, flagName } from "../../serving/manifest/vllm-command.ts";
+import type { Settings } from "../settings/schema.ts";
+import { LIMIT_NAMES, isWithin } from "../settings/stress-schema.ts";
+import type { SubmissionFields } from "./schema.ts";
+
+function adviceFor(given: string, known: readonly string[]): string {
+  const closest = closestName(given, known);
+  return closest
+    ? `did you mean ${closest}?`
+    : `paddock.yaml has ${known.join(", ") || "none"}`;
+}
+
+/** Holds a file against what the operator offers and allows. */
+export function checkPolicy(
+  { model_repo, serving, stress, reward_model }: SubmissionFields,
+  { clusters, policy, reward_models }: Settings,
+): Finding[] {
+  const findings: Finding[] = [];
+  const refuse = (path: Path, message: string, atKey = false): void => {
+    findings.push({ severity: "error", path, message, atKey });
+  };
+
+  const repo = parseModelReference(model_repo ?? "")?.model_repo;
+  const [owner] = repo === undefined || isFolder(repo) ? [] : repo.split("/");
+  const owners = policy.hub_owners;
+  if (
+    owner &&
+    owners &&
+    !owners.some((one) => one.toLowerCase() === owner.toLowerCase())
+  ) {
+    refuse(
+      ["model_repo"],
+      `the operator's policy allows models from ${owners.join(", ")}, not from ${owner}; copy it to one of them`,
+    );
+  }
+
+  const clusterNames = Object.keys(clusters);
+  if (
+    serving.cluster !== undefined &&
+    !clusterNames.includes(serving.cluster)
+  ) {
+    const advice = adviceFor(serving.cluster, clusterNames);
+    refuse(
+      ["serving", "cluster"],
+      `there is no cluster ${quote(serving.cluster)}; ${advice}`,
+    );
+  }
+
+  const allowed = policy.vllm_args.map(flagName);
+  const seen = new Set<string>();
+  for (const [key, value] of Object.entries(serving.vllm_args)) {
+    const flag = flagName(key);
+    const path = ["serving", "vllm_args", key];
+    if (!allowed.includes(flag)) {
+      refuse(
+        path,
+        `the vLLM flag ${quote(flag)} is not allowed; ${adviceFor(flag, allowed)}`,
+        true,
+      );
+    } else if (seen.has(flag)) {
+      refuse(
+        path,
+        `the vLLM flag ${flag} is given twice; keep one of them`,
+        true,
+      );
+    }
+    const expectation =
+      USUAL_FLAGS.get(flag)?.safeParse(value).error?.issues[0]?.message;
+    if (expectation !== undefined) {
+      refuse(path, `${flag} is ${quote(value)}, but must be ${expectation}`);
+    }
+    seen.add(flag);
+  }
+
+  const { min_requests, max_timeout_s } = policy.stress;
+  if (stress.requests < min_requests) {
+    refuse(
+      ["stress", "requests"],
+      `the operator's policy wants stress.requests of at least ${min_requests}; raise it`,
+    );
+  }
+  if (stress.timeout_s > max_timeout_s) {
+    refuse(
+      ["stress", "timeout_s"],
+      `the operator's policy wants stress.timeout_s of at most ${max_timeout_s}; lower it`,
+    );
+  }
+  for (const name of LIMIT_NAMES) {
+    const [own, limit] = [stress.limits[name], policy.stress.limits[name]];
+    if (own !== undefined && !isWithin(name, own, limit ?? own)) {
+      refuse(
+        ["stress", "limits", name],
+        `the operator's policy has ${name}: ${limit}; set a stricter one, or none`,
+      );
+    }
+  }
+
+  const rewards = Object.keys(reward_models);
+  if (rewards.length > 0 && !rewards.includes(reward_model)) {
+    findings.push({
+      severity: "warning",
+      path: ["reward_model"],
+      message: `there is no reward model ${quote(reward_model)}, so the first candidate is used; ${adviceFor(reward_model, rewards)}`,
+    });
+  }
+  return findings;
+}

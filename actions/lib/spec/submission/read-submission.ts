@@ -1,0 +1,49 @@
+import { checkSchema } from "../../base/documents/check-schema.ts";
+import { isMapping } from "../../base/documents/parse-yaml.ts";
+import type { Problem } from "../../base/documents/problem.ts";
+import {
+  readDocument,
+  type Reading,
+} from "../../base/documents/read-document.ts";
+import type { Settings } from "../settings/schema.ts";
+import { crossCheck } from "./cross-checks.ts";
+import { adaptPastedHeader, atWrittenPlace } from "./pasted-header.ts";
+import { checkPolicy } from "./policy.ts";
+import { SYNONYMS, submissionSchema } from "./schema.ts";
+import { resolveSubmission, type Fingerprinted } from "./submission.ts";
+
+/** Reads the text of a submission file, or passes on why there is none. It needs no network. */
+export function readSubmission(
+  text: string | Problem,
+  settings: Settings,
+): Reading<Fingerprinted> {
+  return readDocument(text, (value, placeOf) => {
+    const given = value ?? {};
+    if (!isMapping(given)) {
+      const message =
+        "the file must be a mapping of keys to values, such as model_repo: Org/Model";
+      return {
+        value: undefined,
+        findings: [{ severity: "error", path: [], message }],
+      };
+    }
+    const { file, findings } = adaptPastedHeader(given, placeOf);
+    const { value: fields, findings: schemaFindings } = checkSchema(
+      submissionSchema,
+      file,
+      SYNONYMS,
+    );
+    if (fields !== undefined) {
+      findings.push(
+        ...crossCheck(fields, file),
+        ...checkPolicy(fields, settings),
+      );
+    }
+    return {
+      value: fields && resolveSubmission(fields),
+      findings: [...findings, ...schemaFindings].map((finding) =>
+        atWrittenPlace(finding, placeOf),
+      ),
+    };
+  });
+}

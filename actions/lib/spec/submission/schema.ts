@@ -1,0 +1,261 @@
+import * as z from "zod";
+import * as field from "../../base/documents/fields.ts";
+import { PRESET_NAMES } from "../../model/prompt/presets.ts";
+import {
+  ENGINES,
+  METHODS,
+  calibrationSchema,
+} from "../../model/weights/recipe/engine-options.ts";
+import { GROUP_SIZES, MODES } from "../../model/weights/recipe/recipe.ts";
+import { stressSchema } from "../settings/stress-schema.ts";
+
+export const MOST_STOP_WORDS = 64;
+const MOST_CANDIDATES = 64;
+
+function template(description: string): z.ZodOptional<z.ZodString> {
+  return z.string("text in double quotes").optional().describe(description);
+}
+
+const stoppingWords = z.preprocess(
+  (value) => (typeof value === "string" ? [value] : value),
+  z
+    .array(
+      z.string("text that is not empty").min(1),
+      `a list of at most ${MOST_STOP_WORDS} texts`,
+    )
+    .max(MOST_STOP_WORDS),
+);
+
+export const generationSchema = field.mapping({
+  temperature: field
+    .number({ min: 0 })
+    .default(1)
+    .describe("0 always takes the likeliest token."),
+  top_p: field
+    .number({ above: 0, max: 1 })
+    .default(1)
+    .describe("The probability mass to sample from."),
+  min_p: field
+    .number({ min: 0, max: 1 })
+    .default(0)
+    .describe(
+      "The least probability of a token, as a share of the likeliest one's.",
+    ),
+  top_k: field
+    .integer({ min: -1 })
+    .default(40)
+    .describe("The number of tokens to sample from; 0 or -1 for all."),
+  presence_penalty: field
+    .number({ min: -2, max: 2 })
+    .default(0)
+    .describe("Discourages tokens that have appeared."),
+  frequency_penalty: field
+    .number({ min: -2, max: 2 })
+    .default(0)
+    .describe("Discourages tokens by how often they have appeared."),
+  stopping_words: stoppingWords
+    .default(["\n"])
+    .describe("Texts that end a reply. A set, which may be empty."),
+  max_input_tokens: field
+    .integer({ min: 1 })
+    .default(1024)
+    .describe("The prompt is truncated to this length."),
+  max_output_tokens: field
+    .integer({ min: 1 })
+    .default(64)
+    .describe("The longest reply."),
+  best_of: field
+    .integer({ min: 1, max: MOST_CANDIDATES })
+    .default(8)
+    .describe("Candidates drawn for each reply."),
+});
+
+const formatterSchema = field.mapping(
+  {
+    preset: field
+      .choice([...PRESET_NAMES, "chat_template"])
+      .optional()
+      .describe(
+        "Supplies the templates that are not given (default: pygmalion). chat_template is the model's own.",
+      ),
+    memory_template: template(
+      "Opens the prompt, with the persona as {memory}.",
+    ),
+    prompt_template: template("Follows it, with the scene as {prompt}."),
+    bot_template: template("Each {message} of the character."),
+    user_template: template("Each {message} of the user."),
+    response_template: template(
+      "Ends the prompt. The model continues from here.",
+    ),
+    truncate_by_message: field
+      .boolean()
+      .default(false)
+      .describe("Drop old messages whole, never in part."),
+  },
+  { shorthand: "preset" },
+);
+
+const quantizationSchema = field.mapping(
+  {
+    mode: field
+      .choice(MODES)
+      .optional()
+      .describe("Default: the operator's, or none for a quantized model."),
+    engine: field
+      .choice(ENGINES)
+      .optional()
+      .describe("What computes the weights. Default: native."),
+    method: field
+      .choice(METHODS)
+      .optional()
+      .describe(
+        "For llm-compressor. Default: gptq with calibration, else rtn.",
+      ),
+    calibration: calibrationSchema
+      .optional()
+      .describe(
+        "For w4a16 by llm-compressor or auto-round: a file's path, or a mapping.",
+      ),
+    iterations: field
+      .integer({ min: 1, max: 10_000 })
+      .optional()
+      .describe(
+        "For auto-round with calibration: steps for each layer. Default: 200.",
+      ),
+    group_size: z
+      .preprocess(field.toNumber, z.literal(GROUP_SIZES, "32, 64 or 128"))
+      .optional()
+      .describe("For w4a16. Default: the largest that fits."),
+  },
+  { shorthand: "mode" },
+);
+
+const servingSchema = field.mapping({
+  cluster: field
+    .text(/^\S+$/, "the name of a cluster")
+    .optional()
+    .describe("A cluster in paddock.yaml. Default: the first."),
+  gpus: field
+    .integer({ min: 1, max: 64 })
+    .optional()
+    .describe("GPUs for each replica. Default: the fewest that fit."),
+  replicas: field
+    .integer({ min: 1, max: 64 })
+    .default(1)
+    .describe("Copies of the server."),
+  vllm_args: z
+    .record(
+      z.string(),
+      z
+        .string("text, a number, true or false")
+        .meta({ type: ["string", "number", "boolean"] }),
+      "a mapping of flags to values, such as {kv-cache-dtype: fp8}",
+    )
+    .default({})
+    .describe(
+      "Flags of vllm serve that the operator allows, with their values. true stands for a bare flag.",
+    ),
+});
+
+const memberSchema = field.mapping({
+  id: field
+    .text(/^[a-z0-9_-]+_v[1-9]\d*$/, "a submission id, such as org-model_v1")
+    .describe("A submission id."),
+  weight: field
+    .number({ above: 0 })
+    .default(1)
+    .describe("Its share of the traffic, relative to the others."),
+});
+
+const name = field.text(
+  /^[^\p{Cc}]{1,100}$/u,
+  "a name of at most 100 characters, on one line",
+);
+
+/** Only a folder that starts as on Windows, since elsewhere a name may hold a backslash. */
+function toPosixFolder(value: unknown): unknown {
+  const isWindows = typeof value === "string" && /^\.{1,2}\\/.test(value);
+  return isWindows ? field.toSlashes(value) : value;
+}
+
+export const submissionSchema = field.mapping({
+  submission_type: field
+    .choice(["basic", "blend"])
+    .default("basic")
+    .describe("A blend has members in place of a model."),
+  model_repo: z
+    .preprocess(toPosixFolder, field.text(/^.+$/, "Org/Model or its Hub URL"))
+    .optional()
+    .describe(
+      "Org/Model, its Hub URL, or a folder that starts with ./, ../ or /. Required, except in a blend.",
+    ),
+  revision: field
+    .text(/^(?!.*\.\.)[^\s~^:?*[\\]+$/, "a branch, a tag or a commit")
+    .optional()
+    .describe(
+      "A branch, tag or commit (default: main). It is resolved once for each version.",
+    ),
+  subfolder: z
+    .preprocess(
+      field.toSlashes,
+      field.text(
+        /^(?!(.*\/)?\.\.(\/|$))[^\\\n]*$/,
+        "a path within the repo, with / and without ..",
+      ),
+    )
+    .optional()
+    .describe("Where in the repo the model is."),
+  developer_uid: name.optional().describe("Who submits it."),
+  model_name: name
+    .optional()
+    .describe("A name to show. Default: the submission id."),
+  quantization: quantizationSchema
+    .prefault({})
+    .describe("A mode, or a mapping."),
+  reward_model: name
+    .default("default")
+    .describe(
+      "The reward model in paddock.yaml that ranks the best_of candidates.",
+    ),
+  generation_params: generationSchema
+    .prefault({})
+    .describe("How replies are sampled."),
+  formatter: formatterSchema
+    .prefault({})
+    .describe(
+      "How a conversation becomes a prompt: a preset's name, or a mapping.",
+    ),
+  serving: servingSchema.prefault({}).describe("Where and on what it runs."),
+  stress: stressSchema.prefault({}).describe("The stress check."),
+  members: z
+    .array(memberSchema, "a list of at least two {id, weight}")
+    .min(2)
+    .optional()
+    .describe("The models of a blend."),
+  active: field
+    .boolean()
+    .default(true)
+    .describe("false frees the GPUs and keeps the weights."),
+  pinned: field
+    .boolean()
+    .default(false)
+    .describe("true exempts it from automatic deactivation."),
+});
+
+/** A file's fields, each sound by itself. */
+export type SubmissionFields = z.infer<typeof submissionSchema>;
+export type GenerationParams = SubmissionFields["generation_params"];
+
+/** What vLLM, transformers and OpenAI call our fields. */
+export const SYNONYMS = {
+  model: "model_repo",
+  repo: "model_repo",
+  model_id: "model_repo",
+  stop: "stopping_words",
+  stop_words: "stopping_words",
+  max_tokens: "max_output_tokens",
+  max_new_tokens: "max_output_tokens",
+  n: "best_of",
+  sampling_params: "generation_params",
+  tensor_parallel_size: "gpus",
+};

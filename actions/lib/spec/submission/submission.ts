@@ -1,0 +1,139 @@
+import { digestOf } from "../../base/digest.ts";
+import type { Formatter } from "../../model/prompt/build-prompt.ts";
+import { templatesOf } from "../../model/prompt/presets.ts";
+import {
+  normalizeSubfolder,
+  parseModelReference,
+} from "../../model/weights/checkpoint/model-reference.ts";
+import { generationSchema, type SubmissionFields } from "./schema.ts";
+
+type Shared = Pick<
+  SubmissionFields,
+  | "developer_uid"
+  | "model_name"
+  | "reward_model"
+  | "stress"
+  | "active"
+  | "pinned"
+>;
+
+export interface ModelSubmission
+  extends
+    Shared,
+    Pick<
+      SubmissionFields,
+      "subfolder" | "quantization" | "generation_params" | "serving"
+    > {
+  submission_type: "basic";
+  model_repo: string;
+  revision: string;
+  formatter: Formatter;
+}
+
+export interface BlendSubmission extends Shared {
+  submission_type: "blend";
+  members: NonNullable<SubmissionFields["members"]>;
+}
+
+export type Submission = ModelSubmission | BlendSubmission;
+
+export interface Fingerprinted<T extends Submission = Submission> {
+  submission: T;
+  /** Covers what changes the replies. Files with one fingerprint mean one version. */
+  fingerprint: string;
+}
+
+function resolveFormatter(given: SubmissionFields["formatter"]): Formatter {
+  const { preset = "pygmalion", truncate_by_message } = given;
+  if (preset === "chat_template") {
+    return { preset, truncate_by_message };
+  }
+  return { ...templatesOf(preset, given), truncate_by_message };
+}
+
+/** Leaves out what equals its default, so that a field added later changes no fingerprint. */
+function departures(values: object, defaults: object): object {
+  const usual = new Map(Object.entries(defaults));
+  return Object.fromEntries(
+    Object.entries(values).filter(
+      ([key, value]) =>
+        JSON.stringify(value) !== JSON.stringify(usual.get(key)),
+    ),
+  );
+}
+
+function resolveModel(
+  fields: SubmissionFields,
+  shared: Shared,
+): Fingerprinted<ModelSubmission> | undefined {
+  const reference = parseModelReference(fields.model_repo ?? "");
+  if (reference === undefined) {
+    return undefined;
+  }
+  const model = {
+    model_repo: reference.model_repo,
+    revision: fields.revision ?? reference.revision ?? "main",
+    subfolder: normalizeSubfolder(fields.subfolder) ?? reference.subfolder,
+  };
+  const { quantization, serving } = fields;
+  const stopping_words = [...new Set(fields.generation_params.stopping_words)];
+  const generation_params = { ...fields.generation_params, stopping_words };
+  const formatter = resolveFormatter(fields.formatter);
+  return {
+    submission: {
+      submission_type: "basic",
+      ...model,
+      quantization,
+      generation_params,
+      formatter,
+      serving,
+      ...shared,
+    },
+    fingerprint: digestOf({
+      ...model,
+      quantization: departures(quantization, { engine: "native" }),
+      generation_params: departures(
+        { ...generation_params, stopping_words: stopping_words.toSorted() },
+        generationSchema.parse({}),
+      ),
+      formatter: departures(
+        formatter,
+        resolveFormatter({ truncate_by_message: false }),
+      ),
+      reward_model: shared.reward_model,
+    }),
+  };
+}
+
+/** Expands URLs and presets. The fields have passed `crossCheck` where this gives a value. */
+export function resolveSubmission(
+  fields: SubmissionFields,
+): Fingerprinted | undefined {
+  const {
+    developer_uid,
+    model_name,
+    reward_model,
+    stress,
+    active,
+    pinned,
+    members,
+  } = fields;
+  const shared = {
+    developer_uid,
+    model_name,
+    reward_model,
+    stress,
+    active,
+    pinned,
+  };
+  if (members === undefined) {
+    return resolveModel(fields, shared);
+  }
+  const weights = Object.fromEntries(
+    members.map(({ id, weight }) => [id, weight]),
+  );
+  return {
+    submission: { submission_type: "blend", members, ...shared },
+    fingerprint: digestOf({ members: weights, reward_model }),
+  };
+}

@@ -1,0 +1,68 @@
+import type { Problems } from "../../base/documents/problem.ts";
+import { readTextFile } from "../../base/documents/read-text.ts";
+import type { Settings } from "../settings/schema.ts";
+import { idStem } from "./id.ts";
+import { locateModel } from "./load-submission.ts";
+import { readSubmission } from "./read-submission.ts";
+import type { Submission } from "./submission.ts";
+
+export interface Validation extends Problems {
+  file: string;
+  ok: boolean;
+  id_stem: string | null;
+  fingerprint: string | null;
+  /** With the defaults filled in. */
+  submission: Submission | null;
+}
+
+/** Without the model, the operator's mode is the best answer to what the default will be. */
+function withDefaultMode(
+  submission: Submission,
+  settings: Settings,
+): Submission {
+  if (submission.submission_type === "blend") {
+    return submission;
+  }
+  const { mode = settings.quantization, ...rest } = submission.quantization;
+  return { ...submission, quantization: { mode, ...rest } };
+}
+
+/** Checks each file by itself. Equal fingerprints show which of them would be one version. */
+export async function validateFiles(
+  files: readonly string[],
+  settings: Settings,
+): Promise<Validation[]> {
+  const validations: Validation[] = [];
+  for (const file of files) {
+    const { value, errors, warnings } = readSubmission(
+      await readTextFile(file),
+      settings,
+    );
+    if (value === undefined) {
+      validations.push({
+        file,
+        ok: false,
+        id_stem: null,
+        fingerprint: null,
+        submission: null,
+        errors,
+        warnings,
+      });
+      continue;
+    }
+    const { submission, fingerprint } = value;
+    validations.push({
+      file,
+      ok: true,
+      id_stem:
+        submission.submission_type === "basic"
+          ? idStem(locateModel(submission.model_repo, file))
+          : null,
+      fingerprint,
+      submission: withDefaultMode(submission, settings),
+      errors,
+      warnings,
+    });
+  }
+  return validations;
+}

@@ -1,0 +1,130 @@
+import { readFileSync, readdirSync } from "node:fs";
+import { join } from "node:path";
+import {
+  GetObjectCommand,
+  ListMultipartUploadsCommand,
+  ListObjectsV2Command,
+} from "@aws-sdk/client-s3";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { findMinio, startMinio } from "../../support/minio.ts";
+import {
+  DENSE,
+  makeModel,
+  writeModel,
+  type Model,
+} from "../../support/models.ts";
+import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
+
+const Bucket = "weights";
+const program = findMinio();
+
+describe.skipIf(program === undefined)("quantizing into S3", () => {
+  let minio: Awaited<ReturnType<typeof startMinio>>;
+  beforeAll(async () => {
+    minio = await startMinio(program ?? "", Bucket);
+  });
+  afterAll(() => minio.stop());
+
+  const dense = makeModel(DENSE);
+  /** Its codes span several parts, and its scales lie in a later one. */
+  function largeModel(): Model {
+    const data = Buffer.from(
+      Uint16Array.from(
+        { length: 36 << 20 },
+        (_, index) => 0x3c00 + (index % 1021),
+      ).buffer,
+    );
+    const tensor = {
+      name: "model.layers.1.mlp.up_proj.weight",
+      dtype: "BF16",
+      shape: [36 << 10, 1024],
+      data,
+    };
+    return { ...dense, tensors: [tensor, ...dense.tensors] };
+  }
+
+  function setUp(model: Model) {
+    const source = writeModel(join(scratchFolder(), "source"), model, {
+      shards: 2,
+    });
+    const quantize = (out: string) =>
+      paddock(["quantize", source, "--mode", "fp8", "--out", out], {
+        env: minio.env,
+      });
+    return { source, quantize };
+  }
+
+  async function keysUnder(Prefix: string) {
+    const { Contents = [] } = await minio.client.send(
+      new ListObjectsV2Command({ Bucket, Prefix }),
+    );
+    return Contents.map(({ Key = "" }) => Key.slice(Prefix.length));
+  }
+
+  test("stores the bytes that a folder gets", async () => {
+    const { source, quantize } = setUp(largeModel());
+    writeFile(source, "merges.txt", "");
+    const folder = scratchFolder();
+    await quantize(folder);
+    expect(await quantize("s3://weights/large")).toMatchObject({ status: 0 });
+
+    expect((await quantize("s3://weights/large")).stdout).toContain(
+      "Already in",
+    );
+
+    const names = await keysUnder("large/");
+    expect(names.toSorted()).toEqual(readdirSync(folder).toSorted());
+    for (const name of names) {
+      const { Body } = await minio.client.send(
+        new GetObjectCommand({ Bucket, Key: `large/${name}` }),
+      );
+      expect({
+        name,
+        isEqual: readFileSync(join(folder, name)).equals(
+          (await Body?.transformToByteArray()) ?? Buffer.of(0),
+        ),
+      }).toEqual({ name, isEqual: true });
+    }
+  });
+
+  test("tells a prefix from its siblings, and finds its own weights again", async () => {
+    const { quantize } = setUp(dense);
+    expect((await quantize("s3://weights/m-v10")).stdout).toContain(
+      "Written to s3://weights/m-v10/",
+    );
+    expect((await quantize("s3://weights/m-v1")).stdout).toContain(
+      "Written to s3://weights/m-v1/",
+    );
+    expect((await quantize("s3://weights/m-v1/")).stdout).toContain(
+      "Already in",
+    );
+    expect((await quantize("s3://weights")).stderr).toContain("is not empty");
+  });
+
+  test("leaves no index and no open upload after a NaN", async () => {
+    const poisoned = dense.tensors.map((tensor, index) =>
+      index === 0 ? { ...tensor, data: Buffer.alloc(264 * 512, 0xff) } : tensor,
+    );
+    expect(
+      (
+        await setUp({ ...dense, tensors: poisoned }).quantize(
+          "s3://weights/nan",
+        )
+      ).status,
+    ).toBe(1);
+    expect(await keysUnder("nan/")).toEqual([]);
+    const uploads = await minio.client.send(
+      new ListMultipartUploadsCommand({
+        Bucket,
+        Prefix: "nan/model-00001-of-00002.safetensors",
+      }),
+    );
+    expect(uploads.Uploads).toBeUndefined();
+  });
+
+  test("creates a bucket that is missing", async () => {
+    expect((await setUp(dense).quantize("s3://fresh/x")).stdout).toContain(
+      "Written to s3://fresh/x/",
+    );
+  });
+});

@@ -1,0 +1,105 @@
+import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import { sortPlaces } from "../../../actions/lib/apps/gc/garbage.ts";
+import { DAY_MS } from "../../../actions/lib/base/units.ts";
+import { parseRecord } from "../../../actions/lib/pipeline/record/record-file.ts";
+
+const stored = JSON.parse(
+  readFileSync("test/golden/records/format-1.json", "utf8"),
+);
+const url = stored.service.weights_url;
+const now = Date.parse("2030-01-31T00:00:00Z");
+const daysAgo = (days: number) => new Date(now - days * DAY_MS).toISOString();
+const failure = { stage: "stress", fault: "input", message: "", fix: "" };
+
+function record(fields: object, days = 30) {
+  const updated = { run: "1", at: daysAgo(days) };
+  return parseRecord("", JSON.stringify({ ...stored, updated, ...fields }));
+}
+
+function fate(
+  records: ReturnType<typeof record>[],
+  { written = 30, unnamed = {} } = {},
+) {
+  const index = {
+    key: "paddock.json",
+    size: 1,
+    modifiedMs: now - written * DAY_MS,
+  };
+  const place = { url, objects: [index], lost: [], uploads: [] };
+  const { garbage, waiting } = sortPlaces([place], {
+    records,
+    unnamed,
+    graceMs: 7 * DAY_MS,
+    now,
+  });
+  return garbage[0]?.kind ?? waiting[0]?.due_at ?? "needed";
+}
+
+const gone = { status: "torndown", reason: "removed" };
+
+test.each([
+  { status: "pending" },
+  { status: "deployed" },
+  { status: "inactive", reason: "paused" },
+  { status: "inactive", reason: "retired" },
+  { status: "inactive", reason: "paused", service: undefined, stages: [] },
+  { ...gone, leaving: [stored.service] },
+])("weights stay for a version that is $status", (fields) => {
+  expect(fate([record(gone), record(fields)])).toBe("needed");
+});
+
+test("the grace period counts from the last use, or the last write", () => {
+  expect(fate([record(gone), record({ status: "failed", failure })])).toBe(
+    "weights",
+  );
+  expect(fate([record(gone), record(gone, 2)])).toBe(daysAgo(-5));
+  expect(fate([record(gone)], { written: 1 })).toBe(daysAgo(-6));
+});
+
+test("weights that no record names get their grace from when gc first saw that", () => {
+  expect(fate([])).toBe(daysAgo(-7));
+  expect(fate([], { unnamed: { [url]: daysAgo(8) } })).toBe("weights");
+});
+
+test("nothing goes while a check may have found it stored", () => {
+  const unchecked = record({
+    status: "pending",
+    service: undefined,
+    stages: [],
+  });
+  expect(fate([record(gone), unchecked])).toBe(daysAgo(23));
+});
+
+test("an attempt that lost its index stays while a service reads it", () => {
+  const lost = ["attempt-0000000a", "attempt-0000000b"].map((folder) => ({
+    key: `name/${folder}/model.safetensors`,
+    size: 1,
+    modifiedMs: 0,
+  }));
+  const service = { ...stored.service, weights_url: `${url}attempt-0000000a/` };
+  const sorter = {
+    records: [record({ status: "deployed", service })],
+    unnamed: {},
+    graceMs: 0,
+    now,
+  };
+  expect(
+    sortPlaces([{ url, objects: lost, lost, uploads: [] }], sorter).garbage,
+  ).toMatchObject([{ kind: "leftovers", objects: lost.slice(1) }]);
+});
+
+test("a deadline outlives a collection of garbage", () => {
+  const script = `import { withDeadline } from "./actions/lib/deadline.ts";
+    const signal = withDeadline(new AbortController().signal, 200);
+    setTimeout(gc, 10);
+    setTimeout(() => console.log(signal.aborted), 400);`;
+  expect(
+    execFileSync(
+      process.execPath,
+      ["--expose-gc", "--import=tsx", "--input-type=module", "-e", script],
+      { encoding: "utf8" },
+    ),
+  ).toContain("true");
+});

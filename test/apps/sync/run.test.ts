@@ -1,0 +1,263 @@
+import { chmodSync, existsSync, readFileSync, readdirSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { describe, expect, test, vi } from "vitest";
+import { parse } from "yaml";
+import { startHub } from "../../support/hub.ts";
+import {
+  DENSE,
+  makeModel,
+  readTensors,
+  writeModel,
+} from "../../support/models.ts";
+import {
+  isRunning,
+  scratchFolder,
+  startPaddock,
+  writeFile,
+} from "../../support/paddock.ts";
+import { writeTokenizer } from "../../support/tokenizer.ts";
+
+const dense = makeModel(DENSE);
+const FILE = "model_repo: Org/Model\nstress: {requests: 2}\n";
+
+async function setUp() {
+  const cwd = scratchFolder();
+  const repo = writeTokenizer(writeModel(join(cwd, "repo"), dense));
+  const hub = await startHub(repo);
+  chmodSync(
+    writeFile(
+      cwd,
+      "bin/vllm",
+      `#!/bin/sh\nexec "${process.execPath}" "${resolve("test/support/vllm-stand-in.mjs")}" "$@"\n`,
+    ),
+    0o755,
+  );
+  const log = join(cwd, "vllm.json");
+
+  const start = (
+    file: string,
+    { act = "", args = [] as string[], env = {} } = {},
+  ) => {
+    writeFile(cwd, "a.yaml", file);
+    const own = {
+      PATH: `${cwd}/bin:${process.env["PATH"]}`,
+      STAND_IN_LOG: log,
+      STAND_IN_ACT: act,
+      PADDOCK_CACHE: join(cwd, "cache"),
+      PADDOCK_PYTHON: "/no/python",
+    };
+    return startPaddock(["run", "a.yaml", ...args], {
+      cwd,
+      env: { ...hub.env, ...own, ...env },
+    });
+  };
+  const record = async (file: string, ...args: string[]) =>
+    JSON.parse(
+      (await start(file, { args: ["--json", ...args] }).result).stdout,
+    );
+  const server = (): { args: string[]; pids: number[] } =>
+    JSON.parse(readFileSync(log, "utf8"));
+  const expectNoProcess = () =>
+    vi.waitFor(
+      () => expect(server().pids.filter(isRunning)).toEqual([]),
+      10_000,
+    );
+  const read = (...path: string[]) =>
+    readFileSync(join(cwd, ".paddock", ...path), "utf8");
+  return { cwd, repo, hub, start, record, server, expectNoProcess, read };
+}
+
+test("run serves the quantized weights with the manifest's arguments, reports, and stops", async () => {
+  const { start, server, expectNoProcess, read } = await setUp();
+  const { status, stdout } = await start(FILE).result;
+  expect(status).toBe(0);
+  expect(stdout).toMatch(/^## ✅ Passed: `org-model_v1`\n[^]*Well met\./);
+  expect(stdout).not.toMatch(/mermaid|<details>/);
+  expect(read("reports", "org-model_v1.md")).toMatch(
+    /^## ✅ Passed[^]*```mermaid[^]*<details>/,
+  );
+  await expectNoProcess();
+
+  const record = JSON.parse(read("records", "org-model_v1.json"));
+  expect(record).toMatchObject({
+    format_version: 1,
+    status: "inactive",
+    reason: "paused",
+    engine: "vllm",
+    stress: { passed: true },
+  });
+  expect(record).not.toHaveProperty("endpoint");
+  const { args } = parse(
+    read("manifests", "default", `${record.service.name}.yaml`),
+  ).spec.predictor.containers[0];
+  const [verb, folder = "", host, , ...flags] = server().args;
+  expect([verb, host, flags]).toEqual([
+    "serve",
+    "--host=127.0.0.1",
+    args.slice(3),
+  ]);
+  expect(server()).toMatchObject({ VLLM_MAX_STOP_STRINGS: "64" });
+  expect(
+    readTensors(folder).get("model.layers.0.mlp.up_proj.weight")?.dtype,
+  ).toBe("F8_E4M3");
+});
+
+describe("versions", () => {
+  test("an edit takes a new one on the same weights and commit, and its revert brings the old one back", async () => {
+    const { hub, record } = await setUp();
+    const first = await record(FILE);
+    hub.commit = "b".repeat(40);
+    const edited = await record(`${FILE}generation_params: {temperature: 0.5}`);
+    expect(edited).toMatchObject({
+      id: "org-model_v2",
+      weights_reused: true,
+      model: first.model,
+      service: first.service,
+    });
+    expect(await record(`# Back again\n${FILE}`)).toMatchObject({
+      id: "org-model_v1",
+      created_at: first.created_at,
+      weights_reused: true,
+    });
+    expect(await record(FILE, "--resubmit")).toMatchObject({
+      id: "org-model_v3",
+      weights_reused: false,
+      model: { commit: hub.commit },
+    });
+    expect(await record(FILE)).toMatchObject({
+      id: "org-model_v3",
+      model: { commit: hub.commit },
+    });
+  });
+
+  test("a folder takes a new one when its content changes", async () => {
+    const { repo, record } = await setUp();
+    const file = FILE.replace("Org/Model", "./repo");
+    expect(await record(file)).toMatchObject({
+      id: "local-repo_v1",
+      weights_reused: false,
+    });
+    writeFile(repo, "optimizer.pt", "no part of the model");
+    expect(await record(file)).toMatchObject({
+      id: "local-repo_v1",
+      weights_reused: true,
+    });
+    writeModel(repo, {
+      ...dense,
+      tensors: dense.tensors.map((tensor) => ({ ...tensor, data: undefined })),
+    });
+    expect(await record(file)).toMatchObject({
+      id: "local-repo_v2",
+      weights_reused: false,
+    });
+  });
+
+  test("a submission that cannot work takes none, and moves no weights", async () => {
+    const { cwd, start } = await setUp();
+    expect(await start(`${FILE}formatter: chat_template`).result).toMatchObject(
+      { status: 1, stderr: expect.stringContaining("no chat template") },
+    );
+    expect(readdirSync(join(cwd, ".paddock/records"))).toEqual([]);
+    expect(existsSync(join(cwd, ".paddock/weights"))).toBe(false);
+  });
+});
+
+describe("failures", () => {
+  test("failed requests fail the run and free the server", async () => {
+    const { start, expectNoProcess } = await setUp();
+    const { status, stdout } = await start(FILE, { act: "refuse" }).result;
+    expect(status).toBe(1);
+    expect(stdout).toMatch(
+      /^## ❌ Failed[^]*Failed requests: 100%[^]*Round 2, 2×: `status 500: engine dead/,
+    );
+    await expectNoProcess();
+  });
+
+  test("a crash at the start is reported with the log's end, and its worker is ended", async () => {
+    const { start, expectNoProcess } = await setUp();
+    const { status, stdout } = await start(FILE, {
+      act: "crash",
+      args: ["--engine", "vllm"],
+    }).result;
+    expect(status).toBe(3);
+    expect(stdout).toMatch(
+      /vllm serve exited with status 1[^]*Failed to infer device type/,
+    );
+    await expectNoProcess();
+  });
+
+  test("a server that dies under load is the platform's fault", async () => {
+    const { start } = await setUp();
+    expect(await start(FILE, { act: "die under load" }).result).toMatchObject({
+      status: 3,
+      stdout: expect.stringMatching(/Stress:[^]*uncorrectable ECC/),
+    });
+  });
+
+  test("flags that vLLM refuses are the submission's fault, and no other engine hides that", async () => {
+    const { start } = await setUp();
+    const result = await start(
+      `${FILE}serving: {vllm_args: {kv-cache-dtype: fp3}}`,
+      { act: "refuse its arguments" },
+    ).result;
+    expect(result).toMatchObject({
+      status: 1,
+      stdout: expect.stringContaining(
+        "refused its arguments: --kv-cache-dtype=fp3",
+      ),
+    });
+  });
+
+  test("a work folder that is a file gets no stack trace", async () => {
+    const { start } = await setUp();
+    expect(
+      (await start(FILE, { args: ["--work-dir", "a.yaml"] }).result).stderr,
+    ).toMatch(/^error: .*a\.yaml.*\nA file stands where.*\n$/);
+  });
+
+  test("where vLLM cannot run, the CPU engine is next, and says what it lacks", async () => {
+    const { start } = await setUp();
+    const { status, stdout, stderr } = await start(FILE, { act: "crash" })
+      .result;
+    expect(stderr).toContain("vllm serve exited with status 1");
+    expect(stdout).toContain("needs Python 3.11 to 3.14");
+    expect(status).toBe(3);
+  });
+
+  test("a NaN is the submission's fault", async () => {
+    const { repo, record } = await setUp();
+    writeModel(repo, {
+      ...dense,
+      tensors: dense.tensors.map((tensor) => ({
+        ...tensor,
+        data: Buffer.alloc(tensor.data?.length ?? 0, 0xff),
+      })),
+    });
+    expect(await record(FILE)).toMatchObject({
+      status: "failed",
+      failure: { stage: "upload", fault: "input" },
+    });
+  });
+});
+
+test.each([
+  { signal: "SIGINT", act: "hang", status: 130 },
+  { signal: "SIGINT", act: "start slowly", status: 130 },
+  { signal: "SIGTERM", act: "hang", status: 143 },
+  { signal: "SIGKILL", act: "hang", status: null },
+] as const)(
+  "$signal leaves no process behind where the server is told to $act",
+  async ({ signal, act, status }) => {
+    const { start, server, expectNoProcess } = await setUp();
+    const { child, output, result } = start(FILE, { act });
+    await vi.waitFor(() => {
+      expect(server().pids.filter(isRunning)).toHaveLength(2);
+      expect(output.stderr.includes("✓ Starting")).toBe(act === "hang");
+    }, 30_000);
+    // npm passes on a signal that the terminal has already sent.
+    child.kill(signal);
+    setTimeout(() => child.kill(signal), 1);
+    expect((await result).status).toBe(status);
+    await expectNoProcess();
+  },
+);

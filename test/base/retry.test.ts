@@ -1,0 +1,23 @@
+import { expect, onTestFinished, test, vi } from "vitest";
+import { TransientError } from "../../actions/lib/base/errors.ts";
+import { retryWhileAdvancing } from "../../actions/lib/base/retry.ts";
+import { MINUTE_MS } from "../../actions/lib/base/units.ts";
+
+test("a long download is retried for as long as it gets further", async () => {
+  let [now, tries] = [0, 0];
+  const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
+  onTestFinished(() => clock.mockRestore());
+  const attempt = () => {
+    now += 11 * MINUTE_MS;
+    tries += 1;
+    return Promise.reject(new TransientError("Dropped.", { fix: "Wait." }));
+  };
+  await expect(
+    retryWhileAdvancing(
+      attempt,
+      () => Math.min(tries, 3),
+      new AbortController().signal,
+    ),
+  ).rejects.toThrow("Dropped.");
+  expect(tries).toBe(4);
+});

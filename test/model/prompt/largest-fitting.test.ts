@@ -1,0 +1,50 @@
+import * as fc from "fast-check";
+import { expect, test } from "vitest";
+import { largestFitting } from "../../../actions/lib/model/prompt/largest-fitting.ts";
+
+function search(most: number, limit: number, tokens: (size: number) => number) {
+  const probes: number[] = [];
+  const tokensAt = (size: number) => {
+    probes.push(size);
+    return tokens(size);
+  };
+  return { size: largestFitting({ most, limit, tokensAt }), probes };
+}
+
+test("ends where one more would not fit, even where more text has fewer tokens", () => {
+  const steps = fc.array(fc.constantFrom(-1, 0, 0, 1, 1, 30, 500), {
+    maxLength: 300,
+    size: "max",
+  });
+  fc.assert(
+    fc.property(steps, fc.nat(5000), (added, limit) => {
+      const tokens = (size: number) =>
+        added.slice(0, size).reduce<number>((sum, one) => sum + one, 10);
+      const { size, probes } = search(added.length, limit, tokens);
+      expect(size === 0 || tokens(size) <= limit).toBe(true);
+      expect(size === added.length || tokens(size + 1) > limit).toBe(true);
+      expect(probes.every((one) => one >= 1 && one <= added.length)).toBe(true);
+    }),
+    { seed: 1, numRuns: 500 },
+  );
+});
+
+test("takes few probes on a line, and none far past the limit", () => {
+  expect(search(1e6, 1024, (size) => 100 + 30 * size)).toEqual({
+    size: 30,
+    probes: [1, 16, 31, 30],
+  });
+});
+
+test.each([
+  ["a jump and then nothing", (size: number) => (size < 2 ? 0 : 999), 1e6],
+  [
+    "nothing and then a jump",
+    (size: number) => (size < 7e5 ? 0 : 1e9),
+    7e5 - 1,
+  ],
+])("is not led on by %s", (_name, tokens, expected) => {
+  const { size, probes } = search(1e6, 1000, tokens);
+  expect(size).toBe(expected);
+  expect(probes.length).toBeLessThan(50);
+});

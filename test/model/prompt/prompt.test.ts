@@ -1,0 +1,276 @@
+import * as fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import {
+  type Formatter,
+  promptBuilder,
+} from "../../../actions/lib/model/prompt/build-prompt.ts";
+import type { Conversation } from "../../../actions/lib/model/prompt/conversation.ts";
+import { PRESETS } from "../../../actions/lib/model/prompt/presets.ts";
+import { loadTokenizer } from "../../../actions/lib/model/prompt/tokenizer.ts";
+import { openFolderSource } from "../../../actions/lib/model/weights/checkpoint/folder-source.ts";
+import { scratchFolder, writeFile } from "../../support/paddock.ts";
+import { writeTokenizer } from "../../support/tokenizer.ts";
+
+const conversation: Conversation = {
+  bot_name: "Bo",
+  user_name: "Al",
+  memory: "A guide.",
+  prompt: "A cave.",
+  messages: [
+    { role: "bot", text: "Watch your step." },
+    { role: "user", text: "Is it deep?" },
+  ],
+};
+const WHOLE =
+  "Bo's Persona: A guide.\n####\nA cave.\n<START>\nBo: Watch your step.\nAl: Is it deep?\nBo:";
+const pygmalion = { ...PRESETS.pygmalion, truncate_by_message: false };
+const chatTemplate = {
+  preset: "chat_template",
+  truncate_by_message: true,
+} as const;
+
+async function tokenizerIn(folder: string) {
+  return loadTokenizer(
+    await openFolderSource(folder, new AbortController().signal),
+  );
+}
+
+async function build(
+  formatter: Formatter,
+  {
+    limit = 1000,
+    given = conversation,
+    ...options
+  }: {
+    limit?: number;
+    given?: Conversation;
+    addsBos?: boolean;
+    addsEos?: boolean;
+    config?: object;
+  } = {},
+) {
+  return promptBuilder(
+    formatter,
+    await tokenizerIn(writeTokenizer(scratchFolder(), options)),
+    limit,
+  )(given);
+}
+
+test("a prompt is memory, prompt, history and response", async () => {
+  expect(await build(pygmalion)).toEqual({
+    text: WHOLE,
+    tokens: WHOLE.length + 1,
+  });
+});
+
+test("braces in people's text stay text, and doubled ones in a template are one", async () => {
+  const formatter = {
+    ...pygmalion,
+    memory_template: '{{x}} {"a": 1} {memory}|',
+    prompt_template: "",
+    response_template: "",
+  };
+  const given: Conversation = {
+    ...conversation,
+    memory: "{prompt} $& {{",
+    messages: [{ role: "user", text: "{bot_name}" }],
+  };
+  expect((await build(formatter, { given })).text).toBe(
+    '{x} {"a": 1} {prompt} $& {{|Al: {bot_name}\n',
+  );
+});
+
+describe("truncation", () => {
+  const exact = WHOLE.length + 1;
+
+  test("leaves a prompt that just fits", async () => {
+    expect((await build(pygmalion, { limit: exact })).text).toBe(WHOLE);
+  });
+
+  test("cuts the start of the oldest message", async () => {
+    expect((await build(pygmalion, { limit: exact - 6 })).text).toBe(
+      WHOLE.replace("Watch ", ""),
+    );
+  });
+
+  test("or drops it whole", async () => {
+    const { text } = await build(
+      { ...pygmalion, truncate_by_message: true },
+      { limit: exact - 1 },
+    );
+    expect(text).toBe(WHOLE.replace("Bo: Watch your step.\n", ""));
+  });
+
+  test("keeps the persona and the end of a newest message that is too long", async () => {
+    const given: Conversation = {
+      ...conversation,
+      messages: [{ role: "user", text: `${"x".repeat(500)} the end` }],
+    };
+    const { text, tokens } = await build(
+      { ...pygmalion, truncate_by_message: true },
+      { limit: 100, given },
+    );
+    expect(text).toMatch(
+      /^Bo's Persona: A guide\.\n####\nA cave\.\n<START>\nAl: x+ the end\nBo:$/,
+    );
+    expect(tokens).toBe(100);
+  });
+
+  test("shortens a persona that is too long, and not the newest message", async () => {
+    const { text } = await build(pygmalion, {
+      limit: 100,
+      given: { ...conversation, memory: "m".repeat(500) },
+    });
+    expect(text).toMatch(
+      /^Bo's Persona: m+\n####\n\n<START>\nAl: Is it deep\?\nBo:$/,
+    );
+  });
+
+  test("says so where the templates alone are too long", async () => {
+    await expect(build(pygmalion, { limit: 20 })).rejects.toThrow(
+      "needs 39 tokens for the shortest prompt, and max_input_tokens is 20",
+    );
+  });
+
+  test("always fits, keeps the newest message's end and splits neither a token nor a character", async () => {
+    const tokenizer = await tokenizerIn(writeTokenizer(scratchFolder()));
+    const text = fc.string({
+      unit: fc.constantFrom("a", " ", "é", "語", "🐎", "{"),
+      minLength: 1,
+      maxLength: 80,
+      size: "max",
+    });
+    const messages = fc.array(
+      fc.record({ role: fc.constantFrom("bot", "user"), text }),
+      { minLength: 1, maxLength: 8 },
+    );
+    fc.assert(
+      fc.property(
+        fc.record({ memory: text, prompt: text, messages }),
+        fc.integer({ min: 70, max: 900 }),
+        fc.boolean(),
+        (parts, limit, truncate_by_message) => {
+          const prompt = promptBuilder(
+            { ...PRESETS.chatml, truncate_by_message },
+            tokenizer,
+            limit,
+          )({ ...conversation, ...parts });
+          const lastCharacter = Array.from(
+            parts.messages.at(-1)?.text ?? "",
+          ).at(-1);
+          expect(
+            Buffer.byteLength(
+              prompt.text.replaceAll(/<\|im_(start|end)\|>/g, "_"),
+            ) + 1,
+          ).toBe(prompt.tokens);
+          expect(prompt.tokens).toBeLessThanOrEqual(limit);
+          expect(
+            prompt.text.endsWith(
+              `${lastCharacter}<|im_end|>\n<|im_start|>assistant\nBo:`,
+            ),
+          ).toBe(true);
+          expect(prompt.text).toMatch(
+            /^(<\|im_start\|>[^<\p{Cs}]*<\|im_end\|>\n)+<\|im_start\|>assistant\nBo:$/u,
+          );
+        },
+      ),
+      { seed: 1, numRuns: 150 },
+    );
+  });
+});
+
+test.each([
+  { start: "", addsBos: true, text: "", ownPrefix: undefined },
+  { start: "<s>", addsBos: true, text: "<s>", ownPrefix: "<s>" },
+  { start: "<s><s>", addsBos: true, text: "<s>", ownPrefix: "<s>" },
+  { start: "\n<s> <s>", addsBos: true, text: "<s>", ownPrefix: "<s>" },
+  { start: "<s>", addsBos: false, text: "<s>", ownPrefix: undefined },
+  { start: "<s><s>", addsBos: false, text: "<s>", ownPrefix: undefined },
+])(
+  "there is one BOS where the template starts with '$start' and addsBos is $addsBos",
+  async ({ start, addsBos, text, ownPrefix }) => {
+    const formatter = {
+      ...pygmalion,
+      memory_template: start + pygmalion.memory_template,
+    };
+    expect(await build(formatter, { addsBos })).toEqual({
+      text: text + WHOLE,
+      tokens: WHOLE.length + 1,
+      ownPrefix,
+    });
+  },
+);
+
+test("a tokenizer that appends EOS is kept from adding anything", async () => {
+  expect(await build(pygmalion, { addsEos: true })).toEqual({
+    text: `<s>${WHOLE}`,
+    tokens: WHOLE.length + 1,
+    ownPrefix: "<s>",
+  });
+});
+
+describe("chat_template", () => {
+  const turns =
+    "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content }}{{ eos_token }}{% endfor %}{% if add_generation_prompt %}[assistant]{% endif %}";
+
+  test("renders the model's own template, and truncates through it", async () => {
+    const whole = await build(chatTemplate, {
+      config: { chat_template: turns },
+    });
+    expect(whole).toMatchObject({
+      text: "<s>[system] Bo's Persona: A guide.\nA cave.</s>[assistant] Watch your step.</s>[user] Is it deep?</s>[assistant]",
+      ownPrefix: "<s>",
+    });
+    const shorter = await build(chatTemplate, {
+      config: { chat_template: turns },
+      limit: whole.tokens - 1,
+    });
+    expect(shorter.text).toBe(
+      whole.text.replace("[assistant] Watch your step.</s>", ""),
+    );
+  });
+
+  test("suits a template that has no system role and wants the user first", async () => {
+    const strict = `{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('alternate') }}{% endif %}{% endfor %}${turns}`;
+    const { text } = await build(chatTemplate, {
+      config: { chat_template: [{ name: "default", template: strict }] },
+    });
+    expect(text).toMatch(
+      /^<s>\[user\] Bo's Persona: A guide\.\nA cave\.<\/s>\[assistant\] Watch/,
+    );
+  });
+
+  test("keeps the persona where a template skips system turns in silence", async () => {
+    const chat_template =
+      "{% for m in messages %}{% if m.role != 'system' %}[{{ m.role }}] {{ m.content }}{% endif %}{% endfor %}";
+    expect(
+      (await build(chatTemplate, { config: { chat_template } })).text,
+    ).toMatch(/^\[user\] Bo's Persona: A guide/);
+  });
+
+  test("prefers chat_template.jinja", async () => {
+    const folder = writeTokenizer(scratchFolder(), {
+      config: { chat_template: turns },
+    });
+    writeFile(folder, "chat_template.jinja", "{{ messages[-1].content }}!");
+    expect(
+      promptBuilder(chatTemplate, await tokenizerIn(folder), 100)(conversation)
+        .text,
+    ).toBe("Is it deep?!");
+  });
+
+  test("names a missing or broken template", async () => {
+    await expect(build(chatTemplate)).rejects.toThrow(
+      "the model has no chat template",
+    );
+    await expect(
+      build(chatTemplate, { config: { chat_template: "{% for" } }),
+    ).rejects.toThrow("chat template fails");
+  });
+});
+
+test("a model without tokenizer.json is refused", async () => {
+  await expect(tokenizerIn(scratchFolder())).rejects.toThrow(
+    "has no tokenizer.json",
+  );
+});

@@ -1,0 +1,555 @@
+// The planner alone, through far more histories than real processes could run.
+
+import * as fc from "fast-check";
+import { expect, test } from "vitest";
+import { DAY_MS, sum } from "../../../actions/lib/base/units.ts";
+import { holdersOf } from "../../../actions/lib/pipeline/planner/gpu-queue.ts";
+import {
+  type Intent,
+  claimedStep,
+  plan,
+} from "../../../actions/lib/pipeline/planner/planner.ts";
+import { troublesOf } from "../../../actions/lib/pipeline/planner/problems.ts";
+import { publishableAmong } from "../../../actions/lib/pipeline/planner/publication.ts";
+import {
+  latestAttempt,
+  liveServices,
+  openWork,
+} from "../../../actions/lib/pipeline/record/attempts.ts";
+import {
+  parseRecord,
+  recordText,
+} from "../../../actions/lib/pipeline/record/record-file.ts";
+import type { SubmissionRecord } from "../../../actions/lib/pipeline/record/record.ts";
+import { gpusHeldBy } from "../../../actions/lib/serving/manifest/service.ts";
+import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
+import {
+  type ManagedFile,
+  readManagedFile,
+} from "../../../actions/lib/spec/submission/managed-file.ts";
+import { outcomeOf } from "../../support/outcomes.ts";
+
+const BUDGET = 3;
+const RUNS = ["one", "two"];
+
+const file = fc.integer({ min: 0, max: 3 });
+const run = fc.constantFrom(...RUNS);
+const moves = fc.oneof(
+  {
+    weight: 4,
+    arbitrary: fc.record({
+      type: fc.constant("write"),
+      file,
+      temperature: fc.integer({ min: 1, max: 4 }),
+      gpus: fc.constantFrom(1, 2),
+      mode: fc.constantFrom("fp8", "none"),
+      active: fc.constantFrom(true, true, true, false),
+    }),
+  },
+  {
+    weight: 3,
+    arbitrary: fc.record({
+      type: fc.constantFrom("remove", "break", "rename"),
+      file,
+    }),
+  },
+  {
+    weight: 1,
+    arbitrary: fc.record({
+      type: fc.constantFrom("retry", "redeploy", "resubmit"),
+      file,
+      run,
+    }),
+  },
+  {
+    weight: 5,
+    arbitrary: fc.record({
+      type: fc.constantFrom("start", "start", "end", "vanish"),
+      run,
+    }),
+  },
+  {
+    weight: 14,
+    arbitrary: fc.record({
+      type: fc.constant("step"),
+      run,
+      pick: fc.nat(),
+      fault: fc.constantFrom(...Array(8).fill(undefined), "input", "platform"),
+    }),
+  },
+  { weight: 2, arbitrary: fc.record({ type: fc.constant("release") }) },
+);
+
+function simulate(replace: boolean, policy: object = {}) {
+  const settings = settingsSchema.parse({
+    clusters: { main: { replace } },
+    policy: { max_gpus: BUDGET, ...policy },
+    pipeline: { retry_minutes: 0 },
+  });
+  const files = new Map<string, ManagedFile>();
+  const state = {
+    troubles: [] as string[],
+    records: [] as SubmissionRecord[],
+    queue: new Map<string, unknown>(),
+    assignments: [] as { id: string; file: string }[],
+  };
+  let clock = Date.parse("2030-01-01T00:00:00Z");
+
+  function update(by: string, intent: Intent = {}) {
+    const stamp = { run: by, at: new Date((clock += 1000)).toISOString() };
+    const planned = plan(
+      { settings, files: [...files.values()], records: state.records },
+      stamp,
+      intent,
+    );
+    const before = state.records;
+    const { records, queue, assignments } = planned;
+    // What is committed must read back.
+    Object.assign(state, {
+      troubles: troublesOf(planned, clock),
+      queue,
+      assignments,
+      records: records.map((record) =>
+        before.includes(record)
+          ? record
+          : parseRecord(record.id, recordText(record)),
+      ),
+    });
+
+    expect(
+      records
+        .slice(0, before.length)
+        .map(({ id, fingerprint }) => [id, fingerprint]),
+    ).toEqual(before.map(({ id, fingerprint }) => [id, fingerprint]));
+    expect(
+      sum(
+        [...holdersOf(records).values()].map(({ service }) =>
+          gpusHeldBy(service),
+        ),
+      ),
+    ).toBeLessThanOrEqual(settings.policy.max_gpus ?? 0);
+    const released =
+      intent.news?.flatMap(({ event }) =>
+        event.type === "released" ? event.service : [],
+      ) ?? [];
+    expect(
+      [...holdersOf(before).keys()].filter(
+        (name) => !holdersOf(records).has(name) && !released.includes(name),
+      ),
+      "services that were forgotten",
+    ).toEqual([]);
+    expect(
+      records.filter(
+        ({ status, file: path }) =>
+          status !== "torndown" &&
+          !path.startsWith("pull/") &&
+          !files.has(path) &&
+          planned.unconfirmed.length === 0,
+      ),
+      "a revert wins at once",
+    ).toEqual([]);
+    return planned.entries.length;
+  }
+
+  function step(by: string, pick: number, fault?: "input" | "platform") {
+    const jobs = state.records.flatMap((record) => {
+      const claimed = claimedStep(record, by);
+      return claimed ? [{ id: record.id, step: claimed }] : [];
+    });
+    const job = jobs[pick % jobs.length];
+    return job
+      ? update(by, {
+          news: [
+            {
+              ...job,
+              event: {
+                ...outcomeOf(job.step, fault),
+                seconds: 1,
+                at: new Date(clock).toISOString(),
+              },
+            },
+          ],
+        })
+      : 0;
+  }
+
+  const release = () =>
+    update("reconcile", {
+      news: state.records.flatMap(({ id, leaving }) =>
+        leaving.map(({ name }) => ({
+          id,
+          event: { type: "released", service: name } as const,
+        })),
+      ),
+    });
+  const write = (path: string, text: string) =>
+    files.set(path, readManagedFile(path, text, settings));
+  const settle = (intent: Intent = {}) => {
+    let rounds = 0;
+    while (
+      update("last", {
+        takesWork: true,
+        finishedRuns: new Set(RUNS),
+        ...intent,
+      }) +
+        step("last", 0) +
+        release() >
+      0
+    ) {
+      expect((rounds += 1), "it comes to rest").toBeLessThan(100);
+    }
+    return state.records.map(({ status }) => status);
+  };
+  /** Each number is a model of its own. */
+  const submit = (number: number, fields: object = {}) =>
+    write(
+      `submissions/${number}.yaml`,
+      JSON.stringify({ model_repo: `Org/Model-${number}`, ...fields }),
+    );
+  const wait = (days: number) => (clock += days * DAY_MS);
+  /** Run `by` takes a preview of a model that is not merged. */
+  const preview = (by: string) => {
+    const trial = readManagedFile(
+      "submissions/trial.yaml",
+      "model_repo: Org/Trial",
+      settings,
+    );
+    const { records: versions } = plan(
+      { settings, files: [trial], records: [] },
+      { run: by, at: new Date(clock).toISOString() },
+    );
+    update(by, {
+      preview: { pull: 1, head: "a".repeat(40), versions },
+      takesWork: true,
+    });
+  };
+  return {
+    files,
+    state,
+    update,
+    step,
+    release,
+    write,
+    settle,
+    submit,
+    wait,
+    preview,
+  };
+}
+
+test.each([{ replace: false }, { replace: true }])(
+  "any history converges within the GPU budget, with replace: $replace",
+  ({ replace }) => {
+    fc.assert(
+      fc.property(
+        fc.array(moves, { minLength: 20, maxLength: 90, size: "max" }),
+        (history) => {
+          const { files, state, update, step, release, write, settle } =
+            simulate(replace);
+          for (const move of history) {
+            const path = `submissions/${"file" in move ? move.file : 0}.yaml`;
+            const other = `submissions/${"file" in move ? (move.file + 1) % 4 : 0}.yaml`;
+            if (move.type === "write") {
+              write(
+                path,
+                JSON.stringify({
+                  model_repo: "Org/Model",
+                  quantization: move.mode,
+                  generation_params: { temperature: move.temperature },
+                  serving: { gpus: move.gpus },
+                  active: move.active,
+                }),
+              );
+            } else if (move.type === "remove") {
+              files.delete(path);
+            } else if (move.type === "break" && files.has(path)) {
+              write(path, "[");
+            } else if (
+              move.type === "rename" &&
+              files.has(path) &&
+              !files.has(other)
+            ) {
+              write(other, files.get(path)?.text ?? "");
+              files.delete(path);
+            } else if (move.type === "start") {
+              update(move.run, { takesWork: true });
+            } else if (move.type === "end" || move.type === "vanish") {
+              update(move.type === "end" ? move.run : "schedule", {
+                finishedRuns: new Set([move.run]),
+              });
+            } else if (move.type === "step") {
+              step(move.run, move.pick, move.fault);
+            } else if (move.type === "release") {
+              release();
+            } else if (
+              move.type === "retry" ||
+              move.type === "redeploy" ||
+              move.type === "resubmit"
+            ) {
+              update(move.run);
+              const targets = state.assignments
+                .filter((one) => one.file === path)
+                .map(({ id }) => id);
+              update(move.run, {
+                request: { type: move.type, targets },
+                takesWork: true,
+              });
+            }
+          }
+
+          settle();
+          const { records, queue, assignments } = state;
+          const deployed = records.filter(
+            ({ status }) => status === "deployed",
+          );
+          expect(
+            new Set(deployed.map((record) => record.file)).size,
+            "one version serves a file",
+          ).toBe(deployed.length);
+          expect(new Set(liveServices(records).keys())).toEqual(
+            new Set(deployed.map(({ service }) => service?.name)),
+          );
+          expect(
+            openWork(records).filter(({ record }) => !queue.has(record.id)),
+          ).toEqual([]);
+          for (const { id, file: path } of assignments) {
+            const record = records.find((one) => one.id === id);
+            const wish = files.get(path)?.value?.submission;
+            const isExcused =
+              record && (queue.has(id) || latestAttempt(record).failure);
+            const served = isExcused
+              ? { id }
+              : { status: "deployed", submission: wish };
+            expect(record).toMatchObject(
+              wish?.active ? served : { status: "inactive", reason: "paused" },
+            );
+          }
+        },
+      ),
+      {
+        seed: 1,
+        numRuns: Number(process.env["PADDOCK_TEST_HISTORIES"] ?? 200),
+      },
+    );
+  },
+);
+
+const SEVEN = [1, 2, 3, 4, 5, 6, 7];
+
+test("the maximum age retires what is not pinned, and a pin brings it back", () => {
+  const { submit, settle, wait } = simulate(false, { max_age_days: 30 });
+  submit(1);
+  submit(2, { pinned: true });
+  settle();
+  wait(29);
+  expect(settle()).toEqual(["deployed", "deployed"]);
+  wait(2);
+  expect(settle()).toEqual(["inactive", "deployed"]);
+  submit(1, { pinned: true });
+  expect(settle()).toEqual(["deployed", "deployed"]);
+});
+
+test("a retirement outlasts a pause, a successor and its grace, until a pin", () => {
+  const { state, submit, settle, wait } = simulate(false, { max_age_days: 30 });
+  submit(1);
+  settle();
+  wait(31);
+  expect(settle()).toEqual(["inactive"]);
+  submit(1, { active: false });
+  settle();
+  submit(1, { generation_params: { top_k: 5 } });
+  expect(settle()).toEqual(["inactive", "deployed"]);
+  submit(1);
+  wait(8);
+  expect(settle()).toEqual(["torndown", "torndown"]);
+  expect(state.records[0]).toMatchObject({
+    reason: "retired",
+    battles_before: null,
+  });
+  submit(1, { pinned: true });
+  expect(settle()).toEqual(["deployed", "torndown"]);
+});
+
+test("a low score retires a version as soon as it is not pinned", () => {
+  const { state, submit, settle, update } = simulate(false, {
+    min_family_friendly_score: 0.8,
+  });
+  submit(1, { pinned: true });
+  settle();
+  const set = {
+    name: "",
+    origin: "operator",
+    conversations: 1,
+    digest: "",
+  } as const;
+  const counts = {
+    sample_size: 10,
+    unsafe: 6,
+    controversial: 0,
+    unreadable_verdicts: 0,
+    failed_replies: 0,
+    empty_replies: 0,
+    unranked_replies: 0,
+  };
+  const score = {
+    ...counts,
+    score: 0.4,
+    standard_error: 0.1,
+    target_standard_error: 0.1,
+    target_reached: true,
+    categories: {},
+    judge: { format: "qwen3guard" },
+    set,
+  } as const;
+  update("last", {
+    news: [
+      { id: state.records[0]?.id ?? "", event: { type: "scored", score } },
+    ],
+  });
+  expect(settle()).toEqual(["deployed"]);
+  submit(1);
+  expect(settle()).toEqual(["inactive"]);
+});
+
+test("a mass retirement waits for a confirmation, and holds up no revert", () => {
+  const { files, state, submit, settle, wait } = simulate(false, {
+    max_age_days: 1,
+    max_gpus: 9,
+  });
+  SEVEN.forEach((number) => submit(number));
+  settle();
+  wait(2);
+  files.delete("submissions/1.yaml");
+  expect(settle()).toEqual(["torndown", ...Array(6).fill("deployed")]);
+  expect(state.troubles).toEqual([
+    expect.stringContaining(
+      "6 services, over half of those that are live, are past",
+    ),
+  ]);
+  expect(settle({ confirmed: true })).toEqual([
+    "torndown",
+    ...Array(6).fill("inactive"),
+  ]);
+});
+
+test("edits that also pause most services need a confirmation, and edits alone need none", () => {
+  const { state, submit, settle } = simulate(false, { max_gpus: 20 });
+  SEVEN.forEach((number) => submit(number));
+  settle();
+  SEVEN.forEach((number) =>
+    submit(number, { formatter: "chatml", active: false }),
+  );
+  expect(settle()).toEqual(Array(7).fill("deployed"));
+  expect(state.troubles).toEqual([
+    expect.stringContaining("would tear down 7 services"),
+  ]);
+  SEVEN.forEach((number) => submit(number, { quantization: "none" }));
+  expect(settle()).toEqual([
+    ...Array(7).fill("torndown"),
+    ...Array(7).fill("deployed"),
+  ]);
+});
+
+test("a successor that its predecessor blocks holds up nobody, and the operator is told", () => {
+  const { state, submit, settle } = simulate(false, { max_gpus: 4 });
+  submit(1, { serving: { gpus: 2 } });
+  submit(2);
+  settle();
+  submit(1, { serving: { gpus: 2 }, quantization: "none" });
+  settle();
+  submit(3);
+  expect(settle()).toEqual(["deployed", "deployed", "pending", "deployed"]);
+  expect(state.troubles).toEqual([
+    expect.stringContaining("org-model-1_v2 fits only without org-model-1_v1"),
+  ]);
+});
+
+test("a small submission does not overtake a large one that waits", () => {
+  const { files, submit, settle } = simulate(false);
+  submit(1, { serving: { gpus: 2 } });
+  submit(2, { serving: { gpus: 2 } });
+  settle();
+  submit(3);
+  expect(settle()).toEqual(["deployed", "pending", "pending"]);
+  files.delete("submissions/1.yaml");
+  expect(settle()).toEqual(["torndown", "deployed", "deployed"]);
+});
+
+test("two edits with room for one at a time take turns, and neither stops early", () => {
+  const { state, submit, settle, update, step } = simulate(true);
+  [1, 2].forEach((number) => submit(number));
+  settle();
+  [1, 2].forEach((number) => submit(number, { quantization: "none" }));
+  update("one", { takesWork: true });
+  [0, 1, 0, 1].forEach((pick) => step("one", pick));
+  expect(state.records.map(({ status }) => status)).toEqual([
+    "deployed",
+    "deployed",
+    "pending",
+    "pending",
+  ]);
+  expect(settle()).toEqual(["torndown", "torndown", "deployed", "deployed"]);
+});
+
+test("a version that failed starts again when a value in its file changes", () => {
+  const { submit, settle, update, step } = simulate(false);
+  submit(1);
+  update("one", { takesWork: true });
+  step("one", 0, "input");
+  expect(settle()).toEqual(["failed"]);
+  submit(1, { model_name: "again" });
+  expect(settle()).toEqual(["deployed"]);
+});
+
+test("no version is stopped for room that a preview will give back", () => {
+  const { state, submit, settle, update, step, preview } = simulate(true, {
+    max_gpus: 2,
+  });
+  submit(1);
+  settle();
+  preview("one");
+  step("one", 0);
+  step("one", 0);
+  submit(1, { quantization: "none" });
+  update("two", { takesWork: true });
+  step("two", 0);
+  step("two", 0);
+  expect(state.records.map(({ status }) => status)).toEqual([
+    "deployed",
+    "pending",
+    "pending",
+  ]);
+  expect([...state.queue.keys()]).toEqual(["org-model-1_v2"]);
+  step("one", 0);
+  step("one", 0);
+  expect(settle()).toEqual(["torndown", "torndown", "deployed"]);
+});
+
+test("a merged version overtakes a preview that is still uploading", () => {
+  const { state, submit, update, step, preview } = simulate(false, {
+    max_gpus: 1,
+  });
+  preview("one");
+  step("one", 0);
+  submit(1);
+  update("two", { takesWork: true });
+  [0, 0, 0, 0].forEach((pick) => step("two", pick));
+  expect(state.records.map(({ status }) => status)).toEqual([
+    "pending",
+    "deployed",
+  ]);
+});
+
+test("weights that a preview shares with a merged version are published", () => {
+  const { state, submit, update, step, preview } = simulate(false);
+  preview("one");
+  submit(1);
+  update("one", { takesWork: true });
+  [0, 1, 0, 1].forEach((pick) => step("one", pick));
+  const settings = settingsSchema.parse({
+    hub: { organization: "Team", publish: true },
+  });
+  expect(publishableAmong(state.records, settings).map(({ id }) => id)).toEqual(
+    ["org-model-1_v1"],
+  );
+});

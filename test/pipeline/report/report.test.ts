@@ -1,0 +1,119 @@
+import { readFileSync } from "node:fs";
+import { PassThrough } from "node:stream";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import {
+  code,
+  fenced,
+  plain,
+  table,
+} from "../../../actions/lib/base/documents/markdown.ts";
+import { printable } from "../../../actions/lib/base/documents/printable.ts";
+import { openProgress } from "../../../actions/lib/base/io/progress-display.ts";
+import {
+  admit,
+  applyEvent,
+} from "../../../actions/lib/pipeline/record/events.ts";
+import { recordSchema } from "../../../actions/lib/pipeline/record/record.ts";
+import { runReport } from "../../../actions/lib/pipeline/report/record-report.ts";
+import { outcomeOf } from "../../support/outcomes.ts";
+
+/** A real run's record. It must open whole in every later release. */
+const stored = JSON.parse(
+  readFileSync("test/golden/records/format-1.json", "utf8"),
+);
+const record = recordSchema.parse(stored);
+
+test("a stored record opens whole", () => {
+  expect(record).toMatchObject(stored);
+});
+
+test("the report of a passed run", async () => {
+  await expect(runReport(record)).toMatchFileSnapshot(
+    "../../golden/reports/passed.md",
+  );
+});
+
+test("the report of a failed start", async () => {
+  const { id, file, fingerprint, created_at: at, submission } = record;
+  const pending = applyEvent(admit({ id, file, fingerprint, at, submission }), {
+    ...outcomeOf({ type: "check", model: submission, submission }),
+    seconds: 1,
+    at,
+  });
+  const failure = {
+    stage: "deploy",
+    fault: "platform",
+    message: "vllm serve was killed by SIGKILL.",
+    fix: "Free some memory.",
+    log: "Loading\n```\nKilled",
+  } as const;
+  const failed = applyEvent(pending, {
+    type: "failed",
+    failure,
+    seconds: 75,
+    at,
+  });
+  await expect(runReport(failed)).toMatchFileSnapshot(
+    "../../golden/reports/failed.md",
+  );
+});
+
+describe("users' text stays text", () => {
+  test("in prose", () => {
+    expect(plain("# <b>*x*</b> [a](b) _y_ top_p\n@team #12")).toBe(
+      String.raw`\# \<b\>\*x\*\</b\> \[a\](b) \_y\_ top_p ` +
+        "@\u200Bteam #\u200B12",
+    );
+  });
+
+  test("in code, fences and tables", () => {
+    expect(code("a`b\nc")).toBe("`` a`b c ``");
+    expect(fenced("````\nx")).toBe("`````text\n````\nx\n`````");
+    expect(table([["a|b"], ["c"]])).toBe("| a\\|b |\n| ---- |\n| c    |");
+  });
+
+  test("in a terminal and a runner's log", () => {
+    const text = printable(
+      `\u001B[2Jhi\u0007\r  ::error::x ##[group] hf_${"a".repeat(34)}`,
+    );
+    expect(text).toBe(
+      `hi\uFFFD\n  :\u200B:error::x #\u200B#[group] ${"x".repeat(37)}`,
+    );
+  });
+});
+
+describe("progress", () => {
+  async function watch(isTTY: boolean) {
+    const stream = Object.assign(new PassThrough({ encoding: "utf8" }), {
+      isTTY,
+      columns: 100,
+    });
+    const progress = await openProgress(stream);
+    vi.useFakeTimers();
+    onTestFinished(() => void vi.useRealTimers());
+    let output = "";
+    stream.on("data", (text) => (output += text));
+    await progress.during(
+      { label: "Copying", total: { amount: 6e9, unit: "bytes" } },
+      async (task) => {
+        task.advance(1.5e9);
+        await vi.advanceTimersByTimeAsync(20_000);
+        task.advance(4.5e9);
+      },
+    );
+    await vi.advanceTimersByTimeAsync(0);
+    return output;
+  }
+
+  test("is a line at intervals in a log", async () => {
+    expect(await watch(false)).toBe(
+      "Copying: 1.5 GB of 6 GB, 100 MB/s, 45.0 s left\n✓ Copying: 6 GB of 6 GB, 300 MB/s, 20.0 s\n",
+    );
+  });
+
+  test("is a bar with rate and time left in a terminal", async () => {
+    expect(await watch(true)).toContain(
+      "Copying ████░░░░░░░░░░░░ 1.5 GB of 6 GB, 100 MB/s, 45.0 s left",
+    );
+  });
+});

@@ -1,0 +1,375 @@
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { parse } from "yaml";
+import { valueOf } from "../../../actions/lib/base/documents/read-document.ts";
+import { openFolderSource } from "../../../actions/lib/model/weights/checkpoint/folder-source.ts";
+import { preflight } from "../../../actions/lib/pipeline/stages/preflight.ts";
+import { renderManifest } from "../../../actions/lib/serving/manifest/render.ts";
+import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
+import { readSubmission } from "../../../actions/lib/spec/submission/read-submission.ts";
+import { startHub } from "../../support/hub.ts";
+import {
+  DENSE,
+  GLM_4_6,
+  type Model,
+  type Shape,
+  describeModel,
+  writeModel,
+} from "../../support/models.ts";
+import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
+import { writeTokenizer } from "../../support/tokenizer.ts";
+
+const NEMO: Shape = {
+  layers: 40,
+  hidden: 5120,
+  heads: 32,
+  keyValueHeads: 8,
+  headSize: 128,
+  feedForward: 14_336,
+  vocabulary: 131_072,
+};
+const MISTRAL_24B: Shape = { ...NEMO, feedForward: 32_768 };
+const QWEN3_235B: Shape = {
+  layers: 94,
+  hidden: 4096,
+  heads: 64,
+  keyValueHeads: 4,
+  headSize: 128,
+  feedForward: 0,
+  vocabulary: 151_936,
+  mixture: { experts: 128, width: 1536, denseLayers: 0 },
+};
+
+/** The weights are holes in sparse files, so a model of any size takes only its headers' space. */
+async function check(
+  model: Model,
+  { file = "", repo = "Org/Model", operator = {} } = {},
+) {
+  const folder = writeModel(scratchFolder(), model, {
+    shards: Math.ceil(model.tensors.length / 500),
+  });
+  const source = await openFolderSource(folder, new AbortController().signal);
+  const settings = settingsSchema.parse(operator);
+  const { submission } = valueOf(
+    "file",
+    readSubmission(`model_repo: ${repo}\n${file}`, settings),
+  );
+  if (submission.submission_type !== "basic") {
+    throw new Error("not a model");
+  }
+  return preflight(
+    submission,
+    { ...source, commit: () => Promise.resolve("a".repeat(40)) },
+    settings,
+  );
+}
+
+/** As a model's makers publish it: each projection in fp8, with one scale. */
+function inFp8({ config, tensors }: Model): Model {
+  return {
+    config: { ...config, quantization_config: { quant_method: "fp8" } },
+    tensors: tensors.flatMap((tensor) =>
+      tensor.name.endsWith("_proj.weight")
+        ? [
+            { ...tensor, dtype: "F8_E4M3" },
+            { name: `${tensor.name}_scale`, dtype: "F32", shape: [] },
+          ]
+        : [tensor],
+    ),
+  };
+}
+
+const small = describeModel(DENSE);
+
+test("render prints the same bytes for submissions that differ only in sampling or formatter", async () => {
+  const cwd = scratchFolder();
+  const { env } = await startHub(writeModel(join(cwd, "repo"), small));
+  writeFile(cwd, "a.yaml", "model_repo: Org/Model\n");
+  writeFile(
+    cwd,
+    "b.yaml",
+    "model_repo: Org/Model\nformatter: chatml\nmodel_name: b\ngeneration_params: {temperature: 0.5, best_of: 32, max_input_tokens: 4000, stopping_words: [a, b, c, d, e]}\n",
+  );
+  const first = await paddock(["render", "a.yaml"], { cwd, env });
+  await expect(first.stdout).toMatchFileSnapshot(
+    "../../golden/manifests/small-fp8.yaml",
+  );
+  expect(await paddock(["render", "b.yaml"], { cwd, env })).toEqual(first);
+});
+
+test("the manifest follows the operator's cluster and the submission's serving", async () => {
+  const amd = {
+    namespace: "models",
+    image: "rocm/vllm:1",
+    node_selector: { pool: "mi300x", spot: "no" },
+    gpu: { vendor: "amd", memory_gib: 192 },
+  };
+  const { service } = await check(describeModel(GLM_4_6), {
+    file: "serving: {cluster: amd, replicas: 2, vllm_args: {max_num_seqs: 64, --enforce-eager: yes, enable-expert-parallel: false}}",
+    operator: { store: "s3://team/weights/", clusters: { main: {}, amd } },
+  });
+  await expect(renderManifest(service)).toMatchFileSnapshot(
+    "../../golden/manifests/glm-fp8-amd.yaml",
+  );
+});
+
+test("a flag's value stays one literal argument", async () => {
+  const { service } = await check(small, {
+    file: 'serving: {vllm_args: {seed: "x\\n- --trust-remote-code $(STORAGE_URI)"}}',
+    operator: { policy: { vllm_args: ["seed"] } },
+  });
+  const { args } = parse(renderManifest(service)).spec.predictor.containers[0];
+  expect(args.at(-1)).toBe("--seed=x\n- --trust-remote-code $$(STORAGE_URI)");
+});
+
+test("another service has another name", async () => {
+  const files = [
+    "",
+    "quantization: w4a16",
+    "serving: {gpus: 2}",
+    "serving: {replicas: 2}",
+    "serving: {vllm_args: {dtype: half}}",
+    "max_input_tokens: 9000",
+  ];
+  const names = await Promise.all(
+    files.map(async (file) => (await check(small, { file })).service.name),
+  );
+  expect(new Set(names).size).toBe(files.length);
+});
+
+test.each([
+  { repo: "01-ai/Yi_1.5", namespace: "paddock" },
+  {
+    repo: "ChaiML/gspo-glm47-kimi-rm-megablend-data-step400",
+    namespace: "n".repeat(30),
+  },
+])("the name of $repo suits KServe", async ({ repo, namespace }) => {
+  const { service } = await check(small, {
+    repo,
+    operator: { clusters: { main: { namespace } } },
+  });
+  expect(service.name).toMatch(/^[a-z][a-z0-9]*(-[a-z0-9]+)*$/);
+  expect(service.name.length + namespace.length).toBeLessThanOrEqual(52);
+});
+
+describe("sizing", () => {
+  test.each([
+    {
+      name: "Mistral Nemo",
+      shape: NEMO,
+      file: "",
+      parameters: 12_247_782_400,
+      gpus: 1,
+      recipe: { mode: "fp8" },
+    },
+    {
+      name: "Mistral 24B",
+      shape: MISTRAL_24B,
+      file: "quantization: none",
+      parameters: 23_572_403_200,
+      gpus: 1,
+      recipe: { mode: "none" },
+    },
+    {
+      name: "Qwen3 235B",
+      shape: QWEN3_235B,
+      file: "",
+      parameters: 235_093_634_560,
+      gpus: 4,
+      recipe: { mode: "fp8" },
+    },
+    {
+      name: "GLM-4.6",
+      shape: GLM_4_6,
+      file: "quantization: w4a16",
+      parameters: 352_797_829_024,
+      gpus: 4,
+      recipe: { mode: "w4a16", group_size: 128 },
+    },
+    {
+      name: "GLM-4.6",
+      shape: GLM_4_6,
+      file: "quantization: w4a16\nserving: {gpus: 8}",
+      parameters: 352_797_829_024,
+      gpus: 8,
+      recipe: { mode: "w4a16", group_size: 64 },
+    },
+  ])(
+    "$name as $recipe.mode has $gpus GPUs",
+    async ({ shape, file, parameters, gpus, recipe }) => {
+      expect(await check(describeModel(shape), { file })).toMatchObject({
+        model: { parameters },
+        service: { gpus },
+        weights: { recipe },
+      });
+    },
+  );
+
+  test.each([
+    {
+      name: "a 24B in fp8",
+      model: describeModel(MISTRAL_24B),
+      file: "",
+      gpus: 1,
+      says: /23\.6B parameters[^]*fp8: 47\.1 GB → 24\.9 GB/,
+    },
+    {
+      name: "GLM-4.6 in w4a16",
+      model: describeModel(GLM_4_6),
+      file: "quantization: w4a16",
+      gpus: 4,
+      says: /353B parameters[^]*w4a16.*: 706 GB → 184 GB/,
+    },
+    {
+      name: "an already quantized 24B",
+      model: inFp8(describeModel(MISTRAL_24B)),
+      file: "",
+      gpus: 1,
+      says: /23\.6B parameters[^]*fp8, unchanged: 24\.9 GB/,
+    },
+  ])(
+    "check and render size $name from its headers",
+    async ({ model, file, gpus, says }) => {
+      const cwd = scratchFolder();
+      const { env } = await startHub(
+        writeTokenizer(writeModel(join(cwd, "repo"), model, { shards: 12 })),
+        { hashes: false },
+      );
+      writeFile(cwd, "a.yaml", `model_repo: Org/Model\n${file}`);
+      const { stdout } = await paddock(["check", "a.yaml"], { cwd, env });
+      const manifest = (await paddock(["render", "a.yaml"], { cwd, env }))
+        .stdout;
+      expect(stdout).toMatch(says);
+      expect(stdout).toContain(manifest);
+      expect(parse(manifest).spec.predictor.containers[0]).toMatchObject({
+        args: expect.arrayContaining([`--tensor-parallel-size=${gpus}`]),
+        resources: { limits: { "nvidia.com/gpu": String(gpus) } },
+      });
+    },
+  );
+
+  test("smaller GPUs take more of them", async () => {
+    const operator = { clusters: { main: { gpu: { memory_gib: 24 } } } };
+    expect(
+      (await check(describeModel(MISTRAL_24B), { operator })).service.gpus,
+    ).toBe(2);
+  });
+
+  test("the context is generous, but never longer than the model's", async () => {
+    const contextOf = async (context: number, file = "") =>
+      (await check(describeModel({ ...DENSE, context }), { file })).service
+        .context_tokens;
+    expect([
+      await contextOf(131_072),
+      await contextOf(2048),
+      await contextOf(131_072, "max_input_tokens: 8192"),
+    ]).toEqual([8192, 2048, 16_384]);
+  });
+
+  test("experts that stay whole may keep their blocks", async () => {
+    const model = describeModel({
+      ...DENSE,
+      mixture: { experts: 2, width: 128, denseLayers: 0 },
+      keyValueHeads: 2,
+    });
+    const file = "quantization: fp8-block\nserving:\n  gpus: 2\n";
+    await expect(check(model, { file })).rejects.toThrow(
+      "Blocks of 128 do not divide",
+    );
+    expect(
+      (
+        await check(model, {
+          file: `${file}  vllm_args: {enable-expert-parallel: true}`,
+        })
+      ).warnings,
+    ).toEqual([]);
+  });
+
+  test.each([{ group_size: 128 }, { weight_block_size: [128, 128] }])(
+    "a source quantized with %j is not cut through a group",
+    async (given) => {
+      const model = {
+        ...small,
+        config: { ...small.config, quantization_config: given },
+      };
+      await expect(
+        check(model, { file: "serving: {gpus: 2}" }),
+      ).rejects.toThrow(
+        "groups of 128, which do not divide its width of 384 over 2 GPUs",
+      );
+    },
+  );
+
+  test("a tied head and a prediction layer are not counted", async () => {
+    const { config, tensors } = describeModel({ ...DENSE, layers: 2 });
+    const { model } = await check({
+      config: { ...config, num_hidden_layers: 1, tie_word_embeddings: true },
+      tensors,
+    });
+    expect(model.parameters).toBe(594_688 - 264 * 256);
+  });
+
+  test("a quantized source is sized as it is, with no warning unless a mode was asked for", async () => {
+    const tensors = [
+      {
+        name: "model.layers.0.mlp.up_proj.qweight",
+        dtype: "I32",
+        shape: [32, 384],
+      },
+      {
+        name: "model.layers.0.mlp.up_proj.scales",
+        dtype: "F16",
+        shape: [2, 384],
+      },
+    ];
+    const model = {
+      config: {
+        ...small.config,
+        quantization_config: { quant_method: "auto-round", bits: 4 },
+      },
+      tensors,
+    };
+    expect(await check(model)).toMatchObject({
+      model: { parameters: 256 * 384, prior_quantization: "auto-round" },
+      weights: { recipe: { mode: "none" } },
+      warnings: [],
+    });
+    expect(
+      (await check(model, { file: "quantization: fp8" })).warnings,
+    ).toEqual([expect.stringContaining("already quantized")]);
+  });
+
+  test.each([
+    {
+      shape: GLM_4_6,
+      file: "quantization: none",
+      says: /does not fit 8 GPUs of 80 GiB/,
+    },
+    {
+      shape: GLM_4_6,
+      file: "quantization: fp8-block",
+      says: /Blocks of 128 do not divide .* over 8 GPUs/,
+    },
+    {
+      shape: GLM_4_6,
+      file: "quantization: {mode: w4a16, group_size: 128}\nserving: {gpus: 8}",
+      says: /Groups of 128 .*down_proj.* over 8 GPUs/,
+    },
+    {
+      shape: NEMO,
+      file: "serving: {gpus: 3}",
+      says: /cannot share the 32 attention heads/,
+    },
+    { shape: NEMO, file: "serving: {gpus: 16}", says: /a node has 8/ },
+    {
+      shape: NEMO,
+      file: "max_input_tokens: 32768",
+      says: /add up to 32832, but .* has a context of 32768/,
+    },
+  ])("refuses $file", async ({ shape, file, says }) => {
+    await expect(check(describeModel(shape), { file })).rejects.toMatchObject({
+      fault: "input",
+      message: expect.stringMatching(says),
+    });
+  });
+});
