@@ -21,21 +21,12 @@ import {
 } from "../../base/io/http-reply.ts";
 import { retry } from "../../base/retry.ts";
 import { MINUTE_MS } from "../../base/units.ts";
+import type { HubCommit } from "../../model/weights/transfer/publish.ts";
 import { type HubAccess, dispatcherFor } from "./hub.ts";
 
 const CONFLICT = 409;
 /** The Hub checks every file of a commit before it answers. */
 const ANSWER_LIMIT_MS = 10 * MINUTE_MS;
-
-export interface HubCommit {
-  repo: string;
-  isPrivate: boolean;
-  title: string;
-  files: ReadonlyMap<string, Blob>;
-  /** Asked once the repo exists. The commit fails unless that is still its tip. */
-  parent: () => Promise<string>;
-  onUploaded: (bytes: number) => void;
-}
 
 function sendOnce(
   hub: HubAccess,

@@ -1,7 +1,7 @@
 import { ATTEMPT_FOLDER } from "../../model/weights/store/weights-index.ts";
 import { type Service, nameService } from "../../serving/manifest/service.ts";
 import { idStem } from "../../spec/submission/id.ts";
-import type { Preflight } from "../stages/preflight.ts";
+import type { Preflight } from "./preflight-schema.ts";
 
 export interface Placement {
   weights: Preflight["weights"];

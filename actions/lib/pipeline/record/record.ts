@@ -6,7 +6,7 @@ import { scoreSchema } from "../../serving/score/result.ts";
 import { stressResultSchema } from "../../serving/stress/result.ts";
 import { submissionSchema } from "../../spec/submission/schema.ts";
 import { resolveSubmission } from "../../spec/submission/submission.ts";
-import { preflightSchema } from "../stages/preflight.ts";
+import { preflightSchema } from "./preflight-schema.ts";
 
 export const STAGES = [
   "check",

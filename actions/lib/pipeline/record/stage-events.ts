@@ -1,8 +1,8 @@
 import type { Endpoint } from "../../serving/manifest/endpoint.ts";
 import type { StressResult } from "../../serving/stress/result.ts";
 import { describeGateFailure } from "../../serving/stress/verdict.ts";
-import type { Check } from "../stages/check.ts";
 import { readingFolder } from "./placement.ts";
+import type { Check } from "./preflight-schema.ts";
 import type { Attempt, Failure, Stage } from "./record.ts";
 
 /** The end of a stage. */

@@ -6,7 +6,7 @@ import type { Score } from "../../serving/score/result.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
 import type { ModelSubmission } from "../../spec/submission/submission.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
-import type { Preflight } from "../stages/preflight.ts";
+import type { Preflight } from "../record/preflight-schema.ts";
 
 /** Before its check, a submission has none of the preflight's parts. */
 export interface ModelFacts extends Partial<Preflight> {

@@ -1,4 +1,3 @@
-import * as z from "zod";
 import { InputError } from "../../base/errors.ts";
 import {
   filesOf,
@@ -9,37 +8,14 @@ import { countParameters } from "../../model/weights/checkpoint/parameters.ts";
 import type { ModelSource } from "../../model/weights/checkpoint/source.ts";
 import type { Calibration } from "../../model/weights/recipe/calibration.ts";
 import { settleEngine } from "../../model/weights/recipe/engine-options.ts";
-import {
-  recipeSchema,
-  weightsName,
-} from "../../model/weights/recipe/recipe.ts";
-import {
-  gpusHeldBy,
-  nameService,
-  serviceSchema,
-} from "../../serving/manifest/service.ts";
+import { weightsName } from "../../model/weights/recipe/recipe.ts";
+import { gpusHeldBy, nameService } from "../../serving/manifest/service.ts";
 import { sizeService } from "../../serving/manifest/sizing.ts";
 import { flagArguments } from "../../serving/manifest/vllm-command.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
 import { idStem } from "../../spec/submission/id.ts";
 import type { ModelSubmission } from "../../spec/submission/submission.ts";
-
-/** What a submission will become, as far as the model's headers tell. */
-export const preflightSchema = z.object({
-  model: z.object({
-    /** For a folder, the hash of its content. */
-    commit: z.string(),
-    architecture: z.string(),
-    parameters: z.int(),
-    bytes: z.int(),
-    prior_quantization: z.string().optional(),
-  }),
-  weights: z.object({ name: z.string(), recipe: recipeSchema, bytes: z.int() }),
-  service: serviceSchema,
-  warnings: z.array(z.string()),
-});
-
-export type Preflight = z.infer<typeof preflightSchema>;
+import type { Preflight } from "../record/preflight-schema.ts";
 
 /** Decides the weights and the service, and refuses what cannot work, before any is made. */
 export async function preflight(

@@ -19,11 +19,11 @@ import {
   plan,
 } from "../planner/planner.ts";
 import { latestAttempt } from "../record/attempts.ts";
+import type { Preflight } from "../record/preflight-schema.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import { nextStep } from "../record/steps.ts";
 import type { CheckAdapters } from "./adapters.ts";
 import { type Checked, PARALLEL_CHECKS, performCheck } from "./perform.ts";
-import type { Preflight } from "./preflight.ts";
 
 export interface Proposal extends Situation {
   changedPaths: readonly string[];

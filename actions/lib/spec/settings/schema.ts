@@ -3,11 +3,6 @@ import * as field from "../../base/documents/fields.ts";
 import { MODES } from "../../model/weights/recipe/recipe.ts";
 import { transferSchema } from "../../model/weights/recipe/transfer-limits.ts";
 import {
-  OWN_FLAGS,
-  USUAL_FLAGS,
-  flagName,
-} from "../../serving/manifest/vllm-command.ts";
-import {
   leaderboardSettingsSchema,
   retirementSettingsSchema,
 } from "./arena-schema.ts";
@@ -21,6 +16,7 @@ import { gatewaySchema } from "./gateway-schema.ts";
 import { rewardModelSchema } from "./reward-schema.ts";
 import { scoreSettingsSchema } from "./score-schema.ts";
 import { limitsSchema } from "./stress-schema.ts";
+import { OWN_FLAGS, USUAL_FLAGS, flagName } from "./vllm-flags.ts";
 
 const allowedFlag = z
   .string(`a flag of vllm serve other than ${OWN_FLAGS.join(", ")}`)

@@ -8,9 +8,9 @@ import {
   isFolder,
   parseModelReference,
 } from "../../model/weights/checkpoint/model-reference.ts";
-import { USUAL_FLAGS, flagName } from "../../serving/manifest/vllm-command.ts";
 import type { Settings } from "../settings/schema.ts";
 import { LIMIT_NAMES, isWithin } from "../settings/stress-schema.ts";
+import { USUAL_FLAGS, flagName } from "../settings/vllm-flags.ts";
 import type { SubmissionFields } from "./schema.ts";
 
 function adviceFor(given: string, known: readonly string[]): string {

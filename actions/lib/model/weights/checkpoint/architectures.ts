@@ -1,6 +1,5 @@
 import { InputError } from "../../../base/errors.ts";
-import type { Engine } from "../recipe/engine-options.ts";
-import { architectureOf, type ModelConfig } from "./model-config.ts";
+import { type ModelConfig, architectureOf } from "./model-config.ts";
 import type { TensorSpec } from "./safetensors.ts";
 
 // A header cannot tell a Linear from an Embedding, so the projections are known by name.
@@ -83,10 +82,10 @@ function looksLikeProjection({ name, shape }: TensorSpec): boolean {
   );
 }
 
-/** Tells which of a model's tensors are quantized. */
+/** Tells which of a model's tensors are quantized. An engine that loads the model needs no table. */
 export function projectionTest(
   { config, name: modelName }: { config: ModelConfig; name: string },
-  engine: Engine | undefined,
+  loadsModel: boolean,
 ): (tensor: TensorSpec) => boolean {
   const name = architectureOf(config);
   const known = ARCHITECTURES.find(
@@ -96,7 +95,7 @@ export function projectionTest(
   if (known !== undefined) {
     return (tensor) => isProjection(known, tensor);
   }
-  if (engine !== undefined) {
+  if (loadsModel) {
     return looksLikeProjection;
   }
   const classes = ARCHITECTURES.flatMap((architecture) => architecture.classes);

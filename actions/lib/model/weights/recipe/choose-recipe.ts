@@ -36,7 +36,7 @@ function projectionsOf(
 ): TensorSpec[] {
   const projections = tensorsOf(checkpoint)
     .flatMap(unfuseExperts)
-    .filter(projectionTest(checkpoint, engine));
+    .filter(projectionTest(checkpoint, engine !== undefined));
   if (projections.length === 0) {
     throw new InputError(
       `${checkpoint.name} has no tensor with the name of a projection.`,

@@ -228,7 +228,7 @@ function planQuantized(
   checkpoint: Checkpoint,
   recipe: QuantizingRecipe,
 ): { shards: FilePlan[]; descriptors: FilePlan[] } {
-  const isProjection = projectionTest(checkpoint, recipe.engine);
+  const isProjection = projectionTest(checkpoint, recipe.engine !== undefined);
   const shards = checkpoint.shards.map((shard) =>
     quantizeShard(shard, recipe, isProjection),
   );

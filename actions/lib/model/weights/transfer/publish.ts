@@ -1,4 +1,3 @@
-import type { HubCommit } from "../../../adapters/hub/commit.ts";
 import { jsonText } from "../../../base/documents/parse-json.ts";
 import { PlatformError } from "../../../base/errors.ts";
 import type { Supervision } from "../../../base/progress.ts";
@@ -16,6 +15,16 @@ import {
   describeForeign,
   findPublished,
 } from "./published.ts";
+
+export interface HubCommit {
+  repo: string;
+  isPrivate: boolean;
+  title: string;
+  files: ReadonlyMap<string, Blob>;
+  /** Asked once the repo exists. The commit fails unless that is still its tip. */
+  parent: () => Promise<string>;
+  onUploaded: (bytes: number) => void;
+}
 
 export interface PublishJob {
   wanted: Wanted;
