@@ -1,7 +1,7 @@
 // What every action shares: its run, annotations, the job summary and its end.
 
 import * as core from "@actions/core";
-import type { Run } from "./lib/apps/sync/run.ts";
+import type { SyncRun } from "./lib/apps/sync/run.ts";
 import { printable } from "./lib/base/documents/printable.ts";
 import type { Problems } from "./lib/base/documents/problem.ts";
 import { InvalidFileError } from "./lib/base/documents/read-document.ts";
@@ -42,7 +42,7 @@ export function listInput(name: string): string[] {
 
 /** Ends a job that worked on these versions. It fails where one of them has. */
 export async function conclude(
-  { state }: Run,
+  { state }: SyncRun,
   ids: readonly string[],
 ): Promise<number> {
   const tip = await state.read();
@@ -61,7 +61,7 @@ function showError(error: PaddockError): void {
 }
 
 export function action(
-  main: (run: Run) => Promise<number>,
+  main: (run: SyncRun) => Promise<number>,
   { isPatient = false } = {},
 ): Promise<void> {
   return supervise(async (supervision) => {

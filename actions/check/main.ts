@@ -3,7 +3,7 @@ import { context } from "@actions/github";
 import * as z from "zod";
 import { action, annotate, summarize } from "../frame.ts";
 import { checkPull } from "../lib/apps/sync/check-pull.ts";
-import type { Run } from "../lib/apps/sync/run.ts";
+import type { SyncRun } from "../lib/apps/sync/run.ts";
 import { PlatformError } from "../lib/base/errors.ts";
 import { EXIT } from "../lib/connect/supervise.ts";
 
@@ -13,7 +13,7 @@ const side = z.object({
 });
 const pullSchema = z.object({ number: z.int(), head: side, base: side });
 
-async function main(run: Run): Promise<number> {
+async function main(run: SyncRun): Promise<number> {
   const pull = pullSchema.safeParse(context.payload.pull_request).data;
   if (pull === undefined || context.eventName !== "pull_request") {
     throw new PlatformError(`The check cannot run on ${context.eventName}.`, {

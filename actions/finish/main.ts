@@ -2,10 +2,10 @@ import * as core from "@actions/core";
 import * as z from "zod";
 import { action, conclude } from "../frame.ts";
 import { finishRun } from "../lib/apps/sync/finish.ts";
-import type { Run } from "../lib/apps/sync/run.ts";
+import type { SyncRun } from "../lib/apps/sync/run.ts";
 import { parseJson } from "../lib/base/documents/parse-json.ts";
 
-async function main(run: Run): Promise<number> {
+async function main(run: SyncRun): Promise<number> {
   const findings = parseJson(core.getInput("findings"), z.array(z.string()));
   const ids = await finishRun(run, {
     workflow: core.getInput("workflow", { required: true }),

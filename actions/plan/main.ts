@@ -7,7 +7,7 @@ import type { PullEvent } from "../lib/apps/sync/preview.ts";
 import { isUnconfigured } from "../lib/apps/sync/update.ts";
 import { InputError } from "../lib/base/errors.ts";
 import { EXIT } from "../lib/connect/supervise.ts";
-import { legsOf } from "../lib/pipeline/planner/claims.ts";
+import { matrixJobsOf } from "../lib/pipeline/planner/claims.ts";
 import { PREVIEW_LABEL } from "../lib/pipeline/planner/previews.ts";
 import { REQUESTS, type Request } from "../lib/pipeline/planner/request.ts";
 import { unscored } from "../lib/pipeline/planner/scoring.ts";
@@ -79,7 +79,7 @@ await action(async (run) => {
   const planned = await (isDry ? dryRun : startRun)(run, wishes);
   const legs = isDry
     ? []
-    : legsOf(planned, run.id).map((leg) => ({
+    : matrixJobsOf(planned, run.id).map((leg) => ({
         ...leg,
         ids: leg.ids.join(" "),
       }));

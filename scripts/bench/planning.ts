@@ -7,8 +7,8 @@ import { runGit } from "../../actions/lib/base/io/git-process.ts";
 import type { Supervision } from "../../actions/lib/base/progress.ts";
 import { median } from "../../actions/lib/base/statistics.ts";
 import {
-  type News,
-  type Situation,
+  type PendingEvent,
+  type RepoState,
   claimedStep,
   plan,
 } from "../../actions/lib/pipeline/planner/planner.ts";
@@ -20,10 +20,10 @@ const BRANCH = "main";
 const STAMP = { run: "benchmark", at: new Date().toISOString() };
 
 /** Takes every file through every stage, as far as the GPU budget lets it. */
-function settle(start: Situation): Situation {
-  let situation = start;
+function settle(start: RepoState): RepoState {
+  let repo = start;
   for (;;) {
-    const news = situation.records.flatMap((record): News[] => {
+    const events = repo.records.flatMap((record): PendingEvent[] => {
       const step = claimedStep(record, STAMP.run);
       return step
         ? [
@@ -35,15 +35,15 @@ function settle(start: Situation): Situation {
           ]
         : [];
     });
-    const planned = plan(situation, STAMP, {
-      news,
+    const planned = plan(repo, STAMP, {
+      events,
       takesWork: true,
       confirmed: true,
     });
     if (planned.entries.length === 0) {
       return planned;
     }
-    situation = planned;
+    repo = planned;
   }
 }
 

@@ -1,7 +1,7 @@
 import { InvalidArgumentError } from "commander";
-import type { Wishes } from "../../actions/lib/apps/sync/jobs.ts";
+import type { SyncOptions } from "../../actions/lib/apps/sync/jobs.ts";
 import {
-  type EngineWishes,
+  type EngineRequest,
   calibrationSchema,
 } from "../../actions/lib/model/weights/recipe/engine-options.ts";
 import {
@@ -14,12 +14,12 @@ export interface RemoteOptions extends CommonOptions {
   remote: string;
 }
 
-export interface SyncOptions
+export interface SyncFlags
   extends RemoteOptions, Partial<Record<Request["type"], string[]>> {
   confirm?: boolean;
 }
 
-export function wishesOf(options: SyncOptions): Wishes {
+export function syncOptionsOf(options: SyncFlags): SyncOptions {
   const type = REQUESTS.find((one) => options[one]);
   return {
     request: type && { type, targets: options[type] ?? [] },
@@ -27,13 +27,13 @@ export function wishesOf(options: SyncOptions): Wishes {
   };
 }
 
-export interface EngineOptions extends Omit<EngineWishes, "calibration"> {
+export interface EngineOptions extends Omit<EngineRequest, "calibration"> {
   calibration?: string;
   samples?: number;
   sampleTokens?: number;
 }
 
-export function engineWishesOf(options: EngineOptions): EngineWishes {
+export function engineRequestOf(options: EngineOptions): EngineRequest {
   const { calibration: file, samples, sampleTokens } = options;
   const usual = calibrationSchema.parse("any");
   return {

@@ -2,17 +2,17 @@ import { dryRun } from "../../actions/lib/apps/sync/jobs.ts";
 import { isUnconfigured } from "../../actions/lib/apps/sync/update.ts";
 import type { Supervision } from "../../actions/lib/base/progress.ts";
 import { openTerminalRun } from "../../actions/lib/connect/run.ts";
-import { troublesOf } from "../../actions/lib/pipeline/planner/problems.ts";
+import { problemsOf } from "../../actions/lib/pipeline/planner/problems.ts";
 import {
   NO_CLUSTER,
   changesOf,
   planReport,
 } from "../../actions/lib/pipeline/report/plan-report.ts";
-import { type SyncOptions, wishesOf } from "./arguments.ts";
+import { type SyncFlags, syncOptionsOf } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 
 export async function plan(
-  options: SyncOptions,
+  options: SyncFlags,
   supervision: Supervision,
 ): Promise<number> {
   const run = await openTerminalRun(options.remote, supervision);
@@ -23,10 +23,10 @@ export async function plan(
     });
     return EXIT.done;
   }
-  const planned = await dryRun(run, wishesOf(options));
+  const planned = await dryRun(run, syncOptionsOf(options));
   const now = Date.now();
   printResult(options, {
-    json: { changes: changesOf(planned), troubles: troublesOf(planned, now) },
+    json: { changes: changesOf(planned), troubles: problemsOf(planned, now) },
     text: planReport(planned, now),
   });
   return EXIT.done;

@@ -11,7 +11,7 @@ import type { Supervision } from "../../actions/lib/base/progress.ts";
 import {
   openSource,
   openStore,
-  workshopOf,
+  pythonSetupOf,
 } from "../../actions/lib/connect/adapters.ts";
 import {
   type ModelReference,
@@ -20,7 +20,7 @@ import {
 } from "../../actions/lib/model/weights/checkpoint/model-reference.ts";
 import { quantize as makeWeights } from "../../actions/lib/model/weights/engines/quantize.ts";
 import { readCalibration } from "../../actions/lib/model/weights/recipe/calibration.ts";
-import { settleEngine } from "../../actions/lib/model/weights/recipe/engine-options.ts";
+import { resolveEngine } from "../../actions/lib/model/weights/recipe/engine-options.ts";
 import {
   type GroupSize,
   type Mode,
@@ -29,7 +29,7 @@ import {
 import { limitsOf } from "../../actions/lib/model/weights/recipe/transfer-limits.ts";
 import { organizationOf } from "../../actions/lib/pipeline/stages/adapters.ts";
 import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
-import { type EngineOptions, engineWishesOf } from "./arguments.ts";
+import { type EngineOptions, engineRequestOf } from "./arguments.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export interface QuantizeOptions extends CommonOptions, EngineOptions {
@@ -67,7 +67,7 @@ export async function quantize(
   const settings = await readSettings(options.config);
   const { signal } = supervision;
   const calibration = await readCalibration(filesIn("."), options.calibration);
-  const engine = settleEngine(engineWishesOf(options), calibration?.sha256);
+  const engine = resolveEngine(engineRequestOf(options), calibration?.sha256);
   const result = await makeWeights(
     {
       model,
@@ -79,7 +79,7 @@ export async function quantize(
         { settings, openSource: (repo) => openSource(repo, settings, signal) },
         signal,
       ),
-      workshop: workshopOf(settings),
+      pythonSetup: pythonSetupOf(settings),
       gpus: options.gpus,
       limits: limitsOf(settings.transfer),
     },

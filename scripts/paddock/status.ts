@@ -4,7 +4,7 @@ import type { Supervision } from "../../actions/lib/base/progress.ts";
 import { openTerminalRun } from "../../actions/lib/connect/run.ts";
 import { statusReport } from "../../actions/lib/pipeline/report/plan-report.ts";
 import { recordReport } from "../../actions/lib/pipeline/report/record-report.ts";
-import { surroundingsOf } from "../../actions/lib/pipeline/report/verdict.ts";
+import { reportContextOf } from "../../actions/lib/pipeline/report/verdict.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 
@@ -33,11 +33,11 @@ export async function status(
     options.all || (target !== undefined && living.length === 0)
       ? named
       : living;
-  const surroundings = surroundingsOf(tip);
+  const context = reportContextOf(tip);
   const text =
     target === undefined
       ? statusReport(tip, shown)
-      : document(shown.map((record) => recordReport(record, surroundings)));
+      : document(shown.map((record) => recordReport(record, context)));
   printResult(options, { json: shown, text });
   return EXIT.done;
 }

@@ -10,11 +10,11 @@ import { openTerminalRun } from "../../actions/lib/connect/run.ts";
 import { faultAmong } from "../../actions/lib/pipeline/record/attempts.ts";
 import { summaryOf } from "../../actions/lib/pipeline/report/announcement.ts";
 import { NO_CLUSTER } from "../../actions/lib/pipeline/report/plan-report.ts";
-import { type SyncOptions, wishesOf } from "./arguments.ts";
+import { type SyncFlags, syncOptionsOf } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 
 export async function sync(
-  options: SyncOptions,
+  options: SyncFlags,
   supervision: Supervision,
 ): Promise<number> {
   const run = await openTerminalRun(options.remote, supervision);
@@ -25,12 +25,15 @@ export async function sync(
     });
     return EXIT.done;
   }
-  const { plan, ids, troubles } = await syncOnce(run, wishesOf(options), () =>
-    openTerminalRun(
-      options.remote,
-      { ...supervision, signal: AbortSignal.timeout(MINUTE_MS) },
-      run.id,
-    ),
+  const { plan, ids, troubles } = await syncOnce(
+    run,
+    syncOptionsOf(options),
+    () =>
+      openTerminalRun(
+        options.remote,
+        { ...supervision, signal: AbortSignal.timeout(MINUTE_MS) },
+        run.id,
+      ),
   );
   const records = plan.records.filter(({ id }) => ids.includes(id));
   printResult(options, {

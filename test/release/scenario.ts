@@ -65,8 +65,7 @@ async function settle(world: World) {
   const { number } = github.openPull({ [path("tried")]: atTemperature(0.9) });
   await world.run({ event: github.touchPull(number, "labeled") });
 
-  const running = await cluster.services();
-  cluster.behave = (name) => (running.includes(name) ? "ready" : "crash");
+  cluster.behave = () => "crash";
   world.merge({
     [path("failed")]: ownService(2),
     [path("stuck")]: moved(0.7, 3),

@@ -44,7 +44,7 @@ export function outcomeOf(step: Step, fault?: Fault): StageOutcome {
         type: "checked",
         preflight: { model, weights, service: own, warnings: [] },
         prompt,
-        doubts: [],
+        formatterWarnings: [],
         stored: false,
       };
     }

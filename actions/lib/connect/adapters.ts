@@ -21,7 +21,7 @@ import {
   isFolder,
 } from "../model/weights/checkpoint/model-reference.ts";
 import type { ModelSource } from "../model/weights/checkpoint/source.ts";
-import type { Workshop } from "../model/weights/engines/python-engine.ts";
+import type { PythonSetup } from "../model/weights/engines/python-engine.ts";
 import { limitsOf } from "../model/weights/recipe/transfer-limits.ts";
 import { openFolderStore } from "../model/weights/store/folder-store.ts";
 import type { WeightStore } from "../model/weights/store/store.ts";
@@ -163,7 +163,7 @@ export function pythonSettings(): {
   return { cacheFolder, python: variable("PADDOCK_PYTHON") };
 }
 
-export function workshopOf({ transfer }: Settings): Workshop {
+export function pythonSetupOf({ transfer }: Settings): PythonSetup {
   return {
     ...pythonSettings(),
     scratchFolder: resolve(transfer.scratch_folder ?? tmpdir()),
@@ -201,7 +201,7 @@ export function bucketAdapters(
     openFile,
     openObjects: (signal) => openBucket(settings, signal),
     judgeKey: variable("PADDOCK_JUDGE_KEY"),
-    workshop: workshopOf(settings),
+    pythonSetup: pythonSetupOf(settings),
   };
 }
 
@@ -229,7 +229,7 @@ export async function localAdapters(
     openFile,
     openObjects: () => Promise.resolve(work.objects),
     judgeKey: variable("PADDOCK_JUDGE_KEY"),
-    workshop: workshopOf(settings),
+    pythonSetup: pythonSetupOf(settings),
     serving,
     stopServers: () => serving.stop(),
   };

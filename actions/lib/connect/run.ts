@@ -10,7 +10,7 @@ import {
   clusterOf,
 } from "../adapters/kube/cluster-serving.ts";
 import { Namespace } from "../adapters/kube/namespace.ts";
-import type { Connections, Run } from "../apps/sync/run.ts";
+import type { Connections, SyncRun } from "../apps/sync/run.ts";
 import { rememberSecret } from "../base/documents/secrets.ts";
 import { InputError, PlatformError } from "../base/errors.ts";
 import { type Remote, runGit } from "../base/io/git-process.ts";
@@ -20,7 +20,7 @@ import { waitUntil } from "../base/wait.ts";
 import { publishWeights } from "../model/weights/transfer/publish.ts";
 import { livePreviews } from "../pipeline/planner/previews.ts";
 import { liveServices } from "../pipeline/record/attempts.ts";
-import { GC_FILE, isEntombed } from "../pipeline/record/gc-state.ts";
+import { GC_FILE, hasTombstone } from "../pipeline/record/gc-state.ts";
 import { type Placement, placeOf } from "../pipeline/record/placement.ts";
 import { NO_CLUSTER } from "../pipeline/report/plan-report.ts";
 import { type Adapters, organizationOf } from "../pipeline/stages/adapters.ts";
@@ -35,7 +35,7 @@ function mindingTombstones(
 ): Omit<Adapters, "serving"> {
   const adapters = bucketAdapters(tip.settings, tip.openFile);
   const isDoomed = ({ gc }: Tip, { service }: Placement): boolean =>
-    isEntombed(gc, placeOf(service), Date.now());
+    hasTombstone(gc, placeOf(service), Date.now());
   return {
     ...adapters,
     findStored: async (placement, signal) =>
@@ -124,7 +124,7 @@ async function openRun(
   id: string,
   remote: Remote,
   supervision: Supervision,
-): Promise<Run> {
+): Promise<SyncRun> {
   const state = new GitState(await Git.open(remote, supervision.signal));
   return {
     ...supervision,
@@ -148,7 +148,7 @@ function runnerVariable(name: string): string {
 export async function openWorkflowRun(
   { token, isPatient }: Pick<GitHubAccess, "token" | "isPatient">,
   supervision: Supervision,
-): Promise<Run> {
+): Promise<SyncRun> {
   rememberSecret(token);
   const access: GitHubAccess = {
     apiUrl: runnerVariable("GITHUB_API_URL"),
@@ -171,7 +171,7 @@ export async function openTerminalRun(
   remote: string,
   supervision: Supervision,
   id = `terminal-${randomUUID().slice(0, 8)}`,
-): Promise<Run> {
+): Promise<SyncRun> {
   const url = (await runGit(["ls-remote", "--get-url", "--", remote])).stdout
     .toString()
     .trim();
@@ -188,7 +188,7 @@ export async function openTerminalRun(
 export async function openConfiguredRun(
   remote: string,
   supervision: Supervision,
-): Promise<Run> {
+): Promise<SyncRun> {
   const run = await openTerminalRun(remote, supervision);
   if (!(await run.state.read()).hasClusters) {
     throw new InputError(NO_CLUSTER, {

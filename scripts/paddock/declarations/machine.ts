@@ -9,7 +9,7 @@ import {
   MODES,
 } from "../../../actions/lib/model/weights/recipe/recipe.ts";
 import {
-  engineWishesOf,
+  engineRequestOf,
   oneOf,
   parseBaseUrl,
   parseCount,
@@ -111,7 +111,7 @@ export function declareMachineCommands(): void {
       if (!options.calibration && (options.samples ?? options.sampleTokens)) {
         command.error("error: samples need --calibration");
       }
-      for (const [name, message] of engineConflicts(engineWishesOf(options))) {
+      for (const [name, message] of engineConflicts(engineRequestOf(options))) {
         command.error(`error: --${name}: ${message}`);
       }
       return supervised(async (supervision) =>

@@ -7,7 +7,7 @@ import {
   parseRelease,
   parseAmount,
   type RemoteOptions,
-  type SyncOptions,
+  type SyncFlags,
 } from "../arguments.ts";
 import { supervised } from "../frame.ts";
 import type { GcOptions } from "../gc.ts";
@@ -90,7 +90,7 @@ export function declareRepositoryCommands(): void {
       "say what a sync would do, and change nothing",
       "plan --redeploy submissions/qwen.yaml",
     ),
-  ).action((options: SyncOptions) =>
+  ).action((options: SyncFlags) =>
     supervised(async (supervision) =>
       (await import("../plan.ts")).plan(
         { ...common(), ...options },
@@ -105,7 +105,7 @@ export function declareRepositoryCommands(): void {
       "bring records and clusters into line with the merged files",
       "sync --retry submissions/qwen.yaml",
     ),
-  ).action((options: SyncOptions) =>
+  ).action((options: SyncFlags) =>
     supervised(async (supervision) =>
       (await import("../sync.ts")).sync(
         { ...common(), ...options },

@@ -2,10 +2,8 @@ import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { Tally } from "../../../actions/lib/pipeline/arena/battles/battle.ts";
-import {
-  leaderboardOf,
-  rateSeason,
-} from "../../../actions/lib/pipeline/arena/leaderboard/leaderboard.ts";
+import { leaderboardOf } from "../../../actions/lib/pipeline/arena/leaderboard/leaderboard.ts";
+import { rateBattles } from "../../../actions/lib/pipeline/arena/leaderboard/rate-battles.ts";
 import {
   type Contender,
   judgeContenders,
@@ -57,14 +55,22 @@ function boardOf(
     tally.add(a, b, "model_a", wins);
     tally.add(a, b, "model_b", losses);
   }
-  const situation = {
+  const repo = {
     records,
     settings,
     files: files.map((text) =>
       readManagedFile("submissions/blend.yaml", text, settings),
     ),
   };
-  return leaderboardOf(situation, rateSeason(tally, situation, last));
+  return leaderboardOf(
+    repo,
+    rateBattles(tally, repo, {
+      format_version: 1,
+      anchor: last ?? null,
+      min_battles: 0,
+      rows: [],
+    }),
+  );
 }
 
 test("a row has every field of Chaiverse's, computed truly", () => {
@@ -155,7 +161,7 @@ test.each([
     const tally = new Tally();
     tally.add("a_v1", "b_v1", "model_a", 9000);
     tally.add("a_v1", "b_v1", "model_b", 3000);
-    const situation = {
+    const repo = {
       settings: settingsSchema.parse({ retirement: { keep_best: 1 } }),
       records: [
         record("a_v1", { file: "a.yaml" }),
@@ -168,9 +174,9 @@ test.each([
             : readManagedFile(path, `model_repo: Org/Model\n${line}`, settings),
       ),
     };
-    const season = rateSeason(tally, situation, "a_v1");
+    const rated = rateBattles(tally, repo, "a_v1");
     expect(
-      applyStandings(situation, season, {
+      applyStandings(repo, rated, {
         isTrusted: true,
         at: "",
       }).retired.map(({ id }) => id),

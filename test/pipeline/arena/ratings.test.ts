@@ -20,9 +20,9 @@ function tallyOf(...battles: [string, string, Winner, number?][]) {
   return tally;
 }
 
-function play(season: Season, random: () => number) {
+function play(rated: Season, random: () => number) {
   const tally = new Tally();
-  for (const { modelA, modelB, winner } of simulateBattles(season, random)) {
+  for (const { modelA, modelB, winner } of simulateBattles(rated, random)) {
     tally.add(modelA, modelB, winner);
   }
   return tally;
@@ -240,7 +240,7 @@ describe("the fit", () => {
     { prior: true, ties: 0.3, count: 1500, least: 0.96, most: 0.985 },
   ])(
     "covers true differences: $count battles, ties $ties, prior $prior",
-    ({ prior, least, most, ...season }) => {
+    ({ prior, least, most, ...rated }) => {
       const random = randomFrom("coverage");
       const intervals: boolean[] = [];
       const differences: boolean[] = [];
@@ -248,7 +248,7 @@ describe("the fit", () => {
         const ratings = field(10, random);
         const truth = (id: string) => Number(ratings[id]);
         const { models, difference } = rate(
-          play({ ratings, ...season }, random),
+          play({ ratings, ...rated }, random),
           {
             prior,
             anchor: { id: "m0", rating: truth("m0") },

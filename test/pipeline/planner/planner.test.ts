@@ -5,11 +5,11 @@ import { expect, test } from "vitest";
 import { DAY_MS, sum } from "../../../actions/lib/base/units.ts";
 import { holdersOf } from "../../../actions/lib/pipeline/planner/gpu-queue.ts";
 import {
-  type Intent,
+  type PlanOptions,
   claimedStep,
   plan,
 } from "../../../actions/lib/pipeline/planner/planner.ts";
-import { troublesOf } from "../../../actions/lib/pipeline/planner/problems.ts";
+import { problemsOf } from "../../../actions/lib/pipeline/planner/problems.ts";
 import { publishableAmong } from "../../../actions/lib/pipeline/planner/publication.ts";
 import {
   latestAttempt,
@@ -95,18 +95,18 @@ function simulate(replace: boolean, policy: object = {}) {
   };
   let clock = Date.parse("2030-01-01T00:00:00Z");
 
-  function update(by: string, intent: Intent = {}) {
+  function update(by: string, options: PlanOptions = {}) {
     const stamp = { run: by, at: new Date((clock += 1000)).toISOString() };
     const planned = plan(
       { settings, files: [...files.values()], records: state.records },
       stamp,
-      intent,
+      options,
     );
     const before = state.records;
     const { records, queue, assignments } = planned;
     // What is committed must read back.
     Object.assign(state, {
-      troubles: troublesOf(planned, clock),
+      troubles: problemsOf(planned, clock),
       queue,
       assignments,
       records: records.map((record) =>
@@ -129,7 +129,7 @@ function simulate(replace: boolean, policy: object = {}) {
       ),
     ).toBeLessThanOrEqual(settings.policy.max_gpus ?? 0);
     const released =
-      intent.news?.flatMap(({ event }) =>
+      options.events?.flatMap(({ event }) =>
         event.type === "released" ? event.service : [],
       ) ?? [];
     expect(
@@ -159,7 +159,7 @@ function simulate(replace: boolean, policy: object = {}) {
     const job = jobs[pick % jobs.length];
     return job
       ? update(by, {
-          news: [
+          events: [
             {
               ...job,
               event: {
@@ -175,7 +175,7 @@ function simulate(replace: boolean, policy: object = {}) {
 
   const release = () =>
     update("reconcile", {
-      news: state.records.flatMap(({ id, leaving }) =>
+      events: state.records.flatMap(({ id, leaving }) =>
         leaving.map(({ name }) => ({
           id,
           event: { type: "released", service: name } as const,
@@ -184,13 +184,13 @@ function simulate(replace: boolean, policy: object = {}) {
     });
   const write = (path: string, text: string) =>
     files.set(path, readManagedFile(path, text, settings));
-  const settle = (intent: Intent = {}) => {
+  const settle = (options: PlanOptions = {}) => {
     let rounds = 0;
     while (
       update("last", {
         takesWork: true,
         finishedRuns: new Set(RUNS),
-        ...intent,
+        ...options,
       }) +
         step("last", 0) +
         release() >
@@ -402,7 +402,7 @@ test("a low score retires a version as soon as it is not pinned", () => {
     set,
   } as const;
   update("last", {
-    news: [
+    events: [
       { id: state.records[0]?.id ?? "", event: { type: "scored", score } },
     ],
   });

@@ -2,7 +2,7 @@ import type { OpenFile } from "../../base/documents/json-lines.ts";
 import { valueOf } from "../../base/documents/read-document.ts";
 import { LARGEST_BYTES, decodeText } from "../../base/documents/read-text.ts";
 import { PlatformError } from "../../base/errors.ts";
-import type { Situation } from "../../pipeline/planner/planner.ts";
+import type { RepoState } from "../../pipeline/planner/planner.ts";
 import {
   GC_FILE,
   type GcState,
@@ -44,7 +44,7 @@ interface Proposed {
 }
 
 /** The repository at one moment. */
-export interface Tip extends Situation, Setup {
+export interface Tip extends RepoState, Setup {
   defaultBranch: string;
   /** The commit of that branch. */
   head: string;

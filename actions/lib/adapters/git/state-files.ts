@@ -1,7 +1,7 @@
 // The files that the pipeline commits, and how they follow from the records.
 
 import { LEADERBOARD_PAGE } from "../../pipeline/arena/leaderboard/leaderboard-file.ts";
-import type { Situation } from "../../pipeline/planner/planner.ts";
+import type { RepoState } from "../../pipeline/planner/planner.ts";
 import { versionsAmong } from "../../pipeline/planner/previews.ts";
 import { liveServices } from "../../pipeline/record/attempts.ts";
 import { recordPath, recordText } from "../../pipeline/record/record-file.ts";
@@ -19,7 +19,7 @@ export const OWN_RECORD = /^records\/[a-z0-9_-]+_(v\d+|pr\d+-[0-9a-f]+)\.json$/;
 
 /** A manifest is written once, so that an upgrade or a new setting restarts nothing. */
 export function changedFiles(
-  { records: before, settings }: Situation,
+  { records: before, settings }: RepoState,
   kept: ReadonlyMap<string, unknown>,
   records: readonly SubmissionRecord[],
 ): Map<string, string | null> {

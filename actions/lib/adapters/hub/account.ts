@@ -2,7 +2,7 @@ import { request } from "undici";
 import * as z from "zod";
 import { parseJson } from "../../base/documents/parse-json.ts";
 import { TransientError, messageOf } from "../../base/errors.ts";
-import { headerOf, isPassing } from "../../base/io/http-reply.ts";
+import { headerOf, isTransient } from "../../base/io/http-reply.ts";
 import { retry } from "../../base/retry.ts";
 import { type HubAccess, dispatcherFor } from "./hub.ts";
 
@@ -46,7 +46,7 @@ export function whoAmI(
     });
     const text = await reply.body.text();
     const status = reply.statusCode;
-    if (isPassing(status)) {
+    if (isTransient(status)) {
       throw new TransientError(`${hub.endpoint} answered ${status}.`, { fix });
     }
     // A mirror may take the route for the name of a repo.

@@ -16,7 +16,7 @@ import {
 } from "../../base/errors.ts";
 import {
   headerOf,
-  isPassing,
+  isTransient,
   requestedWaitMs,
 } from "../../base/io/http-reply.ts";
 import { retry } from "../../base/retry.ts";
@@ -70,7 +70,7 @@ function fetchFor(
         const reply = await sendOnce(hub, url, init, signal);
         const text = await reply.body.text();
         const status = reply.statusCode;
-        if (isPassing(status)) {
+        if (isTransient(status)) {
           throw new TransientError(`${url.host} answered ${status}.`, {
             fix,
             waitMs: requestedWaitMs(reply),

@@ -9,7 +9,7 @@ import {
 } from "../../base/errors.ts";
 import {
   headerOf,
-  isPassing,
+  isTransient,
   requestedWaitMs,
 } from "../../base/io/http-reply.ts";
 import type { Limits } from "../../model/weights/recipe/transfer-limits.ts";
@@ -55,7 +55,7 @@ function refusalOf(
   const answer = `${reply.url.host} answered ${status} for ${subject}.`;
   const isFromHub = reply.url.origin === new URL(hub.endpoint).origin;
   // A refusal from the host of a redirect means that its signed URL has expired.
-  if (isPassing(status) || !isFromHub) {
+  if (isTransient(status) || !isFromHub) {
     return new TransientError(answer, {
       fix: "Try again later.",
       waitMs: requestedWaitMs(reply),

@@ -10,9 +10,9 @@ import type { Service } from "../../serving/manifest/service.ts";
 import { isHealthy } from "../../serving/replies/completions.ts";
 import type { Observation, Workload } from "../../serving/rollout/objects.ts";
 import {
-  type Breakdown,
+  type RolloutFailure,
   inLightOfLog,
-  judge,
+  rolloutStateOf,
 } from "../../serving/rollout/rollout-state.ts";
 import type { Cluster } from "../../spec/settings/cluster-schema.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
@@ -91,7 +91,7 @@ function urlOf(
 async function explainBreakdown(
   namespace: Namespace,
   seen: Observation,
-  breakdown: Breakdown,
+  breakdown: RolloutFailure,
 ): Promise<PaddockError> {
   const [pod] = seen.pods;
   const [container] = pod?.status.containerStatuses ?? [];
@@ -134,7 +134,7 @@ export class ClusterServing implements Serving {
   async assertAlive(service: Service, signal: AbortSignal): Promise<void> {
     const namespace = await this.#clusters.open(service, signal);
     const seen = await namespace.observe(service.name);
-    const verdict = judge(service, seen);
+    const verdict = rolloutStateOf(service, seen);
     if (verdict.state === "failed") {
       throw await explainBreakdown(namespace, seen, verdict);
     }
@@ -166,7 +166,7 @@ export class ClusterServing implements Serving {
 
     const isUp = async (): Promise<boolean> => {
       const seen = await namespace.observe(service.name);
-      const verdict = judge(service, seen);
+      const verdict = rolloutStateOf(service, seen);
       if (verdict.state === "failed") {
         throw await explainBreakdown(namespace, seen, verdict);
       }

@@ -9,7 +9,7 @@ import {
   podSchema,
   workloadSchema,
 } from "../../serving/rollout/objects.ts";
-import type { Breakdown } from "../../serving/rollout/rollout-state.ts";
+import type { RolloutFailure } from "../../serving/rollout/rollout-state.ts";
 import type { Cluster } from "../../spec/settings/cluster-schema.ts";
 import type { KubeApi } from "./api.ts";
 
@@ -177,7 +177,7 @@ export class Namespace {
   log({
     pod,
     container,
-  }: NonNullable<Breakdown["culprit"]>): Promise<string | undefined> {
+  }: NonNullable<RolloutFailure["culprit"]>): Promise<string | undefined> {
     const previous =
       !container.state.terminated &&
       container.lastState.terminated !== undefined;

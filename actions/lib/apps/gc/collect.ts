@@ -16,9 +16,9 @@ import { PARALLEL_LOOKUPS } from "../../model/weights/store/receipts.ts";
 import {
   GC_FILE,
   type GcState,
-  isEntombed,
+  hasTombstone,
 } from "../../pipeline/record/gc-state.ts";
-import type { Run } from "../sync/run.ts";
+import type { SyncRun } from "../sync/run.ts";
 import { type Garbage, type Sorting, sortPlaces } from "./garbage.ts";
 import { OWNER_MARK, type Survey, surveyStore } from "./survey.ts";
 
@@ -47,7 +47,7 @@ export interface Collection {
 
 /** Changes the state at the tip, in a commit that a concurrent one makes start again. */
 function changeState<T>(
-  run: Run,
+  run: SyncRun,
   change: (state: GcState, tip: Tip) => [GcState, string, T],
 ): Promise<T> {
   const attempt = async (): Promise<T> => {
@@ -66,7 +66,7 @@ function changeState<T>(
 }
 
 /** A copy of the repository has the same records, so its name is part of the mark. */
-function markOf({ owner }: GcState, { state }: Run): string {
+function markOf({ owner }: GcState, { state }: SyncRun): string {
   return digestOf([owner, state.repository]).slice(0, 16);
 }
 
@@ -129,7 +129,7 @@ async function remove(
 }
 
 async function collectStore(
-  run: Run,
+  run: SyncRun,
   open: (signal: AbortSignal) => Promise<S3Objects>,
   { isDry, graceDays }: GcOptions,
 ): Promise<Sorting> {
@@ -139,7 +139,7 @@ async function collectStore(
     const graceMs = (graceDays ?? settings.gc.grace_days) * DAY_MS;
     // Another gc is at work on those.
     const places = survey.places.filter(
-      ({ url }) => !isEntombed(state, url, now),
+      ({ url }) => !hasTombstone(state, url, now),
     );
     return sortPlaces(places, {
       records,
@@ -175,7 +175,7 @@ async function collectStore(
       unnamed: { ...elsewhere(state.unnamed, survey.store), ...sorted.unnamed },
       tombstones: Object.fromEntries([
         ...Object.entries(state.tombstones).filter(([url]) =>
-          isEntombed(state, url, now),
+          hasTombstone(state, url, now),
         ),
         ...urls.map((url) => [url, until] as const),
       ]),
@@ -217,7 +217,7 @@ async function collectStore(
 
 /** A store that cannot be reached holds up no other. */
 export async function collectGarbage(
-  run: Run,
+  run: SyncRun,
   options: GcOptions = {},
 ): Promise<Collection> {
   const collection: Collection = {

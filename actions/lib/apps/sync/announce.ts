@@ -10,14 +10,18 @@ import {
 } from "../../adapters/github/statuses.ts";
 import { digestOf } from "../../base/digest.ts";
 import { tolerate } from "../../base/tolerate.ts";
-import type { Intent, News, Plan } from "../../pipeline/planner/planner.ts";
+import type {
+  PlanOptions,
+  PendingEvent,
+  Plan,
+} from "../../pipeline/planner/planner.ts";
 import type { Change } from "../../pipeline/record/record.ts";
 import {
   type Activity,
   type Announcement,
   announcementOf,
 } from "../../pipeline/report/announcement.ts";
-import type { Run } from "./run.ts";
+import type { SyncRun } from "./run.ts";
 import { changedIds, update } from "./update.ts";
 
 const PATIENT_LOOKS = 5;
@@ -52,7 +56,7 @@ async function post(
 
 /** Jobs write without a lock, so each goes on until what it wrote is what the tip says. */
 export async function announce(
-  { github, state }: Run,
+  { github, state }: SyncRun,
   ids: readonly string[],
   activity?: Activity,
 ): Promise<void> {
@@ -73,10 +77,10 @@ export async function announce(
 
 /** Commits, then tells GitHub. An outage of its API holds no deployment up. */
 export async function advance(
-  run: Run,
-  intentOf?: (tip: Tip) => Intent,
+  run: SyncRun,
+  optionsOf?: (tip: Tip) => PlanOptions,
 ): Promise<Plan> {
-  const planned = await update(run, intentOf);
+  const planned = await update(run, optionsOf);
   await tolerate(run, () => announce(run, changedIds(planned)));
   return planned;
 }
@@ -86,7 +90,7 @@ export async function advance(
  * GitHub may need some seconds, so only the last look takes a commit for a direct push.
  */
 export async function tracePulls(
-  run: Run,
+  run: SyncRun,
   look: "once" | "patient" | "last",
 ): Promise<string[]> {
   const { github, signal } = run;
@@ -115,7 +119,7 @@ export async function tracePulls(
     }
   }
 
-  const newsOf = (tip: Tip): News[] =>
+  const newsOf = (tip: Tip): PendingEvent[] =>
     tip.records.flatMap(({ id, changes }) =>
       changes
         .filter(
@@ -127,5 +131,5 @@ export async function tracePulls(
           event: { type: "traced", commit, pull: pulls.get(commit) },
         })),
     );
-  return changedIds(await update(run, (tip) => ({ news: newsOf(tip) })));
+  return changedIds(await update(run, (tip) => ({ events: newsOf(tip) })));
 }

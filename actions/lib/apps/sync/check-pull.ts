@@ -25,7 +25,7 @@ import {
   type Setup,
 } from "../../spec/settings/read-settings.ts";
 import { settingsSchema } from "../../spec/settings/schema.ts";
-import type { Run } from "./run.ts";
+import type { SyncRun } from "./run.ts";
 
 export interface Pull {
   number: number;
@@ -69,7 +69,7 @@ function assertKeepsClusters({
 }
 
 async function reviewPull(
-  run: Run,
+  run: SyncRun,
   { merge, isFork }: Pull,
 ): Promise<Reviewed> {
   try {
@@ -119,7 +119,7 @@ function stateOf({ files }: Review, isFork: boolean): CommitStatus["state"] {
 
 /** A branch rule that requires a preview must let through what has nothing to preview. */
 async function awaitedPreview(
-  run: Run,
+  run: SyncRun,
   { files }: Review,
   { head }: Pull,
 ): Promise<CommitStatus[]> {
@@ -143,7 +143,7 @@ async function awaitedPreview(
 }
 
 /** Says on a pull request what its merge would do. A fork's token cannot write, so it gets no comment. */
-export async function checkPull(run: Run, pull: Pull): Promise<PullCheck> {
+export async function checkPull(run: SyncRun, pull: Pull): Promise<PullCheck> {
   const { github } = run;
   const { result, setup, shown } = await reviewPull(run, pull);
   const state = stateOf(result, pull.isFork);

@@ -6,11 +6,11 @@ import { tolerate } from "../../base/tolerate.ts";
 import { HOUR_MS } from "../../base/units.ts";
 import { freeWork } from "../../pipeline/planner/claims.ts";
 import type { Plan } from "../../pipeline/planner/planner.ts";
-import { troublesOf } from "../../pipeline/planner/problems.ts";
+import { problemsOf } from "../../pipeline/planner/problems.ts";
 import { alertReport } from "../../pipeline/report/plan-report.ts";
 import { settingsSchema } from "../../spec/settings/schema.ts";
 import { announce, tracePulls } from "./announce.ts";
-import type { Run } from "./run.ts";
+import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
 
 const NO_FINDINGS =
@@ -39,7 +39,7 @@ export interface Finish {
 }
 
 /** Fails what this run left unfinished, so that nothing stays pending or holds a GPU for it. */
-export async function endRun(run: Run): Promise<Ending> {
+export async function endRun(run: SyncRun): Promise<Ending> {
   const ended = await update(run, () => ({ finishedRuns: new Set([run.id]) }));
   const { records, unconfirmed } = ended;
   const own = records.filter(({ updated }) => updated?.run === run.id);
@@ -53,7 +53,7 @@ export async function endRun(run: Run): Promise<Ending> {
 
 /** Gives the ids that the run changed. Here a failure to tell GitHub is an error, as no job follows. */
 export async function finishRun(
-  run: Run,
+  run: SyncRun,
   { workflow, alerts, findings = [NO_FINDINGS], hasRankingFailed }: Finish,
 ): Promise<string[]> {
   const { github } = run;
@@ -86,7 +86,7 @@ export async function finishRun(
   await alert([
     ...findings,
     ...(hasRankingFailed ? [NO_RANKING] : []),
-    ...troublesOf(plan, now),
+    ...problemsOf(plan, now),
   ]);
   const recent = plan.records.filter(
     ({ updated }) => alerts && now - Date.parse(updated?.at ?? "") < HOUR_MS,

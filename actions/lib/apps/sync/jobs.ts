@@ -7,13 +7,13 @@ import { plural } from "../../base/format.ts";
 import { tolerate } from "../../base/tolerate.ts";
 import { claimedBy } from "../../pipeline/planner/claims.ts";
 import {
-  type Intent,
-  type News,
+  type PlanOptions,
+  type PendingEvent,
   type Plan,
   plan,
 } from "../../pipeline/planner/planner.ts";
 import { livePreviews } from "../../pipeline/planner/previews.ts";
-import { haltNotice } from "../../pipeline/planner/problems.ts";
+import { confirmationNotice } from "../../pipeline/planner/problems.ts";
 import { openWork } from "../../pipeline/record/attempts.ts";
 import { nextStep } from "../../pipeline/record/steps.ts";
 import { PARALLEL_CHECKS } from "../../pipeline/stages/perform.ts";
@@ -26,15 +26,18 @@ import {
 import { prune } from "./prune.ts";
 import { publishRouting } from "./publish-routing.ts";
 import { repair } from "./repair.ts";
-import { type Run, stampOf } from "./run.ts";
+import { type SyncRun, stampOf } from "./run.ts";
 import { changedIds, update } from "./update.ts";
 import { claimedJobs, doNextStep, perform } from "./work.ts";
 
-export interface Wishes extends Pick<Intent, "request" | "confirmed"> {
+export interface SyncOptions extends Pick<
+  PlanOptions,
+  "request" | "confirmed"
+> {
   pullEvent?: PullEvent;
 }
 
-async function finishedRuns(run: Run): Promise<Set<string>> {
+async function finishedRuns(run: SyncRun): Promise<Set<string>> {
   const { records } = await run.state.read();
   const finished = new Set<string>();
   for (const id of new Set(
@@ -50,10 +53,10 @@ async function finishedRuns(run: Run): Promise<Set<string>> {
   return finished;
 }
 
-async function firstIntent(
-  run: Run,
-  wishes: Wishes,
-): Promise<(tip: Tip) => Intent> {
+async function firstPlanOptions(
+  run: SyncRun,
+  wishes: SyncOptions,
+): Promise<(tip: Tip) => PlanOptions> {
   const { request, confirmed, pullEvent } = wishes;
   const preview = pullEvent && (await previewRequest(run, pullEvent));
   const withdrawn = await withdrawnPreviews(run);
@@ -69,23 +72,26 @@ async function firstIntent(
     preview,
     takesWork: true,
     finishedRuns: finished,
-    news: livePreviews(records).flatMap(({ id }) =>
+    events: livePreviews(records).flatMap(({ id }) =>
       withdrawn.has(id) ? { id, event } : [],
     ),
   });
 }
 
 /** What `startRun` would commit. */
-export async function dryRun(run: Run, wishes: Wishes): Promise<Plan> {
+export async function dryRun(run: SyncRun, wishes: SyncOptions): Promise<Plan> {
   const tip = await run.state.read();
-  return plan(tip, stampOf(run), (await firstIntent(run, wishes))(tip));
+  return plan(tip, stampOf(run), (await firstPlanOptions(run, wishes))(tip));
 }
 
 /** Commits what the files ask for, claims the free work and checks it. It needs no cluster. */
-export async function startRun(run: Run, wishes: Wishes): Promise<Plan> {
-  const started = await update(run, await firstIntent(run, wishes));
+export async function startRun(
+  run: SyncRun,
+  wishes: SyncOptions,
+): Promise<Plan> {
+  const started = await update(run, await firstPlanOptions(run, wishes));
   if (started.unconfirmed.length > 0) {
-    throw new InputError(haltNotice(started), {
+    throw new InputError(confirmationNotice(started), {
       fix: "Confirm it (in a terminal, with --confirm), or put the files back.",
       log: started.unconfirmed.join("\n"),
     });
@@ -99,7 +105,7 @@ export async function startRun(run: Run, wishes: Wishes): Promise<Plan> {
 
   const tip = await run.state.read();
   const jobs = claimedJobs(tip.records, run, ["check"]);
-  const check = (): Promise<News[]> =>
+  const check = (): Promise<PendingEvent[]> =>
     pMap(
       jobs,
       async (job) => ({
@@ -109,14 +115,14 @@ export async function startRun(run: Run, wishes: Wishes): Promise<Plan> {
       }),
       { concurrency: PARALLEL_CHECKS },
     );
-  const news =
+  const events =
     jobs.length === 0
       ? []
       : await run.progress.during(
           { label: `Checking ${plural(jobs.length, "submission")}` },
           check,
         );
-  const checked = await update(run, () => ({ news }));
+  const checked = await update(run, () => ({ events }));
   await tolerate(run, () =>
     announce(run, [...changedIds(started), ...traced, ...changedIds(checked)]),
   );
@@ -125,8 +131,8 @@ export async function startRun(run: Run, wishes: Wishes): Promise<Plan> {
 
 /** Makes the clusters hold what the records do, and gives what is wrong in them. */
 export async function reconcile(
-  run: Run,
-  { confirmed }: Wishes,
+  run: SyncRun,
+  { confirmed }: SyncOptions,
 ): Promise<string[]> {
   await advance(run);
   // Traffic leaves a service before it goes.
@@ -138,14 +144,20 @@ export async function reconcile(
   return [...unrouted, ...dead, ...troubles];
 }
 
-export async function upload(run: Run, ids: readonly string[]): Promise<void> {
+export async function upload(
+  run: SyncRun,
+  ids: readonly string[],
+): Promise<void> {
   while (await doNextStep(run, ids, ["check", "upload"])) {
     run.signal.throwIfAborted();
   }
 }
 
 /** Starts and stresses these submissions in turn, and frees what they replace or fail on. */
-export async function deploy(run: Run, ids: readonly string[]): Promise<void> {
+export async function deploy(
+  run: SyncRun,
+  ids: readonly string[],
+): Promise<void> {
   const warn = (trouble: string): void => run.progress.warn(trouble);
   for (;;) {
     const worked = await doNextStep(run, ids, ["deploy", "stress"]);
@@ -159,7 +171,7 @@ export async function deploy(run: Run, ids: readonly string[]): Promise<void> {
     }
   }
   // Those that wait for GPUs go to whichever run finds room for them.
-  const yielded = ({ records }: Tip): News[] =>
+  const yielded = ({ records }: Tip): PendingEvent[] =>
     claimedBy(records, run.id)
       .filter(
         ({ record }) =>
@@ -169,5 +181,5 @@ export async function deploy(run: Run, ids: readonly string[]): Promise<void> {
         id,
         event: { type: "unclaimed", interrupted: false },
       }));
-  await advance(run, (tip) => ({ news: yielded(tip) }));
+  await advance(run, (tip) => ({ events: yielded(tip) }));
 }

@@ -17,7 +17,7 @@ import {
   NOTHING_TO_PREVIEW,
   PREVIEW_CONTEXT,
 } from "../../pipeline/report/preview-report.ts";
-import { type Run, stampOf } from "./run.ts";
+import { type SyncRun, stampOf } from "./run.ts";
 
 /** What happened to a pull request. `labeller` is set where someone has just added the label. */
 export interface PullEvent {
@@ -35,7 +35,7 @@ async function isWanted(
 }
 
 /** The ids of previews whose pull request has closed, moved on or lost the label. Events may be dropped, so every run asks. */
-export async function withdrawnPreviews(run: Run): Promise<Set<string>> {
+export async function withdrawnPreviews(run: SyncRun): Promise<Set<string>> {
   const { github } = run;
   const live = livePreviews((await run.state.read()).records);
   const ids = new Set<string>();
@@ -56,7 +56,7 @@ export async function withdrawnPreviews(run: Run): Promise<Set<string>> {
 }
 
 async function requestOf(
-  run: Run,
+  run: SyncRun,
   github: GitHub,
   event: PullEvent & { labeller: string },
 ): Promise<PreviewRequest | undefined> {
@@ -108,7 +108,7 @@ async function requestOf(
 
 /** The commit's files are only read as data, under the default branch's settings. */
 export async function previewRequest(
-  run: Run,
+  run: SyncRun,
   event: PullEvent,
 ): Promise<PreviewRequest | undefined> {
   const { github } = run;

@@ -6,7 +6,7 @@ import { groupBy } from "../../base/grouping.ts";
 import { orElse } from "../../base/tolerate.ts";
 import { comesTrue } from "../../base/wait.ts";
 import {
-  type News,
+  type PendingEvent,
   needsConfirmation,
 } from "../../pipeline/planner/planner.ts";
 import { byName, liveServices } from "../../pipeline/record/attempts.ts";
@@ -15,7 +15,7 @@ import type { Service } from "../../serving/manifest/service.ts";
 import type { Pod, Workload } from "../../serving/rollout/objects.ts";
 import { advance } from "./announce.ts";
 import { publishRouting } from "./publish-routing.ts";
-import type { Run } from "./run.ts";
+import type { SyncRun } from "./run.ts";
 
 /** A pod has 30 seconds to stop, and Argo CD looks every three minutes. */
 const PATIENT_POLLS = 24;
@@ -43,7 +43,7 @@ function leavingServices({ records }: Tip): Service[] {
 }
 
 async function sweepPlace(
-  run: Run,
+  run: SyncRun,
   tip: Tip,
   place: Place,
   confirmed: boolean,
@@ -106,7 +106,7 @@ async function sweepPlace(
 }
 
 /** A cluster that cannot be reached holds up no other. */
-async function sweep(run: Run, confirmed: boolean): Promise<Sweep> {
+async function sweep(run: SyncRun, confirmed: boolean): Promise<Sweep> {
   const tip = await run.state.read();
   const configured = Object.entries(tip.settings.clusters).map(
     ([cluster, { namespace }]) => ({ cluster, namespace }),
@@ -136,7 +136,7 @@ async function sweep(run: Run, confirmed: boolean): Promise<Sweep> {
   };
 }
 
-function releases({ records }: Tip, gone: readonly string[]): News[] {
+function releases({ records }: Tip, gone: readonly string[]): PendingEvent[] {
   return records.flatMap(({ id, leaving }) =>
     leaving
       .filter(({ name }) => gone.includes(name))
@@ -145,7 +145,7 @@ function releases({ records }: Tip, gone: readonly string[]): News[] {
 }
 
 export async function prune(
-  run: Run,
+  run: SyncRun,
   { waits = false, confirmed = false } = {},
 ): Promise<Pruning> {
   const pollMs = (await run.state.read()).settings.pipeline.poll_s * 1000;
@@ -153,7 +153,7 @@ export async function prune(
   const isClear = async (): Promise<boolean> => {
     const { gone, lingering, troubles } = await sweep(run, confirmed);
     if (gone.length > 0) {
-      await advance(run, (tip) => ({ news: releases(tip, gone) }));
+      await advance(run, (tip) => ({ events: releases(tip, gone) }));
       result.released = true;
     }
     result.troubles = [
@@ -174,7 +174,7 @@ export async function prune(
 }
 
 /** Takes traffic off what has just been stopped, and then deletes it. It gives what went wrong. */
-export async function withdraw(run: Run): Promise<string[]> {
+export async function withdraw(run: SyncRun): Promise<string[]> {
   const unrouted = await publishRouting(run);
   return [...unrouted, ...(await prune(run, { waits: true })).troubles];
 }

@@ -8,16 +8,16 @@ import {
   type Routing,
 } from "../../pipeline/arena/leaderboard/routing.ts";
 import { liveBlends } from "../../pipeline/planner/blends.ts";
-import type { Situation } from "../../pipeline/planner/planner.ts";
+import type { RepoState } from "../../pipeline/planner/planner.ts";
 import { deployedAmong } from "../../pipeline/record/attempts.ts";
 import { rewardModelOf } from "../../spec/settings/reward-schema.ts";
-import type { Run } from "./run.ts";
+import type { SyncRun } from "./run.ts";
 
 /** A teardown does not wait longer for the store. */
 const STORE_LIMIT_MS = 10_000;
 
-function routingOf(situation: Situation): Routing {
-  const { settings, records } = situation;
+function routingOf(repo: RepoState): Routing {
+  const { settings, records } = repo;
   const models = deployedAmong(records).flatMap(
     ({
       id,
@@ -54,7 +54,7 @@ function routingOf(situation: Situation): Routing {
       ];
     },
   );
-  const blends = liveBlends(situation).map(
+  const blends = liveBlends(repo).map(
     ({ id, submission: { model_name: name = id, members } }) => ({
       id,
       name,
@@ -73,7 +73,7 @@ function routingOf(situation: Situation): Routing {
  * Tells the gateway what is deployed, and gives what went wrong. Jobs write without a lock, so
  * each goes on until what it wrote is what the tip says.
  */
-export function publishRouting(run: Run): Promise<string[]> {
+export function publishRouting(run: SyncRun): Promise<string[]> {
   const signal = withDeadline(run.signal, STORE_LIMIT_MS);
   const publish = async (): Promise<string[]> => {
     for (let written: string | undefined; ;) {

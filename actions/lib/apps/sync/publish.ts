@@ -6,13 +6,13 @@ import {
 } from "../../pipeline/planner/publication.ts";
 import { latestAttempt } from "../../pipeline/record/attempts.ts";
 import { advance } from "./announce.ts";
-import type { Run } from "./run.ts";
+import type { SyncRun } from "./run.ts";
 
 const LONGEST_FAILURE = 1000;
 
 /** Publishes the weights of one leg, and notes the outcome on its records. It gives the failure, if any. */
 export async function publish(
-  run: Run,
+  run: SyncRun,
   ids: readonly string[],
 ): Promise<string | undefined> {
   const tip = await run.state.read();
@@ -38,7 +38,7 @@ export async function publish(
   );
   const event = { type: "published", publication: { repo, failure } } as const;
   await advance(run, () => ({
-    news: records.map(({ id }) => ({ id, event })),
+    events: records.map(({ id }) => ({ id, event })),
   }));
   return failure;
 }

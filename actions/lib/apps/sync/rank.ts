@@ -8,7 +8,6 @@ import { HOUR_MS } from "../../base/units.ts";
 import { checkSizes } from "../../pipeline/arena/battles/battle-file.ts";
 import type { Tally } from "../../pipeline/arena/battles/battle.ts";
 import { readBattles } from "../../pipeline/arena/battles/read-battles.ts";
-import { formerBattles } from "../../pipeline/arena/leaderboard/former-battles.ts";
 import {
   LEADERBOARD_JSON,
   LEADERBOARD_KEY,
@@ -16,18 +15,18 @@ import {
   type Leaderboard,
   leaderboardSchema,
 } from "../../pipeline/arena/leaderboard/leaderboard-file.ts";
+import { leaderboardOf } from "../../pipeline/arena/leaderboard/leaderboard.ts";
 import {
-  type Season,
-  leaderboardOf,
-  rateSeason,
-} from "../../pipeline/arena/leaderboard/leaderboard.ts";
+  type RatedBattles,
+  rateBattles,
+} from "../../pipeline/arena/leaderboard/rate-battles.ts";
 import type { Judgement } from "../../pipeline/arena/leaderboard/retirement.ts";
 import { applyStandings } from "../../pipeline/arena/leaderboard/standings.ts";
 import { readVotes } from "../../pipeline/arena/votes/votes.ts";
 import { leaderboardPage } from "../../pipeline/report/leaderboard-page.ts";
 import { advance } from "./announce.ts";
 import { withdraw } from "./prune.ts";
-import type { Run } from "./run.ts";
+import type { SyncRun } from "./run.ts";
 
 const BATTLES_FOLDER = "battles";
 const BATTLE_FILE = /\.(jsonl|ndjson|json|csv|tsv)$/i;
@@ -84,7 +83,7 @@ async function gatherBattles(
 /** Why these battles should cost no model its place. */
 function doubtAbout(
   { newestMs }: Battles,
-  { former_battles = {} }: Season,
+  { former_battles = {} }: RatedBattles,
   staleHours: number,
 ): string | undefined {
   const [shrunk] = Object.keys(former_battles);
@@ -98,13 +97,13 @@ function doubtAbout(
 
 /** Commits only what has changed, and nothing before there is a row. */
 async function writeLeaderboard(
-  run: Run,
-  season: Season,
+  run: SyncRun,
+  rated: RatedBattles,
   store: ObjectStore,
 ): Promise<Leaderboard> {
   const attempt = async (): Promise<Leaderboard> => {
     const tip = await run.state.read();
-    const leaderboard = leaderboardOf(tip, season);
+    const leaderboard = leaderboardOf(tip, rated);
     const json = jsonText(leaderboard);
     const present = await tip.stateText(LEADERBOARD_JSON);
     if (
@@ -131,7 +130,7 @@ async function writeLeaderboard(
 
 /** Where any battles cannot be read it throws, and so retires nothing on a part of them. */
 export async function rank(
-  run: Run,
+  run: SyncRun,
   { isDry = false, confirmed = false } = {},
 ): Promise<Ranking> {
   const tip = await run.state.read();
@@ -143,39 +142,31 @@ export async function rank(
     lastText === undefined
       ? undefined
       : parseStored(LEADERBOARD_JSON, lastText, leaderboardSchema);
-  const rated = rateSeason(tally, tip, last?.anchor);
-  const season = {
-    ...rated,
-    former_battles: confirmed ? undefined : formerBattles(rated.ratings, last),
-  };
+  const rated = rateBattles(tally, tip, last, confirmed);
   const { anchor } = tip.settings.leaderboard;
-  if (anchor !== undefined && anchor !== season.anchor) {
+  if (anchor !== undefined && anchor !== rated.anchor) {
     notes.push(`The anchor ${anchor} has had no battle yet.`);
   }
-  const doubt = doubtAbout(
-    battles,
-    season,
-    tip.settings.retirement.stale_hours,
-  );
+  const doubt = doubtAbout(battles, rated, tip.settings.retirement.stale_hours);
   notes.push(...(doubt ? [`${doubt}, so nothing is retired.`] : []));
   const terms = {
     isTrusted: doubt === undefined,
     at: new Date().toISOString(),
   };
   if (isDry) {
-    const { retired } = applyStandings(tip, season, terms);
-    return { leaderboard: leaderboardOf(tip, season), retired, notes };
+    const { retired } = applyStandings(tip, rated, terms);
+    return { leaderboard: leaderboardOf(tip, rated), retired, notes };
   }
 
   let retired: Ranking["retired"] = [];
   await advance(run, (latest) => {
-    const outcome = applyStandings(latest, season, terms);
+    const outcome = applyStandings(latest, rated, terms);
     retired = outcome.retired;
-    return { news: outcome.news };
+    return { events: outcome.events };
   });
   notes.push(...(retired.length > 0 ? await withdraw(run) : []));
   return {
-    leaderboard: await writeLeaderboard(run, season, store),
+    leaderboard: await writeLeaderboard(run, rated, store),
     retired,
     notes,
   };

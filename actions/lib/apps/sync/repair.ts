@@ -11,8 +11,8 @@ import { comesTrue } from "../../base/wait.ts";
 import { deployedAmong } from "../../pipeline/record/attempts.ts";
 import type { Service } from "../../serving/manifest/service.ts";
 import { isHealthy } from "../../serving/replies/completions.ts";
-import { judge } from "../../serving/rollout/rollout-state.ts";
-import type { Run } from "./run.ts";
+import { rolloutStateOf } from "../../serving/rollout/rollout-state.ts";
+import type { SyncRun } from "./run.ts";
 
 const SILENT = "Its /health does not answer.";
 
@@ -20,11 +20,11 @@ const SILENT = "Its /health does not answer.";
 async function repairService(
   clusters: Clusters,
   service: Service,
-  { signal, progress }: Run,
+  { signal, progress }: SyncRun,
 ): Promise<string | null> {
   const namespace = await clusters.open(service, signal);
   const seen = await namespace.observe(service.name);
-  const verdict = judge(service, seen);
+  const verdict = rolloutStateOf(service, seen);
   const isApplied = await applyService(clusters, namespace, service);
   if (verdict.state === "missing" && isApplied) {
     progress.note(`${service.name} was missing, and has been applied again.`);
@@ -48,7 +48,7 @@ async function repairService(
 }
 
 /** Repairs and probes each deployed service. It gives a line for each dead one, and for each cluster that refuses. */
-export async function repair(run: Run): Promise<string[]> {
+export async function repair(run: SyncRun): Promise<string[]> {
   const { signal } = run;
   const tip = await run.state.read();
   const { clusters } = run.connect(tip);

@@ -1,7 +1,7 @@
 import type { WorkFolder } from "../../adapters/local/work-folder.ts";
 import type { Supervision } from "../../base/progress.ts";
 import {
-  type Wish,
+  type LocalSubmission,
   chooseVersion,
   pinnedCommit,
 } from "../../pipeline/planner/local-versions.ts";
@@ -17,8 +17,8 @@ import type { Adapters } from "../../pipeline/stages/adapters.ts";
 import { performCheck, performStep } from "../../pipeline/stages/perform.ts";
 import { baselineOf } from "../../pipeline/stages/stress-step.ts";
 
-export interface Run {
-  wish: Wish;
+export interface LocalRun {
+  wish: LocalSubmission;
   state: Pick<
     WorkFolder,
     "readRecords" | "addRecord" | "saveRecord" | "saveManifest"
@@ -28,7 +28,7 @@ export interface Run {
 
 /** Checks the model and the formatter. A submission that is refused here takes no version. */
 async function checkAndAdmit(
-  { wish, state, adapters }: Run,
+  { wish, state, adapters }: LocalRun,
   signal: AbortSignal,
 ): Promise<SubmissionRecord> {
   const start = performance.now();
@@ -57,7 +57,7 @@ async function checkAndAdmit(
 
 /** Takes a submission through every stage, then frees its server, however that went. */
 export async function runOnce(
-  run: Run,
+  run: LocalRun,
   supervision: Supervision,
 ): Promise<SubmissionRecord> {
   const { state, adapters } = run;

@@ -19,7 +19,7 @@ export interface Connections extends Adapters {
 }
 
 /** One workflow run, or one `paddock sync`, as a job of it sees the world. */
-export interface Run extends Supervision {
+export interface SyncRun extends Supervision {
   /** Names its claims. */
   id: string;
   state: GitState;
@@ -29,6 +29,6 @@ export interface Run extends Supervision {
   github?: GitHub;
 }
 
-export function stampOf({ id }: Pick<Run, "id">): Ledger["stamp"] {
+export function stampOf({ id }: Pick<SyncRun, "id">): Ledger["stamp"] {
   return { run: id, at: new Date().toISOString() };
 }

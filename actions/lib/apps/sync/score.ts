@@ -13,18 +13,18 @@ import type { Score } from "../../serving/score/result.ts";
 import { scoreModel } from "../../serving/score/score-model.ts";
 import { advance } from "./announce.ts";
 import { withdraw } from "./prune.ts";
-import type { Run } from "./run.ts";
+import type { SyncRun } from "./run.ts";
 
 const LONGEST_FAILURE = 1000;
 
 async function commitOutcome(
-  run: Run,
+  run: SyncRun,
   id: string,
   event: RecordEvent,
 ): Promise<void> {
   // One that was stopped meanwhile has only lost its server.
   const { entries } = await advance(run, ({ records }) => ({
-    news: records.some(
+    events: records.some(
       (record) => record.id === id && record.status === "deployed",
     )
       ? [{ id, event }]
@@ -37,7 +37,7 @@ async function commitOutcome(
 
 /** Scores a deployed version. It commits the score, or the failure that it throws. */
 export async function scoreVersion(
-  run: Run,
+  run: SyncRun,
   target: string,
   fresh = false,
 ): Promise<Score> {
@@ -76,7 +76,7 @@ export async function scoreVersion(
 
 /** Tries once each version that awaits its score, and gives why any has none. */
 export async function scoreAll(
-  run: Run,
+  run: SyncRun,
 ): Promise<{ ids: string[]; failures: string[] }> {
   const ids: string[] = [];
   const failures: string[] = [];

@@ -1,13 +1,19 @@
 import { inBackground } from "../../base/progress.ts";
 import { tolerate } from "../../base/tolerate.ts";
-import { legsOf } from "../../pipeline/planner/claims.ts";
+import { matrixJobsOf } from "../../pipeline/planner/claims.ts";
 import type { Plan } from "../../pipeline/planner/planner.ts";
-import { troublesOf } from "../../pipeline/planner/problems.ts";
+import { problemsOf } from "../../pipeline/planner/problems.ts";
 import { endRun } from "./finish.ts";
-import { type Wishes, deploy, reconcile, startRun, upload } from "./jobs.ts";
+import {
+  type SyncOptions,
+  deploy,
+  reconcile,
+  startRun,
+  upload,
+} from "./jobs.ts";
 import { prune } from "./prune.ts";
 import { publish } from "./publish.ts";
-import type { Run } from "./run.ts";
+import type { SyncRun } from "./run.ts";
 import { scoreAll } from "./score.ts";
 
 export interface Synced {
@@ -16,11 +22,11 @@ export interface Synced {
   troubles: string[];
 }
 
-async function syncRounds(run: Run, wishes: Wishes): Promise<Synced> {
+async function syncRounds(run: SyncRun, wishes: SyncOptions): Promise<Synced> {
   for (let { request } = wishes; ; request = undefined) {
     const started = await startRun(run, { ...wishes, request });
     const findings = await reconcile(run, wishes);
-    for (const leg of legsOf(started, run.id)) {
+    for (const leg of matrixJobsOf(started, run.id)) {
       await upload(run, leg.ids);
       await Promise.all([
         deploy(run, leg.ids),
@@ -38,7 +44,7 @@ async function syncRounds(run: Run, wishes: Wishes): Promise<Synced> {
         troubles: [
           ...findings,
           ...scored.failures,
-          ...troublesOf(latest, Date.now()),
+          ...problemsOf(latest, Date.now()),
         ],
       };
     }
@@ -47,9 +53,9 @@ async function syncRounds(run: Run, wishes: Wishes): Promise<Synced> {
 
 /** A workflow's jobs in one process. `reopen` gives the same run with a signal that has not fired. */
 export async function syncOnce(
-  run: Run,
-  wishes: Wishes,
-  reopen: () => Promise<Run>,
+  run: SyncRun,
+  wishes: SyncOptions,
+  reopen: () => Promise<SyncRun>,
 ): Promise<Synced> {
   try {
     return await syncRounds(run, wishes);

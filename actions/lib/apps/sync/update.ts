@@ -3,13 +3,13 @@ import { InputError } from "../../base/errors.ts";
 import { retry } from "../../base/retry.ts";
 import { holdersOf } from "../../pipeline/planner/gpu-queue.ts";
 import {
-  type Intent,
+  type PlanOptions,
   type Plan,
   plan,
 } from "../../pipeline/planner/planner.ts";
 import { Ledger } from "../../pipeline/record/ledger.ts";
 import { commitMessage } from "../../pipeline/report/plan-report.ts";
-import { type Run, stampOf } from "./run.ts";
+import { type SyncRun, stampOf } from "./run.ts";
 
 /** Notes which commit started or stopped each version, so that its pull request can be told. */
 async function attribute(
@@ -38,8 +38,8 @@ export function isUnconfigured({ hasClusters, records }: Tip): boolean {
 
 /** Plans from the branch tip and commits the result. A rejected push is planned again. */
 export function update(
-  run: Run,
-  intentOf: (tip: Tip) => Intent = () => ({}),
+  run: SyncRun,
+  optionsOf: (tip: Tip) => PlanOptions = () => ({}),
 ): Promise<Plan> {
   const attempt = async (): Promise<Plan> => {
     const tip = await run.state.read();
@@ -53,7 +53,7 @@ export function update(
     }
     const stamp = stampOf(run);
     const planned = await attribute(
-      plan(tip, stamp, intentOf(tip)),
+      plan(tip, stamp, optionsOf(tip)),
       tip,
       stamp,
     );

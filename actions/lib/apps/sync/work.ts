@@ -15,9 +15,9 @@ import type { StageEvent } from "../../pipeline/record/stage-events.ts";
 import type { Step } from "../../pipeline/record/steps.ts";
 import { latestPreviews } from "../../pipeline/report/preview-report.ts";
 import { performStep } from "../../pipeline/stages/perform.ts";
-import { companyOf } from "../../pipeline/stages/stress-step.ts";
+import { stressContextOf } from "../../pipeline/stages/stress-step.ts";
 import { advance, announce } from "./announce.ts";
-import { type Run, stampOf } from "./run.ts";
+import { type SyncRun, stampOf } from "./run.ts";
 
 /** Heartbeats slow down, since a repository has 1,000 requests an hour. */
 const FIRST_BEAT_POLLS = 6;
@@ -30,7 +30,7 @@ export interface Job {
 
 export function claimedJobs(
   records: readonly SubmissionRecord[],
-  run: Run,
+  run: SyncRun,
   types: readonly Step["type"][],
 ): Job[] {
   return records.flatMap((record) => {
@@ -41,7 +41,7 @@ export function claimedJobs(
 
 /** The Hub commit that a pull request's reviewers saw: in the preview of its last commit, in its check, or in an earlier preview. */
 async function reviewedCommit(
-  run: Run,
+  run: SyncRun,
   { settings, records }: Tip,
   record: SubmissionRecord,
   pull: number,
@@ -79,7 +79,7 @@ async function reviewedCommit(
 
 /** A new version's first check takes the Hub commit that was reviewed. */
 export async function perform(
-  run: Run,
+  run: SyncRun,
   tip: Tip,
   { record, step }: Job,
 ): Promise<StageEvent> {
@@ -94,7 +94,12 @@ export async function perform(
     record.resubmitted_by ||
     merged === null
   ) {
-    return performStep(step, adapters, run, companyOf(record, tip.records));
+    return performStep(
+      step,
+      adapters,
+      run,
+      stressContextOf(record, tip.records),
+    );
   }
   const pull = preview?.pull ?? merged?.number;
   const shown =
@@ -117,13 +122,13 @@ export async function perform(
     ? `The model moved: the pull request's check showed the commit ${shown.slice(0, 7)}, which can no longer be used.`
     : "No commit of the model was found from a pull request's check, so its revision was resolved after the merge.";
   return event.type === "checked" && (shown || !preview)
-    ? { ...event, doubts: [...event.doubts, doubt] }
+    ? { ...event, formatterWarnings: [...event.formatterWarnings, doubt] }
     : event;
 }
 
 /** Returns once the tip no longer wants this step of this run. Until then it beats. */
 async function watch(
-  run: Run,
+  run: SyncRun,
   { record: { id }, step }: Job,
   pollMs: number,
   signal: AbortSignal,
@@ -158,7 +163,7 @@ async function watch(
 
 /** Gives undefined where a revert, an edit or another run overtook the step. */
 async function performWatched(
-  run: Run,
+  run: SyncRun,
   tip: Tip,
   job: Job,
 ): Promise<StageEvent | undefined> {
@@ -189,7 +194,7 @@ async function performWatched(
 
 /** Does the next step of these types for one of these submissions, and says whether there was one. */
 export async function doNextStep(
-  run: Run,
+  run: SyncRun,
   ids: readonly string[],
   types: readonly Step["type"][],
 ): Promise<boolean> {
@@ -203,7 +208,7 @@ export async function doNextStep(
   }
   const event = await performWatched(run, await run.state.read(), job);
   await advance(run, () => ({
-    news: event && [{ id: job.record.id, event, step: job.step }],
+    events: event && [{ id: job.record.id, event, step: job.step }],
   }));
   return true;
 }

@@ -7,7 +7,7 @@ export function headerOf(
   return [reply.headers[name]].flat()[0];
 }
 
-export function isPassing(status: number): boolean {
+export function isTransient(status: number): boolean {
   return status === 408 || status === 429 || status >= 500;
 }
 

@@ -4,7 +4,7 @@ import type * as z from "zod";
 import { parseJson } from "../documents/parse-json.ts";
 import { excerpt } from "../documents/printable.ts";
 import { PlatformError, TransientError, messageOf } from "../errors.ts";
-import { isPassing } from "./http-reply.ts";
+import { isTransient } from "./http-reply.ts";
 
 const LONGEST_ERROR = 300;
 
@@ -80,7 +80,7 @@ export function postJson<T>(question: Question<T>, options: Post): Promise<T> {
     const text = await body.text();
     const answer = statusCode === 200 ? parseJson(text, schema) : undefined;
     if (answer === undefined) {
-      const Kind = isPassing(statusCode) ? TransientError : PlatformError;
+      const Kind = isTransient(statusCode) ? TransientError : PlatformError;
       throw new Kind(
         `${subject} at ${url} answered ${statusCode}: ${excerpt(text, LONGEST_ERROR)}.`,
         { fix },

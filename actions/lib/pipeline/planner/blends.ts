@@ -5,7 +5,7 @@ import type {
   Fingerprinted,
 } from "../../spec/submission/submission.ts";
 import { deployedAmong } from "../record/attempts.ts";
-import type { Situation } from "./planner.ts";
+import type { RepoState } from "./planner.ts";
 
 export interface Blend {
   id: string;
@@ -27,7 +27,7 @@ export function isBlendId(id: string): boolean {
 export function blendsOf({
   files,
   records,
-}: Pick<Situation, "files" | "records">): Blend[] {
+}: Pick<RepoState, "files" | "records">): Blend[] {
   const deployed = new Set(deployedAmong(records).map(({ id }) => id));
   const blends = new Map<string, Blend>();
   for (const { path, blend } of files) {
@@ -48,7 +48,7 @@ export function blendsOf({
 }
 
 export function liveBlends(
-  situation: Pick<Situation, "files" | "records">,
+  repo: Pick<RepoState, "files" | "records">,
 ): Blend[] {
-  return blendsOf(situation).filter(({ missing }) => missing.length === 0);
+  return blendsOf(repo).filter(({ missing }) => missing.length === 0);
 }

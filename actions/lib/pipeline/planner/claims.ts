@@ -15,7 +15,7 @@ import { needsPublishing } from "./publication.ts";
 const MOST_CLAIMS = 256;
 
 /** Submissions with the same weights, which one pair of jobs takes in turn. */
-export interface Leg {
+export interface MatrixJob {
   ids: string[];
   upload: boolean;
   publish: boolean;
@@ -145,15 +145,15 @@ export function claimedBy(
   return openWork(records).filter(({ attempt }) => attempt.claim?.run === run);
 }
 
-export function legsOf(
-  situation: { records: readonly SubmissionRecord[]; settings: Settings },
+export function matrixJobsOf(
+  repo: { records: readonly SubmissionRecord[]; settings: Settings },
   run: string,
-): Leg[] {
-  return [
-    ...groupBy(claimedBy(situation.records, run), weightsOf).values(),
-  ].map((work) => ({
-    ids: work.map(({ record }) => record.id),
-    upload: work.some(({ attempt }) => stageOf(attempt) === "upload"),
-    publish: work.some(({ record }) => needsPublishing(record, situation)),
-  }));
+): MatrixJob[] {
+  return [...groupBy(claimedBy(repo.records, run), weightsOf).values()].map(
+    (work) => ({
+      ids: work.map(({ record }) => record.id),
+      upload: work.some(({ attempt }) => stageOf(attempt) === "upload"),
+      publish: work.some(({ record }) => needsPublishing(record, repo)),
+    }),
+  );
 }

@@ -41,7 +41,7 @@ interface Budget {
 }
 
 /** The attempts that want one service. */
-interface Party {
+interface QueueEntry {
   service: Service;
   members: Work[];
 }
@@ -73,12 +73,12 @@ export function holdersOf(
   return holders;
 }
 
-function isTrial({ members }: Party): boolean {
+function isPreviewOnly({ members }: QueueEntry): boolean {
   return members.every(({ record }) => record.preview);
 }
 
 /** Oldest first, and previews after all that is merged. */
-function partiesOf(records: readonly SubmissionRecord[]): Party[] {
+function queueEntriesOf(records: readonly SubmissionRecord[]): QueueEntry[] {
   const unreserved = openWork(records).filter(
     ({ attempt }) => !hasPassed(attempt, "render"),
   );
@@ -88,7 +88,9 @@ function partiesOf(records: readonly SubmissionRecord[]): Party[] {
     const service = members[0]?.attempt.service;
     return service ? [{ service, members }] : [];
   });
-  return parties.toSorted((a, b) => Number(isTrial(a)) - Number(isTrial(b)));
+  return parties.toSorted(
+    (a, b) => Number(isPreviewOnly(a)) - Number(isPreviewOnly(b)),
+  );
 }
 
 function exceeded(
@@ -138,7 +140,7 @@ export function noRoomBeside(
 
 /** Finds what becomes of a party that does not fit: it waits, makes room, or can never fit. */
 function holdBack(
-  party: Party,
+  party: QueueEntry,
   all: readonly Holder[],
   budgets: readonly Budget[],
   { ledger, settings }: { ledger: Ledger; settings: Settings },
@@ -149,7 +151,7 @@ function holdBack(
   const records = members.map(({ record }) => record);
   const versions = versionsAmong(records);
   // A preview stops nothing, and nobody waits behind it.
-  const isPreview = isTrial(party);
+  const isPreview = isPreviewOnly(party);
   const predecessors = predecessorsOf(
     isPreview ? records : versions,
     all,
@@ -229,7 +231,7 @@ export function reserveGpus(
   const budgets = budgetsOf(settings).filter(({ limit }) => limit < Infinity);
   const holders = holdersOf(ledger.records);
   const queue = new Map<string, Waiting>();
-  for (const party of partiesOf(ledger.records)) {
+  for (const party of queueEntriesOf(ledger.records)) {
     const { service, members } = party;
     const running = holders.get(service.name);
     const all = budgets.length > 0 ? [...holders.values()] : [];

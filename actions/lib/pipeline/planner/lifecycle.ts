@@ -21,7 +21,7 @@ function differ(a: unknown, b: unknown): boolean {
 }
 
 /** Brings the version that a file means into line with that file. */
-export function pursue(
+export function followFile(
   ledger: Ledger,
   { id, file, submission, asked }: Assignment,
 ): void {

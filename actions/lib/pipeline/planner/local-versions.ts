@@ -6,7 +6,7 @@ import type {
 } from "../../spec/submission/submission.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 
-export interface Wish extends Fingerprinted<ModelSubmission> {
+export interface LocalSubmission extends Fingerprinted<ModelSubmission> {
   file: string;
   /** Asks for a new version, at the revision's present commit. */
   resubmit: boolean;
@@ -23,7 +23,7 @@ export function isSameModel(a: ModelSubmission, b: ModelSubmission): boolean {
 /** The versions of the wish's stem, highest first. */
 function versionsOf(
   records: readonly SubmissionRecord[],
-  wish: Wish,
+  wish: LocalSubmission,
 ): SubmissionRecord[] {
   const stem = idStem(wish.submission.model_repo);
   return records
@@ -37,7 +37,7 @@ function versionsOf(
  */
 export function pinnedCommit(
   records: readonly SubmissionRecord[],
-  wish: Wish,
+  wish: LocalSubmission,
 ): string | undefined {
   if (wish.resubmit || isFolder(wish.submission.model_repo)) {
     return undefined;
@@ -55,7 +55,7 @@ export function pinnedCommit(
 /** The version that a file means, or the next free one. A folder that has changed gets a new one. */
 export function chooseVersion(
   records: readonly SubmissionRecord[],
-  wish: Wish,
+  wish: LocalSubmission,
   commit: string,
 ): { id: string; existing?: SubmissionRecord } {
   const versions = versionsOf(records, wish);

@@ -3,7 +3,7 @@ import type { Settings } from "../../spec/settings/schema.ts";
 import type { ManagedFile } from "../../spec/submission/managed-file.ts";
 import { heldServices, liveServices, openAttempt } from "../record/attempts.ts";
 import type { RecordEvent } from "../record/events.ts";
-import { type Entry, Ledger } from "../record/ledger.ts";
+import { type LedgerEntry, Ledger } from "../record/ledger.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import { type Step, nextStep } from "../record/steps.ts";
 import {
@@ -17,7 +17,7 @@ import {
   endGrace,
   endSuperseded,
   enforcePolicy,
-  pursue,
+  followFile,
   retryFailures,
 } from "./lifecycle.ts";
 import { type PreviewRequest, admitPreviews, endPreviews } from "./previews.ts";
@@ -26,21 +26,21 @@ import type { Request } from "./request.ts";
 const MOST_UNCONFIRMED_TEARDOWNS = 5;
 
 /** What a branch tip holds. */
-export interface Situation {
+export interface RepoState {
   settings: Settings;
   files: readonly ManagedFile[];
   records: readonly SubmissionRecord[];
 }
 
 /** Something that happened. A step's result counts only while that step is still wanted of this run. */
-export interface News {
+export interface PendingEvent {
   id: string;
   event: RecordEvent;
   step?: Step;
 }
 
-export interface Intent {
-  news?: readonly News[];
+export interface PlanOptions {
+  events?: readonly PendingEvent[];
   /** Claims what is free, and retries what the platform failed. */
   takesWork?: boolean;
   /** Runs whose claims are void. This one may be among them. */
@@ -50,8 +50,8 @@ export interface Intent {
   confirmed?: boolean;
 }
 
-export interface Plan extends Situation {
-  entries: Entry[];
+export interface Plan extends RepoState {
+  entries: LedgerEntry[];
   assignments: Assignment[];
   queue: Map<string, Waiting>;
   /** The services that would go, where they are too many. No file is followed until someone confirms. */
@@ -112,13 +112,13 @@ function releaseShared(ledger: Ledger): void {
 
 /** Compares the files with the records, and gives the records as they should be. It is pure. */
 export function plan(
-  situation: Situation,
+  repo: RepoState,
   stamp: Ledger["stamp"],
-  intent: Intent = {},
+  options: PlanOptions = {},
 ): Plan {
-  const { settings } = situation;
-  const informed = new Ledger(situation.records, stamp);
-  for (const { id, event, step } of intent.news ?? []) {
+  const { settings } = repo;
+  const informed = new Ledger(repo.records, stamp);
+  for (const { id, event, step } of options.events ?? []) {
     if (
       step === undefined ||
       isSameStep(step, claimedStep(informed.get(id), stamp.run))
@@ -127,17 +127,17 @@ export function plan(
     }
   }
 
-  if (intent.preview) {
-    admitPreviews(informed, intent.preview, settings.preview.minutes);
+  if (options.preview) {
+    admitPreviews(informed, options.preview, settings.preview.minutes);
   }
 
-  const files = refuseDuplicates(situation.files, situation.records);
+  const files = refuseDuplicates(repo.files, repo.records);
   const followed = informed.copy();
-  const assignments = assignVersions(followed, files, intent.request);
+  const assignments = assignVersions(followed, files, options.request);
   for (const assignment of assignments) {
-    pursue(followed, assignment);
+    followFile(followed, assignment);
   }
-  if (intent.takesWork) {
+  if (options.takesWork) {
     retryFailures(followed, settings);
   }
   const paths = new Set(
@@ -147,7 +147,7 @@ export function plan(
 
   const unconfirmedIn = (before: Ledger, after: Ledger): string[] => {
     const lost = lostServices(before, after);
-    return !intent.confirmed &&
+    return !options.confirmed &&
       needsConfirmation(lost.length, liveServices(before.records).size)
       ? lost
       : [];
@@ -161,7 +161,7 @@ export function plan(
   const overdue = unconfirmedIn(current, aged);
   const ledger = overdue.length > 0 ? current : aged;
   endGrace(ledger, settings);
-  endClaims(ledger, settings, intent.finishedRuns ?? new Set());
+  endClaims(ledger, settings, options.finishedRuns ?? new Set());
   if (!isHalted) {
     // A successor that has just failed brings its predecessor back.
     endSuperseded(ledger, paths, assignments);
@@ -171,7 +171,7 @@ export function plan(
   // One that can never fit has just failed.
   endPreviews(ledger);
   releaseShared(ledger);
-  claimWork(ledger, settings, !isHalted && intent.takesWork === true);
+  claimWork(ledger, settings, !isHalted && options.takesWork === true);
   return {
     settings,
     files,

@@ -12,12 +12,14 @@ import { willBeRetried } from "./lifecycle.ts";
 import type { Plan } from "./planner.ts";
 import { awaitsScore } from "./scoring.ts";
 
-export function haltNotice({ unconfirmed }: Pick<Plan, "unconfirmed">): string {
+export function confirmationNotice({
+  unconfirmed,
+}: Pick<Plan, "unconfirmed">): string {
   return `This would tear down ${unconfirmed.length} services, over half of those that are live, so no file is followed until a run is dispatched with confirm.`;
 }
 
 /** What is stuck, as far as git shows. A submission's own failure is for its author. */
-export function troublesOf(planned: Plan, now: number): string[] {
+export function problemsOf(planned: Plan, now: number): string[] {
   const { records, files, settings } = planned;
   const unreadable = files.flatMap(({ path, errors }) =>
     problemLines(path, { errors: errors.slice(0, 1), warnings: [] }),
@@ -54,7 +56,7 @@ export function troublesOf(planned: Plan, now: number): string[] {
     );
   const { length: overdue } = planned.overdue;
   return [
-    ...(planned.unconfirmed.length > 0 ? [haltNotice(planned)] : []),
+    ...(planned.unconfirmed.length > 0 ? [confirmationNotice(planned)] : []),
     ...(overdue > 0
       ? [
           `${overdue} services, over half of those that are live, are past the maximum age or below the minimum score. Dispatch a run with confirm to retire them.`,

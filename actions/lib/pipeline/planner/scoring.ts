@@ -2,7 +2,7 @@ import { MINUTE_MS } from "../../base/units.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
 import { deployedAmong, openWork } from "../record/attempts.ts";
 import type { SubmissionRecord } from "../record/record.ts";
-import type { Situation } from "./planner.ts";
+import type { RepoState } from "./planner.ts";
 
 export function awaitsScore(
   { status, score, score_failure }: SubmissionRecord,
@@ -18,7 +18,7 @@ export function awaitsScore(
 
 /** Oldest first. Scoring would spoil the figures of a version that is being stressed on the same service. */
 export function unscored(
-  { records, settings }: Pick<Situation, "records" | "settings">,
+  { records, settings }: Pick<RepoState, "records" | "settings">,
   now: number,
 ): SubmissionRecord[] {
   const pauseMs = settings.pipeline.retry_minutes * MINUTE_MS;

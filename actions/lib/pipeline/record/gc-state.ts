@@ -23,7 +23,7 @@ export function parseGcState(text: string | undefined): GcState | undefined {
     : parseStored(GC_FILE, text, gcStateSchema);
 }
 
-export function isEntombed(
+export function hasTombstone(
   state: GcState | undefined,
   url: string,
   now: number,

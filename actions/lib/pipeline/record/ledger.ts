@@ -1,7 +1,7 @@
 import { applyEvent, type RecordEvent } from "./events.ts";
 import type { Change, SubmissionRecord } from "./record.ts";
 
-export interface Entry {
+export interface LedgerEntry {
   id: string;
   event: RecordEvent | { type: "admitted" };
   /** Set where the last commit to the record's file is what brought this about. */
@@ -10,14 +10,14 @@ export interface Entry {
 
 /** The planner's working copy of the records, with what it has done to them. */
 export class Ledger {
-  readonly entries: Entry[];
+  readonly entries: LedgerEntry[];
   readonly #records: Map<string, SubmissionRecord>;
   readonly stamp: { run: string; at: string };
 
   constructor(
     records: readonly SubmissionRecord[],
     stamp: Ledger["stamp"],
-    entries: readonly Entry[] = [],
+    entries: readonly LedgerEntry[] = [],
   ) {
     this.#records = new Map(records.map((record) => [record.id, record]));
     this.stamp = stamp;
@@ -44,12 +44,12 @@ export class Ledger {
     return record;
   }
 
-  add(record: SubmissionRecord, effect?: Entry["effect"]): void {
+  add(record: SubmissionRecord, effect?: LedgerEntry["effect"]): void {
     this.#records.set(record.id, { ...record, updated: this.stamp });
     this.entries.push({ id: record.id, event: { type: "admitted" }, effect });
   }
 
-  apply(id: string, event: RecordEvent, effect?: Entry["effect"]): void {
+  apply(id: string, event: RecordEvent, effect?: LedgerEntry["effect"]): void {
     this.#records.set(id, {
       ...applyEvent(this.get(id), event),
       updated: this.stamp,

@@ -24,5 +24,5 @@ export interface Check {
   preflight: Preflight;
   prompt: Prompt;
   /** Warnings about the formatter. */
-  doubts: string[];
+  formatterWarnings: string[];
 }

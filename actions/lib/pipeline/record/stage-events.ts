@@ -43,7 +43,7 @@ export function stageChanges(
       const checked = {
         weights,
         service,
-        warnings: [...warnings, ...event.doubts],
+        warnings: [...warnings, ...event.formatterWarnings],
         sample_prompt: event.prompt,
         stages: after("check"),
       };

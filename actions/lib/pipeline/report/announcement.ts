@@ -2,7 +2,7 @@ import { plain } from "../../base/documents/markdown.ts";
 import { plural } from "../../base/format.ts";
 import { groupBy } from "../../base/grouping.ts";
 import { keyFigures, stressWarnings } from "../../serving/stress/verdict.ts";
-import type { Situation } from "../planner/planner.ts";
+import type { RepoState } from "../planner/planner.ts";
 import { latestAttempt } from "../record/attempts.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import {
@@ -19,7 +19,7 @@ import {
   previewStatus,
 } from "./preview-report.ts";
 import { briefReport, recordReport } from "./record-report.ts";
-import { type Surroundings, surroundingsOf, verdictOf } from "./verdict.ts";
+import { type ReportContext, reportContextOf, verdictOf } from "./verdict.ts";
 
 /** A heartbeat: what a job is doing for a version. */
 export interface Activity {
@@ -37,11 +37,11 @@ export interface Announcement {
 
 function sectionOf(
   record: SubmissionRecord,
-  surroundings: Surroundings,
+  context: ReportContext,
   isBrief: boolean,
   activity?: Activity,
 ): Section {
-  const { icon, title, line } = verdictOf(record, surroundings);
+  const { icon, title, line } = verdictOf(record, context);
   const stress = isBrief ? undefined : latestAttempt(record).stress;
   const beat =
     activity?.id === record.id && icon === "⏳"
@@ -49,7 +49,7 @@ function sectionOf(
       : undefined;
   const body = (isBrief ? briefReport : recordReport)(
     record,
-    surroundings,
+    context,
     beat && plain(beat),
   );
   return {
@@ -73,22 +73,15 @@ function reportOf(sections: readonly Section[]): string {
 }
 
 /** The report of these records, as a job's summary shows it. */
-export function summaryOf(
-  situation: Situation,
-  ids: readonly string[],
-): string {
-  const surroundings = surroundingsOf(situation);
+export function summaryOf(repo: RepoState, ids: readonly string[]): string {
+  const context = reportContextOf(repo);
   const wanted = new Set(ids);
-  const records = situation.records.filter(({ id }) => wanted.has(id));
+  const records = repo.records.filter(({ id }) => wanted.has(id));
   return records.length === 0
     ? "Nothing changed.\n"
     : reportOf(
         records.map((record) =>
-          sectionOf(
-            record,
-            surroundings,
-            "reason" in record && !record.preview,
-          ),
+          sectionOf(record, context, "reason" in record && !record.preview),
         ),
       );
 }
@@ -97,7 +90,7 @@ export function summaryOf(
 function commentOf(
   pull: number,
   records: readonly SubmissionRecord[],
-  surroundings: Surroundings,
+  context: ReportContext,
   activity?: Activity,
 ): string {
   const concerned = (effect: string) => (record: SubmissionRecord) =>
@@ -109,10 +102,10 @@ function commentOf(
     .filter(concerned("stop"))
     .filter((record) => !started.includes(record));
   const sections = started.map((record) =>
-    sectionOf(record, surroundings, false, activity),
+    sectionOf(record, context, false, activity),
   );
   const [only] = sections;
-  const asides = stopped.map((record) => sectionOf(record, surroundings, true));
+  const asides = stopped.map((record) => sectionOf(record, context, true));
   // An edit's report stays unfolded, with its predecessor's end below.
   return only && sections.length === 1 && asides.length === 1
     ? reportOf([{ ...only, body: `${only.body}\n\n#${asides[0]?.body}` }])
@@ -122,8 +115,8 @@ function commentOf(
 /** A pull request's comment is on its last preview, and each commit's status on the last of that commit. */
 function previewViews(
   told: readonly SubmissionRecord[],
-  { records }: Situation,
-  surroundings: Surroundings,
+  { records }: RepoState,
+  context: ReportContext,
   activity?: Activity,
 ): Omit<Announcement, "deployments"> {
   const previews = told.flatMap(({ preview }) => preview ?? []);
@@ -133,7 +126,7 @@ function previewViews(
         records.filter(({ preview }) => preview?.pull === pull),
       );
       const report = reportOf(
-        own.map((record) => sectionOf(record, surroundings, false, activity)),
+        own.map((record) => sectionOf(record, context, false, activity)),
       );
       return {
         pull,
@@ -149,7 +142,7 @@ function previewViews(
       );
       return {
         commit,
-        wanted: [previewStatus(own, surroundings)],
+        wanted: [previewStatus(own, context)],
         prefixes: [],
       };
     },
@@ -159,15 +152,15 @@ function previewViews(
 
 /** A heartbeat touches only comments. A change in any record may move those in the queue. */
 export function announcementOf(
-  situation: Situation,
+  repo: RepoState,
   ids: readonly string[],
   activity?: Activity,
 ): Announcement {
-  const { records } = situation;
-  const surroundings = surroundingsOf(situation);
+  const { records } = repo;
+  const context = reportContextOf(repo);
   const wanted = new Set(ids);
   const told = records.filter(
-    ({ id }) => wanted.has(id) || (!activity && surroundings.queue.has(id)),
+    ({ id }) => wanted.has(id) || (!activity && context.queue.has(id)),
   );
   const pulls = new Set(
     told.flatMap(({ changes }) =>
@@ -176,18 +169,18 @@ export function announcementOf(
   );
   const changed = activity ? [] : told.filter(({ id }) => wanted.has(id));
   const statuses = changed.flatMap((record) =>
-    statusesOf(record, surroundings).map(([commit, own]) => ({
+    statusesOf(record, context).map(([commit, own]) => ({
       commit,
       own,
       prefix: statusPrefix(record.id),
     })),
   );
-  const previews = previewViews(told, situation, surroundings, activity);
+  const previews = previewViews(told, repo, context, activity);
   return {
     comments: [
       ...[...pulls].map((pull) => ({
         pull,
-        text: commentOf(pull, records, surroundings, activity),
+        text: commentOf(pull, records, context, activity),
       })),
       ...previews.comments,
     ],
@@ -202,7 +195,7 @@ export function announcementOf(
       ...previews.statuses,
     ],
     deployments: changed.flatMap(
-      (record) => deploymentOf(record, surroundings) ?? [],
+      (record) => deploymentOf(record, context) ?? [],
     ),
   };
 }

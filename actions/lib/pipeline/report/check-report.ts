@@ -14,7 +14,7 @@ import { groupBy } from "../../base/grouping.ts";
 import { describeRecipe } from "../../model/weights/recipe/recipe.ts";
 import type { Setup } from "../../spec/settings/read-settings.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
-import { haltNotice } from "../planner/problems.ts";
+import { confirmationNotice } from "../planner/problems.ts";
 import type { FileReview, Forecast, Review } from "../stages/review.ts";
 import { type Section, fitSections } from "./fit.ts";
 import { factsTable, operatorFacts } from "./model-facts.ts";
@@ -157,7 +157,7 @@ export function checkReport(
           sections,
         ).trimEnd(),
     noteList([
-      ...(review.unconfirmed.length > 0 ? [haltNotice(review)] : []),
+      ...(review.unconfirmed.length > 0 ? [confirmationNotice(review)] : []),
       ...(hasClusters ? [] : [NO_CLUSTER]),
     ]),
   ]);

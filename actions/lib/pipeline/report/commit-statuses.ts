@@ -11,7 +11,7 @@ import {
   stageOf,
 } from "../record/attempts.ts";
 import type { Attempt, Stage, SubmissionRecord } from "../record/record.ts";
-import { type Surroundings, outcomeOf, verdictOf } from "./verdict.ts";
+import { type ReportContext, outcomeOf, verdictOf } from "./verdict.ts";
 
 /** The stages that each status covers. Those that take no time would only spend the rate limit. */
 const STATUSES: [name: Stage, covers: Stage[]][] = [
@@ -62,11 +62,11 @@ function describePassed(
 /** A stage that has not been reached has no status, so a failure leaves none pending. */
 function stageStatuses(
   record: SubmissionRecord,
-  surroundings: Surroundings,
+  context: ReportContext,
 ): CommitStatus[] {
   const attempt = latestAttempt(record);
   const current = stageOf(attempt);
-  const { icon, line } = verdictOf(record, surroundings);
+  const { icon, line } = verdictOf(record, context);
   return STATUSES.flatMap(([name, covers]): CommitStatus[] => {
     const status = {
       context: statusPrefix(record.id) + name,
@@ -101,7 +101,7 @@ function stageStatuses(
 
 function scoreStatus(
   record: SubmissionRecord,
-  { settings }: Surroundings,
+  { settings }: ReportContext,
 ): CommitStatus[] {
   const { id, score, score_failure, updated } = record;
   const status = { context: `${statusPrefix(id)}score`, run: updated?.run };
@@ -130,7 +130,7 @@ function scoreStatus(
 /** The statuses of a version, by commit. The commit of an earlier start has none that are wanted. */
 export function statusesOf(
   record: SubmissionRecord,
-  surroundings: Surroundings,
+  context: ReportContext,
 ): [commit: string, wanted: CommitStatus[]][] {
   const last = record.changes.at(-1);
   const starts = record.changes
@@ -139,10 +139,7 @@ export function statusesOf(
   const statuses = starts.map(({ commit }, index): [string, CommitStatus[]] => [
     commit,
     index === starts.length - 1
-      ? [
-          ...stageStatuses(record, surroundings),
-          ...scoreStatus(record, surroundings),
-        ]
+      ? [...stageStatuses(record, context), ...scoreStatus(record, context)]
       : [],
   ]);
   if (
@@ -150,7 +147,7 @@ export function statusesOf(
     "reason" in record &&
     record.leaving.length === 0
   ) {
-    const description = verdictOf(record, surroundings).line;
+    const description = verdictOf(record, context).line;
     statuses.push([
       last.commit,
       [
@@ -169,7 +166,7 @@ export function statusesOf(
 /** Undefined until the check has chosen a cluster. */
 export function deploymentOf(
   record: SubmissionRecord,
-  surroundings: Surroundings,
+  context: ReportContext,
 ): DeploymentView | undefined {
   const { id, status, service, endpoint, updated } = record;
   const commit = lastStart(record)?.commit;
@@ -189,7 +186,7 @@ export function deploymentOf(
         commit,
         environment: `paddock/${service.cluster}`,
         state,
-        description: verdictOf(record, surroundings).line,
+        description: verdictOf(record, context).line,
         url,
         run: updated?.run,
       }

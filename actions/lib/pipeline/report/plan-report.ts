@@ -14,19 +14,19 @@ import { sum } from "../../base/units.ts";
 import { gpusHeldBy } from "../../serving/manifest/service.ts";
 import { blendsOf } from "../planner/blends.ts";
 import { holdersOf } from "../planner/gpu-queue.ts";
-import type { Plan, Situation } from "../planner/planner.ts";
-import { troublesOf } from "../planner/problems.ts";
-import type { Entry } from "../record/ledger.ts";
+import type { Plan, RepoState } from "../planner/planner.ts";
+import { problemsOf } from "../planner/problems.ts";
+import type { LedgerEntry } from "../record/ledger.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import { takeWithin } from "./fit.ts";
-import { surroundingsOf, verdictOf } from "./verdict.ts";
+import { reportContextOf, verdictOf } from "./verdict.ts";
 
 export const NO_CLUSTER =
   "paddock.yaml names no cluster yet, so nothing is deployed.";
 const LARGEST_ALERT_BYTES = 60_000;
 const LONGEST_DETAIL = 100;
 
-const ACTIONS: Record<Entry["event"]["type"], string> = {
+const ACTIONS: Record<LedgerEntry["event"]["type"], string> = {
   admitted: "admit",
   started: "start",
   retried: "retry",
@@ -58,7 +58,7 @@ export interface PlannedChange {
   file: string;
   /** As the plan leaves it. */
   status: SubmissionRecord["status"];
-  events: Entry["event"]["type"][];
+  events: LedgerEntry["event"]["type"][];
 }
 
 export function changesOf({ records, entries }: Plan): PlannedChange[] {
@@ -107,17 +107,17 @@ export function planReport(planned: Plan, now: number): string {
       : "The records say what the files do.",
     leaving.length > 0 &&
       `To delete: ${leaving.map(({ service }) => code(service.name)).join(", ")}.`,
-    noteList(troublesOf(planned, now)),
+    noteList(problemsOf(planned, now)),
   ]);
 }
 
 export function statusReport(
-  situation: Situation,
+  repo: RepoState,
   shown: readonly SubmissionRecord[],
 ): string {
-  const surroundings = surroundingsOf(situation);
+  const context = reportContextOf(repo);
   const rows = shown.map((record) => {
-    const { title, line } = verdictOf(record, surroundings);
+    const { title, line } = verdictOf(record, context);
     return [
       code(record.id),
       code(record.file),
@@ -127,7 +127,7 @@ export function statusReport(
         : plain(excerpt(line, LONGEST_DETAIL)),
     ];
   });
-  for (const { id, file, missing } of blendsOf(situation)) {
+  for (const { id, file, missing } of blendsOf(repo)) {
     const cause = `${listOf(missing)} must be deployed.`;
     rows.push([
       code(id),
@@ -138,15 +138,13 @@ export function statusReport(
     ]);
   }
   const held = sum(
-    [...surroundings.holders.values()].map(({ service }) =>
-      gpusHeldBy(service),
-    ),
+    [...context.holders.values()].map(({ service }) => gpusHeldBy(service)),
   );
-  const { max_gpus } = situation.settings.policy;
+  const { max_gpus } = repo.settings.policy;
   return document([
     rows.length > 0 &&
       table([["Version", "File", "State", "Endpoint or cause"], ...rows]),
-    `${plural(surroundings.holders.size, "service")} on ${plural(held, "GPU")}${max_gpus === undefined ? "" : ` of ${max_gpus}`}.`,
+    `${plural(context.holders.size, "service")} on ${plural(held, "GPU")}${max_gpus === undefined ? "" : ` of ${max_gpus}`}.`,
   ]);
 }
 

@@ -4,7 +4,7 @@ import { PREVIEW_LABEL } from "../planner/previews.ts";
 import { hasPassed } from "../record/attempts.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import type { CommitStatus } from "./commit-statuses.ts";
-import { type Surroundings, verdictOf } from "./verdict.ts";
+import { type ReportContext, verdictOf } from "./verdict.ts";
 
 export const PREVIEW_CONTEXT = "paddock/preview";
 export const NOTHING_TO_PREVIEW = "The merge deploys nothing.";
@@ -27,7 +27,7 @@ export function previewHeading(head: string): string {
 /** One status for all that a label started. */
 export function previewStatus(
   records: readonly SubmissionRecord[],
-  surroundings: Surroundings,
+  context: ReportContext,
 ): CommitStatus {
   const unpassed = records.filter((record) => !hasPassed(record, "stress"));
   const ended = unpassed.filter(({ status }) => status === "torndown");
@@ -50,6 +50,6 @@ export function previewStatus(
   return {
     ...status,
     state: ended.length > 0 ? failed : "pending",
-    description: verdictOf(telling, surroundings).line,
+    description: verdictOf(telling, context).line,
   };
 }

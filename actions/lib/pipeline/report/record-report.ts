@@ -25,7 +25,7 @@ import { factsTable, operatorFacts } from "./model-facts.ts";
 import { scoreSection } from "./score-section.ts";
 import { stressDetails } from "./stress-details.ts";
 import { keyFiguresTable, stressSections } from "./stress-sections.ts";
-import { type Surroundings, outcomeOf, verdictOf } from "./verdict.ts";
+import { type ReportContext, outcomeOf, verdictOf } from "./verdict.ts";
 
 const STAGE_TITLES: Record<Stage, string> = {
   check: "Check",
@@ -56,7 +56,7 @@ function failureBlocks(
 /** What follows a failure in the GitOps flow. */
 function sequelOf(
   record: SubmissionRecord,
-  { settings, serving }: Surroundings,
+  { settings, serving }: ReportContext,
 ): string {
   if (record.preview) {
     return `To try again, add the label ${code(PREVIEW_LABEL)} anew.`;
@@ -131,7 +131,7 @@ function bodyBlocks(
 
 function scoreBlock(
   record: SubmissionRecord,
-  { settings }: Surroundings,
+  { settings }: ReportContext,
 ): Block {
   const { score, score_failure } = record;
   if (score) {
@@ -177,10 +177,10 @@ export function runReport(
 /** Where a version stands, and the commit or pull request that stopped it. */
 export function briefReport(
   record: SubmissionRecord,
-  surroundings: Surroundings,
+  context: ReportContext,
   beat?: string,
 ): string {
-  const { icon, title, line } = verdictOf(record, surroundings);
+  const { icon, title, line } = verdictOf(record, context);
   const { failure } = latestAttempt(record);
   const last = record.changes.at(-1);
   const stopper =
@@ -190,7 +190,7 @@ export function briefReport(
   return document([
     `## ${icon} ${title}: ${code(record.id)}`,
     ...(failure && title === "Failed"
-      ? failureBlocks(failure, sequelOf(record, surroundings))
+      ? failureBlocks(failure, sequelOf(record, context))
       : [plain(line)]),
     stopper && `It was stopped by ${stopper}.`,
     beat,
@@ -200,7 +200,7 @@ export function briefReport(
 /** A record as Markdown, the verdict first. `beat` says what a job is doing for it now. */
 export function recordReport(
   record: SubmissionRecord,
-  surroundings: Surroundings,
+  context: ReportContext,
   beat?: string,
 ): string {
   const attempt = latestAttempt(record);
@@ -213,8 +213,7 @@ export function recordReport(
     score: record.score,
     submission: { ...attempt.submission, developer_uid },
   };
-  const holders =
-    surroundings.holders.get(attempt.service?.name ?? "")?.ids ?? [];
+  const holders = context.holders.get(attempt.service?.name ?? "")?.ids ?? [];
   const others = holders.includes(record.id)
     ? holders.filter((id) => id !== record.id)
     : [];
@@ -222,7 +221,7 @@ export function recordReport(
     factsTable(facts, [
       ["Shared with", plain(listOf(others))],
       ["On the Hub", describePublication(record)],
-      ...operatorFacts(facts, surroundings.settings),
+      ...operatorFacts(facts, context.settings),
       [
         "Endpoint",
         isServing ? attempt.endpoint && code(attempt.endpoint.url) : undefined,
@@ -231,7 +230,7 @@ export function recordReport(
     isServing && curlBlock(attempt),
   ];
   return document([
-    briefReport(record, surroundings, beat),
-    ...bodyBlocks(attempt, blocks, "page", scoreBlock(record, surroundings)),
+    briefReport(record, context, beat),
+    ...bodyBlocks(attempt, blocks, "page", scoreBlock(record, context)),
   ]).trimEnd();
 }

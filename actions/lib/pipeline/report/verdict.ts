@@ -10,7 +10,7 @@ import {
   holdersOf,
   queueOf,
 } from "../planner/gpu-queue.ts";
-import type { Situation } from "../planner/planner.ts";
+import type { RepoState } from "../planner/planner.ts";
 import { deployedAmong, latestAttempt, stageOf } from "../record/attempts.ts";
 import type { Attempt, Stage, SubmissionRecord } from "../record/record.ts";
 
@@ -43,7 +43,7 @@ const STOPPED = {
 } as const;
 
 /** What a record's report needs to know of the others. */
-export interface Surroundings {
+export interface ReportContext {
   settings: Settings;
   queue: ReadonlyMap<string, Waiting>;
   holders: ReadonlyMap<string, Holder>;
@@ -58,7 +58,10 @@ export interface Verdict {
   line: string;
 }
 
-export function surroundingsOf({ records, settings }: Situation): Surroundings {
+export function reportContextOf({
+  records,
+  settings,
+}: RepoState): ReportContext {
   const serving = new Map(
     deployedAmong(records).map(({ file, id }) => [file, id]),
   );
@@ -88,7 +91,7 @@ export function describeWaiting({
 
 function fateOfService(
   { service, leaving, status }: SubmissionRecord,
-  { holders }: Surroundings,
+  { holders }: ReportContext,
 ): string {
   const others = holders.get(service?.name ?? "")?.ids ?? [];
   if (leaving.length > 0) {
@@ -118,11 +121,11 @@ export function outcomeOf(attempt: Attempt): Verdict {
 
 export function verdictOf(
   record: SubmissionRecord,
-  surroundings: Surroundings,
+  context: ReportContext,
 ): Verdict {
   const attempt = latestAttempt(record);
   const outcome = outcomeOf(attempt);
-  const waiting = surroundings.queue.get(record.id);
+  const waiting = context.queue.get(record.id);
   if (record.status === "inactive" && record.reason === "replaced") {
     return record.move
       ? outcome
@@ -141,7 +144,7 @@ export function verdictOf(
     const parts = [
       isRetired && record.retired?.why,
       line,
-      fateOfService(record, surroundings),
+      fateOfService(record, context),
     ];
     return {
       icon,

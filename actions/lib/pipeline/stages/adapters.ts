@@ -3,7 +3,7 @@ import type { ObjectStore } from "../../base/object-store.ts";
 import type { Supervision } from "../../base/progress.ts";
 import type { ModelReference } from "../../model/weights/checkpoint/model-reference.ts";
 import type { ModelSource } from "../../model/weights/checkpoint/source.ts";
-import type { Workshop } from "../../model/weights/engines/python-engine.ts";
+import type { PythonSetup } from "../../model/weights/engines/python-engine.ts";
 import type { WeightStore } from "../../model/weights/store/store.ts";
 import type { WeightsIndex } from "../../model/weights/store/weights-index.ts";
 import type { Organization } from "../../model/weights/transfer/published.ts";
@@ -46,7 +46,7 @@ export interface Adapters {
   /** Where results, scores and votes are kept. */
   openObjects: (signal: AbortSignal) => Promise<ObjectStore>;
   judgeKey: string | undefined;
-  workshop: Workshop;
+  pythonSetup: PythonSetup;
   serving: Serving;
 }
 

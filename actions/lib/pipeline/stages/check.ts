@@ -42,6 +42,6 @@ export async function checkSubmission(
   return {
     preflight: checked,
     prompt,
-    doubts: foreign.length > 0 ? [doubt] : [],
+    formatterWarnings: foreign.length > 0 ? [doubt] : [],
   };
 }

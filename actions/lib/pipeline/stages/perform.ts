@@ -22,7 +22,7 @@ import {
   organizationOf,
 } from "./adapters.ts";
 import { checkSubmission } from "./check.ts";
-import { type Company, performStress } from "./stress-step.ts";
+import { type StressContext, performStress } from "./stress-step.ts";
 
 export const PARALLEL_CHECKS = 4;
 const LONGEST_SENTENCE = 1000;
@@ -98,7 +98,7 @@ async function performUpload(
       recipe.engine?.calibration?.sha256,
     ),
     organization: organizationOf(adapters, signal),
-    workshop: adapters.workshop,
+    pythonSetup: adapters.pythonSetup,
     store: await adapters.openStore(step, signal),
     limits: limitsOf(adapters.settings.transfer),
   };
@@ -110,7 +110,7 @@ async function performStage(
   step: Step,
   adapters: Adapters,
   supervision: Supervision,
-  company: Company,
+  context: StressContext,
 ): Promise<StageOutcome> {
   const { signal } = supervision;
   switch (step.type) {
@@ -126,7 +126,7 @@ async function performStage(
     case "stress":
       return {
         type: "stressed",
-        result: await performStress(step, adapters, supervision, company),
+        result: await performStress(step, adapters, supervision, context),
       };
   }
 }
@@ -149,14 +149,14 @@ export async function performStep(
   step: Step,
   adapters: Adapters,
   supervision: Supervision,
-  company: Company = {},
+  context: StressContext = {},
 ): Promise<StageEvent> {
   const start = performance.now();
   const outcome = await performStage(
     step,
     adapters,
     supervision,
-    company,
+    context,
   ).catch((error: unknown): StageOutcome => {
     supervision.signal.throwIfAborted();
     return { type: "failed", failure: failureOf(step.type, error) };

@@ -7,7 +7,7 @@ import { architectureOf } from "../../model/weights/checkpoint/model-config.ts";
 import { countParameters } from "../../model/weights/checkpoint/parameters.ts";
 import type { ModelSource } from "../../model/weights/checkpoint/source.ts";
 import type { Calibration } from "../../model/weights/recipe/calibration.ts";
-import { settleEngine } from "../../model/weights/recipe/engine-options.ts";
+import { resolveEngine } from "../../model/weights/recipe/engine-options.ts";
 import { weightsName } from "../../model/weights/recipe/recipe.ts";
 import { gpusHeldBy, nameService } from "../../serving/manifest/service.ts";
 import { sizeService } from "../../serving/manifest/sizing.ts";
@@ -44,7 +44,7 @@ export async function preflight(
     quantization: {
       mode: quantization.mode ?? (prior ? "none" : settings.quantization),
       group_size: quantization.group_size,
-      engine: settleEngine(quantization, calibration?.sha256),
+      engine: resolveEngine(quantization, calibration?.sha256),
     },
     tokens: params.max_input_tokens + params.max_output_tokens,
     gpu: cluster.gpu,

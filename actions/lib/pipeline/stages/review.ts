@@ -13,9 +13,9 @@ import { blendsOf } from "../planner/blends.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
 import { type Waiting, holdersOf, noRoomBeside } from "../planner/gpu-queue.ts";
 import {
-  type News,
+  type PendingEvent,
   type Plan,
-  type Situation,
+  type RepoState,
   plan,
 } from "../planner/planner.ts";
 import { latestAttempt } from "../record/attempts.ts";
@@ -25,7 +25,7 @@ import { nextStep } from "../record/steps.ts";
 import type { CheckAdapters } from "./adapters.ts";
 import { type Checked, PARALLEL_CHECKS, performCheck } from "./perform.ts";
 
-export interface Proposal extends Situation {
+export interface Proposal extends RepoState {
   changedPaths: readonly string[];
   manifestOf: (service: Service) => Promise<string>;
 }
@@ -230,7 +230,7 @@ export async function review(
     { concurrency: PARALLEL_CHECKS },
   );
   // With no weights stored, the planner queues them and reserves nothing.
-  const news = findings.flatMap(({ record, checked }): News[] =>
+  const events = findings.flatMap(({ record, checked }): PendingEvent[] =>
     record && checked
       ? [
           {
@@ -240,7 +240,7 @@ export async function review(
         ]
       : [],
   );
-  const after = plan(planned, stamp, { news, confirmed: true });
+  const after = plan(planned, stamp, { events, confirmed: true });
 
   const files = await pMap(
     findings,
@@ -276,7 +276,9 @@ export async function review(
         ...checked.preflight.warnings.map((warning) =>
           at(file, "quantization", warning),
         ),
-        ...checked.doubts.map((doubt) => at(file, "formatter", doubt)),
+        ...checked.formatterWarnings.map((doubt) =>
+          at(file, "formatter", doubt),
+        ),
       ];
       const refusal = budgetRefusal(
         after,

@@ -20,7 +20,7 @@ import type { Adapters } from "./adapters.ts";
 import { openReplier } from "./open-replier.ts";
 
 /** The other versions that bear on a stress check. */
-export interface Company {
+export interface StressContext {
   baseline?: { id: string; stress: StressResult };
   /** Those that take users' traffic on the same service. */
   sharers?: string[];
@@ -32,7 +32,7 @@ export interface Company {
 export function baselineOf(
   file: string,
   records: readonly SubmissionRecord[],
-): Company["baseline"] {
+): StressContext["baseline"] {
   const rank = (record: SubmissionRecord): string =>
     `${Number(record.deployed_at !== undefined)} ${record.started_at}`;
   const [last] = records
@@ -41,10 +41,10 @@ export function baselineOf(
   return last?.stress && { id: last.id, stress: last.stress };
 }
 
-export function companyOf(
+export function stressContextOf(
   record: SubmissionRecord,
   records: readonly SubmissionRecord[],
-): Company {
+): StressContext {
   const name = latestAttempt(record).service?.name;
   return {
     baseline: baselineOf(record.preview?.path ?? record.file, records),
@@ -70,7 +70,7 @@ export async function performStress(
   step: Extract<Step, { type: "stress" }>,
   adapters: Adapters,
   supervision: Supervision,
-  { baseline, sharers = [], isReturning }: Company,
+  { baseline, sharers = [], isReturning }: StressContext,
 ): Promise<StressResult> {
   const { signal } = supervision;
   const { settings, serving } = adapters;

@@ -13,7 +13,7 @@ const ENDED_PODS_OF_A_LOOP = 2;
 /** Between two back-offs a crashing container shows as running. */
 const RESTARTS_OF_A_LOOP = 2;
 
-export interface Breakdown {
+export interface RolloutFailure {
   fault: Fault;
   message: string;
   fix: string;
@@ -21,16 +21,16 @@ export interface Breakdown {
   culprit?: { pod: string; container: Container };
 }
 
-const NO_WEIGHTS: Breakdown = {
+const NO_WEIGHTS: RolloutFailure = {
   fault: "platform",
   message: "The pod cannot download the weights.",
   fix: "The operator should check the pods' credentials for the store, and the node's disk.",
 };
 
-export type Verdict =
+export type RolloutState =
   | { state: "ready"; owner: Workload }
   | { state: "missing" | "starting"; detail: string }
-  | ({ state: "failed" } & Breakdown);
+  | ({ state: "failed" } & RolloutFailure);
 
 function conditionOf(
   { status }: Pod | Workload,
@@ -45,7 +45,7 @@ function conditionOf(
 function breakdownOf(
   { image, state, lastState, restartCount }: Container,
   isInit: boolean,
-): Breakdown | undefined {
+): RolloutFailure | undefined {
   const { reason = "", message } = state.waiting ?? {};
   const end = state.terminated ?? lastState.terminated;
   if (BAD_IMAGE.includes(reason)) {
@@ -83,7 +83,7 @@ function breakdownOf(
     : undefined;
 }
 
-function podBreakdowns({ metadata, status }: Pod): Breakdown[] {
+function podBreakdowns({ metadata, status }: Pod): RolloutFailure[] {
   return [...status.initContainerStatuses, ...status.containerStatuses].flatMap(
     (container) => {
       const breakdown = breakdownOf(
@@ -109,10 +109,10 @@ function hasRolledOut(
 }
 
 /** KServe's Ready can outlive its pods, so it counts only together with the Deployment and the pods. */
-export function judge(
+export function rolloutStateOf(
   service: Service,
   { workloads, pods, ended }: Observation,
-): Verdict {
+): RolloutState {
   const isKserve = service.platform === "kserve";
   const owner = workloads.find(
     ({ kind }) => kind === (isKserve ? "InferenceService" : "Deployment"),
@@ -176,7 +176,10 @@ export function judge(
     : { state: "ready", owner };
 }
 
-export function inLightOfLog(breakdown: Breakdown, log: string): Breakdown {
+export function inLightOfLog(
+  breakdown: RolloutFailure,
+  log: string,
+): RolloutFailure {
   return breakdown.fault === "input" && STORE_ERROR.test(log)
     ? NO_WEIGHTS
     : breakdown;

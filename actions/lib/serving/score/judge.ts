@@ -4,7 +4,7 @@ import * as z from "zod";
 import { parseJson } from "../../base/documents/parse-json.ts";
 import { excerpt } from "../../base/documents/printable.ts";
 import { PlatformError, TransientError } from "../../base/errors.ts";
-import { isPassing } from "../../base/io/http-reply.ts";
+import { isTransient } from "../../base/io/http-reply.ts";
 import { post } from "../../base/io/json-post.ts";
 import type { Conversation } from "../../model/prompt/conversation.ts";
 import type { JudgeSettings } from "../../spec/settings/score-schema.ts";
@@ -80,7 +80,7 @@ export function judgeReply(
       const body = await response.body.text();
       const { statusCode: status } = response;
       if (status !== 200) {
-        const Kind = isPassing(status) ? TransientError : PlatformError;
+        const Kind = isTransient(status) ? TransientError : PlatformError;
         throw new Kind(`The judge at ${url} answered ${status}.`, {
           fix,
           log: body,

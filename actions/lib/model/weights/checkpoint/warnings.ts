@@ -3,7 +3,7 @@ import { tensorsOf, type Checkpoint } from "./checkpoint.ts";
 import { dimensionsOf } from "./model-config.ts";
 
 /** What suggests that a checkpoint, though readable, is not the model that its author meant. */
-export function doubtsAbout(checkpoint: Checkpoint): string[] {
+export function checkpointWarnings(checkpoint: Checkpoint): string[] {
   const { num_hidden_layers, vocab_size, hidden_size, intermediate_size } =
     dimensionsOf(checkpoint.config);
   const tensors = tensorsOf(checkpoint);

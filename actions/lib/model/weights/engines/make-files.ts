@@ -12,7 +12,7 @@ import {
   findPublished,
 } from "../transfer/published.ts";
 import { type Transfer, transferFiles } from "../transfer/transfer.ts";
-import type { Workshop } from "./python-engine.ts";
+import type { PythonSetup } from "./python-engine.ts";
 
 /** What weights are made of, and with. */
 export interface Making {
@@ -21,7 +21,7 @@ export interface Making {
   plan: WeightsPlan;
   calibration: Calibration | undefined;
   organization: Organization;
-  workshop: Workshop;
+  pythonSetup: PythonSetup;
 }
 
 export interface Made {

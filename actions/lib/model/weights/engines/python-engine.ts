@@ -24,7 +24,7 @@ const OUTPUT_COPIES = 2;
 const PROGRESS_BAR = /^(.*?):? *\d+%\|.*\| *(\d+)\/(\d+)/;
 
 /** Where the Python engines live and work. */
-export interface Workshop {
+export interface PythonSetup {
   cacheFolder: string;
   python: string | undefined;
   scratchFolder: string;
@@ -36,7 +36,7 @@ export interface EngineJob extends Pick<
 > {
   recipe: QuantizingRecipe & { engine: Engine };
   calibration: Calibration | undefined;
-  workshop: Workshop;
+  pythonSetup: PythonSetup;
 }
 
 async function download(
@@ -128,14 +128,14 @@ export async function runPythonEngine(
   job: EngineJob,
   supervision: Supervision,
 ): Promise<StoredFile[]> {
-  const { source, plan, target, limits, workshop } = job;
+  const { source, plan, target, limits, pythonSetup } = job;
   const checkpoint = await readCheckpoint(source);
   const bytes =
     (source.folder ? 0 : plan.sourceBytes) + OUTPUT_COPIES * plan.outputBytes;
-  return withScratch(workshop.scratchFolder, bytes, async (scratch) => {
+  return withScratch(pythonSetup.scratchFolder, bytes, async (scratch) => {
     const bin = await ensureEnvironment(
       {
-        ...workshop,
+        ...pythonSetup,
         name: "quantizers",
         requirementsFile: assetPath("quantizers.txt"),
         usesGpu: (await which("nvidia-smi", { nothrow: true })) !== null,

@@ -9,7 +9,7 @@ import {
 import { type Checkpoint, tensorsOf } from "../checkpoint/checkpoint.ts";
 import { dimensionsOf } from "../checkpoint/model-config.ts";
 import type { TensorSpec } from "../checkpoint/safetensors.ts";
-import { doubtsAbout } from "../checkpoint/warnings.ts";
+import { checkpointWarnings } from "../checkpoint/warnings.ts";
 import { hasPartialBlockColumn } from "./compressed-tensors.ts";
 import {
   BLOCK_SIZE,
@@ -198,6 +198,6 @@ export function chooseRecipe(
   const { engine } = request;
   return {
     recipe: engine && recipe.mode !== "none" ? { ...recipe, engine } : recipe,
-    warnings: [...doubtsAbout(checkpoint), ...warnings],
+    warnings: [...checkpointWarnings(checkpoint), ...warnings],
   };
 }

@@ -36,7 +36,7 @@ export const engineSchema = z.object({
 
 export type Engine = z.infer<typeof engineSchema>;
 
-export interface EngineWishes {
+export interface EngineRequest {
   mode?: string;
   engine?: (typeof ENGINES)[number];
   method?: (typeof METHODS)[number];
@@ -46,8 +46,8 @@ export interface EngineWishes {
 
 /** The wishes that do not go together: the field to blame, and why. */
 export function* engineConflicts(
-  wishes: EngineWishes,
-): Generator<[field: keyof EngineWishes, message: string]> {
+  wishes: EngineRequest,
+): Generator<[field: keyof EngineRequest, message: string]> {
   const { mode, engine = "native", method, calibration, iterations } = wishes;
   if (wishes.engine !== undefined && mode === "none") {
     yield ["engine", "the mode none uses no engine; remove it"];
@@ -86,8 +86,8 @@ export function* engineConflicts(
 }
 
 /** Undefined for the native engine. `sha256` is that of the calibration file's entries. */
-export function settleEngine(
-  { engine: name = "native", method, calibration, iterations }: EngineWishes,
+export function resolveEngine(
+  { engine: name = "native", method, calibration, iterations }: EngineRequest,
   sha256: string | undefined,
 ): Engine | undefined {
   if (name === "native") {

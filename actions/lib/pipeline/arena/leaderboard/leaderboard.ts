@@ -4,25 +4,18 @@ import { formatParameters } from "../../../base/format.ts";
 import type { Settings } from "../../../spec/settings/schema.ts";
 import { type Blend, blendsOf, isBlendId } from "../../planner/blends.ts";
 import { ineligibleReason } from "../../planner/eligibility.ts";
-import type { Situation } from "../../planner/planner.ts";
+import type { RepoState } from "../../planner/planner.ts";
 import { versionsAmong } from "../../planner/previews.ts";
 import type { SubmissionRecord } from "../../record/record.ts";
-import type { Tally } from "../battles/battle.ts";
-import { groupsOf } from "../ratings/groups.ts";
-import { type Rating, type Ratings, rate } from "../ratings/ratings.ts";
+import type { Rating } from "../ratings/ratings.ts";
 import type { Leaderboard, Row } from "./leaderboard-file.ts";
+import type { RatedBattles } from "./rate-battles.ts";
 
 /** Chaiverse groups models by this much of their repo's name. */
 const GROUP_LENGTH = 24;
 const PACIFIC_DATE = new Intl.DateTimeFormat("sv-SE", {
   timeZone: "America/Los_Angeles",
 });
-
-export interface Season {
-  ratings: Ratings;
-  anchor: string | null;
-  former_battles?: Leaderboard["former_battles"];
-}
 
 function rounded(value: number | undefined, decimals: number): number | null {
   return value === undefined ? null : Number(value.toFixed(decimals));
@@ -175,56 +168,15 @@ function blendFields(
   };
 }
 
-/** False where the versions have battled, and none of them can be compared with `id`. */
-function reachesVersions(
-  id: string,
-  tally: Tally,
-  records: readonly SubmissionRecord[],
-): boolean {
-  const versions = new Set(records.map((record) => record.id));
-  if (versions.has(id)) {
-    return true;
-  }
-  const groups = groupsOf(tally)
-    .map(({ members }) => members.map((member) => member.id))
-    .filter((ids) => ids.some((one) => versions.has(one)));
-  return groups.length === 0 || groups.some((ids) => ids.includes(id));
-}
-
-/** `last` is the anchor of the last leaderboard, which stays so that ratings keep their meaning. */
-export function rateSeason(
-  tally: Tally,
-  { records, settings }: Situation,
-  last: string | null | undefined,
-): Season {
-  const oldestFirst = records.toSorted((a, b) =>
-    a.created_at < b.created_at ? -1 : 1,
-  );
-  const { anchor: chosen, anchor_rating: rating } = settings.leaderboard;
-  const id = [
-    chosen,
-    last && reachesVersions(last, tally, records) ? last : undefined,
-    ...oldestFirst.map((record) => record.id),
-    ...tally.models.toSorted(),
-  ].find((one) => one && tally.has(one));
-  return {
-    ratings: rate(tally, {
-      prior: true,
-      anchor: id ? { id, rating } : undefined,
-    }),
-    anchor: id ?? null,
-  };
-}
-
 export function leaderboardOf(
-  situation: Situation,
-  { ratings, anchor, former_battles }: Season,
+  repo: RepoState,
+  { ratings, anchor, former_battles }: RatedBattles,
 ): Leaderboard {
-  const { settings } = situation;
+  const { settings } = repo;
   const records = new Map(
-    versionsAmong(situation.records).map((record) => [record.id, record]),
+    versionsAmong(repo.records).map((record) => [record.id, record]),
   );
-  const blends = new Map(blendsOf(situation).map((blend) => [blend.id, blend]));
+  const blends = new Map(blendsOf(repo).map((blend) => [blend.id, blend]));
   const rated = new Map(ratings.models.map((rating) => [rating.id, rating]));
   const unrated = [
     ...[...records.values()].filter(({ status }) => status === "deployed"),

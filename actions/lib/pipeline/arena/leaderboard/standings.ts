@@ -1,10 +1,11 @@
 // What a leaderboard means for the deployed versions, as events. It is pure.
 
 import { liveBlends } from "../../planner/blends.ts";
-import type { News, Situation } from "../../planner/planner.ts";
+import type { PendingEvent, RepoState } from "../../planner/planner.ts";
 import { deployedAmong, openAttempt } from "../../record/attempts.ts";
 import type { Row } from "./leaderboard-file.ts";
-import { type Season, leaderboardOf } from "./leaderboard.ts";
+import { leaderboardOf } from "./leaderboard.ts";
+import type { RatedBattles } from "./rate-battles.ts";
 import {
   type Contender,
   type Judgement,
@@ -12,20 +13,20 @@ import {
 } from "./retirement.ts";
 
 function contendersOf(
-  situation: Situation,
+  repo: RepoState,
   rows: ReadonlyMap<string, Row>,
-  { anchor }: Season,
+  { anchor }: RatedBattles,
 ): Contender[] {
-  const members = liveBlends(situation).flatMap(({ submission }) =>
+  const members = liveBlends(repo).flatMap(({ submission }) =>
     submission.members.map(({ id }) => id),
   );
   const spared = new Set([
     anchor,
-    situation.settings.leaderboard.anchor,
+    repo.settings.leaderboard.anchor,
     ...members,
   ]);
-  const files = new Map(situation.files.map((file) => [file.path, file]));
-  return deployedAmong(situation.records).map((record) => {
+  const files = new Map(repo.files.map((file) => [file.path, file]));
+  return deployedAmong(repo.records).map((record) => {
     // A file may have changed since the last sync.
     const file = files.get(record.file);
     const wish = file?.value?.submission;
@@ -49,40 +50,37 @@ function contendersOf(
 
 /** Unless the battles are to be trusted, it only starts the budgets of those that have come back. */
 export function applyStandings(
-  situation: Situation,
-  season: Season,
+  repo: RepoState,
+  rated: RatedBattles,
   { isTrusted, at }: { isTrusted: boolean; at: string },
-): { retired: Judgement["retired"]; news: News[] } {
+): { retired: Judgement["retired"]; events: PendingEvent[] } {
   const rows = new Map(
-    leaderboardOf(situation, season).rows.map((row) => [
-      row.submission_id,
-      row,
-    ]),
+    leaderboardOf(repo, rated).rows.map((row) => [row.submission_id, row]),
   );
-  const contenders = isTrusted ? contendersOf(situation, rows, season) : [];
+  const contenders = isTrusted ? contendersOf(repo, rows, rated) : [];
   const { retired, passedCheckpoint } = judgeContenders(
     contenders,
-    season.ratings,
-    situation.settings.retirement,
+    rated.ratings,
+    repo.settings.retirement,
   );
   // Battles that are missing now would count against the new budget once they are restored.
-  const returned = deployedAmong(situation.records).filter(
+  const returned = deployedAmong(repo.records).filter(
     ({ id, battles_before }) =>
-      battles_before === null && season.former_battles?.[id] === undefined,
+      battles_before === null && rated.former_battles?.[id] === undefined,
   );
-  const news = [
-    ...returned.map(({ id }): News => ({
+  const events = [
+    ...returned.map(({ id }): PendingEvent => ({
       id,
       event: { type: "budgetRenewed", battles: rows.get(id)?.num_battles ?? 0 },
     })),
-    ...retired.map(({ id, why }): News => ({
+    ...retired.map(({ id, why }): PendingEvent => ({
       id,
       event: { type: "retired", at, why },
     })),
-    ...passedCheckpoint.map((id): News => ({
+    ...passedCheckpoint.map((id): PendingEvent => ({
       id,
       event: { type: "passedCheckpoint" },
     })),
   ];
-  return { retired, news };
+  return { retired, events };
 }

@@ -1,0 +1,76 @@
+// Ratings for the leaderboard, which stay comparable with the last one's.
+import type { RepoState } from "../../planner/planner.ts";
+import type { SubmissionRecord } from "../../record/record.ts";
+import { groupsOf } from "../ratings/groups.ts";
+import { type Ratings, rate } from "../ratings/ratings.ts";
+import type { Leaderboard } from "./leaderboard-file.ts";
+
+export interface RatedBattles {
+  ratings: Ratings;
+  anchor: string | null;
+  former_battles?: Leaderboard["former_battles"];
+}
+
+/** For each id that has lost battles, the most that a leaderboard gave it. Undefined where none has. */
+function formerBattles(
+  { models }: Ratings,
+  last: Leaderboard | undefined,
+): Leaderboard["former_battles"] {
+  const counts = new Map(models.map(({ id, battles }) => [id, battles]));
+  const highest = new Map([
+    ...(last?.rows ?? []).map(
+      (row) => [row.submission_id, row.num_battles] as const,
+    ),
+    ...Object.entries(last?.former_battles ?? {}),
+  ]);
+  const shrunk = [...highest]
+    .filter(([id, battles]) => (counts.get(id) ?? 0) < battles)
+    .toSorted(([a], [b]) => (a < b ? -1 : 1));
+  return shrunk.length > 0 ? Object.fromEntries(shrunk) : undefined;
+}
+
+/** False where the versions have battled, and none of them can be compared with `id`. */
+function reachesVersions(
+  id: string,
+  tally: Tally,
+  records: readonly SubmissionRecord[],
+): boolean {
+  const versions = new Set(records.map((record) => record.id));
+  if (versions.has(id)) {
+    return true;
+  }
+  const groups = groupsOf(tally)
+    .map(({ members }) => members.map((member) => member.id))
+    .filter((ids) => ids.some((one) => versions.has(one)));
+  return groups.length === 0 || groups.some((ids) => ids.includes(id));
+}
+
+/** Keeps the last leaderboard's anchor, and notes battles that have gone missing unless that loss is accepted. */
+export function rateBattles(
+  tally: Tally,
+  { records, settings }: RepoState,
+  last: Leaderboard | undefined,
+  acceptsLoss = false,
+): RatedBattles {
+  const oldestFirst = records.toSorted((a, b) =>
+    a.created_at < b.created_at ? -1 : 1,
+  );
+  const { anchor: chosen, anchor_rating: rating } = settings.leaderboard;
+  const id = [
+    chosen,
+    last?.anchor && reachesVersions(last.anchor, tally, records)
+      ? last.anchor
+      : undefined,
+    ...oldestFirst.map((record) => record.id),
+    ...tally.models.toSorted(),
+  ].find((one) => one && tally.has(one));
+  const ratings = rate(tally, {
+    prior: true,
+    anchor: id ? { id, rating } : undefined,
+  });
+  return {
+    ratings,
+    anchor: id ?? null,
+    former_battles: acceptsLoss ? undefined : formerBattles(ratings, last),
+  };
+}
