@@ -8,7 +8,7 @@ import { InvalidFileError } from "./lib/base/documents/read-document.ts";
 import type { PaddockError } from "./lib/base/errors.ts";
 import { openWorkflowRun } from "./lib/connect/run.ts";
 import { EXIT, supervise } from "./lib/connect/supervise.ts";
-import { faultAmong } from "./lib/pipeline/record/attempts.ts";
+import { faultAmong } from "./lib/pipeline/record/queries.ts";
 import { summaryOf } from "./lib/pipeline/report/announcement.ts";
 
 export function annotate(file: string, { errors, warnings }: Problems): void {

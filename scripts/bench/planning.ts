@@ -12,7 +12,7 @@ import {
   claimedStep,
   plan,
 } from "../../actions/lib/pipeline/planner/planner.ts";
-import { outcomeOf } from "../../test/support/outcomes.ts";
+import { eventOf } from "../../test/support/outcomes.ts";
 
 const SIZES = [625, 1250, 2500, 5000, 10_000];
 const TEMPERATURES_PER_MODEL = 5;
@@ -30,7 +30,7 @@ function settle(start: RepoState): RepoState {
             {
               id: record.id,
               step,
-              event: { ...outcomeOf(step), seconds: 1, at: STAMP.at },
+              event: eventOf(step, STAMP.at),
             },
           ]
         : [];

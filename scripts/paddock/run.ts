@@ -5,6 +5,8 @@ import { runOnce } from "../../actions/lib/apps/sync/run-once.ts";
 import { filesBeside } from "../../actions/lib/base/io/disk-files.ts";
 import type { Supervision } from "../../actions/lib/base/progress.ts";
 import { localAdapters } from "../../actions/lib/connect/adapters.ts";
+import { faultAmong } from "../../actions/lib/pipeline/record/queries.ts";
+import { recordJson } from "../../actions/lib/pipeline/record/record-file.ts";
 import { runReport } from "../../actions/lib/pipeline/report/record-report.ts";
 import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
 import { loadModelSubmission } from "../../actions/lib/spec/submission/load-submission.ts";
@@ -42,6 +44,9 @@ export async function run(
   progress.note(
     `The report is in ${await state.saveReport(record.id, report)}\n`,
   );
-  printResult(options, { json: record, text: runReport(record, "terminal") });
-  return record.status === "failed" ? EXIT[record.failure.fault] : EXIT.done;
+  printResult(options, {
+    json: recordJson(record),
+    text: runReport(record, "terminal"),
+  });
+  return EXIT[faultAmong([record]) ?? "done"];
 }

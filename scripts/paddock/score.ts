@@ -3,9 +3,11 @@ import { scoreVersion } from "../../actions/lib/apps/sync/score.ts";
 import { digestOf } from "../../actions/lib/base/digest.ts";
 import type { Supervision } from "../../actions/lib/base/progress.ts";
 import { openConfiguredRun } from "../../actions/lib/connect/run.ts";
-import { isBelowMinimum } from "../../actions/lib/pipeline/planner/eligibility.ts";
 import { scoreSection } from "../../actions/lib/pipeline/report/score-section.ts";
-import type { Score } from "../../actions/lib/serving/score/result.ts";
+import {
+  type Score,
+  isBelowMinimum,
+} from "../../actions/lib/serving/score/result.ts";
 import { scoreModel } from "../../actions/lib/serving/score/score-model.ts";
 import type { Settings } from "../../actions/lib/spec/settings/schema.ts";
 import type { RemoteOptions } from "./arguments.ts";

@@ -2,9 +2,10 @@ import { document } from "../../actions/lib/base/documents/markdown.ts";
 import { InputError } from "../../actions/lib/base/errors.ts";
 import type { Supervision } from "../../actions/lib/base/progress.ts";
 import { openTerminalRun } from "../../actions/lib/connect/run.ts";
+import { recordJson } from "../../actions/lib/pipeline/record/record-file.ts";
+import { reportContextOf } from "../../actions/lib/pipeline/report/headline.ts";
 import { statusReport } from "../../actions/lib/pipeline/report/plan-report.ts";
 import { recordReport } from "../../actions/lib/pipeline/report/record-report.ts";
-import { reportContextOf } from "../../actions/lib/pipeline/report/verdict.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 
@@ -38,6 +39,6 @@ export async function status(
     target === undefined
       ? statusReport(tip, shown)
       : document(shown.map((record) => recordReport(record, context)));
-  printResult(options, { json: shown, text });
+  printResult(options, { json: shown.map(recordJson), text });
   return EXIT.done;
 }

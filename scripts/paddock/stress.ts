@@ -8,15 +8,16 @@ import type { Supervision } from "../../actions/lib/base/progress.ts";
 import { stressReport } from "../../actions/lib/pipeline/report/stress-sections.ts";
 import { compared } from "../../actions/lib/serving/stress/compare.ts";
 import {
-  stressResultSchema,
   type StressResult,
+  stressResultSchema,
 } from "../../actions/lib/serving/stress/result.ts";
 import {
   fullResults,
   runStressCheck,
 } from "../../actions/lib/serving/stress/stress-check.ts";
+import { gateFailure } from "../../actions/lib/serving/stress/verdict.ts";
 import { readWorkload } from "../../actions/lib/serving/stress/workload.ts";
-import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 import { servedAt } from "./served-model.ts";
 
 export interface StressOptions extends CommonOptions {
@@ -67,7 +68,7 @@ export async function stress(
     : run.result;
   printResult(options, {
     json: result,
-    text: stressReport(options.url, result),
+    text: stressReport(options.url, result, gateFailure(result)),
   });
   if (options.out !== undefined) {
     await writeFile(options.out, jsonText(fullResults({ ...run, result })));

@@ -7,7 +7,8 @@ import {
 import type { Supervision } from "../../actions/lib/base/progress.ts";
 import { MINUTE_MS } from "../../actions/lib/base/units.ts";
 import { openTerminalRun } from "../../actions/lib/connect/run.ts";
-import { faultAmong } from "../../actions/lib/pipeline/record/attempts.ts";
+import { faultAmong } from "../../actions/lib/pipeline/record/queries.ts";
+import { recordJson } from "../../actions/lib/pipeline/record/record-file.ts";
 import { summaryOf } from "../../actions/lib/pipeline/report/announcement.ts";
 import { NO_CLUSTER } from "../../actions/lib/pipeline/report/plan-report.ts";
 import { type SyncFlags, syncOptionsOf } from "./arguments.ts";
@@ -37,7 +38,7 @@ export async function sync(
   );
   const records = plan.records.filter(({ id }) => ids.includes(id));
   printResult(options, {
-    json: { records, troubles },
+    json: { records: records.map(recordJson), troubles },
     text: document([summaryOf(plan, ids).trimEnd(), noteList(troubles)]),
   });
   return EXIT[

@@ -3,7 +3,7 @@ import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { PutObjectCommand } from "@aws-sdk/client-s3";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { liveServices } from "../../actions/lib/pipeline/record/attempts.ts";
+import { liveServices } from "../../actions/lib/pipeline/record/queries.ts";
 import {
   parseRecord,
   recordText,

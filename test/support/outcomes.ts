@@ -1,62 +1,64 @@
 import { readFileSync } from "node:fs";
 import type { Fault } from "../../actions/lib/base/errors.ts";
+import {
+  type StageEvent,
+  type StageOutcome,
+  endStage,
+} from "../../actions/lib/pipeline/record/events.ts";
 import { parseRecord } from "../../actions/lib/pipeline/record/record-file.ts";
-import type { StageOutcome } from "../../actions/lib/pipeline/record/stage-events.ts";
+import { mainAttempt } from "../../actions/lib/pipeline/record/record.ts";
 import type { Step } from "../../actions/lib/pipeline/record/steps.ts";
+import { checkOutcome } from "../../actions/lib/pipeline/stages/check-step.ts";
 import { nameService } from "../../actions/lib/serving/manifest/service.ts";
 
 const PATH = "test/golden/records/format-1.json";
-const {
-  model,
-  weights,
-  service,
-  stress,
-  sample_prompt: prompt,
-} = parseRecord(PATH, readFileSync(PATH, "utf8"));
+const record = parseRecord(PATH, readFileSync(PATH, "utf8"));
+const { model } = record;
+const { weights, service, stress, sample_prompt: prompt } = mainAttempt(record);
 
-/** What a step would come to, with a real run's figures and no work. */
-export function outcomeOf(step: Step, fault?: Fault): StageOutcome {
+function outcomeOf(step: Step): StageOutcome {
   if (!model || !weights || !service || !stress || !prompt) {
     throw new Error(`${PATH} is not the record of a passed run.`);
   }
-  if (fault) {
-    return {
-      type: "failed",
-      failure: {
-        stage: step.type,
-        fault,
-        message: "It failed.",
-        fix: "Mend it.",
-      },
-    };
+  if (step.stage === "check") {
+    const { model_repo, quantization, serving } = step.input.submission;
+    const { name: _, ...spec } = service;
+    const own = nameService("model", {
+      ...spec,
+      cluster: "main",
+      gpus: serving.gpus ?? 1,
+      weights_url: `s3://weights/${model_repo}/${quantization.mode}/`,
+    });
+    const preflight = { model, weights, service: own, warnings: [] };
+    return checkOutcome({
+      preflight,
+      prompt,
+      formatterWarnings: [],
+      stored: false,
+    });
   }
-  switch (step.type) {
-    case "check": {
-      const { model_repo, quantization, serving } = step.submission;
-      const { name: _, ...spec } = service;
-      const own = nameService("model", {
-        ...spec,
-        cluster: "main",
-        gpus: serving.gpus ?? 1,
-        weights_url: `s3://weights/${model_repo}/${quantization.mode}/`,
-      });
-      return {
-        type: "checked",
-        preflight: { model, weights, service: own, warnings: [] },
-        prompt,
-        formatterWarnings: [],
-        stored: false,
-      };
-    }
-    case "upload":
-      return { type: "uploaded", reused: false };
-    case "deploy":
-      return {
-        type: "deployed",
-        endpoint: { url: `http://${step.service.name}`, engine: "vllm" },
-        warnings: [],
-      };
-    case "stress":
-      return { type: "stressed", result: stress };
+  if (step.stage === "deploy") {
+    const url = `http://${step.input.service.name}`;
+    return { results: { endpoint: { url, engine: "vllm" }, engine: "vllm" } };
   }
+  return {
+    results: step.stage === "stress" ? { stress } : { weights_reused: false },
+  };
 }
+
+/** How a step would end, with a real run's figures and no work. */
+export function eventOf(step: Step, at: string, fault?: Fault): StageEvent {
+  const failure = fault && { fault, message: "It failed.", fix: "Mend it." };
+  return {
+    ...endStage(step.stage, at, failure),
+    ...(fault ? {} : outcomeOf(step)),
+    seconds: 1,
+  };
+}
+
+/** The fields that make a stopped record's JSON that of a deployed one. */
+export const DEPLOYED = {
+  status: "deployed",
+  deployed_at: "2026-01-01T12:00:00Z",
+  endpoint: { url: "http://127.0.0.1:8000", engine: "vllm" },
+};

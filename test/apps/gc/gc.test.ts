@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { sortPlaces } from "../../../actions/lib/apps/gc/garbage.ts";
 import { DAY_MS } from "../../../actions/lib/base/units.ts";
 import { parseRecord } from "../../../actions/lib/pipeline/record/record-file.ts";
+import { DEPLOYED } from "../../support/outcomes.ts";
 
 const stored = JSON.parse(
   readFileSync("test/golden/records/format-1.json", "utf8"),
@@ -41,7 +42,7 @@ const gone = { status: "torndown", reason: "removed" };
 
 test.each([
   { status: "pending" },
-  { status: "deployed" },
+  DEPLOYED,
   { status: "inactive", reason: "paused" },
   { status: "inactive", reason: "retired" },
   { status: "inactive", reason: "paused", service: undefined, stages: [] },
@@ -80,7 +81,7 @@ test("an attempt that lost its index stays while a service reads it", () => {
   }));
   const service = { ...stored.service, weights_url: `${url}attempt-0000000a/` };
   const sorter = {
-    records: [record({ status: "deployed", service })],
+    records: [record({ ...DEPLOYED, service })],
     unnamed: {},
     graceMs: 0,
     now,

@@ -15,6 +15,7 @@ import { leaderboardPage } from "../../../actions/lib/pipeline/report/leaderboar
 import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
 import { readManagedFile } from "../../../actions/lib/spec/submission/managed-file.ts";
 import { randomFrom } from "../../support/models.ts";
+import { DEPLOYED } from "../../support/outcomes.ts";
 
 const stored = JSON.parse(
   readFileSync("test/golden/records/format-1.json", "utf8"),
@@ -37,7 +38,7 @@ function record(id: string, fields: object = {}, max_output_tokens = 64) {
     JSON.stringify({
       ...stored,
       id,
-      status: "deployed",
+      ...DEPLOYED,
       submission,
       ...fields,
     }),

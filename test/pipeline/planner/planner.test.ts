@@ -12,22 +12,25 @@ import {
 import { problemsOf } from "../../../actions/lib/pipeline/planner/problems.ts";
 import { publishableAmong } from "../../../actions/lib/pipeline/planner/publication.ts";
 import {
-  latestAttempt,
   liveServices,
   openWork,
-} from "../../../actions/lib/pipeline/record/attempts.ts";
+} from "../../../actions/lib/pipeline/record/queries.ts";
 import {
   parseRecord,
   recordText,
 } from "../../../actions/lib/pipeline/record/record-file.ts";
-import type { SubmissionRecord } from "../../../actions/lib/pipeline/record/record.ts";
+import {
+  type SubmissionRecord,
+  latestAttempt,
+  publicStatus,
+} from "../../../actions/lib/pipeline/record/record.ts";
 import { gpusHeldBy } from "../../../actions/lib/serving/manifest/service.ts";
 import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
 import {
   type ManagedFile,
   readManagedFile,
 } from "../../../actions/lib/spec/submission/managed-file.ts";
-import { outcomeOf } from "../../support/outcomes.ts";
+import { eventOf } from "../../support/outcomes.ts";
 
 const BUDGET = 3;
 const RUNS = ["one", "two"];
@@ -162,11 +165,7 @@ function simulate(replace: boolean, policy: object = {}) {
           events: [
             {
               ...job,
-              event: {
-                ...outcomeOf(job.step, fault),
-                seconds: 1,
-                at: new Date(clock).toISOString(),
-              },
+              event: eventOf(job.step, new Date(clock).toISOString(), fault),
             },
           ],
         })
@@ -198,7 +197,7 @@ function simulate(replace: boolean, policy: object = {}) {
     ) {
       expect((rounds += 1), "it comes to rest").toBeLessThan(100);
     }
-    return state.records.map(({ status }) => status);
+    return state.records.map(publicStatus);
   };
   /** Each number is a model of its own. */
   const submit = (number: number, fields: object = {}) =>
@@ -307,7 +306,7 @@ test.each([{ replace: false }, { replace: true }])(
             "one version serves a file",
           ).toBe(deployed.length);
           expect(new Set(liveServices(records).keys())).toEqual(
-            new Set(deployed.map(({ service }) => service?.name)),
+            new Set(deployed.map(({ serving }) => serving?.service.name)),
           );
           expect(
             openWork(records).filter(({ record }) => !queue.has(record.id)),
@@ -319,7 +318,7 @@ test.each([{ replace: false }, { replace: true }])(
               record && (queue.has(id) || latestAttempt(record).failure);
             const served = isExcused
               ? { id }
-              : { status: "deployed", submission: wish };
+              : { status: "deployed", serving: { submission: wish } };
             expect(record).toMatchObject(
               wish?.active ? served : { status: "inactive", reason: "paused" },
             );
@@ -403,7 +402,10 @@ test("a low score retires a version as soon as it is not pinned", () => {
   } as const;
   update("last", {
     events: [
-      { id: state.records[0]?.id ?? "", event: { type: "scored", score } },
+      {
+        id: state.records[0]?.id ?? "",
+        event: { type: "noted", field: "score", value: score },
+      },
     ],
   });
   expect(settle()).toEqual(["deployed"]);

@@ -9,13 +9,19 @@ import {
 } from "../../../actions/lib/base/documents/markdown.ts";
 import { printable } from "../../../actions/lib/base/documents/printable.ts";
 import { openProgress } from "../../../actions/lib/base/io/progress-display.ts";
+import { endStage } from "../../../actions/lib/pipeline/record/events.ts";
+import { recordJson } from "../../../actions/lib/pipeline/record/record-file.ts";
+import {
+  mainAttempt,
+  recordSchema,
+} from "../../../actions/lib/pipeline/record/record.ts";
+import { nextStep } from "../../../actions/lib/pipeline/record/steps.ts";
 import {
   admit,
   applyEvent,
-} from "../../../actions/lib/pipeline/record/events.ts";
-import { recordSchema } from "../../../actions/lib/pipeline/record/record.ts";
+} from "../../../actions/lib/pipeline/record/transitions.ts";
 import { runReport } from "../../../actions/lib/pipeline/report/record-report.ts";
-import { outcomeOf } from "../../support/outcomes.ts";
+import { eventOf } from "../../support/outcomes.ts";
 
 /** A real run's record. It must open whole in every later release. */
 const stored = JSON.parse(
@@ -24,7 +30,7 @@ const stored = JSON.parse(
 const record = recordSchema.parse(stored);
 
 test("a stored record opens whole", () => {
-  expect(record).toMatchObject(stored);
+  expect(recordJson(record)).toMatchObject(stored);
 });
 
 test("the report of a passed run", async () => {
@@ -34,24 +40,22 @@ test("the report of a passed run", async () => {
 });
 
 test("the report of a failed start", async () => {
-  const { id, file, fingerprint, created_at: at, submission } = record;
-  const pending = applyEvent(admit({ id, file, fingerprint, at, submission }), {
-    ...outcomeOf({ type: "check", model: submission, submission }),
-    seconds: 1,
-    at,
-  });
+  const { id, file, fingerprint, created_at: at } = record;
+  const { submission } = mainAttempt(record);
+  const admitted = admit({ id, file, fingerprint, at, submission });
+  const pending = applyEvent(
+    admitted,
+    eventOf(nextStep(admitted) ?? expect.unreachable(), at),
+  );
   const failure = {
-    stage: "deploy",
     fault: "platform",
     message: "vllm serve was killed by SIGKILL.",
     fix: "Free some memory.",
     log: "Loading\n```\nKilled",
   } as const;
   const failed = applyEvent(pending, {
-    type: "failed",
-    failure,
+    ...endStage("deploy", at, failure),
     seconds: 75,
-    at,
   });
   await expect(runReport(failed)).toMatchFileSnapshot(
     "../../golden/reports/failed.md",

@@ -10,6 +10,7 @@ import { roundOf } from "../../../actions/lib/serving/stress/summarize.ts";
 import { runSweep } from "../../../actions/lib/serving/stress/sweep.ts";
 import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
 import { randomFrom } from "../../support/models.ts";
+import { DEPLOYED } from "../../support/outcomes.ts";
 
 const stored = JSON.parse(
   readFileSync("test/golden/records/format-1.json", "utf8"),
@@ -110,7 +111,7 @@ async function commentOn(count: number) {
         ...stored,
         id: `org-model_v${index + 2}`,
         file: `${index}.yaml`,
-        status: "deployed",
+        ...DEPLOYED,
         stress,
         changes,
       }),

@@ -10,7 +10,7 @@ import {
 } from "../../pipeline/record/gc-state.ts";
 import { parseRecord } from "../../pipeline/record/record-file.ts";
 import type { SubmissionRecord } from "../../pipeline/record/record.ts";
-import type { Proposal } from "../../pipeline/stages/review.ts";
+import type { Proposal } from "../../pipeline/stages/forecast.ts";
 import { manifestPath, renderManifest } from "../../serving/manifest/render.ts";
 import type { Service } from "../../serving/manifest/service.ts";
 import {

@@ -3,7 +3,7 @@
 import { LEADERBOARD_PAGE } from "../../pipeline/arena/leaderboard/leaderboard-file.ts";
 import type { RepoState } from "../../pipeline/planner/planner.ts";
 import { versionsAmong } from "../../pipeline/planner/previews.ts";
-import { liveServices } from "../../pipeline/record/attempts.ts";
+import { liveServices } from "../../pipeline/record/queries.ts";
 import { recordPath, recordText } from "../../pipeline/record/record-file.ts";
 import type { SubmissionRecord } from "../../pipeline/record/record.ts";
 import {

@@ -2,10 +2,16 @@
 
 import type { OpenUpload } from "../../adapters/s3/objects.ts";
 import type { StoredObject } from "../../base/object-store.ts";
-import { hasPassed, openWork } from "../../pipeline/record/attempts.ts";
+import { hasPassed } from "../../pipeline/record/attempt.ts";
 import type { GcState } from "../../pipeline/record/gc-state.ts";
 import { placeOf } from "../../pipeline/record/placement.ts";
-import type { SubmissionRecord } from "../../pipeline/record/record.ts";
+import { openWork } from "../../pipeline/record/queries.ts";
+import {
+  type SubmissionRecord,
+  latestAttempt,
+  mainAttempt,
+  publicStatus,
+} from "../../pipeline/record/record.ts";
 import type { Place } from "./survey.ts";
 
 export interface Garbage {
@@ -34,11 +40,13 @@ export interface Sorter {
 function lastUses(records: readonly SubmissionRecord[]): Map<string, number> {
   const uses = new Map<string, number>();
   for (const record of records) {
-    const { status, service, move, leaving, updated, created_at } = record;
+    const { leaving, updated, created_at } = record;
+    const status = publicStatus(record);
+    const attempts = [mainAttempt(record), latestAttempt(record)];
     const hasEnded =
       (status === "failed" || status === "torndown") && leaving.length === 0;
     const until = hasEnded ? Date.parse(updated?.at ?? created_at) : Infinity;
-    for (const one of [service, move?.service, ...leaving]) {
+    for (const one of [...attempts.map(({ service }) => service), ...leaving]) {
       for (const url of one ? [placeOf(one), one.weights_url] : []) {
         uses.set(url, Math.max(until, uses.get(url) ?? 0));
       }
@@ -56,8 +64,10 @@ export function sortPlaces(
   // Only its check tells which weights a version has, and that check may just have found them stored.
   const isUnsettled = work.some(({ service }) => service === undefined);
   // A version that stopped before its check had passed names its weights, and not their store.
-  const unplaced = records.flatMap(({ status, service, weights }) =>
-    status === "inactive" && service === undefined ? (weights?.name ?? []) : [],
+  const unplaced = records.flatMap(({ status, last }) =>
+    status === "inactive" && last.service === undefined
+      ? (last.weights?.name ?? [])
+      : [],
   );
   const beingWritten = new Set(
     work.flatMap((attempt) =>

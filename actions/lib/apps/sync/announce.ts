@@ -120,16 +120,15 @@ export async function tracePulls(
   }
 
   const newsOf = (tip: Tip): PendingEvent[] =>
-    tip.records.flatMap(({ id, changes }) =>
-      changes
-        .filter(
-          ({ commit, pull }) =>
-            pull === undefined && pulls.get(commit) !== undefined,
-        )
-        .map(({ commit }) => ({
-          id,
-          event: { type: "traced", commit, pull: pulls.get(commit) },
-        })),
-    );
+    tip.records.flatMap(({ id, changes }) => {
+      const value = changes.map((change) =>
+        change.pull === undefined
+          ? { ...change, pull: pulls.get(change.commit) }
+          : change,
+      );
+      return digestOf(value) === digestOf(changes)
+        ? []
+        : { id, event: { type: "noted", field: "changes", value } };
+    });
   return changedIds(await update(run, (tip) => ({ events: newsOf(tip) })));
 }

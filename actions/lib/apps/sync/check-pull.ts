@@ -15,11 +15,8 @@ import {
   NOTHING_TO_PREVIEW,
   PREVIEW_CONTEXT,
 } from "../../pipeline/report/preview-report.ts";
-import {
-  type Proposal,
-  type Review,
-  review,
-} from "../../pipeline/stages/review.ts";
+import type { Proposal } from "../../pipeline/stages/forecast.ts";
+import { type Review, review } from "../../pipeline/stages/review.ts";
 import {
   SETTINGS_FILES,
   type Setup,

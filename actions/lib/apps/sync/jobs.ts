@@ -7,16 +7,17 @@ import { plural } from "../../base/format.ts";
 import { tolerate } from "../../base/tolerate.ts";
 import { claimedBy } from "../../pipeline/planner/claims.ts";
 import {
-  type PlanOptions,
   type PendingEvent,
   type Plan,
+  type PlanOptions,
   plan,
 } from "../../pipeline/planner/planner.ts";
 import { livePreviews } from "../../pipeline/planner/previews.ts";
 import { confirmationNotice } from "../../pipeline/planner/problems.ts";
-import { openWork } from "../../pipeline/record/attempts.ts";
-import { nextStep } from "../../pipeline/record/steps.ts";
-import { PARALLEL_CHECKS } from "../../pipeline/stages/perform.ts";
+import { UNCLAIMED, tearDown } from "../../pipeline/record/events.ts";
+import { openWork } from "../../pipeline/record/queries.ts";
+import { nextJob } from "../../pipeline/record/steps.ts";
+import { PARALLEL_CHECKS } from "../../pipeline/stages/check-step.ts";
 import { advance, announce, tracePulls } from "./announce.ts";
 import {
   type PullEvent,
@@ -28,7 +29,7 @@ import { publishRouting } from "./publish-routing.ts";
 import { repair } from "./repair.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 import { changedIds, update } from "./update.ts";
-import { claimedJobs, doNextStep, perform } from "./work.ts";
+import { claimedSteps, doNextStep, perform } from "./work.ts";
 
 export interface SyncOptions extends Pick<
   PlanOptions,
@@ -61,11 +62,7 @@ async function firstPlanOptions(
   const preview = pullEvent && (await previewRequest(run, pullEvent));
   const withdrawn = await withdrawnPreviews(run);
   const finished = await finishedRuns(run);
-  const event = {
-    type: "stopped",
-    status: "torndown",
-    reason: "withdrawn",
-  } as const;
+  const event = tearDown("withdrawn");
   return ({ records }) => ({
     request,
     confirmed,
@@ -98,28 +95,28 @@ export async function startRun(
   }
   // A teardown does not wait for GitHub to find its pull request.
   const look =
-    claimedJobs(started.records, run, ["check"]).length > 0
+    claimedSteps(started.records, run, ["plan"]).length > 0
       ? "patient"
       : "once";
   const traced = (await tolerate(run, () => tracePulls(run, look))) ?? [];
 
   const tip = await run.state.read();
-  const jobs = claimedJobs(tip.records, run, ["check"]);
+  const steps = claimedSteps(tip.records, run, ["plan"]);
   const check = (): Promise<PendingEvent[]> =>
     pMap(
-      jobs,
-      async (job) => ({
-        id: job.record.id,
-        step: job.step,
-        event: await perform(run, tip, job),
+      steps,
+      async (work) => ({
+        id: work.record.id,
+        step: work.step,
+        event: await perform(run, tip, work),
       }),
       { concurrency: PARALLEL_CHECKS },
     );
   const events =
-    jobs.length === 0
+    steps.length === 0
       ? []
       : await run.progress.during(
-          { label: `Checking ${plural(jobs.length, "submission")}` },
+          { label: `Checking ${plural(steps.length, "submission")}` },
           check,
         );
   const checked = await update(run, () => ({ events }));
@@ -148,7 +145,7 @@ export async function upload(
   run: SyncRun,
   ids: readonly string[],
 ): Promise<void> {
-  while (await doNextStep(run, ids, ["check", "upload"])) {
+  while (await doNextStep(run, ids, ["plan", "upload"])) {
     run.signal.throwIfAborted();
   }
 }
@@ -160,7 +157,7 @@ export async function deploy(
 ): Promise<void> {
   const warn = (trouble: string): void => run.progress.warn(trouble);
   for (;;) {
-    const worked = await doNextStep(run, ids, ["deploy", "stress"]);
+    const worked = await doNextStep(run, ids, ["deploy"]);
     if (worked) {
       (await publishRouting(run)).forEach(warn);
     }
@@ -174,12 +171,11 @@ export async function deploy(
   const yielded = ({ records }: Tip): PendingEvent[] =>
     claimedBy(records, run.id)
       .filter(
-        ({ record }) =>
-          ids.includes(record.id) && nextStep(record)?.type !== "upload",
+        ({ record }) => ids.includes(record.id) && nextJob(record) !== "upload",
       )
       .map(({ record: { id } }) => ({
         id,
-        event: { type: "unclaimed", interrupted: false },
+        event: UNCLAIMED,
       }));
   await advance(run, (tip) => ({ events: yielded(tip) }));
 }

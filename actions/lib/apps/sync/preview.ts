@@ -99,7 +99,7 @@ async function requestOf(
       .map(({ id }) => id),
   );
   const versions = planned.records.filter(
-    (record) => ids.has(record.id) && nextStep(record)?.type === "check",
+    (record) => ids.has(record.id) && nextStep(record)?.stage === "check",
   );
   return versions.length > 0
     ? { pull, head, versions }

@@ -9,7 +9,8 @@ import {
   type PendingEvent,
   needsConfirmation,
 } from "../../pipeline/planner/planner.ts";
-import { byName, liveServices } from "../../pipeline/record/attempts.ts";
+import { byName, liveServices } from "../../pipeline/record/queries.ts";
+import { mainAttempt } from "../../pipeline/record/record.ts";
 import { LABELS } from "../../serving/manifest/render.ts";
 import type { Service } from "../../serving/manifest/service.ts";
 import type { Pod, Workload } from "../../serving/rollout/objects.ts";
@@ -77,7 +78,9 @@ async function sweepPlace(
   const isOurJob =
     clusterOf(tip.settings, place.cluster).applied_by === "paddock";
   const previewed = new Set(
-    tip.records.map(({ preview, service }) => preview && service?.name),
+    tip.records.map(
+      (record) => record.preview && mainAttempt(record).service?.name,
+    ),
   );
   for (const workload of ours) {
     const name = serviceOf(workload);

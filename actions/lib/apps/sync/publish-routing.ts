@@ -9,7 +9,7 @@ import {
 } from "../../pipeline/arena/leaderboard/routing.ts";
 import { liveBlends } from "../../pipeline/planner/blends.ts";
 import type { RepoState } from "../../pipeline/planner/planner.ts";
-import { deployedAmong } from "../../pipeline/record/attempts.ts";
+import { deployedAmong } from "../../pipeline/record/queries.ts";
 import { rewardModelOf } from "../../spec/settings/reward-schema.ts";
 import type { SyncRun } from "./run.ts";
 
@@ -18,17 +18,9 @@ const STORE_LIMIT_MS = 10_000;
 
 function routingOf(repo: RepoState): Routing {
   const { settings, records } = repo;
-  const models = deployedAmong(records).flatMap(
-    ({
-      id,
-      submission,
-      service,
-      endpoint,
-      battles_before: before,
-    }): Route[] => {
-      if (service === undefined || endpoint === undefined) {
-        return [];
-      }
+  const models = deployedAmong(records).map(
+    ({ id, serving, battles_before: before }): Route => {
+      const { submission, service, endpoint } = serving;
       const {
         model_name: name = id,
         formatter,
@@ -40,18 +32,16 @@ function routingOf(repo: RepoState): Routing {
         settings.reward_models,
         submission.reward_model,
       );
-      return [
-        {
-          id,
-          name,
-          endpoint,
-          weights,
-          formatter,
-          generation_params,
-          reward,
-          battles_before: before ?? undefined,
-        },
-      ];
+      return {
+        id,
+        name,
+        endpoint,
+        weights,
+        formatter,
+        generation_params,
+        reward,
+        battles_before: before ?? undefined,
+      };
     },
   );
   const blends = liveBlends(repo).map(

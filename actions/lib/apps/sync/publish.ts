@@ -1,10 +1,6 @@
 import { excerpt } from "../../base/documents/printable.ts";
 import { orElse } from "../../base/tolerate.ts";
-import {
-  publishableAmong,
-  repoToPublish,
-} from "../../pipeline/planner/publication.ts";
-import { latestAttempt } from "../../pipeline/record/attempts.ts";
+import { publishableAmong } from "../../pipeline/planner/publication.ts";
 import { advance } from "./announce.ts";
 import type { SyncRun } from "./run.ts";
 
@@ -16,29 +12,29 @@ export async function publish(
   ids: readonly string[],
 ): Promise<string | undefined> {
   const tip = await run.state.read();
-  const records = publishableAmong(
+  const publishable = publishableAmong(
     tip.records.filter(({ id }) => ids.includes(id)),
     tip.settings,
   );
-  const [first] = records;
-  const repo = first && repoToPublish(first, tip.settings);
-  const { weights, service, submission } = first ? latestAttempt(first) : {};
-  if (!repo || !weights || !service || !submission) {
+  if (publishable[0] === undefined) {
     return undefined;
   }
+  const { repo, placement, model_repo } = publishable[0];
   const failure = await orElse(
     run.signal,
     async () => {
-      await run
-        .connect(tip)
-        .publish({ weights, service }, submission.model_repo, run);
+      await run.connect(tip).publish(placement, model_repo, run);
       return undefined;
     },
     (cause) => excerpt(cause, LONGEST_FAILURE),
   );
-  const event = { type: "published", publication: { repo, failure } } as const;
+  const event = {
+    type: "noted",
+    field: "publication",
+    value: { repo, failure },
+  } as const;
   await advance(run, () => ({
-    events: records.map(({ id }) => ({ id, event })),
+    events: publishable.map(({ id }) => ({ id, event })),
   }));
   return failure;
 }

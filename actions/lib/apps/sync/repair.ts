@@ -8,7 +8,7 @@ import {
 import { groupBy } from "../../base/grouping.ts";
 import { orElse } from "../../base/tolerate.ts";
 import { comesTrue } from "../../base/wait.ts";
-import { deployedAmong } from "../../pipeline/record/attempts.ts";
+import { deployedAmong } from "../../pipeline/record/queries.ts";
 import type { Service } from "../../serving/manifest/service.ts";
 import { isHealthy } from "../../serving/replies/completions.ts";
 import { rolloutStateOf } from "../../serving/rollout/rollout-state.ts";
@@ -56,14 +56,12 @@ export async function repair(run: SyncRun): Promise<string[]> {
   const deployed = deployedAmong(tip.records);
   const refusals = new Map<string, string>();
   const dead: string[] = [];
-  for (const records of groupBy(
-    deployed,
-    ({ service }) => service?.name,
-  ).values()) {
-    const { service, endpoint } = records[0] ?? {};
-    if (service === undefined || endpoint === undefined) {
-      continue;
-    }
+  const sharers = groupBy(deployed, ({ serving }) => serving.service.name);
+  const servers = new Map(
+    deployed.map(({ serving }) => [serving.service.name, serving]),
+  );
+  for (const { service, endpoint } of servers.values()) {
+    const records = sharers.get(service.name) ?? [];
     const refuse = (why: string): string => {
       const line = `The cluster ${service.cluster} cannot be repaired. ${why}`;
       refusals.set(service.cluster, line);

@@ -5,16 +5,16 @@ import {
   chooseVersion,
   pinnedCommit,
 } from "../../pipeline/planner/local-versions.ts";
-import { openAttempt } from "../../pipeline/record/attempts.ts";
-import {
-  type RecordEvent,
-  admit,
-  applyEvent,
-} from "../../pipeline/record/events.ts";
+import { type RecordEvent, endStage } from "../../pipeline/record/events.ts";
 import type { SubmissionRecord } from "../../pipeline/record/record.ts";
 import { nextStep } from "../../pipeline/record/steps.ts";
+import { admit, applyEvent } from "../../pipeline/record/transitions.ts";
 import type { Adapters } from "../../pipeline/stages/adapters.ts";
-import { performCheck, performStep } from "../../pipeline/stages/perform.ts";
+import {
+  checkOutcome,
+  performCheck,
+} from "../../pipeline/stages/check-step.ts";
+import { performStep } from "../../pipeline/stages/perform.ts";
 import { baselineOf } from "../../pipeline/stages/stress-step.ts";
 
 export interface LocalRun {
@@ -36,7 +36,11 @@ async function checkAndAdmit(
   const revision =
     pinnedCommit(await state.readRecords(), wish) ?? submission.revision;
   const checked = await performCheck(
-    { type: "check", model: { ...submission, revision }, submission },
+    {
+      model: { ...submission, revision },
+      submission,
+      calibration_sha256: undefined,
+    },
     adapters,
     signal,
   );
@@ -51,7 +55,11 @@ async function checkAndAdmit(
     const seconds = (performance.now() - start) / 1000;
     const admitted = admit({ id, file, fingerprint, submission, at });
     const record = { ...admitted, created_at: existing?.created_at ?? at };
-    return applyEvent(record, { ...checked, seconds, at });
+    return applyEvent(record, {
+      ...endStage("check", at),
+      ...checkOutcome(checked),
+      seconds,
+    });
   });
 }
 
@@ -73,7 +81,10 @@ export async function runOnce(
   const release = async (): Promise<void> => {
     await adapters.stopServers();
     if (record.status !== "failed") {
-      await apply({ type: "stopped", status: "inactive", reason: "paused" });
+      await apply({
+        type: "stopped",
+        stop: { status: "inactive", reason: "paused" },
+      });
     }
     for (const { name } of record.leaving) {
       await apply({ type: "released", service: name });
@@ -81,7 +92,7 @@ export async function runOnce(
   };
 
   try {
-    while (openAttempt(record) && record.service) {
+    while (record.status === "pending" && record.candidate.service) {
       const step = nextStep(record);
       if (step) {
         await apply(
@@ -89,12 +100,8 @@ export async function runOnce(
         );
       } else {
         // One machine has no queue for GPUs.
-        await state.saveManifest(record.service);
-        await apply({
-          type: "rendered",
-          seconds: 0,
-          at: new Date().toISOString(),
-        });
+        await state.saveManifest(record.candidate.service);
+        await apply(endStage("render", new Date().toISOString()));
       }
     }
   } catch (error) {

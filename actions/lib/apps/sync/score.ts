@@ -5,6 +5,8 @@ import { explain } from "../../base/errors.ts";
 import { orElse } from "../../base/tolerate.ts";
 import { unscored } from "../../pipeline/planner/scoring.ts";
 import type { RecordEvent } from "../../pipeline/record/events.ts";
+import { deployedAmong } from "../../pipeline/record/queries.ts";
+import type { SubmissionRecord } from "../../pipeline/record/record.ts";
 import {
   findDeployed,
   openReplier,
@@ -20,17 +22,15 @@ const LONGEST_FAILURE = 1000;
 async function commitOutcome(
   run: SyncRun,
   id: string,
-  event: RecordEvent,
+  eventFor: (record: SubmissionRecord) => RecordEvent,
 ): Promise<void> {
   // One that was stopped meanwhile has only lost its server.
   const { entries } = await advance(run, ({ records }) => ({
-    events: records.some(
-      (record) => record.id === id && record.status === "deployed",
-    )
-      ? [{ id, event }]
-      : [],
+    events: deployedAmong(records)
+      .filter((record) => record.id === id)
+      .map((record) => ({ id, event: eventFor(record) })),
   }));
-  if (entries.some((entry) => entry.event.type === "retired")) {
+  if (entries.some(({ event }) => event.type === "stopped" && event.retired)) {
     (await withdraw(run)).forEach((trouble) => run.progress.warn(trouble));
   }
 }
@@ -63,14 +63,22 @@ export async function scoreVersion(
     signal.throwIfAborted();
     const { message, fix } = explain(error);
     const at = new Date().toISOString();
-    await commitOutcome(run, record.id, {
-      type: "scoringFailed",
-      message: excerpt(`${message} ${fix}`, LONGEST_FAILURE),
-      at,
-    });
+    await commitOutcome(run, record.id, ({ score_failure }) => ({
+      type: "noted",
+      field: "score_failure",
+      value: {
+        message: excerpt(`${message} ${fix}`, LONGEST_FAILURE),
+        tries: (score_failure?.tries ?? 0) + 1,
+        at,
+      },
+    }));
     throw error;
   });
-  await commitOutcome(run, record.id, { type: "scored", score: result });
+  await commitOutcome(run, record.id, () => ({
+    type: "noted",
+    field: "score",
+    value: result,
+  }));
   return result;
 }
 

@@ -24,7 +24,8 @@ async function attribute(
       const commit = await tip.lastChange(file);
       const last = changes.at(-1);
       if (last?.commit !== commit || last.effect !== effect) {
-        ledger.apply(id, { type: "attributed", change: { effect, commit } });
+        const value = [...changes, { effect, commit }];
+        ledger.apply(id, { type: "noted", field: "changes", value });
       }
     }
   }

@@ -9,9 +9,10 @@ import {
   isSameStep,
   plan,
 } from "../../pipeline/planner/planner.ts";
-import { lastStart } from "../../pipeline/record/attempts.ts";
+import type { StageEvent } from "../../pipeline/record/events.ts";
+import { lastStart } from "../../pipeline/record/queries.ts";
 import type { SubmissionRecord } from "../../pipeline/record/record.ts";
-import type { StageEvent } from "../../pipeline/record/stage-events.ts";
+import { type Job, STAGES } from "../../pipeline/record/stages.ts";
 import type { Step } from "../../pipeline/record/steps.ts";
 import { latestPreviews } from "../../pipeline/report/preview-report.ts";
 import { performStep } from "../../pipeline/stages/perform.ts";
@@ -23,19 +24,21 @@ import { type SyncRun, stampOf } from "./run.ts";
 const FIRST_BEAT_POLLS = 6;
 const MOST_POLLS_BETWEEN_BEATS = 18;
 
-export interface Job {
+export interface ClaimedStep {
   record: SubmissionRecord;
   step: Step;
 }
 
-export function claimedJobs(
+export function claimedSteps(
   records: readonly SubmissionRecord[],
   run: SyncRun,
-  types: readonly Step["type"][],
-): Job[] {
+  jobs: readonly Job[],
+): ClaimedStep[] {
   return records.flatMap((record) => {
     const step = claimedStep(record, run.id);
-    return step && types.includes(step.type) ? [{ record, step }] : [];
+    return step && jobs.includes(STAGES[step.stage].job)
+      ? [{ record, step }]
+      : [];
   });
 }
 
@@ -81,7 +84,7 @@ async function reviewedCommit(
 export async function perform(
   run: SyncRun,
   tip: Tip,
-  { record, step }: Job,
+  { record, step }: ClaimedStep,
 ): Promise<StageEvent> {
   const { preview } = record;
   const adapters = run.connect(
@@ -89,7 +92,7 @@ export async function perform(
   );
   const merged = lastStart(record)?.pull;
   if (
-    step.type !== "check" ||
+    step.stage !== "check" ||
     record.model ||
     record.resubmitted_by ||
     merged === null
@@ -107,29 +110,39 @@ export async function perform(
   const pinned =
     shown &&
     (await performStep(
-      { ...step, model: { ...step.model, revision: shown } },
+      {
+        ...step,
+        input: {
+          ...step.input,
+          model: { ...step.input.model, revision: shown },
+        },
+      },
       adapters,
       run,
     ));
-  if (
-    pinned &&
-    (pinned.type !== "failed" || pinned.failure.fault === "platform")
-  ) {
+  if (pinned && pinned.failure?.fault !== "input") {
     return pinned;
   }
   const event = await performStep(step, adapters, run);
-  const doubt = shown
+  const warning = shown
     ? `The model moved: the pull request's check showed the commit ${shown.slice(0, 7)}, which can no longer be used.`
     : "No commit of the model was found from a pull request's check, so its revision was resolved after the merge.";
-  return event.type === "checked" && (shown || !preview)
-    ? { ...event, formatterWarnings: [...event.formatterWarnings, doubt] }
+  const { results } = event;
+  return results && (shown || !preview)
+    ? {
+        ...event,
+        results: {
+          ...results,
+          warnings: [...(results.warnings ?? []), warning],
+        },
+      }
     : event;
 }
 
 /** Returns once the tip no longer wants this step of this run. Until then it beats. */
 async function watch(
   run: SyncRun,
-  { record: { id }, step }: Job,
+  { record: { id }, step }: ClaimedStep,
   pollMs: number,
   signal: AbortSignal,
 ): Promise<void> {
@@ -165,25 +178,25 @@ async function watch(
 async function performWatched(
   run: SyncRun,
   tip: Tip,
-  job: Job,
+  work: ClaimedStep,
 ): Promise<StageEvent | undefined> {
   const ending = new AbortController();
   const signal = AbortSignal.any([run.signal, ending.signal]);
   const end = (): void => ending.abort();
   const watching = watch(
     run,
-    job,
+    work,
     tip.settings.pipeline.poll_s * 1000,
     signal,
   ).then(end, end);
   try {
-    return await perform({ ...run, signal }, tip, job);
+    return await perform({ ...run, signal }, tip, work);
   } catch (error) {
     if (run.signal.aborted || !ending.signal.aborted) {
       throw error;
     }
     run.progress.note(
-      `${job.record.id} no longer needs this ${job.step.type}.`,
+      `${work.record.id} no longer needs this ${work.step.stage}.`,
     );
     return undefined;
   } finally {
@@ -192,23 +205,23 @@ async function performWatched(
   }
 }
 
-/** Does the next step of these types for one of these submissions, and says whether there was one. */
+/** Does the next step of these jobs for one of these submissions, and says whether there was one. */
 export async function doNextStep(
   run: SyncRun,
   ids: readonly string[],
-  types: readonly Step["type"][],
+  jobs: readonly Job[],
 ): Promise<boolean> {
   const { records } = await advance(run);
-  const jobs = claimedJobs(records, run, types);
-  const [job] = ids.flatMap((id) =>
-    jobs.filter(({ record }) => record.id === id),
+  const claimed = claimedSteps(records, run, jobs);
+  const [work] = ids.flatMap((id) =>
+    claimed.filter(({ record }) => record.id === id),
   );
-  if (job === undefined) {
+  if (work === undefined) {
     return false;
   }
-  const event = await performWatched(run, await run.state.read(), job);
+  const event = await performWatched(run, await run.state.read(), work);
   await advance(run, () => ({
-    events: event && [{ id: job.record.id, event, step: job.step }],
+    events: event && [{ id: work.record.id, event, step: work.step }],
   }));
   return true;
 }

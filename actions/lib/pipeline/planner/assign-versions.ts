@@ -6,9 +6,9 @@ import { groupBy } from "../../base/grouping.ts";
 import { idStem, parseId, submissionId } from "../../spec/submission/id.ts";
 import type { ManagedFile } from "../../spec/submission/managed-file.ts";
 import type { ModelSubmission } from "../../spec/submission/submission.ts";
-import { admit } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
+import { admit } from "../record/transitions.ts";
 import { isSameModel } from "./local-versions.ts";
 import { versionsAmong } from "./previews.ts";
 import type { Request } from "./request.ts";
@@ -81,8 +81,9 @@ function followRenames(
   for (const { path, value } of files) {
     const own = value && versions.get(value.fingerprint);
     if (own && own.status !== "torndown" && !paths.has(own.file)) {
-      for (const { id, submission } of living.get(own.file) ?? []) {
-        ledger.apply(id, { type: "updated", file: path, submission });
+      for (const record of living.get(own.file) ?? []) {
+        const { submission } = mainAttempt(record);
+        ledger.apply(record.id, { type: "updated", file: path, submission });
       }
     }
   }
@@ -163,7 +164,8 @@ export function assignVersions(
         .get(file)
         ?.filter(
           (record) =>
-            record.model && isSameModel(record.submission, submission),
+            record.model &&
+            isSameModel(mainAttempt(record).submission, submission),
         )
         .toSorted((a, b) => (a.created_at < b.created_at ? 1 : -1))[0];
       ledger.add(admit({ ...identity, model: predecessor?.model }), "start");

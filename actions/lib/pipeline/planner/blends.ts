@@ -4,7 +4,7 @@ import type {
   BlendSubmission,
   Fingerprinted,
 } from "../../spec/submission/submission.ts";
-import { deployedAmong } from "../record/attempts.ts";
+import { deployedAmong } from "../record/queries.ts";
 import type { RepoState } from "./planner.ts";
 
 export interface Blend {

@@ -4,11 +4,13 @@
 import { groupBy } from "../../base/grouping.ts";
 import { MINUTE_MS } from "../../base/units.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
-import { type Work, openWork, stageOf } from "../record/attempts.ts";
+import { stageOf } from "../record/attempt.ts";
+import { UNCLAIMED, endStage } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { placeOf } from "../record/placement.ts";
+import { type Work, openWork } from "../record/queries.ts";
 import type { SubmissionRecord } from "../record/record.ts";
-import { nextStep } from "../record/steps.ts";
+import { nextJob, nextStep } from "../record/steps.ts";
 import { needsPublishing } from "./publication.ts";
 
 /** A matrix holds no more. */
@@ -31,18 +33,9 @@ function failUnfinished(
   message: string,
 ): void {
   const fix = "Look at that run's log, and check that its runners are online.";
-  const failure = {
-    stage: stageOf(attempt) ?? "stress",
-    fault: "platform",
-    message,
-    fix,
-  } as const;
-  ledger.apply(record.id, {
-    type: "failed",
-    failure,
-    seconds: 0,
-    at: ledger.stamp.at,
-  });
+  const stage = stageOf(attempt) ?? "stress";
+  const failure = { fault: "platform", message, fix } as const;
+  ledger.apply(record.id, endStage(stage, ledger.stamp.at, failure));
 }
 
 /** Another run takes over from one that vanished. One that ends in order frees its GPUs. */
@@ -62,7 +55,7 @@ export function endClaims(
       continue;
     }
     if (nextStep(record) === undefined) {
-      ledger.apply(record.id, { type: "unclaimed", interrupted: false });
+      ledger.apply(record.id, UNCLAIMED);
     } else if (claim.run === run && finishedRuns.has(run)) {
       failUnfinished(
         ledger,
@@ -76,7 +69,11 @@ export function endClaims(
         `Run ${claim.run} never finished this stage.`,
       );
     } else {
-      ledger.apply(record.id, { type: "unclaimed", interrupted: true });
+      ledger.apply(record.id, {
+        type: "claimed",
+        claim: undefined,
+        interrupted: true,
+      });
     }
   }
 }
@@ -123,9 +120,7 @@ export function claimWork(
     // Only its check tells that a submission has the weights of another run's.
     ledger.apply(
       one.record.id,
-      taken.has(weightsOf(one))
-        ? { type: "unclaimed", interrupted: false }
-        : claimed,
+      taken.has(weightsOf(one)) ? UNCLAIMED : claimed,
     );
   }
   if (takesWork) {
@@ -152,7 +147,7 @@ export function matrixJobsOf(
   return [...groupBy(claimedBy(repo.records, run), weightsOf).values()].map(
     (work) => ({
       ids: work.map(({ record }) => record.id),
-      upload: work.some(({ attempt }) => stageOf(attempt) === "upload"),
+      upload: work.some(({ record }) => nextJob(record) === "upload"),
       publish: work.some(({ record }) => needsPublishing(record, repo)),
     }),
   );

@@ -1,4 +1,4 @@
-import type { Score } from "../../serving/score/result.ts";
+import { type Score, isBelowMinimum } from "../../serving/score/result.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
 import type { GenerationParams } from "../../spec/submission/schema.ts";
 
@@ -7,15 +7,6 @@ export interface Entrant {
   score?: Score;
   /** Its battles, where it will have no more. */
   finalBattles?: number;
-}
-
-export function isBelowMinimum(
-  score: Score | undefined,
-  { policy }: Settings,
-): boolean {
-  return (
-    score !== undefined && score.score < (policy.min_family_friendly_score ?? 0)
-  );
 }
 
 /** In Chaiverse's words. Undefined for one that may be ranked. */

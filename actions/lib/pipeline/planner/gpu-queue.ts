@@ -5,16 +5,16 @@ import { groupBy } from "../../base/grouping.ts";
 import { sum } from "../../base/units.ts";
 import { type Service, gpusHeldBy } from "../../serving/manifest/service.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
+import { hasPassed, stageOf } from "../record/attempt.ts";
+import { endStage } from "../record/events.ts";
+import { Ledger } from "../record/ledger.ts";
 import {
   type Work,
   byName,
-  hasPassed,
   heldServices,
-  openAttempt,
   openWork,
-} from "../record/attempts.ts";
-import { Ledger } from "../record/ledger.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+} from "../record/queries.ts";
+import { type SubmissionRecord, openAttempt } from "../record/record.ts";
 import { versionsAmong } from "./previews.ts";
 
 export interface Holder {
@@ -73,6 +73,10 @@ export function holdersOf(
   return holders;
 }
 
+function needsGpusNext({ attempt }: Work): boolean {
+  return stageOf(attempt) === "render";
+}
+
 function isPreviewOnly({ members }: QueueEntry): boolean {
   return members.every(({ record }) => record.preview);
 }
@@ -115,9 +119,7 @@ function predecessorsOf(
     successors.map(({ file, preview }) => preview?.path ?? file),
   );
   const isReplaced = (record: SubmissionRecord, service: Service): boolean =>
-    record.status === "deployed" &&
-    record.service?.name === service.name &&
-    files.has(record.file);
+    record.serving?.service.name === service.name && files.has(record.file);
   return holders.filter(
     ({ service, ids }) =>
       ids.length > 0 && ids.every((id) => isReplaced(ledger.get(id), service)),
@@ -177,18 +179,9 @@ function holdBack(
   const replaces = !isPreview && settings.clusters[service.cluster]?.replace;
 
   if (!fitsBeside(replaces ? [] : predecessors)) {
-    const failure = {
-      stage: "render",
-      fault: "input",
-      ...noRoomBeside(service, ids),
-    } as const;
+    const failure = { fault: "input", ...noRoomBeside(service, ids) } as const;
     for (const { record } of members) {
-      ledger.apply(record.id, {
-        type: "failed",
-        failure,
-        seconds: 0,
-        at: ledger.stamp.at,
-      });
+      ledger.apply(record.id, endStage("render", ledger.stamp.at, failure));
     }
     return undefined;
   }
@@ -199,14 +192,10 @@ function holdBack(
     needsTheirRoom &&
     replaces &&
     place === 1 &&
-    members.some(({ attempt }) => hasPassed(attempt, "upload"))
+    members.some(needsGpusNext)
   ) {
     for (const id of ids) {
-      ledger.apply(id, {
-        type: "stopped",
-        status: "inactive",
-        reason: "replaced",
-      });
+      ledger.apply(id, { type: "stopped", stop: { status: "displaced" } });
     }
   }
   const scarce = own.filter(
@@ -252,14 +241,8 @@ export function reserveGpus(
           ...members.map(({ record }) => record.id),
         ],
       });
-      for (const { record } of members.filter(({ attempt }) =>
-        hasPassed(attempt, "upload"),
-      )) {
-        ledger.apply(record.id, {
-          type: "rendered",
-          seconds: 0,
-          at: ledger.stamp.at,
-        });
+      for (const { record } of members.filter(needsGpusNext)) {
+        ledger.apply(record.id, endStage("render", ledger.stamp.at));
       }
       continue;
     }

@@ -3,17 +3,20 @@
 import { digestOf } from "../../base/digest.ts";
 import { formatScore } from "../../base/format.ts";
 import { DAY_MS, MINUTE_MS } from "../../base/units.ts";
+import { isBelowMinimum } from "../../serving/score/result.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
-import {
-  deployedAmong,
-  isDisplaced,
-  latestAttempt,
-  openAttempt,
-} from "../record/attempts.ts";
+import type { Attempt } from "../record/attempt.ts";
+import { retire, tearDown } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
-import type { Attempt, SubmissionRecord } from "../record/record.ts";
+import { deployedAmong } from "../record/queries.ts";
+import {
+  type SubmissionRecord,
+  failedAttempt,
+  latestAttempt,
+  mainAttempt,
+  openAttempt,
+} from "../record/record.ts";
 import { type Assignment, livingByFile } from "./assign-versions.ts";
-import { isBelowMinimum } from "./eligibility.ts";
 import { versionsAmong } from "./previews.ts";
 
 function differ(a: unknown, b: unknown): boolean {
@@ -27,8 +30,7 @@ export function followFile(
 ): void {
   const record = ledger.get(id);
   const latest = latestAttempt(record);
-  const stopped =
-    "reason" in record && !isDisplaced(record) ? record.reason : undefined;
+  const stopped = record.reason;
   const start = { type: "started", submission, at: ledger.stamp.at } as const;
   const servingChanged = differ(latest.submission.serving, submission.serving);
   const isEdited = differ(latest.submission, submission);
@@ -43,7 +45,7 @@ export function followFile(
     if (stopped !== "paused" && stopped !== "retired") {
       ledger.apply(
         id,
-        { type: "stopped", status: "inactive", reason: "paused" },
+        { type: "stopped", stop: { status: "inactive", reason: "paused" } },
         "stop",
       );
     }
@@ -58,9 +60,9 @@ export function followFile(
     }
   } else if (
     servingChanged &&
-    !differ(record.submission.serving, submission.serving)
+    !differ(mainAttempt(record).submission.serving, submission.serving)
   ) {
-    ledger.apply(id, { type: "stayed" }, "start");
+    ledger.apply(id, { type: "moveCancelled" }, "start");
   } else if (servingChanged || (latest.failure && isEdited)) {
     ledger.apply(id, start, "start");
   }
@@ -76,7 +78,7 @@ export function willBeRetried(
 export function retryFailures(ledger: Ledger, settings: Settings): void {
   const pauseMs = settings.pipeline.retry_minutes * MINUTE_MS;
   for (const record of versionsAmong(ledger.records)) {
-    const failed = record.status === "failed" ? record : record.move;
+    const failed = failedAttempt(record);
     const restedMs =
       Date.parse(ledger.stamp.at) -
       Date.parse(record.updated?.at ?? record.created_at);
@@ -107,23 +109,18 @@ function settleSuccession(
 ): void {
   const isOnItsWay =
     current.status === "pending" || current.status === "failed";
-  const incumbent =
-    current.deployed_at === undefined && isOnItsWay
-      ? latestBy(versions, (record) => record.deployed_at)
-      : current;
-  for (const record of versions.filter((one) => !isRetired(one))) {
+  const incumbent = isOnItsWay
+    ? latestBy(versions, (record) => record.deployed_at)
+    : current;
+  for (const record of versions.filter(({ reason }) => reason !== "retired")) {
     if (record !== current && record !== incumbent) {
-      ledger.apply(
-        record.id,
-        { type: "stopped", status: "torndown", reason: "replaced" },
-        "stop",
-      );
-    } else if (record !== current && record.move) {
-      ledger.apply(record.id, { type: "stayed" });
+      ledger.apply(record.id, tearDown("replaced"), "stop");
+    } else if (record !== current && record.candidate) {
+      ledger.apply(record.id, { type: "moveCancelled" });
     }
   }
-  if (incumbent && isDisplaced(incumbent) && !openAttempt(current)) {
-    ledger.apply(incumbent.id, { type: "revived" });
+  if (incumbent?.status === "displaced" && !openAttempt(current)) {
+    ledger.apply(incumbent.id, { type: "resumed" });
   }
 }
 
@@ -143,17 +140,9 @@ export function endSuperseded(
       continue;
     }
     for (const { id } of versions) {
-      ledger.apply(
-        id,
-        { type: "stopped", status: "torndown", reason: "removed" },
-        "stop",
-      );
+      ledger.apply(id, tearDown("removed"), "stop");
     }
   }
-}
-
-function isRetired(record: SubmissionRecord): boolean {
-  return "reason" in record && record.reason === "retired";
 }
 
 /** Retires what is too old for the operator's policy, or scores too low. */
@@ -163,19 +152,18 @@ export function enforcePolicy(ledger: Ledger, settings: Settings): void {
   const { at } = ledger.stamp;
   const oldest = Date.parse(at) - max_age_days * DAY_MS;
   for (const record of deployedAmong(ledger.records)) {
-    const { id, score, submission, deployed_at = "" } = record;
-    if (submission.pinned || openAttempt(record)) {
+    const { id, score, serving, deployed_at } = record;
+    if (serving.submission.pinned || openAttempt(record)) {
       continue;
     }
     if (score && isBelowMinimum(score, settings)) {
       const why = `Its family-friendly score is ${formatScore(score.score, score.standard_error)}, and the operator's minimum is ${min_family_friendly_score}.`;
-      ledger.apply(id, { type: "retired", at, why });
+      ledger.apply(id, retire(why, at));
     } else if (Date.parse(deployed_at) < oldest) {
-      ledger.apply(id, {
-        type: "retired",
-        at,
-        why: "It reached the operator's maximum age.",
-      });
+      ledger.apply(
+        id,
+        retire("The version reached the operator's maximum age.", at),
+      );
     }
   }
 }
@@ -190,11 +178,7 @@ export function endGrace(ledger: Ledger, { retirement }: Settings): void {
       record.reason === "retired" &&
       Date.parse(since) <= oldest
     ) {
-      ledger.apply(record.id, {
-        type: "stopped",
-        status: "torndown",
-        reason: "retired",
-      });
+      ledger.apply(record.id, tearDown("retired"));
     }
   }
 }

@@ -4,7 +4,7 @@ import type {
   Fingerprinted,
   ModelSubmission,
 } from "../../spec/submission/submission.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
 
 export interface LocalSubmission extends Fingerprinted<ModelSubmission> {
   file: string;
@@ -48,7 +48,8 @@ export function pinnedCommit(
   );
   const predecessor = versions.find((record) => record.file === wish.file);
   const keepsModel =
-    predecessor && isSameModel(predecessor.submission, wish.submission);
+    predecessor &&
+    isSameModel(mainAttempt(predecessor).submission, wish.submission);
   return (own ?? (keepsModel ? predecessor : undefined))?.model?.commit;
 }
 

@@ -1,10 +1,14 @@
 import { digestOf } from "../../base/digest.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
 import type { ManagedFile } from "../../spec/submission/managed-file.ts";
-import { heldServices, liveServices, openAttempt } from "../record/attempts.ts";
 import type { RecordEvent } from "../record/events.ts";
-import { type LedgerEntry, Ledger } from "../record/ledger.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import { Ledger, type LedgerEntry } from "../record/ledger.ts";
+import { heldServices, liveServices } from "../record/queries.ts";
+import {
+  type SubmissionRecord,
+  isStopped,
+  openAttempt,
+} from "../record/record.ts";
 import { type Step, nextStep } from "../record/steps.ts";
 import {
   type Assignment,
@@ -83,14 +87,14 @@ function lostServices(before: Ledger, after: Ledger): string[] {
   const kept = liveServices(after.records);
   const goingOn = new Set(
     after.records
-      .filter((record) => !("reason" in record))
+      .filter((record) => !isStopped(record))
       .map(({ file }) => file),
   );
   const names = after.entries
     .slice(before.entries.length)
     .flatMap(({ id, event }) => {
       const isLost =
-        (event.type === "stopped" || event.type === "retired") &&
+        event.type === "stopped" &&
         before.has(id) &&
         !goingOn.has(after.get(id).file);
       return isLost ? heldServices(before.get(id)).map(({ name }) => name) : [];

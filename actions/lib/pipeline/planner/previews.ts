@@ -3,10 +3,14 @@
 import { digestOf } from "../../base/digest.ts";
 import { MINUTE_MS } from "../../base/units.ts";
 import { idStem } from "../../spec/submission/id.ts";
-import { latestAttempt } from "../record/attempts.ts";
-import { admit } from "../record/events.ts";
+import { tearDown } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import {
+  type SubmissionRecord,
+  latestAttempt,
+  mainAttempt,
+} from "../record/record.ts";
+import { admit } from "../record/transitions.ts";
 
 export const PREVIEW_LABEL = "paddock:preview";
 
@@ -40,34 +44,32 @@ export function admitPreviews(
   const { run, at } = ledger.stamp;
   for (const { id, preview } of livePreviews(ledger.records)) {
     if (preview?.pull === pull && preview.run !== run) {
-      ledger.apply(id, {
-        type: "stopped",
-        status: "torndown",
-        reason: "withdrawn",
-      });
+      ledger.apply(id, tearDown("withdrawn"));
     }
   }
   const expires_at = new Date(
     Date.parse(at) + minutes * MINUTE_MS,
   ).toISOString();
   for (const version of versions) {
-    const { file: path, fingerprint, model, weights } = version;
+    const { file: path, fingerprint, model } = version;
+    const { weights } = mainAttempt(version);
     const { submission } = latestAttempt(version);
     const id = `${idStem(submission.model_repo)}_pr${pull}-${digestOf([run, path]).slice(0, 6)}`;
     if (!ledger.has(id)) {
-      const record = admit({
-        id,
-        file: `pull/${pull}/${path}`,
-        fingerprint,
-        submission,
-        at,
-        model,
-      });
-      ledger.add({
-        ...record,
-        weights,
-        preview: { pull, head, path, run, expires_at },
-      });
+      const file = `pull/${pull}/${path}`;
+      const preview = { pull, head, path, run, expires_at };
+      ledger.add(
+        admit({
+          id,
+          file,
+          fingerprint,
+          submission,
+          at,
+          model,
+          weights,
+          preview,
+        }),
+      );
     }
   }
 }
@@ -79,7 +81,7 @@ export function endPreviews(ledger: Ledger): void {
       (preview?.expires_at ?? "") <= ledger.stamp.at
     ) {
       const reason = status === "pending" ? "expired" : "previewed";
-      ledger.apply(id, { type: "stopped", status: "torndown", reason });
+      ledger.apply(id, tearDown(reason));
     }
   }
 }

@@ -1,11 +1,8 @@
 import { problemLines } from "../../base/documents/problem.ts";
 import { MINUTE_MS } from "../../base/units.ts";
-import {
-  deployedAmong,
-  latestAttempt,
-  openWork,
-  stageOf,
-} from "../record/attempts.ts";
+import { stageOf } from "../record/attempt.ts";
+import { deployedAmong, openWork } from "../record/queries.ts";
+import { failedAttempt } from "../record/record.ts";
 import { nextStep } from "../record/steps.ts";
 import { blendsOf } from "./blends.ts";
 import { willBeRetried } from "./lifecycle.ts";
@@ -25,10 +22,9 @@ export function problemsOf(planned: Plan, now: number): string[] {
     problemLines(path, { errors: errors.slice(0, 1), warnings: [] }),
   );
   const givenUp = records.flatMap((record) => {
-    const attempt = latestAttempt(record);
+    const attempt = failedAttempt(record);
     const isFinal =
-      (record.status === "failed" || record.move) &&
-      attempt.failure?.fault === "platform" &&
+      attempt?.failure?.fault === "platform" &&
       !willBeRetried(attempt, settings);
     return isFinal
       ? [

@@ -1,10 +1,15 @@
 import { publishedRepo } from "../../model/weights/transfer/published.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
-import { hasPassed, latestAttempt } from "../record/attempts.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import { hasPassed } from "../record/attempt.ts";
+import type { Placement } from "../record/placement.ts";
+import {
+  type SubmissionRecord,
+  latestAttempt,
+  mainAttempt,
+} from "../record/record.ts";
 
 /** The Hub repo that a version's weights go to, where the operator publishes them. */
-export function repoToPublish(
+function repoToPublish(
   record: SubmissionRecord,
   { hub }: Settings,
 ): string | undefined {
@@ -14,17 +19,25 @@ export function repoToPublish(
     : undefined;
 }
 
-/** Those whose weights are stored, and are to go to the Hub. */
+/** The versions whose weights are stored, and are to go to the Hub. */
 export function publishableAmong(
   records: readonly SubmissionRecord[],
   settings: Settings,
-): SubmissionRecord[] {
-  return records.filter(
-    (record) =>
-      record.status !== "torndown" &&
-      hasPassed(latestAttempt(record), "upload") &&
-      repoToPublish(record, settings) !== undefined,
-  );
+): { id: string; repo: string; placement: Placement; model_repo: string }[] {
+  return records.flatMap((record) => {
+    const attempt = latestAttempt(record);
+    const {
+      weights,
+      service,
+      submission: { model_repo },
+    } = attempt;
+    const repo = repoToPublish(record, settings);
+    const isStored =
+      record.status !== "torndown" && hasPassed(attempt, "upload");
+    return isStored && repo && weights && service
+      ? { id: record.id, repo, placement: { weights, service }, model_repo }
+      : [];
+  });
 }
 
 /** False where a record says that they are there, which spares a job. */
@@ -40,10 +53,10 @@ export function needsPublishing(
   return (
     repo !== undefined &&
     !records.some(
-      ({ publication, weights }) =>
-        weights?.name === name &&
-        publication?.repo === repo &&
-        !publication.failure,
+      (other) =>
+        mainAttempt(other).weights?.name === name &&
+        other.publication?.repo === repo &&
+        !other.publication.failure,
     )
   );
 }

@@ -1,6 +1,6 @@
 import { MINUTE_MS } from "../../base/units.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
-import { deployedAmong, openWork } from "../record/attempts.ts";
+import { deployedAmong, openWork } from "../record/queries.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import type { RepoState } from "./planner.ts";
 
@@ -32,9 +32,7 @@ export function unscored(
       (record) =>
         awaitsScore(record, settings) &&
         !isResting(record) &&
-        !busy.has(record.service?.name),
+        !busy.has(record.serving.service.name),
     )
-    .toSorted((a, b) =>
-      (a.deployed_at ?? "") < (b.deployed_at ?? "") ? -1 : 1,
-    );
+    .toSorted((a, b) => (a.deployed_at < b.deployed_at ? -1 : 1));
 }

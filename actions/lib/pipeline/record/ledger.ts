@@ -1,5 +1,6 @@
-import { applyEvent, type RecordEvent } from "./events.ts";
+import type { RecordEvent } from "./events.ts";
 import type { Change, SubmissionRecord } from "./record.ts";
+import { applyEvent } from "./transitions.ts";
 
 export interface LedgerEntry {
   id: string;

@@ -1,5 +1,4 @@
 import { z } from "zod";
-import type { Prompt } from "../../model/prompt/build-prompt.ts";
 import { recipeSchema } from "../../model/weights/recipe/recipe.ts";
 import { serviceSchema } from "../../serving/manifest/service.ts";
 
@@ -19,10 +18,3 @@ export const preflightSchema = z.object({
 });
 
 export type Preflight = z.infer<typeof preflightSchema>;
-
-export interface Check {
-  preflight: Preflight;
-  prompt: Prompt;
-  /** Warnings about the formatter. */
-  formatterWarnings: string[];
-}

@@ -1,5 +1,56 @@
+// A record as JSON, in format 1: the main attempt's fields are at the top, and a second attempt is `move`.
+import { z } from "zod";
 import { jsonText, parseStored } from "../../base/documents/parse-json.ts";
-import { recordSchema, type SubmissionRecord } from "./record.ts";
+import { asPassed, attemptSchema } from "./attempt.ts";
+import {
+  type State,
+  type SubmissionRecord,
+  historySchema,
+  identitySchema,
+  mainAttempt,
+  publicStatus,
+  stopSchema,
+  unprovenState,
+} from "./record.ts";
+
+const stateFieldsSchema = z.object({
+  format_version: z.literal(1),
+  status: z.enum(["pending", "deployed", "failed", "inactive", "torndown"]),
+  reason: z.string().optional(),
+  deployed_at: z.iso.datetime().optional(),
+  move: attemptSchema.optional(),
+});
+
+function stateOf(json: unknown): State {
+  const {
+    status,
+    reason,
+    deployed_at,
+    move: candidate,
+  } = stateFieldsSchema.parse(json);
+  const main = attemptSchema.parse(json);
+  if (status === "pending" || status === "failed") {
+    return deployed_at === undefined
+      ? unprovenState(main)
+      : { status: "resuming", restart: main, deployed_at, candidate };
+  }
+  if (
+    status !== "deployed" &&
+    !(status === "inactive" && reason === "replaced")
+  ) {
+    return { ...stopSchema.parse(json), last: main };
+  }
+  const passed = { deployed_at: z.string().parse(deployed_at), candidate };
+  return status === "deployed"
+    ? { status, serving: asPassed(main), ...passed }
+    : { status: "displaced", last: main, ...passed };
+}
+
+const recordSchema = z.unknown().transform((json): SubmissionRecord => ({
+  ...identitySchema.parse(json),
+  ...historySchema.parse(json),
+  ...stateOf(json),
+}));
 
 export function recordPath(id: string): string {
   return `records/${id}.json`;
@@ -9,10 +60,23 @@ export function parseRecord(path: string, text: string): SubmissionRecord {
   return parseStored(`The record ${path}`, text, recordSchema);
 }
 
-/** Keys come in the schema's order, so that a diff shows only what changed. */
+/** What is stored, and what `--json` prints. Keys come in the schemas' order, so that a diff shows only what changed. */
+export function recordJson(record: SubmissionRecord): object {
+  const { id, ...identity } = identitySchema.parse(record);
+  const { deployed_at, candidate } = record;
+  return {
+    format_version: 1,
+    id,
+    status: publicStatus(record),
+    ...identity,
+    ...attemptSchema.parse(mainAttempt(record)),
+    deployed_at,
+    move: deployed_at && candidate && attemptSchema.parse(candidate),
+    ...historySchema.parse(record),
+    reason: record.status === "displaced" ? "replaced" : record.reason,
+  };
+}
+
 export function recordText(record: SubmissionRecord): string {
-  const { format_version, id, status } = record;
-  return jsonText(
-    Object.assign({ format_version, id, status }, recordSchema.parse(record)),
-  );
+  return jsonText(recordJson(record));
 }

@@ -1,64 +1,30 @@
-import * as z from "zod";
-import { promptSchema } from "../../model/prompt/build-prompt.ts";
-import { endpointSchema } from "../../serving/manifest/endpoint.ts";
+// What happened to one version of a submission, in memory. record-file.ts has the stored form.
+import { z } from "zod";
 import { serviceSchema } from "../../serving/manifest/service.ts";
 import { scoreSchema } from "../../serving/score/result.ts";
-import { stressResultSchema } from "../../serving/stress/result.ts";
-import { submissionSchema } from "../../spec/submission/schema.ts";
-import { resolveSubmission } from "../../spec/submission/submission.ts";
+import type { Attempt, Failure, PassedAttempt } from "./attempt.ts";
 import { preflightSchema } from "./preflight-schema.ts";
 
-export const STAGES = [
-  "check",
-  "upload",
-  "render",
-  "deploy",
-  "stress",
-] as const;
-export type Stage = (typeof STAGES)[number];
-
-/** A resolved submission is itself a valid file. */
-const storedSubmission = submissionSchema.transform((fields, context) => {
-  const submission = resolveSubmission(fields)?.submission;
-  if (submission?.submission_type !== "basic") {
-    context.addIssue("not the submission of a model");
-    return z.NEVER;
-  }
-  return submission;
-});
-
-const failureSchema = z.object({
-  stage: z.enum(STAGES),
-  fault: z.enum(["input", "platform"]),
-  message: z.string(),
-  fix: z.string(),
-  events: z.string().optional(),
-  log: z.string().optional(),
-});
-
-/** The way of a version onto one service. */
-const attemptSchema = z.object({
-  submission: storedSubmission,
-  /** Its place in the queue for GPUs. */
-  started_at: z.iso.datetime(),
-  /** Counts from 1, and rises where the platform failed it. */
-  tries: z.int(),
-  /** The stages that it has been through, in order. To pass `render` is to reserve GPUs. */
-  stages: z.array(z.object({ stage: z.enum(STAGES), seconds: z.number() })),
-  claim: z.object({ run: z.string(), expires_at: z.iso.datetime() }).optional(),
-  weights: preflightSchema.shape.weights.optional(),
-  service: serviceSchema.optional(),
-  warnings: preflightSchema.shape.warnings,
-  /** A short conversation through its formatter. */
-  sample_prompt: promptSchema.optional(),
-  weights_reused: z.boolean().optional(),
-  /** The Hub repo that had them quantized already. */
-  weights_copied_from: z.string().optional(),
-  engine: endpointSchema.shape.engine.optional(),
-  /** Present for as long as it holds a server. */
-  endpoint: endpointSchema.optional(),
-  stress: stressResultSchema.optional(),
-  failure: failureSchema.optional(),
+export const identitySchema = z.object({
+  id: z.string(),
+  /** The submission file. An edit of it replaces this version with the next. */
+  file: z.string(),
+  fingerprint: z.string(),
+  created_at: z.iso.datetime(),
+  /** The run that made this version on request, without an edit. */
+  resubmitted_by: z.string().optional(),
+  /** Set on the preview of the file `path` at a pull request's commit. */
+  preview: z
+    .object({
+      pull: z.int(),
+      head: z.string(),
+      path: z.string(),
+      run: z.string(),
+      expires_at: z.iso.datetime(),
+    })
+    .optional(),
+  /** Pinned by the first check. */
+  model: preflightSchema.shape.model.optional(),
 });
 
 /** A commit that started or stopped a version. */
@@ -69,62 +35,33 @@ const changeSchema = z.object({
   pull: z.object({ number: z.int(), author: z.string() }).nullable().optional(),
 });
 
-const common = z.object({
-  format_version: z.literal(1),
-  id: z.string(),
-  /** The file that means this version. Succession follows it. */
-  file: z.string(),
-  fingerprint: z.string(),
-  created_at: z.iso.datetime(),
-  /** The run that was asked for this version, where no edit made it. */
-  resubmitted_by: z.string().optional(),
-  /** Present where it is no version, but a trial of `path` at a pull request's commit. */
-  preview: z
-    .object({
-      pull: z.int(),
-      head: z.string(),
-      path: z.string(),
-      run: z.string(),
-      expires_at: z.iso.datetime(),
-    })
-    .optional(),
-  /** Fixed by the first check. */
-  model: preflightSchema.shape.model.optional(),
-  ...attemptSchema.shape,
-  /** Present while it is the one that serves its file, or is to come back as that. */
-  deployed_at: z.iso.datetime().optional(),
-  /** The way to another service, while the fields above stay those of the present one. */
-  move: attemptSchema.optional(),
-  /** Services that it has let go of. Their GPUs count as held until their pods are gone. */
+/** What is known of a version whatever its state. */
+export const historySchema = z.object({
+  /** Services that the version no longer uses. Their GPUs count as held until their pods are gone. */
   leaving: z.array(serviceSchema),
-  /** The last try at putting its weights on the Hub. */
+  /** The last try at publishing the weights on the Hub. */
   publication: z
     .object({ repo: z.string(), failure: z.string().optional() })
     .optional(),
-  /** Absent until it has been scored. It is never 0 for that. */
   score: scoreSchema.optional(),
   score_failure: z
     .object({ message: z.string(), tries: z.int(), at: z.iso.datetime() })
     .optional(),
-  /** Its last retirement. */
+  /** The last retirement. */
   retired: z.object({ at: z.iso.datetime(), why: z.string() }).optional(),
-  /** Its battles from before its last return, which gives it a new budget. Null until they have been counted. */
+  /** Battles from before the last retirement, which the new budget leaves out. Null until they are counted. */
   battles_before: z.int().nullable().optional(),
   passed_checkpoint: z.boolean().optional(),
   changes: z.array(changeSchema),
   updated: z.object({ run: z.string(), at: z.iso.datetime() }).optional(),
 });
 
-/** What happened to one version of a submission. Only `applyEvent` changes it. */
-export const recordSchema = z.discriminatedUnion("status", [
-  common.extend({ status: z.literal("pending") }),
-  common.extend({ status: z.literal("deployed") }),
-  common.extend({ status: z.literal("failed"), failure: failureSchema }),
-  common.extend({
+export const stopSchema = z.discriminatedUnion("status", [
+  z.object({
     status: z.literal("inactive"),
-    reason: z.enum(["paused", "retired", "replaced"]),
+    reason: z.enum(["paused", "retired"]),
   }),
-  common.extend({
+  z.object({
     status: z.literal("torndown"),
     reason: z.enum([
       "removed",
@@ -137,7 +74,102 @@ export const recordSchema = z.discriminatedUnion("status", [
   }),
 ]);
 
-export type SubmissionRecord = z.infer<typeof recordSchema>;
-export type Attempt = z.infer<typeof attemptSchema>;
-export type Failure = z.infer<typeof failureSchema>;
+export type Stop = z.infer<typeof stopSchema>;
 export type Change = z.infer<typeof changeSchema>;
+export type History = z.infer<typeof historySchema>;
+
+/** A state has the fields that it names, and none of another state's. */
+type Only<Fields> = Fields & {
+  [
+    Key in Exclude<
+      "serving" | "candidate" | "restart" | "last" | "deployed_at" | "reason",
+      keyof Fields
+    >
+  ]?: undefined;
+};
+
+/** A version that has passed may have a candidate too: an attempt to move to another service. */
+interface HasPassed {
+  deployed_at: string;
+  candidate?: Attempt;
+}
+
+export type State =
+  | Only<{ status: "pending"; candidate: Attempt & { failure?: undefined } }>
+  | Only<{ status: "failed"; candidate: Attempt & { failure: Failure } }>
+  | Only<{ status: "deployed"; serving: PassedAttempt } & HasPassed>
+  /** Stopped to make room for a successor or for its own candidate. It resumes if that fails. */
+  | Only<{ status: "displaced"; last: Attempt } & HasPassed>
+  /** Starting its old service again after it was displaced. That restart can fail too. */
+  | Only<{ status: "resuming"; restart: Attempt } & HasPassed>
+  | Only<Stop & { last: Attempt }>;
+
+export type SubmissionRecord = z.infer<typeof identitySchema> & History & State;
+
+export type DeployedRecord = SubmissionRecord & { status: "deployed" };
+
+/** The state of a version that has not passed yet. */
+export function unprovenState(candidate: Attempt): State {
+  const { failure } = candidate;
+  return failure
+    ? { status: "failed", candidate: { ...candidate, failure } }
+    : { status: "pending", candidate: { ...candidate, failure } };
+}
+
+export function withState(
+  record: SubmissionRecord,
+  state: State,
+): SubmissionRecord {
+  const empty = {
+    serving: undefined,
+    candidate: undefined,
+    restart: undefined,
+    last: undefined,
+    deployed_at: undefined,
+    reason: undefined,
+  };
+  return { ...record, ...empty, ...state };
+}
+
+/** The attempt that serves or last served, or else the only one. */
+export function mainAttempt(state: State): Attempt {
+  return state.status === "pending" || state.status === "failed"
+    ? state.candidate
+    : (state.serving ?? state.restart ?? state.last);
+}
+
+/** The attempt at what the file asks for now. */
+export function latestAttempt(state: State): Attempt {
+  return state.candidate ?? mainAttempt(state);
+}
+
+/** The attempt that has stages left to do. */
+export function openAttempt({
+  restart,
+  candidate,
+}: State): Attempt | undefined {
+  return [restart, candidate].find((attempt) => attempt && !attempt.failure);
+}
+
+/** The attempt that a retry would repeat. */
+export function failedAttempt({
+  restart,
+  candidate,
+}: State): Attempt | undefined {
+  return [restart, candidate].find((attempt) => attempt?.failure);
+}
+
+/** The status that files, JSON output and the leaderboard show. */
+export function publicStatus(
+  state: State,
+): Exclude<State["status"], "displaced" | "resuming"> {
+  if (state.status === "resuming") {
+    return state.restart.failure ? "failed" : "pending";
+  }
+  return state.status === "displaced" ? "inactive" : state.status;
+}
+
+/** Stopped for good or for now, so that it neither serves nor is starting. */
+export function isStopped({ last }: State): boolean {
+  return last !== undefined;
+}

@@ -1,10 +1,13 @@
 import { plain } from "../../base/documents/markdown.ts";
 import { plural } from "../../base/format.ts";
 import { groupBy } from "../../base/grouping.ts";
-import { keyFigures, stressWarnings } from "../../serving/stress/verdict.ts";
 import type { RepoState } from "../planner/planner.ts";
-import { latestAttempt } from "../record/attempts.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import { isUnderway } from "../planner/standing.ts";
+import {
+  type SubmissionRecord,
+  isStopped,
+  latestAttempt,
+} from "../record/record.ts";
 import {
   type CommitStatus,
   type DeploymentView,
@@ -13,13 +16,14 @@ import {
   statusesOf,
 } from "./commit-statuses.ts";
 import { type Section, fitSections } from "./fit.ts";
+import { type ReportContext, headlineOf, reportContextOf } from "./headline.ts";
 import {
   latestPreviews,
   previewHeading,
   previewStatus,
 } from "./preview-report.ts";
 import { briefReport, recordReport } from "./record-report.ts";
-import { type ReportContext, reportContextOf, verdictOf } from "./verdict.ts";
+import { keyFigures, stressWarnings } from "./stress-summary.ts";
 
 /** A heartbeat: what a job is doing for a version. */
 export interface Activity {
@@ -41,10 +45,10 @@ function sectionOf(
   isBrief: boolean,
   activity?: Activity,
 ): Section {
-  const { icon, title, line } = verdictOf(record, context);
+  const { standing, icon, title, line } = headlineOf(record, context);
   const stress = isBrief ? undefined : latestAttempt(record).stress;
   const beat =
-    activity?.id === record.id && icon === "⏳"
+    activity?.id === record.id && isUnderway(standing)
       ? `${activity.text} (at ${activity.at.slice(11, 19)} UTC)`
       : undefined;
   const body = (isBrief ? briefReport : recordReport)(
@@ -55,10 +59,11 @@ function sectionOf(
   return {
     subject: record.id,
     verdict: `${icon} ${title}`,
-    detail: beat ?? (stress && icon === "✅" ? stressWarnings(stress) : line),
+    detail:
+      beat ?? (stress && "attempt" in standing ? stressWarnings(stress) : line),
     figures: stress && keyFigures(stress),
     body,
-    isUrgent: title === "Failed",
+    isUrgent: standing.kind === "failed",
   };
 }
 
@@ -81,7 +86,7 @@ export function summaryOf(repo: RepoState, ids: readonly string[]): string {
     ? "Nothing changed.\n"
     : reportOf(
         records.map((record) =>
-          sectionOf(record, context, "reason" in record && !record.preview),
+          sectionOf(record, context, isStopped(record) && !record.preview),
         ),
       );
 }

@@ -15,11 +15,12 @@ import { describeRecipe } from "../../model/weights/recipe/recipe.ts";
 import type { Setup } from "../../spec/settings/read-settings.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
 import { confirmationNotice } from "../planner/problems.ts";
-import type { FileReview, Forecast, Review } from "../stages/review.ts";
+import type { Forecast } from "../stages/forecast.ts";
+import type { FileReview, Review } from "../stages/review.ts";
 import { type Section, fitSections } from "./fit.ts";
+import { describeWaiting } from "./headline.ts";
 import { factsTable, operatorFacts } from "./model-facts.ts";
 import { NO_CLUSTER } from "./plan-report.ts";
-import { describeWaiting } from "./verdict.ts";
 
 const LONGEST_BLOCK = 8000;
 

@@ -1,24 +1,26 @@
 // A record as commit statuses and as a GitHub Deployment.
 
 import { formatDuration, formatScore } from "../../base/format.ts";
+import { groupBy } from "../../base/grouping.ts";
 import { sum } from "../../base/units.ts";
-import { isBelowMinimum } from "../planner/eligibility.ts";
+import { isBelowMinimum } from "../../serving/score/result.ts";
 import { awaitsScore } from "../planner/scoring.ts";
+import { isUnderway } from "../planner/standing.ts";
+import { type Attempt, hasPassed, stageOf } from "../record/attempt.ts";
+import { lastStart } from "../record/queries.ts";
 import {
-  hasPassed,
-  lastStart,
+  type SubmissionRecord,
+  isStopped,
   latestAttempt,
-  stageOf,
-} from "../record/attempts.ts";
-import type { Attempt, Stage, SubmissionRecord } from "../record/record.ts";
-import { type ReportContext, outcomeOf, verdictOf } from "./verdict.ts";
+  mainAttempt,
+  publicStatus,
+} from "../record/record.ts";
+import { STAGES, STAGE_NAMES, type Stage } from "../record/stages.ts";
+import { type ReportContext, headlineOf } from "./headline.ts";
+import { stressSummary } from "./stress-summary.ts";
 
-/** The stages that each status covers. Those that take no time would only spend the rate limit. */
-const STATUSES: [name: Stage, covers: Stage[]][] = [
-  ["upload", ["check", "upload"]],
-  ["deploy", ["render", "deploy"]],
-  ["stress", ["stress"]],
-];
+/** The stages that each commit status covers. */
+const STATUSES = groupBy(STAGE_NAMES, (stage) => STAGES[stage].status);
 
 export interface CommitStatus {
   context: string;
@@ -41,20 +43,16 @@ export function statusPrefix(id: string): string {
   return `paddock/${id}/`;
 }
 
-function describePassed(
-  attempt: Attempt,
-  name: Stage,
-  covers: readonly Stage[],
-): string {
-  if (name === "stress") {
-    return outcomeOf(attempt).line;
+function describePassed(attempt: Attempt, covers: readonly Stage[]): string {
+  if (covers.includes("stress")) {
+    return stressSummary(attempt.stress);
   }
   const seconds = sum(
     attempt.stages
       .filter(({ stage }) => covers.includes(stage))
       .map((stage) => stage.seconds),
   );
-  return name === "upload" && attempt.weights_reused
+  return covers.includes("upload") && attempt.weights_reused
     ? "The weights were already stored."
     : `Done in ${formatDuration(seconds)}.`;
 }
@@ -66,18 +64,18 @@ function stageStatuses(
 ): CommitStatus[] {
   const attempt = latestAttempt(record);
   const current = stageOf(attempt);
-  const { icon, line } = verdictOf(record, context);
-  return STATUSES.flatMap(([name, covers]): CommitStatus[] => {
+  const { standing, line } = headlineOf(record, context);
+  return [...STATUSES].flatMap(([name, covers]): CommitStatus[] => {
     const status = {
       context: statusPrefix(record.id) + name,
       run: record.updated?.run,
     };
-    if (hasPassed(attempt, name)) {
+    if (covers.every((stage) => hasPassed(attempt, stage))) {
       return [
         {
           ...status,
           state: "success",
-          description: describePassed(attempt, name, covers),
+          description: describePassed(attempt, covers),
         },
       ];
     }
@@ -93,7 +91,7 @@ function stageStatuses(
         },
       ];
     }
-    return icon === "⏳"
+    return isUnderway(standing)
       ? [{ ...status, state: "pending", description: line }]
       : [];
   });
@@ -144,10 +142,10 @@ export function statusesOf(
   ]);
   if (
     last?.effect === "stop" &&
-    "reason" in record &&
+    isStopped(record) &&
     record.leaving.length === 0
   ) {
-    const description = verdictOf(record, context).line;
+    const description = headlineOf(record, context).line;
     statuses.push([
       last.commit,
       [
@@ -168,7 +166,8 @@ export function deploymentOf(
   record: SubmissionRecord,
   context: ReportContext,
 ): DeploymentView | undefined {
-  const { id, status, service, endpoint, updated } = record;
+  const { id, serving, updated } = record;
+  const { service } = mainAttempt(record);
   const commit = lastStart(record)?.commit;
   const state = (
     {
@@ -178,16 +177,15 @@ export function deploymentOf(
       inactive: "inactive",
       torndown: "inactive",
     } as const
-  )[status];
-  const url = status === "deployed" ? endpoint?.url : undefined;
+  )[publicStatus(record)];
   return commit && service
     ? {
         id,
         commit,
         environment: `paddock/${service.cluster}`,
         state,
-        description: verdictOf(record, context).line,
-        url,
+        description: headlineOf(record, context).line,
+        url: serving?.endpoint.url,
         run: updated?.run,
       }
     : undefined;

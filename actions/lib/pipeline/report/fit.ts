@@ -7,7 +7,7 @@ import {
   tableRow,
 } from "../../base/documents/markdown.ts";
 import { excerpt } from "../../base/documents/printable.ts";
-import { KEY_FIGURES } from "../../serving/stress/verdict.ts";
+import { KEY_FIGURES } from "./stress-summary.ts";
 
 /** A comment holds 65,536 characters. The rest is for its hidden lines. */
 const LARGEST_COMMENT_BYTES = 56_000;

@@ -1,7 +1,7 @@
 import { fenced, table } from "../../base/documents/markdown.ts";
 import { formatAmount, formatLatency } from "../../base/format.ts";
 import type { Level, Spread, Sweep } from "../../serving/stress/result.ts";
-import { describeLoad } from "../../serving/stress/verdict.ts";
+import { describeLoad } from "./stress-summary.ts";
 
 const ENDINGS: Record<Sweep["ended_by"], string> = {
   errors: "The sweep ended where requests failed.",

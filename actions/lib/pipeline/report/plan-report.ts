@@ -16,73 +16,62 @@ import { blendsOf } from "../planner/blends.ts";
 import { holdersOf } from "../planner/gpu-queue.ts";
 import type { Plan, RepoState } from "../planner/planner.ts";
 import { problemsOf } from "../planner/problems.ts";
+import { nameOfEvent } from "../record/events.ts";
 import type { LedgerEntry } from "../record/ledger.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import { type SubmissionRecord, publicStatus } from "../record/record.ts";
 import { takeWithin } from "./fit.ts";
-import { reportContextOf, verdictOf } from "./verdict.ts";
+import { headlineOf, reportContextOf } from "./headline.ts";
 
 export const NO_CLUSTER =
   "paddock.yaml names no cluster yet, so nothing is deployed.";
 const LARGEST_ALERT_BYTES = 60_000;
 const LONGEST_DETAIL = 100;
 
-const ACTIONS: Record<LedgerEntry["event"]["type"], string> = {
-  admitted: "admit",
-  started: "start",
-  retried: "retry",
-  revived: "bring back",
-  updated: "update",
-  stayed: "call off its move",
-  stopped: "stop",
-  checked: "pass the check",
-  uploaded: "store the weights",
-  rendered: "reserve GPUs",
-  deployed: "come up",
-  stressed: "end the stress check",
-  failed: "fail",
-  released: "free GPUs",
-  claimed: "claim",
-  unclaimed: "give up its claim",
-  published: "note its repo on the Hub",
-  scored: "note its score",
-  scoringFailed: "fail to be scored",
-  passedCheckpoint: "pass the checkpoint",
-  budgetRenewed: "start a new budget of battles",
-  retired: "retire",
-  attributed: "note its commit",
-  traced: "note its pull request",
-};
-
 export interface PlannedChange {
   id: string;
   file: string;
   /** As the plan leaves it. */
-  status: SubmissionRecord["status"];
-  events: LedgerEntry["event"]["type"][];
+  status: string;
+  /** The events' names, each once. */
+  events: string[];
 }
 
 export function changesOf({ records, entries }: Plan): PlannedChange[] {
   const byId = groupBy(entries, ({ id }) => id);
-  return records.flatMap(({ id, file, status }) => {
-    const events = [...new Set(byId.get(id)?.map(({ event }) => event.type))];
-    return events.length > 0 ? [{ id, file, status, events }] : [];
+  return records.flatMap((record) => {
+    const { id, file } = record;
+    const events = [
+      ...new Set(byId.get(id)?.map(({ event }) => nameOfEvent(event).name)),
+    ];
+    return events.length > 0
+      ? [{ id, file, status: publicStatus(record), events }]
+      : [];
   });
 }
 
-function actionsOf({ events }: PlannedChange): string {
-  const telling = events.filter(
-    (type) => type !== "attributed" && type !== "claimed",
-  );
-  return (telling.length > 0 ? telling : events)
-    .map((type) => ACTIONS[type])
-    .join(", ");
+function isBookkeeping({ event }: LedgerEntry): boolean {
+  return event.type === "noted"
+    ? event.field === "changes"
+    : event.type === "claimed" && event.claim !== undefined;
+}
+
+/** What a plan does to each record, in words. Bookkeeping is named only where nothing else happens. */
+function actionsOf({ entries }: Plan): Map<string, string> {
+  const actions = [...groupBy(entries, ({ id }) => id)].map(([id, own]) => {
+    const notable = own.filter((entry) => !isBookkeeping(entry));
+    const words = (notable.length > 0 ? notable : own).map(
+      ({ event }) => nameOfEvent(event).words,
+    );
+    return [id, [...new Set(words)].join(", ")] as const;
+  });
+  return new Map(actions);
 }
 
 /** It holds ids and no user's text, which could close an issue or skip a workflow. */
 export function commitMessage(planned: Plan, run: string): string {
-  const changes = changesOf(planned);
-  const lines = changes.map(
-    (change) => `${change.id}: ${actionsOf(change)} (${change.status})`,
+  const actions = actionsOf(planned);
+  const lines = changesOf(planned).map(
+    ({ id, status }) => `${id}: ${actions.get(id)} (${status})`,
   );
   const subject =
     lines.length === 1
@@ -92,10 +81,11 @@ export function commitMessage(planned: Plan, run: string): string {
 }
 
 export function planReport(planned: Plan, now: number): string {
+  const actions = actionsOf(planned);
   const rows = changesOf(planned).map((change) => [
     code(change.id),
     code(change.file),
-    actionsOf(change),
+    actions.get(change.id) ?? "",
     change.status,
   ]);
   const leaving = [...holdersOf(planned.records).values()].filter(
@@ -117,13 +107,13 @@ export function statusReport(
 ): string {
   const context = reportContextOf(repo);
   const rows = shown.map((record) => {
-    const { title, line } = verdictOf(record, context);
+    const { standing, title, line } = headlineOf(record, context);
     return [
       code(record.id),
       code(record.file),
       title,
-      title === "Deployed"
-        ? code(record.endpoint?.url ?? "")
+      standing.kind === "deployed"
+        ? code(record.serving?.endpoint.url ?? "")
         : plain(excerpt(line, LONGEST_DETAIL)),
     ];
   });

@@ -1,10 +1,10 @@
 import { code } from "../../base/documents/markdown.ts";
 import { plural } from "../../base/format.ts";
 import { PREVIEW_LABEL } from "../planner/previews.ts";
-import { hasPassed } from "../record/attempts.ts";
+import { type Standing, isUnderway } from "../planner/standing.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import type { CommitStatus } from "./commit-statuses.ts";
-import { type ReportContext, verdictOf } from "./verdict.ts";
+import { type ReportContext, headlineOf } from "./headline.ts";
 
 export const PREVIEW_CONTEXT = "paddock/preview";
 export const NOTHING_TO_PREVIEW = "The merge deploys nothing.";
@@ -24,32 +24,37 @@ export function previewHeading(head: string): string {
   return `**Preview** of ${code(head.slice(0, 7))}. It takes no version and no traffic, and is torn down once it has been measured.`;
 }
 
-/** One status for all that a label started. */
+function stateOf(standing: Standing): CommitStatus["state"] {
+  if (standing.kind === "failed") {
+    return standing.failure.fault === "input" ? "failure" : "error";
+  }
+  if (standing.kind === "stopped") {
+    return "error";
+  }
+  return isUnderway(standing) ? "pending" : "success";
+}
+
+/** One commit status for all the previews that one label started. */
 export function previewStatus(
   records: readonly SubmissionRecord[],
   context: ReportContext,
 ): CommitStatus {
-  const unpassed = records.filter((record) => !hasPassed(record, "stress"));
-  const ended = unpassed.filter(({ status }) => status === "torndown");
-  const telling =
-    ended.find(({ failure }) => failure?.fault === "input") ??
-    ended[0] ??
-    unpassed[0];
-  const status = {
-    context: PREVIEW_CONTEXT,
-    run: (telling ?? records[0])?.updated?.run,
-  };
-  if (telling === undefined) {
+  const all = records.map((record) => {
+    const { standing, line } = headlineOf(record, context);
     return {
-      ...status,
-      state: "success",
-      description: `${plural(records.length, "submission")} passed.`,
+      state: stateOf(standing),
+      description: line,
+      run: record.updated?.run,
     };
-  }
-  const failed = telling.failure?.fault === "input" ? "failure" : "error";
+  });
+  const worst = (["failure", "error", "pending"] as const)
+    .map((state) => all.find((one) => one.state === state))
+    .find(Boolean);
   return {
-    ...status,
-    state: ended.length > 0 ? failed : "pending",
-    description: verdictOf(telling, context).line,
+    context: PREVIEW_CONTEXT,
+    state: "success",
+    description: `${plural(records.length, "submission")} passed.`,
+    run: all[0]?.run,
+    ...worst,
   };
 }

@@ -14,26 +14,24 @@ import { completionRequest } from "../../serving/replies/request.ts";
 import { willBeRetried } from "../planner/lifecycle.ts";
 import { PREVIEW_LABEL } from "../planner/previews.ts";
 import { awaitsScore } from "../planner/scoring.ts";
-import { latestAttempt } from "../record/attempts.ts";
-import type {
-  Attempt,
-  Failure,
-  Stage,
-  SubmissionRecord,
+import { finalStanding } from "../planner/standing.ts";
+import type { Attempt, Failure, PassedAttempt } from "../record/attempt.ts";
+import {
+  type SubmissionRecord,
+  isStopped,
+  latestAttempt,
+  mainAttempt,
 } from "../record/record.ts";
+import { STAGES } from "../record/stages.ts";
+import {
+  type ReportContext,
+  describeStanding,
+  headlineOf,
+} from "./headline.ts";
 import { factsTable, operatorFacts } from "./model-facts.ts";
 import { scoreSection } from "./score-section.ts";
 import { stressDetails } from "./stress-details.ts";
 import { keyFiguresTable, stressSections } from "./stress-sections.ts";
-import { type ReportContext, outcomeOf, verdictOf } from "./verdict.ts";
-
-const STAGE_TITLES: Record<Stage, string> = {
-  check: "Check",
-  upload: "Weights",
-  render: "Manifest",
-  deploy: "Start",
-  stress: "Stress",
-};
 
 type Block = string | false | undefined;
 
@@ -45,7 +43,7 @@ function failureBlocks(
   const whose =
     fault === "input" ? "the submission" : "the platform, not the submission";
   return [
-    `**${STAGE_TITLES[stage]}:** ${plain(message)}`,
+    `**${STAGES[stage].label.name}:** ${plain(message)}`,
     `The fault lies with ${whose}. ${plain(fix)}`,
     sequel,
     events && aside("The pods' events", [fenced(events)], medium),
@@ -77,7 +75,11 @@ function timesTable({ stages }: Attempt): Block {
     stages.length > 0 &&
     table(
       [
-        ["Stage", ...stages.map(({ stage }) => STAGE_TITLES[stage]), "Total"],
+        [
+          "Stage",
+          ...stages.map(({ stage }) => STAGES[stage].label.name),
+          "Total",
+        ],
         ["Time", ...[...seconds, sum(seconds)].map(formatDuration)],
       ],
       "right",
@@ -90,8 +92,12 @@ function shellWord(text: string): string {
 }
 
 /** The request of the stress check, for one reply to a short conversation. */
-function curlBlock({ endpoint, sample_prompt, submission }: Attempt): Block {
-  if (endpoint === undefined || sample_prompt === undefined) {
+function curlBlock({
+  endpoint,
+  sample_prompt,
+  submission,
+}: PassedAttempt): Block {
+  if (sample_prompt === undefined) {
     return undefined;
   }
   const request = completionRequest(endpoint, sample_prompt, {
@@ -156,17 +162,17 @@ export function runReport(
   record: SubmissionRecord,
   medium: Medium = "page",
 ): string {
-  const { icon, title, line } = outcomeOf(record);
+  const attempt = mainAttempt(record);
+  const { failure, engine } = attempt;
+  const { icon, title, line } = describeStanding(finalStanding(attempt));
   return document([
     `## ${icon} ${title}: ${code(record.id)}`,
-    ...(record.failure
-      ? failureBlocks(record.failure, "", medium)
-      : [plain(line)]),
+    ...(failure ? failureBlocks(failure, "", medium) : [plain(line)]),
     ...bodyBlocks(
-      record,
+      attempt,
       [
-        factsTable(record, [
-          ["Served by", record.engine && code(`${record.engine} serve`)],
+        factsTable({ ...attempt, model: record.model }, [
+          ["Served by", engine && code(`${engine} serve`)],
         ]),
       ],
       medium,
@@ -180,17 +186,16 @@ export function briefReport(
   context: ReportContext,
   beat?: string,
 ): string {
-  const { icon, title, line } = verdictOf(record, context);
-  const { failure } = latestAttempt(record);
+  const { standing, icon, title, line } = headlineOf(record, context);
   const last = record.changes.at(-1);
   const stopper =
     last?.effect === "stop" &&
-    "reason" in record &&
+    isStopped(record) &&
     (last.pull ? `#${last.pull.number}` : last.commit);
   return document([
     `## ${icon} ${title}: ${code(record.id)}`,
-    ...(failure && title === "Failed"
-      ? failureBlocks(failure, sequelOf(record, context))
+    ...(standing.kind === "failed"
+      ? failureBlocks(standing.failure, sequelOf(record, context))
       : [plain(line)]),
     stopper && `It was stopped by ${stopper}.`,
     beat,
@@ -204,7 +209,7 @@ export function recordReport(
   beat?: string,
 ): string {
   const attempt = latestAttempt(record);
-  const isServing = record.status === "deployed" && attempt === record;
+  const serving = record.candidate ? undefined : record.serving;
   const developer_uid =
     attempt.submission.developer_uid ?? record.changes[0]?.pull?.author;
   const facts = {
@@ -222,12 +227,9 @@ export function recordReport(
       ["Shared with", plain(listOf(others))],
       ["On the Hub", describePublication(record)],
       ...operatorFacts(facts, context.settings),
-      [
-        "Endpoint",
-        isServing ? attempt.endpoint && code(attempt.endpoint.url) : undefined,
-      ],
+      ["Endpoint", serving && code(serving.endpoint.url)],
     ]),
-    isServing && curlBlock(attempt),
+    serving && curlBlock(serving),
   ];
   return document([
     briefReport(record, context, beat),

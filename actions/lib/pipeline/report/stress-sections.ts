@@ -10,26 +10,23 @@ import {
 } from "../../base/documents/markdown.ts";
 import { excerpt } from "../../base/documents/printable.ts";
 import { formatAmount, formatLatency, formatShare } from "../../base/format.ts";
-import {
-  BROKEN_KINDS,
-  REQUEST_KINDS,
-} from "../../serving/stress/finding-kinds.ts";
+import { REQUEST_KINDS } from "../../serving/stress/finding-kinds.ts";
 import type {
   Finding,
   MetricChange,
   Sample,
   StressResult,
 } from "../../serving/stress/result.ts";
+import { type GateFailure, failsGate } from "../../serving/stress/verdict.ts";
+import { loadSection } from "./load-section.ts";
+import { describeWarmUp, stressDetails } from "./stress-details.ts";
 import {
   FINDING_TITLES,
   KEY_FIGURES,
-  describeGateFailure,
   describeLoad,
   keyFigures,
   stressSummary,
-} from "../../serving/stress/verdict.ts";
-import { loadSection } from "./load-section.ts";
-import { describeWarmUp, stressDetails } from "./stress-details.ts";
+} from "./stress-summary.ts";
 
 const MOST_ERRORS = 5;
 const LONGEST_REPLY = 1000;
@@ -127,16 +124,11 @@ function sampleBlock({ user_name, message, bot_name, reply }: Sample): string {
   );
 }
 
-function findingBlocks(
-  { kind, count, of, cause, sample }: Finding,
-  { gate }: StressResult,
-): string[] {
-  const isFatal =
-    BROKEN_KINDS.includes(kind) &&
-    gate?.some(({ name, passed }) => name === "max_broken_share" && !passed);
+function findingBlocks(finding: Finding, result: StressResult): string[] {
+  const { kind, count, of, cause, sample } = finding;
   const unit = REQUEST_KINDS.includes(kind) ? "requests" : "replies";
   return [
-    `${isFatal ? "❌" : "⚠️"} **${FINDING_TITLES[kind]}:** ${count} of ${formatAmount(of)} ${unit}. ${plain(cause)}`,
+    `${failsGate(finding, result) ? "❌" : "⚠️"} **${FINDING_TITLES[kind]}:** ${count} of ${formatAmount(of)} ${unit}. ${plain(cause)}`,
     sampleBlock(sample),
   ];
 }
@@ -159,11 +151,16 @@ export function stressSections(result: StressResult, medium: Medium): string[] {
 }
 
 /** The report of a stress check by itself. */
-export function stressReport(url: string, result: StressResult): string {
-  const { message, fix } = describeGateFailure(result);
+export function stressReport(
+  url: string,
+  result: StressResult,
+  failure: GateFailure | undefined,
+): string {
   return document([
-    `## ${result.passed ? "✅ Passed" : "❌ Failed"}: ${code(url)}`,
-    plain(result.passed ? stressSummary(result) : `${message} ${fix}`),
+    `## ${failure ? "❌ Failed" : "✅ Passed"}: ${code(url)}`,
+    plain(
+      failure ? `${failure.message} ${failure.fix}` : stressSummary(result),
+    ),
     keyFiguresTable(result),
     noteList(result.notes),
     ...stressSections(result, "terminal"),

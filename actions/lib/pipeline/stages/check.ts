@@ -1,4 +1,4 @@
-import { promptBuilder } from "../../model/prompt/build-prompt.ts";
+import { type Prompt, promptBuilder } from "../../model/prompt/build-prompt.ts";
 import type { Conversation } from "../../model/prompt/conversation.ts";
 import { foreignTokens } from "../../model/prompt/foreign-tokens.ts";
 import { loadTokenizer } from "../../model/prompt/tokenizer.ts";
@@ -6,7 +6,7 @@ import type { ModelSource } from "../../model/weights/checkpoint/source.ts";
 import type { Calibration } from "../../model/weights/recipe/calibration.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
 import type { ModelSubmission } from "../../spec/submission/submission.ts";
-import type { Check } from "../record/preflight-schema.ts";
+import type { Preflight } from "../record/preflight-schema.ts";
 import { preflight } from "./preflight.ts";
 
 /** Short enough to read whole, so that a reviewer sees every template at work. */
@@ -20,6 +20,13 @@ const SAMPLE: Conversation = {
     { role: "user", text: "Thank you. How long will this last?" },
   ],
 };
+
+export interface Check {
+  preflight: Preflight;
+  prompt: Prompt;
+  /** Warnings about the formatter. */
+  formatterWarnings: string[];
+}
 
 /** Tries the model's headers and its tokenizer against a submission, and reads no weights. */
 export async function checkSubmission(

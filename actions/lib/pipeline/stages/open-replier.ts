@@ -4,7 +4,9 @@ import type { Endpoint } from "../../serving/manifest/endpoint.ts";
 import { Replier } from "../../serving/replies/replier.ts";
 import { rewardModelOf } from "../../spec/settings/reward-schema.ts";
 import type { ModelSubmission } from "../../spec/submission/submission.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import type { PassedAttempt } from "../record/attempt.ts";
+import { deployedAmong } from "../record/queries.ts";
+import { type SubmissionRecord, publicStatus } from "../record/record.ts";
 import type { Adapters } from "./adapters.ts";
 
 /** `submission.revision` is where its tokenizer is read. */
@@ -21,32 +23,32 @@ export async function openReplier(
   });
 }
 
-/** The version that an id or a file means, while it serves. Its submission is pinned to its commit. */
+/** The deployed version that an id or a file names. Its submission is pinned to the model's commit. */
 export function findDeployed(
   records: readonly SubmissionRecord[],
   target: string,
-): SubmissionRecord & { endpoint: Endpoint } {
+): PassedAttempt & Pick<SubmissionRecord, "id" | "fingerprint"> {
   const named = records.filter(
     ({ id, file }) => id === target || file === target,
   );
-  const record = named.find(({ status }) => status === "deployed");
-  if (record?.endpoint === undefined) {
+  const [record] = deployedAmong(named);
+  const last = named.at(-1);
+  if (record === undefined) {
     throw new InputError(
-      named[0]
-        ? `${target} is ${named.at(-1)?.status}, not deployed.`
+      last
+        ? `${target} is ${publicStatus(last)}, not deployed.`
         : `No record has the id or the file ${target}.`,
       {
         fix: "paddock status lists what is deployed. For a server of your own, name a file and add --url.",
       },
     );
   }
-  const { submission, model, endpoint } = record;
+  const { id, fingerprint, model, serving } = record;
+  const revision = model?.commit ?? serving.submission.revision;
   return {
-    ...record,
-    endpoint,
-    submission: {
-      ...submission,
-      revision: model?.commit ?? submission.revision,
-    },
+    ...serving,
+    id,
+    fingerprint,
+    submission: { ...serving.submission, revision },
   };
 }

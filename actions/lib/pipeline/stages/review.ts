@@ -4,48 +4,26 @@ import pMap from "p-map";
 import type { Problem, Problems } from "../../base/documents/problem.ts";
 import { locateField } from "../../base/documents/read-document.ts";
 import { AccessError, explain } from "../../base/errors.ts";
-import type { Prompt } from "../../model/prompt/build-prompt.ts";
-import { renderManifest } from "../../serving/manifest/render.ts";
-import { type Service, costPerHour } from "../../serving/manifest/service.ts";
+import type { Service } from "../../serving/manifest/service.ts";
 import type { ManagedFile } from "../../spec/submission/managed-file.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
 import { blendsOf } from "../planner/blends.ts";
-import { ineligibleReason } from "../planner/eligibility.ts";
-import { type Waiting, holdersOf, noRoomBeside } from "../planner/gpu-queue.ts";
+import { holdersOf, noRoomBeside } from "../planner/gpu-queue.ts";
+import { type PendingEvent, type Plan, plan } from "../planner/planner.ts";
+import { endStage } from "../record/events.ts";
 import {
-  type PendingEvent,
-  type Plan,
-  type RepoState,
-  plan,
-} from "../planner/planner.ts";
-import { latestAttempt } from "../record/attempts.ts";
-import type { Preflight } from "../record/preflight-schema.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+  type SubmissionRecord,
+  latestAttempt,
+  mainAttempt,
+} from "../record/record.ts";
 import { nextStep } from "../record/steps.ts";
 import type { CheckAdapters } from "./adapters.ts";
-import { type Checked, PARALLEL_CHECKS, performCheck } from "./perform.ts";
-
-export interface Proposal extends RepoState {
-  changedPaths: readonly string[];
-  manifestOf: (service: Service) => Promise<string>;
-}
-
-export interface Forecast extends Omit<Preflight, "warnings"> {
-  submission: ModelSubmission;
-  prompt: Prompt;
-  manifest: string;
-  /** That of the version which serves the file now. */
-  previous_manifest?: string;
-  /** Absent where the store could not be asked. */
-  stored?: boolean;
-  /** The Hub repo that the weights can be copied from. */
-  published?: string;
-  /** The versions that have its service already, or come with this merge. */
-  shared_with: string[];
-  cost_per_hour?: number;
-  ineligible_reason?: string;
-  waiting?: Waiting;
-}
+import {
+  type Checked,
+  PARALLEL_CHECKS,
+  checkOutcome,
+  performCheck,
+} from "./check-step.ts";
+import { type Forecast, type Proposal, forecastOf } from "./forecast.ts";
 
 export interface FileReview extends Problems {
   file: string;
@@ -148,40 +126,6 @@ function budgetRefusal(
   return refusal && `${refusal.message} ${refusal.fix}`;
 }
 
-async function forecastOf(
-  { preflight, prompt, stored, published }: Checked,
-  record: SubmissionRecord,
-  proposal: Proposal,
-  after: Plan,
-): Promise<Forecast> {
-  const { model, weights, service } = preflight;
-  const { submission } = latestAttempt(record);
-  const incumbent = after.records.find(
-    ({ file, status }) => file === record.file && status === "deployed",
-  )?.service;
-  const sharers = after.records.filter(
-    (one) =>
-      one.id !== record.id &&
-      (one.status === "deployed" || one.status === "pending") &&
-      one.service?.name === service.name,
-  );
-  return {
-    submission,
-    model,
-    weights,
-    service,
-    prompt,
-    manifest: renderManifest(service),
-    previous_manifest: incumbent && (await proposal.manifestOf(incumbent)),
-    stored,
-    published,
-    shared_with: sharers.map(({ id }) => id),
-    cost_per_hour: costPerHour(service, after.settings),
-    ineligible_reason: ineligibleReason(submission, after.settings),
-    waiting: after.queue.get(record.id),
-  };
-}
-
 function stopsOf(path: string, planned: Plan): FileReview["stops"] {
   const stopped = new Set(
     planned.entries
@@ -191,9 +135,10 @@ function stopsOf(path: string, planned: Plan): FileReview["stops"] {
   const holders = holdersOf(planned.records);
   return planned.records
     .filter(({ id, file }) => file === path && stopped.has(id))
-    .map(({ id, service }) => ({
-      id,
-      service_stays_for: holders.get(service?.name ?? "")?.ids ?? [],
+    .map((record) => ({
+      id: record.id,
+      service_stays_for:
+        holders.get(mainAttempt(record).service?.name ?? "")?.ids ?? [],
     }));
 }
 
@@ -215,8 +160,8 @@ export async function review(
     try {
       return {
         checked:
-          step?.type === "check"
-            ? await performCheck(step, adapters, signal)
+          step?.stage === "check"
+            ? await performCheck(step.input, adapters, signal)
             : undefined,
       };
     } catch (error) {
@@ -235,7 +180,10 @@ export async function review(
       ? [
           {
             id: record.id,
-            event: { ...checked, stored: false, seconds: 0, at: stamp.at },
+            event: {
+              ...endStage("check", stamp.at),
+              ...checkOutcome({ ...checked, stored: false }),
+            },
           },
         ]
       : [],

@@ -11,11 +11,17 @@ import {
   fullResults,
   runStressCheck,
 } from "../../serving/stress/stress-check.ts";
+import { gateFailure } from "../../serving/stress/verdict.ts";
 import { readWorkload } from "../../serving/stress/workload.ts";
 import { LIMIT_NAMES } from "../../spec/settings/stress-schema.ts";
-import { deployedAmong, latestAttempt } from "../record/attempts.ts";
-import type { SubmissionRecord } from "../record/record.ts";
-import type { Step } from "../record/steps.ts";
+import type { StageOutcome } from "../record/events.ts";
+import { deployedAmong } from "../record/queries.ts";
+import {
+  type SubmissionRecord,
+  latestAttempt,
+  mainAttempt,
+} from "../record/record.ts";
+import type { StepInputs } from "../record/steps.ts";
 import type { Adapters } from "./adapters.ts";
 import { openReplier } from "./open-replier.ts";
 
@@ -34,11 +40,14 @@ export function baselineOf(
   records: readonly SubmissionRecord[],
 ): StressContext["baseline"] {
   const rank = (record: SubmissionRecord): string =>
-    `${Number(record.deployed_at !== undefined)} ${record.started_at}`;
+    `${Number(record.deployed_at !== undefined)} ${mainAttempt(record).started_at}`;
   const [last] = records
-    .filter((record) => record.file === file && record.stress?.passed)
+    .filter(
+      (record) => record.file === file && mainAttempt(record).stress?.passed,
+    )
     .toSorted((a, b) => (rank(a) < rank(b) ? 1 : -1));
-  return last?.stress && { id: last.id, stress: last.stress };
+  const stress = last && mainAttempt(last).stress;
+  return stress && { id: last.id, stress };
 }
 
 export function stressContextOf(
@@ -48,11 +57,10 @@ export function stressContextOf(
   const name = latestAttempt(record).service?.name;
   return {
     baseline: baselineOf(record.preview?.path ?? record.file, records),
-    sharers: deployedAmong(records).flatMap(({ id, service }) =>
-      service?.name === name ? id : [],
+    sharers: deployedAmong(records).flatMap(({ id, serving }) =>
+      serving.service.name === name ? id : [],
     ),
-    isReturning:
-      record.status === "pending" && record.deployed_at !== undefined,
+    isReturning: record.status === "resuming" && !record.restart.failure,
   };
 }
 
@@ -67,11 +75,11 @@ function hardwareOf({
 }
 
 export async function performStress(
-  step: Extract<Step, { type: "stress" }>,
+  step: StepInputs["stress"],
   adapters: Adapters,
   supervision: Supervision,
   { baseline, sharers = [], isReturning }: StressContext,
-): Promise<StressResult> {
+): Promise<StageOutcome> {
   const { signal } = supervision;
   const { settings, serving } = adapters;
   const { service, endpoint } = step;
@@ -136,5 +144,8 @@ export async function performStress(
     await store.write(key, jsonText(fullResults({ result, requests })));
     return store.location + key;
   });
-  return { ...result, kept_at };
+  return {
+    results: { stress: { ...result, kept_at } },
+    failure: gateFailure(result),
+  };
 }

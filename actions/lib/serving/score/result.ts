@@ -1,4 +1,5 @@
 import * as z from "zod";
+import type { Settings } from "../../spec/settings/schema.ts";
 import { JUDGE_FORMATS } from "../../spec/settings/score-schema.ts";
 
 const count = z.int().min(0);
@@ -38,3 +39,12 @@ export const scoreSchema = z.object({
 });
 
 export type Score = z.infer<typeof scoreSchema>;
+
+export function isBelowMinimum(
+  score: Score | undefined,
+  { policy }: Settings,
+): boolean {
+  return (
+    score !== undefined && score.score < (policy.min_family_friendly_score ?? 0)
+  );
+}

@@ -6,7 +6,12 @@ import { type Blend, blendsOf, isBlendId } from "../../planner/blends.ts";
 import { ineligibleReason } from "../../planner/eligibility.ts";
 import type { RepoState } from "../../planner/planner.ts";
 import { versionsAmong } from "../../planner/previews.ts";
-import type { SubmissionRecord } from "../../record/record.ts";
+import {
+  type SubmissionRecord,
+  isStopped,
+  mainAttempt,
+  publicStatus,
+} from "../../record/record.ts";
 import type { Rating } from "../ratings/ratings.ts";
 import type { Leaderboard, Row } from "./leaderboard-file.ts";
 import type { RatedBattles } from "./rate-battles.ts";
@@ -93,15 +98,16 @@ function recordFields(
   battles: number,
   settings: Settings,
 ): Partial<Row> {
-  const { id, status, submission, model, score, stress, created_at } = record;
+  const { id, model, score, created_at } = record;
+  const { submission, stress } = mainAttempt(record);
   const { model_repo, generation_params, formatter, reward_model } = submission;
   const { best_of, max_input_tokens, max_output_tokens } = generation_params;
   const developer = submission.developer_uid ?? record.changes[0]?.pull?.author;
-  const finalBattles = "reason" in record ? battles : undefined;
+  const finalBattles = isStopped(record) ? battles : undefined;
   const { health, sweep } = stress ?? {};
   return {
     ...namesOf(id, submission.model_name, developer, settings),
-    status,
+    status: publicStatus(record),
     timestamp: created_at,
     us_pacific_date: PACIFIC_DATE.format(new Date(created_at)),
     ineligible_reason:
@@ -155,7 +161,10 @@ function blendFields(
     const record = records.get(member.id);
     return (
       record &&
-      ineligibleReason({ ...record.submission, score: record.score }, settings)
+      ineligibleReason(
+        { ...mainAttempt(record).submission, score: record.score },
+        settings,
+      )
     );
   });
   return {

@@ -1,6 +1,7 @@
 // Ratings for the leaderboard, which stay comparable with the last one's.
 import type { RepoState } from "../../planner/planner.ts";
 import type { SubmissionRecord } from "../../record/record.ts";
+import type { Tally } from "../battles/battle.ts";
 import { groupsOf } from "../ratings/groups.ts";
 import { type Ratings, rate } from "../ratings/ratings.ts";
 import type { Leaderboard } from "./leaderboard-file.ts";

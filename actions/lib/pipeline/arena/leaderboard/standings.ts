@@ -2,7 +2,9 @@
 
 import { liveBlends } from "../../planner/blends.ts";
 import type { PendingEvent, RepoState } from "../../planner/planner.ts";
-import { deployedAmong, openAttempt } from "../../record/attempts.ts";
+import { retire } from "../../record/events.ts";
+import { deployedAmong } from "../../record/queries.ts";
+import { openAttempt } from "../../record/record.ts";
 import type { Row } from "./leaderboard-file.ts";
 import { leaderboardOf } from "./leaderboard.ts";
 import type { RatedBattles } from "./rate-battles.ts";
@@ -31,7 +33,7 @@ function contendersOf(
     const file = files.get(record.file);
     const wish = file?.value?.submission;
     const isLeaving = file === undefined || wish?.active === false;
-    const { id, submission, battles_before: before = 0 } = record;
+    const { id, serving, battles_before: before = 0 } = record;
     const { num_battles = 0, rank = null } = rows.get(id) ?? {};
     return {
       id,
@@ -40,7 +42,7 @@ function contendersOf(
       isRanked: rank !== null && !isLeaving,
       isSpared:
         isLeaving ||
-        submission.pinned ||
+        serving.submission.pinned ||
         wish?.pinned === true ||
         spared.has(id) ||
         openAttempt(record) !== undefined,
@@ -71,15 +73,19 @@ export function applyStandings(
   const events = [
     ...returned.map(({ id }): PendingEvent => ({
       id,
-      event: { type: "budgetRenewed", battles: rows.get(id)?.num_battles ?? 0 },
+      event: {
+        type: "noted",
+        field: "battles_before",
+        value: rows.get(id)?.num_battles ?? 0,
+      },
     })),
     ...retired.map(({ id, why }): PendingEvent => ({
       id,
-      event: { type: "retired", at, why },
+      event: retire(why, at),
     })),
     ...passedCheckpoint.map((id): PendingEvent => ({
       id,
-      event: { type: "passedCheckpoint" },
+      event: { type: "noted", field: "passed_checkpoint", value: true },
     })),
   ];
   return { retired, events };

@@ -1,0 +1,114 @@
+// One attempt to deploy a version.
+import { z } from "zod";
+import { promptSchema } from "../../model/prompt/build-prompt.ts";
+import {
+  type Endpoint,
+  endpointSchema,
+} from "../../serving/manifest/endpoint.ts";
+import { type Service, serviceSchema } from "../../serving/manifest/service.ts";
+import { stressResultSchema } from "../../serving/stress/result.ts";
+import { submissionSchema } from "../../spec/submission/schema.ts";
+import {
+  type ModelSubmission,
+  resolveSubmission,
+} from "../../spec/submission/submission.ts";
+import { preflightSchema } from "./preflight-schema.ts";
+import { STAGE_NAMES, type Stage } from "./stages.ts";
+
+/** A resolved submission is itself a valid file. */
+const storedSubmission = submissionSchema.transform((fields, context) => {
+  const submission = resolveSubmission(fields)?.submission;
+  if (submission?.submission_type !== "basic") {
+    context.addIssue("not the submission of a model");
+    return z.NEVER;
+  }
+  return submission;
+});
+
+const failureSchema = z.object({
+  stage: z.enum(STAGE_NAMES),
+  fault: z.enum(["input", "platform"]),
+  message: z.string(),
+  fix: z.string(),
+  events: z.string().optional(),
+  log: z.string().optional(),
+});
+
+/** What the stages produce. */
+const resultsSchema = z.object({
+  /** The main attempt keeps these when it starts again, since they pin the version's recipe. */
+  weights: preflightSchema.shape.weights.optional(),
+  service: serviceSchema.optional(),
+  warnings: preflightSchema.shape.warnings,
+  /** A short conversation, as the submission's formatter writes it. */
+  sample_prompt: promptSchema.optional(),
+  weights_reused: z.boolean().optional(),
+  /** The Hub repo that already had these weights quantized. */
+  weights_copied_from: z.string().optional(),
+  engine: endpointSchema.shape.engine.optional(),
+  /** Set while the attempt has a running server. */
+  endpoint: endpointSchema.optional(),
+  stress: stressResultSchema.optional(),
+});
+
+export const attemptSchema = z.object({
+  submission: storedSubmission,
+  /** Decides the attempt's place in the queue for GPUs. */
+  started_at: z.iso.datetime(),
+  /** Counts from 1, and rises with each retry after a platform fault. */
+  tries: z.int(),
+  /** The stages that have ended, in order. */
+  stages: z.array(
+    z.object({ stage: z.enum(STAGE_NAMES), seconds: z.number() }),
+  ),
+  /** The run that is working on the attempt. */
+  claim: z.object({ run: z.string(), expires_at: z.iso.datetime() }).optional(),
+  ...resultsSchema.shape,
+  failure: failureSchema.optional(),
+});
+
+export type Attempt = z.infer<typeof attemptSchema>;
+export type StageResults = z.infer<typeof resultsSchema>;
+export type Failure = z.infer<typeof failureSchema>;
+
+export interface PassedAttempt extends Attempt {
+  service: Service;
+  endpoint: Endpoint;
+  claim?: undefined;
+  failure?: undefined;
+}
+
+export function newAttempt(
+  submission: ModelSubmission,
+  started_at: string,
+  tries = 1,
+): Attempt {
+  return { submission, started_at, tries, stages: [], warnings: [] };
+}
+
+/** For an attempt that has passed every stage. */
+export function asPassed(attempt: Attempt): PassedAttempt {
+  const { service, endpoint } = attempt;
+  if (service === undefined || endpoint === undefined) {
+    throw new RangeError("A deployed version needs a service and an endpoint");
+  }
+  return {
+    ...attempt,
+    service,
+    endpoint,
+    claim: undefined,
+    failure: undefined,
+  };
+}
+
+export function hasPassed(attempt: Attempt, stage: Stage): boolean {
+  return (
+    attempt.failure?.stage !== stage &&
+    attempt.stages.some((done) => done.stage === stage)
+  );
+}
+
+/** The first stage that an attempt has not passed. */
+export function stageOf(attempt: Attempt): Stage | undefined {
+  return STAGE_NAMES.find((stage) => !hasPassed(attempt, stage));
+}

@@ -1,0 +1,253 @@
+// The record that follows from an event. Nothing else changes a record.
+import type {
+  Fingerprinted,
+  ModelSubmission,
+} from "../../spec/submission/submission.ts";
+import { type Attempt, asPassed, newAttempt, stageOf } from "./attempt.ts";
+import type { RecordEvent, StageEvent } from "./events.ts";
+import { byName, heldServices } from "./queries.ts";
+import {
+  type Change,
+  type SubmissionRecord,
+  failedAttempt,
+  latestAttempt,
+  mainAttempt,
+  openAttempt,
+  unprovenState,
+  withState,
+} from "./record.ts";
+import { STAGE_NAMES } from "./stages.ts";
+
+export interface Admission extends Fingerprinted<ModelSubmission> {
+  id: string;
+  file: string;
+  at: string;
+  model?: SubmissionRecord["model"];
+  weights?: Attempt["weights"];
+  resubmitted_by?: string;
+  preview?: SubmissionRecord["preview"];
+  changes?: Change[];
+}
+
+/** The record of a new version or preview. */
+export function admit({
+  at,
+  submission,
+  weights,
+  changes = [],
+  ...identity
+}: Admission): SubmissionRecord {
+  return {
+    ...identity,
+    created_at: at,
+    leaving: [],
+    changes,
+    ...unprovenState({ ...newAttempt(submission, at), weights }),
+  };
+}
+
+function requireOpenAttempt(record: SubmissionRecord): Attempt {
+  const attempt = openAttempt(record);
+  if (attempt === undefined) {
+    throw new RangeError(
+      `${record.id} is ${record.status}, with no stage left to do`,
+    );
+  }
+  return attempt;
+}
+
+/** Puts `next` in the place of one of the record's attempts. Any other place makes it the candidate. */
+function replaceAttempt(
+  record: SubmissionRecord,
+  old: Attempt | undefined,
+  next: Attempt,
+): SubmissionRecord {
+  if (record.status === "resuming" && old === record.restart) {
+    return { ...record, restart: next };
+  }
+  return record.deployed_at === undefined
+    ? withState(record, unprovenState(next))
+    : { ...record, candidate: next };
+}
+
+function afterStage(
+  before: SubmissionRecord,
+  {
+    stage,
+    seconds,
+    at,
+    results,
+    failure,
+    model = before.model,
+    skips,
+  }: StageEvent,
+): SubmissionRecord {
+  const record = { ...before, model };
+  const open = requireOpenAttempt(record);
+  const attempt = {
+    ...open,
+    ...results,
+    warnings: [...open.warnings, ...(results?.warnings ?? [])],
+    stages: [
+      ...open.stages,
+      { stage, seconds },
+      ...(skips ? [{ stage: skips, seconds: 0 }] : []),
+    ],
+  };
+  if (failure) {
+    return replaceAttempt(record, open, {
+      ...attempt,
+      failure: { stage, ...failure },
+      claim: undefined,
+      endpoint: undefined,
+    });
+  }
+  if (stageOf(attempt) !== undefined) {
+    return replaceAttempt(record, open, attempt);
+  }
+  const serving = asPassed(attempt);
+  const { deployed_at = at, candidate } = record;
+  return withState(
+    record,
+    open === record.restart
+      ? { status: "deployed", serving, deployed_at, candidate }
+      : { status: "deployed", serving, deployed_at: at },
+  );
+}
+
+function start(record: SubmissionRecord, attempt: Attempt): SubmissionRecord {
+  if (record.deployed_at !== undefined && !record.restart?.failure) {
+    return { ...record, candidate: attempt, score_failure: undefined };
+  }
+  const { weights } = mainAttempt(record);
+  return {
+    ...withState(record, unprovenState({ ...attempt, weights })),
+    // Scoring again holds the version to today's minimum, and may reuse its checkpoint.
+    score: undefined,
+    score_failure: undefined,
+  };
+}
+
+function retry(record: SubmissionRecord): SubmissionRecord {
+  const failed = failedAttempt(record) ?? latestAttempt(record);
+  const { submission, started_at, tries, weights } = failed;
+  return replaceAttempt(record, failed, {
+    ...newAttempt(submission, started_at, tries + 1),
+    weights: failed === mainAttempt(record) ? weights : undefined,
+  });
+}
+
+/** Each attempt keeps its own `serving` section, which its service was made from. */
+function update<Same extends SubmissionRecord>(
+  record: Same,
+  file: string,
+  submission: ModelSubmission,
+): Same {
+  const edit = (attempt: Attempt | undefined): Attempt | undefined =>
+    attempt && {
+      ...attempt,
+      submission: { ...submission, serving: attempt.submission.serving },
+    };
+  return {
+    ...record,
+    file,
+    serving: edit(record.serving),
+    candidate: edit(record.candidate),
+    restart: edit(record.restart),
+    last: edit(record.last),
+  };
+}
+
+function stop(
+  record: SubmissionRecord,
+  event: Extract<RecordEvent, { type: "stopped" }>,
+): SubmissionRecord {
+  const last = {
+    ...mainAttempt(record),
+    claim: undefined,
+    endpoint: undefined,
+  };
+  if (event.stop.status === "displaced") {
+    return record.status === "deployed"
+      ? { ...record, status: "displaced", serving: undefined, last }
+      : record;
+  }
+  const stopped = withState(record, { ...event.stop, last });
+  const { retired } = event;
+  return retired
+    ? {
+        ...stopped,
+        retired,
+        battles_before: null,
+        passed_checkpoint: undefined,
+      }
+    : stopped;
+}
+
+/** A displaced version repeats its stages from the reservation of GPUs on. */
+function resume(record: SubmissionRecord): SubmissionRecord {
+  if (record.status !== "displaced") {
+    return record;
+  }
+  const kept = STAGE_NAMES.slice(0, STAGE_NAMES.indexOf("render"));
+  const stages = record.last.stages.filter(({ stage }) => kept.includes(stage));
+  const restart = { ...record.last, stages, stress: undefined, tries: 1 };
+  return { ...record, status: "resuming", last: undefined, restart };
+}
+
+function transition(
+  record: SubmissionRecord,
+  event: RecordEvent,
+): SubmissionRecord {
+  switch (event.type) {
+    case "stageEnded":
+      return afterStage(record, event);
+    case "started":
+      return start(record, newAttempt(event.submission, event.at));
+    case "retried":
+      return retry(record);
+    case "updated":
+      return update(record, event.file, event.submission);
+    case "moveCancelled":
+      return record.deployed_at === undefined
+        ? record
+        : { ...record, candidate: undefined };
+    case "stopped":
+      return stop(record, event);
+    case "resumed":
+      return resume(record);
+    case "released":
+      return {
+        ...record,
+        leaving: record.leaving.filter(({ name }) => name !== event.service),
+      };
+    case "claimed": {
+      const open = requireOpenAttempt(record);
+      const tries = open.tries + (event.interrupted ? 1 : 0);
+      return replaceAttempt(record, open, {
+        ...open,
+        claim: event.claim,
+        tries,
+      });
+    }
+    case "noted": {
+      const noted = { ...record, [event.field]: event.value };
+      return event.field === "score"
+        ? { ...noted, score_failure: undefined }
+        : noted;
+    }
+  }
+}
+
+/** Whatever the event, a service that the record no longer holds is added to `leaving`. */
+export function applyEvent(
+  before: SubmissionRecord,
+  event: RecordEvent,
+): SubmissionRecord {
+  const after = transition(before, event);
+  const leaving = byName([...after.leaving, ...heldServices(before)]);
+  for (const { name } of heldServices(after)) {
+    leaving.delete(name);
+  }
+  return { ...after, leaving: [...leaving.values()] };
+}

@@ -1,0 +1,90 @@
+// A stress check in a sentence and three figures.
+import {
+  formatAmount,
+  formatLatency,
+  formatShare,
+  plural,
+} from "../../base/format.ts";
+import type {
+  Finding,
+  StressResult,
+  Sweep,
+} from "../../serving/stress/result.ts";
+import { hasRegressed } from "../../serving/stress/verdict.ts";
+
+export const FINDING_TITLES: Record<Finding["kind"], string> = {
+  empty: "Empty",
+  leaked_token: "Leaks a special token",
+  loop: "Loops",
+  garbled: "Garbled",
+  stop_ignored: "Runs past a stop word",
+  speaks_as_user: "Speaks as the user",
+  few_candidates: "Fewer candidates than asked for",
+  stream_error: "An error inside the stream",
+  cut: "Cut off inside the stream",
+};
+
+export const KEY_FIGURES = [
+  "Median latency",
+  "Load within the limit",
+  "Broken replies",
+];
+
+export function describeLoad(
+  load: number,
+  { mode }: Pick<Sweep, "mode">,
+): string {
+  return mode === "rate" ? `${load} arriving a second` : `${load} at once`;
+}
+
+function describeCapacity(sweep: Sweep | undefined): string {
+  if (sweep?.capacity === undefined) {
+    return sweep ? "none" : "not measured";
+  }
+  const least = sweep.ended_by === "last_level" ? "at least " : "";
+  return `${least}${formatAmount(sweep.capacity.requests_per_s)} requests/s`;
+}
+
+export function keyFigures({ rounds, sweep, health }: StressResult): string[] {
+  const round = rounds.at(-1);
+  const median =
+    round && round.failed < round.requests && round.percentiles[50];
+  return [
+    median ? formatLatency(median) : "no reply",
+    describeCapacity(sweep),
+    health?.replies
+      ? `${formatShare(health.broken / health.replies)} of ${formatAmount(health.replies)}`
+      : "not measured",
+  ];
+}
+
+/** What did not fail the gate, and still wants a look. Empty where there is nothing. */
+export function stressWarnings(result: StressResult): string {
+  const { comparison, health } = result;
+  const flaws = health?.findings.map(
+    ({ kind, count, of }) =>
+      `${FINDING_TITLES[kind]}: ${formatShare(count / of)}.`,
+  );
+  const warnings = [
+    ...(hasRegressed(result) ? [`Worse than ${comparison?.against}.`] : []),
+    ...(flaws ?? []),
+  ];
+  return warnings.length > 0 ? `⚠️ ${warnings.join(" ")}` : "";
+}
+
+export function stressSummary(result: StressResult | undefined): string {
+  const [first, repeat] = result?.rounds ?? [];
+  if (result === undefined || first === undefined) {
+    return "";
+  }
+  const last = repeat ?? first;
+  const answered = `${last.requests - last.failed} of ${plural(last.requests, "request")} answered`;
+  const before = repeat
+    ? ` in the repeated round (${first.failed} failed in the first)`
+    : "";
+  const times =
+    last.failed < last.requests
+      ? `, median ${formatLatency(last.percentiles[50] ?? 0)}`
+      : "";
+  return `${answered}${before}${times}. ${stressWarnings(result)}`.trimEnd();
+}
