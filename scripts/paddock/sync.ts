@@ -1,5 +1,4 @@
 import { syncOnce } from "../../actions/lib/apps/sync/sync-once.ts";
-import { isUnconfigured } from "../../actions/lib/apps/sync/update.ts";
 import {
   document,
   noteList,
@@ -10,20 +9,20 @@ import { openTerminalRun } from "../../actions/lib/connect/run.ts";
 import { faultAmong } from "../../actions/lib/pipeline/record/queries.ts";
 import { recordJson } from "../../actions/lib/pipeline/record/record-file.ts";
 import { summaryOf } from "../../actions/lib/pipeline/report/announcement.ts";
-import { NO_CLUSTER } from "../../actions/lib/pipeline/report/plan-report.ts";
 import { type SyncFlags, syncOptionsOf } from "./arguments.ts";
+import { openRunOrPrint } from "./configured-run.ts";
 import { EXIT, printResult } from "./frame.ts";
 
 export async function sync(
   options: SyncFlags,
   supervision: Supervision,
 ): Promise<number> {
-  const run = await openTerminalRun(options.remote, supervision);
-  if (isUnconfigured(await run.state.read())) {
-    printResult(options, {
-      json: { records: [], troubles: [] },
-      text: `${NO_CLUSTER}\n`,
-    });
+  const run = await openRunOrPrint(
+    { records: [], troubles: [] },
+    options,
+    supervision,
+  );
+  if (run === undefined) {
     return EXIT.done;
   }
   const { plan, ids, troubles } = await syncOnce(

@@ -185,17 +185,20 @@ test.for([
   expect(place?.repository).toBe(apiUrl && "team/models");
 });
 
+/** A whole installation, and a checkout that has this workflow. */
+async function install(workflow: string) {
+  const world = await start();
+  const cwd = scratchFolder();
+  writeFile(cwd, ".github/workflows/sync.yml", workflow);
+  return { world, main: await equip(world), cwd };
+}
+
 describe.skipIf(unavailable)("paddock doctor", () => {
   test("passes a healthy installation, and leaves nothing behind", async () => {
-    const world = await start();
-    const { github, minio } = world;
-    const main = await equip(world);
-    const cwd = scratchFolder();
-    writeFile(
-      cwd,
-      ".github/workflows/sync.yml",
+    const { world, main, cwd } = await install(
       "# Not OWNER/paddock\nuses: team/paddock@v1\n",
     );
+    const { github, minio } = world;
     github.setup.rules.set("main", [
       "creation",
       "deletion",
@@ -264,15 +267,10 @@ describe.skipIf(unavailable)("paddock doctor", () => {
   });
 
   test("names the fix for each part that answers but is set up wrongly", async () => {
-    const world = await start();
-    const { github, minio } = world;
-    const main = await equip(world);
-    const cwd = scratchFolder();
-    writeFile(
-      cwd,
-      ".github/workflows/sync.yml",
+    const { world, main, cwd } = await install(
       "uses: OWNER/paddock/actions/plan@v1\n",
     );
+    const { github, minio } = world;
     github.setup.protections.set("main", { required_pull_request_reviews: {} });
     github.setup.environments.set("paddock", "all");
     Object.assign(github.setup, {

@@ -7,11 +7,13 @@ import type {
   Leaderboard,
   Row,
 } from "../../actions/lib/pipeline/arena/leaderboard/leaderboard-file.ts";
+import { bareRow } from "../../actions/lib/pipeline/arena/leaderboard/leaderboard.ts";
 import type {
   Route,
   Routing,
 } from "../../actions/lib/pipeline/arena/leaderboard/routing.ts";
 import type { GatewaySettings } from "../../actions/lib/spec/settings/gateway-schema.ts";
+import { settingsSchema } from "../../actions/lib/spec/settings/schema.ts";
 import { generationSchema } from "../../actions/lib/spec/submission/schema.ts";
 import { sendJson, serve } from "./http.ts";
 import {
@@ -182,42 +184,10 @@ export function leaderboardOf(
     anchor: null,
     min_battles: 100,
     rows: rows.map((row) => ({
-      rank: null,
-      group: null,
-      display_name: row.submission_id,
-      model_name: row.submission_id,
-      developer_uid: null,
-      is_internal_developer: false,
+      ...bareRow(row.submission_id, undefined, settingsSchema.parse({})),
       status: "deployed",
       timestamp: "2026-01-01T12:00:00Z",
       us_pacific_date: "2026-01-01",
-      celo_rating: null,
-      ci95: null,
-      num_battles: 0,
-      num_wins: 0,
-      num_ties: 0,
-      win_ratio: null,
-      ineligible_reason: null,
-      family_friendly_score: null,
-      family_friendly_standard_error: null,
-      submission_type: "basic",
-      ranking_group: "single",
-      model_repo: null,
-      model_group: null,
-      language_model: null,
-      model_architecture: null,
-      model_num_parameters: null,
-      model_size: null,
-      best_of: null,
-      max_input_tokens: null,
-      max_output_tokens: null,
-      reward_model: "default",
-      generation_params: null,
-      formatter: null,
-      median_latency_s: null,
-      requests_per_s: null,
-      cost_per_thousand: null,
-      broken_share: null,
       ...row,
     })),
   } satisfies Leaderboard);

@@ -59,3 +59,12 @@ export function seededRandom(seed: number | string): () => number {
     createHash("sha256").update(`${seed} ${count++}`).digest().readUInt32LE() /
     2 ** 32;
 }
+
+/** The items in an order that depends on the seed alone. */
+export function shuffled<T>(items: readonly T[], seed: string): T[] {
+  const random = seededRandom(seed);
+  return items
+    .map((item) => ({ item, key: random() }))
+    .toSorted((a, b) => a.key - b.key)
+    .map(({ item }) => item);
+}

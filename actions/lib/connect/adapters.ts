@@ -5,7 +5,7 @@ import { readFile } from "node:fs/promises";
 import { homedir, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import envPaths from "env-paths";
-import type { HubAccess } from "../adapters/hub/hub.ts";
+import type { Hub } from "../adapters/hub/hub.ts";
 import type { EngineChoice } from "../adapters/local/local-serving.ts";
 import type { WorkFolder } from "../adapters/local/work-folder.ts";
 import type { S3Access } from "../adapters/s3/bucket.ts";
@@ -14,11 +14,12 @@ import { withDeadline } from "../base/deadline.ts";
 import type { OpenFile } from "../base/documents/json-lines.ts";
 import { rememberSecret } from "../base/documents/secrets.ts";
 import { InputError, PlatformError } from "../base/errors.ts";
+import type { Proxies } from "../base/io/http-reply.ts";
 import { orElse } from "../base/tolerate.ts";
 import { openFolderSource } from "../model/weights/checkpoint/folder-source.ts";
 import {
   type ModelReference,
-  isFolder,
+  sourceOf,
 } from "../model/weights/checkpoint/model-reference.ts";
 import type { ModelSource } from "../model/weights/checkpoint/source.ts";
 import type { PythonSetup } from "../model/weights/engines/python-engine.ts";
@@ -48,10 +49,21 @@ for (const name of [
   rememberSecret(variable(name));
 }
 
-export async function hubAccess({
-  hub,
-  transfer,
-}: Settings): Promise<HubAccess> {
+export function proxies(): Proxies {
+  // As curl does, this reads a proxy without a scheme as HTTP.
+  const proxyIn = (name: string): string =>
+    (variable(name) ?? variable(name.toUpperCase()))?.replace(
+      /^(?!\w+:\/\/)/,
+      "http://",
+    ) ?? "";
+  return {
+    httpProxy: proxyIn("http_proxy"),
+    httpsProxy: proxyIn("https_proxy"),
+  };
+}
+
+export async function openHub({ hub, transfer }: Settings): Promise<Hub> {
+  const { Hub } = await import("../adapters/hub/hub.ts");
   const endpoint = (variable("HF_ENDPOINT") ?? hub.endpoint).replace(
     /\/+$/,
     "",
@@ -71,22 +83,13 @@ export async function hubAccess({
     readFile(variable("HF_TOKEN_PATH") ?? join(home, "token"), "utf8").catch(
       () => "",
     );
-  // As curl does, this reads a proxy without a scheme as HTTP.
-  const proxyIn = (name: string): string | undefined =>
-    (variable(name) ?? variable(name.toUpperCase()))?.replace(
-      /^(?!\w+:\/\/)/,
-      "http://",
-    );
-  const proxies = {
-    httpProxy: proxyIn("http_proxy") ?? "",
-    httpsProxy: proxyIn("https_proxy") ?? "",
-  };
-  return {
+
+  return new Hub({
     endpoint,
-    proxies,
+    proxies: proxies(),
     limits: limitsOf(transfer),
     token: variable("HF_TOKEN") ?? ((await savedToken()).trim() || undefined),
-  };
+  });
 }
 
 export async function openSource(
@@ -95,15 +98,18 @@ export async function openSource(
   signal: AbortSignal,
 ): Promise<ModelSource> {
   const { model_repo: repo, revision = "main", subfolder } = model;
-  if (isFolder(repo)) {
-    return openFolderSource(resolve(repo, subfolder ?? ""), signal);
+  switch (sourceOf(repo).kind) {
+    case "folder":
+      return openFolderSource(resolve(repo, subfolder ?? ""), signal);
+    case "hub": {
+      const { openHubSource } = await import("../adapters/hub/source.ts");
+      return openHubSource(
+        await openHub(settings),
+        { repo, revision, subfolder },
+        signal,
+      );
+    }
   }
-  const { openHubSource } = await import("../adapters/hub/source.ts");
-  return openHubSource(
-    await hubAccess(settings),
-    { repo, revision, subfolder },
-    signal,
-  );
 }
 
 type StoreAndLimits = Pick<Settings, "store" | "transfer">;
@@ -126,19 +132,25 @@ function s3Access({ store, transfer }: StoreAndLimits): S3Access {
   };
 }
 
+/** Tells a bucket from a folder, and refuses any other URL. */
+export function isBucket(location: string): boolean {
+  const scheme = /^([a-z][a-z0-9]+):\//i.exec(location);
+  if (scheme && !/^s3:\/\//i.test(location)) {
+    throw new InputError(`Paddock cannot use ${location} as a store.`, {
+      fix: "Name a folder or an s3:// URL.",
+    });
+  }
+  return scheme !== null;
+}
+
 /** `location` is a folder or an s3:// URL. */
 export async function openStore(
   location: string,
   settings: StoreAndLimits,
   signal: AbortSignal,
 ): Promise<WeightStore> {
-  if (!/^[a-z][a-z0-9]+:\//i.test(location)) {
+  if (!isBucket(location)) {
     return openFolderStore(resolve(location));
-  }
-  if (!/^s3:\/\//i.test(location)) {
-    throw new InputError(`Paddock cannot write to ${location}.`, {
-      fix: "Name a folder or an s3:// URL.",
-    });
   }
   const { openS3Store } = await import("../adapters/s3/store.ts");
   return openS3Store(location, s3Access(settings), signal);

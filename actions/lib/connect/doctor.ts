@@ -11,7 +11,6 @@ import { checkCluster } from "../apps/doctor/cluster.ts";
 import type { Part } from "../apps/doctor/examine.ts";
 import {
   type Finding,
-  failed,
   notConfigured,
   warning,
 } from "../apps/doctor/finding.ts";
@@ -21,11 +20,17 @@ import { checkJudge } from "../apps/doctor/judge.ts";
 import { checkRewardModel } from "../apps/doctor/reward-model.ts";
 import { checkWorkflows } from "../apps/doctor/workflows.ts";
 import { rememberSecret } from "../base/documents/secrets.ts";
-import { runGit } from "../base/io/git-process.ts";
+import { remoteUrl } from "../base/io/git-process.ts";
 import { NO_CLUSTER } from "../pipeline/report/plan-report.ts";
 import type { Setup } from "../spec/settings/read-settings.ts";
 import { type Settings, settingsSchema } from "../spec/settings/schema.ts";
-import { hubAccess, openBucket, openStore, variable } from "./adapters.ts";
+import {
+  openBucket,
+  openHub,
+  openStore,
+  proxies,
+  variable,
+} from "./adapters.ts";
 
 const AWAITS_CLUSTER = "It is tried once paddock.yaml names a cluster.";
 
@@ -48,7 +53,7 @@ function hubPart(settings: Settings): Part {
   return {
     name: "Hub",
     async *check(signal) {
-      yield* checkHub(await hubAccess(settings), settings.hub, signal);
+      yield* checkHub(await openHub(settings), settings.hub, signal);
     },
   };
 }
@@ -127,7 +132,10 @@ function openGitHub(url: string, signal: AbortSignal): GitHub | Finding {
   }
   const place = locateOnGitHub(url, variable("GITHUB_API_URL"));
   return place
-    ? new GitHub({ ...place, token, isPatient: false }, signal)
+    ? new GitHub(
+        { ...place, token, proxies: proxies(), isPatient: false },
+        signal,
+      )
     : warning(
         "The remote is not on GitHub, so its settings are not checked.",
         "Give --remote the repository's URL on GitHub.",
@@ -138,15 +146,7 @@ function gitHubPart(settings: Settings, remote: string): Part {
   return {
     name: "GitHub",
     async *check(signal) {
-      const { stdout } = await runGit(["ls-remote", "--get-url", "--", remote]);
-      const url = stdout.toString().trim();
-      if (!/[/:]/.test(url)) {
-        yield failed(
-          `This folder is in no git repository with a remote ${remote}.`,
-          "Run it in a clone, or give --remote a URL.",
-        );
-        return;
-      }
+      const url = await remoteUrl(remote);
       const github = openGitHub(url, signal);
       const git = await Git.open({ url }, signal);
       yield* checkGitHub({ git, github }, settings, signal);

@@ -4,10 +4,9 @@ import { FolderObjects } from "../adapters/local/folder-objects.ts";
 import type { Secrets } from "../apps/gateway/access.ts";
 import type { GatewayStores } from "../apps/gateway/serve.ts";
 import { rememberSecret } from "../base/documents/secrets.ts";
-import { InputError } from "../base/errors.ts";
 import type { ObjectStore } from "../base/object-store.ts";
 import type { Settings } from "../spec/settings/schema.ts";
-import { openBucket, openStore, variable } from "./adapters.ts";
+import { isBucket, openBucket, openStore, variable } from "./adapters.ts";
 
 export function gatewaySecrets(): Secrets {
   const token = variable("PADDOCK_GATEWAY_TOKEN");
@@ -19,15 +18,9 @@ export function gatewaySecrets(): Secrets {
 
 /** `url` is a folder or an s3:// URL. */
 export function gatewayStores(url: string, settings: Settings): GatewayStores {
-  const isBucket = /^s3:\/\//i.test(url);
-  if (!isBucket && /^[a-z][a-z0-9]+:\//i.test(url)) {
-    throw new InputError(`Paddock cannot use ${url} as a store.`, {
-      fix: "Name a folder or an s3:// URL.",
-    });
-  }
   return {
     openObjects: async (signal): Promise<ObjectStore> =>
-      isBucket
+      isBucket(url)
         ? openBucket({ ...settings, store: { ...settings.store, url } }, signal)
         : new FolderObjects(url),
     openWeights: (store, signal) =>

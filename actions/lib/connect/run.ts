@@ -13,7 +13,7 @@ import { Namespace } from "../adapters/kube/namespace.ts";
 import type { Connections, SyncRun } from "../apps/sync/run.ts";
 import { rememberSecret } from "../base/documents/secrets.ts";
 import { InputError, PlatformError } from "../base/errors.ts";
-import { type Remote, runGit } from "../base/io/git-process.ts";
+import { type Remote, remoteUrl } from "../base/io/git-process.ts";
 import type { Progress, Supervision } from "../base/progress.ts";
 import { HOUR_MS } from "../base/units.ts";
 import { waitUntil } from "../base/wait.ts";
@@ -25,7 +25,13 @@ import { liveServices } from "../pipeline/record/queries.ts";
 import { NO_CLUSTER } from "../pipeline/report/plan-report.ts";
 import { type Adapters, organizationOf } from "../pipeline/stages/adapters.ts";
 import type { Settings } from "../spec/settings/schema.ts";
-import { bucketAdapters, hubAccess, openBucket, variable } from "./adapters.ts";
+import {
+  bucketAdapters,
+  openBucket,
+  openHub,
+  proxies,
+  variable,
+} from "./adapters.ts";
 
 /** Weights with a tombstone count as gone, and are written again only once gc is done with them. */
 function mindingTombstones(
@@ -104,7 +110,7 @@ function connect(tip: Tip, state: GitState, progress: Progress): Connections {
     async publish(placement, model_repo, supervision) {
       const { signal } = supervision;
       const { commitToHub } = await import("../adapters/hub/commit.ts");
-      const hub = await hubAccess(settings);
+      const hub = await openHub(settings);
       await publishWeights(
         {
           wanted: { model_repo, ...placement.weights },
@@ -155,6 +161,7 @@ export async function openWorkflowRun(
     serverUrl: runnerVariable("GITHUB_SERVER_URL"),
     repository: runnerVariable("GITHUB_REPOSITORY"),
     token,
+    proxies: proxies(),
     isPatient,
   };
   const { GitHub } = await import("../adapters/github/github.ts");
@@ -172,16 +179,7 @@ export async function openTerminalRun(
   supervision: Supervision,
   id = `terminal-${randomUUID().slice(0, 8)}`,
 ): Promise<SyncRun> {
-  const url = (await runGit(["ls-remote", "--get-url", "--", remote])).stdout
-    .toString()
-    .trim();
-  if (!/[/:]/.test(url)) {
-    throw new InputError(
-      `This folder is in no git repository with a remote ${remote}.`,
-      { fix: "Run it in a clone, or give --remote a URL." },
-    );
-  }
-  return openRun(id, { url }, supervision);
+  return openRun(id, { url: await remoteUrl(remote) }, supervision);
 }
 
 /** For a subcommand that has nothing to do before there is a cluster. */

@@ -92,7 +92,7 @@ test("an attempt that lost its index stays while a service reads it", () => {
 });
 
 test("a deadline outlives a collection of garbage", () => {
-  const script = `import { withDeadline } from "./actions/lib/deadline.ts";
+  const script = `import { withDeadline } from "./actions/lib/base/deadline.ts";
     const signal = withDeadline(new AbortController().signal, 200);
     setTimeout(gc, 10);
     setTimeout(() => console.log(signal.aborted), 400);`;

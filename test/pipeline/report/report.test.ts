@@ -10,12 +10,11 @@ import {
 import { printable } from "../../../actions/lib/base/documents/printable.ts";
 import { openProgress } from "../../../actions/lib/base/io/progress-display.ts";
 import { endStage } from "../../../actions/lib/pipeline/record/events.ts";
-import { recordJson } from "../../../actions/lib/pipeline/record/record-file.ts";
 import {
-  mainAttempt,
-  recordSchema,
-} from "../../../actions/lib/pipeline/record/record.ts";
-import { nextStep } from "../../../actions/lib/pipeline/record/steps.ts";
+  parseRecord,
+  recordJson,
+} from "../../../actions/lib/pipeline/record/record-file.ts";
+import { mainAttempt } from "../../../actions/lib/pipeline/record/record.ts";
 import {
   admit,
   applyEvent,
@@ -27,7 +26,7 @@ import { eventOf } from "../../support/outcomes.ts";
 const stored = JSON.parse(
   readFileSync("test/golden/records/format-1.json", "utf8"),
 );
-const record = recordSchema.parse(stored);
+const record = parseRecord("", JSON.stringify(stored));
 
 test("a stored record opens whole", () => {
   expect(recordJson(record)).toMatchObject(stored);
@@ -43,10 +42,12 @@ test("the report of a failed start", async () => {
   const { id, file, fingerprint, created_at: at } = record;
   const { submission } = mainAttempt(record);
   const admitted = admit({ id, file, fingerprint, at, submission });
-  const pending = applyEvent(
-    admitted,
-    eventOf(nextStep(admitted) ?? expect.unreachable(), at),
-  );
+  const input = {
+    model: submission,
+    submission,
+    calibration_sha256: undefined,
+  };
+  const pending = applyEvent(admitted, eventOf({ stage: "check", input }, at));
   const failure = {
     fault: "platform",
     message: "vllm serve was killed by SIGKILL.",

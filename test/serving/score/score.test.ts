@@ -5,9 +5,12 @@ import { FolderObjects } from "../../../actions/lib/adapters/local/folder-object
 import { InputError, PlatformError } from "../../../actions/lib/base/errors.ts";
 import { filesIn } from "../../../actions/lib/base/io/disk-files.ts";
 import type { Progress } from "../../../actions/lib/base/progress.ts";
-import { mean, seededRandom } from "../../../actions/lib/base/statistics.ts";
+import {
+  mean,
+  seededRandom,
+  shuffled,
+} from "../../../actions/lib/base/statistics.ts";
 import { scoreSection } from "../../../actions/lib/pipeline/report/score-section.ts";
-import { shuffledPlaces } from "../../../actions/lib/serving/score/conversation-set.ts";
 import { scoreSchema } from "../../../actions/lib/serving/score/result.ts";
 import {
   type ScoreJob,
@@ -122,7 +125,7 @@ async function stage({
 describe("the estimate", () => {
   function simulate(rates: number[], seed: string) {
     const random = seededRandom(seed);
-    const order = shuffledPlaces(rates.length, `order ${seed}`);
+    const order = shuffled([...rates.keys()], `order ${seed}`);
     const placeOf = (draw: number) => order[draw % order.length] ?? 0;
     const conversation = {
       bot_name: "",

@@ -2,7 +2,7 @@
 
 import * as z from "zod";
 import { parseJson } from "../../base/documents/parse-json.ts";
-import { PAGE, type GitHub } from "./github.ts";
+import { type GitHub, ONCE, PAGE } from "./github.ts";
 
 const MARKER = "<!-- paddock -->\n";
 const PREVIEW_MARKER = "<!-- paddock preview -->\n";
@@ -42,7 +42,7 @@ function markerOf({ isPreview }: Thread): string {
 
 async function ownComments(
   thread: Thread,
-): Promise<{ id: number; body?: string }[]> {
+): Promise<{ id: number | bigint; body?: string }[]> {
   const { github, pull, author } = thread;
   const { api, repo } = github;
   const comments = await api.paginate(api.rest.issues.listComments, {
@@ -102,7 +102,7 @@ export function writeComment(
           issue_number: thread.pull,
           body: bodyAfter(),
         });
-        // Another job may have made one in the same moment. The oldest stays.
+        // Another job, or a repeated request, may have made a second one. The oldest stays.
         comments = await ownComments(thread);
       }
       const [kept, ...extras] = comments;
@@ -143,7 +143,12 @@ export function writeAlert(
     const body = text && MARKER + text;
     const kept = body ? alerts.pop() : undefined;
     if (body && kept === undefined) {
-      await api.rest.issues.create({ ...repo, title: ALERT_TITLE, body });
+      await api.rest.issues.create({
+        ...repo,
+        ...ONCE,
+        title: ALERT_TITLE,
+        body,
+      });
     } else if (kept && kept.body !== body) {
       await api.rest.issues.update({
         ...repo,

@@ -1,14 +1,19 @@
-import { getOctokit } from "@actions/github";
-import * as z from "zod";
+import Bottleneck from "bottleneck";
+import { Octokit, RequestError } from "octokit";
+import { EnvHttpProxyAgent, fetch } from "undici";
 import { withDeadline } from "../../base/deadline.ts";
-import { PlatformError, TransientError, messageOf } from "../../base/errors.ts";
-import { retry } from "../../base/retry.ts";
+import { PlatformError, messageOf } from "../../base/errors.ts";
+import type { Proxies } from "../../base/io/http-reply.ts";
 import { MINUTE_MS } from "../../base/units.ts";
 import type { Change } from "../../pipeline/record/record.ts";
 
 const REQUEST_LIMIT_MS = 30_000;
-const LONGEST_HURRIED_WAIT_MS = 5000;
+const RETRIES = 5;
+/** The longest rate limit that is waited out. */
+const LONGEST_WAIT_S = { patient: 900, hurried: 5 };
 export const PAGE = { per_page: 100 } as const;
+/** For a request whose repeat would create a second object, if only the reply was lost. */
+export const ONCE = { request: { retries: 0 } } as const;
 
 export interface GitHubAccess {
   apiUrl: string;
@@ -16,64 +21,65 @@ export interface GitHubAccess {
   /** As owner/name. */
   repository: string;
   token: string;
-  /** Waits out a rate limit or an outage, because reporting is all that the job has to do. */
+  proxies: Proxies;
+  /** The job only reports, so it can space out its writes and wait for a rate limit to end. */
   isPatient: boolean;
 }
 
-const refusalSchema = z.object({
-  status: z.int(),
-  response: z.object({ headers: z.record(z.string(), z.unknown()) }),
-});
-
-/** How long GitHub wants us to wait, where it has limited our rate. */
-function limitedForMs(
-  headers: Record<string, unknown>,
-  message: string,
-): number | undefined {
-  if (headers["retry-after"] !== undefined) {
-    return Number(headers["retry-after"]) * 1000;
-  }
-  if (headers["x-ratelimit-remaining"] === "0") {
-    return Math.max(
-      0,
-      Number(headers["x-ratelimit-reset"]) * 1000 - Date.now(),
-    );
-  }
-  return /secondary rate limit/i.test(message) ? MINUTE_MS : undefined;
+/** The status with which GitHub refused a call. */
+export function refusedWith(error: unknown): number | undefined {
+  const cause = error instanceof Error ? error.cause : undefined;
+  return cause instanceof RequestError ? cause.status : undefined;
 }
 
-function explainGitHub(cause: unknown, action: string): PlatformError {
-  const refusal = refusalSchema.safeParse(cause).data;
-  const message = `Could not ${action}: ${messageOf(cause).replace(/\.$/, "")}.`;
-  const waitMs = refusal && limitedForMs(refusal.response.headers, message);
-  return refusal === undefined || refusal.status >= 500 || waitMs !== undefined
-    ? new TransientError(message, { fix: "Try again later.", cause, waitMs })
-    : new PlatformError(message, {
-        fix: "Check the job's permissions.",
-        cause,
-      });
-}
-
-/** One repository's API, with Paddock's retries. */
+/** One repository's API. Octokit retries, throttles and pages. */
 export class GitHub {
-  readonly api: ReturnType<typeof getOctokit>;
+  readonly api: Octokit;
   readonly repo: { owner: string; repo: string };
   readonly #url: string;
   readonly #signal: AbortSignal;
   readonly #isPatient: boolean;
-  #outage: { error: PlatformError; until: number } | undefined;
+  /** No request is sent until then, so that GitHub cannot hold up a deployment. */
+  #pausedUntil = 0;
 
   constructor(
-    { apiUrl, serverUrl, repository, token, isPatient }: GitHubAccess,
+    { apiUrl, serverUrl, repository, token, proxies, isPatient }: GitHubAccess,
     signal: AbortSignal,
   ) {
     const [owner = "", repo = ""] = repository.split("/");
-    this.api = getOctokit(token, { baseUrl: apiUrl });
-    this.api.hook.before("request", (options) => {
-      options.request = {
-        ...options.request,
-        signal: withDeadline(signal, REQUEST_LIMIT_MS),
-      };
+    const dispatcher = new EnvHttpProxyAgent(proxies);
+    const onRateLimit = (
+      seconds: number,
+      ...[, , retries]: [object, object, number]
+    ): boolean => {
+      const waits =
+        retries < RETRIES &&
+        seconds <= LONGEST_WAIT_S[isPatient ? "patient" : "hurried"];
+      this.#pausedUntil = waits ? 0 : Date.now() + seconds * 1000;
+      return waits;
+    };
+    // Octokit's own groups allow one write a second.
+    const unspaced = {
+      write: new Bottleneck.Group(),
+      notifications: new Bottleneck.Group(),
+    };
+    this.api = new Octokit({
+      auth: token,
+      baseUrl: apiUrl,
+      request: {
+        fetch: (url: string, init: object) =>
+          fetch(url, {
+            ...init,
+            dispatcher,
+            signal: withDeadline(signal, REQUEST_LIMIT_MS),
+          }),
+      },
+      retry: { retries: RETRIES, retryAfterBaseValue: 100 },
+      throttle: {
+        onRateLimit,
+        onSecondaryRateLimit: onRateLimit,
+        ...(isPatient ? {} : unspaced),
+      },
     });
     this.repo = { owner, repo };
     this.#url = `${serverUrl}/${repository}`;
@@ -81,40 +87,34 @@ export class GitHub {
     this.#isPatient = isPatient;
   }
 
-  /** `send` is repeated whole, so it must read before it creates: a lost reply may hide a success. */
+  /** Explains a failure. `action` completes "Could not …". */
   async call<T>(action: string, send: () => Promise<T>): Promise<T> {
-    const attempt = async (): Promise<T> => {
-      if (this.#outage && Date.now() < this.#outage.until) {
-        throw this.#outage.error;
-      }
-      return send().catch((cause: unknown) => {
-        this.#signal.throwIfAborted();
-        const error = explainGitHub(cause, action);
-        throw error instanceof TransientError &&
-          error.waitMs > LONGEST_HURRIED_WAIT_MS
-          ? this.#giveUp(error)
-          : error;
-      });
-    };
-    return retry(attempt, this.#signal).catch((error: unknown) => {
-      throw error instanceof TransientError ? this.#giveUp(error) : error;
-    });
-  }
-
-  /** A job that has GPUs to look after leaves GitHub alone for a while, and goes on. */
-  #giveUp(cause: TransientError): PlatformError {
-    if (this.#isPatient) {
-      return cause;
+    const later = this.#isPatient
+      ? "Try again later."
+      : "The run's last job will catch up.";
+    if (Date.now() < this.#pausedUntil) {
+      throw new PlatformError(
+        `Could not ${action}: GitHub's API is down or rate-limited.`,
+        { fix: later },
+      );
     }
-    const error = new PlatformError(cause.message, {
-      fix: "The run's last job will catch up.",
-      cause,
-    });
-    this.#outage = {
-      error,
-      until: Date.now() + Math.max(cause.waitMs, MINUTE_MS),
-    };
-    return error;
+    try {
+      return await send();
+    } catch (cause) {
+      this.#signal.throwIfAborted();
+      const isDown = cause instanceof RequestError && cause.status >= 500;
+      if (isDown && !this.#isPatient) {
+        this.#pausedUntil = Date.now() + MINUTE_MS;
+      }
+      const fix =
+        isDown || Date.now() < this.#pausedUntil
+          ? later
+          : "Check the job's permissions.";
+      throw new PlatformError(
+        `Could not ${action}: ${messageOf(cause).replace(/\.$/, "")}.`,
+        { fix, cause },
+      );
+    }
   }
 
   /** A run in a terminal has no page. */
@@ -179,7 +179,7 @@ export class GitHub {
       this.api.rest.issues
         .removeLabel({ ...this.repo, issue_number: pull, name })
         .catch((error: unknown) => {
-          if (refusalSchema.safeParse(error).data?.status !== 404) {
+          if (!(error instanceof RequestError && error.status === 404)) {
             throw error;
           }
         }),

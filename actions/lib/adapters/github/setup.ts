@@ -4,8 +4,6 @@
 import * as z from "zod";
 import { PAGE, type GitHub } from "./github.ts";
 
-const refusalSchema = z.object({ cause: z.object({ status: z.int() }) });
-
 /** Octokit's types lose the items of this list when it is paged. */
 const environmentSchema = z.object({
   name: z.string(),
@@ -16,11 +14,6 @@ const environmentSchema = z.object({
     })
     .nullish(),
 });
-
-/** The status with which GitHub refused a call. */
-export function refusedWith(error: unknown): number | undefined {
-  return refusalSchema.safeParse(error).data?.cause.status;
-}
 
 /** The types of the rulesets' rules for a branch, which need not exist. */
 export async function rulesOf(

@@ -5,7 +5,7 @@ import type {
   CommitStatus,
   DeploymentView,
 } from "../../pipeline/report/commit-statuses.ts";
-import { type GitHub, PAGE } from "./github.ts";
+import { type GitHub, ONCE, PAGE } from "./github.ts";
 
 const LONGEST_DESCRIPTION = 140;
 
@@ -78,22 +78,36 @@ export function writeDeployment(
   const { commit, environment } = view;
   const task = `deploy:${view.id}`;
   return github.call(`report the Deployment of ${view.id}`, async () => {
-    const all = (await api.rest.repos.listDeployments({ ...repo, task })).data;
-    const ids = all.map(({ id }) => id);
-    let current = all.findLast(
-      (one) => one.sha === commit && one.environment === environment,
-    )?.id;
+    const list = async (): Promise<{ ids: number[]; current?: number }> => {
+      const { data } = await api.rest.repos.listDeployments({ ...repo, task });
+      const own = data.findLast(
+        (one) => one.sha === commit && one.environment === environment,
+      );
+      return {
+        ids: data.map(({ id }) => Number(id)),
+        current: own && Number(own.id),
+      };
+    };
+    let { ids, current } = await list();
     if (current === undefined && view.state !== "inactive") {
-      const { data } = await api.rest.repos.createDeployment({
-        ...repo,
-        ref: commit,
-        task,
-        environment,
-        description: view.id,
-        auto_merge: false,
-        required_contexts: [],
-      });
-      current = "id" in data ? data.id : undefined;
+      try {
+        const { data } = await api.rest.repos.createDeployment({
+          ...repo,
+          ...ONCE,
+          ref: commit,
+          task,
+          environment,
+          description: view.id,
+          auto_merge: false,
+          required_contexts: [],
+        });
+        current = "id" in data ? Number(data.id) : undefined;
+      } catch (error) {
+        ({ ids, current } = await list());
+        if (current === undefined) {
+          throw error;
+        }
+      }
     }
     for (const deployment_id of new Set([...ids, current ?? []].flat())) {
       const isCurrent = deployment_id === current;

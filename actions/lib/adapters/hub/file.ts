@@ -6,10 +6,10 @@ import { headerOf } from "../../base/io/http-reply.ts";
 import type { SpareBuffers } from "../../base/io/spare-buffers.ts";
 import { type Patience, retry, retryWhileAdvancing } from "../../base/retry.ts";
 import type { FileReader } from "../../model/weights/checkpoint/source.ts";
-import { type HubAccess, type HubReply, getFromHub } from "./hub.ts";
+import type { Hub, HubReply } from "./hub.ts";
 
 interface HubFileFacts {
-  hub: HubAccess;
+  hub: Hub;
   buffers: SpareBuffers;
   url: URL;
   subject: string;
@@ -77,7 +77,7 @@ export class HubFile {
     const attempt = (): Promise<void> => {
       const url = (isFirstTry ? this.#location : undefined) ?? this.#facts.url;
       isFirstTry = false;
-      return getFromHub({ hub, url, subject, headers, signal }, (reply) => {
+      return hub.read({ url, subject, headers, signal }, (reply) => {
         this.#location = reply.url;
         this.#ignoresRanges = reply.statusCode !== 206;
         return readRange(reply, start, target);
@@ -92,7 +92,7 @@ export class HubFile {
   /** The file in order, read ahead over several connections. Each range is valid until the next. */
   async *#ranges(signal: AbortSignal): AsyncGenerator<Uint8Array> {
     const { hub, buffers, size } = this.#facts;
-    const { connections, rangeBytes } = hub.limits;
+    const { connections, rangeBytes } = hub.access.limits;
     const ahead: Promise<Uint8Array>[] = [];
     let requested = 0;
     const requestNext = (): void => {
@@ -127,7 +127,9 @@ export class HubFile {
   /** The file as one download. A server that ignores Range would send its start with each range. */
   #stream(signal: AbortSignal): AsyncIterator<Uint8Array> {
     const { hub, url, subject, size } = this.#facts;
-    const pipe = new PassThrough({ highWaterMark: hub.limits.rangeBytes });
+    const pipe = new PassThrough({
+      highWaterMark: hub.access.limits.rangeBytes,
+    });
     let passed = 0;
     const passOn = async (reply: HubReply): Promise<void> => {
       const chunks: AsyncIterable<Uint8Array> = reply.body;
@@ -145,7 +147,7 @@ export class HubFile {
       }
     };
     retryWhileAdvancing(
-      () => getFromHub({ hub, url, subject, signal }, passOn),
+      () => hub.read({ url, subject, signal }, passOn),
       () => passed,
       signal,
     ).then(

@@ -1,3 +1,5 @@
+// Every request to the Hub goes through here: its proxies, token, redirects and errors.
+import { Readable } from "node:stream";
 import { type Dispatcher, EnvHttpProxyAgent, request } from "undici";
 import {
   AccessError,
@@ -8,18 +10,26 @@ import {
   messageOf,
 } from "../../base/errors.ts";
 import {
+  type Proxies,
   headerOf,
   isTransient,
   requestedWaitMs,
 } from "../../base/io/http-reply.ts";
+import { retry } from "../../base/retry.ts";
+import { MINUTE_MS } from "../../base/units.ts";
 import type { Limits } from "../../model/weights/recipe/transfer-limits.ts";
+
+const MOST_REDIRECTS = 5;
+/** The Hub checks every file of a commit before it answers. */
+const WRITE_LIMIT_MS = 10 * MINUTE_MS;
+/** The headers that the Hub's client reads. */
+const CLIENT_HEADERS = ["content-type", "etag", "link"];
 
 export interface HubAccess {
   endpoint: string;
   token?: string;
   limits: Limits;
-  /** URLs, or empty. */
-  proxies: { httpProxy: string; httpsProxy: string };
+  proxies: Proxies;
 }
 
 export interface HubReply extends Dispatcher.ResponseData {
@@ -27,40 +37,175 @@ export interface HubReply extends Dispatcher.ResponseData {
   url: URL;
 }
 
-const MOST_REDIRECTS = 5;
+export interface HubRequest {
+  url: URL;
+  /** What is being asked for, as errors should name it. */
+  subject: string;
+  method?: string;
+  headers?: Record<string, string>;
+  body?: string | Blob;
+  signal: AbortSignal;
+}
 
-const dispatchers = new WeakMap<HubAccess, Dispatcher>();
+export class Hub {
+  readonly access: HubAccess;
+  readonly #dispatcher: Dispatcher;
 
-export function dispatcherFor(hub: HubAccess): Dispatcher {
-  const dispatcher =
-    dispatchers.get(hub) ??
-    new EnvHttpProxyAgent({
-      ...hub.proxies,
+  constructor(access: HubAccess) {
+    this.access = access;
+    this.#dispatcher = new EnvHttpProxyAgent({
+      ...access.proxies,
       // HTTP/2 throttles each stream.
       allowH2: false,
-      headersTimeout: hub.limits.stallMs,
-      bodyTimeout: hub.limits.stallMs,
+      headersTimeout: access.limits.stallMs,
+      bodyTimeout: access.limits.stallMs,
     });
-  dispatchers.set(hub, dispatcher);
-  return dispatcher;
+  }
+
+  #isHub(url: URL): boolean {
+    return url.origin === new URL(this.access.endpoint).origin;
+  }
+
+  /** The token goes to the Hub alone, never to the host of a redirect or an upload. */
+  async #request(url: URL, call: HubRequest): Promise<HubReply> {
+    const { method = "GET", body, signal } = call;
+    const { token } = this.access;
+    const isBlob = body instanceof Blob;
+    const headers = {
+      ...call.headers,
+      "content-length": isBlob ? String(body.size) : undefined,
+      ...(this.#isHub(url) && token && { authorization: `Bearer ${token}` }),
+    };
+    const reply = await request(url, {
+      method,
+      headers,
+      body: isBlob ? Readable.from(body.stream(), { objectMode: false }) : body,
+      headersTimeout: typeof body === "string" ? WRITE_LIMIT_MS : undefined,
+      dispatcher: this.#dispatcher,
+      signal,
+    });
+    return { ...reply, url };
+  }
+
+  /** Makes one request, and follows the redirects of a GET. A network fault, or a status that may pass, is thrown as a TransientError. */
+  async send<T>(
+    call: HubRequest,
+    consume: (reply: HubReply) => Promise<T>,
+  ): Promise<T> {
+    const { subject, method = "GET", signal } = call;
+    let { url } = call;
+    try {
+      let reply = await this.#request(url, call);
+      for (
+        let left = method === "GET" ? MOST_REDIRECTS : 0;
+        left > 0;
+        left -= 1
+      ) {
+        const location = headerOf(reply, "location");
+        if (
+          location === undefined ||
+          Math.floor(reply.statusCode / 100) !== 3
+        ) {
+          break;
+        }
+        await reply.body.dump();
+        url = new URL(location, url);
+        reply = await this.#request(url, call);
+      }
+      // The host of a redirect refuses once its signed URL has expired.
+      const hasExpired =
+        method === "GET" && reply.statusCode >= 300 && !this.#isHub(reply.url);
+      if (isTransient(reply.statusCode) || hasExpired) {
+        await reply.body.dump();
+        throw new TransientError(answerOf(reply, subject), {
+          fix: "Try again later.",
+          waitMs: requestedWaitMs(reply),
+        });
+      }
+      return await consume(reply);
+    } catch (cause) {
+      signal.throwIfAborted();
+      throw cause instanceof PaddockError
+        ? cause
+        : new TransientError(
+            `Could not ${method === "GET" ? `read ${subject} from` : `write ${subject} to`} ${url.host}: ${messageOf(cause)}.`,
+            {
+              fix: "Check the network, HF_ENDPOINT and hub.endpoint, then try again.",
+              cause,
+            },
+          );
+    }
+  }
+
+  /** Like `send`, but a refusal is thrown, with its cause and fix. */
+  read<T>(
+    call: HubRequest,
+    consume: (reply: HubReply) => Promise<T>,
+  ): Promise<T> {
+    return this.send(call, async (reply) => {
+      if (reply.statusCode < 300) {
+        return consume(reply);
+      }
+      await reply.body.dump();
+      throw refusalOf(reply, call.subject, this.access.token !== undefined);
+    });
+  }
+
+  /** Options for a call of @huggingface/hub, which has no retries and drops the headers from its errors. */
+  client(
+    subject: string,
+    signal: AbortSignal,
+    onUploaded?: (bytes: number) => void,
+  ): { hubUrl: string; fetch: typeof fetch } {
+    const send: typeof fetch = (
+      input,
+      { method = "GET", body, ...init } = {},
+    ) => {
+      const call = {
+        url: new URL(input instanceof Request ? input.url : input),
+        subject,
+        method,
+        headers: Object.fromEntries(new Headers(init.headers)),
+        body:
+          body instanceof Blob || typeof body === "string" ? body : undefined,
+        signal: AbortSignal.any([signal, init.signal ?? signal]),
+      };
+      const consume = async (reply: HubReply): Promise<Response> => {
+        const text = await reply.body.text();
+        onUploaded?.(body instanceof Blob ? body.size : 0);
+        const headers = CLIENT_HEADERS.map((name): [string, string] => [
+          name,
+          headerOf(reply, name) ?? "",
+        ]);
+        return new Response(text || null, {
+          status: reply.statusCode,
+          headers,
+        });
+      };
+      // The client explains a refused write itself.
+      const attempt = (): Promise<Response> =>
+        onUploaded ? this.send(call, consume) : this.read(call, consume);
+      return retry(
+        attempt,
+        call.signal,
+        body instanceof Blob ? "long" : "brief",
+      );
+    };
+    return { hubUrl: this.access.endpoint, fetch: send };
+  }
+}
+
+function answerOf({ url, statusCode }: HubReply, subject: string): string {
+  return `${url.host} answered ${statusCode} for ${subject}.`;
 }
 
 function refusalOf(
   reply: HubReply,
-  hub: HubAccess,
   subject: string,
+  hasToken: boolean,
 ): PaddockError {
   const status = reply.statusCode;
   const code = headerOf(reply, "x-error-code");
-  const answer = `${reply.url.host} answered ${status} for ${subject}.`;
-  const isFromHub = reply.url.origin === new URL(hub.endpoint).origin;
-  // A refusal from the host of a redirect means that its signed URL has expired.
-  if (isTransient(status) || !isFromHub) {
-    return new TransientError(answer, {
-      fix: "Try again later.",
-      waitMs: requestedWaitMs(reply),
-    });
-  }
   if (code === "GatedRepo") {
     return new AccessError(`${subject} is gated.`, {
       fix: "Accept its terms on the Hub, and set HF_TOKEN to a token of that account.",
@@ -73,7 +218,7 @@ function refusalOf(
     });
   }
   if ([401, 403, 404].includes(status)) {
-    const access = hub.token
+    const access = hasToken
       ? "check that HF_TOKEN may read it"
       : "set HF_TOKEN";
     return new AccessError(
@@ -83,65 +228,7 @@ function refusalOf(
       },
     );
   }
-  return new PlatformError(answer, {
+  return new PlatformError(answerOf(reply, subject), {
     fix: "Check that HF_ENDPOINT names a Hugging Face Hub.",
   });
-}
-
-export interface HubRequest {
-  hub: HubAccess;
-  url: URL;
-  /** What is being asked for, as errors should name it. */
-  subject: string;
-  headers?: Record<string, string>;
-  signal: AbortSignal;
-}
-
-/**
- * Makes one GET, following redirects, and hands a successful reply to `consume`.
- * The token goes to the Hub alone. Network faults are thrown as transient.
- */
-export async function getFromHub<T>(
-  { hub, url: firstUrl, subject, headers, signal }: HubRequest,
-  consume: (reply: HubReply) => Promise<T>,
-): Promise<T> {
-  let url = firstUrl;
-  try {
-    for (let redirects = 0; ; redirects += 1) {
-      const isHub = url.origin === new URL(hub.endpoint).origin;
-      const authorization =
-        isHub && hub.token ? `Bearer ${hub.token}` : undefined;
-      const options = {
-        headers: { ...headers, authorization },
-        dispatcher: dispatcherFor(hub),
-        signal,
-      };
-      const reply = { ...(await request(url, options)), url };
-      if (reply.statusCode < 300) {
-        return await consume(reply);
-      }
-      await reply.body.dump();
-      const location = headerOf(reply, "location");
-      if (
-        reply.statusCode >= 400 ||
-        location === undefined ||
-        redirects === MOST_REDIRECTS
-      ) {
-        throw refusalOf(reply, hub, subject);
-      }
-      url = new URL(location, url);
-    }
-  } catch (cause) {
-    signal.throwIfAborted();
-    if (cause instanceof PaddockError) {
-      throw cause;
-    }
-    throw new TransientError(
-      `Could not read ${subject} from ${url.host}: ${messageOf(cause)}.`,
-      {
-        fix: "Check the network and HF_ENDPOINT, then try again.",
-        cause,
-      },
-    );
-  }
 }

@@ -1,15 +1,13 @@
 import { posix } from "node:path";
 import { listFiles, modelInfo } from "@huggingface/hub";
 import { PlatformError } from "../../base/errors.ts";
-import { headerOf } from "../../base/io/http-reply.ts";
 import { SpareBuffers } from "../../base/io/spare-buffers.ts";
-import { retry } from "../../base/retry.ts";
 import type {
   ModelSource,
   SourceFile,
 } from "../../model/weights/checkpoint/source.ts";
 import { HubFile } from "./file.ts";
-import { type HubAccess, getFromHub } from "./hub.ts";
+import type { Hub } from "./hub.ts";
 
 export interface HubModel {
   repo: string;
@@ -17,27 +15,8 @@ export interface HubModel {
   subfolder?: string;
 }
 
-/** A `fetch` for the Hub's client, which has no retries and drops the headers from its errors. */
-function fetchFor(
-  hub: HubAccess,
-  subject: string,
-  signal: AbortSignal,
-): typeof fetch {
-  return (input) => {
-    const url = new URL(input instanceof Request ? input.url : input);
-    const attempt = (): Promise<Response> =>
-      getFromHub({ hub, url, subject, signal }, async (reply) => {
-        const link = headerOf(reply, "link");
-        return Response.json(await reply.body.json(), {
-          headers: link ? { link } : {},
-        });
-      });
-    return retry(attempt, signal);
-  };
-}
-
 async function resolveCommit(
-  hub: HubAccess,
+  hub: Hub,
   model: HubModel,
   signal: AbortSignal,
 ): Promise<string> {
@@ -49,12 +28,11 @@ async function resolveCommit(
     name: repo,
     revision,
     additionalFields: ["sha"],
-    hubUrl: hub.endpoint,
-    fetch: fetchFor(hub, `${repo} at ${revision}`, signal),
+    ...hub.client(`${repo} at ${revision}`, signal),
   });
   if (!sha) {
     throw new PlatformError(
-      `${hub.endpoint} gave no commit for ${repo} at ${revision}.`,
+      `${hub.access.endpoint} gave no commit for ${repo} at ${revision}.`,
       {
         fix: "Check that HF_ENDPOINT names a Hugging Face Hub.",
       },
@@ -65,7 +43,7 @@ async function resolveCommit(
 
 /** Resolves the revision once. Everything after that is read at its commit. */
 export async function openHubSource(
-  hub: HubAccess,
+  hub: Hub,
   model: HubModel,
   signal: AbortSignal,
 ): Promise<ModelSource> {
@@ -75,11 +53,10 @@ export async function openHubSource(
     repo: { type: "model", name: model.repo },
     revision: commit,
     path: model.subfolder,
-    hubUrl: hub.endpoint,
-    fetch: fetchFor(hub, `${name} at ${model.revision}`, signal),
+    ...hub.client(`${name} at ${model.revision}`, signal),
   });
 
-  const buffers = new SpareBuffers(hub.limits.rangeBytes);
+  const buffers = new SpareBuffers(hub.access.limits.rangeBytes);
   const files = new Map<string, SourceFile & { remote: HubFile }>();
   let hasFolders = false;
   for await (const { type, path, size, lfs } of entries) {
@@ -88,7 +65,7 @@ export async function openHubSource(
       const fileName = posix.basename(path);
       const encodedPath = path.split("/").map(encodeURIComponent).join("/");
       const url = new URL(
-        `${hub.endpoint}/${model.repo}/resolve/${commit}/${encodedPath}`,
+        `${hub.access.endpoint}/${model.repo}/resolve/${commit}/${encodedPath}`,
       );
       const subject = `${fileName} in ${name}`;
       const remote = new HubFile({

@@ -50,9 +50,10 @@ function failureOf(
   { engine, child, logFile }: Server,
   cause: string,
 ): PlatformError {
-  const hint = cause.includes("SIGKILL")
-    ? " A kill usually means too little memory."
-    : "";
+  const hint =
+    child.outcome?.signal === "SIGKILL"
+      ? " A kill usually means too little memory."
+      : "";
   return new PlatformError(`${engine} serve ${cause}.`, {
     fix: `See its log, ${logFile}.${hint}`,
     log: child.lastLines(),

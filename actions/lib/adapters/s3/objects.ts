@@ -9,14 +9,15 @@ import {
   PutObjectCommand,
   paginateListObjectsV2,
 } from "@aws-sdk/client-s3";
+import { decode } from "../../base/documents/decode.ts";
 import { InputError, PlatformError, messageOf } from "../../base/errors.ts";
 import type { ObjectStore, StoredObject } from "../../base/object-store.ts";
 import {
   Bucket,
-  isS3Error,
-  statusOf,
   type S3Access,
   type Send,
+  isS3Error,
+  statusOf,
 } from "./bucket.ts";
 
 const PRECONDITION_FAILED = 412;
@@ -116,7 +117,7 @@ export class S3Objects implements ObjectStore {
 
   read(key: string): Promise<string | undefined> {
     return this.readBytes(key).then(
-      (bytes) => new TextDecoder().decode(bytes),
+      (bytes) => decode(bytes).text,
       whereMissing(undefined),
     );
   }

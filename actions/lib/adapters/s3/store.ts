@@ -1,3 +1,4 @@
+import { decode } from "../../base/documents/decode.ts";
 import type { WeightStore } from "../../model/weights/store/store.ts";
 import type { S3Access } from "./bucket.ts";
 import { S3Objects } from "./objects.ts";
@@ -15,8 +16,7 @@ export function openS3Store(
     location,
     list: async () =>
       new Map((await objects.listTop()).map(({ key, size }) => [key, size])),
-    readText: async (file) =>
-      new TextDecoder().decode(await objects.readBytes(file)),
+    readText: async (file) => decode(await objects.readBytes(file)).text,
     read: (file, start, end) =>
       objects.readBytes(file, `bytes=${start}-${end - 1}`),
     within: (folder) => openS3Store(location + folder, access, signal),

@@ -1,11 +1,10 @@
 import type { Git } from "../../adapters/git/git.ts";
-import type { GitHub } from "../../adapters/github/github.ts";
+import { type GitHub, refusedWith } from "../../adapters/github/github.ts";
 import {
   hasActions,
   labelsOf,
   onlineRunners,
   refsAllowedIn,
-  refusedWith,
 } from "../../adapters/github/setup.ts";
 import { messageOf } from "../../base/errors.ts";
 import { PREVIEW_LABEL } from "../../pipeline/planner/previews.ts";

@@ -1,5 +1,5 @@
 import { whoAmI, type HubAccount } from "../../adapters/hub/account.ts";
-import type { HubAccess } from "../../adapters/hub/hub.ts";
+import type { Hub } from "../../adapters/hub/hub.ts";
 import type { Settings } from "../../spec/settings/schema.ts";
 import { failed, ok, warning, type Finding } from "./finding.ts";
 
@@ -32,14 +32,14 @@ function publishingRights(account: HubAccount, organization: string): Finding {
 }
 
 export async function* checkHub(
-  hub: HubAccess,
+  hub: Hub,
   { publish, organization }: Settings["hub"],
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
   const account = await whoAmI(hub, signal);
-  if (hub.token === undefined) {
+  if (hub.access.token === undefined) {
     yield ok(
-      `${hub.endpoint} answers. Without HF_TOKEN, only public models can be read.`,
+      `${hub.access.endpoint} answers. Without HF_TOKEN, only public models can be read.`,
     );
     if (publish) {
       yield failed(
@@ -49,16 +49,18 @@ export async function* checkHub(
     }
   } else if (account === "refused") {
     yield failed(
-      `${hub.endpoint} refuses the token.`,
+      `${hub.access.endpoint} refuses the token.`,
       "Set HF_TOKEN to a valid token.",
     );
   } else if (account === "unknown") {
     yield warning(
-      `${hub.endpoint} answers, but does not say whose token this is or what it may do.`,
+      `${hub.access.endpoint} answers, but does not say whose token this is or what it may do.`,
       "That is usual for a mirror. Try the token with paddock check on a private model.",
     );
   } else {
-    yield ok(`${hub.endpoint} knows the token as that of ${account.name}.`);
+    yield ok(
+      `${hub.access.endpoint} knows the token as that of ${account.name}.`,
+    );
     if (publish && organization !== undefined) {
       yield publishingRights(account, organization);
     }

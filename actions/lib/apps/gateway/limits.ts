@@ -2,7 +2,10 @@
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 import * as z from "zod";
+import { decode } from "../../base/documents/decode.ts";
+import { parseJson } from "../../base/documents/parse-json.ts";
 import { excerpt } from "../../base/documents/printable.ts";
+import { pathText } from "../../base/documents/problem.ts";
 import { KIB, MINUTE_MS } from "../../base/units.ts";
 import type { GatewaySettings } from "../../spec/settings/gateway-schema.ts";
 import { Refusal } from "./refusal.ts";
@@ -95,12 +98,10 @@ export class Limits {
     }
     const bytes = await readBytes(request, this.#settings.max_body_kib);
     const fix = "See /openapi.json for what this route takes.";
-    let json: unknown;
-    try {
-      json = JSON.parse(
-        new TextDecoder("utf-8", { fatal: true }).decode(bytes),
-      );
-    } catch {
+    const { text, encoding } = decode(bytes);
+    const json =
+      encoding === "utf-8" ? parseJson(text, z.unknown()) : undefined;
+    if (json === undefined) {
       throw new Refusal(400, "The body is not JSON in UTF-8.", fix);
     }
     const result = schema.safeParse(json);
@@ -108,7 +109,7 @@ export class Limits {
       return result.data;
     }
     const { path = [], message = "" } = result.error.issues[0] ?? {};
-    const place = z.core.toDotPath(path) || "The body";
+    const place = pathText(path) || "The body";
     throw new Refusal(
       400,
       `${place}: ${excerpt(message, LONGEST_PROBLEM)}.`,

@@ -1,21 +1,39 @@
-import type * as z from "zod";
+import type { z } from "zod";
 import { pathText } from "./problem.ts";
 
-/** Otherwise a list of a million bad items costs a million issues, and gigabytes. */
-const STOP_EARLY: z.core.ParseContextInternal<z.core.$ZodIssue> = {
-  abortEarly: true,
-};
+/** No schema looks deeper. */
+const DEPTH = 8;
+
+/** A copy with only the first `kept` entries of each list and object. */
+function shortened(value: unknown, kept: number, depth = DEPTH): unknown {
+  if (depth === 0 || typeof value !== "object" || value === null) {
+    return value;
+  }
+  const cut = (item: unknown): unknown => shortened(item, kept, depth - 1);
+  return Array.isArray(value)
+    ? value.slice(0, kept).map(cut)
+    : Object.fromEntries(
+        Object.entries(value)
+          .slice(0, kept)
+          .map(([key, item]) => [key, cut(item)]),
+      );
+}
 
 /** For data that may be large. `fault` is " at a place: cause", or ": cause" at the top. */
 export function parseToFirstFault<T>(
   schema: z.ZodType<T>,
   value: unknown,
 ): { data: T } | { fault: string } {
-  const result = schema.safeParse(value, STOP_EARLY);
-  if (result.success) {
-    return { data: result.data };
+  if (schema.validate(value)) {
+    return { data: schema.parse(value) };
   }
-  const [issue] = result.error.issues;
-  const place = issue?.path.length ? ` at ${pathText(issue.path)}` : "";
-  return { fault: `${place}: ${issue?.message}` };
+  // zod describes every fault, which takes gigabytes for a list of a million bad items.
+  for (let kept = 128; ; kept *= 2) {
+    const [issue] =
+      schema.safeParse(shortened(value, kept)).error?.issues ?? [];
+    if (issue) {
+      const place = issue.path.length > 0 ? ` at ${pathText(issue.path)}` : "";
+      return { fault: `${place}: ${issue.message}` };
+    }
+  }
 }

@@ -4,8 +4,8 @@ import type * as z from "zod";
 import { InputError, messageOf } from "../errors.ts";
 import { formatBytes } from "../format.ts";
 import { MIB } from "../units.ts";
+import { decode, withLineFeeds } from "./decode.ts";
 import { parseToFirstFault } from "./first-fault.ts";
-import { decodeUnicode } from "./read-text.ts";
 
 const LARGEST_BYTES = 32 * MIB;
 
@@ -95,13 +95,13 @@ export async function readJsonLines<T>(
       "Keep a sample of its lines.",
     );
   }
-  const text = decodeUnicode(await file.read());
-  if (text === undefined) {
+  const { text, encoding } = decode(await file.read());
+  if (encoding === "windows-1252") {
     throw refusal(`${path} is not UTF-8 or UTF-16.`, "Save it as UTF-8.");
   }
   const fix = `Write one JSON value on each line, such as ${example}`;
   const values: T[] = [];
-  for (const [place, entry] of entriesOf(text)) {
+  for (const [place, entry] of entriesOf(withLineFeeds(text))) {
     if ("syntaxError" in entry) {
       throw refusal(
         `${place} of ${path} is not valid JSON: ${entry.syntaxError}.`,

@@ -10,7 +10,7 @@ export function toJsonSchema(schema: z.ZodType): JsonSchema {
     // zod leaves out the default of a field that it converts from text.
     override: ({ zodSchema, jsonSchema }) => {
       if (zodSchema instanceof z.ZodDefault) {
-        jsonSchema.default = zodSchema.def.defaultValue;
+        jsonSchema.default = zodSchema.parse(undefined);
       }
     },
   });

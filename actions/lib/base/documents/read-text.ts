@@ -2,6 +2,7 @@ import { createReadStream } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { codeOf, messageOf } from "../errors.ts";
 import { KIB } from "../units.ts";
+import { decode, withLineFeeds } from "./decode.ts";
 import { FILE_START, type Position, type Problem } from "./problem.ts";
 
 export const LARGEST_BYTES = 256 * KIB;
@@ -12,12 +13,15 @@ const READ_FAILURES: Record<string, string> = {
   EACCES: "the file may not be read; check its permissions",
 };
 
+const NOT_UNICODE =
+  "this character is not UTF-8 or UTF-16; save the file as UTF-8";
+
 /** What saving or pasting does to a file, and a YAML parser would blame on something else. */
 const DAMAGE: readonly (readonly [RegExp, string])[] = [
   [
     // oxlint-disable-next-line no-control-regex -- NUL marks UTF-32 and binary files.
     /[\uFFFD\u0000]/,
-    "this character is not UTF-8 or UTF-16; save the file as UTF-8",
+    NOT_UNICODE,
   ],
   [
     /^```/m,
@@ -34,40 +38,20 @@ function positionAt(text: string, offset: number): Position {
   return { line: lines.length, column: (lines.at(-1)?.length ?? 0) + 1 };
 }
 
-/** YAML and JSON start with a byte order mark or an ASCII character, which tells the encoding. */
-export function encodingOf([first, second]: Uint8Array): string {
-  if ((first === 0xfe && second === 0xff) || first === 0) {
-    return "utf-16be";
-  }
-  return (first === 0xff && second === 0xfe) || second === 0
-    ? "utf-16le"
-    : "utf-8";
-}
-
-function decode(bytes: Uint8Array, fatal: boolean): string {
-  return new TextDecoder(encodingOf(bytes), { fatal })
-    .decode(bytes)
-    .replaceAll(/\r\n?/g, "\n");
-}
-
-/** Decodes UTF-8 or UTF-16, and makes every line end a line feed. Undefined for other bytes. */
-export function decodeUnicode(bytes: Uint8Array): string | undefined {
-  try {
-    return decode(bytes, true);
-  } catch {
-    return undefined;
-  }
-}
-
-/** Decodes a YAML file in the same way, or says where it is damaged. */
+/** The text of a YAML file, or where it is damaged. */
 export function decodeText(bytes: Uint8Array): string | Problem {
   if (bytes.length > LARGEST_BYTES) {
     const message =
       "the file is over the limit of 256 KiB; remove what is not a setting";
     return { ...FILE_START, message };
   }
-  const text = decode(bytes, false);
-  for (const [pattern, message] of DAMAGE) {
+  const decoded = decode(bytes);
+  const text = withLineFeeds(decoded.text);
+  const legacy =
+    decoded.encoding === "windows-1252"
+      ? [[/\P{ASCII}/u, NOT_UNICODE] as const]
+      : [];
+  for (const [pattern, message] of [...legacy, ...DAMAGE]) {
     const offset = text.search(pattern);
     if (offset >= 0) {
       return { ...positionAt(text, offset), message };

@@ -25,7 +25,9 @@ export class ChildProcess {
   /** Settles once the program has ended or could not start. */
   readonly ended: Promise<void>;
   /** Undefined while it runs. The status is null where it never exited by itself. */
-  outcome: { status: number | null; description: string } | undefined;
+  outcome:
+    | { status: number | null; signal?: string | null; description: string }
+    | undefined;
   #output = "";
   readonly #group: number | undefined;
 
@@ -70,7 +72,7 @@ export class ChildProcess {
         const description = signal
           ? `was killed by ${signal}`
           : `exited with status ${status}`;
-        this.outcome ??= { status, description };
+        this.outcome ??= { status, signal, description };
         watchdog?.kill();
         resolve();
       });

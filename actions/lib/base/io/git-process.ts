@@ -1,7 +1,12 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { buffer, text } from "node:stream/consumers";
-import { PlatformError, TransientError, codeOf } from "../errors.ts";
+import {
+  InputError,
+  PlatformError,
+  TransientError,
+  codeOf,
+} from "../errors.ts";
 import { MINUTE_MS } from "../units.ts";
 
 const COMMAND_LIMIT_MS = 5 * MINUTE_MS;
@@ -92,4 +97,19 @@ export function refusalOf(action: string, log: string): PlatformError {
     fix: "Try again later.",
     log,
   });
+}
+
+/** The URL of a remote of the current checkout. A URL stands for itself. */
+export async function remoteUrl(remote: string): Promise<string> {
+  const { stdout } = await runGit(["ls-remote", "--get-url", "--", remote]);
+  const url = stdout.toString().trim();
+  if (!/[/:]/.test(url)) {
+    throw new InputError(
+      `This folder is in no git repository with a remote ${remote}.`,
+      {
+        fix: "Run it in a clone, or give --remote a URL.",
+      },
+    );
+  }
+  return url;
 }

@@ -17,3 +17,9 @@ export function requestedWaitMs(reply: Dispatcher.ResponseData): number {
     headerOf(reply, "retry-after");
   return reply.statusCode === 429 ? (Number(seconds) || 0) * 1000 : 0;
 }
+
+/** The URLs of the proxies for requests to the internet, or empty. */
+export interface Proxies {
+  httpProxy: string;
+  httpsProxy: string;
+}

@@ -1,4 +1,4 @@
-import { isFolder } from "../../model/weights/checkpoint/model-reference.ts";
+import { sourceOf } from "../../model/weights/checkpoint/model-reference.ts";
 import { idStem, parseId, submissionId } from "../../spec/submission/id.ts";
 import type {
   Fingerprinted,
@@ -39,7 +39,7 @@ export function pinnedCommit(
   records: readonly SubmissionRecord[],
   wish: LocalSubmission,
 ): string | undefined {
-  if (wish.resubmit || isFolder(wish.submission.model_repo)) {
+  if (wish.resubmit || !sourceOf(wish.submission.model_repo).hasRevisions) {
     return undefined;
   }
   const versions = versionsOf(records, wish);

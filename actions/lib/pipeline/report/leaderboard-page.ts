@@ -11,21 +11,21 @@ import type {
   Row,
 } from "../arena/leaderboard/leaderboard-file.ts";
 
-const HEADER = [
-  "Rank",
-  "Submission",
-  "Rating",
-  "95% interval",
-  "Battles",
-  "Won",
-  "Family friendly",
-  "Size",
-  "Median",
-  "Requests/s",
-  "Status",
-  "Ineligible",
-];
-const TEXT_COLUMNS = new Set(["Submission", "Status", "Ineligible"]);
+/** Each column's title and alignment. */
+const COLUMNS = {
+  Rank: "--:",
+  Submission: "---",
+  Rating: "--:",
+  "95% interval": "--:",
+  Battles: "--:",
+  Won: "--:",
+  "Family friendly": "--:",
+  Size: "--:",
+  Median: "--:",
+  "Requests/s": "--:",
+  Status: "---",
+  Ineligible: "---",
+};
 
 function cellsOf(row: Row): string[] {
   const show = (
@@ -63,7 +63,7 @@ export function leaderboardPage({
   former_battles,
 }: Leaderboard): string {
   const groups = groupBy(rows, ({ group }) => group);
-  const rule = HEADER.map((name) => (TEXT_COLUMNS.has(name) ? "---" : "--:"));
+
   const isSplit =
     [...groups.keys()].filter((group) => group !== null).length > 1;
   return document([
@@ -75,7 +75,9 @@ export function leaderboardPage({
       "These groups have never met, so their ratings cannot be compared.",
     ...[...groups].flatMap(([group, own]) => [
       group === null ? "## No battles yet" : isSplit && `## Group ${group}`,
-      [HEADER, rule, ...own.map(cellsOf)].map(tableRow).join("\n"),
+      [Object.keys(COLUMNS), Object.values(COLUMNS), ...own.map(cellsOf)]
+        .map(tableRow)
+        .join("\n"),
     ]),
   ]);
 }

@@ -2,7 +2,7 @@ import { assetPath } from "../../base/assets.ts";
 import { digestOf } from "../../base/digest.ts";
 import type { OpenFile } from "../../base/documents/json-lines.ts";
 import { filesIn } from "../../base/io/disk-files.ts";
-import { seededRandom } from "../../base/statistics.ts";
+import { shuffled } from "../../base/statistics.ts";
 import type { Conversation } from "../../model/prompt/conversation.ts";
 import { readConversations } from "../../model/prompt/read-conversations.ts";
 import type { Score } from "./result.ts";
@@ -14,14 +14,6 @@ export interface ConversationSet {
   identity: Score["set"];
   /** The conversation that a draw answers, and its place in the file, from 0. */
   at: (draw: number) => { place: number; conversation: Conversation };
-}
-
-/** The places from 0 to `size`, in an order that depends on the seed alone. */
-export function shuffledPlaces(size: number, seed: string): number[] {
-  const random = seededRandom(seed);
-  return Array.from({ length: size }, (_, place) => ({ place, key: random() }))
-    .toSorted((a, b) => a.key - b.key)
-    .map(({ place }) => place);
 }
 
 /**
@@ -37,7 +29,7 @@ export async function readConversationSet(
       ? await readConversations(filesIn("."), assetPath(SHIPPED), "")
       : await readConversations(openFile, path, "score.conversations");
   const digest = digestOf(conversations).slice(0, DIGEST_LENGTH);
-  const order = shuffledPlaces(conversations.length, digest);
+  const order = shuffled([...conversations.keys()], digest);
   return {
     identity: {
       name: path ?? SHIPPED,

@@ -1,5 +1,5 @@
 import type { OpenFile } from "../../base/documents/json-lines.ts";
-import { seededRandom } from "../../base/statistics.ts";
+import { shuffled } from "../../base/statistics.ts";
 import type { Conversation, Message } from "../../model/prompt/conversation.ts";
 import {
   readConversations,
@@ -63,12 +63,7 @@ export async function readWorkload(
       "stress.conversations",
     );
     // A file may be sorted by length or by character.
-    const random = seededRandom("workload");
-    return own
-      .map((conversation) => ({ conversation, place: random() }))
-      .toSorted((a, b) => a.place - b.place)
-      .slice(0, MOST_CONVERSATIONS)
-      .map(({ conversation }) => conversation);
+    return shuffled(own, "workload").slice(0, MOST_CONVERSATIONS);
   }
   const shipped = (await readShipped("conversations.jsonl")).slice(
     0,

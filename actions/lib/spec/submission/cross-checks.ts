@@ -16,9 +16,9 @@ import {
   placeholdersIn,
 } from "../../model/prompt/templates.ts";
 import {
-  isFolder,
   normalizeSubfolder,
   parseModelReference,
+  sourceOf,
 } from "../../model/weights/checkpoint/model-reference.ts";
 import { engineConflicts } from "../../model/weights/recipe/engine-options.ts";
 import type { SubmissionFields } from "./schema.ts";
@@ -95,8 +95,15 @@ const checkModel: Check = function* ({ model_repo, revision, subfolder }) {
     );
     return;
   }
-  if (isFolder(model_repo) && revision !== undefined && revision !== "main") {
-    yield error(["revision"], "a folder has no revisions; remove this line");
+  if (
+    !sourceOf(model_repo).hasRevisions &&
+    revision !== undefined &&
+    revision !== "main"
+  ) {
+    yield error(
+      ["revision"],
+      `a ${sourceOf(model_repo).kind} has no revisions; remove this line`,
+    );
   }
   const given = { revision, subfolder: normalizeSubfolder(subfolder) };
   for (const key of ["revision", "subfolder"] as const) {

@@ -1,12 +1,11 @@
 import { createHash } from "node:crypto";
-import { basename } from "node:path";
-import { isFolder } from "../../model/weights/checkpoint/model-reference.ts";
+import { sourceOf } from "../../model/weights/checkpoint/model-reference.ts";
 
 const LONGEST_STEM = 29;
 
 /** Chaiverse's stem of `Org/Model`. A folder counts as `local/<its name>`. */
 export function idStem(modelRepo: string): string {
-  const name = isFolder(modelRepo) ? `local/${basename(modelRepo)}` : modelRepo;
+  const name = sourceOf(modelRepo).idName(modelRepo);
   const slug = name.toLowerCase().replaceAll(/[^a-z0-9]/gu, "-");
   if (slug.length <= LONGEST_STEM) {
     return slug;

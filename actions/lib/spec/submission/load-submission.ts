@@ -5,14 +5,14 @@ import { valueOf } from "../../base/documents/read-document.ts";
 import { readTextFile } from "../../base/documents/read-text.ts";
 import { InputError } from "../../base/errors.ts";
 import type { Progress } from "../../base/progress.ts";
-import { isFolder } from "../../model/weights/checkpoint/model-reference.ts";
+import { sourceOf } from "../../model/weights/checkpoint/model-reference.ts";
 import type { Settings } from "../settings/schema.ts";
 import { readSubmission } from "./read-submission.ts";
 import type { Fingerprinted, ModelSubmission } from "./submission.ts";
 
 /** A relative folder is looked for beside the file, and then in the working directory. */
 export function locateModel(modelRepo: string, file: string): string {
-  if (!isFolder(modelRepo)) {
+  if (!sourceOf(modelRepo).isLocal) {
     return modelRepo;
   }
   const besideFile = resolve(dirname(file), modelRepo);

@@ -3,7 +3,7 @@ import {
   type Reading,
   locateField,
 } from "../../base/documents/read-document.ts";
-import { isFolder } from "../../model/weights/checkpoint/model-reference.ts";
+import { sourceOf } from "../../model/weights/checkpoint/model-reference.ts";
 import type { Settings } from "../settings/schema.ts";
 import { readSubmission } from "./read-submission.ts";
 import type {
@@ -40,7 +40,7 @@ export function readManagedFile(
   if (submission.submission_type === "blend") {
     return { ...file, blend: { submission, fingerprint } };
   }
-  if (isFolder(submission.model_repo) && isManaged(path)) {
+  if (sourceOf(submission.model_repo).isLocal && isManaged(path)) {
     const message =
       "a runner cannot read a folder on your machine; push the model to the Hub, and name its repo";
     return {

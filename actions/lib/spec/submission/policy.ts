@@ -5,8 +5,8 @@ import {
 } from "../../base/documents/problem.ts";
 import { closestName } from "../../base/documents/suggest.ts";
 import {
-  isFolder,
   parseModelReference,
+  sourceOf,
 } from "../../model/weights/checkpoint/model-reference.ts";
 import type { Settings } from "../settings/schema.ts";
 import { LIMIT_NAMES, isWithin } from "../settings/stress-schema.ts";
@@ -31,7 +31,8 @@ export function checkPolicy(
   };
 
   const repo = parseModelReference(model_repo ?? "")?.model_repo;
-  const [owner] = repo === undefined || isFolder(repo) ? [] : repo.split("/");
+  const [owner] =
+    repo !== undefined && sourceOf(repo).isOnHub ? repo.split("/") : [];
   const owners = policy.hub_owners;
   if (
     owner &&

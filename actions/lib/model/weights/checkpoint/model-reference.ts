@@ -1,3 +1,5 @@
+import { basename } from "node:path";
+
 export interface ModelReference {
   /** Org/Model, or a folder. */
   model_repo: string;
@@ -8,10 +10,6 @@ export interface ModelReference {
 const REPO = /^\w([\w.-]{0,94}\w)?\/\w([\w.-]{0,94}\w)?$/;
 const HUB_URL =
   /^(?:(?:https?:\/\/)?(?:www\.)?(?:huggingface|hf)\.co\/|hf:\/\/)([^?#]*)/i;
-
-export function isFolder(modelRepo: string): boolean {
-  return /^(\.{0,2}\/|\.{1,2}$)/.test(modelRepo);
-}
 
 /** A subfolder without its idle slashes and dots, or undefined for the top of the repo. */
 export function normalizeSubfolder(
@@ -50,15 +48,56 @@ function parseHubPath(path: string): ModelReference | undefined {
     : undefined;
 }
 
-/** Reads Org/Model, a folder, or a Hub URL with any revision and subfolder in it. */
-export function parseModelReference(text: string): ModelReference | undefined {
-  if (isFolder(text)) {
-    return { model_repo: text };
-  }
+function parseHubReference(text: string): ModelReference | undefined {
   const hubPath = HUB_URL.exec(text)?.[1];
   if (hubPath !== undefined) {
     return parseHubPath(hubPath);
   }
   const model_repo = text.replace(/\/$/, "");
   return REPO.test(model_repo) ? { model_repo } : undefined;
+}
+
+/** What the rest of Paddock needs to know about a kind of source. */
+interface SourceTraits {
+  parse: (text: string) => ModelReference | undefined;
+  /** The name that a submission's id is made from. */
+  idName: (modelRepo: string) => string;
+  /** An earlier commit can be read again. */
+  hasRevisions: boolean;
+  /** A path on the user's machine, which no runner can read. */
+  isLocal: boolean;
+  /** `policy.hub_owners` applies to it, and its quantized weights can be published. */
+  isOnHub: boolean;
+}
+
+const SOURCES = {
+  folder: {
+    parse: (model_repo) => ({ model_repo }),
+    idName: (path) => `local/${basename(path)}`,
+    hasRevisions: false,
+    isLocal: true,
+    isOnHub: false,
+  },
+  hub: {
+    parse: parseHubReference,
+    idName: (repo) => repo,
+    hasRevisions: true,
+    isLocal: false,
+    isOnHub: true,
+  },
+} satisfies Record<string, SourceTraits>;
+
+export type SourceKind = keyof typeof SOURCES;
+
+/** The one place that decides what kind of source a `model_repo` is. */
+export function sourceOf(
+  modelRepo: string,
+): SourceTraits & { kind: SourceKind } {
+  const kind = /^(\.{0,2}\/|\.{1,2}$)/.test(modelRepo) ? "folder" : "hub";
+  return { kind, ...SOURCES[kind] };
+}
+
+/** Reads Org/Model, a folder, or a Hub URL with any revision and subfolder in it. */
+export function parseModelReference(text: string): ModelReference | undefined {
+  return sourceOf(text).parse(text);
 }

@@ -1,6 +1,6 @@
 import type { z } from "zod";
+import { decode } from "../../../base/documents/decode.ts";
 import { parseToFirstFault } from "../../../base/documents/first-fault.ts";
-import { encodingOf } from "../../../base/documents/read-text.ts";
 import { InputError, messageOf } from "../../../base/errors.ts";
 import { formatBytes } from "../../../base/format.ts";
 import { MIB } from "../../../base/units.ts";
@@ -73,12 +73,13 @@ export async function readText(
   const bytes = await source.read(file, 0, file.size);
   const subject = `${name} in ${source.name}`;
   checkNotPointer(bytes, subject, "the file itself");
-  if (encodingOf(bytes) !== "utf-8") {
+  const { text, encoding } = decode(bytes);
+  if (encoding.startsWith("utf-16")) {
     throw new InputError(`${subject} is not UTF-8, which engines require.`, {
       fix: "Save it as UTF-8, without a byte order mark.",
     });
   }
-  return new TextDecoder().decode(bytes);
+  return text;
 }
 
 /** Python writes NaN and Infinity, which JSON lacks. Paddock needs neither value. */

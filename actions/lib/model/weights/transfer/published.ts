@@ -4,7 +4,7 @@ import { parseJson } from "../../../base/documents/parse-json.ts";
 import { AccessError, InputError } from "../../../base/errors.ts";
 import type { Supervision } from "../../../base/progress.ts";
 import { readCheckpoint } from "../checkpoint/checkpoint.ts";
-import { isFolder } from "../checkpoint/model-reference.ts";
+import { sourceOf } from "../checkpoint/model-reference.ts";
 import { type ModelSource, readText } from "../checkpoint/source.ts";
 import { planWeights } from "../recipe/plan.ts";
 import { type Recipe, weightsName } from "../recipe/recipe.ts";
@@ -44,7 +44,11 @@ export function publishedRepo(
   organization: string | undefined,
   { model_repo, recipe }: Omit<Wanted, "name">,
 ): string | undefined {
-  if (!organization || recipe.mode === "none" || isFolder(model_repo)) {
+  if (
+    !organization ||
+    recipe.mode === "none" ||
+    !sourceOf(model_repo).isOnHub
+  ) {
     return undefined;
   }
   const suffix = `-${SUFFIXES[recipe.mode]}`;

@@ -1,8 +1,6 @@
-import { isAscii, isUtf8 } from "node:buffer";
 import { createReadStream } from "node:fs";
 import { readFile, stat } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
-import { encodingOf } from "../../../base/documents/read-text.ts";
 import { InputError, codeOf, messageOf } from "../../../base/errors.ts";
 import { GIB, MIB } from "../../../base/units.ts";
 
@@ -76,24 +74,4 @@ export async function loadBattleFiles(
     files.push({ name, bytes });
   }
   return files;
-}
-
-function decode(bytes: Uint8Array): string {
-  const encoding = encodingOf(bytes);
-  if (encoding === "utf-8" && isAscii(bytes)) {
-    // A plain copy, and the quickest.
-    return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString(
-      "latin1",
-    );
-  }
-  // Unless it streams, Node 20 takes Windows-1252 for Latin-1.
-  return encoding === "utf-8" && !isUtf8(bytes)
-    ? new TextDecoder("windows-1252").decode(bytes, { stream: true })
-    : new TextDecoder(encoding).decode(bytes);
-}
-
-/** Decodes UTF-8, UTF-16 or Windows-1252, and makes every line end a line feed. */
-export function textOf({ bytes }: BattleFile): string {
-  const text = decode(bytes);
-  return text.includes("\r") ? text.replaceAll(/\r\n?/g, "\n") : text;
 }

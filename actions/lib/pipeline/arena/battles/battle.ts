@@ -42,17 +42,11 @@ export const tallySchema = z
 
 export type TallyJson = z.infer<typeof tallySchema>;
 
-const LOWER_WINS = 0;
-const HIGHER_WINS = 1;
-const TIES = 2;
-const OUTCOMES = 3;
-
 /** Wins and ties for each pair of models: all that ratings need to know of the battles. */
 export class Tally {
   #battles = 0;
   readonly #indices = new Map<string, number>();
-  /** For each model, its outcomes against each one with a lower index. */
-  readonly #rows: Uint32Array[] = [];
+  readonly #pairs = new Map<number, Pair>();
 
   /** Throws a ZodError for anything that `toJSON` cannot have given. */
   static fromJSON(json: unknown): Tally {
@@ -73,6 +67,11 @@ export class Tally {
     return [...this.#indices.keys()];
   }
 
+  /** The pairs that have met. In each, `a` is below `b`. */
+  get pairs(): Pair[] {
+    return [...this.#pairs.values()];
+  }
+
   has(id: string): boolean {
     return this.#indices.has(id);
   }
@@ -87,35 +86,29 @@ export class Tally {
     if (count === 0) {
       return;
     }
-    const a = this.#indexOf(modelA);
-    const b = this.#indexOf(modelB);
-    const wins = (winner === "model_a") === a < b ? LOWER_WINS : HIGHER_WINS;
-    const row = this.#rows[Math.max(a, b)] ?? new Uint32Array();
-    const place = OUTCOMES * Math.min(a, b) + (winner === "tie" ? TIES : wins);
-    const total = (row[place] ?? 0) + count;
-    if (total > LARGEST_COUNT) {
+    const [ofA, ofB] = [this.#indexOf(modelA), this.#indexOf(modelB)];
+    const [a, b] = [Math.min(ofA, ofB), Math.max(ofA, ofB)];
+    const key = a * MOST_MODELS + b;
+    const pair = this.#pairs.get(key) ?? {
+      a,
+      b,
+      winsOfA: 0,
+      winsOfB: 0,
+      ties: 0,
+    };
+    const wins =
+      (winner === "model_a" ? ofA : ofB) === a ? "winsOfA" : "winsOfB";
+    const outcome = winner === "tie" ? "ties" : wins;
+    if (pair[outcome] + count > LARGEST_COUNT) {
       throw new RangeError(`${modelA} and ${modelB} have too many battles`);
     }
-    row[place] = total;
+    pair[outcome] += count;
+    this.#pairs.set(key, pair);
     this.#battles += count;
   }
 
-  merge(other: Tally): void {
-    const { models } = other;
-    other.forEachPair((pair) => this.#addPair(models, pair));
-  }
-
-  forEachPair(visit: (pair: Pair) => void): void {
-    for (const [b, row] of this.#rows.entries()) {
-      for (let a = 0; a < b; a += 1) {
-        const winsOfA = row[OUTCOMES * a + LOWER_WINS] ?? 0;
-        const winsOfB = row[OUTCOMES * a + HIGHER_WINS] ?? 0;
-        const ties = row[OUTCOMES * a + TIES] ?? 0;
-        if (winsOfA + winsOfB + ties > 0) {
-          visit({ a, b, winsOfA, winsOfB, ties });
-        }
-      }
-    }
+  merge({ models, pairs }: Tally): void {
+    pairs.forEach((pair) => this.#addPair(models, pair));
   }
 
   /** The same battles give the same JSON, in whatever order they came. */
@@ -123,14 +116,15 @@ export class Tally {
     const models = this.models.toSorted();
     const rankOf = new Map(models.map((id, rank) => [id, rank]));
     const ranks = this.models.map((id) => rankOf.get(id));
-    const pairs: TallyJson["pairs"] = [];
-    this.forEachPair(({ winsOfA, winsOfB, ties, ...pair }) => {
-      const a = ranks[pair.a] ?? 0;
-      const b = ranks[pair.b] ?? 0;
-      pairs.push(
-        a < b ? [a, b, winsOfA, winsOfB, ties] : [b, a, winsOfB, winsOfA, ties],
-      );
-    });
+    const pairs = this.pairs.map(
+      ({ winsOfA, winsOfB, ties, ...pair }): TallyJson["pairs"][number] => {
+        const a = ranks[pair.a] ?? 0;
+        const b = ranks[pair.b] ?? 0;
+        return a < b
+          ? [a, b, winsOfA, winsOfB, ties]
+          : [b, a, winsOfB, winsOfA, ties];
+      },
+    );
     pairs.sort((one, other) => one[0] - other[0] || one[1] - other[1]);
     return { format_version: 1, models, pairs };
   }
@@ -148,7 +142,6 @@ export class Tally {
         );
       }
       this.#indices.set(id, index);
-      this.#rows.push(new Uint32Array(OUTCOMES * index));
     }
     return index;
   }

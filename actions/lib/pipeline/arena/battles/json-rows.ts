@@ -1,22 +1,19 @@
+import { z } from "zod";
+import { parseJson } from "../../../base/documents/parse-json.ts";
 import {
+  type Columns,
   RowError,
+  type RowSink,
   columnsOf,
   quoted,
-  type Columns,
-  type RowSink,
 } from "./rows.ts";
-
-type Row = Record<string, unknown>;
-
-interface Layout {
-  keys: string[];
-  columns: Columns;
-}
 
 const FIX =
   'Write each battle as {"model_a": "one", "model_b": "other", "winner": "model_a"}.';
-const KEPT_LAYOUTS = 8;
 
+const objectSchema = z.custom<object>(
+  (value) => typeof value === "object" && value !== null,
+);
 /** What may stand between two objects, on lines of their own or in an array. */
 const BETWEEN_OBJECTS = "\n \t,[]\uFEFF";
 
@@ -52,52 +49,9 @@ function endOfLine(text: string, start: number): number {
   return end < 0 ? text.length : end;
 }
 
-function isRow(value: unknown): value is Row {
-  return typeof value === "object" && value !== null;
-}
-
-function parseObject(text: string): Row | undefined {
-  try {
-    const value: unknown = JSON.parse(text);
-    return isRow(value) ? value : undefined;
-  } catch {
-    return undefined;
-  }
-}
-
-/** The row's values, if it has just these keys. One loop is quicker than Object.keys and values. */
-function valuesOf(row: Row, keys: readonly string[]): unknown[] | undefined {
-  const values: unknown[] = keys.slice();
-  let index = 0;
-  for (const key in row) {
-    if (key !== keys[index]) {
-      return undefined;
-    }
-    values[index] = row[key];
-    index += 1;
-  }
-  return index === keys.length ? values : undefined;
-}
-
-/** Remembers the last few layouts, since most objects have that of a neighbour. */
-function takeRow(row: Row, recent: Layout[], sink: RowSink): void {
-  for (const { keys, columns } of recent) {
-    const values = valuesOf(row, keys);
-    if (values !== undefined) {
-      sink.take(columns, values);
-      return;
-    }
-  }
-  const keys = Object.keys(row);
-  const columns = columnsOf(keys);
-  recent.unshift({ keys, columns });
-  recent.splice(KEPT_LAYOUTS);
-  sink.take(columns, Object.values(row));
-}
-
 /** Reads JSON Lines, an array or indented objects, one object at a time. */
 export function readJsonRows(text: string, sink: RowSink): void {
-  const layouts: Layout[] = [];
+  let layout: { keys: string; columns: Columns } | undefined;
   let hasObjectPerLine = true;
   let openArrays = 0;
   let start = 0;
@@ -111,9 +65,13 @@ export function readJsonRows(text: string, sink: RowSink): void {
     sink.moveTo(start);
     const end = (hasObjectPerLine ? endOfLine : endOfObject)(text, start);
     const source = text.slice(start, end);
-    const row = parseObject(source);
+    const row = parseJson(source, objectSchema);
     if (row !== undefined) {
-      takeRow(row, layouts, sink);
+      const keys = Object.keys(row);
+      if (layout?.keys !== keys.join("\n")) {
+        layout = { keys: keys.join("\n"), columns: columnsOf(keys) };
+      }
+      sink.take(layout.columns, Object.values(row));
       start = end;
     } else if (hasObjectPerLine) {
       hasObjectPerLine = false;

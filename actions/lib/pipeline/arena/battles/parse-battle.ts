@@ -38,51 +38,45 @@ function parseModel(cell: unknown, column: string): string {
   return id;
 }
 
-/** Makes battles of rows. It checks each spelling once, since a million rows have few of them. */
-export class BattleParser {
-  readonly #ids = new Map<unknown, string>();
-  readonly #winners = new Map<unknown, { id: string; word?: Winner }>();
-
-  parse(columns: Columns, cells: readonly unknown[]): Battle {
-    const modelA = this.#idOf(cells[columns.modelA], "model_a");
-    const modelB = this.#idOf(cells[columns.modelB], "model_b");
-    const winner = this.#winnerOf(cells[columns.winner], modelA, modelB);
-    return { modelA, modelB, winner };
-  }
-
-  #idOf(cell: unknown, column: string): string {
-    let id = this.#ids.get(cell);
-    if (id === undefined) {
-      // A slice would keep its whole file in memory, and is slow to compare.
-      id = structuredClone(parseModel(cell, column));
-      this.#ids.set(id === cell ? id : cell, id);
+function parseWinner(cell: unknown, modelA: string, modelB: string): Winner {
+  const id = cleaned(cell);
+  const word = WINNER_WORDS.get(simplified(id));
+  if (id !== modelA && id !== modelB) {
+    if (word === undefined) {
+      throw new RowError(`winner is ${described(cell)}`, {
+        fix: `Write model_a, model_b, tie, ${quoted(modelA)} or ${quoted(modelB)}, or remove the row.`,
+      });
     }
+    return word;
+  }
+  const side = id === modelA ? "model_a" : "model_b";
+  if (word === id && word !== side) {
+    throw new RowError(
+      `the winner ${quoted(id)} may mean ${word}, or the model of that name in the column ${side}`,
+      { fix: "Give that model another id." },
+    );
+  }
+  return side;
+}
+
+/** Gives a function that makes a battle of a row. Its battles share one string for each model. */
+export function battleParser(): (
+  columns: Columns,
+  cells: readonly unknown[],
+) => Battle {
+  const ids = new Map<unknown, string>();
+  const idOf = (cell: unknown, column: string): string => {
+    const id = ids.get(cell) ?? parseModel(cell, column);
+    ids.set(cell, id);
     return id;
-  }
-
-  #winnerOf(cell: unknown, modelA: string, modelB: string): Winner {
-    let meanings = this.#winners.get(cell);
-    if (meanings === undefined) {
-      const id = cleaned(cell);
-      meanings = { id, word: WINNER_WORDS.get(simplified(id)) };
-      this.#winners.set(cell, meanings);
-    }
-    const { id, word } = meanings;
-    if (id !== modelA && id !== modelB) {
-      if (word === undefined) {
-        throw new RowError(`winner is ${described(cell)}`, {
-          fix: `Write model_a, model_b, tie, ${quoted(modelA)} or ${quoted(modelB)}, or remove the row.`,
-        });
-      }
-      return word;
-    }
-    const side = id === modelA ? "model_a" : "model_b";
-    if (word === id && word !== side) {
-      throw new RowError(
-        `the winner ${quoted(id)} may mean ${word}, or the model of that name in the column ${side}`,
-        { fix: "Give that model another id." },
-      );
-    }
-    return side;
-  }
+  };
+  return (columns, cells) => {
+    const modelA = idOf(cells[columns.modelA], "model_a");
+    const modelB = idOf(cells[columns.modelB], "model_b");
+    return {
+      modelA,
+      modelB,
+      winner: parseWinner(cells[columns.winner], modelA, modelB),
+    };
+  };
 }

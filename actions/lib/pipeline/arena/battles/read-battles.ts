@@ -1,13 +1,14 @@
+import { decode, withLineFeeds } from "../../../base/documents/decode.ts";
 import { InputError } from "../../../base/errors.ts";
 import { plural } from "../../../base/format.ts";
 import { groupBy } from "../../../base/grouping.ts";
-import { checkSizes, textOf, type BattleFile } from "./battle-file.ts";
-import { Tally, type Battle } from "./battle.ts";
+import { type BattleFile, checkSizes } from "./battle-file.ts";
+import { type Battle, Tally } from "./battle.ts";
 import { readCsvRows } from "./csv-rows.ts";
 import { looksLikeJson, readJsonRows } from "./json-rows.ts";
-import { BattleParser } from "./parse-battle.ts";
+import { battleParser } from "./parse-battle.ts";
 import { Repeats } from "./repeats.ts";
-import { RowError, quoted, type RowSink } from "./rows.ts";
+import { RowError, type RowSink, quoted } from "./rows.ts";
 
 export interface Imported {
   tally: Tally;
@@ -27,15 +28,11 @@ interface Opening {
 }
 
 function lineAt(text: string, offset: number): number {
-  let line = 1;
-  for (let index = 0; index < offset; index += 1) {
-    line += Number(text[index] === "\n");
-  }
-  return line;
+  return text.slice(0, offset).split("\n").length;
 }
 
 function readRows(file: BattleFile, take: RowSink["take"]): void {
-  const text = textOf(file);
+  const text = withLineFeeds(decode(file.bytes).text);
   if (text.trim() === "") {
     return;
   }
@@ -84,20 +81,20 @@ function spellingWarnings(tally: Tally): string[] {
 export function readBattles(files: readonly BattleFile[]): Imported {
   checkSizes(files.map(({ name, bytes }) => ({ name, size: bytes.length })));
   const tally = new Tally();
-  const parser = new BattleParser();
-  const repeats = new Repeats(files.map(({ name }) => name));
+  const parseBattle = battleParser();
+  const repeats = new Repeats(files.length);
   const openings: Opening[] = [];
   let repeated = 0;
   let againstItself = 0;
   for (const file of files) {
     const opening: Opening = { name: file.name, battles: [], hasNew: false };
     openings.push(opening);
-    repeats.startNextFile();
+    repeats.startFile(file.name);
     readRows(file, (columns, cells) => {
-      const battle = parser.parse(columns, cells);
+      const battle = parseBattle(columns, cells);
       const isNew = repeats.isNew(battle, columns, cells);
       if (opening.battles.length < OPENING_BATTLES) {
-        opening.battles.push({ ...battle });
+        opening.battles.push(battle);
         opening.hasNew ||= isNew;
       }
       if (!isNew) {

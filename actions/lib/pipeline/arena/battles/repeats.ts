@@ -1,14 +1,33 @@
+import { hash } from "node:crypto";
 import type { Battle } from "./battle.ts";
-import { CounterTable } from "./counter-table.ts";
-import { RowHash, canonical } from "./row-hash.ts";
-import { RowError, quoted, type Columns } from "./rows.ts";
+import { type Columns, RowError, jsonOf, quoted } from "./rows.ts";
 
-// The counters of an id: the file that had it first, counted from 1, and a hash of its battle.
-// Those of a content: the file that had it last, how often, and the most in any one file.
-const FILE = 0;
-const BATTLE = 1;
-const IN_FILE = 1;
-const MOST = 2;
+const NUMBER = /^[+-]?\d+([.,]\d+)?(e[+-]?\d+)?$/i;
+
+const BOOLEAN = /^(true|false)$/i;
+
+const TIME =
+  /^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?$/;
+
+const ZONE = /(Z|[+-]\d\d:?\d\d)$/;
+
+/** One form for a value that JSON, CSV and spreadsheets each write in their own way. */
+function canonical(cell: unknown): string | number {
+  if (typeof cell === "number") {
+    return cell;
+  }
+  if (typeof cell !== "string") {
+    return cell === null || cell === undefined ? "" : jsonOf(cell);
+  }
+  const text = cell.trim();
+  if (TIME.test(text)) {
+    return Date.parse(ZONE.test(text) ? text : `${text}Z`) || text;
+  }
+  if (NUMBER.test(text)) {
+    return Number(text.replace(",", "."));
+  }
+  return BOOLEAN.test(text) ? text.toLowerCase() : text;
+}
 
 const ROUNDED_BY_SPREADSHEET = /^\d([.,]\d+)?E\+\d+$/;
 
@@ -27,86 +46,91 @@ function idOf(cell: unknown): string {
   return /^0\d+$/.test(id) ? id.replace(/^0+(?=\d)/, "") : id;
 }
 
+/** Each takes about 130 bytes, and a Map ends at 16.7 million entries. */
+const MOST_REMEMBERED = 10_000_000;
+
+/** A short key that holds no reference to the file's text. */
+function keyOf(value: unknown): string {
+  return hash("sha1", JSON.stringify(value), "binary");
+}
+
 /**
  * Tells new battles from those that were read before. A battle with an id counts once. One without
- * counts as often as its whole row stands in the file that has it most often.
+ * counts as often as its whole row occurs in the file that has it most often.
  */
 export class Repeats {
   /** Whether a row that holds nothing but models and winner was taken for a repeat. */
   hasGuessed = false;
-  readonly #files: readonly string[];
-  readonly #ids = new CounterTable();
-  readonly #contents = new CounterTable();
-  readonly #hash = new RowHash();
-  #file = 0;
+  readonly #isOnlyFile: boolean;
+  readonly #ids = new Map<string, Battle & { file: string }>();
+  /** For each row, the file that had it last, its count there, and its highest count in any file. */
+  readonly #rows = new Map<
+    string,
+    { file: number; count: number; most: number }
+  >();
+  #file = { name: "", number: 0 };
 
-  constructor(files: readonly string[]) {
-    this.#files = files;
+  constructor(files: number) {
+    this.#isOnlyFile = files === 1;
   }
 
-  startNextFile(): void {
-    this.#file += 1;
+  startFile(name: string): void {
+    this.#file = { name, number: this.#file.number + 1 };
   }
 
   isNew(battle: Battle, columns: Columns, cells: readonly unknown[]): boolean {
+    if (this.#ids.size + this.#rows.size > MOST_REMEMBERED) {
+      throw new RowError(
+        "the files hold over 10 million battles, which is the limit",
+        {
+          fix: "Leave out the oldest exports.",
+        },
+      );
+    }
     const id = columns.id === undefined ? "" : idOf(cells[columns.id]);
     if (id !== "") {
       return this.#isNewId(id, battle);
     }
-    if (this.#files.length === 1) {
+    if (this.#isOnlyFile) {
       return true;
     }
-    this.#hashBattle(battle);
-    for (const { index, name } of columns.others) {
-      this.#hash.add(name, canonical(cells[index]));
-    }
-    const isNew = this.#isNewContent();
+    // Neither the order of the columns nor an empty cell tells two rows apart.
+    const others = columns.others
+      .map(({ index, name }) => [name, canonical(cells[index])] as const)
+      .filter(([, value]) => value !== "")
+      .toSorted(([a], [b]) => (a < b ? -1 : 1));
+    const isNew = this.#isNewRow(keyOf([battle, others]));
     this.hasGuessed ||= !isNew && columns.others.length === 0;
     return isNew;
   }
 
-  #hashBattle({ modelA, modelB, winner }: Battle): RowHash {
-    // No column's simplified name is in upper case.
-    return this.#hash
-      .clear()
-      .add("A", modelA)
-      .add("B", modelB)
-      .add("W", winner);
-  }
-
-  #placeIn(table: CounterTable): number {
-    return table.placeOf(this.#hash.high >>> 0 || 1, this.#hash.low >>> 0);
-  }
-
-  #isNewId(id: string, battle: Battle): boolean {
-    const ids = this.#ids;
-    const battleHash = this.#hashBattle(battle).low >>> 0;
-    this.#hash.clear().add("", id);
-    const place = this.#placeIn(ids);
-    const firstFile = ids.get(place + FILE);
-    if (firstFile === 0) {
-      ids.set(place + FILE, this.#file);
-      ids.set(place + BATTLE, battleHash);
-    } else if (ids.get(place + BATTLE) !== battleHash) {
+  #isNewId(id: string, { modelA, modelB, winner }: Battle): boolean {
+    const file = this.#file.name;
+    const key = keyOf(id);
+    const first = this.#ids.get(key);
+    if (first === undefined) {
+      this.#ids.set(key, { modelA, modelB, winner, file });
+    } else if (
+      first.modelA !== modelA ||
+      first.modelB !== modelB ||
+      first.winner !== winner
+    ) {
       throw new RowError(
-        `the id ${quoted(id)} has other models or another winner in ${firstFile === this.#file ? "an earlier row" : this.#files[firstFile - 1]}`,
+        `the id ${quoted(id)} has other models or another winner in ${first.file === file ? "an earlier row" : first.file}`,
         {
           fix: "Remove the wrong row. If that column does not identify battles, rename it.",
         },
       );
     }
-    return firstFile === 0;
+    return first === undefined;
   }
 
-  #isNewContent(): boolean {
-    const contents = this.#contents;
-    const place = this.#placeIn(contents);
-    const isInFile = contents.get(place + FILE) === this.#file;
-    const count = isInFile ? contents.get(place + IN_FILE) + 1 : 1;
-    const most = contents.get(place + MOST);
-    contents.set(place + FILE, this.#file);
-    contents.set(place + IN_FILE, count);
-    contents.set(place + MOST, Math.max(most, count));
+  #isNewRow(key: string): boolean {
+    const file = this.#file.number;
+    const last = this.#rows.get(key);
+    const count = last?.file === file ? last.count + 1 : 1;
+    const most = last?.most ?? 0;
+    this.#rows.set(key, { file, count, most: Math.max(most, count) });
     return count > most;
   }
 }

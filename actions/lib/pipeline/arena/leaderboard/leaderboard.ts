@@ -27,7 +27,7 @@ function rounded(value: number | undefined, decimals: number): number | null {
 }
 
 /** All that is known of an id that only battles name. */
-function bareRow(
+export function bareRow(
   id: string,
   rating: Rating | undefined,
   { leaderboard }: Settings,

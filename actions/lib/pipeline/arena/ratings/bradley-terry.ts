@@ -15,9 +15,7 @@ const RESIDUAL_SHARE = 1e-6;
  * difference between strengths, nor its variance.
  */
 export interface Information {
-  a: Int32Array;
-  b: Int32Array;
-  weights: Float64Array;
+  edges: { a: number; b: number; weight: number }[];
   diagonal: Float64Array;
 }
 
@@ -41,42 +39,36 @@ function addScaled(sum: Float64Array, term: Float64Array, scale: number): void {
   }
 }
 
-/** Updates the information to these strengths, and gives the gradient there. */
+/** The gradient of the log-likelihood at these strengths, and the information there. */
 function differentiate(
-  { a, b, battles, scores }: Group,
-  { strengths, information: { weights, diagonal } }: Fit,
-): Float64Array {
+  { matches }: Group,
+  strengths: Float64Array,
+): { gradient: Float64Array; information: Information } {
   const gradient = new Float64Array(strengths.length);
-  diagonal.fill(0);
-  for (let pair = 0; pair < a.length; pair += 1) {
-    const one = a[pair] ?? 0;
-    const other = b[pair] ?? 0;
-    const odds = Math.exp((strengths[other] ?? 0) - (strengths[one] ?? 0));
+  const diagonal = new Float64Array(strengths.length);
+  const edges = matches.map(({ a, b, battles, score }) => {
+    const odds = Math.exp((strengths[b] ?? 0) - (strengths[a] ?? 0));
     const chance = 1 / (1 + odds);
-    const expected = (battles[pair] ?? 0) * chance;
-    const surprise = (scores[pair] ?? 0) - expected;
+    const expected = battles * chance;
     const weight = expected * chance * odds || 0;
-    weights[pair] = weight;
-    gradient[one] = (gradient[one] ?? 0) + surprise;
-    gradient[other] = (gradient[other] ?? 0) - surprise;
-    diagonal[one] = (diagonal[one] ?? 0) + weight;
-    diagonal[other] = (diagonal[other] ?? 0) + weight;
-  }
+    gradient[a] = (gradient[a] ?? 0) + (score - expected);
+    gradient[b] = (gradient[b] ?? 0) - (score - expected);
+    diagonal[a] = (diagonal[a] ?? 0) + weight;
+    diagonal[b] = (diagonal[b] ?? 0) + weight;
+    return { a, b, weight };
+  });
   diagonal[0] = 2 * (diagonal[0] ?? 0);
-  return gradient;
+  return { gradient, information: { edges, diagonal } };
 }
 
 function multiply(
-  { a, b, weights, diagonal }: Information,
+  { edges, diagonal }: Information,
   vector: Float64Array,
 ): Float64Array {
   const product = vector.map((value, model) => value * (diagonal[model] ?? 0));
-  for (let pair = 0; pair < a.length; pair += 1) {
-    const one = a[pair] ?? 0;
-    const other = b[pair] ?? 0;
-    const weight = weights[pair] ?? 0;
-    product[one] = (product[one] ?? 0) - weight * (vector[other] ?? 0);
-    product[other] = (product[other] ?? 0) - weight * (vector[one] ?? 0);
+  for (const { a, b, weight } of edges) {
+    product[a] = (product[a] ?? 0) - weight * (vector[b] ?? 0);
+    product[b] = (product[b] ?? 0) - weight * (vector[a] ?? 0);
   }
   return product;
 }
@@ -108,36 +100,27 @@ function solve(information: Information, gradient: Float64Array): Float64Array {
 }
 
 /** The most that a step changes the gap between two models that have met. */
-function reachOf({ a, b }: Group, step: Float64Array): number {
-  let reach = 0;
-  for (let pair = 0; pair < a.length; pair += 1) {
-    const change = (step[a[pair] ?? 0] ?? 0) - (step[b[pair] ?? 0] ?? 0);
-    reach = Math.max(reach, Math.abs(change));
-  }
-  return reach;
+function reachOf({ matches }: Group, step: Float64Array): number {
+  return matches.reduce(
+    (reach, { a, b }) =>
+      Math.max(reach, Math.abs((step[a] ?? 0) - (step[b] ?? 0))),
+    0,
+  );
 }
 
 /** The group must have a finite fit. */
 export function fitStrengths(group: Group): Fit {
-  const { a, b, members } = group;
-  const fit = {
-    strengths: new Float64Array(members.length),
-    information: {
-      a,
-      b,
-      weights: new Float64Array(a.length),
-      diagonal: new Float64Array(members.length),
-    },
-  };
+  const strengths = new Float64Array(group.members.length);
   for (let round = 0; round < MOST_STEPS; round += 1) {
-    const step = solve(fit.information, differentiate(group, fit));
+    const { gradient, information } = differentiate(group, strengths);
+    const step = solve(information, gradient);
     const reach = reachOf(group, step);
     if (reach < LAST_STEP) {
-      addScaled(fit.strengths, step, 1);
-      return fit;
+      addScaled(strengths, step, 1);
+      return { strengths, information };
     }
     // A pair's weight grows at most by e^change, so a step cut like this always gains.
-    addScaled(fit.strengths, step, Math.log1p(reach) / reach);
+    addScaled(strengths, step, Math.log1p(reach) / reach);
   }
   throw new PlatformError(
     `The ratings did not settle in ${MOST_STEPS} steps.`,

@@ -2,30 +2,20 @@
 
 import { InputError } from "../../../base/errors.ts";
 import { quoted } from "../battles/rows.ts";
-import type { Group } from "./groups.ts";
+import { type Group, reachedFrom } from "./groups.ts";
 
 const NAMED_MODELS = 3;
 
 /** Each model brings half a tie, which it shares equally among the opponents that it has met. */
-export function withPrior(group: Group): Group {
-  const { a, b, members } = group;
-  const shares = Float64Array.from(members, ({ opponents }) => 0.5 / opponents);
-  const battles = group.battles.slice();
-  const scores = group.scores.slice();
-  for (let pair = 0; pair < a.length; pair += 1) {
-    const ties = (shares[a[pair] ?? 0] ?? 0) + (shares[b[pair] ?? 0] ?? 0);
-    battles[pair] = (battles[pair] ?? 0) + ties;
-    scores[pair] = (scores[pair] ?? 0) + ties / 2;
-  }
-  return { ...group, battles, scores };
-}
-
-function reachedFromFirst(links: readonly number[][]): Set<number> {
-  const reached = new Set([0]);
-  for (const model of reached) {
-    links[model]?.forEach((next) => reached.add(next));
-  }
-  return reached;
+export function withPrior({ members, matches }: Group): Group {
+  const shares = members.map(({ opponents }) => 0.5 / opponents);
+  return {
+    members,
+    matches: matches.map(({ a, b, battles, score }) => {
+      const ties = (shares[a] ?? 0) + (shares[b] ?? 0);
+      return { a, b, battles: battles + ties, score: score + ties / 2 };
+    }),
+  };
 }
 
 function listed(ids: readonly string[]): string {
@@ -34,23 +24,23 @@ function listed(ids: readonly string[]): string {
   return rest > 0 ? `${named} and ${rest} more` : named;
 }
 
-export function checkFinite({ members, a, b, battles, scores }: Group): void {
+export function checkFinite({ members, matches }: Group): void {
   const scoredAgainst = members.map((): number[] => []);
   const concededTo = members.map((): number[] => []);
-  const link = (scorer = 0, opponent = 0): void => {
+  const link = (scorer: number, opponent: number): void => {
     scoredAgainst[scorer]?.push(opponent);
     concededTo[opponent]?.push(scorer);
   };
-  scores.forEach((score, pair) => {
+  for (const { a, b, battles, score } of matches) {
     if (score > 0) {
-      link(a[pair], b[pair]);
+      link(a, b);
     }
-    if (score !== battles[pair]) {
-      link(b[pair], a[pair]);
+    if (score !== battles) {
+      link(b, a);
     }
-  });
+  }
   for (const links of [scoredAgainst, concededTo]) {
-    const reached = reachedFromFirst(links);
+    const reached = reachedFrom(0, links);
     if (reached.size < members.length) {
       const namesReached = reached.size <= members.length / 2;
       const ids = members

@@ -1,0 +1,21 @@
+import type { SyncRun } from "../../actions/lib/apps/sync/run.ts";
+import { isUnconfigured } from "../../actions/lib/apps/sync/update.ts";
+import type { Supervision } from "../../actions/lib/base/progress.ts";
+import { openTerminalRun } from "../../actions/lib/connect/run.ts";
+import { NO_CLUSTER } from "../../actions/lib/pipeline/report/plan-report.ts";
+import type { RemoteOptions } from "./arguments.ts";
+import { printResult } from "./frame.ts";
+
+/** Undefined, after printing `empty` as the result, where paddock.yaml names no cluster yet. */
+export async function openRunOrPrint(
+  empty: object,
+  options: RemoteOptions,
+  supervision: Supervision,
+): Promise<SyncRun | undefined> {
+  const run = await openTerminalRun(options.remote, supervision);
+  if (isUnconfigured(await run.state.read())) {
+    printResult(options, { json: empty, text: `${NO_CLUSTER}\n` });
+    return undefined;
+  }
+  return run;
+}
