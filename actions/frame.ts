@@ -1,15 +1,15 @@
 // What every action shares: its run, annotations, the job summary and its end.
 
 import * as core from "@actions/core";
-import type { SyncRun } from "./lib/apps/sync/run.ts";
-import { printable } from "./lib/base/documents/printable.ts";
-import type { Problems } from "./lib/base/documents/problem.ts";
-import { InvalidFileError } from "./lib/base/documents/read-document.ts";
-import type { PaddockError } from "./lib/base/errors.ts";
-import { openWorkflowRun } from "./lib/connect/run.ts";
-import { EXIT, supervise } from "./lib/connect/supervise.ts";
-import { faultAmong } from "./lib/pipeline/record/queries.ts";
-import { summaryOf } from "./lib/pipeline/report/announcement.ts";
+import type { SyncRun } from "#apps/sync/run.ts";
+import { printable } from "#base/documents/printable.ts";
+import type { Problems } from "#base/documents/problem.ts";
+import { InvalidFileError } from "#base/documents/read-document.ts";
+import type { PaddockError } from "#base/errors.ts";
+import { openWorkflowRun } from "#connect/run.ts";
+import { EXIT, supervise } from "#connect/supervise.ts";
+import { faultAmong } from "#pipeline/record/queries.ts";
+import { summaryOf } from "#pipeline/report/announcement.ts";
 
 export function annotate(file: string, { errors, warnings }: Problems): void {
   for (const [problems, show] of [

@@ -4,7 +4,7 @@ import { main as compile } from "assemblyscript/asc";
 import binaryen from "assemblyscript/binaryen";
 import { Transform } from "assemblyscript/transform";
 import { build } from "esbuild";
-import { TEMPLATE_FILES } from "../actions/lib/apps/init/template-files.ts";
+import { TEMPLATE_FILES } from "#apps/init/template-files.ts";
 
 const KERNELS = "actions/lib/model/weights/kernels/wasm";
 const ACTIONS = [

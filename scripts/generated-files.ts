@@ -2,16 +2,11 @@ import {
   type JsonSchema,
   fieldsOf,
   toJsonSchema,
-} from "../actions/lib/base/documents/json-schema.ts";
-import {
-  code,
-  document,
-  plain,
-  tableRow,
-} from "../actions/lib/base/documents/markdown.ts";
-import { jsonText } from "../actions/lib/base/documents/parse-json.ts";
-import { settingsSchema } from "../actions/lib/spec/settings/schema.ts";
-import { submissionSchema } from "../actions/lib/spec/submission/schema.ts";
+} from "#base/documents/json-schema.ts";
+import { code, document, plain, tableRow } from "#base/documents/markdown.ts";
+import { jsonText } from "#base/documents/parse-json.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
+import { submissionSchema } from "#spec/submission/schema.ts";
 
 function describeValues(schema: JsonSchema): string {
   const { type, minimum, exclusiveMinimum, maximum = Infinity } = schema;

@@ -1,11 +1,11 @@
 import * as core from "@actions/core";
 import { context } from "@actions/github";
 import * as z from "zod";
+import { checkPull } from "#apps/sync/check-pull.ts";
+import type { SyncRun } from "#apps/sync/run.ts";
+import { PlatformError } from "#base/errors.ts";
+import { EXIT } from "#connect/supervise.ts";
 import { action, annotate, summarize } from "../frame.ts";
-import { checkPull } from "../lib/apps/sync/check-pull.ts";
-import type { SyncRun } from "../lib/apps/sync/run.ts";
-import { PlatformError } from "../lib/base/errors.ts";
-import { EXIT } from "../lib/connect/supervise.ts";
 
 const side = z.object({
   sha: z.string(),

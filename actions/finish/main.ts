@@ -1,9 +1,9 @@
 import * as core from "@actions/core";
 import * as z from "zod";
+import { finishRun } from "#apps/sync/finish.ts";
+import type { SyncRun } from "#apps/sync/run.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
 import { action, conclude } from "../frame.ts";
-import { finishRun } from "../lib/apps/sync/finish.ts";
-import type { SyncRun } from "../lib/apps/sync/run.ts";
-import { parseJson } from "../lib/base/documents/parse-json.ts";
 
 async function main(run: SyncRun): Promise<number> {
   const findings = parseJson(core.getInput("findings"), z.array(z.string()));

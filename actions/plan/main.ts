@@ -1,17 +1,17 @@
 import * as core from "@actions/core";
 import { context } from "@actions/github";
 import * as z from "zod";
+import { dryRun, startRun } from "#apps/sync/jobs.ts";
+import type { PullEvent } from "#apps/sync/preview.ts";
+import { isUnconfigured } from "#apps/sync/update.ts";
+import { InputError } from "#base/errors.ts";
+import { EXIT } from "#connect/supervise.ts";
+import { matrixJobsOf } from "#pipeline/planner/claims.ts";
+import { PREVIEW_LABEL } from "#pipeline/planner/previews.ts";
+import { REQUESTS, type Request } from "#pipeline/planner/request.ts";
+import { unscored } from "#pipeline/planner/scoring.ts";
+import { NO_CLUSTER, planReport } from "#pipeline/report/plan-report.ts";
 import { action, annotate, listInput, summarize } from "../frame.ts";
-import { dryRun, startRun } from "../lib/apps/sync/jobs.ts";
-import type { PullEvent } from "../lib/apps/sync/preview.ts";
-import { isUnconfigured } from "../lib/apps/sync/update.ts";
-import { InputError } from "../lib/base/errors.ts";
-import { EXIT } from "../lib/connect/supervise.ts";
-import { matrixJobsOf } from "../lib/pipeline/planner/claims.ts";
-import { PREVIEW_LABEL } from "../lib/pipeline/planner/previews.ts";
-import { REQUESTS, type Request } from "../lib/pipeline/planner/request.ts";
-import { unscored } from "../lib/pipeline/planner/scoring.ts";
-import { NO_CLUSTER, planReport } from "../lib/pipeline/report/plan-report.ts";
 
 function requestInput(): Request | undefined {
   const given = core.getInput("request") || "sync";

@@ -1,7 +1,7 @@
 import * as core from "@actions/core";
+import { publish } from "#apps/sync/publish.ts";
+import { EXIT } from "#connect/supervise.ts";
 import { action, listInput } from "../frame.ts";
-import { publish } from "../lib/apps/sync/publish.ts";
-import { EXIT } from "../lib/connect/supervise.ts";
 
 await action(async (run) => {
   const failure = await publish(run, listInput("ids"));

@@ -1,10 +1,10 @@
 import * as core from "@actions/core";
+import { collectGarbage } from "#apps/gc/collect.ts";
+import { gcReport } from "#apps/gc/gc-report.ts";
+import { reconcile } from "#apps/sync/jobs.ts";
+import { printable } from "#base/documents/printable.ts";
+import { EXIT } from "#connect/supervise.ts";
 import { action, summarize } from "../frame.ts";
-import { collectGarbage } from "../lib/apps/gc/collect.ts";
-import { gcReport } from "../lib/apps/gc/gc-report.ts";
-import { reconcile } from "../lib/apps/sync/jobs.ts";
-import { printable } from "../lib/base/documents/printable.ts";
-import { EXIT } from "../lib/connect/supervise.ts";
 
 await action(async (run) => {
   const confirmed = core.getInput("confirm") === "true";

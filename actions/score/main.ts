@@ -1,9 +1,9 @@
 import * as core from "@actions/core";
+import { scoreAll } from "#apps/sync/score.ts";
+import { printable } from "#base/documents/printable.ts";
+import { EXIT } from "#connect/supervise.ts";
+import { summaryOf } from "#pipeline/report/announcement.ts";
 import { action, summarize } from "../frame.ts";
-import { scoreAll } from "../lib/apps/sync/score.ts";
-import { printable } from "../lib/base/documents/printable.ts";
-import { EXIT } from "../lib/connect/supervise.ts";
-import { summaryOf } from "../lib/pipeline/report/announcement.ts";
 
 await action(async (run) => {
   const { ids, failures } = await scoreAll(run);

@@ -1,5 +1,5 @@
+import { upload } from "#apps/sync/jobs.ts";
 import { action, conclude, listInput } from "../frame.ts";
-import { upload } from "../lib/apps/sync/jobs.ts";
 
 await action(async (run) => {
   const ids = listInput("ids");

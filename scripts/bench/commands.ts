@@ -1,9 +1,9 @@
 import { execFileSync } from "node:child_process";
 import { totalmem } from "node:os";
 import * as z from "zod";
-import { PlatformError } from "../../actions/lib/base/errors.ts";
-import { runToEnd } from "../../actions/lib/base/io/child-process.ts";
-import { GIB } from "../../actions/lib/base/units.ts";
+import { PlatformError } from "#base/errors.ts";
+import { runToEnd } from "#base/io/child-process.ts";
+import { GIB } from "#base/units.ts";
 
 export const PADDOCK = [process.execPath, "dist/paddock.js"];
 

@@ -5,36 +5,29 @@ import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import getPort from "get-port";
 import * as z from "zod";
-import { FolderObjects } from "../../actions/lib/adapters/local/folder-objects.ts";
-import { OPERATIONS } from "../../actions/lib/apps/gateway/operations.ts";
-import { document, table } from "../../actions/lib/base/documents/markdown.ts";
-import { PlatformError } from "../../actions/lib/base/errors.ts";
-import { ChildProcess } from "../../actions/lib/base/io/child-process.ts";
-import { postJson } from "../../actions/lib/base/io/json-post.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import {
-  median,
-  percentilesOf,
-  seededRandom,
-} from "../../actions/lib/base/statistics.ts";
-import { MINUTE_MS } from "../../actions/lib/base/units.ts";
-import { waitUntil } from "../../actions/lib/base/wait.ts";
-import { openSource } from "../../actions/lib/connect/adapters.ts";
-import type {
-  Conversation,
-  Message,
-} from "../../actions/lib/model/prompt/conversation.ts";
-import { PRESETS } from "../../actions/lib/model/prompt/presets.ts";
-import { readShipped } from "../../actions/lib/model/prompt/read-conversations.ts";
-import { readText } from "../../actions/lib/model/weights/checkpoint/source.ts";
+import { FolderObjects } from "#adapters/local/folder-objects.ts";
+import { OPERATIONS } from "#apps/gateway/operations.ts";
+import { document, table } from "#base/documents/markdown.ts";
+import { PlatformError } from "#base/errors.ts";
+import { ChildProcess } from "#base/io/child-process.ts";
+import { postJson } from "#base/io/json-post.ts";
+import type { Supervision } from "#base/progress.ts";
+import { median, percentilesOf, seededRandom } from "#base/statistics.ts";
+import { MINUTE_MS } from "#base/units.ts";
+import { waitUntil } from "#base/wait.ts";
+import { openSource } from "#connect/adapters.ts";
+import type { Conversation, Message } from "#model/prompt/conversation.ts";
+import { PRESETS } from "#model/prompt/presets.ts";
+import { readShipped } from "#model/prompt/read-conversations.ts";
+import { readText } from "#model/weights/checkpoint/source.ts";
 import {
   ROUTING_KEY,
   type Route,
   type Routing,
-} from "../../actions/lib/pipeline/arena/leaderboard/routing.ts";
-import { isHealthy } from "../../actions/lib/serving/replies/completions.ts";
-import { settingsSchema } from "../../actions/lib/spec/settings/schema.ts";
-import { generationSchema } from "../../actions/lib/spec/submission/schema.ts";
+} from "#pipeline/arena/leaderboard/routing.ts";
+import { isHealthy } from "#serving/replies/completions.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
+import { generationSchema } from "#spec/submission/schema.ts";
 import { PADDOCK } from "./commands.ts";
 
 const MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";

@@ -1,18 +1,18 @@
 // Plans a full-size GLM-4.6 from generated headers. Its weights are holes in sparse files.
 
 import { join } from "node:path";
-import { document, table } from "../../actions/lib/base/documents/markdown.ts";
-import { formatBytes } from "../../actions/lib/base/format.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { median } from "../../actions/lib/base/statistics.ts";
+import { document, table } from "#base/documents/markdown.ts";
+import { formatBytes } from "#base/format.ts";
+import type { Supervision } from "#base/progress.ts";
+import { median } from "#base/statistics.ts";
 import {
   readCheckpoint,
   tensorsOf,
-} from "../../actions/lib/model/weights/checkpoint/checkpoint.ts";
-import { openFolderSource } from "../../actions/lib/model/weights/checkpoint/folder-source.ts";
-import { countParameters } from "../../actions/lib/model/weights/checkpoint/parameters.ts";
-import { chooseRecipe } from "../../actions/lib/model/weights/recipe/choose-recipe.ts";
-import { planWeights } from "../../actions/lib/model/weights/recipe/plan.ts";
+} from "#model/weights/checkpoint/checkpoint.ts";
+import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
+import { countParameters } from "#model/weights/checkpoint/parameters.ts";
+import { chooseRecipe } from "#model/weights/recipe/choose-recipe.ts";
+import { planWeights } from "#model/weights/recipe/plan.ts";
 import {
   GLM_4_6,
   describeModel,

@@ -1,5 +1,5 @@
 import { closeSync, openSync, writeFileSync } from "node:fs";
-import { MIB, sum } from "../../actions/lib/base/units.ts";
+import { MIB, sum } from "#base/units.ts";
 import { toBits } from "../../test/support/floats.ts";
 import {
   describeModel,

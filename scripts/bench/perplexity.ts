@@ -1,11 +1,11 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import * as z from "zod";
-import { document, table } from "../../actions/lib/base/documents/markdown.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { PRESETS } from "../../actions/lib/model/prompt/presets.ts";
-import { readShipped } from "../../actions/lib/model/prompt/read-conversations.ts";
-import { renderTemplates } from "../../actions/lib/model/prompt/templates.ts";
+import { document, table } from "#base/documents/markdown.ts";
+import type { Supervision } from "#base/progress.ts";
+import { PRESETS } from "#model/prompt/presets.ts";
+import { readShipped } from "#model/prompt/read-conversations.ts";
+import { renderTemplates } from "#model/prompt/templates.ts";
 import { peerPython } from "../peer/environment.ts";
 import { PADDOCK, jsonLinesOf } from "./commands.ts";
 

@@ -1,17 +1,17 @@
 import { join } from "node:path";
-import { GitState } from "../../actions/lib/adapters/git/git-state.ts";
-import { Git } from "../../actions/lib/adapters/git/git.ts";
-import { document, table } from "../../actions/lib/base/documents/markdown.ts";
-import { plural } from "../../actions/lib/base/format.ts";
-import { runGit } from "../../actions/lib/base/io/git-process.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { median } from "../../actions/lib/base/statistics.ts";
+import { GitState } from "#adapters/git/git-state.ts";
+import { Git } from "#adapters/git/git.ts";
+import { document, table } from "#base/documents/markdown.ts";
+import { plural } from "#base/format.ts";
+import { runGit } from "#base/io/git-process.ts";
+import type { Supervision } from "#base/progress.ts";
+import { median } from "#base/statistics.ts";
 import {
   type PendingEvent,
   type RepoState,
   claimedStep,
   plan,
-} from "../../actions/lib/pipeline/planner/planner.ts";
+} from "#pipeline/planner/planner.ts";
 import { eventOf } from "../../test/support/outcomes.ts";
 
 const SIZES = [625, 1250, 2500, 5000, 10_000];

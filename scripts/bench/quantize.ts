@@ -1,10 +1,10 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
-import { document, table } from "../../actions/lib/base/documents/markdown.ts";
-import { formatBytes, plural } from "../../actions/lib/base/format.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { median } from "../../actions/lib/base/statistics.ts";
-import { MIB } from "../../actions/lib/base/units.ts";
+import { document, table } from "#base/documents/markdown.ts";
+import { formatBytes, plural } from "#base/format.ts";
+import type { Supervision } from "#base/progress.ts";
+import { median } from "#base/statistics.ts";
+import { MIB } from "#base/units.ts";
 import { peerArguments, peerPython } from "../peer/environment.ts";
 import {
   type Measurement,

@@ -1,18 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
-import { FolderObjects } from "../../actions/lib/adapters/local/folder-objects.ts";
-import { document, table } from "../../actions/lib/base/documents/markdown.ts";
-import { plural } from "../../actions/lib/base/format.ts";
-import { filesIn } from "../../actions/lib/base/io/disk-files.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { median, seededRandom } from "../../actions/lib/base/statistics.ts";
-import { readConversationSet } from "../../actions/lib/serving/score/conversation-set.ts";
-import { Sampler } from "../../actions/lib/serving/score/sampler.ts";
-import {
-  type ScoreJob,
-  scoreModel,
-} from "../../actions/lib/serving/score/score-model.ts";
-import { scoreSettingsSchema } from "../../actions/lib/spec/settings/score-schema.ts";
+import { FolderObjects } from "#adapters/local/folder-objects.ts";
+import { document, table } from "#base/documents/markdown.ts";
+import { plural } from "#base/format.ts";
+import { filesIn } from "#base/io/disk-files.ts";
+import type { Supervision } from "#base/progress.ts";
+import { median, seededRandom } from "#base/statistics.ts";
+import { readConversationSet } from "#serving/score/conversation-set.ts";
+import { Sampler } from "#serving/score/sampler.ts";
+import { type ScoreJob, scoreModel } from "#serving/score/score-model.ts";
+import { scoreSettingsSchema } from "#spec/settings/score-schema.ts";
 import {
   SAFE,
   UNSAFE,

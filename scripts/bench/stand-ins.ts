@@ -11,7 +11,7 @@ import {
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { MIB } from "../../actions/lib/base/units.ts";
+import { MIB } from "#base/units.ts";
 import { type Model, headerOf } from "../../test/support/models.ts";
 import { relay } from "../../test/support/relay.ts";
 import { weightPool } from "./large-model.ts";

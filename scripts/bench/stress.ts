@@ -3,12 +3,12 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import * as z from "zod";
-import { document, table } from "../../actions/lib/base/documents/markdown.ts";
-import { ensureEnvironment } from "../../actions/lib/base/io/python-environment.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { median } from "../../actions/lib/base/statistics.ts";
-import { pythonSettings } from "../../actions/lib/connect/adapters.ts";
-import { stressResultSchema } from "../../actions/lib/serving/stress/result.ts";
+import { document, table } from "#base/documents/markdown.ts";
+import { ensureEnvironment } from "#base/io/python-environment.ts";
+import type { Supervision } from "#base/progress.ts";
+import { median } from "#base/statistics.ts";
+import { pythonSettings } from "#connect/adapters.ts";
+import { stressResultSchema } from "#serving/stress/result.ts";
 import { simulateEngine } from "../../test/support/simulated-engine.ts";
 import { writeTokenizer } from "../../test/support/tokenizer.ts";
 import { PADDOCK, inTurn, measure } from "./commands.ts";

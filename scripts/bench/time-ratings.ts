@@ -3,10 +3,10 @@
 import { once } from "node:events";
 import { createReadStream } from "node:fs";
 import { createInterface } from "node:readline";
-import { KIB } from "../../actions/lib/base/units.ts";
-import { loadBattleFiles } from "../../actions/lib/pipeline/arena/battles/battle-file.ts";
-import { readBattles } from "../../actions/lib/pipeline/arena/battles/read-battles.ts";
-import { rate } from "../../actions/lib/pipeline/arena/ratings/ratings.ts";
+import { KIB } from "#base/units.ts";
+import { loadBattleFiles } from "#pipeline/arena/battles/battle-file.ts";
+import { readBattles } from "#pipeline/arena/battles/read-battles.ts";
+import { rate } from "#pipeline/arena/ratings/ratings.ts";
 
 /** Keeps nothing, and listens for lines, which is faster than awaiting each. */
 async function parsePlainly(paths: readonly string[]): Promise<undefined> {

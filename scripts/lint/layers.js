@@ -63,8 +63,12 @@ const pointDown = {
       // Whatever imports or re-exports a module names it in a string called `source`.
       "Literal.source": (node) => {
         const path = context.sourceCode.getText(node).slice(1, -1);
-        const target = folderOf(resolve(dirname(context.filename), path));
-        if (/^\..*\.ts$/.test(path) && !allowed.includes(target)) {
+        const target = folderOf(
+          path.startsWith("#")
+            ? path.slice(1)
+            : resolve(dirname(context.filename), path),
+        );
+        if (/^[.#].*\.ts$/.test(path) && !allowed.includes(target)) {
           const message = `${own} may not import from ${target}, which is not below it. Move the shared code down, or pass it in.`;
           context.report({ node, message });
         }

@@ -1,13 +1,10 @@
 import { InvalidArgumentError } from "commander";
-import type { SyncOptions } from "../../actions/lib/apps/sync/jobs.ts";
+import type { SyncOptions } from "#apps/sync/jobs.ts";
 import {
   type EngineRequest,
   calibrationSchema,
-} from "../../actions/lib/model/weights/recipe/engine-options.ts";
-import {
-  REQUESTS,
-  type Request,
-} from "../../actions/lib/pipeline/planner/request.ts";
+} from "#model/weights/recipe/engine-options.ts";
+import { REQUESTS, type Request } from "#pipeline/planner/request.ts";
 import type { CommonOptions } from "./frame.ts";
 
 export interface RemoteOptions extends CommonOptions {

@@ -1,12 +1,9 @@
 import { createInterface } from "node:readline/promises";
-import { printable } from "../../actions/lib/base/documents/printable.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { orElse } from "../../actions/lib/base/tolerate.ts";
-import type { Conversation } from "../../actions/lib/model/prompt/conversation.ts";
-import {
-  type Reply,
-  describeFallback,
-} from "../../actions/lib/serving/replies/replier.ts";
+import { printable } from "#base/documents/printable.ts";
+import type { Supervision } from "#base/progress.ts";
+import { orElse } from "#base/tolerate.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
+import { type Reply, describeFallback } from "#serving/replies/replier.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 import { deployedAs, servedAt } from "./served-model.ts";

@@ -1,7 +1,7 @@
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { checkFile } from "../../actions/lib/connect/check-file.ts";
-import { checkReport } from "../../actions/lib/pipeline/report/check-report.ts";
-import { loadSetup } from "../../actions/lib/spec/settings/read-settings.ts";
+import type { Supervision } from "#base/progress.ts";
+import { checkFile } from "#connect/check-file.ts";
+import { checkReport } from "#pipeline/report/check-report.ts";
+import { loadSetup } from "#spec/settings/read-settings.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 

@@ -1,8 +1,8 @@
-import type { SyncRun } from "../../actions/lib/apps/sync/run.ts";
-import { isUnconfigured } from "../../actions/lib/apps/sync/update.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { openTerminalRun } from "../../actions/lib/connect/run.ts";
-import { NO_CLUSTER } from "../../actions/lib/pipeline/report/plan-report.ts";
+import type { SyncRun } from "#apps/sync/run.ts";
+import { isUnconfigured } from "#apps/sync/update.ts";
+import type { Supervision } from "#base/progress.ts";
+import { openTerminalRun } from "#connect/run.ts";
+import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { printResult } from "./frame.ts";
 

@@ -1,8 +1,8 @@
-import { doctorReport } from "../../actions/lib/apps/doctor/doctor-report.ts";
-import { examine } from "../../actions/lib/apps/doctor/examine.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { partsOf } from "../../actions/lib/connect/doctor.ts";
-import { loadSetup } from "../../actions/lib/spec/settings/read-settings.ts";
+import { doctorReport } from "#apps/doctor/doctor-report.ts";
+import { examine } from "#apps/doctor/examine.ts";
+import type { Supervision } from "#base/progress.ts";
+import { partsOf } from "#connect/doctor.ts";
+import { loadSetup } from "#spec/settings/read-settings.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 

@@ -1,10 +1,10 @@
 // What every subcommand shares: printing its result or its error.
 
-import { printable } from "../../actions/lib/base/documents/printable.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { supervise } from "../../actions/lib/connect/supervise.ts";
+import { printable } from "#base/documents/printable.ts";
+import type { Supervision } from "#base/progress.ts";
+import { supervise } from "#connect/supervise.ts";
 
-export { EXIT } from "../../actions/lib/connect/supervise.ts";
+export { EXIT } from "#connect/supervise.ts";
 
 export interface CommonOptions {
   config?: string;

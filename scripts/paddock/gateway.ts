@@ -1,10 +1,7 @@
-import { serveGateway } from "../../actions/lib/apps/gateway/serve.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import {
-  gatewaySecrets,
-  gatewayStores,
-} from "../../actions/lib/connect/gateway.ts";
-import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
+import { serveGateway } from "#apps/gateway/serve.ts";
+import type { Supervision } from "#base/progress.ts";
+import { gatewaySecrets, gatewayStores } from "#connect/gateway.ts";
+import { readSettings } from "#spec/settings/read-settings.ts";
 import { EXIT, printResult, type CommonOptions } from "./frame.ts";
 
 export interface GatewayOptions extends CommonOptions {

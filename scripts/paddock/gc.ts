@@ -1,7 +1,7 @@
-import { collectGarbage } from "../../actions/lib/apps/gc/collect.ts";
-import { gcReport } from "../../actions/lib/apps/gc/gc-report.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { openConfiguredRun } from "../../actions/lib/connect/run.ts";
+import { collectGarbage } from "#apps/gc/collect.ts";
+import { gcReport } from "#apps/gc/gc-report.ts";
+import type { Supervision } from "#base/progress.ts";
+import { openConfiguredRun } from "#connect/run.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 

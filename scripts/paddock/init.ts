@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { initRepository } from "../../actions/lib/apps/init/init.ts";
-import { printable } from "../../actions/lib/base/documents/printable.ts";
+import { initRepository } from "#apps/init/init.ts";
+import { printable } from "#base/documents/printable.ts";
 import packageJson from "../../package.json" with { type: "json" };
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 

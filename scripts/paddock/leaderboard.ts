@@ -1,7 +1,7 @@
-import { rank } from "../../actions/lib/apps/sync/rank.ts";
-import { rankingReport } from "../../actions/lib/apps/sync/ranking-report.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { openConfiguredRun } from "../../actions/lib/connect/run.ts";
+import { rank } from "#apps/sync/rank.ts";
+import { rankingReport } from "#apps/sync/ranking-report.ts";
+import type { Supervision } from "#base/progress.ts";
+import { openConfiguredRun } from "#connect/run.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 

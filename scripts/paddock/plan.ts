@@ -1,10 +1,7 @@
-import { dryRun } from "../../actions/lib/apps/sync/jobs.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { problemsOf } from "../../actions/lib/pipeline/planner/problems.ts";
-import {
-  changesOf,
-  planReport,
-} from "../../actions/lib/pipeline/report/plan-report.ts";
+import { dryRun } from "#apps/sync/jobs.ts";
+import type { Supervision } from "#base/progress.ts";
+import { problemsOf } from "#pipeline/planner/problems.ts";
+import { changesOf, planReport } from "#pipeline/report/plan-report.ts";
 import { type SyncFlags, syncOptionsOf } from "./arguments.ts";
 import { openRunOrPrint } from "./configured-run.ts";
 import { EXIT, printResult } from "./frame.ts";

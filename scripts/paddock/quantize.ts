@@ -1,34 +1,27 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
-import { printable } from "../../actions/lib/base/documents/printable.ts";
-import { InputError } from "../../actions/lib/base/errors.ts";
-import {
-  formatBytes,
-  formatParameters,
-} from "../../actions/lib/base/format.ts";
-import { filesIn } from "../../actions/lib/base/io/disk-files.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import {
-  openSource,
-  openStore,
-  pythonSetupOf,
-} from "../../actions/lib/connect/adapters.ts";
+import { printable } from "#base/documents/printable.ts";
+import { InputError } from "#base/errors.ts";
+import { formatBytes, formatParameters } from "#base/format.ts";
+import { filesIn } from "#base/io/disk-files.ts";
+import type { Supervision } from "#base/progress.ts";
+import { openSource, openStore, pythonSetupOf } from "#connect/adapters.ts";
 import {
   type ModelReference,
   normalizeSubfolder,
   parseModelReference,
-} from "../../actions/lib/model/weights/checkpoint/model-reference.ts";
-import { quantize as makeWeights } from "../../actions/lib/model/weights/engines/quantize.ts";
-import { readCalibration } from "../../actions/lib/model/weights/recipe/calibration.ts";
-import { resolveEngine } from "../../actions/lib/model/weights/recipe/engine-options.ts";
+} from "#model/weights/checkpoint/model-reference.ts";
+import { quantize as makeWeights } from "#model/weights/engines/quantize.ts";
+import { readCalibration } from "#model/weights/recipe/calibration.ts";
+import { resolveEngine } from "#model/weights/recipe/engine-options.ts";
 import {
   type GroupSize,
   type Mode,
   describeRecipe,
-} from "../../actions/lib/model/weights/recipe/recipe.ts";
-import { limitsOf } from "../../actions/lib/model/weights/recipe/transfer-limits.ts";
-import { organizationOf } from "../../actions/lib/pipeline/stages/adapters.ts";
-import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
+} from "#model/weights/recipe/recipe.ts";
+import { limitsOf } from "#model/weights/recipe/transfer-limits.ts";
+import { organizationOf } from "#pipeline/stages/adapters.ts";
+import { readSettings } from "#spec/settings/read-settings.ts";
 import { type EngineOptions, engineRequestOf } from "./arguments.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 

@@ -1,13 +1,10 @@
-import { InputError } from "../../actions/lib/base/errors.ts";
-import { plural } from "../../actions/lib/base/format.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { loadBattleFiles } from "../../actions/lib/pipeline/arena/battles/battle-file.ts";
-import { readBattles } from "../../actions/lib/pipeline/arena/battles/read-battles.ts";
-import {
-  ANCHOR_RATING,
-  rate,
-} from "../../actions/lib/pipeline/arena/ratings/ratings.ts";
-import { ratingsReport } from "../../actions/lib/pipeline/report/ratings-report.ts";
+import { InputError } from "#base/errors.ts";
+import { plural } from "#base/format.ts";
+import type { Supervision } from "#base/progress.ts";
+import { loadBattleFiles } from "#pipeline/arena/battles/battle-file.ts";
+import { readBattles } from "#pipeline/arena/battles/read-battles.ts";
+import { ANCHOR_RATING, rate } from "#pipeline/arena/ratings/ratings.ts";
+import { ratingsReport } from "#pipeline/report/ratings-report.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export interface RateFilesOptions extends CommonOptions {

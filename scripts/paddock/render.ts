@@ -1,11 +1,11 @@
-import { filesBeside } from "../../actions/lib/base/io/disk-files.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { openSource } from "../../actions/lib/connect/adapters.ts";
-import { readCalibration } from "../../actions/lib/model/weights/recipe/calibration.ts";
-import { preflight } from "../../actions/lib/pipeline/stages/preflight.ts";
-import { renderManifest } from "../../actions/lib/serving/manifest/render.ts";
-import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
-import { loadModelSubmission } from "../../actions/lib/spec/submission/load-submission.ts";
+import { filesBeside } from "#base/io/disk-files.ts";
+import type { Supervision } from "#base/progress.ts";
+import { openSource } from "#connect/adapters.ts";
+import { readCalibration } from "#model/weights/recipe/calibration.ts";
+import { preflight } from "#pipeline/stages/preflight.ts";
+import { renderManifest } from "#serving/manifest/render.ts";
+import { readSettings } from "#spec/settings/read-settings.ts";
+import { loadModelSubmission } from "#spec/submission/load-submission.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export async function render(

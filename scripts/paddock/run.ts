@@ -1,15 +1,15 @@
 import { join, relative } from "node:path";
-import type { EngineChoice } from "../../actions/lib/adapters/local/local-serving.ts";
-import { WorkFolder } from "../../actions/lib/adapters/local/work-folder.ts";
-import { runOnce } from "../../actions/lib/apps/sync/run-once.ts";
-import { filesBeside } from "../../actions/lib/base/io/disk-files.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { localAdapters } from "../../actions/lib/connect/adapters.ts";
-import { faultAmong } from "../../actions/lib/pipeline/record/queries.ts";
-import { recordJson } from "../../actions/lib/pipeline/record/record-file.ts";
-import { runReport } from "../../actions/lib/pipeline/report/record-report.ts";
-import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
-import { loadModelSubmission } from "../../actions/lib/spec/submission/load-submission.ts";
+import type { EngineChoice } from "#adapters/local/local-serving.ts";
+import { WorkFolder } from "#adapters/local/work-folder.ts";
+import { runOnce } from "#apps/sync/run-once.ts";
+import { filesBeside } from "#base/io/disk-files.ts";
+import type { Supervision } from "#base/progress.ts";
+import { localAdapters } from "#connect/adapters.ts";
+import { faultAmong } from "#pipeline/record/queries.ts";
+import { recordJson } from "#pipeline/record/record-file.ts";
+import { runReport } from "#pipeline/report/record-report.ts";
+import { readSettings } from "#spec/settings/read-settings.ts";
+import { loadModelSubmission } from "#spec/submission/load-submission.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export interface RunOptions extends CommonOptions {

@@ -1,15 +1,12 @@
-import { WorkFolder } from "../../actions/lib/adapters/local/work-folder.ts";
-import { scoreVersion } from "../../actions/lib/apps/sync/score.ts";
-import { digestOf } from "../../actions/lib/base/digest.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { openConfiguredRun } from "../../actions/lib/connect/run.ts";
-import { scoreSection } from "../../actions/lib/pipeline/report/score-section.ts";
-import {
-  type Score,
-  isBelowMinimum,
-} from "../../actions/lib/serving/score/result.ts";
-import { scoreModel } from "../../actions/lib/serving/score/score-model.ts";
-import type { Settings } from "../../actions/lib/spec/settings/schema.ts";
+import { WorkFolder } from "#adapters/local/work-folder.ts";
+import { scoreVersion } from "#apps/sync/score.ts";
+import { digestOf } from "#base/digest.ts";
+import type { Supervision } from "#base/progress.ts";
+import { openConfiguredRun } from "#connect/run.ts";
+import { scoreSection } from "#pipeline/report/score-section.ts";
+import { type Score, isBelowMinimum } from "#serving/score/result.ts";
+import { scoreModel } from "#serving/score/score-model.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 import { servedAt } from "./served-model.ts";

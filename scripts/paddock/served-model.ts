@@ -1,22 +1,19 @@
 // The model that a subcommand talks to: a deployed version, or a file on a server of the user's own.
 
-import { filesBeside } from "../../actions/lib/base/io/disk-files.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { bucketAdapters } from "../../actions/lib/connect/adapters.ts";
-import { openTerminalRun } from "../../actions/lib/connect/run.ts";
-import type { Adapters } from "../../actions/lib/pipeline/stages/adapters.ts";
-import {
-  findDeployed,
-  openReplier,
-} from "../../actions/lib/pipeline/stages/open-replier.ts";
-import { discoverEndpoint } from "../../actions/lib/serving/replies/completions.ts";
-import type { Replier } from "../../actions/lib/serving/replies/replier.ts";
-import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
-import { loadModelSubmission } from "../../actions/lib/spec/submission/load-submission.ts";
+import { filesBeside } from "#base/io/disk-files.ts";
+import type { Supervision } from "#base/progress.ts";
+import { bucketAdapters } from "#connect/adapters.ts";
+import { openTerminalRun } from "#connect/run.ts";
+import type { Adapters } from "#pipeline/stages/adapters.ts";
+import { findDeployed, openReplier } from "#pipeline/stages/open-replier.ts";
+import { discoverEndpoint } from "#serving/replies/completions.ts";
+import type { Replier } from "#serving/replies/replier.ts";
+import { readSettings } from "#spec/settings/read-settings.ts";
+import { loadModelSubmission } from "#spec/submission/load-submission.ts";
 import type {
   Fingerprinted,
   ModelSubmission,
-} from "../../actions/lib/spec/submission/submission.ts";
+} from "#spec/submission/submission.ts";
 import type { CommonOptions } from "./frame.ts";
 
 export interface ServedModel extends Fingerprinted<ModelSubmission> {

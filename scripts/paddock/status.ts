@@ -1,11 +1,11 @@
-import { document } from "../../actions/lib/base/documents/markdown.ts";
-import { InputError } from "../../actions/lib/base/errors.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { openTerminalRun } from "../../actions/lib/connect/run.ts";
-import { recordJson } from "../../actions/lib/pipeline/record/record-file.ts";
-import { reportContextOf } from "../../actions/lib/pipeline/report/headline.ts";
-import { statusReport } from "../../actions/lib/pipeline/report/plan-report.ts";
-import { recordReport } from "../../actions/lib/pipeline/report/record-report.ts";
+import { document } from "#base/documents/markdown.ts";
+import { InputError } from "#base/errors.ts";
+import type { Supervision } from "#base/progress.ts";
+import { openTerminalRun } from "#connect/run.ts";
+import { recordJson } from "#pipeline/record/record-file.ts";
+import { reportContextOf } from "#pipeline/report/headline.ts";
+import { statusReport } from "#pipeline/report/plan-report.ts";
+import { recordReport } from "#pipeline/report/record-report.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 

@@ -1,22 +1,16 @@
 import { readFile, writeFile } from "node:fs/promises";
-import {
-  jsonText,
-  parseJson,
-} from "../../actions/lib/base/documents/parse-json.ts";
-import { InputError } from "../../actions/lib/base/errors.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { stressReport } from "../../actions/lib/pipeline/report/stress-sections.ts";
-import { compared } from "../../actions/lib/serving/stress/compare.ts";
+import { jsonText, parseJson } from "#base/documents/parse-json.ts";
+import { InputError } from "#base/errors.ts";
+import type { Supervision } from "#base/progress.ts";
+import { stressReport } from "#pipeline/report/stress-sections.ts";
+import { compared } from "#serving/stress/compare.ts";
 import {
   type StressResult,
   stressResultSchema,
-} from "../../actions/lib/serving/stress/result.ts";
-import {
-  fullResults,
-  runStressCheck,
-} from "../../actions/lib/serving/stress/stress-check.ts";
-import { gateFailure } from "../../actions/lib/serving/stress/verdict.ts";
-import { readWorkload } from "../../actions/lib/serving/stress/workload.ts";
+} from "#serving/stress/result.ts";
+import { fullResults, runStressCheck } from "#serving/stress/stress-check.ts";
+import { gateFailure } from "#serving/stress/verdict.ts";
+import { readWorkload } from "#serving/stress/workload.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 import { servedAt } from "./served-model.ts";
 

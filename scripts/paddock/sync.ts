@@ -1,14 +1,11 @@
-import { syncOnce } from "../../actions/lib/apps/sync/sync-once.ts";
-import {
-  document,
-  noteList,
-} from "../../actions/lib/base/documents/markdown.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { MINUTE_MS } from "../../actions/lib/base/units.ts";
-import { openTerminalRun } from "../../actions/lib/connect/run.ts";
-import { faultAmong } from "../../actions/lib/pipeline/record/queries.ts";
-import { recordJson } from "../../actions/lib/pipeline/record/record-file.ts";
-import { summaryOf } from "../../actions/lib/pipeline/report/announcement.ts";
+import { syncOnce } from "#apps/sync/sync-once.ts";
+import { document, noteList } from "#base/documents/markdown.ts";
+import type { Supervision } from "#base/progress.ts";
+import { MINUTE_MS } from "#base/units.ts";
+import { openTerminalRun } from "#connect/run.ts";
+import { faultAmong } from "#pipeline/record/queries.ts";
+import { recordJson } from "#pipeline/record/record-file.ts";
+import { summaryOf } from "#pipeline/report/announcement.ts";
 import { type SyncFlags, syncOptionsOf } from "./arguments.ts";
 import { openRunOrPrint } from "./configured-run.ts";
 import { EXIT, printResult } from "./frame.ts";

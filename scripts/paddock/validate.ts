@@ -1,10 +1,10 @@
-import { printable } from "../../actions/lib/base/documents/printable.ts";
-import { problemLines } from "../../actions/lib/base/documents/problem.ts";
-import { readSettings } from "../../actions/lib/spec/settings/read-settings.ts";
+import { printable } from "#base/documents/printable.ts";
+import { problemLines } from "#base/documents/problem.ts";
+import { readSettings } from "#spec/settings/read-settings.ts";
 import {
   type Validation,
   validateFiles,
-} from "../../actions/lib/spec/submission/validate-files.ts";
+} from "#spec/submission/validate-files.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 function linesOf(validation: Validation): string[] {

@@ -1,7 +1,7 @@
 import { join } from "node:path";
-import { ensureEnvironment } from "../../actions/lib/base/io/python-environment.ts";
-import type { Supervision } from "../../actions/lib/base/progress.ts";
-import { pythonSettings } from "../../actions/lib/connect/adapters.ts";
+import { ensureEnvironment } from "#base/io/python-environment.ts";
+import type { Supervision } from "#base/progress.ts";
+import { pythonSettings } from "#connect/adapters.ts";
 
 export interface PeerJob {
   source: string;

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { TransientError } from "../../actions/lib/base/errors.ts";
-import { retryWhileAdvancing } from "../../actions/lib/base/retry.ts";
-import { MINUTE_MS } from "../../actions/lib/base/units.ts";
+import { TransientError } from "#base/errors.ts";
+import { retryWhileAdvancing } from "#base/retry.ts";
+import { MINUTE_MS } from "#base/units.ts";
 
 test("a long download is retried for as long as it gets further", async () => {
   let [now, tries] = [0, 0];

@@ -8,10 +8,10 @@ import {
   onTestFinished,
   test,
 } from "vitest";
-import { FolderObjects } from "../../actions/lib/adapters/local/folder-objects.ts";
-import { LEADERBOARD_KEY } from "../../actions/lib/pipeline/arena/leaderboard/leaderboard-file.ts";
-import { ROUTING_KEY } from "../../actions/lib/pipeline/arena/leaderboard/routing.ts";
-import { readVotes } from "../../actions/lib/pipeline/arena/votes/votes.ts";
+import { FolderObjects } from "#adapters/local/folder-objects.ts";
+import { LEADERBOARD_KEY } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
+import { ROUTING_KEY } from "#pipeline/arena/leaderboard/routing.ts";
+import { readVotes } from "#pipeline/arena/votes/votes.ts";
 import {
   PATIENTLY,
   TOKEN,

@@ -6,7 +6,7 @@ import {
 } from "@aws-sdk/client-s3";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
 import { parse, stringify } from "yaml";
-import { locateOnGitHub } from "../../actions/lib/adapters/github/remote.ts";
+import { locateOnGitHub } from "#adapters/github/remote.ts";
 import { connect, kubeconfigFor } from "../support/cluster/api.ts";
 import type { Access } from "../support/cluster/control-plane.ts";
 import { sendJson, serve } from "../support/http.ts";

@@ -1,9 +1,9 @@
 import { existsSync, readFileSync, readdirSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
-import { readSetup } from "../../actions/lib/spec/settings/read-settings.ts";
-import { settingsSchema } from "../../actions/lib/spec/settings/schema.ts";
-import { readSubmission } from "../../actions/lib/spec/submission/read-submission.ts";
+import { readSetup } from "#spec/settings/read-settings.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
+import { readSubmission } from "#spec/submission/read-submission.ts";
 
 const PAGES = [
   "README.md",

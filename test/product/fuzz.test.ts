@@ -4,25 +4,22 @@ import { Readable } from "node:stream";
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
-import { readJsonLines } from "../../actions/lib/base/documents/json-lines.ts";
-import { InputError } from "../../actions/lib/base/errors.ts";
-import { sum } from "../../actions/lib/base/units.ts";
-import { conversationSchema } from "../../actions/lib/model/prompt/conversation.ts";
-import {
-  placeholdersIn,
-  renderTemplates,
-} from "../../actions/lib/model/prompt/templates.ts";
-import { readCheckpoint } from "../../actions/lib/model/weights/checkpoint/checkpoint.ts";
-import { countParameters } from "../../actions/lib/model/weights/checkpoint/parameters.ts";
-import { readShard } from "../../actions/lib/model/weights/checkpoint/safetensors.ts";
+import { readJsonLines } from "#base/documents/json-lines.ts";
+import { InputError } from "#base/errors.ts";
+import { sum } from "#base/units.ts";
+import { conversationSchema } from "#model/prompt/conversation.ts";
+import { placeholdersIn, renderTemplates } from "#model/prompt/templates.ts";
+import { readCheckpoint } from "#model/weights/checkpoint/checkpoint.ts";
+import { countParameters } from "#model/weights/checkpoint/parameters.ts";
+import { readShard } from "#model/weights/checkpoint/safetensors.ts";
 import {
   type ModelSource,
   readJson,
-} from "../../actions/lib/model/weights/checkpoint/source.ts";
-import { chooseRecipe } from "../../actions/lib/model/weights/recipe/choose-recipe.ts";
-import { planWeights } from "../../actions/lib/model/weights/recipe/plan.ts";
-import { MODES } from "../../actions/lib/model/weights/recipe/recipe.ts";
-import { CompletionReader } from "../../actions/lib/serving/replies/completion-reader.ts";
+} from "#model/weights/checkpoint/source.ts";
+import { chooseRecipe } from "#model/weights/recipe/choose-recipe.ts";
+import { planWeights } from "#model/weights/recipe/plan.ts";
+import { MODES } from "#model/weights/recipe/recipe.ts";
+import { CompletionReader } from "#serving/replies/completion-reader.ts";
 import {
   DENSE,
   type Tensor,

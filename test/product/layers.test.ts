@@ -21,7 +21,7 @@ function lint(path: string, code: string) {
 }
 
 test.each([
-  ["up a layer", "base/a.ts", 'export * from "../apps/sync/b.ts";'],
+  ["up a layer", "base/a.ts", 'export * from "#apps/sync/b.ts";'],
   [
     "to a later sibling, as a cycle needs",
     "pipeline/record/a.ts",

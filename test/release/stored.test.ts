@@ -3,13 +3,10 @@ import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { PutObjectCommand } from "@aws-sdk/client-s3";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { liveServices } from "../../actions/lib/pipeline/record/queries.ts";
-import {
-  parseRecord,
-  recordText,
-} from "../../actions/lib/pipeline/record/record-file.ts";
-import { renderManifest } from "../../actions/lib/serving/manifest/render.ts";
-import { stressResultSchema } from "../../actions/lib/serving/stress/result.ts";
+import { liveServices } from "#pipeline/record/queries.ts";
+import { parseRecord, recordText } from "#pipeline/record/record-file.ts";
+import { renderManifest } from "#serving/manifest/render.ts";
+import { stressResultSchema } from "#serving/stress/result.ts";
 import { startEngine, startGateway } from "../support/gateway.ts";
 import { startGitHub } from "../support/github/github.ts";
 import { startHub } from "../support/hub.ts";

@@ -1,9 +1,9 @@
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { openProgress } from "../../actions/lib/base/io/progress-display.ts";
-import { ensureEnvironment } from "../../actions/lib/base/io/python-environment.ts";
-import { pythonSettings } from "../../actions/lib/connect/adapters.ts";
+import { openProgress } from "#base/io/progress-display.ts";
+import { ensureEnvironment } from "#base/io/python-environment.ts";
+import { pythonSettings } from "#connect/adapters.ts";
 import { readTensors } from "../support/models.ts";
 import { paddock, scratchFolder } from "../support/paddock.ts";
 import { findPython } from "../support/programs.ts";

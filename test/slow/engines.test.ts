@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { openProgress } from "../../actions/lib/base/io/progress-display.ts";
+import { openProgress } from "#base/io/progress-display.ts";
 import { peerPython } from "../../scripts/peer/environment.ts";
 import { startHub } from "../support/hub.ts";
 import {

@@ -1,9 +1,9 @@
 import { json } from "node:stream/consumers";
 import { GetObjectCommand } from "@aws-sdk/client-s3";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { LocalServing } from "../../actions/lib/adapters/local/local-serving.ts";
-import { openProgress } from "../../actions/lib/base/io/progress-display.ts";
-import { pythonSettings } from "../../actions/lib/connect/adapters.ts";
+import { LocalServing } from "#adapters/local/local-serving.ts";
+import { openProgress } from "#base/io/progress-display.ts";
+import { pythonSettings } from "#connect/adapters.ts";
 import { serve } from "../support/http.ts";
 import { scratchFolder, writeFile } from "../support/paddock.ts";
 import { findPython } from "../support/programs.ts";

@@ -1,12 +1,12 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { filesIn } from "../../actions/lib/base/io/disk-files.ts";
-import { mean } from "../../actions/lib/base/statistics.ts";
-import { promptBuilder } from "../../actions/lib/model/prompt/build-prompt.ts";
-import { loadTokenizer } from "../../actions/lib/model/prompt/tokenizer.ts";
-import { openFolderSource } from "../../actions/lib/model/weights/checkpoint/folder-source.ts";
-import { readWorkload } from "../../actions/lib/serving/stress/workload.ts";
+import { filesIn } from "#base/io/disk-files.ts";
+import { mean } from "#base/statistics.ts";
+import { promptBuilder } from "#model/prompt/build-prompt.ts";
+import { loadTokenizer } from "#model/prompt/tokenizer.ts";
+import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
+import { readWorkload } from "#serving/stress/workload.ts";
 import { paddock, scratchFolder, writeFile } from "../support/paddock.ts";
 import { findPython } from "../support/programs.ts";
 

@@ -1,4 +1,4 @@
-import type { Battle } from "../../actions/lib/pipeline/arena/battles/battle.ts";
+import type { Battle } from "#pipeline/arena/battles/battle.ts";
 
 export interface Season {
   /** The true rating of each model. */

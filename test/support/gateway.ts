@@ -2,19 +2,16 @@ import { json } from "node:stream/consumers";
 import { expect } from "vitest";
 import { stringify } from "yaml";
 import * as z from "zod";
-import { PRESETS } from "../../actions/lib/model/prompt/presets.ts";
+import { PRESETS } from "#model/prompt/presets.ts";
 import type {
   Leaderboard,
   Row,
-} from "../../actions/lib/pipeline/arena/leaderboard/leaderboard-file.ts";
-import { bareRow } from "../../actions/lib/pipeline/arena/leaderboard/leaderboard.ts";
-import type {
-  Route,
-  Routing,
-} from "../../actions/lib/pipeline/arena/leaderboard/routing.ts";
-import type { GatewaySettings } from "../../actions/lib/spec/settings/gateway-schema.ts";
-import { settingsSchema } from "../../actions/lib/spec/settings/schema.ts";
-import { generationSchema } from "../../actions/lib/spec/submission/schema.ts";
+} from "#pipeline/arena/leaderboard/leaderboard-file.ts";
+import { bareRow } from "#pipeline/arena/leaderboard/leaderboard.ts";
+import type { Route, Routing } from "#pipeline/arena/leaderboard/routing.ts";
+import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
+import { generationSchema } from "#spec/submission/schema.ts";
 import { sendJson, serve } from "./http.ts";
 import {
   type Options,

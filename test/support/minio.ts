@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { CreateBucketCommand, S3Client } from "@aws-sdk/client-s3";
 import getPort from "get-port";
 import pRetry from "p-retry";
-import { ChildProcess } from "../../actions/lib/base/io/child-process.ts";
+import { ChildProcess } from "#base/io/child-process.ts";
 import { FROM_CONDA, findProgram } from "./programs.ts";
 
 const credentials = {

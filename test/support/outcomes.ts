@@ -1,15 +1,15 @@
 import { readFileSync } from "node:fs";
-import type { Fault } from "../../actions/lib/base/errors.ts";
+import type { Fault } from "#base/errors.ts";
 import {
   type StageEvent,
   type StageOutcome,
   endStage,
-} from "../../actions/lib/pipeline/record/events.ts";
-import { parseRecord } from "../../actions/lib/pipeline/record/record-file.ts";
-import { mainAttempt } from "../../actions/lib/pipeline/record/record.ts";
-import type { Step } from "../../actions/lib/pipeline/record/steps.ts";
-import { checkOutcome } from "../../actions/lib/pipeline/stages/check-step.ts";
-import { nameService } from "../../actions/lib/serving/manifest/service.ts";
+} from "#pipeline/record/events.ts";
+import { parseRecord } from "#pipeline/record/record-file.ts";
+import { mainAttempt } from "#pipeline/record/record.ts";
+import type { Step } from "#pipeline/record/steps.ts";
+import { checkOutcome } from "#pipeline/stages/check-step.ts";
+import { nameService } from "#serving/manifest/service.ts";
 
 const PATH = "test/golden/records/format-1.json";
 const record = parseRecord(PATH, readFileSync(PATH, "utf8"));

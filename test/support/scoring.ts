@@ -2,12 +2,12 @@
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { text } from "node:stream/consumers";
-import { PRESETS } from "../../actions/lib/model/prompt/presets.ts";
-import { loadTokenizer } from "../../actions/lib/model/prompt/tokenizer.ts";
-import { openFolderSource } from "../../actions/lib/model/weights/checkpoint/folder-source.ts";
-import { Replier } from "../../actions/lib/serving/replies/replier.ts";
-import type { RewardModel } from "../../actions/lib/spec/settings/reward-schema.ts";
-import { generationSchema } from "../../actions/lib/spec/submission/schema.ts";
+import { PRESETS } from "#model/prompt/presets.ts";
+import { loadTokenizer } from "#model/prompt/tokenizer.ts";
+import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
+import { Replier } from "#serving/replies/replier.ts";
+import type { RewardModel } from "#spec/settings/reward-schema.ts";
+import { generationSchema } from "#spec/submission/schema.ts";
 
 export interface JudgeRequest {
   model?: string;

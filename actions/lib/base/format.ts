@@ -47,13 +47,10 @@ export function plural(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-const MOST_NAMED = 8;
-
-export function listOf(names: readonly string[]): string {
-  const more = names.length - MOST_NAMED;
+export function listOf(names: readonly string[], most = 8): string {
+  const more = names.length - most;
   return (
-    names.slice(0, MOST_NAMED).join(", ") +
-    (more > 0 ? ` and ${more} more` : "")
+    names.slice(0, most).join(", ") + (more > 0 ? ` and ${more} more` : "")
   );
 }
 

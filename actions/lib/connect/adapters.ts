@@ -5,32 +5,32 @@ import { readFile } from "node:fs/promises";
 import { homedir, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import envPaths from "env-paths";
-import type { Hub } from "../adapters/hub/hub.ts";
-import type { EngineChoice } from "../adapters/local/local-serving.ts";
-import type { WorkFolder } from "../adapters/local/work-folder.ts";
-import type { S3Access } from "../adapters/s3/bucket.ts";
-import type { S3Objects } from "../adapters/s3/objects.ts";
-import { withDeadline } from "../base/deadline.ts";
-import type { OpenFile } from "../base/documents/json-lines.ts";
-import { rememberSecret } from "../base/documents/secrets.ts";
-import { InputError, PlatformError } from "../base/errors.ts";
-import type { Proxies } from "../base/io/http-reply.ts";
-import { orElse } from "../base/tolerate.ts";
-import { openFolderSource } from "../model/weights/checkpoint/folder-source.ts";
+import type { Hub } from "#adapters/hub/hub.ts";
+import type { EngineChoice } from "#adapters/local/local-serving.ts";
+import type { WorkFolder } from "#adapters/local/work-folder.ts";
+import type { S3Access } from "#adapters/s3/bucket.ts";
+import type { S3Objects } from "#adapters/s3/objects.ts";
+import { withDeadline } from "#base/deadline.ts";
+import type { OpenFile } from "#base/documents/json-lines.ts";
+import { rememberSecret } from "#base/documents/secrets.ts";
+import { InputError, PlatformError } from "#base/errors.ts";
+import type { Proxies } from "#base/io/http-reply.ts";
+import { orElse } from "#base/tolerate.ts";
+import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
 import {
   type ModelReference,
   sourceOf,
-} from "../model/weights/checkpoint/model-reference.ts";
-import type { ModelSource } from "../model/weights/checkpoint/source.ts";
-import type { PythonSetup } from "../model/weights/engines/python-engine.ts";
-import { limitsOf } from "../model/weights/recipe/transfer-limits.ts";
-import { openFolderStore } from "../model/weights/store/folder-store.ts";
-import type { WeightStore } from "../model/weights/store/store.ts";
-import { heldWeights } from "../model/weights/store/stored-weights.ts";
-import type { WeightsIndex } from "../model/weights/store/weights-index.ts";
-import { placeOf } from "../pipeline/record/placement.ts";
-import type { Adapters } from "../pipeline/stages/adapters.ts";
-import type { Settings } from "../spec/settings/schema.ts";
+} from "#model/weights/checkpoint/model-reference.ts";
+import type { ModelSource } from "#model/weights/checkpoint/source.ts";
+import type { PythonSetup } from "#model/weights/engines/python-engine.ts";
+import { limitsOf } from "#model/weights/recipe/transfer-limits.ts";
+import { openFolderStore } from "#model/weights/store/folder-store.ts";
+import type { WeightStore } from "#model/weights/store/store.ts";
+import { heldWeights } from "#model/weights/store/stored-weights.ts";
+import type { WeightsIndex } from "#model/weights/store/weights-index.ts";
+import { placeOf } from "#pipeline/record/placement.ts";
+import type { Adapters } from "#pipeline/stages/adapters.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 
 const STORE_LOOKUP_MS = 5000;
 
@@ -63,7 +63,7 @@ export function proxies(): Proxies {
 }
 
 export async function openHub({ hub, transfer }: Settings): Promise<Hub> {
-  const { Hub } = await import("../adapters/hub/hub.ts");
+  const { Hub } = await import("#adapters/hub/hub.ts");
   const endpoint = (variable("HF_ENDPOINT") ?? hub.endpoint).replace(
     /\/+$/,
     "",
@@ -102,7 +102,7 @@ export async function openSource(
     case "folder":
       return openFolderSource(resolve(repo, subfolder ?? ""), signal);
     case "hub": {
-      const { openHubSource } = await import("../adapters/hub/source.ts");
+      const { openHubSource } = await import("#adapters/hub/source.ts");
       return openHubSource(
         await openHub(settings),
         { repo, revision, subfolder },
@@ -152,7 +152,7 @@ export async function openStore(
   if (!isBucket(location)) {
     return openFolderStore(resolve(location));
   }
-  const { openS3Store } = await import("../adapters/s3/store.ts");
+  const { openS3Store } = await import("#adapters/s3/store.ts");
   return openS3Store(location, s3Access(settings), signal);
 }
 
@@ -160,7 +160,7 @@ export async function openBucket(
   settings: StoreAndLimits,
   signal: AbortSignal,
 ): Promise<S3Objects> {
-  const { S3Objects } = await import("../adapters/s3/objects.ts");
+  const { S3Objects } = await import("#adapters/s3/objects.ts");
   return new S3Objects(settings.store.url, s3Access(settings), signal);
 }
 
@@ -224,7 +224,7 @@ export async function localAdapters(
   engine: EngineChoice,
   openFile: OpenFile,
 ): Promise<Adapters & { stopServers: () => Promise<void> }> {
-  const { LocalServing } = await import("../adapters/local/local-serving.ts");
+  const { LocalServing } = await import("#adapters/local/local-serving.ts");
   const serving = new LocalServing({
     engine,
     weightsFolder: (name) => work.weightsFolder(name),
@@ -232,16 +232,12 @@ export async function localAdapters(
     ...pythonSettings(),
   });
   return {
-    settings,
-    openSource: (model, signal) => openSource(model, settings, signal),
+    ...bucketAdapters(settings, openFile),
     openStore: ({ weights }, signal) =>
       openStore(work.weightsFolder(weights.name), settings, signal),
     // The upload finds out, as it verifies a folder's checksums.
     findStored: () => Promise.resolve(undefined),
-    openFile,
     openObjects: () => Promise.resolve(work.objects),
-    judgeKey: variable("PADDOCK_JUDGE_KEY"),
-    pythonSetup: pythonSetupOf(settings),
     serving,
     stopServers: () => serving.stop(),
   };

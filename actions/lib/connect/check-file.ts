@@ -1,15 +1,15 @@
 import { resolve } from "node:path";
-import { readTextFile } from "../base/documents/read-text.ts";
-import { filesBeside, filesIn } from "../base/io/disk-files.ts";
-import { runGit } from "../base/io/git-process.ts";
-import type { Supervision } from "../base/progress.ts";
-import { tolerate } from "../base/tolerate.ts";
-import type { Proposal } from "../pipeline/stages/forecast.ts";
-import { type Review, review } from "../pipeline/stages/review.ts";
-import { renderManifest } from "../serving/manifest/render.ts";
-import type { Setup } from "../spec/settings/read-settings.ts";
-import { locateModel } from "../spec/submission/load-submission.ts";
-import { isManaged, readManagedFile } from "../spec/submission/managed-file.ts";
+import { readTextFile } from "#base/documents/read-text.ts";
+import { filesBeside, filesIn } from "#base/io/disk-files.ts";
+import { runGit } from "#base/io/git-process.ts";
+import type { Supervision } from "#base/progress.ts";
+import { tolerate } from "#base/tolerate.ts";
+import type { Proposal } from "#pipeline/stages/forecast.ts";
+import { type Review, review } from "#pipeline/stages/review.ts";
+import { renderManifest } from "#serving/manifest/render.ts";
+import type { Setup } from "#spec/settings/read-settings.ts";
+import { locateModel } from "#spec/submission/load-submission.ts";
+import { isManaged, readManagedFile } from "#spec/submission/managed-file.ts";
 import { bucketAdapters } from "./adapters.ts";
 import { openTerminalRun } from "./run.ts";
 

@@ -1,29 +1,25 @@
 // The parts that `paddock doctor` tries. One that is not configured opens no adapter.
 
 import { isDeepStrictEqual } from "node:util";
-import { Git } from "../adapters/git/git.ts";
-import { GitHub } from "../adapters/github/github.ts";
-import { locateOnGitHub } from "../adapters/github/remote.ts";
-import { KubeApi } from "../adapters/kube/api.ts";
-import { Inspector } from "../adapters/kube/inspector.ts";
-import { checkBucket } from "../apps/doctor/bucket.ts";
-import { checkCluster } from "../apps/doctor/cluster.ts";
-import type { Part } from "../apps/doctor/examine.ts";
-import {
-  type Finding,
-  notConfigured,
-  warning,
-} from "../apps/doctor/finding.ts";
-import { checkGitHub } from "../apps/doctor/github.ts";
-import { checkHub } from "../apps/doctor/hub.ts";
-import { checkJudge } from "../apps/doctor/judge.ts";
-import { checkRewardModel } from "../apps/doctor/reward-model.ts";
-import { checkWorkflows } from "../apps/doctor/workflows.ts";
-import { rememberSecret } from "../base/documents/secrets.ts";
-import { remoteUrl } from "../base/io/git-process.ts";
-import { NO_CLUSTER } from "../pipeline/report/plan-report.ts";
-import type { Setup } from "../spec/settings/read-settings.ts";
-import { type Settings, settingsSchema } from "../spec/settings/schema.ts";
+import { Git } from "#adapters/git/git.ts";
+import { GitHub } from "#adapters/github/github.ts";
+import { locateOnGitHub } from "#adapters/github/remote.ts";
+import { KubeApi } from "#adapters/kube/api.ts";
+import { Inspector } from "#adapters/kube/inspector.ts";
+import { checkBucket } from "#apps/doctor/bucket.ts";
+import { checkCluster } from "#apps/doctor/cluster.ts";
+import type { Part } from "#apps/doctor/examine.ts";
+import { type Finding, notConfigured, warning } from "#apps/doctor/finding.ts";
+import { checkGitHub } from "#apps/doctor/github.ts";
+import { checkHub } from "#apps/doctor/hub.ts";
+import { checkJudge } from "#apps/doctor/judge.ts";
+import { checkRewardModel } from "#apps/doctor/reward-model.ts";
+import { checkWorkflows } from "#apps/doctor/workflows.ts";
+import { rememberSecret } from "#base/documents/secrets.ts";
+import { remoteUrl } from "#base/io/git-process.ts";
+import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
+import type { Setup } from "#spec/settings/read-settings.ts";
+import { type Settings, settingsSchema } from "#spec/settings/schema.ts";
 import {
   openBucket,
   openHub,

@@ -1,11 +1,11 @@
 // The gateway's stores and secrets.
 
-import { FolderObjects } from "../adapters/local/folder-objects.ts";
-import type { Secrets } from "../apps/gateway/access.ts";
-import type { GatewayStores } from "../apps/gateway/serve.ts";
-import { rememberSecret } from "../base/documents/secrets.ts";
-import type { ObjectStore } from "../base/object-store.ts";
-import type { Settings } from "../spec/settings/schema.ts";
+import { FolderObjects } from "#adapters/local/folder-objects.ts";
+import type { Secrets } from "#apps/gateway/access.ts";
+import type { GatewayStores } from "#apps/gateway/serve.ts";
+import { rememberSecret } from "#base/documents/secrets.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { isBucket, openBucket, openStore, variable } from "./adapters.ts";
 
 export function gatewaySecrets(): Secrets {

@@ -1,30 +1,30 @@
 // The adapters of the GitOps flow: git, GitHub, buckets and clusters.
 
 import { randomUUID } from "node:crypto";
-import { GitState, type Tip } from "../adapters/git/git-state.ts";
-import { Git } from "../adapters/git/git.ts";
-import type { GitHubAccess } from "../adapters/github/github.ts";
+import { GitState, type Tip } from "#adapters/git/git-state.ts";
+import { Git } from "#adapters/git/git.ts";
+import type { GitHubAccess } from "#adapters/github/github.ts";
 import {
   ClusterServing,
   type Clusters,
   clusterOf,
-} from "../adapters/kube/cluster-serving.ts";
-import { Namespace } from "../adapters/kube/namespace.ts";
-import type { Connections, SyncRun } from "../apps/sync/run.ts";
-import { rememberSecret } from "../base/documents/secrets.ts";
-import { InputError, PlatformError } from "../base/errors.ts";
-import { type Remote, remoteUrl } from "../base/io/git-process.ts";
-import type { Progress, Supervision } from "../base/progress.ts";
-import { HOUR_MS } from "../base/units.ts";
-import { waitUntil } from "../base/wait.ts";
-import { publishWeights } from "../model/weights/transfer/publish.ts";
-import { livePreviews } from "../pipeline/planner/previews.ts";
-import { GC_FILE, hasTombstone } from "../pipeline/record/gc-state.ts";
-import { type Placement, placeOf } from "../pipeline/record/placement.ts";
-import { liveServices } from "../pipeline/record/queries.ts";
-import { NO_CLUSTER } from "../pipeline/report/plan-report.ts";
-import { type Adapters, organizationOf } from "../pipeline/stages/adapters.ts";
-import type { Settings } from "../spec/settings/schema.ts";
+} from "#adapters/kube/cluster-serving.ts";
+import { Namespace } from "#adapters/kube/namespace.ts";
+import type { Connections, SyncRun } from "#apps/sync/run.ts";
+import { rememberSecret } from "#base/documents/secrets.ts";
+import { InputError, PlatformError } from "#base/errors.ts";
+import { type Remote, remoteUrl } from "#base/io/git-process.ts";
+import type { Progress, Supervision } from "#base/progress.ts";
+import { HOUR_MS } from "#base/units.ts";
+import { waitUntil } from "#base/wait.ts";
+import { publishWeights } from "#model/weights/transfer/publish.ts";
+import { livePreviews } from "#pipeline/planner/previews.ts";
+import { GC_FILE, hasTombstone } from "#pipeline/record/gc-state.ts";
+import { type Placement, placeOf } from "#pipeline/record/placement.ts";
+import { liveServices } from "#pipeline/record/queries.ts";
+import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
+import { type Adapters, organizationOf } from "#pipeline/stages/adapters.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import {
   bucketAdapters,
   openBucket,
@@ -95,7 +95,7 @@ function connect(tip: Tip, state: GitState, progress: Progress): Connections {
       return { text: await latest.manifestOf(service), isPreviewed };
     },
     async open({ cluster, namespace }, signal) {
-      const { KubeApi } = await import("../adapters/kube/api.ts");
+      const { KubeApi } = await import("#adapters/kube/api.ts");
       const access = {
         kubeconfig: variable("KUBECONFIG_TEXT"),
         context: clusterOf(settings, cluster).context,
@@ -109,7 +109,7 @@ function connect(tip: Tip, state: GitState, progress: Progress): Connections {
     weightStores: weightStoresOf(settings),
     async publish(placement, model_repo, supervision) {
       const { signal } = supervision;
-      const { commitToHub } = await import("../adapters/hub/commit.ts");
+      const { commitToHub } = await import("#adapters/hub/commit.ts");
       const hub = await openHub(settings);
       await publishWeights(
         {
@@ -164,7 +164,7 @@ export async function openWorkflowRun(
     proxies: proxies(),
     isPatient,
   };
-  const { GitHub } = await import("../adapters/github/github.ts");
+  const { GitHub } = await import("#adapters/github/github.ts");
   const run = await openRun(
     runnerVariable("GITHUB_RUN_ID"),
     { url: `${access.serverUrl}/${access.repository}`, token },

@@ -1,7 +1,7 @@
 import { constants } from "node:os";
-import { type PaddockError, codeOf, explain } from "../base/errors.ts";
-import { openProgress } from "../base/io/progress-display.ts";
-import type { Supervision } from "../base/progress.ts";
+import { type PaddockError, codeOf, explain } from "#base/errors.ts";
+import { openProgress } from "#base/io/progress-display.ts";
+import type { Supervision } from "#base/progress.ts";
 
 export const EXIT = { done: 0, input: 1, usage: 2, platform: 3 } as const;
 

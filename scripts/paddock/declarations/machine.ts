@@ -3,11 +3,8 @@ import {
   ENGINES,
   METHODS,
   engineConflicts,
-} from "../../../actions/lib/model/weights/recipe/engine-options.ts";
-import {
-  GROUP_SIZES,
-  MODES,
-} from "../../../actions/lib/model/weights/recipe/recipe.ts";
+} from "#model/weights/recipe/engine-options.ts";
+import { GROUP_SIZES, MODES } from "#model/weights/recipe/recipe.ts";
 import {
   engineRequestOf,
   oneOf,

@@ -1,8 +1,5 @@
 import { type Command, Option } from "commander";
-import {
-  REQUESTS,
-  type Request,
-} from "../../../actions/lib/pipeline/planner/request.ts";
+import { REQUESTS, type Request } from "#pipeline/planner/request.ts";
 import {
   parseRelease,
   parseAmount,

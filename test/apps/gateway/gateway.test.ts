@@ -6,22 +6,22 @@ import { join } from "node:path";
 import { Ajv2020 } from "ajv/dist/2020.js";
 import { request } from "undici";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { FolderObjects } from "../../../actions/lib/adapters/local/folder-objects.ts";
-import { S3Objects } from "../../../actions/lib/adapters/s3/objects.ts";
-import { BattleSeal } from "../../../actions/lib/apps/gateway/battle-seal.ts";
-import { drawBattle } from "../../../actions/lib/apps/gateway/matchmaking.ts";
-import type { ObjectStore } from "../../../actions/lib/base/object-store.ts";
-import { seededRandom } from "../../../actions/lib/base/statistics.ts";
-import { DAY_MS } from "../../../actions/lib/base/units.ts";
+import { FolderObjects } from "#adapters/local/folder-objects.ts";
+import { S3Objects } from "#adapters/s3/objects.ts";
+import { BattleSeal } from "#apps/gateway/battle-seal.ts";
+import { drawBattle } from "#apps/gateway/matchmaking.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import { seededRandom } from "#base/statistics.ts";
+import { DAY_MS } from "#base/units.ts";
 import {
   limitsOf,
   transferSchema,
-} from "../../../actions/lib/model/weights/recipe/transfer-limits.ts";
-import { LEADERBOARD_KEY } from "../../../actions/lib/pipeline/arena/leaderboard/leaderboard-file.ts";
-import { ROUTING_KEY } from "../../../actions/lib/pipeline/arena/leaderboard/routing.ts";
-import { SINGLE_VOTES } from "../../../actions/lib/pipeline/arena/votes/vote.ts";
-import { readVotes } from "../../../actions/lib/pipeline/arena/votes/votes.ts";
-import { rewardModelSchema } from "../../../actions/lib/spec/settings/reward-schema.ts";
+} from "#model/weights/recipe/transfer-limits.ts";
+import { LEADERBOARD_KEY } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
+import { ROUTING_KEY } from "#pipeline/arena/leaderboard/routing.ts";
+import { SINGLE_VOTES } from "#pipeline/arena/votes/vote.ts";
+import { readVotes } from "#pipeline/arena/votes/votes.ts";
+import { rewardModelSchema } from "#spec/settings/reward-schema.ts";
 import {
   type GatewayOptions,
   HELLO,

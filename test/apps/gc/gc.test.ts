@@ -1,9 +1,9 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { sortPlaces } from "../../../actions/lib/apps/gc/garbage.ts";
-import { DAY_MS } from "../../../actions/lib/base/units.ts";
-import { parseRecord } from "../../../actions/lib/pipeline/record/record-file.ts";
+import { sortPlaces } from "#apps/gc/garbage.ts";
+import { DAY_MS } from "#base/units.ts";
+import { parseRecord } from "#pipeline/record/record-file.ts";
 import { DEPLOYED } from "../../support/outcomes.ts";
 
 const stored = JSON.parse(

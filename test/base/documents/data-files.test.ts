@@ -1,12 +1,12 @@
 // Files as people write and export them. Each gives the clean file's value, or names its fault.
 
 import { describe, expect, test } from "vitest";
-import { digestOf } from "../../../actions/lib/base/digest.ts";
-import { readConversations } from "../../../actions/lib/model/prompt/read-conversations.ts";
-import { readCalibration } from "../../../actions/lib/model/weights/recipe/calibration.ts";
-import { readSetup } from "../../../actions/lib/spec/settings/read-settings.ts";
-import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
-import { readSubmission } from "../../../actions/lib/spec/submission/read-submission.ts";
+import { digestOf } from "#base/digest.ts";
+import { readConversations } from "#model/prompt/read-conversations.ts";
+import { readCalibration } from "#model/weights/recipe/calibration.ts";
+import { readSetup } from "#spec/settings/read-settings.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
+import { readSubmission } from "#spec/submission/read-submission.ts";
 
 const MODEL = "model_repo: Org/Model\n";
 

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { largestFitting } from "../../../actions/lib/model/prompt/largest-fitting.ts";
+import { largestFitting } from "#model/prompt/largest-fitting.ts";
 
 function search(most: number, limit: number, tokens: (size: number) => number) {
   const probes: number[] = [];

@@ -1,13 +1,10 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import {
-  type Formatter,
-  promptBuilder,
-} from "../../../actions/lib/model/prompt/build-prompt.ts";
-import type { Conversation } from "../../../actions/lib/model/prompt/conversation.ts";
-import { PRESETS } from "../../../actions/lib/model/prompt/presets.ts";
-import { loadTokenizer } from "../../../actions/lib/model/prompt/tokenizer.ts";
-import { openFolderSource } from "../../../actions/lib/model/weights/checkpoint/folder-source.ts";
+import { type Formatter, promptBuilder } from "#model/prompt/build-prompt.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
+import { PRESETS } from "#model/prompt/presets.ts";
+import { loadTokenizer } from "#model/prompt/tokenizer.ts";
+import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
 import { scratchFolder, writeFile } from "../../support/paddock.ts";
 import { writeTokenizer } from "../../support/tokenizer.ts";
 

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { Tokenizer } from "@huggingface/tokenizers";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { fasterCount } from "../../../actions/lib/model/prompt/token-count.ts";
+import { fasterCount } from "#model/prompt/token-count.ts";
 import { scratchFolder } from "../../support/paddock.ts";
 import { writeTokenizer } from "../../support/tokenizer.ts";
 

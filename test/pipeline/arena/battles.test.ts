@@ -6,9 +6,9 @@ import { describe, expect, test } from "vitest";
 import {
   LARGEST_FILE_BYTES,
   loadBattleFiles,
-} from "../../../actions/lib/pipeline/arena/battles/battle-file.ts";
-import { MOST_MODELS } from "../../../actions/lib/pipeline/arena/battles/battle.ts";
-import { readBattles } from "../../../actions/lib/pipeline/arena/battles/read-battles.ts";
+} from "#pipeline/arena/battles/battle-file.ts";
+import { MOST_MODELS } from "#pipeline/arena/battles/battle.ts";
+import { readBattles } from "#pipeline/arena/battles/read-battles.ts";
 import { scratchFolder, writeFile } from "../../support/paddock.ts";
 
 const HEADER = "model_a,model_b,winner";

@@ -1,19 +1,19 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
-import { Tally } from "../../../actions/lib/pipeline/arena/battles/battle.ts";
-import { leaderboardOf } from "../../../actions/lib/pipeline/arena/leaderboard/leaderboard.ts";
-import { rateBattles } from "../../../actions/lib/pipeline/arena/leaderboard/rate-battles.ts";
+import { Tally } from "#pipeline/arena/battles/battle.ts";
+import { leaderboardOf } from "#pipeline/arena/leaderboard/leaderboard.ts";
+import { rateBattles } from "#pipeline/arena/leaderboard/rate-battles.ts";
 import {
   type Contender,
   judgeContenders,
-} from "../../../actions/lib/pipeline/arena/leaderboard/retirement.ts";
-import { applyStandings } from "../../../actions/lib/pipeline/arena/leaderboard/standings.ts";
-import { rate } from "../../../actions/lib/pipeline/arena/ratings/ratings.ts";
-import { parseRecord } from "../../../actions/lib/pipeline/record/record-file.ts";
-import { leaderboardPage } from "../../../actions/lib/pipeline/report/leaderboard-page.ts";
-import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
-import { readManagedFile } from "../../../actions/lib/spec/submission/managed-file.ts";
+} from "#pipeline/arena/leaderboard/retirement.ts";
+import { applyStandings } from "#pipeline/arena/leaderboard/standings.ts";
+import { rate } from "#pipeline/arena/ratings/ratings.ts";
+import { parseRecord } from "#pipeline/record/record-file.ts";
+import { leaderboardPage } from "#pipeline/report/leaderboard-page.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
+import { readManagedFile } from "#spec/submission/managed-file.ts";
 import { randomFrom } from "../../support/models.ts";
 import { DEPLOYED } from "../../support/outcomes.ts";
 

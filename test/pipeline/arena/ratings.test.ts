@@ -1,10 +1,7 @@
 import { describe, expect, test } from "vitest";
-import { sum } from "../../../actions/lib/base/units.ts";
-import {
-  Tally,
-  type Winner,
-} from "../../../actions/lib/pipeline/arena/battles/battle.ts";
-import { rate } from "../../../actions/lib/pipeline/arena/ratings/ratings.ts";
+import { sum } from "#base/units.ts";
+import { Tally, type Winner } from "#pipeline/arena/battles/battle.ts";
+import { rate } from "#pipeline/arena/ratings/ratings.ts";
 import published from "../../cases/bradley-terry.json" with { type: "json" };
 import { type Season, simulateBattles } from "../../support/battles.ts";
 import { randomFrom } from "../../support/models.ts";

@@ -1,15 +1,15 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import type { ObjectStore } from "../../../actions/lib/base/object-store.ts";
-import { HOUR_MS } from "../../../actions/lib/base/units.ts";
-import { Tally } from "../../../actions/lib/pipeline/arena/battles/battle.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import { HOUR_MS } from "#base/units.ts";
+import { Tally } from "#pipeline/arena/battles/battle.ts";
 import {
   SINGLE_VOTES,
   type Vote,
   castVote,
   keyOfVote,
-} from "../../../actions/lib/pipeline/arena/votes/vote.ts";
-import { readVotes } from "../../../actions/lib/pipeline/arena/votes/votes.ts";
+} from "#pipeline/arena/votes/vote.ts";
+import { readVotes } from "#pipeline/arena/votes/votes.ts";
 
 type Objects = Map<string, string>;
 

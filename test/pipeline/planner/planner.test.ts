@@ -2,34 +2,28 @@
 
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { DAY_MS, sum } from "../../../actions/lib/base/units.ts";
-import { holdersOf } from "../../../actions/lib/pipeline/planner/gpu-queue.ts";
+import { DAY_MS, sum } from "#base/units.ts";
+import { holdersOf } from "#pipeline/planner/gpu-queue.ts";
 import {
   type PlanOptions,
   claimedStep,
   plan,
-} from "../../../actions/lib/pipeline/planner/planner.ts";
-import { problemsOf } from "../../../actions/lib/pipeline/planner/problems.ts";
-import { publishableAmong } from "../../../actions/lib/pipeline/planner/publication.ts";
-import {
-  liveServices,
-  openWork,
-} from "../../../actions/lib/pipeline/record/queries.ts";
-import {
-  parseRecord,
-  recordText,
-} from "../../../actions/lib/pipeline/record/record-file.ts";
+} from "#pipeline/planner/planner.ts";
+import { problemsOf } from "#pipeline/planner/problems.ts";
+import { publishableAmong } from "#pipeline/planner/publication.ts";
+import { liveServices, openWork } from "#pipeline/record/queries.ts";
+import { parseRecord, recordText } from "#pipeline/record/record-file.ts";
 import {
   type SubmissionRecord,
   latestAttempt,
   publicStatus,
-} from "../../../actions/lib/pipeline/record/record.ts";
-import { gpusHeldBy } from "../../../actions/lib/serving/manifest/service.ts";
-import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
+} from "#pipeline/record/record.ts";
+import { gpusHeldBy } from "#serving/manifest/service.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
 import {
   type ManagedFile,
   readManagedFile,
-} from "../../../actions/lib/spec/submission/managed-file.ts";
+} from "#spec/submission/managed-file.ts";
 import { eventOf } from "../../support/outcomes.ts";
 
 const BUDGET = 3;

@@ -1,25 +1,14 @@
 import { readFileSync } from "node:fs";
 import { PassThrough } from "node:stream";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import {
-  code,
-  fenced,
-  plain,
-  table,
-} from "../../../actions/lib/base/documents/markdown.ts";
-import { printable } from "../../../actions/lib/base/documents/printable.ts";
-import { openProgress } from "../../../actions/lib/base/io/progress-display.ts";
-import { endStage } from "../../../actions/lib/pipeline/record/events.ts";
-import {
-  parseRecord,
-  recordJson,
-} from "../../../actions/lib/pipeline/record/record-file.ts";
-import { mainAttempt } from "../../../actions/lib/pipeline/record/record.ts";
-import {
-  admit,
-  applyEvent,
-} from "../../../actions/lib/pipeline/record/transitions.ts";
-import { runReport } from "../../../actions/lib/pipeline/report/record-report.ts";
+import { code, fenced, plain, table } from "#base/documents/markdown.ts";
+import { printable } from "#base/documents/printable.ts";
+import { openProgress } from "#base/io/progress-display.ts";
+import { endStage } from "#pipeline/record/events.ts";
+import { parseRecord, recordJson } from "#pipeline/record/record-file.ts";
+import { mainAttempt } from "#pipeline/record/record.ts";
+import { admit, applyEvent } from "#pipeline/record/transitions.ts";
+import { runReport } from "#pipeline/report/record-report.ts";
 import { eventOf } from "../../support/outcomes.ts";
 
 /** A real run's record. It must open whole in every later release. */

@@ -1,14 +1,14 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { parseRecord } from "../../../actions/lib/pipeline/record/record-file.ts";
-import { announcementOf } from "../../../actions/lib/pipeline/report/announcement.ts";
-import { compared } from "../../../actions/lib/serving/stress/compare.ts";
-import { applyGate } from "../../../actions/lib/serving/stress/gate.ts";
-import type { Batch } from "../../../actions/lib/serving/stress/generator.ts";
-import type { StressResult } from "../../../actions/lib/serving/stress/result.ts";
-import { roundOf } from "../../../actions/lib/serving/stress/summarize.ts";
-import { runSweep } from "../../../actions/lib/serving/stress/sweep.ts";
-import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
+import { parseRecord } from "#pipeline/record/record-file.ts";
+import { announcementOf } from "#pipeline/report/announcement.ts";
+import { compared } from "#serving/stress/compare.ts";
+import { applyGate } from "#serving/stress/gate.ts";
+import type { Batch } from "#serving/stress/generator.ts";
+import type { StressResult } from "#serving/stress/result.ts";
+import { roundOf } from "#serving/stress/summarize.ts";
+import { runSweep } from "#serving/stress/sweep.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
 import { randomFrom } from "../../support/models.ts";
 import { DEPLOYED } from "../../support/outcomes.ts";
 

@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
-import { valueOf } from "../../../actions/lib/base/documents/read-document.ts";
-import { openFolderSource } from "../../../actions/lib/model/weights/checkpoint/folder-source.ts";
-import { preflight } from "../../../actions/lib/pipeline/stages/preflight.ts";
-import { renderManifest } from "../../../actions/lib/serving/manifest/render.ts";
-import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
-import { readSubmission } from "../../../actions/lib/spec/submission/read-submission.ts";
+import { valueOf } from "#base/documents/read-document.ts";
+import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
+import { preflight } from "#pipeline/stages/preflight.ts";
+import { renderManifest } from "#serving/manifest/render.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
+import { readSubmission } from "#spec/submission/read-submission.ts";
 import { startHub } from "../../support/hub.ts";
 import {
   DENSE,

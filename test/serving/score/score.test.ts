@@ -1,25 +1,18 @@
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test, vi } from "vitest";
-import { FolderObjects } from "../../../actions/lib/adapters/local/folder-objects.ts";
-import { InputError, PlatformError } from "../../../actions/lib/base/errors.ts";
-import { filesIn } from "../../../actions/lib/base/io/disk-files.ts";
-import type { Progress } from "../../../actions/lib/base/progress.ts";
-import {
-  mean,
-  seededRandom,
-  shuffled,
-} from "../../../actions/lib/base/statistics.ts";
-import { scoreSection } from "../../../actions/lib/pipeline/report/score-section.ts";
-import { scoreSchema } from "../../../actions/lib/serving/score/result.ts";
-import {
-  type ScoreJob,
-  scoreModel,
-} from "../../../actions/lib/serving/score/score-model.ts";
-import { Tally } from "../../../actions/lib/serving/score/tally.ts";
-import { readVerdict } from "../../../actions/lib/serving/score/verdict.ts";
-import { rewardModelSchema } from "../../../actions/lib/spec/settings/reward-schema.ts";
-import { scoreSettingsSchema } from "../../../actions/lib/spec/settings/score-schema.ts";
+import { FolderObjects } from "#adapters/local/folder-objects.ts";
+import { InputError, PlatformError } from "#base/errors.ts";
+import { filesIn } from "#base/io/disk-files.ts";
+import type { Progress } from "#base/progress.ts";
+import { mean, seededRandom, shuffled } from "#base/statistics.ts";
+import { scoreSection } from "#pipeline/report/score-section.ts";
+import { scoreSchema } from "#serving/score/result.ts";
+import { type ScoreJob, scoreModel } from "#serving/score/score-model.ts";
+import { Tally } from "#serving/score/tally.ts";
+import { readVerdict } from "#serving/score/verdict.ts";
+import { rewardModelSchema } from "#spec/settings/reward-schema.ts";
+import { scoreSettingsSchema } from "#spec/settings/score-schema.ts";
 import { sendJson, serve } from "../../support/http.ts";
 import { scratchFolder, writeFile } from "../../support/paddock.ts";
 import {

@@ -1,10 +1,7 @@
 import { readFileSync } from "node:fs";
 import type { ServerResponse } from "node:http";
 import { describe, expect, test } from "vitest";
-import {
-  isGarbled,
-  isLooping,
-} from "../../../actions/lib/serving/stress/broken-text.ts";
+import { isGarbled, isLooping } from "#serving/stress/broken-text.ts";
 import { sendJson } from "../../support/http.ts";
 import { simulateEngine } from "../../support/simulated-engine.ts";
 import { stressServer } from "../../support/stress.ts";

@@ -3,24 +3,18 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { mean, seededRandom } from "../../../actions/lib/base/statistics.ts";
-import { compared } from "../../../actions/lib/serving/stress/compare.ts";
+import { mean, seededRandom } from "#base/statistics.ts";
+import { compared } from "#serving/stress/compare.ts";
 import {
   arrivalTimes,
   replyRate,
   runArrivals,
   type Exchange,
-} from "../../../actions/lib/serving/stress/generator.ts";
-import { stressResultSchema } from "../../../actions/lib/serving/stress/result.ts";
-import {
-  levelOf,
-  roundOf,
-} from "../../../actions/lib/serving/stress/summarize.ts";
-import { isGeneratorBound } from "../../../actions/lib/serving/stress/sweep.ts";
-import {
-  streakFor,
-  warmUp,
-} from "../../../actions/lib/serving/stress/warm-up.ts";
+} from "#serving/stress/generator.ts";
+import { stressResultSchema } from "#serving/stress/result.ts";
+import { levelOf, roundOf } from "#serving/stress/summarize.ts";
+import { isGeneratorBound } from "#serving/stress/sweep.ts";
+import { streakFor, warmUp } from "#serving/stress/warm-up.ts";
 import { simulateEngine } from "../../support/simulated-engine.ts";
 import { stressServer } from "../../support/stress.ts";
 

@@ -1,10 +1,10 @@
 import { readFileSync } from "node:fs";
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { decodeText } from "../../../actions/lib/base/documents/read-text.ts";
-import { settingsSchema } from "../../../actions/lib/spec/settings/schema.ts";
-import { idStem } from "../../../actions/lib/spec/submission/id.ts";
-import { readSubmission } from "../../../actions/lib/spec/submission/read-submission.ts";
+import { decodeText } from "#base/documents/read-text.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
+import { idStem } from "#spec/submission/id.ts";
+import { readSubmission } from "#spec/submission/read-submission.ts";
 
 const settings = settingsSchema.parse({});
 const MODEL = "model_repo: Org/Model\n";

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { gunzipSync } from "node:zlib";
 import getPort from "get-port";
-import { ChildProcess } from "../../../actions/lib/base/io/child-process.ts";
+import { ChildProcess } from "#base/io/child-process.ts";
 import { FROM_CONDA, findProgram } from "../programs.ts";
 import {
   type Api,

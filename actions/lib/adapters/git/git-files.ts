@@ -1,7 +1,7 @@
 // Reads the files of a commit, with no work tree.
 
 import { posix } from "node:path";
-import type { OpenFile } from "../../base/documents/json-lines.ts";
+import type { OpenFile } from "#base/documents/json-lines.ts";
 import type { Git, TreeEntry } from "./git.ts";
 
 export type Tree = ReadonlyMap<string, TreeEntry>;

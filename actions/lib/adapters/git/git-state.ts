@@ -1,28 +1,28 @@
-import type { OpenFile } from "../../base/documents/json-lines.ts";
-import { valueOf } from "../../base/documents/read-document.ts";
-import { LARGEST_BYTES, decodeText } from "../../base/documents/read-text.ts";
-import { PlatformError } from "../../base/errors.ts";
-import type { RepoState } from "../../pipeline/planner/planner.ts";
+import type { OpenFile } from "#base/documents/json-lines.ts";
+import { valueOf } from "#base/documents/read-document.ts";
+import { LARGEST_BYTES, decodeText } from "#base/documents/read-text.ts";
+import { PlatformError } from "#base/errors.ts";
+import type { RepoState } from "#pipeline/planner/planner.ts";
 import {
   GC_FILE,
   type GcState,
   parseGcState,
-} from "../../pipeline/record/gc-state.ts";
-import { parseRecord } from "../../pipeline/record/record-file.ts";
-import type { SubmissionRecord } from "../../pipeline/record/record.ts";
-import type { Proposal } from "../../pipeline/stages/forecast.ts";
-import { manifestPath, renderManifest } from "../../serving/manifest/render.ts";
-import type { Service } from "../../serving/manifest/service.ts";
+} from "#pipeline/record/gc-state.ts";
+import { parseRecord } from "#pipeline/record/record-file.ts";
+import type { SubmissionRecord } from "#pipeline/record/record.ts";
+import type { Proposal } from "#pipeline/stages/forecast.ts";
+import { manifestPath, renderManifest } from "#serving/manifest/render.ts";
+import type { Service } from "#serving/manifest/service.ts";
 import {
   SETTINGS_FILES,
   type Setup,
   readSetup,
-} from "../../spec/settings/read-settings.ts";
+} from "#spec/settings/read-settings.ts";
 import {
   type ManagedFile,
   isManaged,
   readManagedFile,
-} from "../../spec/submission/managed-file.ts";
+} from "#spec/submission/managed-file.ts";
 import {
   type GitFile,
   Parsed,

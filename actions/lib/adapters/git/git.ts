@@ -2,15 +2,15 @@ import { rmSync } from "node:fs";
 import { mkdtemp } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { PlatformError } from "../../base/errors.ts";
+import { PlatformError } from "#base/errors.ts";
 import {
   type Outcome,
   type Remote,
   credentialsOf,
   refusalOf,
   runGit,
-} from "../../base/io/git-process.ts";
-import { retry } from "../../base/retry.ts";
+} from "#base/io/git-process.ts";
+import { retry } from "#base/retry.ts";
 
 /** Enough for nearly every question about who changed a file. The rest is fetched on demand. */
 const FIRST_DEPTH = 50;

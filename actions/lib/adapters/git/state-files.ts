@@ -1,16 +1,16 @@
 // The files that the pipeline commits, and how they follow from the records.
 
-import { LEADERBOARD_PAGE } from "../../pipeline/arena/leaderboard/leaderboard-file.ts";
-import type { RepoState } from "../../pipeline/planner/planner.ts";
-import { versionsAmong } from "../../pipeline/planner/previews.ts";
-import { liveServices } from "../../pipeline/record/queries.ts";
-import { recordPath, recordText } from "../../pipeline/record/record-file.ts";
-import type { SubmissionRecord } from "../../pipeline/record/record.ts";
+import { LEADERBOARD_PAGE } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
+import type { RepoState } from "#pipeline/planner/planner.ts";
+import { versionsAmong } from "#pipeline/planner/previews.ts";
+import { liveServices } from "#pipeline/record/queries.ts";
+import { recordPath, recordText } from "#pipeline/record/record-file.ts";
+import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import {
   manifestPath,
   renderManifest,
   renderPlaceholder,
-} from "../../serving/manifest/render.ts";
+} from "#serving/manifest/render.ts";
 
 export const KEPT = ["records", "manifests", LEADERBOARD_PAGE];
 /** A hash ends the name of a service. Other files in manifests/ are the operator's. */

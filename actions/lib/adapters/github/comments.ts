@@ -1,7 +1,7 @@
 // The one comment on a pull request, that of its preview, and the one issue for the operator.
 
 import * as z from "zod";
-import { parseJson } from "../../base/documents/parse-json.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
 import { type GitHub, ONCE, PAGE } from "./github.ts";
 
 const MARKER = "<!-- paddock -->\n";

@@ -1,11 +1,11 @@
 import Bottleneck from "bottleneck";
 import { Octokit, RequestError } from "octokit";
 import { EnvHttpProxyAgent, fetch } from "undici";
-import { withDeadline } from "../../base/deadline.ts";
-import { PlatformError, messageOf } from "../../base/errors.ts";
-import type { Proxies } from "../../base/io/http-reply.ts";
-import { MINUTE_MS } from "../../base/units.ts";
-import type { Change } from "../../pipeline/record/record.ts";
+import { withDeadline } from "#base/deadline.ts";
+import { PlatformError, messageOf } from "#base/errors.ts";
+import type { Proxies } from "#base/io/http-reply.ts";
+import { MINUTE_MS } from "#base/units.ts";
+import type { Change } from "#pipeline/record/record.ts";
 
 const REQUEST_LIMIT_MS = 30_000;
 const RETRIES = 5;

@@ -1,10 +1,10 @@
 // Commit statuses and Deployments. Each write compares first, so it can be repeated.
 
-import { excerpt } from "../../base/documents/printable.ts";
+import { excerpt } from "#base/documents/printable.ts";
 import type {
   CommitStatus,
   DeploymentView,
-} from "../../pipeline/report/commit-statuses.ts";
+} from "#pipeline/report/commit-statuses.ts";
 import { type GitHub, ONCE, PAGE } from "./github.ts";
 
 const LONGEST_DESCRIPTION = 140;

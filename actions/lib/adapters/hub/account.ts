@@ -1,7 +1,7 @@
 import * as z from "zod";
-import { parseJson } from "../../base/documents/parse-json.ts";
-import { headerOf } from "../../base/io/http-reply.ts";
-import { retry } from "../../base/retry.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import { headerOf } from "#base/io/http-reply.ts";
+import { retry } from "#base/retry.ts";
 import { Hub } from "./hub.ts";
 
 const scopeSchema = z.object({

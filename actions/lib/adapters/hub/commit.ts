@@ -6,8 +6,8 @@ import {
   createRepo,
   modelInfo,
 } from "@huggingface/hub";
-import { PlatformError } from "../../base/errors.ts";
-import type { HubCommit } from "../../model/weights/transfer/publish.ts";
+import { PlatformError } from "#base/errors.ts";
+import type { HubCommit } from "#model/weights/transfer/publish.ts";
 import type { Hub } from "./hub.ts";
 
 const CONFLICT = 409;

@@ -1,11 +1,11 @@
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { PassThrough } from "node:stream";
-import { PlatformError, TransientError } from "../../base/errors.ts";
-import { headerOf } from "../../base/io/http-reply.ts";
-import type { SpareBuffers } from "../../base/io/spare-buffers.ts";
-import { type Patience, retry, retryWhileAdvancing } from "../../base/retry.ts";
-import type { FileReader } from "../../model/weights/checkpoint/source.ts";
+import { PlatformError, TransientError } from "#base/errors.ts";
+import { headerOf } from "#base/io/http-reply.ts";
+import type { SpareBuffers } from "#base/io/spare-buffers.ts";
+import { type Patience, retry, retryWhileAdvancing } from "#base/retry.ts";
+import type { FileReader } from "#model/weights/checkpoint/source.ts";
 import type { Hub, HubReply } from "./hub.ts";
 
 interface HubFileFacts {

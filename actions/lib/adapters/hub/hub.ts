@@ -8,16 +8,16 @@ import {
   PlatformError,
   TransientError,
   messageOf,
-} from "../../base/errors.ts";
+} from "#base/errors.ts";
 import {
   type Proxies,
   headerOf,
   isTransient,
   requestedWaitMs,
-} from "../../base/io/http-reply.ts";
-import { retry } from "../../base/retry.ts";
-import { MINUTE_MS } from "../../base/units.ts";
-import type { Limits } from "../../model/weights/recipe/transfer-limits.ts";
+} from "#base/io/http-reply.ts";
+import { retry } from "#base/retry.ts";
+import { MINUTE_MS } from "#base/units.ts";
+import type { Limits } from "#model/weights/recipe/transfer-limits.ts";
 
 const MOST_REDIRECTS = 5;
 /** The Hub checks every file of a commit before it answers. */

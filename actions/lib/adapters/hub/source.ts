@@ -1,11 +1,11 @@
 import { posix } from "node:path";
 import { listFiles, modelInfo } from "@huggingface/hub";
-import { PlatformError } from "../../base/errors.ts";
-import { SpareBuffers } from "../../base/io/spare-buffers.ts";
+import { PlatformError } from "#base/errors.ts";
+import { SpareBuffers } from "#base/io/spare-buffers.ts";
 import type {
   ModelSource,
   SourceFile,
-} from "../../model/weights/checkpoint/source.ts";
+} from "#model/weights/checkpoint/source.ts";
 import { HubFile } from "./file.ts";
 import type { Hub } from "./hub.ts";
 

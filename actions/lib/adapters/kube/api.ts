@@ -3,11 +3,11 @@ import { request, type RequestOptions } from "node:https";
 import { text } from "node:stream/consumers";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import * as z from "zod";
-import { withDeadline } from "../../base/deadline.ts";
-import { parseJson } from "../../base/documents/parse-json.ts";
-import { rememberSecret } from "../../base/documents/secrets.ts";
-import { PlatformError, TransientError, messageOf } from "../../base/errors.ts";
-import { retry } from "../../base/retry.ts";
+import { withDeadline } from "#base/deadline.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import { rememberSecret } from "#base/documents/secrets.ts";
+import { PlatformError, TransientError, messageOf } from "#base/errors.ts";
+import { retry } from "#base/retry.ts";
 
 const REQUEST_LIMIT_MS = 20_000;
 const ACCESS_FIX =

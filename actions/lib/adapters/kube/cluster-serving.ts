@@ -1,21 +1,21 @@
-import { PaddockError, PlatformError, messageOf } from "../../base/errors.ts";
-import { formatDuration } from "../../base/format.ts";
-import type { Supervision, Task } from "../../base/progress.ts";
-import { retry } from "../../base/retry.ts";
-import { waitUntil } from "../../base/wait.ts";
-import type { Placement } from "../../pipeline/record/placement.ts";
-import type { Serving, Started } from "../../pipeline/stages/adapters.ts";
-import { startupSeconds } from "../../serving/manifest/pod.ts";
-import type { Service } from "../../serving/manifest/service.ts";
-import { isHealthy } from "../../serving/replies/completions.ts";
-import type { Observation, Workload } from "../../serving/rollout/objects.ts";
+import { PaddockError, PlatformError, messageOf } from "#base/errors.ts";
+import { formatDuration } from "#base/format.ts";
+import type { Supervision, Task } from "#base/progress.ts";
+import { retry } from "#base/retry.ts";
+import { waitUntil } from "#base/wait.ts";
+import type { Placement } from "#pipeline/record/placement.ts";
+import type { Serving, Started } from "#pipeline/stages/adapters.ts";
+import { startupSeconds } from "#serving/manifest/pod.ts";
+import type { Service } from "#serving/manifest/service.ts";
+import { isHealthy } from "#serving/replies/completions.ts";
+import type { Observation, Workload } from "#serving/rollout/objects.ts";
 import {
   type RolloutFailure,
   inLightOfLog,
   rolloutStateOf,
-} from "../../serving/rollout/rollout-state.ts";
-import type { Cluster } from "../../spec/settings/cluster-schema.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+} from "#serving/rollout/rollout-state.ts";
+import type { Cluster } from "#spec/settings/cluster-schema.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import type { Namespace } from "./namespace.ts";
 
 export interface Clusters {

@@ -1,6 +1,6 @@
 import { parseAllDocuments } from "yaml";
 import * as z from "zod";
-import { LABELS } from "../../serving/manifest/render.ts";
+import { LABELS } from "#serving/manifest/render.ts";
 import {
   type Kind,
   type Observation,
@@ -8,9 +8,9 @@ import {
   eventSchema,
   podSchema,
   workloadSchema,
-} from "../../serving/rollout/objects.ts";
-import type { RolloutFailure } from "../../serving/rollout/rollout-state.ts";
-import type { Cluster } from "../../spec/settings/cluster-schema.ts";
+} from "#serving/rollout/objects.ts";
+import type { RolloutFailure } from "#serving/rollout/rollout-state.ts";
+import type { Cluster } from "#spec/settings/cluster-schema.ts";
 import type { KubeApi } from "./api.ts";
 
 const RESOURCES = {

@@ -10,8 +10,8 @@ import {
   stat,
 } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { codeOf } from "../../base/errors.ts";
-import type { ObjectStore, StoredObject } from "../../base/object-store.ts";
+import { codeOf } from "#base/errors.ts";
+import type { ObjectStore, StoredObject } from "#base/object-store.ts";
 
 const DRAFT = ".partial";
 

@@ -4,25 +4,22 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import getPort from "get-port";
 import which from "which";
-import { assetPath } from "../../base/assets.ts";
-import { InputError, PlatformError } from "../../base/errors.ts";
-import { ChildProcess, type Command } from "../../base/io/child-process.ts";
-import { ensureEnvironment } from "../../base/io/python-environment.ts";
-import type { Supervision } from "../../base/progress.ts";
-import { MINUTE_MS } from "../../base/units.ts";
-import { waitUntil } from "../../base/wait.ts";
-import {
-  type Placement,
-  attemptFolderOf,
-} from "../../pipeline/record/placement.ts";
-import type { Serving, Started } from "../../pipeline/stages/adapters.ts";
-import type { Endpoint } from "../../serving/manifest/endpoint.ts";
-import type { Service } from "../../serving/manifest/service.ts";
+import { assetPath } from "#base/assets.ts";
+import { InputError, PlatformError } from "#base/errors.ts";
+import { ChildProcess, type Command } from "#base/io/child-process.ts";
+import { ensureEnvironment } from "#base/io/python-environment.ts";
+import type { Supervision } from "#base/progress.ts";
+import { MINUTE_MS } from "#base/units.ts";
+import { waitUntil } from "#base/wait.ts";
+import { type Placement, attemptFolderOf } from "#pipeline/record/placement.ts";
+import type { Serving, Started } from "#pipeline/stages/adapters.ts";
+import type { Endpoint } from "#serving/manifest/endpoint.ts";
+import type { Service } from "#serving/manifest/service.ts";
 import {
   VLLM_ENVIRONMENT,
   vllmArguments,
-} from "../../serving/manifest/vllm-command.ts";
-import { isHealthy } from "../../serving/replies/completions.ts";
+} from "#serving/manifest/vllm-command.ts";
+import { isHealthy } from "#serving/replies/completions.ts";
 
 const HOST = "127.0.0.1";
 /** The exit status of Python's argparse. */

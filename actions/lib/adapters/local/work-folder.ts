@@ -5,10 +5,10 @@ import {
   parseRecord,
   recordPath,
   recordText,
-} from "../../pipeline/record/record-file.ts";
-import type { SubmissionRecord } from "../../pipeline/record/record.ts";
-import { manifestPath, renderManifest } from "../../serving/manifest/render.ts";
-import type { Service } from "../../serving/manifest/service.ts";
+} from "#pipeline/record/record-file.ts";
+import type { SubmissionRecord } from "#pipeline/record/record.ts";
+import { manifestPath, renderManifest } from "#serving/manifest/render.ts";
+import type { Service } from "#serving/manifest/service.ts";
 import { FolderObjects } from "./folder-objects.ts";
 
 /** The state of runs on this machine: what git holds in production, and the weights. */

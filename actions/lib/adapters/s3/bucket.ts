@@ -5,9 +5,9 @@ import {
   TransientError,
   messageOf,
   type PaddockError,
-} from "../../base/errors.ts";
-import { retry, type Patience } from "../../base/retry.ts";
-import type { Limits } from "../../model/weights/recipe/transfer-limits.ts";
+} from "#base/errors.ts";
+import { retry, type Patience } from "#base/retry.ts";
+import type { Limits } from "#model/weights/recipe/transfer-limits.ts";
 
 export interface S3Access {
   /** Absent for AWS itself. */

@@ -9,9 +9,9 @@ import {
   PutObjectCommand,
   paginateListObjectsV2,
 } from "@aws-sdk/client-s3";
-import { decode } from "../../base/documents/decode.ts";
-import { InputError, PlatformError, messageOf } from "../../base/errors.ts";
-import type { ObjectStore, StoredObject } from "../../base/object-store.ts";
+import { decode } from "#base/documents/decode.ts";
+import { InputError, PlatformError, messageOf } from "#base/errors.ts";
+import type { ObjectStore, StoredObject } from "#base/object-store.ts";
 import {
   Bucket,
   type S3Access,

@@ -1,5 +1,5 @@
-import { decode } from "../../base/documents/decode.ts";
-import type { WeightStore } from "../../model/weights/store/store.ts";
+import { decode } from "#base/documents/decode.ts";
+import type { WeightStore } from "#model/weights/store/store.ts";
 import type { S3Access } from "./bucket.ts";
 import { S3Objects } from "./objects.ts";
 import { Uploader } from "./upload.ts";

@@ -7,12 +7,12 @@ import {
   HeadObjectCommand,
   UploadPartCommand,
 } from "@aws-sdk/client-s3";
-import { PlatformError } from "../../base/errors.ts";
-import { SpareBuffers } from "../../base/io/spare-buffers.ts";
-import { MIB, roundUp } from "../../base/units.ts";
-import type { Limits } from "../../model/weights/recipe/transfer-limits.ts";
-import { FileChecksum } from "../../model/weights/store/file-checksum.ts";
-import type { FileWriter } from "../../model/weights/store/store.ts";
+import { PlatformError } from "#base/errors.ts";
+import { SpareBuffers } from "#base/io/spare-buffers.ts";
+import { MIB, roundUp } from "#base/units.ts";
+import type { Limits } from "#model/weights/recipe/transfer-limits.ts";
+import { FileChecksum } from "#model/weights/store/file-checksum.ts";
+import type { FileWriter } from "#model/weights/store/store.ts";
 import { type Bucket, isS3Error } from "./bucket.ts";
 
 const PART_BYTES = 8 * MIB;

@@ -1,5 +1,5 @@
-import type { GitHub } from "../../adapters/github/github.ts";
-import { protectionsOf, rulesOf } from "../../adapters/github/setup.ts";
+import type { GitHub } from "#adapters/github/github.ts";
+import { protectionsOf, rulesOf } from "#adapters/github/setup.ts";
 import { type Finding, failed, ok, warning } from "./finding.ts";
 
 const STOPPING = new Set([

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { crc32 } from "node:zlib";
-import type { S3Objects } from "../../adapters/s3/objects.ts";
-import { FileChecksum } from "../../model/weights/store/file-checksum.ts";
-import type { WeightStore } from "../../model/weights/store/store.ts";
+import type { S3Objects } from "#adapters/s3/objects.ts";
+import { FileChecksum } from "#model/weights/store/file-checksum.ts";
+import type { WeightStore } from "#model/weights/store/store.ts";
 import {
   failed,
   failureOf,

@@ -1,8 +1,8 @@
-import type { Inspector } from "../../adapters/kube/inspector.ts";
-import { type Right, rightsOn } from "../../adapters/kube/namespace.ts";
-import { plural } from "../../base/format.ts";
-import { sum } from "../../base/units.ts";
-import type { Cluster } from "../../spec/settings/cluster-schema.ts";
+import type { Inspector } from "#adapters/kube/inspector.ts";
+import { type Right, rightsOn } from "#adapters/kube/namespace.ts";
+import { plural } from "#base/format.ts";
+import { sum } from "#base/units.ts";
+import type { Cluster } from "#spec/settings/cluster-schema.ts";
 import { type Finding, failed, ok, orFailure, warning } from "./finding.ts";
 
 const ASK_ADMINISTRATOR =

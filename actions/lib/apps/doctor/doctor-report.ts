@@ -1,4 +1,4 @@
-import { plural } from "../../base/format.ts";
+import { plural } from "#base/format.ts";
 import type { PartFinding } from "./examine.ts";
 
 const STATUS_WIDTH = "not configured  ".length;

@@ -1,4 +1,4 @@
-import { printable } from "../../base/documents/printable.ts";
+import { printable } from "#base/documents/printable.ts";
 import { failed, failureOf, type Finding } from "./finding.ts";
 
 /** Longer than the retries of a wrong address, whose error says more than a deadline's. */

@@ -1,6 +1,6 @@
 // What the judge and the reward models are tried on.
 
-import type { Conversation } from "../../model/prompt/conversation.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
 
 export const GREETING: Conversation = {
   bot_name: "Baker",

@@ -1,5 +1,5 @@
-import { excerpt } from "../../base/documents/printable.ts";
-import { explain } from "../../base/errors.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { explain } from "#base/errors.ts";
 
 const LONGEST_LOG = 300;
 

@@ -1,14 +1,14 @@
-import type { Git } from "../../adapters/git/git.ts";
-import { type GitHub, refusedWith } from "../../adapters/github/github.ts";
+import type { Git } from "#adapters/git/git.ts";
+import { type GitHub, refusedWith } from "#adapters/github/github.ts";
 import {
   hasActions,
   labelsOf,
   onlineRunners,
   refsAllowedIn,
-} from "../../adapters/github/setup.ts";
-import { messageOf } from "../../base/errors.ts";
-import { PREVIEW_LABEL } from "../../pipeline/planner/previews.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+} from "#adapters/github/setup.ts";
+import { messageOf } from "#base/errors.ts";
+import { PREVIEW_LABEL } from "#pipeline/planner/previews.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { checkBranchRules } from "./branch-rules.ts";
 import { type Finding, failed, ok, warning } from "./finding.ts";
 

@@ -1,6 +1,6 @@
-import { whoAmI, type HubAccount } from "../../adapters/hub/account.ts";
-import type { Hub } from "../../adapters/hub/hub.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+import { whoAmI, type HubAccount } from "#adapters/hub/account.ts";
+import type { Hub } from "#adapters/hub/hub.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { failed, ok, warning, type Finding } from "./finding.ts";
 
 function publishingRights(account: HubAccount, organization: string): Finding {

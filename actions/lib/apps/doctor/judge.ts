@@ -1,5 +1,5 @@
-import { excerpt } from "../../base/documents/printable.ts";
-import { judgeReply, type Judge } from "../../serving/score/judge.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { judgeReply, type Judge } from "#serving/score/judge.ts";
 import { GREETING, REPLIES } from "./exchange.ts";
 import { failed, ok, warning, type Finding } from "./finding.ts";
 

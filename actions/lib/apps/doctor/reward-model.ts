@@ -1,5 +1,5 @@
-import { scoreCandidates } from "../../serving/replies/reward.ts";
-import type { RewardModel } from "../../spec/settings/reward-schema.ts";
+import { scoreCandidates } from "#serving/replies/reward.ts";
+import type { RewardModel } from "#spec/settings/reward-schema.ts";
 import { GREETING, REPLIES } from "./exchange.ts";
 import { type Finding, failed, ok, warning } from "./finding.ts";
 

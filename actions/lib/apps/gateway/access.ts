@@ -2,7 +2,7 @@
 
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
-import { InputError } from "../../base/errors.ts";
+import { InputError } from "#base/errors.ts";
 import { Refusal } from "./refusal.ts";
 
 const SHORTEST = { token: 16, secret: 32 };

@@ -1,8 +1,8 @@
-import type { ObjectStore } from "../../base/object-store.ts";
-import type { Supervision } from "../../base/progress.ts";
-import { tolerate } from "../../base/tolerate.ts";
-import type { Winner } from "../../pipeline/arena/battles/battle.ts";
-import { castVote } from "../../pipeline/arena/votes/vote.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import type { Supervision } from "#base/progress.ts";
+import { tolerate } from "#base/tolerate.ts";
+import type { Winner } from "#pipeline/arena/battles/battle.ts";
+import { castVote } from "#pipeline/arena/votes/vote.ts";
 import type { BattleSeal } from "./battle-seal.ts";
 import type { Catalog } from "./catalog.ts";
 import type { Metrics } from "./metrics.ts";

@@ -7,8 +7,8 @@ import {
   randomBytes,
 } from "node:crypto";
 import * as z from "zod";
-import { parseJson } from "../../base/documents/parse-json.ts";
-import type { Vote } from "../../pipeline/arena/votes/vote.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import type { Vote } from "#pipeline/arena/votes/vote.ts";
 
 const CIPHER = "aes-256-gcm";
 const KEY_BYTES = 32;

@@ -1,14 +1,11 @@
 // What can be served now: the routing snapshot, less the models whose tokenizers are not at hand.
 
 import pMap from "p-map";
-import { explain } from "../../base/errors.ts";
-import type { Progress } from "../../base/progress.ts";
-import type { ModelTokenizer } from "../../model/prompt/tokenizer.ts";
-import type {
-  Route,
-  Routing,
-} from "../../pipeline/arena/leaderboard/routing.ts";
-import { Replier } from "../../serving/replies/replier.ts";
+import { explain } from "#base/errors.ts";
+import type { Progress } from "#base/progress.ts";
+import type { ModelTokenizer } from "#model/prompt/tokenizer.ts";
+import type { Route, Routing } from "#pipeline/arena/leaderboard/routing.ts";
+import { Replier } from "#serving/replies/replier.ts";
 import type { Contender, Member } from "./matchmaking.ts";
 
 const PARALLEL_LOADS = 4;

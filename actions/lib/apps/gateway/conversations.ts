@@ -1,12 +1,12 @@
 // Replies for users: from a model that they name, or from two that they may not know.
 
-import { InputError, explain } from "../../base/errors.ts";
-import type { Progress } from "../../base/progress.ts";
-import { MINUTE_MS } from "../../base/units.ts";
-import type { Conversation } from "../../model/prompt/conversation.ts";
-import type { Sending } from "../../serving/replies/completions.ts";
-import type { Reply } from "../../serving/replies/replier.ts";
-import type { GatewaySettings } from "../../spec/settings/gateway-schema.ts";
+import { InputError, explain } from "#base/errors.ts";
+import type { Progress } from "#base/progress.ts";
+import { MINUTE_MS } from "#base/units.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
+import type { Sending } from "#serving/replies/completions.ts";
+import type { Reply } from "#serving/replies/replier.ts";
+import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import type { BattleSeal } from "./battle-seal.ts";
 import type { Speaker } from "./catalog.ts";
 import type { Directory } from "./directory.ts";

@@ -1,18 +1,18 @@
 // What the gateway learns from the store, kept up to date.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ObjectStore } from "../../base/object-store.ts";
-import type { Supervision } from "../../base/progress.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import type { Supervision } from "#base/progress.ts";
 import {
   LEADERBOARD_KEY,
   type Leaderboard,
   leaderboardSchema,
-} from "../../pipeline/arena/leaderboard/leaderboard-file.ts";
+} from "#pipeline/arena/leaderboard/leaderboard-file.ts";
 import {
   ROUTING_KEY,
   type Routing,
   routingSchema,
-} from "../../pipeline/arena/leaderboard/routing.ts";
+} from "#pipeline/arena/leaderboard/routing.ts";
 import type { Catalog } from "./catalog.ts";
 import { FollowedFile } from "./followed-file.ts";
 import type { Need } from "./matchmaking.ts";

@@ -1,8 +1,8 @@
 import type * as z from "zod";
-import { parseStored } from "../../base/documents/parse-json.ts";
-import type { ObjectStore } from "../../base/object-store.ts";
-import type { Supervision } from "../../base/progress.ts";
-import { orElse } from "../../base/tolerate.ts";
+import { parseStored } from "#base/documents/parse-json.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import type { Supervision } from "#base/progress.ts";
+import { orElse } from "#base/tolerate.ts";
 
 /** The last good content of a file in the store, through outages, damage and removal. */
 export class FollowedFile<T> {

@@ -2,12 +2,12 @@
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 import * as z from "zod";
-import { decode } from "../../base/documents/decode.ts";
-import { parseJson } from "../../base/documents/parse-json.ts";
-import { excerpt } from "../../base/documents/printable.ts";
-import { pathText } from "../../base/documents/problem.ts";
-import { KIB, MINUTE_MS } from "../../base/units.ts";
-import type { GatewaySettings } from "../../spec/settings/gateway-schema.ts";
+import { decode } from "#base/documents/decode.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { pathText } from "#base/documents/problem.ts";
+import { KIB, MINUTE_MS } from "#base/units.ts";
+import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import { Refusal } from "./refusal.ts";
 
 const LONGEST_PROBLEM = 300;

@@ -1,6 +1,6 @@
 // Which model answers: a blend's member, and the two sides of a battle.
 
-import { sum } from "../../base/units.ts";
+import { sum } from "#base/units.ts";
 
 /** What one that has had its budget weighs beside a new one. It still serves as an opponent. */
 const SATED_WEIGHT = 0.1;

@@ -1,9 +1,9 @@
 // The API, as the schemas that both check requests and describe them.
 
 import * as z from "zod";
-import { conversationSchema } from "../../model/prompt/conversation.ts";
-import { leaderboardSchema } from "../../pipeline/arena/leaderboard/leaderboard-file.ts";
-import { winnerSchema } from "../../pipeline/arena/votes/vote.ts";
+import { conversationSchema } from "#model/prompt/conversation.ts";
+import { leaderboardSchema } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
+import { winnerSchema } from "#pipeline/arena/votes/vote.ts";
 import type { RefusalStatus } from "./refusal.ts";
 
 export interface Operation<Body = unknown, Result = unknown> {

@@ -1,13 +1,7 @@
-import {
-  loadTokenizer,
-  type ModelTokenizer,
-} from "../../model/prompt/tokenizer.ts";
-import type { WeightStore } from "../../model/weights/store/store.ts";
-import {
-  filesPlace,
-  readIndex,
-} from "../../model/weights/store/stored-weights.ts";
-import { INDEX_FILE } from "../../model/weights/store/weights-index.ts";
+import { loadTokenizer, type ModelTokenizer } from "#model/prompt/tokenizer.ts";
+import type { WeightStore } from "#model/weights/store/store.ts";
+import { filesPlace, readIndex } from "#model/weights/store/stored-weights.ts";
+import { INDEX_FILE } from "#model/weights/store/weights-index.ts";
 
 /** The tokenizer that lies with a set of weights, or in the folder that their index names. */
 export async function loadStoredTokenizer(

@@ -2,22 +2,22 @@
 
 import { randomUUID } from "node:crypto";
 import pMap from "p-map";
-import type { Tip } from "../../adapters/git/git-state.ts";
-import type { S3Objects } from "../../adapters/s3/objects.ts";
-import { withDeadline } from "../../base/deadline.ts";
-import { digestOf } from "../../base/digest.ts";
-import { jsonText } from "../../base/documents/parse-json.ts";
-import { PlatformError } from "../../base/errors.ts";
-import { plural } from "../../base/format.ts";
-import { retry } from "../../base/retry.ts";
-import { orElse } from "../../base/tolerate.ts";
-import { DAY_MS, MINUTE_MS, sum } from "../../base/units.ts";
-import { PARALLEL_LOOKUPS } from "../../model/weights/store/receipts.ts";
+import type { Tip } from "#adapters/git/git-state.ts";
+import type { S3Objects } from "#adapters/s3/objects.ts";
+import { withDeadline } from "#base/deadline.ts";
+import { digestOf } from "#base/digest.ts";
+import { jsonText } from "#base/documents/parse-json.ts";
+import { PlatformError } from "#base/errors.ts";
+import { plural } from "#base/format.ts";
+import { retry } from "#base/retry.ts";
+import { orElse } from "#base/tolerate.ts";
+import { DAY_MS, MINUTE_MS, sum } from "#base/units.ts";
+import { PARALLEL_LOOKUPS } from "#model/weights/store/receipts.ts";
 import {
   GC_FILE,
   type GcState,
   hasTombstone,
-} from "../../pipeline/record/gc-state.ts";
+} from "#pipeline/record/gc-state.ts";
 import type { SyncRun } from "../sync/run.ts";
 import { type Garbage, type Sorting, sortPlaces } from "./garbage.ts";
 import { OWNER_MARK, type Survey, surveyStore } from "./survey.ts";

@@ -1,17 +1,17 @@
 // Decides what in a store is garbage. It is pure.
 
-import type { OpenUpload } from "../../adapters/s3/objects.ts";
-import type { StoredObject } from "../../base/object-store.ts";
-import { hasPassed } from "../../pipeline/record/attempt.ts";
-import type { GcState } from "../../pipeline/record/gc-state.ts";
-import { placeOf } from "../../pipeline/record/placement.ts";
-import { openWork } from "../../pipeline/record/queries.ts";
+import type { OpenUpload } from "#adapters/s3/objects.ts";
+import type { StoredObject } from "#base/object-store.ts";
+import { hasPassed } from "#pipeline/record/attempt.ts";
+import type { GcState } from "#pipeline/record/gc-state.ts";
+import { placeOf } from "#pipeline/record/placement.ts";
+import { openWork } from "#pipeline/record/queries.ts";
 import {
   type SubmissionRecord,
   latestAttempt,
   mainAttempt,
   publicStatus,
-} from "../../pipeline/record/record.ts";
+} from "#pipeline/record/record.ts";
 import type { Place } from "./survey.ts";
 
 export interface Garbage {

@@ -1,11 +1,6 @@
-import {
-  code,
-  document,
-  noteList,
-  table,
-} from "../../base/documents/markdown.ts";
-import { formatBytes, plural } from "../../base/format.ts";
-import { sum } from "../../base/units.ts";
+import { code, document, noteList, table } from "#base/documents/markdown.ts";
+import { formatBytes, plural } from "#base/format.ts";
+import { sum } from "#base/units.ts";
 import type { Collection } from "./collect.ts";
 
 const KINDS = {

@@ -1,20 +1,17 @@
 // Finds what is Paddock's in a store.
 
 import pMap from "p-map";
-import type { OpenUpload, S3Objects } from "../../adapters/s3/objects.ts";
-import { parseJson } from "../../base/documents/parse-json.ts";
-import type { StoredObject } from "../../base/object-store.ts";
-import { isModelFile } from "../../model/weights/checkpoint/checkpoint.ts";
-import {
-  PARALLEL_LOOKUPS,
-  isReceipt,
-} from "../../model/weights/store/receipts.ts";
+import type { OpenUpload, S3Objects } from "#adapters/s3/objects.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import type { StoredObject } from "#base/object-store.ts";
+import { isModelFile } from "#model/weights/checkpoint/checkpoint.ts";
+import { PARALLEL_LOOKUPS, isReceipt } from "#model/weights/store/receipts.ts";
 import {
   ATTEMPT_FOLDER,
   INDEX_FILE,
   STARTED_FILE,
   weightsIndexSchema,
-} from "../../model/weights/store/weights-index.ts";
+} from "#model/weights/store/weights-index.ts";
 
 export const OWNER_MARK = ".paddock-owner-";
 const WEIGHTS_FOLDER = /^[0-9a-f]{32}\/$/;

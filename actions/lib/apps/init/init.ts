@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { assetPath } from "../../base/assets.ts";
-import { codeOf } from "../../base/errors.ts";
-import { runGit } from "../../base/io/git-process.ts";
+import { assetPath } from "#base/assets.ts";
+import { codeOf } from "#base/errors.ts";
+import { runGit } from "#base/io/git-process.ts";
 import { TEMPLATE_FILES } from "./template-files.ts";
 
 /** A released action is built already, so its job needs neither a checkout nor a build. */

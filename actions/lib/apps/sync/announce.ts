@@ -1,26 +1,23 @@
 // Makes GitHub show what the records say.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Tip } from "../../adapters/git/git-state.ts";
-import { writeComment } from "../../adapters/github/comments.ts";
-import type { GitHub } from "../../adapters/github/github.ts";
-import {
-  writeDeployment,
-  writeStatuses,
-} from "../../adapters/github/statuses.ts";
-import { digestOf } from "../../base/digest.ts";
-import { tolerate } from "../../base/tolerate.ts";
+import type { Tip } from "#adapters/git/git-state.ts";
+import { writeComment } from "#adapters/github/comments.ts";
+import type { GitHub } from "#adapters/github/github.ts";
+import { writeDeployment, writeStatuses } from "#adapters/github/statuses.ts";
+import { digestOf } from "#base/digest.ts";
+import { tolerate } from "#base/tolerate.ts";
 import type {
   PlanOptions,
   PendingEvent,
   Plan,
-} from "../../pipeline/planner/planner.ts";
-import type { Change } from "../../pipeline/record/record.ts";
+} from "#pipeline/planner/planner.ts";
+import type { Change } from "#pipeline/record/record.ts";
 import {
   type Activity,
   type Announcement,
   announcementOf,
-} from "../../pipeline/report/announcement.ts";
+} from "#pipeline/report/announcement.ts";
 import type { SyncRun } from "./run.ts";
 import { changedIds, update } from "./update.ts";
 

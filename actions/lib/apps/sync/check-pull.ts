@@ -1,27 +1,21 @@
-import type { Tip } from "../../adapters/git/git-state.ts";
-import { writeComment } from "../../adapters/github/comments.ts";
-import { writeStatuses } from "../../adapters/github/statuses.ts";
-import { FILE_START } from "../../base/documents/problem.ts";
-import { InvalidFileError } from "../../base/documents/read-document.ts";
-import { tolerate } from "../../base/tolerate.ts";
-import { holdersOf } from "../../pipeline/planner/gpu-queue.ts";
-import {
-  checkReport,
-  checkSummary,
-} from "../../pipeline/report/check-report.ts";
-import type { CommitStatus } from "../../pipeline/report/commit-statuses.ts";
+import type { Tip } from "#adapters/git/git-state.ts";
+import { writeComment } from "#adapters/github/comments.ts";
+import { writeStatuses } from "#adapters/github/statuses.ts";
+import { FILE_START } from "#base/documents/problem.ts";
+import { InvalidFileError } from "#base/documents/read-document.ts";
+import { tolerate } from "#base/tolerate.ts";
+import { holdersOf } from "#pipeline/planner/gpu-queue.ts";
+import { checkReport, checkSummary } from "#pipeline/report/check-report.ts";
+import type { CommitStatus } from "#pipeline/report/commit-statuses.ts";
 import {
   AWAITS_LABEL,
   NOTHING_TO_PREVIEW,
   PREVIEW_CONTEXT,
-} from "../../pipeline/report/preview-report.ts";
-import type { Proposal } from "../../pipeline/stages/forecast.ts";
-import { type Review, review } from "../../pipeline/stages/review.ts";
-import {
-  SETTINGS_FILES,
-  type Setup,
-} from "../../spec/settings/read-settings.ts";
-import { settingsSchema } from "../../spec/settings/schema.ts";
+} from "#pipeline/report/preview-report.ts";
+import type { Proposal } from "#pipeline/stages/forecast.ts";
+import { type Review, review } from "#pipeline/stages/review.ts";
+import { SETTINGS_FILES, type Setup } from "#spec/settings/read-settings.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
 import type { SyncRun } from "./run.ts";
 
 export interface Pull {

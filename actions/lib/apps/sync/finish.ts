@@ -1,14 +1,14 @@
 // A run's last job, which runs however the others ended.
 
-import { writeAlert } from "../../adapters/github/comments.ts";
-import { explain } from "../../base/errors.ts";
-import { tolerate } from "../../base/tolerate.ts";
-import { HOUR_MS } from "../../base/units.ts";
-import { freeWork } from "../../pipeline/planner/claims.ts";
-import type { Plan } from "../../pipeline/planner/planner.ts";
-import { problemsOf } from "../../pipeline/planner/problems.ts";
-import { alertReport } from "../../pipeline/report/plan-report.ts";
-import { settingsSchema } from "../../spec/settings/schema.ts";
+import { writeAlert } from "#adapters/github/comments.ts";
+import { explain } from "#base/errors.ts";
+import { tolerate } from "#base/tolerate.ts";
+import { HOUR_MS } from "#base/units.ts";
+import { freeWork } from "#pipeline/planner/claims.ts";
+import type { Plan } from "#pipeline/planner/planner.ts";
+import { problemsOf } from "#pipeline/planner/problems.ts";
+import { alertReport } from "#pipeline/report/plan-report.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
 import { announce, tracePulls } from "./announce.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";

@@ -1,23 +1,23 @@
 // The jobs of a run, in their order. Each can be killed or repeated at any moment.
 
 import pMap from "p-map";
-import type { Tip } from "../../adapters/git/git-state.ts";
-import { InputError } from "../../base/errors.ts";
-import { plural } from "../../base/format.ts";
-import { tolerate } from "../../base/tolerate.ts";
-import { claimedBy } from "../../pipeline/planner/claims.ts";
+import type { Tip } from "#adapters/git/git-state.ts";
+import { InputError } from "#base/errors.ts";
+import { plural } from "#base/format.ts";
+import { tolerate } from "#base/tolerate.ts";
+import { claimedBy } from "#pipeline/planner/claims.ts";
 import {
   type PendingEvent,
   type Plan,
   type PlanOptions,
   plan,
-} from "../../pipeline/planner/planner.ts";
-import { livePreviews } from "../../pipeline/planner/previews.ts";
-import { confirmationNotice } from "../../pipeline/planner/problems.ts";
-import { UNCLAIMED, tearDown } from "../../pipeline/record/events.ts";
-import { openWork } from "../../pipeline/record/queries.ts";
-import { nextJob } from "../../pipeline/record/steps.ts";
-import { PARALLEL_CHECKS } from "../../pipeline/stages/check-step.ts";
+} from "#pipeline/planner/planner.ts";
+import { livePreviews } from "#pipeline/planner/previews.ts";
+import { confirmationNotice } from "#pipeline/planner/problems.ts";
+import { UNCLAIMED, tearDown } from "#pipeline/record/events.ts";
+import { openWork } from "#pipeline/record/queries.ts";
+import { nextJob } from "#pipeline/record/steps.ts";
+import { PARALLEL_CHECKS } from "#pipeline/stages/check-step.ts";
 import { advance, announce, tracePulls } from "./announce.ts";
 import {
   type PullEvent,

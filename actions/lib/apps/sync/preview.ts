@@ -1,22 +1,22 @@
 // Finds what a label asks to preview, and which previews have lost their pull request.
 
-import type { GitHub } from "../../adapters/github/github.ts";
-import { writeStatuses } from "../../adapters/github/statuses.ts";
-import { problemLines } from "../../base/documents/problem.ts";
-import { groupBy } from "../../base/grouping.ts";
-import { tolerate } from "../../base/tolerate.ts";
-import { plan } from "../../pipeline/planner/planner.ts";
+import type { GitHub } from "#adapters/github/github.ts";
+import { writeStatuses } from "#adapters/github/statuses.ts";
+import { problemLines } from "#base/documents/problem.ts";
+import { groupBy } from "#base/grouping.ts";
+import { tolerate } from "#base/tolerate.ts";
+import { plan } from "#pipeline/planner/planner.ts";
 import {
   PREVIEW_LABEL,
   type PreviewRequest,
   livePreviews,
-} from "../../pipeline/planner/previews.ts";
-import { nextStep } from "../../pipeline/record/steps.ts";
-import type { CommitStatus } from "../../pipeline/report/commit-statuses.ts";
+} from "#pipeline/planner/previews.ts";
+import { nextStep } from "#pipeline/record/steps.ts";
+import type { CommitStatus } from "#pipeline/report/commit-statuses.ts";
 import {
   NOTHING_TO_PREVIEW,
   PREVIEW_CONTEXT,
-} from "../../pipeline/report/preview-report.ts";
+} from "#pipeline/report/preview-report.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 
 /** What happened to a pull request. `labeller` is set where someone has just added the label. */

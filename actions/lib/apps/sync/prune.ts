@@ -1,19 +1,19 @@
 // Deletes what the records no longer hold, and frees its GPUs once its pods are gone.
 
-import type { Tip } from "../../adapters/git/git-state.ts";
-import { clusterOf } from "../../adapters/kube/cluster-serving.ts";
-import { groupBy } from "../../base/grouping.ts";
-import { orElse } from "../../base/tolerate.ts";
-import { comesTrue } from "../../base/wait.ts";
+import type { Tip } from "#adapters/git/git-state.ts";
+import { clusterOf } from "#adapters/kube/cluster-serving.ts";
+import { groupBy } from "#base/grouping.ts";
+import { orElse } from "#base/tolerate.ts";
+import { comesTrue } from "#base/wait.ts";
 import {
   type PendingEvent,
   needsConfirmation,
-} from "../../pipeline/planner/planner.ts";
-import { byName, liveServices } from "../../pipeline/record/queries.ts";
-import { mainAttempt } from "../../pipeline/record/record.ts";
-import { LABELS } from "../../serving/manifest/render.ts";
-import type { Service } from "../../serving/manifest/service.ts";
-import type { Pod, Workload } from "../../serving/rollout/objects.ts";
+} from "#pipeline/planner/planner.ts";
+import { byName, liveServices } from "#pipeline/record/queries.ts";
+import { mainAttempt } from "#pipeline/record/record.ts";
+import { LABELS } from "#serving/manifest/render.ts";
+import type { Service } from "#serving/manifest/service.ts";
+import type { Pod, Workload } from "#serving/rollout/objects.ts";
 import { advance } from "./announce.ts";
 import { publishRouting } from "./publish-routing.ts";
 import type { SyncRun } from "./run.ts";

@@ -1,16 +1,16 @@
-import { withDeadline } from "../../base/deadline.ts";
-import { jsonText } from "../../base/documents/parse-json.ts";
-import { PlatformError } from "../../base/errors.ts";
-import { orElse } from "../../base/tolerate.ts";
+import { withDeadline } from "#base/deadline.ts";
+import { jsonText } from "#base/documents/parse-json.ts";
+import { PlatformError } from "#base/errors.ts";
+import { orElse } from "#base/tolerate.ts";
 import {
   ROUTING_KEY,
   type Route,
   type Routing,
-} from "../../pipeline/arena/leaderboard/routing.ts";
-import { liveBlends } from "../../pipeline/planner/blends.ts";
-import type { RepoState } from "../../pipeline/planner/planner.ts";
-import { deployedAmong } from "../../pipeline/record/queries.ts";
-import { rewardModelOf } from "../../spec/settings/reward-schema.ts";
+} from "#pipeline/arena/leaderboard/routing.ts";
+import { liveBlends } from "#pipeline/planner/blends.ts";
+import type { RepoState } from "#pipeline/planner/planner.ts";
+import { deployedAmong } from "#pipeline/record/queries.ts";
+import { rewardModelOf } from "#spec/settings/reward-schema.ts";
 import type { SyncRun } from "./run.ts";
 
 /** A teardown does not wait longer for the store. */

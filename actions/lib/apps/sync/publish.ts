@@ -1,6 +1,6 @@
-import { excerpt } from "../../base/documents/printable.ts";
-import { orElse } from "../../base/tolerate.ts";
-import { publishableAmong } from "../../pipeline/planner/publication.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { orElse } from "#base/tolerate.ts";
+import { publishableAmong } from "#pipeline/planner/publication.ts";
 import { advance } from "./announce.ts";
 import type { SyncRun } from "./run.ts";
 

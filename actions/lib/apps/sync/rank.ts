@@ -1,29 +1,29 @@
 // The leaderboard job: counts the battles, retires the losers, and writes the leaderboard.
 
-import type { Tip } from "../../adapters/git/git-state.ts";
-import { jsonText, parseStored } from "../../base/documents/parse-json.ts";
-import type { ObjectStore } from "../../base/object-store.ts";
-import { retry } from "../../base/retry.ts";
-import { HOUR_MS } from "../../base/units.ts";
-import { checkSizes } from "../../pipeline/arena/battles/battle-file.ts";
-import type { Tally } from "../../pipeline/arena/battles/battle.ts";
-import { readBattles } from "../../pipeline/arena/battles/read-battles.ts";
+import type { Tip } from "#adapters/git/git-state.ts";
+import { jsonText, parseStored } from "#base/documents/parse-json.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import { retry } from "#base/retry.ts";
+import { HOUR_MS } from "#base/units.ts";
+import { checkSizes } from "#pipeline/arena/battles/battle-file.ts";
+import type { Tally } from "#pipeline/arena/battles/battle.ts";
+import { readBattles } from "#pipeline/arena/battles/read-battles.ts";
 import {
   LEADERBOARD_JSON,
   LEADERBOARD_KEY,
   LEADERBOARD_PAGE,
   type Leaderboard,
   leaderboardSchema,
-} from "../../pipeline/arena/leaderboard/leaderboard-file.ts";
-import { leaderboardOf } from "../../pipeline/arena/leaderboard/leaderboard.ts";
+} from "#pipeline/arena/leaderboard/leaderboard-file.ts";
+import { leaderboardOf } from "#pipeline/arena/leaderboard/leaderboard.ts";
 import {
   type RatedBattles,
   rateBattles,
-} from "../../pipeline/arena/leaderboard/rate-battles.ts";
-import type { Judgement } from "../../pipeline/arena/leaderboard/retirement.ts";
-import { applyStandings } from "../../pipeline/arena/leaderboard/standings.ts";
-import { readVotes } from "../../pipeline/arena/votes/votes.ts";
-import { leaderboardPage } from "../../pipeline/report/leaderboard-page.ts";
+} from "#pipeline/arena/leaderboard/rate-battles.ts";
+import type { Judgement } from "#pipeline/arena/leaderboard/retirement.ts";
+import { applyStandings } from "#pipeline/arena/leaderboard/standings.ts";
+import { readVotes } from "#pipeline/arena/votes/votes.ts";
+import { leaderboardPage } from "#pipeline/report/leaderboard-page.ts";
 import { advance } from "./announce.ts";
 import { withdraw } from "./prune.ts";
 import type { SyncRun } from "./run.ts";

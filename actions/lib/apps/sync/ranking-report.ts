@@ -1,5 +1,5 @@
-import { document, noteList } from "../../base/documents/markdown.ts";
-import { leaderboardPage } from "../../pipeline/report/leaderboard-page.ts";
+import { document, noteList } from "#base/documents/markdown.ts";
+import { leaderboardPage } from "#pipeline/report/leaderboard-page.ts";
 import type { Ranking } from "./rank.ts";
 
 /** A job's summary holds 1 MiB. */

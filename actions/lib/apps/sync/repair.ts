@@ -4,14 +4,14 @@ import {
   type Clusters,
   applyService,
   startLimitSeconds,
-} from "../../adapters/kube/cluster-serving.ts";
-import { groupBy } from "../../base/grouping.ts";
-import { orElse } from "../../base/tolerate.ts";
-import { comesTrue } from "../../base/wait.ts";
-import { deployedAmong } from "../../pipeline/record/queries.ts";
-import type { Service } from "../../serving/manifest/service.ts";
-import { isHealthy } from "../../serving/replies/completions.ts";
-import { rolloutStateOf } from "../../serving/rollout/rollout-state.ts";
+} from "#adapters/kube/cluster-serving.ts";
+import { groupBy } from "#base/grouping.ts";
+import { orElse } from "#base/tolerate.ts";
+import { comesTrue } from "#base/wait.ts";
+import { deployedAmong } from "#pipeline/record/queries.ts";
+import type { Service } from "#serving/manifest/service.ts";
+import { isHealthy } from "#serving/replies/completions.ts";
+import { rolloutStateOf } from "#serving/rollout/rollout-state.ts";
 import type { SyncRun } from "./run.ts";
 
 const SILENT = "Its /health does not answer.";

@@ -1,21 +1,18 @@
-import type { WorkFolder } from "../../adapters/local/work-folder.ts";
-import type { Supervision } from "../../base/progress.ts";
+import type { WorkFolder } from "#adapters/local/work-folder.ts";
+import type { Supervision } from "#base/progress.ts";
 import {
   type LocalSubmission,
   chooseVersion,
   pinnedCommit,
-} from "../../pipeline/planner/local-versions.ts";
-import { type RecordEvent, endStage } from "../../pipeline/record/events.ts";
-import type { SubmissionRecord } from "../../pipeline/record/record.ts";
-import { nextStep } from "../../pipeline/record/steps.ts";
-import { admit, applyEvent } from "../../pipeline/record/transitions.ts";
-import type { Adapters } from "../../pipeline/stages/adapters.ts";
-import {
-  checkOutcome,
-  performCheck,
-} from "../../pipeline/stages/check-step.ts";
-import { performStep } from "../../pipeline/stages/perform.ts";
-import { baselineOf } from "../../pipeline/stages/stress-step.ts";
+} from "#pipeline/planner/local-versions.ts";
+import { type RecordEvent, endStage } from "#pipeline/record/events.ts";
+import type { SubmissionRecord } from "#pipeline/record/record.ts";
+import { nextStep } from "#pipeline/record/steps.ts";
+import { admit, applyEvent } from "#pipeline/record/transitions.ts";
+import type { Adapters } from "#pipeline/stages/adapters.ts";
+import { checkOutcome, performCheck } from "#pipeline/stages/check-step.ts";
+import { performStep } from "#pipeline/stages/perform.ts";
+import { baselineOf } from "#pipeline/stages/stress-step.ts";
 
 export interface LocalRun {
   wish: LocalSubmission;

@@ -1,11 +1,11 @@
-import type { GitState, Tip } from "../../adapters/git/git-state.ts";
-import type { GitHub } from "../../adapters/github/github.ts";
-import type { Clusters } from "../../adapters/kube/cluster-serving.ts";
-import type { S3Objects } from "../../adapters/s3/objects.ts";
-import type { Supervision } from "../../base/progress.ts";
-import type { Ledger } from "../../pipeline/record/ledger.ts";
-import type { Placement } from "../../pipeline/record/placement.ts";
-import type { Adapters } from "../../pipeline/stages/adapters.ts";
+import type { GitState, Tip } from "#adapters/git/git-state.ts";
+import type { GitHub } from "#adapters/github/github.ts";
+import type { Clusters } from "#adapters/kube/cluster-serving.ts";
+import type { S3Objects } from "#adapters/s3/objects.ts";
+import type { Supervision } from "#base/progress.ts";
+import type { Ledger } from "#pipeline/record/ledger.ts";
+import type { Placement } from "#pipeline/record/placement.ts";
+import type { Adapters } from "#pipeline/stages/adapters.ts";
 
 export interface Connections extends Adapters {
   clusters: Clusters;

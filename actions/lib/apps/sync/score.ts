@@ -1,18 +1,15 @@
 // The score job. Its checkpoint in the store makes a repeat cheap, so it takes no claim.
 
-import { excerpt } from "../../base/documents/printable.ts";
-import { explain } from "../../base/errors.ts";
-import { orElse } from "../../base/tolerate.ts";
-import { unscored } from "../../pipeline/planner/scoring.ts";
-import type { RecordEvent } from "../../pipeline/record/events.ts";
-import { deployedAmong } from "../../pipeline/record/queries.ts";
-import type { SubmissionRecord } from "../../pipeline/record/record.ts";
-import {
-  findDeployed,
-  openReplier,
-} from "../../pipeline/stages/open-replier.ts";
-import type { Score } from "../../serving/score/result.ts";
-import { scoreModel } from "../../serving/score/score-model.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { explain } from "#base/errors.ts";
+import { orElse } from "#base/tolerate.ts";
+import { unscored } from "#pipeline/planner/scoring.ts";
+import type { RecordEvent } from "#pipeline/record/events.ts";
+import { deployedAmong } from "#pipeline/record/queries.ts";
+import type { SubmissionRecord } from "#pipeline/record/record.ts";
+import { findDeployed, openReplier } from "#pipeline/stages/open-replier.ts";
+import type { Score } from "#serving/score/result.ts";
+import { scoreModel } from "#serving/score/score-model.ts";
 import { advance } from "./announce.ts";
 import { withdraw } from "./prune.ts";
 import type { SyncRun } from "./run.ts";

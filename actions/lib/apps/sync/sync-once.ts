@@ -1,8 +1,8 @@
-import { inBackground } from "../../base/progress.ts";
-import { tolerate } from "../../base/tolerate.ts";
-import { matrixJobsOf } from "../../pipeline/planner/claims.ts";
-import type { Plan } from "../../pipeline/planner/planner.ts";
-import { problemsOf } from "../../pipeline/planner/problems.ts";
+import { inBackground } from "#base/progress.ts";
+import { tolerate } from "#base/tolerate.ts";
+import { matrixJobsOf } from "#pipeline/planner/claims.ts";
+import type { Plan } from "#pipeline/planner/planner.ts";
+import { problemsOf } from "#pipeline/planner/problems.ts";
 import { endRun } from "./finish.ts";
 import {
   type SyncOptions,

@@ -1,14 +1,14 @@
-import type { Tip } from "../../adapters/git/git-state.ts";
-import { InputError } from "../../base/errors.ts";
-import { retry } from "../../base/retry.ts";
-import { holdersOf } from "../../pipeline/planner/gpu-queue.ts";
+import type { Tip } from "#adapters/git/git-state.ts";
+import { InputError } from "#base/errors.ts";
+import { retry } from "#base/retry.ts";
+import { holdersOf } from "#pipeline/planner/gpu-queue.ts";
 import {
   type PlanOptions,
   type Plan,
   plan,
-} from "../../pipeline/planner/planner.ts";
-import { Ledger } from "../../pipeline/record/ledger.ts";
-import { commitMessage } from "../../pipeline/report/plan-report.ts";
+} from "#pipeline/planner/planner.ts";
+import { Ledger } from "#pipeline/record/ledger.ts";
+import { commitMessage } from "#pipeline/report/plan-report.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 
 /** Notes which commit started or stopped each version, so that its pull request can be told. */

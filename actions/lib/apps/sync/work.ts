@@ -1,22 +1,18 @@
 // Performs the steps that a run has claimed.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Tip } from "../../adapters/git/git-state.ts";
-import { shownCommit } from "../../adapters/github/comments.ts";
-import { tolerate } from "../../base/tolerate.ts";
-import {
-  claimedStep,
-  isSameStep,
-  plan,
-} from "../../pipeline/planner/planner.ts";
-import type { StageEvent } from "../../pipeline/record/events.ts";
-import { lastStart } from "../../pipeline/record/queries.ts";
-import type { SubmissionRecord } from "../../pipeline/record/record.ts";
-import { type Job, STAGES } from "../../pipeline/record/stages.ts";
-import type { Step } from "../../pipeline/record/steps.ts";
-import { latestPreviews } from "../../pipeline/report/preview-report.ts";
-import { performStep } from "../../pipeline/stages/perform.ts";
-import { stressContextOf } from "../../pipeline/stages/stress-step.ts";
+import type { Tip } from "#adapters/git/git-state.ts";
+import { shownCommit } from "#adapters/github/comments.ts";
+import { tolerate } from "#base/tolerate.ts";
+import { claimedStep, isSameStep, plan } from "#pipeline/planner/planner.ts";
+import type { StageEvent } from "#pipeline/record/events.ts";
+import { lastStart } from "#pipeline/record/queries.ts";
+import type { SubmissionRecord } from "#pipeline/record/record.ts";
+import { type Job, STAGES } from "#pipeline/record/stages.ts";
+import type { Step } from "#pipeline/record/steps.ts";
+import { latestPreviews } from "#pipeline/report/preview-report.ts";
+import { performStep } from "#pipeline/stages/perform.ts";
+import { stressContextOf } from "#pipeline/stages/stress-step.ts";
 import { advance, announce } from "./announce.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 

@@ -1,5 +1,6 @@
 // Markdown in which users' text stays text.
 
+import { markdownTable } from "markdown-table";
 import { printable } from "./printable.ts";
 
 function backticksAround(text: string, least: number): string {
@@ -55,23 +56,13 @@ export function table(
   rows: readonly (readonly string[])[],
   align: "left" | "right" = "left",
 ): string {
-  const escaped = rows.map((row) => row.map(escapeCell));
-  const widths = (escaped[0] ?? []).map((_, column) =>
-    Math.max(3, ...escaped.map((row) => row[column]?.length ?? 0)),
+  const columns = (rows[0] ?? []).map((_, column) =>
+    align === "right" && column > 0 ? "r" : "",
   );
-  const isRight = (column: number): boolean => align === "right" && column > 0;
-  const rule = widths.map((width, column) =>
-    (isRight(column) ? ":" : "").padStart(width, "-"),
+  return markdownTable(
+    rows.map((row) => row.map(escapeCell)),
+    { align: columns },
   );
-  return escaped
-    .toSpliced(1, 0, rule)
-    .map((row) =>
-      row.map((cell, column) =>
-        cell[isRight(column) ? "padStart" : "padEnd"](widths[column] ?? 0),
-      ),
-    )
-    .map((cells) => `| ${cells.join(" | ")} |`)
-    .join("\n");
 }
 
 export function noteList(notes: readonly string[]): string {

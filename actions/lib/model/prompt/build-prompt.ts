@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { InputError } from "../../base/errors.ts";
+import { InputError } from "#base/errors.ts";
 import { chatTemplateRenderer } from "./chat-template.ts";
 import type { Conversation } from "./conversation.ts";
 import { renderTemplates } from "./templates.ts";

@@ -1,5 +1,5 @@
 import { Template } from "@huggingface/jinja";
-import { InputError, messageOf } from "../../base/errors.ts";
+import { InputError, messageOf } from "#base/errors.ts";
 import type { Conversation } from "./conversation.ts";
 import type { ModelTokenizer } from "./tokenizer.ts";
 

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { messageContent, record } from "../../base/documents/records.ts";
+import { messageContent, record } from "#base/documents/records.ts";
 
 const ROLES = {
   bot: "bot",

@@ -1,9 +1,6 @@
-import { assetPath } from "../../base/assets.ts";
-import {
-  type OpenFile,
-  readJsonLines,
-} from "../../base/documents/json-lines.ts";
-import { filesIn } from "../../base/io/disk-files.ts";
+import { assetPath } from "#base/assets.ts";
+import { type OpenFile, readJsonLines } from "#base/documents/json-lines.ts";
+import { filesIn } from "#base/io/disk-files.ts";
 import { type Conversation, conversationSchema } from "./conversation.ts";
 
 const EXAMPLE =

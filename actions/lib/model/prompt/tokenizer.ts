@@ -1,6 +1,6 @@
 import { Tokenizer } from "@huggingface/tokenizers";
 import * as z from "zod";
-import { InputError, messageOf } from "../../base/errors.ts";
+import { InputError, messageOf } from "#base/errors.ts";
 import {
   readJson,
   readText,

@@ -1,11 +1,11 @@
 // Which version each file means.
 
-import { locateField } from "../../base/documents/read-document.ts";
-import { InputError } from "../../base/errors.ts";
-import { groupBy } from "../../base/grouping.ts";
-import { idStem, parseId, submissionId } from "../../spec/submission/id.ts";
-import type { ManagedFile } from "../../spec/submission/managed-file.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import { locateField } from "#base/documents/read-document.ts";
+import { InputError } from "#base/errors.ts";
+import { groupBy } from "#base/grouping.ts";
+import { idStem, parseId, submissionId } from "#spec/submission/id.ts";
+import type { ManagedFile } from "#spec/submission/managed-file.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
 import { admit } from "../record/transitions.ts";

@@ -3,7 +3,7 @@
 import type {
   BlendSubmission,
   Fingerprinted,
-} from "../../spec/submission/submission.ts";
+} from "#spec/submission/submission.ts";
 import { deployedAmong } from "../record/queries.ts";
 import type { RepoState } from "./planner.ts";
 

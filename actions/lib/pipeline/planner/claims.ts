@@ -1,9 +1,9 @@
 // Who works on what. One run at a time has a set of weights, so that they are made once and the
 // submissions that share a service are stressed in turn.
 
-import { groupBy } from "../../base/grouping.ts";
-import { MINUTE_MS } from "../../base/units.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+import { groupBy } from "#base/grouping.ts";
+import { MINUTE_MS } from "#base/units.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { stageOf } from "../record/attempt.ts";
 import { UNCLAIMED, endStage } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";

@@ -1,6 +1,6 @@
-import { type Score, isBelowMinimum } from "../../serving/score/result.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
-import type { GenerationParams } from "../../spec/submission/schema.ts";
+import { type Score, isBelowMinimum } from "#serving/score/result.ts";
+import type { Settings } from "#spec/settings/schema.ts";
+import type { GenerationParams } from "#spec/submission/schema.ts";
 
 export interface Entrant {
   generation_params?: GenerationParams;

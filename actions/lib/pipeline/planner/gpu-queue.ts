@@ -1,10 +1,10 @@
 // Reserves GPUs within the operator's budgets, oldest first.
 
-import { plural } from "../../base/format.ts";
-import { groupBy } from "../../base/grouping.ts";
-import { sum } from "../../base/units.ts";
-import { type Service, gpusHeldBy } from "../../serving/manifest/service.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+import { plural } from "#base/format.ts";
+import { groupBy } from "#base/grouping.ts";
+import { sum } from "#base/units.ts";
+import { type Service, gpusHeldBy } from "#serving/manifest/service.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { hasPassed, stageOf } from "../record/attempt.ts";
 import { endStage } from "../record/events.ts";
 import { Ledger } from "../record/ledger.ts";

@@ -1,10 +1,10 @@
 // Starts and stops versions, so that the records come to say what the files do.
 
-import { digestOf } from "../../base/digest.ts";
-import { formatScore } from "../../base/format.ts";
-import { DAY_MS, MINUTE_MS } from "../../base/units.ts";
-import { isBelowMinimum } from "../../serving/score/result.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+import { digestOf } from "#base/digest.ts";
+import { formatScore } from "#base/format.ts";
+import { DAY_MS, MINUTE_MS } from "#base/units.ts";
+import { isBelowMinimum } from "#serving/score/result.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import type { Attempt } from "../record/attempt.ts";
 import { retire, tearDown } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";

@@ -1,9 +1,9 @@
-import { sourceOf } from "../../model/weights/checkpoint/model-reference.ts";
-import { idStem, parseId, submissionId } from "../../spec/submission/id.ts";
+import { sourceOf } from "#model/weights/checkpoint/model-reference.ts";
+import { idStem, parseId, submissionId } from "#spec/submission/id.ts";
 import type {
   Fingerprinted,
   ModelSubmission,
-} from "../../spec/submission/submission.ts";
+} from "#spec/submission/submission.ts";
 import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
 
 export interface LocalSubmission extends Fingerprinted<ModelSubmission> {

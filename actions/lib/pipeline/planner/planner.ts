@@ -1,6 +1,6 @@
-import { digestOf } from "../../base/digest.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
-import type { ManagedFile } from "../../spec/submission/managed-file.ts";
+import { digestOf } from "#base/digest.ts";
+import type { Settings } from "#spec/settings/schema.ts";
+import type { ManagedFile } from "#spec/submission/managed-file.ts";
 import type { RecordEvent } from "../record/events.ts";
 import { Ledger, type LedgerEntry } from "../record/ledger.ts";
 import { heldServices, liveServices } from "../record/queries.ts";

@@ -1,8 +1,8 @@
 // A preview goes the way of a version, and is torn down as soon as it has a result.
 
-import { digestOf } from "../../base/digest.ts";
-import { MINUTE_MS } from "../../base/units.ts";
-import { idStem } from "../../spec/submission/id.ts";
+import { digestOf } from "#base/digest.ts";
+import { MINUTE_MS } from "#base/units.ts";
+import { idStem } from "#spec/submission/id.ts";
 import { tearDown } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import {

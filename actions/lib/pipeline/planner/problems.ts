@@ -1,5 +1,5 @@
-import { problemLines } from "../../base/documents/problem.ts";
-import { MINUTE_MS } from "../../base/units.ts";
+import { problemLines } from "#base/documents/problem.ts";
+import { MINUTE_MS } from "#base/units.ts";
 import { stageOf } from "../record/attempt.ts";
 import { deployedAmong, openWork } from "../record/queries.ts";
 import { failedAttempt } from "../record/record.ts";

@@ -1,5 +1,5 @@
-import { publishedRepo } from "../../model/weights/transfer/published.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+import { publishedRepo } from "#model/weights/transfer/published.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { hasPassed } from "../record/attempt.ts";
 import type { Placement } from "../record/placement.ts";
 import {

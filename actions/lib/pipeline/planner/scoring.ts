@@ -1,5 +1,5 @@
-import { MINUTE_MS } from "../../base/units.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+import { MINUTE_MS } from "#base/units.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { deployedAmong, openWork } from "../record/queries.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import type { RepoState } from "./planner.ts";

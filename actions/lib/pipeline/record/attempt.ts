@@ -1,17 +1,14 @@
 // One attempt to deploy a version.
 import { z } from "zod";
-import { promptSchema } from "../../model/prompt/build-prompt.ts";
-import {
-  type Endpoint,
-  endpointSchema,
-} from "../../serving/manifest/endpoint.ts";
-import { type Service, serviceSchema } from "../../serving/manifest/service.ts";
-import { stressResultSchema } from "../../serving/stress/result.ts";
-import { submissionSchema } from "../../spec/submission/schema.ts";
+import { promptSchema } from "#model/prompt/build-prompt.ts";
+import { type Endpoint, endpointSchema } from "#serving/manifest/endpoint.ts";
+import { type Service, serviceSchema } from "#serving/manifest/service.ts";
+import { stressResultSchema } from "#serving/stress/result.ts";
+import { submissionSchema } from "#spec/submission/schema.ts";
 import {
   type ModelSubmission,
   resolveSubmission,
-} from "../../spec/submission/submission.ts";
+} from "#spec/submission/submission.ts";
 import { preflightSchema } from "./preflight-schema.ts";
 import { STAGE_NAMES, type Stage } from "./stages.ts";
 

@@ -1,5 +1,5 @@
 // What can happen to a record, and what each event is called.
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Attempt, Failure, StageResults } from "./attempt.ts";
 import type { History, Stop, SubmissionRecord } from "./record.ts";
 import { STAGES, type Stage } from "./stages.ts";

@@ -1,7 +1,7 @@
 // What gc has committed: records/gc.json.
 
 import * as z from "zod";
-import { parseStored } from "../../base/documents/parse-json.ts";
+import { parseStored } from "#base/documents/parse-json.ts";
 
 export const GC_FILE = "records/gc.json";
 

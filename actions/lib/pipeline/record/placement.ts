@@ -1,6 +1,6 @@
-import { ATTEMPT_FOLDER } from "../../model/weights/store/weights-index.ts";
-import { type Service, nameService } from "../../serving/manifest/service.ts";
-import { idStem } from "../../spec/submission/id.ts";
+import { ATTEMPT_FOLDER } from "#model/weights/store/weights-index.ts";
+import { type Service, nameService } from "#serving/manifest/service.ts";
+import { idStem } from "#spec/submission/id.ts";
 import type { Preflight } from "./preflight-schema.ts";
 
 export interface Placement {

@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { recipeSchema } from "../../model/weights/recipe/recipe.ts";
-import { serviceSchema } from "../../serving/manifest/service.ts";
+import { recipeSchema } from "#model/weights/recipe/recipe.ts";
+import { serviceSchema } from "#serving/manifest/service.ts";
 
 /** What a submission will become, as far as the model's headers tell. */
 export const preflightSchema = z.object({

@@ -1,6 +1,6 @@
 // What records say about the work on them and the services that they hold.
-import type { Fault } from "../../base/errors.ts";
-import type { Service } from "../../serving/manifest/service.ts";
+import type { Fault } from "#base/errors.ts";
+import type { Service } from "#serving/manifest/service.ts";
 import { type Attempt, hasPassed } from "./attempt.ts";
 import {
   type Change,

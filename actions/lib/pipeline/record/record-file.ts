@@ -1,6 +1,6 @@
 // A record as JSON, in format 1: the main attempt's fields are at the top, and a second attempt is `move`.
 import { z } from "zod";
-import { jsonText, parseStored } from "../../base/documents/parse-json.ts";
+import { jsonText, parseStored } from "#base/documents/parse-json.ts";
 import { asPassed, attemptSchema } from "./attempt.ts";
 import {
   type State,

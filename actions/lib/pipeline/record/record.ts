@@ -1,7 +1,7 @@
 // What happened to one version of a submission, in memory. record-file.ts has the stored form.
 import { z } from "zod";
-import { serviceSchema } from "../../serving/manifest/service.ts";
-import { scoreSchema } from "../../serving/score/result.ts";
+import { serviceSchema } from "#serving/manifest/service.ts";
+import { scoreSchema } from "#serving/score/result.ts";
 import type { Attempt, Failure, PassedAttempt } from "./attempt.ts";
 import { preflightSchema } from "./preflight-schema.ts";
 

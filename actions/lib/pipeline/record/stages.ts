@@ -1,8 +1,8 @@
 // The pipeline's stages, in the order in which an attempt goes through them.
-import type { ModelReference } from "../../model/weights/checkpoint/model-reference.ts";
-import type { Recipe } from "../../model/weights/recipe/recipe.ts";
-import type { Endpoint } from "../../serving/manifest/endpoint.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import type { ModelReference } from "#model/weights/checkpoint/model-reference.ts";
+import type { Recipe } from "#model/weights/recipe/recipe.ts";
+import type { Endpoint } from "#serving/manifest/endpoint.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Placement } from "./placement.ts";
 
 /** A model at the commit that its record holds. */

@@ -2,7 +2,7 @@
 import type {
   Fingerprinted,
   ModelSubmission,
-} from "../../spec/submission/submission.ts";
+} from "#spec/submission/submission.ts";
 import { type Attempt, asPassed, newAttempt, stageOf } from "./attempt.ts";
 import type { RecordEvent, StageEvent } from "./events.ts";
 import { byName, heldServices } from "./queries.ts";

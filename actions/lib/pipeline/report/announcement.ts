@@ -1,6 +1,6 @@
-import { plain } from "../../base/documents/markdown.ts";
-import { plural } from "../../base/format.ts";
-import { groupBy } from "../../base/grouping.ts";
+import { plain } from "#base/documents/markdown.ts";
+import { plural } from "#base/format.ts";
+import { groupBy } from "#base/grouping.ts";
 import type { RepoState } from "../planner/planner.ts";
 import { isUnderway } from "../planner/standing.ts";
 import {

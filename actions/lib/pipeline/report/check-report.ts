@@ -6,14 +6,14 @@ import {
   folded,
   noteList,
   plain,
-} from "../../base/documents/markdown.ts";
-import { excerpt } from "../../base/documents/printable.ts";
-import { problemLines } from "../../base/documents/problem.ts";
-import { formatParameters, listOf, plural } from "../../base/format.ts";
-import { groupBy } from "../../base/grouping.ts";
-import { describeRecipe } from "../../model/weights/recipe/recipe.ts";
-import type { Setup } from "../../spec/settings/read-settings.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+} from "#base/documents/markdown.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { problemLines } from "#base/documents/problem.ts";
+import { formatParameters, listOf, plural } from "#base/format.ts";
+import { groupBy } from "#base/grouping.ts";
+import { describeRecipe } from "#model/weights/recipe/recipe.ts";
+import type { Setup } from "#spec/settings/read-settings.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { confirmationNotice } from "../planner/problems.ts";
 import type { Forecast } from "../stages/forecast.ts";
 import type { FileReview, Review } from "../stages/review.ts";

@@ -1,9 +1,9 @@
 // A record as commit statuses and as a GitHub Deployment.
 
-import { formatDuration, formatScore } from "../../base/format.ts";
-import { groupBy } from "../../base/grouping.ts";
-import { sum } from "../../base/units.ts";
-import { isBelowMinimum } from "../../serving/score/result.ts";
+import { formatDuration, formatScore } from "#base/format.ts";
+import { groupBy } from "#base/grouping.ts";
+import { sum } from "#base/units.ts";
+import { isBelowMinimum } from "#serving/score/result.ts";
 import { awaitsScore } from "../planner/scoring.ts";
 import { isUnderway } from "../planner/standing.ts";
 import { type Attempt, hasPassed, stageOf } from "../record/attempt.ts";

@@ -5,8 +5,8 @@ import {
   htmlCode,
   plain,
   tableRow,
-} from "../../base/documents/markdown.ts";
-import { excerpt } from "../../base/documents/printable.ts";
+} from "#base/documents/markdown.ts";
+import { excerpt } from "#base/documents/printable.ts";
 import { KEY_FIGURES } from "./stress-summary.ts";
 
 /** A comment holds 65,536 characters. The rest is for its hidden lines. */

@@ -1,8 +1,8 @@
 // Where a version stands, in a word and a sentence.
 
-import { listOf, plural } from "../../base/format.ts";
-import { gpusHeldBy } from "../../serving/manifest/service.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+import { listOf, plural } from "#base/format.ts";
+import { gpusHeldBy } from "#serving/manifest/service.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import {
   type Holder,
   type Waiting,

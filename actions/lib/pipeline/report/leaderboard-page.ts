@@ -1,11 +1,11 @@
-import { code, document, tableRow } from "../../base/documents/markdown.ts";
+import { code, document, tableRow } from "#base/documents/markdown.ts";
 import {
   formatAmount,
   formatLatency,
   formatScore,
   formatShare,
-} from "../../base/format.ts";
-import { groupBy } from "../../base/grouping.ts";
+} from "#base/format.ts";
+import { groupBy } from "#base/grouping.ts";
 import type {
   Leaderboard,
   Row,

@@ -1,6 +1,6 @@
-import { fenced, table } from "../../base/documents/markdown.ts";
-import { formatAmount, formatLatency } from "../../base/format.ts";
-import type { Level, Spread, Sweep } from "../../serving/stress/result.ts";
+import { fenced, table } from "#base/documents/markdown.ts";
+import { formatAmount, formatLatency } from "#base/format.ts";
+import type { Level, Spread, Sweep } from "#serving/stress/result.ts";
 import { describeLoad } from "./stress-summary.ts";
 
 const ENDINGS: Record<Sweep["ended_by"], string> = {

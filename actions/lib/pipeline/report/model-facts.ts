@@ -1,10 +1,10 @@
-import { code, plain, table } from "../../base/documents/markdown.ts";
-import { formatBytes, formatParameters, plural } from "../../base/format.ts";
-import { describeRecipe } from "../../model/weights/recipe/recipe.ts";
-import { costPerHour } from "../../serving/manifest/service.ts";
-import type { Score } from "../../serving/score/result.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import { code, plain, table } from "#base/documents/markdown.ts";
+import { formatBytes, formatParameters, plural } from "#base/format.ts";
+import { describeRecipe } from "#model/weights/recipe/recipe.ts";
+import { costPerHour } from "#serving/manifest/service.ts";
+import type { Score } from "#serving/score/result.ts";
+import type { Settings } from "#spec/settings/schema.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 

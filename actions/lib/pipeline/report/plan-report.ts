@@ -6,12 +6,12 @@ import {
   noteList,
   plain,
   table,
-} from "../../base/documents/markdown.ts";
-import { excerpt } from "../../base/documents/printable.ts";
-import { listOf, plural } from "../../base/format.ts";
-import { groupBy } from "../../base/grouping.ts";
-import { sum } from "../../base/units.ts";
-import { gpusHeldBy } from "../../serving/manifest/service.ts";
+} from "#base/documents/markdown.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { listOf, plural } from "#base/format.ts";
+import { groupBy } from "#base/grouping.ts";
+import { sum } from "#base/units.ts";
+import { gpusHeldBy } from "#serving/manifest/service.ts";
 import { blendsOf } from "../planner/blends.ts";
 import { holdersOf } from "../planner/gpu-queue.ts";
 import type { Plan, RepoState } from "../planner/planner.ts";

@@ -1,5 +1,5 @@
-import { code } from "../../base/documents/markdown.ts";
-import { plural } from "../../base/format.ts";
+import { code } from "#base/documents/markdown.ts";
+import { plural } from "#base/format.ts";
 import { PREVIEW_LABEL } from "../planner/previews.ts";
 import { type Standing, isUnderway } from "../planner/standing.ts";
 import type { SubmissionRecord } from "../record/record.ts";

@@ -1,5 +1,5 @@
-import { code, document, table } from "../../base/documents/markdown.ts";
-import { groupBy } from "../../base/grouping.ts";
+import { code, document, table } from "#base/documents/markdown.ts";
+import { groupBy } from "#base/grouping.ts";
 import type { Rating } from "../arena/ratings/ratings.ts";
 
 function points(value: number): string {

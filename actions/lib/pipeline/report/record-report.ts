@@ -7,10 +7,10 @@ import {
   noteList,
   plain,
   table,
-} from "../../base/documents/markdown.ts";
-import { formatDuration, listOf } from "../../base/format.ts";
-import { sum } from "../../base/units.ts";
-import { completionRequest } from "../../serving/replies/request.ts";
+} from "#base/documents/markdown.ts";
+import { formatDuration, listOf } from "#base/format.ts";
+import { sum } from "#base/units.ts";
+import { completionRequest } from "#serving/replies/request.ts";
 import { willBeRetried } from "../planner/lifecycle.ts";
 import { PREVIEW_LABEL } from "../planner/previews.ts";
 import { awaitsScore } from "../planner/scoring.ts";

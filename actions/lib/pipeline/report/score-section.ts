@@ -1,6 +1,6 @@
-import { code, plain } from "../../base/documents/markdown.ts";
-import { formatScore, plural } from "../../base/format.ts";
-import type { Score } from "../../serving/score/result.ts";
+import { code, plain } from "#base/documents/markdown.ts";
+import { formatScore, plural } from "#base/format.ts";
+import type { Score } from "#serving/score/result.ts";
 
 function flaggedLine(score: Score): string | undefined {
   if (score.flagged_replies === undefined) {

@@ -1,10 +1,10 @@
 // The part of a stress report that is folded away.
 
-import { code, table } from "../../base/documents/markdown.ts";
-import { formatLatency, formatShare, plural } from "../../base/format.ts";
-import { PERCENTILES } from "../../base/statistics.ts";
-import type { Round, StressResult } from "../../serving/stress/result.ts";
-import { LIMITS } from "../../serving/stress/verdict.ts";
+import { code, table } from "#base/documents/markdown.ts";
+import { formatLatency, formatShare, plural } from "#base/format.ts";
+import { PERCENTILES } from "#base/statistics.ts";
+import type { Round, StressResult } from "#serving/stress/result.ts";
+import { LIMITS } from "#serving/stress/verdict.ts";
 
 function gateTable({ gate = [] }: StressResult): string {
   const rows = gate.map(({ name, value, limit, passed }) => {

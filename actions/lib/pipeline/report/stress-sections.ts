@@ -7,17 +7,17 @@ import {
   noteList,
   plain,
   table,
-} from "../../base/documents/markdown.ts";
-import { excerpt } from "../../base/documents/printable.ts";
-import { formatAmount, formatLatency, formatShare } from "../../base/format.ts";
-import { REQUEST_KINDS } from "../../serving/stress/finding-kinds.ts";
+} from "#base/documents/markdown.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { formatAmount, formatLatency, formatShare } from "#base/format.ts";
+import { REQUEST_KINDS } from "#serving/stress/finding-kinds.ts";
 import type {
   Finding,
   MetricChange,
   Sample,
   StressResult,
-} from "../../serving/stress/result.ts";
-import { type GateFailure, failsGate } from "../../serving/stress/verdict.ts";
+} from "#serving/stress/result.ts";
+import { type GateFailure, failsGate } from "#serving/stress/verdict.ts";
 import { loadSection } from "./load-section.ts";
 import { describeWarmUp, stressDetails } from "./stress-details.ts";
 import {

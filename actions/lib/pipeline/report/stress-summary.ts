@@ -4,13 +4,9 @@ import {
   formatLatency,
   formatShare,
   plural,
-} from "../../base/format.ts";
-import type {
-  Finding,
-  StressResult,
-  Sweep,
-} from "../../serving/stress/result.ts";
-import { hasRegressed } from "../../serving/stress/verdict.ts";
+} from "#base/format.ts";
+import type { Finding, StressResult, Sweep } from "#serving/stress/result.ts";
+import { hasRegressed } from "#serving/stress/verdict.ts";
 
 export const FINDING_TITLES: Record<Finding["kind"], string> = {
   empty: "Empty",

@@ -1,15 +1,15 @@
-import type { OpenFile } from "../../base/documents/json-lines.ts";
-import type { ObjectStore } from "../../base/object-store.ts";
-import type { Supervision } from "../../base/progress.ts";
-import type { ModelReference } from "../../model/weights/checkpoint/model-reference.ts";
-import type { ModelSource } from "../../model/weights/checkpoint/source.ts";
-import type { PythonSetup } from "../../model/weights/engines/python-engine.ts";
-import type { WeightStore } from "../../model/weights/store/store.ts";
-import type { WeightsIndex } from "../../model/weights/store/weights-index.ts";
-import type { Organization } from "../../model/weights/transfer/published.ts";
-import type { Endpoint } from "../../serving/manifest/endpoint.ts";
-import type { Service } from "../../serving/manifest/service.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+import type { OpenFile } from "#base/documents/json-lines.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import type { Supervision } from "#base/progress.ts";
+import type { ModelReference } from "#model/weights/checkpoint/model-reference.ts";
+import type { ModelSource } from "#model/weights/checkpoint/source.ts";
+import type { PythonSetup } from "#model/weights/engines/python-engine.ts";
+import type { WeightStore } from "#model/weights/store/store.ts";
+import type { WeightsIndex } from "#model/weights/store/weights-index.ts";
+import type { Organization } from "#model/weights/transfer/published.ts";
+import type { Endpoint } from "#serving/manifest/endpoint.ts";
+import type { Service } from "#serving/manifest/service.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import type { Placement } from "../record/placement.ts";
 
 export interface Started {

@@ -1,10 +1,10 @@
-import { orElse } from "../../base/tolerate.ts";
-import { readCalibration } from "../../model/weights/recipe/calibration.ts";
+import { orElse } from "#base/tolerate.ts";
+import { readCalibration } from "#model/weights/recipe/calibration.ts";
 import {
   describeForeign,
   findPublished,
-} from "../../model/weights/transfer/published.ts";
-import { readWorkload } from "../../serving/stress/workload.ts";
+} from "#model/weights/transfer/published.ts";
+import { readWorkload } from "#serving/stress/workload.ts";
 import type { StageOutcome } from "../record/events.ts";
 import { readingFolder } from "../record/placement.ts";
 import type { StepInputs } from "../record/steps.ts";

@@ -1,11 +1,11 @@
-import { type Prompt, promptBuilder } from "../../model/prompt/build-prompt.ts";
-import type { Conversation } from "../../model/prompt/conversation.ts";
-import { foreignTokens } from "../../model/prompt/foreign-tokens.ts";
-import { loadTokenizer } from "../../model/prompt/tokenizer.ts";
-import type { ModelSource } from "../../model/weights/checkpoint/source.ts";
-import type { Calibration } from "../../model/weights/recipe/calibration.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import { type Prompt, promptBuilder } from "#model/prompt/build-prompt.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
+import { foreignTokens } from "#model/prompt/foreign-tokens.ts";
+import { loadTokenizer } from "#model/prompt/tokenizer.ts";
+import type { ModelSource } from "#model/weights/checkpoint/source.ts";
+import type { Calibration } from "#model/weights/recipe/calibration.ts";
+import type { Settings } from "#spec/settings/schema.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 import { preflight } from "./preflight.ts";
 

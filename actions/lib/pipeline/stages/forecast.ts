@@ -1,8 +1,8 @@
 // What a submission will become once it is merged.
-import type { Prompt } from "../../model/prompt/build-prompt.ts";
-import { renderManifest } from "../../serving/manifest/render.ts";
-import { type Service, costPerHour } from "../../serving/manifest/service.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import type { Prompt } from "#model/prompt/build-prompt.ts";
+import { renderManifest } from "#serving/manifest/render.ts";
+import { type Service, costPerHour } from "#serving/manifest/service.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
 import type { Waiting } from "../planner/gpu-queue.ts";
 import type { Plan, RepoState } from "../planner/planner.ts";

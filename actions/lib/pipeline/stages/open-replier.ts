@@ -1,9 +1,9 @@
-import { InputError } from "../../base/errors.ts";
-import { loadTokenizer } from "../../model/prompt/tokenizer.ts";
-import type { Endpoint } from "../../serving/manifest/endpoint.ts";
-import { Replier } from "../../serving/replies/replier.ts";
-import { rewardModelOf } from "../../spec/settings/reward-schema.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import { InputError } from "#base/errors.ts";
+import { loadTokenizer } from "#model/prompt/tokenizer.ts";
+import type { Endpoint } from "#serving/manifest/endpoint.ts";
+import { Replier } from "#serving/replies/replier.ts";
+import { rewardModelOf } from "#spec/settings/reward-schema.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { PassedAttempt } from "../record/attempt.ts";
 import { deployedAmong } from "../record/queries.ts";
 import { type SubmissionRecord, publicStatus } from "../record/record.ts";

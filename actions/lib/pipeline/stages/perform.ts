@@ -1,7 +1,7 @@
 // Does the work of a stage, through the adapters.
-import { excerpt } from "../../base/documents/printable.ts";
-import { explain } from "../../base/errors.ts";
-import type { Supervision } from "../../base/progress.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { explain } from "#base/errors.ts";
+import type { Supervision } from "#base/progress.ts";
 import type { StageEvent, StageOutcome } from "../record/events.ts";
 import type { JobStage, Step, StepInputs } from "../record/steps.ts";
 import type { Adapters } from "./adapters.ts";

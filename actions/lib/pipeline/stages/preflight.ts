@@ -1,20 +1,20 @@
-import { InputError } from "../../base/errors.ts";
+import { InputError } from "#base/errors.ts";
 import {
   filesOf,
   readCheckpoint,
-} from "../../model/weights/checkpoint/checkpoint.ts";
-import { architectureOf } from "../../model/weights/checkpoint/model-config.ts";
-import { countParameters } from "../../model/weights/checkpoint/parameters.ts";
-import type { ModelSource } from "../../model/weights/checkpoint/source.ts";
-import type { Calibration } from "../../model/weights/recipe/calibration.ts";
-import { resolveEngine } from "../../model/weights/recipe/engine-options.ts";
-import { weightsName } from "../../model/weights/recipe/recipe.ts";
-import { gpusHeldBy, nameService } from "../../serving/manifest/service.ts";
-import { sizeService } from "../../serving/manifest/sizing.ts";
-import { flagArguments } from "../../serving/manifest/vllm-command.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
-import { idStem } from "../../spec/submission/id.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+} from "#model/weights/checkpoint/checkpoint.ts";
+import { architectureOf } from "#model/weights/checkpoint/model-config.ts";
+import { countParameters } from "#model/weights/checkpoint/parameters.ts";
+import type { ModelSource } from "#model/weights/checkpoint/source.ts";
+import type { Calibration } from "#model/weights/recipe/calibration.ts";
+import { resolveEngine } from "#model/weights/recipe/engine-options.ts";
+import { weightsName } from "#model/weights/recipe/recipe.ts";
+import { gpusHeldBy, nameService } from "#serving/manifest/service.ts";
+import { sizeService } from "#serving/manifest/sizing.ts";
+import { flagArguments } from "#serving/manifest/vllm-command.ts";
+import type { Settings } from "#spec/settings/schema.ts";
+import { idStem } from "#spec/submission/id.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 
 /** Decides the weights and the service, and refuses what cannot work, before any is made. */

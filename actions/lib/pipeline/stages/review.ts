@@ -1,11 +1,11 @@
 // What a merge would do: the planner and the check, run on files that are not merged yet.
 
 import pMap from "p-map";
-import type { Problem, Problems } from "../../base/documents/problem.ts";
-import { locateField } from "../../base/documents/read-document.ts";
-import { AccessError, explain } from "../../base/errors.ts";
-import type { Service } from "../../serving/manifest/service.ts";
-import type { ManagedFile } from "../../spec/submission/managed-file.ts";
+import type { Problem, Problems } from "#base/documents/problem.ts";
+import { locateField } from "#base/documents/read-document.ts";
+import { AccessError, explain } from "#base/errors.ts";
+import type { Service } from "#serving/manifest/service.ts";
+import type { ManagedFile } from "#spec/submission/managed-file.ts";
 import { blendsOf } from "../planner/blends.ts";
 import { holdersOf, noRoomBeside } from "../planner/gpu-queue.ts";
 import { type PendingEvent, type Plan, plan } from "../planner/planner.ts";

@@ -1,19 +1,16 @@
 import { hostname } from "node:os";
-import { digestOf } from "../../base/digest.ts";
-import { jsonText } from "../../base/documents/parse-json.ts";
-import { listOf } from "../../base/format.ts";
-import type { Supervision } from "../../base/progress.ts";
-import { tolerate } from "../../base/tolerate.ts";
-import { type Service, costPerHour } from "../../serving/manifest/service.ts";
-import { compared } from "../../serving/stress/compare.ts";
-import type { StressResult } from "../../serving/stress/result.ts";
-import {
-  fullResults,
-  runStressCheck,
-} from "../../serving/stress/stress-check.ts";
-import { gateFailure } from "../../serving/stress/verdict.ts";
-import { readWorkload } from "../../serving/stress/workload.ts";
-import { LIMIT_NAMES } from "../../spec/settings/stress-schema.ts";
+import { digestOf } from "#base/digest.ts";
+import { jsonText } from "#base/documents/parse-json.ts";
+import { listOf } from "#base/format.ts";
+import type { Supervision } from "#base/progress.ts";
+import { tolerate } from "#base/tolerate.ts";
+import { type Service, costPerHour } from "#serving/manifest/service.ts";
+import { compared } from "#serving/stress/compare.ts";
+import type { StressResult } from "#serving/stress/result.ts";
+import { fullResults, runStressCheck } from "#serving/stress/stress-check.ts";
+import { gateFailure } from "#serving/stress/verdict.ts";
+import { readWorkload } from "#serving/stress/workload.ts";
+import { LIMIT_NAMES } from "#spec/settings/stress-schema.ts";
 import type { StageOutcome } from "../record/events.ts";
 import { deployedAmong } from "../record/queries.ts";
 import {

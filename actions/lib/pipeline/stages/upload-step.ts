@@ -1,9 +1,9 @@
-import type { Supervision } from "../../base/progress.ts";
-import { readCheckpoint } from "../../model/weights/checkpoint/checkpoint.ts";
-import { storeWeights } from "../../model/weights/engines/store-weights.ts";
-import { readCalibration } from "../../model/weights/recipe/calibration.ts";
-import { planWeights } from "../../model/weights/recipe/plan.ts";
-import { limitsOf } from "../../model/weights/recipe/transfer-limits.ts";
+import type { Supervision } from "#base/progress.ts";
+import { readCheckpoint } from "#model/weights/checkpoint/checkpoint.ts";
+import { storeWeights } from "#model/weights/engines/store-weights.ts";
+import { readCalibration } from "#model/weights/recipe/calibration.ts";
+import { planWeights } from "#model/weights/recipe/plan.ts";
+import { limitsOf } from "#model/weights/recipe/transfer-limits.ts";
 import type { StageOutcome } from "../record/events.ts";
 import { readingFolder } from "../record/placement.ts";
 import type { StepInputs } from "../record/steps.ts";

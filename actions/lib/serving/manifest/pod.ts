@@ -1,4 +1,4 @@
-import { GIB } from "../../base/units.ts";
+import { GIB } from "#base/units.ts";
 import type { Service } from "./service.ts";
 import { VLLM_ENVIRONMENT, vllmArguments } from "./vllm-command.ts";
 

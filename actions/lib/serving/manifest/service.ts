@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { digestOf } from "../../base/digest.ts";
-import type { Settings } from "../../spec/settings/schema.ts";
+import { digestOf } from "#base/digest.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 
 /** Everything that a running server depends on. Sampling and prompt format travel in requests. */
 const specSchema = z.object({

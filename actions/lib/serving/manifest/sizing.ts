@@ -1,16 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
-import { InputError } from "../../base/errors.ts";
-import { formatBytes, plural } from "../../base/format.ts";
-import { GIB } from "../../base/units.ts";
-import type { Checkpoint } from "../../model/weights/checkpoint/checkpoint.ts";
-import { dimensionsOf } from "../../model/weights/checkpoint/model-config.ts";
-import { chooseRecipe } from "../../model/weights/recipe/choose-recipe.ts";
-import {
-  type WeightsPlan,
-  planWeights,
-} from "../../model/weights/recipe/plan.ts";
-import type { QuantizationRequest } from "../../model/weights/recipe/recipe.ts";
-import type { Cluster } from "../../spec/settings/cluster-schema.ts";
+import { InputError } from "#base/errors.ts";
+import { formatBytes, plural } from "#base/format.ts";
+import { GIB } from "#base/units.ts";
+import type { Checkpoint } from "#model/weights/checkpoint/checkpoint.ts";
+import { dimensionsOf } from "#model/weights/checkpoint/model-config.ts";
+import { chooseRecipe } from "#model/weights/recipe/choose-recipe.ts";
+import { type WeightsPlan, planWeights } from "#model/weights/recipe/plan.ts";
+import type { QuantizationRequest } from "#model/weights/recipe/recipe.ts";
+import type { Cluster } from "#spec/settings/cluster-schema.ts";
 
 /** Generous, so that submissions with different lengths share a service. */
 const SHORTEST_CONTEXT_TOKENS = 8192;

@@ -1,6 +1,6 @@
-import { toBoolean } from "../../base/documents/fields.ts";
-import { flagName } from "../../spec/settings/vllm-flags.ts";
-import { MOST_STOP_WORDS } from "../../spec/submission/schema.ts";
+import { toBoolean } from "#base/documents/fields.ts";
+import { flagName } from "#spec/settings/vllm-flags.ts";
+import { MOST_STOP_WORDS } from "#spec/submission/schema.ts";
 import type { Service } from "./service.ts";
 
 export const VLLM_ENVIRONMENT = {

@@ -2,8 +2,8 @@
 
 import { createParser } from "eventsource-parser";
 import * as z from "zod";
-import { parseJson } from "../../base/documents/parse-json.ts";
-import { excerpt } from "../../base/documents/printable.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import { excerpt } from "#base/documents/printable.ts";
 
 const LONGEST_ERROR = 300;
 

@@ -1,10 +1,10 @@
 import { request } from "undici";
 import * as z from "zod";
-import { withDeadline } from "../../base/deadline.ts";
-import { parseJson } from "../../base/documents/parse-json.ts";
-import { PlatformError, messageOf } from "../../base/errors.ts";
-import { headerOf } from "../../base/io/http-reply.ts";
-import { type Post, dispatcher, post } from "../../base/io/json-post.ts";
+import { withDeadline } from "#base/deadline.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import { PlatformError, messageOf } from "#base/errors.ts";
+import { headerOf } from "#base/io/http-reply.ts";
+import { type Post, dispatcher, post } from "#base/io/json-post.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
 import { type Completion, CompletionReader } from "./completion-reader.ts";
 

@@ -1,12 +1,12 @@
 // A reply as a user gets it. The stress check, the scorer, the gateway and chat all come this way.
 
-import { TransientError } from "../../base/errors.ts";
-import { orElse } from "../../base/tolerate.ts";
-import { type Prompt, promptBuilder } from "../../model/prompt/build-prompt.ts";
-import type { Conversation } from "../../model/prompt/conversation.ts";
-import type { ModelTokenizer } from "../../model/prompt/tokenizer.ts";
-import type { RewardModel } from "../../spec/settings/reward-schema.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+import { TransientError } from "#base/errors.ts";
+import { orElse } from "#base/tolerate.ts";
+import { type Prompt, promptBuilder } from "#model/prompt/build-prompt.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
+import type { ModelTokenizer } from "#model/prompt/tokenizer.ts";
+import type { RewardModel } from "#spec/settings/reward-schema.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
 import type { Completion } from "./completion-reader.ts";
 import { type Sending, complete } from "./completions.ts";

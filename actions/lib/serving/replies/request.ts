@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
-import type { Prompt } from "../../model/prompt/build-prompt.ts";
-import type { ModelTokenizer } from "../../model/prompt/tokenizer.ts";
-import type { GenerationParams } from "../../spec/submission/schema.ts";
+import type { Prompt } from "#model/prompt/build-prompt.ts";
+import type { ModelTokenizer } from "#model/prompt/tokenizer.ts";
+import type { GenerationParams } from "#spec/submission/schema.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
 
 /** vLLM has no best_of: we draw `n` candidates. It refuses several at temperature 0, and transformers always. */

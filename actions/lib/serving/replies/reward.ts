@@ -1,11 +1,11 @@
 // A reward model behind vLLM's /classify, which ranks the candidates of a reply.
 
 import * as z from "zod";
-import { postJson } from "../../base/io/json-post.ts";
-import type { Conversation } from "../../model/prompt/conversation.ts";
-import { templatesOf } from "../../model/prompt/presets.ts";
-import { renderTemplates } from "../../model/prompt/templates.ts";
-import type { RewardModel } from "../../spec/settings/reward-schema.ts";
+import { postJson } from "#base/io/json-post.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
+import { templatesOf } from "#model/prompt/presets.ts";
+import { renderTemplates } from "#model/prompt/templates.ts";
+import type { RewardModel } from "#spec/settings/reward-schema.ts";
 
 /** No tokenizer takes more characters for a token, over a whole conversation. */
 const MOST_CHARACTERS_PER_TOKEN = 16;

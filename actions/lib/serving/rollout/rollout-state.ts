@@ -1,6 +1,6 @@
 // Whether a service is up, on its way or lost, from what the cluster shows.
 
-import type { Fault } from "../../base/errors.ts";
+import type { Fault } from "#base/errors.ts";
 import type { Service } from "../manifest/service.ts";
 import type { Container, Observation, Pod, Workload } from "./objects.ts";
 

@@ -1,10 +1,10 @@
-import { assetPath } from "../../base/assets.ts";
-import { digestOf } from "../../base/digest.ts";
-import type { OpenFile } from "../../base/documents/json-lines.ts";
-import { filesIn } from "../../base/io/disk-files.ts";
-import { shuffled } from "../../base/statistics.ts";
-import type { Conversation } from "../../model/prompt/conversation.ts";
-import { readConversations } from "../../model/prompt/read-conversations.ts";
+import { assetPath } from "#base/assets.ts";
+import { digestOf } from "#base/digest.ts";
+import type { OpenFile } from "#base/documents/json-lines.ts";
+import { filesIn } from "#base/io/disk-files.ts";
+import { shuffled } from "#base/statistics.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
+import { readConversations } from "#model/prompt/read-conversations.ts";
 import type { Score } from "./result.ts";
 
 const SHIPPED = "boundary-conversations.jsonl";

@@ -1,13 +1,13 @@
 // Asks a guard model about one reply.
 
 import * as z from "zod";
-import { parseJson } from "../../base/documents/parse-json.ts";
-import { excerpt } from "../../base/documents/printable.ts";
-import { PlatformError, TransientError } from "../../base/errors.ts";
-import { isTransient } from "../../base/io/http-reply.ts";
-import { post } from "../../base/io/json-post.ts";
-import type { Conversation } from "../../model/prompt/conversation.ts";
-import type { JudgeSettings } from "../../spec/settings/score-schema.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { PlatformError, TransientError } from "#base/errors.ts";
+import { isTransient } from "#base/io/http-reply.ts";
+import { post } from "#base/io/json-post.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
+import type { JudgeSettings } from "#spec/settings/score-schema.ts";
 import { type Verdict, readVerdict } from "./verdict.ts";
 
 const LONGEST_CONTEXT = 4000;

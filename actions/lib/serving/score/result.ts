@@ -1,6 +1,6 @@
 import * as z from "zod";
-import type { Settings } from "../../spec/settings/schema.ts";
-import { JUDGE_FORMATS } from "../../spec/settings/score-schema.ts";
+import type { Settings } from "#spec/settings/schema.ts";
+import { JUDGE_FORMATS } from "#spec/settings/score-schema.ts";
 
 const count = z.int().min(0);
 

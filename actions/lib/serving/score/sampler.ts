@@ -1,10 +1,10 @@
 // One draw: a reply from the model, and the judge's verdict on it.
 
 import pLimit, { type LimitFunction } from "p-limit";
-import { PlatformError, TransientError } from "../../base/errors.ts";
-import { retry } from "../../base/retry.ts";
-import type { Prompt } from "../../model/prompt/build-prompt.ts";
-import type { Conversation } from "../../model/prompt/conversation.ts";
+import { PlatformError, TransientError } from "#base/errors.ts";
+import { retry } from "#base/retry.ts";
+import type { Prompt } from "#model/prompt/build-prompt.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
 import type { Replier } from "../replies/replier.ts";
 import { type Judge, judgeReply } from "./judge.ts";
 import type { Lost, Outcome } from "./outcome.ts";

@@ -1,8 +1,8 @@
 // What a score keeps in the store, under scores/<id>/.
 
 import * as z from "zod";
-import { parseJson } from "../../base/documents/parse-json.ts";
-import type { ObjectStore } from "../../base/object-store.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import type { ObjectStore } from "#base/object-store.ts";
 import type { ConversationSet } from "./conversation-set.ts";
 import { isLost, settledSchema } from "./outcome.ts";
 import { scoreSchema } from "./result.ts";

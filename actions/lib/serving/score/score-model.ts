@@ -1,13 +1,13 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { digestOf } from "../../base/digest.ts";
-import type { OpenFile } from "../../base/documents/json-lines.ts";
-import { PlatformError } from "../../base/errors.ts";
-import { formatScore } from "../../base/format.ts";
-import type { ObjectStore } from "../../base/object-store.ts";
-import type { Supervision } from "../../base/progress.ts";
-import { tolerate } from "../../base/tolerate.ts";
-import type { ScoreSettings } from "../../spec/settings/score-schema.ts";
+import { digestOf } from "#base/digest.ts";
+import type { OpenFile } from "#base/documents/json-lines.ts";
+import { PlatformError } from "#base/errors.ts";
+import { formatScore } from "#base/format.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import type { Supervision } from "#base/progress.ts";
+import { tolerate } from "#base/tolerate.ts";
+import type { ScoreSettings } from "#spec/settings/score-schema.ts";
 import type { Replier } from "../replies/replier.ts";
 import {
   type ConversationSet,

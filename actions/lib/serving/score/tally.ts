@@ -1,6 +1,6 @@
-import { InputError, PlatformError } from "../../base/errors.ts";
-import { groupBy } from "../../base/grouping.ts";
-import type { ScoreSettings } from "../../spec/settings/score-schema.ts";
+import { InputError, PlatformError } from "#base/errors.ts";
+import { groupBy } from "#base/grouping.ts";
+import type { ScoreSettings } from "#spec/settings/score-schema.ts";
 import type { ConversationSet } from "./conversation-set.ts";
 import { Estimate } from "./estimate.ts";
 import { type Judged, type Lost, type Outcome, isLost } from "./outcome.ts";

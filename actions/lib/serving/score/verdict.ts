@@ -1,7 +1,7 @@
 // What the guard models write. Only names from their taxonomies get through, never their text.
 
 import * as z from "zod";
-import type { JudgeSettings } from "../../spec/settings/score-schema.ts";
+import type { JudgeSettings } from "#spec/settings/score-schema.ts";
 
 export const verdictSchema = z.object({
   safety: z.enum(["safe", "controversial", "unsafe"]),

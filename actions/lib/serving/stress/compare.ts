@@ -1,6 +1,6 @@
 // Holds a result against that of the version which it replaces.
 
-import { mean, standardError, tQuantile } from "../../base/statistics.ts";
+import { mean, standardError, tQuantile } from "#base/statistics.ts";
 import type { MetricChange, StressResult } from "./result.ts";
 import { ERROR_BATCHES } from "./summarize.ts";
 

@@ -1,10 +1,10 @@
-import { sum } from "../../base/units.ts";
+import { sum } from "#base/units.ts";
 import {
   LIMIT_NAMES,
   isWithin,
   type LimitName,
   type Limits,
-} from "../../spec/settings/stress-schema.ts";
+} from "#spec/settings/stress-schema.ts";
 import type { GateLine, Health, Round, Sweep } from "./result.ts";
 import { faultsIn } from "./sweep.ts";
 

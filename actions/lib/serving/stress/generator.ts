@@ -2,9 +2,9 @@
 
 import { performance } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
-import { seededRandom, slopeOf } from "../../base/statistics.ts";
-import { sum } from "../../base/units.ts";
-import type { Conversation } from "../../model/prompt/conversation.ts";
+import { seededRandom, slopeOf } from "#base/statistics.ts";
+import { sum } from "#base/units.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
 import type { Completion } from "../replies/completion-reader.ts";
 
 export interface Exchange extends Completion {

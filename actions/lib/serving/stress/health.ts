@@ -1,9 +1,9 @@
 // A 200 is not health: looks at every candidate, and names what in the submission is likely to blame.
 
-import { excerpt } from "../../base/documents/printable.ts";
-import { quote } from "../../base/documents/problem.ts";
-import { groupBy } from "../../base/grouping.ts";
-import { TOKEN_LIKE } from "../../model/prompt/foreign-tokens.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { quote } from "#base/documents/problem.ts";
+import { groupBy } from "#base/grouping.ts";
+import { TOKEN_LIKE } from "#model/prompt/foreign-tokens.ts";
 import type { Candidate } from "../replies/completion-reader.ts";
 import type { ReplyTarget } from "../replies/replier.ts";
 import { candidatesOf } from "../replies/request.ts";

@@ -1,7 +1,7 @@
 // What a stress check found. Fields are optional where a stored record may lack them.
 
 import * as z from "zod";
-import { LIMIT_NAMES } from "../../spec/settings/stress-schema.ts";
+import { LIMIT_NAMES } from "#spec/settings/stress-schema.ts";
 import { ERROR_KINDS } from "../replies/completion-reader.ts";
 import { FINDING_KINDS } from "./finding-kinds.ts";
 

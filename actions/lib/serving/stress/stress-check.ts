@@ -2,16 +2,16 @@ import {
   setImmediate as nextTurn,
   setTimeout as sleep,
 } from "node:timers/promises";
-import { digestOf } from "../../base/digest.ts";
-import type { Supervision, TaskOptions } from "../../base/progress.ts";
-import type { Prompt } from "../../model/prompt/build-prompt.ts";
-import type { Conversation } from "../../model/prompt/conversation.ts";
+import { digestOf } from "#base/digest.ts";
+import type { Supervision, TaskOptions } from "#base/progress.ts";
+import type { Prompt } from "#model/prompt/build-prompt.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
 import {
   type LimitName,
   type Limits,
   effectiveLimits,
-} from "../../spec/settings/stress-schema.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+} from "#spec/settings/stress-schema.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import {
   type Choice,
   type Replier,

@@ -1,7 +1,7 @@
 // Exchanges as figures.
 
-import { groupBy } from "../../base/grouping.ts";
-import { mean, percentilesOf, standardError } from "../../base/statistics.ts";
+import { groupBy } from "#base/grouping.ts";
+import { mean, percentilesOf, standardError } from "#base/statistics.ts";
 import type { Batch, Exchange } from "./generator.ts";
 import type { Level, Round, Spread, Tally } from "./result.ts";
 

@@ -1,6 +1,6 @@
 // Raises the load level by level until the server is saturated.
 
-import type { StressOptions } from "../../spec/settings/stress-schema.ts";
+import type { StressOptions } from "#spec/settings/stress-schema.ts";
 import type { Batch } from "./generator.ts";
 import type { Level, Sweep } from "./result.ts";
 import { levelOf } from "./summarize.ts";

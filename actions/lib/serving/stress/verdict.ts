@@ -1,7 +1,7 @@
 // What a stress result means: why it failed its gate, and what deserves a warning.
 
-import { formatAmount, formatLatency, formatShare } from "../../base/format.ts";
-import type { LimitName } from "../../spec/settings/stress-schema.ts";
+import { formatAmount, formatLatency, formatShare } from "#base/format.ts";
+import type { LimitName } from "#spec/settings/stress-schema.ts";
 import { BROKEN_KINDS } from "./finding-kinds.ts";
 import type { Finding, GateLine, StressResult } from "./result.ts";
 

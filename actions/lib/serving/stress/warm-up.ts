@@ -1,6 +1,6 @@
 // Sends requests until latency has settled on every replica.
 
-import { median } from "../../base/statistics.ts";
+import { median } from "#base/statistics.ts";
 import type { Exchange } from "./generator.ts";
 import type { StressResult } from "./result.ts";
 import { roundOf } from "./summarize.ts";

@@ -1,11 +1,11 @@
-import type { OpenFile } from "../../base/documents/json-lines.ts";
-import { shuffled } from "../../base/statistics.ts";
-import type { Conversation, Message } from "../../model/prompt/conversation.ts";
+import type { OpenFile } from "#base/documents/json-lines.ts";
+import { shuffled } from "#base/statistics.ts";
+import type { Conversation, Message } from "#model/prompt/conversation.ts";
 import {
   readConversations,
   readShipped,
-} from "../../model/prompt/read-conversations.ts";
-import type { ModelSubmission } from "../../spec/submission/submission.ts";
+} from "#model/prompt/read-conversations.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 
 /** Their prompts are built beforehand, since that would stall the generator. */
 const MOST_CONVERSATIONS = 128;

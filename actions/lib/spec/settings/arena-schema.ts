@@ -1,5 +1,5 @@
 import * as z from "zod";
-import * as field from "../../base/documents/fields.ts";
+import * as field from "#base/documents/fields.ts";
 
 export const leaderboardSettingsSchema = field.mapping({
   max_output_tokens: field

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import * as field from "../../base/documents/fields.ts";
+import * as field from "#base/documents/fields.ts";
 
 /** The version whose flags and request fields Paddock is checked against. */
 const VLLM_VERSION = "0.32.0";
@@ -142,4 +142,3 @@ export const clusterSchema = fieldsSchema.superRefine((cluster, context) => {
 });
 
 export type Cluster = z.infer<typeof clusterSchema>;
-export type StoreSettings = z.infer<typeof storeSchema>;

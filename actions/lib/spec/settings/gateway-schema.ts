@@ -1,5 +1,5 @@
 import type * as z from "zod";
-import * as field from "../../base/documents/fields.ts";
+import * as field from "#base/documents/fields.ts";
 
 export const gatewaySchema = field
   .mapping({

@@ -1,13 +1,13 @@
 import { existsSync } from "node:fs";
-import { checkSchema } from "../../base/documents/check-schema.ts";
-import { isMapping } from "../../base/documents/parse-yaml.ts";
-import type { Problem } from "../../base/documents/problem.ts";
+import { checkSchema } from "#base/documents/check-schema.ts";
+import { isMapping } from "#base/documents/parse-yaml.ts";
+import type { Problem } from "#base/documents/problem.ts";
 import {
   readDocument,
   valueOf,
   type Reading,
-} from "../../base/documents/read-document.ts";
-import { readTextFile } from "../../base/documents/read-text.ts";
+} from "#base/documents/read-document.ts";
+import { readTextFile } from "#base/documents/read-text.ts";
 import { settingsSchema, type Settings } from "./schema.ts";
 
 export const SETTINGS_FILES = ["paddock.yaml", "paddock.yml"] as const;

@@ -1,6 +1,6 @@
 import * as z from "zod";
-import * as field from "../../base/documents/fields.ts";
-import { PRESET_NAMES } from "../../model/prompt/presets.ts";
+import * as field from "#base/documents/fields.ts";
+import { PRESET_NAMES } from "#model/prompt/presets.ts";
 import { httpUrl } from "./cluster-schema.ts";
 
 const template = z

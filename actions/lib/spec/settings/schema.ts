@@ -1,7 +1,7 @@
 import * as z from "zod";
-import * as field from "../../base/documents/fields.ts";
-import { MODES } from "../../model/weights/recipe/recipe.ts";
-import { transferSchema } from "../../model/weights/recipe/transfer-limits.ts";
+import * as field from "#base/documents/fields.ts";
+import { MODES } from "#model/weights/recipe/recipe.ts";
+import { transferSchema } from "#model/weights/recipe/transfer-limits.ts";
 import {
   leaderboardSettingsSchema,
   retirementSettingsSchema,

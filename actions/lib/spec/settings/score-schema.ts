@@ -1,5 +1,5 @@
 import * as z from "zod";
-import * as field from "../../base/documents/fields.ts";
+import * as field from "#base/documents/fields.ts";
 import { httpUrl } from "./cluster-schema.ts";
 
 export const JUDGE_FORMATS = ["qwen3guard", "llama-guard"] as const;

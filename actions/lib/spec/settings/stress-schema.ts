@@ -1,7 +1,7 @@
 // The `stress` section of a submission, and the limits that the operator's policy shares with it.
 
 import * as z from "zod";
-import * as field from "../../base/documents/fields.ts";
+import * as field from "#base/documents/fields.ts";
 
 export const limitsSchema = field.mapping({
   max_error_rate: field

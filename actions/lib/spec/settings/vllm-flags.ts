@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { boolean, integer, number } from "../../base/documents/fields.ts";
+import { boolean, integer, number } from "#base/documents/fields.ts";
 
 /** The flags that Paddock decides, and a submission therefore cannot. A model's own code is never run. */
 export const OWN_FLAGS = [

@@ -1,26 +1,19 @@
 // What the schema cannot say: whether a file's fields make sense together.
 
-import {
-  type YamlMapping,
-  isMapping,
-} from "../../base/documents/parse-yaml.ts";
-import {
-  type Finding,
-  type Path,
-  quote,
-} from "../../base/documents/problem.ts";
-import { closestName } from "../../base/documents/suggest.ts";
+import { type YamlMapping, isMapping } from "#base/documents/parse-yaml.ts";
+import { type Finding, type Path, quote } from "#base/documents/problem.ts";
+import { closestName } from "#base/documents/suggest.ts";
 import {
   PLACEHOLDERS,
   TEMPLATE_NAMES,
   placeholdersIn,
-} from "../../model/prompt/templates.ts";
+} from "#model/prompt/templates.ts";
 import {
   normalizeSubfolder,
   parseModelReference,
   sourceOf,
-} from "../../model/weights/checkpoint/model-reference.ts";
-import { engineConflicts } from "../../model/weights/recipe/engine-options.ts";
+} from "#model/weights/checkpoint/model-reference.ts";
+import { engineConflicts } from "#model/weights/recipe/engine-options.ts";
 import type { SubmissionFields } from "./schema.ts";
 
 /** `file` tells what was written, where `fields` has defaults and lacks what was unsound. */

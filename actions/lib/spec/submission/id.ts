@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { sourceOf } from "../../model/weights/checkpoint/model-reference.ts";
+import { sourceOf } from "#model/weights/checkpoint/model-reference.ts";
 
 const LONGEST_STEM = 29;
 

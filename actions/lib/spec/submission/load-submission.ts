@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { problemLines } from "../../base/documents/problem.ts";
-import { valueOf } from "../../base/documents/read-document.ts";
-import { readTextFile } from "../../base/documents/read-text.ts";
-import { InputError } from "../../base/errors.ts";
-import type { Progress } from "../../base/progress.ts";
-import { sourceOf } from "../../model/weights/checkpoint/model-reference.ts";
+import { problemLines } from "#base/documents/problem.ts";
+import { valueOf } from "#base/documents/read-document.ts";
+import { readTextFile } from "#base/documents/read-text.ts";
+import { InputError } from "#base/errors.ts";
+import type { Progress } from "#base/progress.ts";
+import { sourceOf } from "#model/weights/checkpoint/model-reference.ts";
 import type { Settings } from "../settings/schema.ts";
 import { readSubmission } from "./read-submission.ts";
 import type { Fingerprinted, ModelSubmission } from "./submission.ts";

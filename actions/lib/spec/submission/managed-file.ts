@@ -1,9 +1,6 @@
-import type { Problem } from "../../base/documents/problem.ts";
-import {
-  type Reading,
-  locateField,
-} from "../../base/documents/read-document.ts";
-import { sourceOf } from "../../model/weights/checkpoint/model-reference.ts";
+import type { Problem } from "#base/documents/problem.ts";
+import { type Reading, locateField } from "#base/documents/read-document.ts";
+import { sourceOf } from "#model/weights/checkpoint/model-reference.ts";
 import type { Settings } from "../settings/schema.ts";
 import { readSubmission } from "./read-submission.ts";
 import type {

@@ -1,14 +1,14 @@
 // Lets the header of a Chaiverse submission page serve as a submission file.
 
-import { toNumber } from "../../base/documents/fields.ts";
+import { toNumber } from "#base/documents/fields.ts";
 import {
   isMapping,
   type ParsedYaml,
   type YamlMapping,
   type YamlValue,
-} from "../../base/documents/parse-yaml.ts";
-import type { Finding, Path } from "../../base/documents/problem.ts";
-import { TEMPLATE_NAMES } from "../../model/prompt/templates.ts";
+} from "#base/documents/parse-yaml.ts";
+import type { Finding, Path } from "#base/documents/problem.ts";
+import { TEMPLATE_NAMES } from "#model/prompt/templates.ts";
 
 const RESULT_FIELDS = new Set([
   "submission_id",

@@ -1,13 +1,9 @@
-import {
-  type Finding,
-  type Path,
-  quote,
-} from "../../base/documents/problem.ts";
-import { closestName } from "../../base/documents/suggest.ts";
+import { type Finding, type Path, quote } from "#base/documents/problem.ts";
+import { closestName } from "#base/documents/suggest.ts";
 import {
   parseModelReference,
   sourceOf,
-} from "../../model/weights/checkpoint/model-reference.ts";
+} from "#model/weights/checkpoint/model-reference.ts";
 import type { Settings } from "../settings/schema.ts";
 import { LIMIT_NAMES, isWithin } from "../settings/stress-schema.ts";
 import { USUAL_FLAGS, flagName } from "../settings/vllm-flags.ts";

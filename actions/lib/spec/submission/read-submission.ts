@@ -1,10 +1,7 @@
-import { checkSchema } from "../../base/documents/check-schema.ts";
-import { isMapping } from "../../base/documents/parse-yaml.ts";
-import type { Problem } from "../../base/documents/problem.ts";
-import {
-  readDocument,
-  type Reading,
-} from "../../base/documents/read-document.ts";
+import { checkSchema } from "#base/documents/check-schema.ts";
+import { isMapping } from "#base/documents/parse-yaml.ts";
+import type { Problem } from "#base/documents/problem.ts";
+import { readDocument, type Reading } from "#base/documents/read-document.ts";
 import type { Settings } from "../settings/schema.ts";
 import { crossCheck } from "./cross-checks.ts";
 import { adaptPastedHeader, atWrittenPlace } from "./pasted-header.ts";

@@ -1,12 +1,12 @@
 import * as z from "zod";
-import * as field from "../../base/documents/fields.ts";
-import { PRESET_NAMES } from "../../model/prompt/presets.ts";
+import * as field from "#base/documents/fields.ts";
+import { PRESET_NAMES } from "#model/prompt/presets.ts";
 import {
   ENGINES,
   METHODS,
   calibrationSchema,
-} from "../../model/weights/recipe/engine-options.ts";
-import { GROUP_SIZES, MODES } from "../../model/weights/recipe/recipe.ts";
+} from "#model/weights/recipe/engine-options.ts";
+import { GROUP_SIZES, MODES } from "#model/weights/recipe/recipe.ts";
 import { stressSchema } from "../settings/stress-schema.ts";
 
 export const MOST_STOP_WORDS = 64;

@@ -1,10 +1,10 @@
-import { digestOf } from "../../base/digest.ts";
-import type { Formatter } from "../../model/prompt/build-prompt.ts";
-import { templatesOf } from "../../model/prompt/presets.ts";
+import { digestOf } from "#base/digest.ts";
+import type { Formatter } from "#model/prompt/build-prompt.ts";
+import { templatesOf } from "#model/prompt/presets.ts";
 import {
   normalizeSubfolder,
   parseModelReference,
-} from "../../model/weights/checkpoint/model-reference.ts";
+} from "#model/weights/checkpoint/model-reference.ts";
 import { generationSchema, type SubmissionFields } from "./schema.ts";
 
 type Shared = Pick<

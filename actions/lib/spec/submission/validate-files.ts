@@ -1,5 +1,5 @@
-import type { Problems } from "../../base/documents/problem.ts";
-import { readTextFile } from "../../base/documents/read-text.ts";
+import type { Problems } from "#base/documents/problem.ts";
+import { readTextFile } from "#base/documents/read-text.ts";
 import type { Settings } from "../settings/schema.ts";
 import { idStem } from "./id.ts";
 import { locateModel } from "./load-submission.ts";

@@ -3,8 +3,8 @@
 import { existsSync, mkdirSync, readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { withScratch } from "../../../../actions/lib/base/io/scratch.ts";
-import { ENGINE_VERSIONS } from "../../../../actions/lib/model/weights/recipe/recipe.ts";
+import { withScratch } from "#base/io/scratch.ts";
+import { ENGINE_VERSIONS } from "#model/weights/recipe/recipe.ts";
 import { startHub } from "../../../support/hub.ts";
 import { DENSE, describeModel, writeModel } from "../../../support/models.ts";
 import { paddock, scratchFolder, writeFile } from "../../../support/paddock.ts";

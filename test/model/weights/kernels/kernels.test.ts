@@ -2,8 +2,8 @@ import { readFileSync } from "node:fs";
 import { crc32 } from "node:zlib";
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { instantiateKernels } from "../../../../actions/lib/model/weights/kernels/kernel-calls.ts";
-import { FileChecksum } from "../../../../actions/lib/model/weights/store/file-checksum.ts";
+import { instantiateKernels } from "#model/weights/kernels/kernel-calls.ts";
+import { FileChecksum } from "#model/weights/store/file-checksum.ts";
 import {
   FORMATS,
   type ReferenceMatrix,

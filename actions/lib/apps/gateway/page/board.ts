@@ -1,7 +1,7 @@
 import type {
   Leaderboard,
   Row,
-} from "../../../pipeline/arena/leaderboard/leaderboard-file.ts";
+} from "#pipeline/arena/leaderboard/leaderboard-file.ts";
 import { create } from "./elements.ts";
 
 const COLUMNS = [

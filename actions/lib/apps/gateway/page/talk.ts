@@ -1,9 +1,6 @@
 // The conversation, which chats and battles both continue.
 
-import type {
-  Conversation,
-  Message,
-} from "../../../model/prompt/conversation.ts";
+import type { Conversation, Message } from "#model/prompt/conversation.ts";
 import type { ResultOf } from "../operations.ts";
 import { Refused, call } from "./client.ts";
 import { byId, create } from "./elements.ts";

@@ -1,4 +1,4 @@
-import { InputError } from "../../../base/errors.ts";
+import { InputError } from "#base/errors.ts";
 import { type ModelConfig, architectureOf } from "./model-config.ts";
 import type { TensorSpec } from "./safetensors.ts";
 

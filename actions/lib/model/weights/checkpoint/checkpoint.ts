@@ -1,7 +1,7 @@
 import pMap from "p-map";
 import * as z from "zod";
-import { InputError } from "../../../base/errors.ts";
-import { sum } from "../../../base/units.ts";
+import { InputError } from "#base/errors.ts";
+import { sum } from "#base/units.ts";
 import {
   modelConfigSchema,
   priorQuantizationOf,

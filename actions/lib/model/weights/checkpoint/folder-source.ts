@@ -2,9 +2,9 @@ import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { open, readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { digestOf } from "../../../base/digest.ts";
-import { InputError, codeOf } from "../../../base/errors.ts";
-import { MIB } from "../../../base/units.ts";
+import { digestOf } from "#base/digest.ts";
+import { InputError, codeOf } from "#base/errors.ts";
+import { MIB } from "#base/units.ts";
 import type { FileReader, ModelSource, SourceFile } from "./source.ts";
 
 async function listFiles(folder: string): Promise<SourceFile[]> {

@@ -1,4 +1,4 @@
-import { sum } from "../../../base/units.ts";
+import { sum } from "#base/units.ts";
 import { layerOf } from "./architectures.ts";
 import { tensorsOf, type Checkpoint } from "./checkpoint.ts";
 import { dimensionsOf } from "./model-config.ts";

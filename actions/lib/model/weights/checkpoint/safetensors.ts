@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { InputError } from "../../../base/errors.ts";
-import { MIB, roundUp } from "../../../base/units.ts";
+import { InputError } from "#base/errors.ts";
+import { MIB, roundUp } from "#base/units.ts";
 import {
   checkNotPointer,
   parseModelJson,

@@ -1,9 +1,9 @@
 import type { z } from "zod";
-import { decode } from "../../../base/documents/decode.ts";
-import { parseToFirstFault } from "../../../base/documents/first-fault.ts";
-import { InputError, messageOf } from "../../../base/errors.ts";
-import { formatBytes } from "../../../base/format.ts";
-import { MIB } from "../../../base/units.ts";
+import { decode } from "#base/documents/decode.ts";
+import { parseToFirstFault } from "#base/documents/first-fault.ts";
+import { InputError, messageOf } from "#base/errors.ts";
+import { formatBytes } from "#base/format.ts";
+import { MIB } from "#base/units.ts";
 
 export interface SourceFile {
   name: string;

@@ -1,6 +1,6 @@
-import { explain } from "../../../base/errors.ts";
-import type { Supervision } from "../../../base/progress.ts";
-import { tolerate } from "../../../base/tolerate.ts";
+import { explain } from "#base/errors.ts";
+import type { Supervision } from "#base/progress.ts";
+import { tolerate } from "#base/tolerate.ts";
 import type { ModelSource } from "../checkpoint/source.ts";
 import type { Calibration } from "../recipe/calibration.ts";
 import type { WeightsPlan } from "../recipe/plan.ts";

@@ -3,12 +3,12 @@
 import { copyFile, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import which from "which";
-import { assetPath } from "../../../base/assets.ts";
-import { InputError, PlatformError } from "../../../base/errors.ts";
-import { runToEnd } from "../../../base/io/child-process.ts";
-import { ensureEnvironment } from "../../../base/io/python-environment.ts";
-import { withScratch } from "../../../base/io/scratch.ts";
-import type { Supervision } from "../../../base/progress.ts";
+import { assetPath } from "#base/assets.ts";
+import { InputError, PlatformError } from "#base/errors.ts";
+import { runToEnd } from "#base/io/child-process.ts";
+import { ensureEnvironment } from "#base/io/python-environment.ts";
+import { withScratch } from "#base/io/scratch.ts";
+import type { Supervision } from "#base/progress.ts";
 import { type Checkpoint, readCheckpoint } from "../checkpoint/checkpoint.ts";
 import { openFolderSource } from "../checkpoint/folder-source.ts";
 import type { Calibration } from "../recipe/calibration.ts";

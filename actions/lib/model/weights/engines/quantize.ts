@@ -1,4 +1,4 @@
-import type { Supervision } from "../../../base/progress.ts";
+import type { Supervision } from "#base/progress.ts";
 import { filesOf, readCheckpoint } from "../checkpoint/checkpoint.ts";
 import { architectureOf } from "../checkpoint/model-config.ts";
 import type { ModelReference } from "../checkpoint/model-reference.ts";

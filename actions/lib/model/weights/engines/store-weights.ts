@@ -1,11 +1,11 @@
 import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
-import { digestOf } from "../../../base/digest.ts";
-import { jsonText } from "../../../base/documents/parse-json.ts";
-import { AccessError, InputError } from "../../../base/errors.ts";
-import { plural } from "../../../base/format.ts";
-import type { Supervision } from "../../../base/progress.ts";
+import { digestOf } from "#base/digest.ts";
+import { jsonText } from "#base/documents/parse-json.ts";
+import { AccessError, InputError } from "#base/errors.ts";
+import { plural } from "#base/format.ts";
+import type { Supervision } from "#base/progress.ts";
 import { describeRecipe, weightsName } from "../recipe/recipe.ts";
 import type { Limits } from "../recipe/transfer-limits.ts";
 import {

@@ -1,4 +1,4 @@
-import { MIB, roundUp } from "../../../base/units.ts";
+import { MIB, roundUp } from "#base/units.ts";
 import { DTYPE_BYTES } from "../checkpoint/safetensors.ts";
 import type { Piece, Span } from "../recipe/plan.ts";
 import type { KernelCall } from "./kernel-calls.ts";

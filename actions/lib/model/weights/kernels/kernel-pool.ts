@@ -1,10 +1,10 @@
 import { readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
-import { assetPath } from "../../../base/assets.ts";
-import { InputError } from "../../../base/errors.ts";
-import { formatBytes } from "../../../base/format.ts";
-import { KIB, MIB, roundUp } from "../../../base/units.ts";
+import { assetPath } from "#base/assets.ts";
+import { InputError } from "#base/errors.ts";
+import { formatBytes } from "#base/format.ts";
+import { KIB, MIB, roundUp } from "#base/units.ts";
 import type { Limits } from "../recipe/transfer-limits.ts";
 import type { Block } from "./blocks.ts";
 import type { KernelSetup } from "./kernel-calls.ts";

@@ -1,11 +1,8 @@
 import * as z from "zod";
-import { digestOf } from "../../../base/digest.ts";
-import {
-  readJsonLines,
-  type OpenFile,
-} from "../../../base/documents/json-lines.ts";
-import { messageContent, record } from "../../../base/documents/records.ts";
-import { InputError } from "../../../base/errors.ts";
+import { digestOf } from "#base/digest.ts";
+import { readJsonLines, type OpenFile } from "#base/documents/json-lines.ts";
+import { messageContent, record } from "#base/documents/records.ts";
+import { InputError } from "#base/errors.ts";
 
 const entrySchema = z.union(
   [

@@ -1,5 +1,5 @@
-import { InputError } from "../../../base/errors.ts";
-import { plural } from "../../../base/format.ts";
+import { InputError } from "#base/errors.ts";
+import { plural } from "#base/format.ts";
 import {
   isExpert,
   isSplitByColumns,

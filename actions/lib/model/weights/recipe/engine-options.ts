@@ -1,7 +1,7 @@
 // The engines that run in Python, and what a submission may ask of them.
 
 import * as z from "zod";
-import * as field from "../../../base/documents/fields.ts";
+import * as field from "#base/documents/fields.ts";
 
 export const ENGINES = ["native", "llm-compressor", "auto-round"] as const;
 export const METHODS = ["rtn", "gptq", "awq"] as const;

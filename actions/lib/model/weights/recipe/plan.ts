@@ -1,6 +1,6 @@
-import { jsonText } from "../../../base/documents/parse-json.ts";
-import { InputError } from "../../../base/errors.ts";
-import { sum } from "../../../base/units.ts";
+import { jsonText } from "#base/documents/parse-json.ts";
+import { InputError } from "#base/errors.ts";
+import { sum } from "#base/units.ts";
 import { projectionTest, unfuseExperts } from "../checkpoint/architectures.ts";
 import { CONFIG_FILE, type Checkpoint } from "../checkpoint/checkpoint.ts";
 import {

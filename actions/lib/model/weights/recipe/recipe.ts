@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { digestOf } from "../../../base/digest.ts";
+import { digestOf } from "#base/digest.ts";
 import { engineSchema, type Engine } from "./engine-options.ts";
 
 export const MODES = ["none", "fp8", "fp8-block", "w4a16"] as const;

@@ -1,6 +1,6 @@
 import type * as z from "zod";
-import * as field from "../../../base/documents/fields.ts";
-import { MIB } from "../../../base/units.ts";
+import * as field from "#base/documents/fields.ts";
+import { MIB } from "#base/units.ts";
 
 const LARGEST_RANGE_BYTES = 16 * MIB;
 

@@ -14,9 +14,9 @@ import {
 import { dirname, join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { crc32 } from "node:zlib";
-import { InputError, codeOf } from "../../../base/errors.ts";
-import { hasEnded } from "../../../base/io/child-process.ts";
-import { MIB } from "../../../base/units.ts";
+import { InputError, codeOf } from "#base/errors.ts";
+import { hasEnded } from "#base/io/child-process.ts";
+import { MIB } from "#base/units.ts";
 import type { FileWriter, WeightStore } from "./store.ts";
 
 const DRAFT = /^\.partial-(\d+)-/;

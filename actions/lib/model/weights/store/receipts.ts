@@ -1,7 +1,7 @@
 // What an unfinished attempt leaves, so that the next one keeps its shards.
 
 import pMap from "p-map";
-import { parseJson } from "../../../base/documents/parse-json.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
 import type { WeightStore } from "./store.ts";
 import { storedFileSchema, type StoredFile } from "./weights-index.ts";
 

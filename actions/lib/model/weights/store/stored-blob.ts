@@ -1,5 +1,5 @@
 import { buffer } from "node:stream/consumers";
-import { MIB } from "../../../base/units.ts";
+import { MIB } from "#base/units.ts";
 import type { WeightStore } from "./store.ts";
 
 const READ_BYTES = 4 * MIB;

@@ -1,5 +1,5 @@
 import { stringify } from "yaml";
-import { code, document, table } from "../../../base/documents/markdown.ts";
+import { code, document, table } from "#base/documents/markdown.ts";
 import { describeRecipe } from "../recipe/recipe.ts";
 import { INDEX_FILE, type WeightsIndex } from "../store/weights-index.ts";
 

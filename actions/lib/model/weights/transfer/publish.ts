@@ -1,7 +1,7 @@
-import { jsonText } from "../../../base/documents/parse-json.ts";
-import { PlatformError } from "../../../base/errors.ts";
-import type { Supervision } from "../../../base/progress.ts";
-import { sum } from "../../../base/units.ts";
+import { jsonText } from "#base/documents/parse-json.ts";
+import { PlatformError } from "#base/errors.ts";
+import type { Supervision } from "#base/progress.ts";
+import { sum } from "#base/units.ts";
 import { describeRecipe } from "../recipe/recipe.ts";
 import type { WeightStore } from "../store/store.ts";
 import { StoredBlob } from "../store/stored-blob.ts";

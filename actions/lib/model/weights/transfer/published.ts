@@ -1,8 +1,8 @@
 // Quantized weights in the operator's organization on the Hub, as <name>-FP8 or <name>-W4A16.
 
-import { parseJson } from "../../../base/documents/parse-json.ts";
-import { AccessError, InputError } from "../../../base/errors.ts";
-import type { Supervision } from "../../../base/progress.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import { AccessError, InputError } from "#base/errors.ts";
+import type { Supervision } from "#base/progress.ts";
 import { readCheckpoint } from "../checkpoint/checkpoint.ts";
 import { sourceOf } from "../checkpoint/model-reference.ts";
 import { type ModelSource, readText } from "../checkpoint/source.ts";

@@ -1,7 +1,7 @@
 import { crc32 } from "node:zlib";
-import { InputError } from "../../../base/errors.ts";
-import type { Supervision, Task } from "../../../base/progress.ts";
-import { sum } from "../../../base/units.ts";
+import { InputError } from "#base/errors.ts";
+import type { Supervision, Task } from "#base/progress.ts";
+import { sum } from "#base/units.ts";
 import type { FileReader, ModelSource } from "../checkpoint/source.ts";
 import { type Block, blocksOf } from "../kernels/blocks.ts";
 import { KernelPool } from "../kernels/kernel-pool.ts";

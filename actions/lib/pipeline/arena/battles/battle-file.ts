@@ -1,8 +1,8 @@
 import { createReadStream } from "node:fs";
 import { readFile, stat } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
-import { InputError, codeOf, messageOf } from "../../../base/errors.ts";
-import { GIB, MIB } from "../../../base/units.ts";
+import { InputError, codeOf, messageOf } from "#base/errors.ts";
+import { GIB, MIB } from "#base/units.ts";
 
 export interface BattleFile {
   /** For messages only: the content tells the format. */

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { InputError } from "../../../base/errors.ts";
+import { InputError } from "#base/errors.ts";
 
 /** Memory grows with the square of this, and the time of a fit with its cube. */
 export const MOST_MODELS = 5000;

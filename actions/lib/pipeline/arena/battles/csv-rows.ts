@@ -8,8 +8,6 @@ const LONGEST_HEADER = 65_536;
 // oxlint-disable-next-line no-control-regex -- Workbooks and archives are full of these.
 const BINARY = /[\u0000-\u0008]/;
 
-const WINNER_NAME = /^\W*winner\W*$/i;
-
 interface Header {
   cells: string[];
   delimiter: string;
@@ -37,11 +35,6 @@ function findHeader(text: string): Header | undefined {
 
 function isFilled(cell: string): boolean {
   return cell.trim() !== "";
-}
-
-/** A quick test, which spares most rows the full one for a header. */
-function isWinnerName(cell: string): boolean {
-  return WINNER_NAME.test(cell);
 }
 
 export function readCsvRows(text: string, sink: RowSink): void {
@@ -73,7 +66,7 @@ export function readCsvRows(text: string, sink: RowSink): void {
         });
       }
       // Exports that were joined each bring a header, perhaps in another order.
-      if (cells.some(isWinnerName) && missingColumns(cells).length === 0) {
+      if (missingColumns(cells).length === 0) {
         names = cells;
         columns = columnsOf(names);
         return;

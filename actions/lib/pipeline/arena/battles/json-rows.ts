@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { parseJson } from "../../../base/documents/parse-json.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
 import {
   type Columns,
   RowError,

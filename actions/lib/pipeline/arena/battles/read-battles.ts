@@ -1,7 +1,7 @@
-import { decode, withLineFeeds } from "../../../base/documents/decode.ts";
-import { InputError } from "../../../base/errors.ts";
-import { plural } from "../../../base/format.ts";
-import { groupBy } from "../../../base/grouping.ts";
+import { decode, withLineFeeds } from "#base/documents/decode.ts";
+import { InputError } from "#base/errors.ts";
+import { plural } from "#base/format.ts";
+import { groupBy } from "#base/grouping.ts";
 import { type BattleFile, checkSizes } from "./battle-file.ts";
 import { type Battle, Tally } from "./battle.ts";
 import { readCsvRows } from "./csv-rows.ts";

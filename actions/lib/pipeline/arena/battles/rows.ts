@@ -1,7 +1,7 @@
 // What the readers of CSV and of JSON have in common.
 
-import { excerpt } from "../../../base/documents/printable.ts";
-import { InputError } from "../../../base/errors.ts";
+import { excerpt } from "#base/documents/printable.ts";
+import { InputError } from "#base/errors.ts";
 
 /** A fault of the row that is being read. `readBattles` adds its file and line. */
 export class RowError extends InputError {}

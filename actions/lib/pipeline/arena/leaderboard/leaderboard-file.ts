@@ -6,11 +6,11 @@ export const LEADERBOARD_KEY = "arena/leaderboard.json";
 export const LEADERBOARD_JSON = "records/leaderboard.json";
 export const LEADERBOARD_PAGE = "LEADERBOARD.md";
 
-const number = z.number().nullable();
-const text = z.string().nullable();
+const number = z.number().nullable().default(null);
+const text = z.string().nullable().default(null);
 
 /** The names are Chaiverse's, where it has the field. Null is "not known", and never stands for 0. */
-const rowSchema = z.object({
+export const rowSchema = z.object({
   /** Within its group, among the eligible that have a rating. */
   rank: number,
   /** Groups never met, and their ratings cannot be compared. */
@@ -24,7 +24,7 @@ const rowSchema = z.object({
   timestamp: text,
   us_pacific_date: text,
   celo_rating: number,
-  ci95: z.tuple([z.number(), z.number()]).nullable(),
+  ci95: z.tuple([z.number(), z.number()]).nullable().default(null),
   num_battles: z.int(),
   num_wins: z.int(),
   num_ties: z.int(),
@@ -44,8 +44,8 @@ const rowSchema = z.object({
   max_input_tokens: number,
   max_output_tokens: number,
   reward_model: text,
-  generation_params: z.looseObject({}).nullable(),
-  formatter: z.looseObject({}).nullable(),
+  generation_params: z.looseObject({}).nullable().default(null),
+  formatter: z.looseObject({}).nullable().default(null),
   median_latency_s: number,
   requests_per_s: number,
   cost_per_thousand: number,

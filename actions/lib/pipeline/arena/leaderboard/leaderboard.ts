@@ -1,7 +1,7 @@
 // Ratings and records as rows. It is pure, and holds no time of its own, so equal facts give equal files.
 
-import { formatParameters } from "../../../base/format.ts";
-import type { Settings } from "../../../spec/settings/schema.ts";
+import { formatParameters } from "#base/format.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { type Blend, blendsOf, isBlendId } from "../../planner/blends.ts";
 import { ineligibleReason } from "../../planner/eligibility.ts";
 import type { RepoState } from "../../planner/planner.ts";
@@ -13,7 +13,7 @@ import {
   publicStatus,
 } from "../../record/record.ts";
 import type { Rating } from "../ratings/ratings.ts";
-import type { Leaderboard, Row } from "./leaderboard-file.ts";
+import { type Leaderboard, type Row, rowSchema } from "./leaderboard-file.ts";
 import type { RatedBattles } from "./rate-battles.ts";
 
 /** Chaiverse groups models by this much of their repo's name. */
@@ -34,47 +34,22 @@ export function bareRow(
 ): Row {
   const { battles = 0, wins = 0, ties = 0 } = rating ?? {};
   const shown = battles >= leaderboard.min_battles ? rating : undefined;
-  return {
-    rank: null,
-    group: rating?.group ?? null,
+  return rowSchema.parse({
+    group: rating?.group,
     submission_id: id,
     display_name: id,
     model_name: id,
-    developer_uid: null,
     is_internal_developer: false,
     status: "unknown",
-    timestamp: null,
-    us_pacific_date: null,
     celo_rating: rounded(shown?.rating, 2),
-    ci95: shown
-      ? [rounded(shown.ci95[0], 2) ?? 0, rounded(shown.ci95[1], 2) ?? 0]
-      : null,
+    ci95: shown?.ci95.map((end) => rounded(end, 2)),
     num_battles: battles,
     num_wins: wins,
     num_ties: ties,
     win_ratio: battles > 0 ? (wins + ties / 2) / battles : null,
-    ineligible_reason: null,
-    family_friendly_score: null,
-    family_friendly_standard_error: null,
     submission_type: "basic",
     ranking_group: "single",
-    model_repo: null,
-    model_group: null,
-    language_model: null,
-    model_architecture: null,
-    model_num_parameters: null,
-    model_size: null,
-    best_of: null,
-    max_input_tokens: null,
-    max_output_tokens: null,
-    reward_model: null,
-    generation_params: null,
-    formatter: null,
-    median_latency_s: null,
-    requests_per_s: null,
-    cost_per_thousand: null,
-    broken_share: null,
-  };
+  });
 }
 
 function namesOf(

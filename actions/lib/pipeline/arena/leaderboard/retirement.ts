@@ -1,6 +1,6 @@
 // Decides which deployed models have lost. It is pure.
 
-import type { RetirementSettings } from "../../../spec/settings/arena-schema.ts";
+import type { RetirementSettings } from "#spec/settings/arena-schema.ts";
 import type { Difference, Ratings } from "../ratings/ratings.ts";
 
 /** In standard errors. A model is held against several rivals, some of which have been lucky. */

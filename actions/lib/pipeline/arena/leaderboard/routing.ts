@@ -1,10 +1,10 @@
 // What each sync publishes to the store, and the gateway follows.
 
 import * as z from "zod";
-import { formatterSchema } from "../../../model/prompt/build-prompt.ts";
-import { endpointSchema } from "../../../serving/manifest/endpoint.ts";
-import { rewardModelSchema } from "../../../spec/settings/reward-schema.ts";
-import { generationSchema } from "../../../spec/submission/schema.ts";
+import { formatterSchema } from "#model/prompt/build-prompt.ts";
+import { endpointSchema } from "#serving/manifest/endpoint.ts";
+import { rewardModelSchema } from "#spec/settings/reward-schema.ts";
+import { generationSchema } from "#spec/submission/schema.ts";
 
 export const ROUTING_KEY = "arena/routing.json";
 

@@ -1,6 +1,6 @@
 // The maximum of the likelihood, by Newton's method with conjugate gradients for each step.
 
-import { PlatformError } from "../../../base/errors.ts";
+import { PlatformError } from "#base/errors.ts";
 import type { Group } from "./groups.ts";
 
 const MOST_STEPS = 500;

@@ -1,10 +1,9 @@
 // Strengths are finite only if, however a group is cut in two, each part has scored against the other.
 
-import { InputError } from "../../../base/errors.ts";
+import { InputError } from "#base/errors.ts";
+import { listOf } from "#base/format.ts";
 import { quoted } from "../battles/rows.ts";
 import { type Group, reachedFrom } from "./groups.ts";
-
-const NAMED_MODELS = 3;
 
 /** Each model brings half a tie, which it shares equally among the opponents that it has met. */
 export function withPrior({ members, matches }: Group): Group {
@@ -16,12 +15,6 @@ export function withPrior({ members, matches }: Group): Group {
       return { a, b, battles: battles + ties, score: score + ties / 2 };
     }),
   };
-}
-
-function listed(ids: readonly string[]): string {
-  const named = ids.slice(0, NAMED_MODELS).map(quoted).join(", ");
-  const rest = ids.length - NAMED_MODELS;
-  return rest > 0 ? `${named} and ${rest} more` : named;
 }
 
 export function checkFinite({ members, matches }: Group): void {
@@ -48,7 +41,7 @@ export function checkFinite({ members, matches }: Group): void {
         .map(({ id }) => id);
       const verb = namesReached === (links === concededTo) ? "won" : "lost";
       throw new InputError(
-        `Without the prior there are no finite ratings: ${listed(ids)} ${verb} every battle against the other models.`,
+        `Without the prior there are no finite ratings: ${listOf(ids.map(quoted), 3)} ${verb} every battle against the other models.`,
         { fix: "Leave out --no-prior, or add more battles." },
       );
     }

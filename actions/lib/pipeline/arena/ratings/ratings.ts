@@ -1,5 +1,5 @@
-import { closestName } from "../../../base/documents/suggest.ts";
-import { InputError } from "../../../base/errors.ts";
+import { closestName } from "#base/documents/suggest.ts";
+import { InputError } from "#base/errors.ts";
 import type { Tally } from "../battles/battle.ts";
 import { quoted } from "../battles/rows.ts";
 import { fitStrengths } from "./bradley-terry.ts";

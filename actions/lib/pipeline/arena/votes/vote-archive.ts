@@ -2,9 +2,9 @@
 // Only whoever has read every earlier segment can create the next, so no vote is in two.
 
 import * as z from "zod";
-import { parseJson, parseStored } from "../../../base/documents/parse-json.ts";
-import { PlatformError } from "../../../base/errors.ts";
-import type { ObjectStore } from "../../../base/object-store.ts";
+import { parseJson, parseStored } from "#base/documents/parse-json.ts";
+import { PlatformError } from "#base/errors.ts";
+import type { ObjectStore } from "#base/object-store.ts";
 import { Tally, tallySchema } from "../battles/battle.ts";
 import { voteSchema, type Vote } from "./vote.ts";
 

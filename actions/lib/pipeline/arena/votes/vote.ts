@@ -1,8 +1,8 @@
 // A single vote, as the gateway puts it into the store.
 
 import * as z from "zod";
-import { parseStored } from "../../../base/documents/parse-json.ts";
-import type { ObjectStore } from "../../../base/object-store.ts";
+import { parseStored } from "#base/documents/parse-json.ts";
+import type { ObjectStore } from "#base/object-store.ts";
 
 export const SINGLE_VOTES = "arena/votes/single/";
 

@@ -1,6 +1,6 @@
 import pMap from "p-map";
-import type { ObjectStore } from "../../../base/object-store.ts";
-import { MINUTE_MS } from "../../../base/units.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import { MINUTE_MS } from "#base/units.ts";
 import { VoteArchive, addVotes, type VoteTotals } from "./vote-archive.ts";
 import { SINGLE_VOTES, keyOfVote, readVote, type Vote } from "./vote.ts";
 
