@@ -7,6 +7,7 @@ import { code, document, plain, tableRow } from "#base/documents/markdown.ts";
 import { jsonText } from "#base/documents/parse-json.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { submissionSchema } from "#spec/submission/schema.ts";
+import { actionReadmes } from "./action-readmes.ts";
 
 function describeValues(schema: JsonSchema): string {
   const { type, minimum, exclusiveMinimum, maximum = Infinity } = schema;
@@ -49,7 +50,7 @@ function fieldTable(json: JsonSchema): string {
   return [...header, ...rows].map(tableRow).join("\n");
 }
 
-/** The files that follow from the schemas, by path. */
+/** The files that follow from the schemas and the actions' definitions, by path. */
 export function generatedFiles(): Record<string, string> {
   const submission = toJsonSchema(submissionSchema);
   const settings = toJsonSchema(settingsSchema);
@@ -81,5 +82,6 @@ export function generatedFiles(): Record<string, string> {
       "Settings come from `--config`, else from `./paddock.yaml`. Every field is optional.",
       fieldTable(settings),
     ]),
+    ...actionReadmes(),
   };
 }

@@ -4,10 +4,12 @@ import { expect, test } from "vitest";
 import { readSetup } from "#spec/settings/read-settings.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { readSubmission } from "#spec/submission/read-submission.ts";
+import { actionReadmes } from "../../scripts/action-readmes.ts";
 
 const PAGES = [
   "README.md",
   ...readdirSync("docs").map((name) => `docs/${name}`),
+  ...Object.keys(actionReadmes()),
 ];
 const read = (path: string) => readFileSync(path, "utf8");
 const matches = (text: string, pattern: RegExp) =>
@@ -49,4 +51,16 @@ test("every link leads to a file, and to a heading in it", () => {
     }),
   );
   expect(broken).toEqual([]);
+});
+
+test("every source path in the docs exists", () => {
+  const missing = PAGES.flatMap((page) =>
+    matches(read(page), /`([\w/.-]+\/[\w.-]+\.(?:ts|js|py))`/g).filter(
+      (path) =>
+        !path.startsWith("dist/") &&
+        !existsSync(path) &&
+        !existsSync(`actions/lib/${path}`),
+    ),
+  );
+  expect(missing).toEqual([]);
 });
