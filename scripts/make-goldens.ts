@@ -1,4 +1,4 @@
-// Writes test/golden/weights/ from what the real llm-compressor makes of the generated models.
+// Writes test/golden/weights/ by quantizing the generated models with the real llm-compressor.
 
 import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";

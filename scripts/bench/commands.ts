@@ -7,7 +7,7 @@ import { GIB } from "#base/units.ts";
 
 export const PADDOCK = [process.execPath, "dist/paddock.js"];
 
-/** Runs a command, and gives the lines of its output that are JSON of the wanted kind. */
+/** Runs a command, and returns the lines of its output that are JSON and match the schema. */
 export async function jsonLinesOf<T>(
   command: readonly string[],
   schema: z.ZodType<T>,
@@ -27,10 +27,10 @@ export async function jsonLinesOf<T>(
 }
 
 /**
- * A virtual machine hands idle memory back to its host, and pays dearly to touch it again.
- * That would flatter whoever writes least, so each run starts on memory that was just in use.
+ * A virtual machine returns idle memory to its host, and is slow to touch that memory again.
+ * That would favour the tool that writes least, so free memory is touched before each run.
  */
-export function levelTheField(python: string): void {
+export function warmMemory(python: string): void {
   execFileSync("sync");
   execFileSync(python, [
     "-c",
@@ -38,7 +38,7 @@ export function levelTheField(python: string): void {
   ]);
 }
 
-/** Each round starts with another contender, so that none always follows the same one. */
+/** Rotates the contenders each round, so that none always runs after the same one. */
 export function inTurn<T>(contenders: readonly T[], round: number): T[] {
   const first = round % contenders.length;
   return [...contenders.slice(first), ...contenders.slice(0, first)];
@@ -51,7 +51,7 @@ export interface Measurement {
   writtenBytes: number;
 }
 
-/** A command that prints its own `seconds`, as the peer does without its imports, is believed. */
+/** If the command prints its own `seconds` (the peer does, to leave out its imports), that time is used. */
 export async function measure(
   python: string,
   command: readonly string[],

@@ -34,7 +34,7 @@ const MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const WARM_UP = 100;
 const REQUESTS_PER_ROUND = 100;
 const WORDS_PER_MESSAGE = 25;
-/** Enough to pass 1,024 tokens. */
+/** Enough messages for a conversation of more than 1,024 tokens. */
 const LONG_HISTORY = 40;
 const TURNS = 25;
 
@@ -43,7 +43,7 @@ const FORMATTERS: Record<string, Route["formatter"]> = {
   chat_template: { preset: "chat_template", truncate_by_message: false },
 };
 
-/** Answers at once, and keeps the last request so that it can be sent directly. */
+/** A stand-in engine that answers at once. It keeps the last request, so that the benchmark can repeat it without the gateway. */
 async function startEngine(): Promise<{
   url: string;
   last: () => object;
@@ -103,7 +103,7 @@ async function fillStore(
   await store.write("paddock.yaml", "gateway: {requests_per_minute: 1000000}");
 }
 
-/** No message comes twice: each is words drawn from the shipped conversations. */
+/** Each message is random words from the shipped conversations, so that no message repeats. */
 async function workloads(): Promise<Record<string, () => Conversation>> {
   const shipped = await readShipped("conversations.jsonl");
   const words = shipped.flatMap(({ messages }) =>

@@ -23,7 +23,7 @@ const SHAPE = {
 export const SHARD_BYTES = 1.2e9;
 const POOL_VALUES = 4 * MIB;
 
-/** Normal weights with a deviation of 0.02, which the tensors are cut from. */
+/** A pool of normally distributed weights (standard deviation 0.02). Tensors are slices of it. */
 export function weightPool(): Uint8Array {
   const random = randomFrom("benchmark");
   const normal = (): number =>
@@ -52,7 +52,7 @@ export function bytesOf({ tensors }: Model): number {
   return sum(tensors.map(sizeOf));
 }
 
-/** Writes it in shards, and gives its true size. */
+/** Writes the model in shards, and returns its actual size. */
 export function writeLargeModel(folder: string, leastBytes: number): number {
   const model = largeModel(leastBytes);
   const pool = weightPool();

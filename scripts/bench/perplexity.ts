@@ -18,7 +18,7 @@ const RECIPES = [
   "w4a16 --group-size 32",
 ];
 
-/** Quantizes a real model in each mode, and has transformers load and judge each result. */
+/** Quantizes a real model in each mode, and measures each result's perplexity with transformers. */
 export async function benchmarkPerplexity(
   scratch: string,
   supervision: Supervision,

@@ -19,7 +19,7 @@ const TEMPERATURES_PER_MODEL = 5;
 const BRANCH = "main";
 const STAMP = { run: "benchmark", at: new Date().toISOString() };
 
-/** Takes every file through every stage, as far as the GPU budget lets it. */
+/** Takes every submission through every stage, as far as the GPU budget allows. */
 function settle(start: RepoState): RepoState {
   let repo = start;
   for (;;) {
@@ -91,7 +91,7 @@ async function timed<T>(
   return [await work(), performance.now() - start];
 }
 
-/** Times a job's first look at repositories of growing size, and the plan that it then makes. */
+/** Times a job's first read of repositories of growing size, and the plan that it then makes. */
 export async function benchmarkPlanning(
   { scratch, rounds }: { scratch: string; rounds: number },
   { progress, signal }: Supervision,

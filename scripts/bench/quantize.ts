@@ -10,7 +10,7 @@ import {
   type Measurement,
   PADDOCK,
   inTurn,
-  levelTheField,
+  warmMemory,
   measure,
 } from "./commands.ts";
 import { writeLargeModel } from "./large-model.ts";
@@ -96,7 +96,7 @@ export async function benchmarkQuantize(
   for (let round = 0; round < options.rounds; round += 1) {
     for (const { name, command } of inTurn(contenders, round)) {
       rmSync(out, { recursive: true, force: true });
-      levelTheField(python);
+      warmMemory(python);
       const measurement = await measure(python, command, signal);
       results.get(name)?.push(measurement);
       progress.note(

@@ -51,7 +51,7 @@ class Engine {
   }
 }
 
-/** Milliseconds for each reply when the next is drawn only after the verdict. */
+/** Milliseconds per reply when replies are generated and judged one at a time. */
 async function timeOneAtATime(
   { replier, timeoutSeconds, openFile }: ScoreJob,
   url: string,

@@ -17,7 +17,7 @@ import { relay } from "../../test/support/relay.ts";
 import { weightPool } from "./large-model.ts";
 
 const COMMIT = "a".repeat(40);
-/** After an idle spell, a throttled link gives no more than this much time's bytes at once. */
+/** After being idle, a throttled link sends a burst of at most this long's worth of bytes. */
 const BURST_MS = 20;
 
 export interface Server {
@@ -37,7 +37,7 @@ export async function listen(handler: RequestListener): Promise<Server> {
 
 interface GeneratedFile {
   name: string;
-  /** The weights follow, as the pool repeated. */
+  /** The file's first bytes. The rest is the pool of weights, repeated. */
   head: Uint8Array;
   size: number;
   sha256: string;

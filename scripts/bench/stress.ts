@@ -15,7 +15,7 @@ import { PADDOCK, inTurn, measure } from "./commands.ts";
 import { listen } from "./stand-ins.ts";
 
 const SERVER = { slots: 16, firstTokenMs: 150, perTokenMs: 10, tokens: 32 };
-/** With free slots, and with a queue. */
+/** One level of concurrency that leaves the server free slots, and one that makes requests queue. */
 const LOADS = [8, 32];
 /** CPU time for a request is the difference between two runs, so that neither tool pays for its start. */
 const COUNTS = [96, 640];

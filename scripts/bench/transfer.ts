@@ -21,7 +21,7 @@ import {
   type Measurement,
   PADDOCK,
   inTurn,
-  levelTheField,
+  warmMemory,
   measure,
 } from "./commands.ts";
 import { SHARD_BYTES, bytesOf, largeModel } from "./large-model.ts";
@@ -37,13 +37,13 @@ const BUCKET = "weights";
 const PLACE = `s3://${BUCKET}/model/`;
 const THROTTLE = 100e6;
 const REQUESTS_PER_FAULT = 20;
-/** It makes the embedding and the output head 2.3 GiB each. */
+/** This vocabulary makes the embedding and the output head 2.3 GiB each. */
 const HUGE_VOCABULARY = 300_000;
 const HUGE_SHARD_BYTES = 5e9;
 
 interface Contender {
   name: string;
-  /** The one that its time is held against. */
+  /** The run that this run's time is compared with. */
   peer?: string;
   rate?: number;
   commands: string[][];
@@ -62,7 +62,7 @@ function withVariables(
   ];
 }
 
-/** A proxy that fails every twentieth request where `faults` has any, with each of them in turn. */
+/** A proxy that fails every twentieth request, with each of `faults` in turn. */
 function startProxy(target: string, faults: readonly Fault[]): Promise<Server> {
   let requests = 0;
   return listen(
@@ -243,7 +243,7 @@ export async function benchmarkTransfer(
     rate = Infinity,
     commands,
   }: Contender): Promise<void> => {
-    levelTheField(python);
+    warmMemory(python);
     hub.limit(rate);
     const steps: Measurement[] = [];
     for (const command of commands) {
@@ -268,7 +268,7 @@ export async function benchmarkTransfer(
       for (const contender of inTurn(contenders, round)) {
         await run(contender);
         if (contender.name.startsWith("paddock")) {
-          // MinIO has held each file against the checksum that the index gives it.
+          // MinIO has already verified each file against its checksum in the index.
           const { Body } = await minio.client.send(
             new GetObjectCommand({ Bucket: BUCKET, Key: "model/paddock.json" }),
           );

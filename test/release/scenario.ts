@@ -1,4 +1,4 @@
-// A team's first day, which leaves one of everything that Paddock stores or prints.
+// A scenario that produces one of everything that Paddock stores or prints.
 import { chmodSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { GetObjectCommand, ListObjectsV2Command } from "@aws-sdk/client-s3";
@@ -40,7 +40,7 @@ async function vote(world: World, count: number, env = {}) {
   }
 }
 
-/** Brings about the records that are at rest, with their scores, votes and leaderboard. */
+/** Creates the records that have no work left, with their scores, votes and leaderboard. */
 async function settle(world: World) {
   const { cluster, github } = world;
   world.merge({
@@ -114,7 +114,7 @@ async function readStore({ minio, cluster }: World): Promise<Files> {
   return files;
 }
 
-/** The place of a `paddock quantize` that failed after its first shard. */
+/** Leaves the output folder of a `paddock quantize` that failed after its first shard. */
 async function unfinishedWeights({ hub }: World, source: string) {
   const out = join(scratchFolder(), "out");
   const last = readFileSync(join(source, "model-00002-of-00002.safetensors"));

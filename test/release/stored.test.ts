@@ -1,4 +1,4 @@
-// Today's code on what the release stored.
+// Opens the files that the release stored, with today's code.
 import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { PutObjectCommand } from "@aws-sdk/client-s3";

@@ -11,7 +11,7 @@ const PART_BYTES = 300_000;
 export interface Repo {
   folder: string;
   isPrivate: boolean;
-  /** Oldest first. The first is the Hub's own. */
+  /** Oldest first. The first commit is the one that the Hub makes with a new repo. */
   commits: { sha: string; title: string }[];
 }
 

@@ -14,7 +14,7 @@ import { relay } from "./relay.ts";
 
 const PAGE_SIZE = 3;
 
-/** Answers a download in its own way, or returns false to have it answered properly. */
+/** Overrides the reply to a download, or returns false for the normal reply. */
 export type Fault = (
   response: ServerResponse,
   file: { whole: Buffer; start: number; end: number },
@@ -27,7 +27,7 @@ export type Fault = (
 export async function startHub(folder: string, { hashes = true } = {}) {
   const repos = new Map<string, Repo>();
   const hub = {
-    /** Those beside Org/Model. */
+    /** The repos other than Org/Model. */
     repos,
     writes: await startHubWrites(repos),
     commit: "a".repeat(40),

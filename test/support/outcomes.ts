@@ -46,7 +46,7 @@ function outcomeOf(step: Step): StageOutcome {
   };
 }
 
-/** How a step would end, with a real run's figures and no work. */
+/** The event that a step would end with, using a real run's figures and doing no work. */
 export function eventOf(step: Step, at: string, fault?: Fault): StageEvent {
   const failure = fault && { fault, message: "It failed.", fix: "Mend it." };
   return {

@@ -13,7 +13,7 @@ import { onTestFinished } from "vitest";
 
 const BIN = resolve("dist/paddock.js");
 
-/** Nothing listens on port 1, so a test that forgets its stand-in reaches nobody. */
+/** Nothing listens on port 1, so a test that forgets its stand-in makes no outside request. */
 const ISOLATED = {
   HF_ENDPOINT: "http://127.0.0.1:1",
   HF_TOKEN: "",

@@ -1,4 +1,4 @@
-// A repository, a Hub, a store and a cluster, and the workflows' order of jobs over them.
+// A repository, a Hub, a store and a cluster, with a runner of the workflows' jobs in their order.
 
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -22,7 +22,7 @@ type Pull = ReturnType<GitHub["openPull"]>;
 export type World = Awaited<ReturnType<typeof startWorld>>;
 
 export interface WorldOptions {
-  /** Top-level settings. `cluster` and `pipeline` are laid over the usual ones. */
+  /** Top-level settings. `cluster` and `pipeline` are merged into the tests' defaults. */
   settings?: Record<string, unknown>;
   cluster?: object;
   pipeline?: object;
@@ -35,11 +35,11 @@ interface RunOptions {
   id?: number;
   inputs?: Record<string, string>;
   scheduled?: boolean;
-  /** Of pull_request_target. */
+  /** The payload of a pull_request_target event. */
   event?: object;
 }
 
-/** A file whose stress check is short. */
+/** A submission whose stress check is short. */
 export function submission(fields: object = {}) {
   return stringify({
     model_repo: "Org/Model",
@@ -52,7 +52,7 @@ export function atTemperature(temperature: number, fields: object = {}) {
   return submission({ generation_params: { temperature }, ...fields });
 }
 
-/** Each number asks for a service of its own, on the same weights. */
+/** A submission for each number. Each needs its own service, and all share the same weights. */
 export function ownService(number: number, serving: object = {}) {
   return atTemperature(number, {
     serving: { vllm_args: { "max-num-seqs": number }, ...serving },
@@ -283,7 +283,7 @@ async function startWorld(minio: Minio, options: WorldOptions) {
       const { number } = github.revert(pull);
       return { number, commit: github.merge(number) };
     },
-    /** By version, as in { v1: "deployed" }. */
+    /** The records' statuses by version, as in { v1: "deployed" }. */
     states: (branch?: string) =>
       Object.fromEntries(
         Object.entries(records(branch)).map(([version, { status }]) => [
@@ -358,7 +358,7 @@ async function startWorld(minio: Minio, options: WorldOptions) {
   };
 }
 
-/** Takes out of a report what differs from run to run, for a golden file. */
+/** Removes the parts of a report that differ from run to run, for a golden file. */
 export function steady(report: string) {
   return report
     .replaceAll(/127\.0\.0\.1:\d+/g, "127.0.0.1:8000")

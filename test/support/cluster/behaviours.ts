@@ -29,7 +29,7 @@ export function isReady(behaviour: Behaviour) {
   );
 }
 
-/** Every time in it is the pod's creation, so that it changes only with the behaviour. */
+/** A pod's status. Every timestamp is the pod's creation time, so the status changes only with the behaviour. */
 export function podStatus(pod: Pod, behaviour: Behaviour) {
   const time = pod.metadata.creationTimestamp;
   const condition = (type: string, holds: boolean, details = {}) => ({
@@ -119,7 +119,7 @@ function fullName({ metadata }: Pod) {
   return `${metadata.name}_${metadata.namespace}(${metadata.uid})`;
 }
 
-/** In the words of the kubelet and the scheduler. */
+/** The events that the real kubelet and scheduler would write. */
 export function podWarnings(pod: Pod, behaviour: Behaviour) {
   const { name, image } = mainContainer(pod);
   const fromKubelet = (reason: string, message: string) => ({

@@ -79,7 +79,7 @@ export function deploymentRoutes(
     return describeStatus(status);
   };
 
-  /** GitHub does this by environment alone, whatever the task. */
+  /** GitHub marks earlier deployments inactive by environment alone, whatever their task. */
   const retireEarlier = ({ id, environment }: Deployment) => {
     for (const earlier of state.deployments) {
       if (

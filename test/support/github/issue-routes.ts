@@ -32,7 +32,7 @@ export function issueRoutes(state: State, serverUrl: string): Route[] {
   const findComment = (id: string) =>
     found(state.comments.find((comment) => comment.id === Number(id)));
 
-  /** The routes are shared, but the permission goes by what the number names. */
+  /** Issues and pull requests share these routes. The permission depends on which of them the number is. */
   const scopeOf = (number: number) => {
     if (state.findPull(number)) {
       return "pull-requests";

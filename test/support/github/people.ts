@@ -16,7 +16,7 @@ const MAX_ATTEMPTS = 20;
 export type Changes = Record<string, string | Uint8Array | null>;
 type Method = "merge" | "squash" | "rebase";
 
-/** Commits the first files to main, and gives what people can then do to the repository. */
+/** Commits the first files to main, and returns the operations that a user can do on the repository. */
 export function createPeople(
   state: State,
   repository: Repository,
@@ -106,7 +106,7 @@ export function createPeople(
       commits: [],
       labels: [],
     };
-    // The number keeps apart two pull requests that make one change in one second.
+    // The number gives different commits to two pull requests that make the same change in the same second.
     const opened = addCommit(pull, changes, `${about.title}\n\nFor #${number}`);
     state.pulls.push(pull);
     return opened;
@@ -167,7 +167,7 @@ export function createPeople(
       return open({}, { title, login: "engineer", fork: false });
     },
 
-    /** Does that to a pull request, and gives the event. A push has been made by `updatePull`. */
+    /** Applies an action to a pull request, and returns the event. For a push, call `updatePull` first. */
     touchPull: (
       number: number,
       action: "labeled" | "unlabeled" | "synchronize" | "closed",

@@ -96,7 +96,7 @@ export class State {
     lostReplies: 0,
     spentLimits: 0,
   };
-  /** Past 32 bits, as on GitHub, and never to be mistaken for an issue's number. */
+  /** Ids exceed 32 bits, as on GitHub, so that they cannot be mistaken for an issue's number. */
   #lastId = 5_000_000_000;
 
   nextId() {
