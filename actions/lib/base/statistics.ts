@@ -1,11 +1,9 @@
 import { createHash } from "node:crypto";
-import { sum } from "./units.ts";
+import { mean, median, sortBy, sum } from "es-toolkit";
+
+export { mean, median };
 
 export const PERCENTILES = [5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99];
-
-export function mean(values: readonly number[]): number {
-  return sum(values) / values.length;
-}
 
 /** Interpolates linearly between ranks, as numpy does. */
 export function percentilesOf(
@@ -19,10 +17,6 @@ export function percentilesOf(
     return [percentile, below + (above - below) * (rank % 1)] as const;
   });
   return Object.fromEntries(entries);
-}
-
-export function median(values: readonly number[]): number {
-  return percentilesOf(values)[50] ?? Number.NaN;
 }
 
 /** Of the least-squares line. It is NaN where the points have only one x. */
@@ -63,8 +57,6 @@ export function seededRandom(seed: number | string): () => number {
 /** The items in an order that depends on the seed alone. */
 export function shuffled<T>(items: readonly T[], seed: string): T[] {
   const random = seededRandom(seed);
-  return items
-    .map((item) => ({ item, key: random() }))
-    .toSorted((a, b) => a.key - b.key)
-    .map(({ item }) => item);
+  const keyed = items.map((item) => ({ item, key: random() }));
+  return sortBy(keyed, ["key"]).map(({ item }) => item);
 }

@@ -2,14 +2,14 @@ import type * as z from "zod";
 import { groupBy } from "../grouping.ts";
 import { fieldsOf, toJsonSchema, type Field } from "./json-schema.ts";
 import { isMapping, type YamlValue } from "./parse-yaml.ts";
-import { pathText, quote, type Finding, type Path } from "./problem.ts";
+import {
+  errorAt,
+  pathText,
+  quote,
+  type CheckResult,
+  type Path,
+} from "./problem.ts";
 import { closestName } from "./suggest.ts";
-
-export interface SchemaCheck<T> {
-  /** What the sound fields give, so that later checks can run on a file with errors. */
-  value: T | undefined;
-  findings: Finding[];
-}
 
 /** What other tools call our fields. */
 type Synonyms = Readonly<Record<string, string>>;
@@ -95,38 +95,31 @@ function without(
   return Object.fromEntries(entries);
 }
 
-/** Each error message of the schema completes "must be …". */
+/**
+ * Each error message in `schema` must complete "must be …". If some fields are invalid, `value`
+ * is parsed from the others, so that later checks can still run.
+ */
 export function checkSchema<T>(
   schema: z.ZodType<T>,
   input: YamlValue,
   synonyms: Synonyms = {},
-): SchemaCheck<T> {
+): CheckResult<T> {
   const result = schema.safeParse(input);
   if (result.success) {
     return { value: result.data, findings: [] };
   }
   const fields = fieldsOf(toJsonSchema(schema));
-  const findings = result.error.issues.flatMap((issue): Finding[] => {
+  const findings = result.error.issues.flatMap((issue) => {
     const { path } = issue;
     if (issue.code !== "unrecognized_keys") {
-      return [
-        {
-          severity: "error",
-          path,
-          message: describeIssue(issue, valueAt(input, path)),
-        },
-      ];
+      return errorAt(path, describeIssue(issue, valueAt(input, path)));
     }
-    return issue.keys.map((key) => ({
-      severity: "error",
-      path: [...path, key],
-      atKey: true,
-      message: `unknown key ${quote(key)}; ${adviceFor(key, path, fields, synonyms)}`,
-    }));
+    return issue.keys.map((key) => {
+      const message = `unknown key ${quote(key)}; ${adviceFor(key, path, fields, synonyms)}`;
+      return { ...errorAt([...path, key], message), atKey: true };
+    });
   });
-  const sound = without(
-    input,
-    findings.map((finding) => finding.path),
-  );
-  return { value: schema.safeParse(sound).data, findings };
+  const invalidPaths = findings.map((finding) => finding.path);
+  const validInput = without(input, invalidPaths);
+  return { value: schema.safeParse(validInput).data, findings };
 }

@@ -51,6 +51,10 @@ export function integer(range: Range): Lenient<z.ZodNumber> {
   );
 }
 
+export const positiveInteger = integer({ min: 1 });
+export const positiveNumber = number({ above: 0 });
+export const fraction = number({ min: 0, max: 1 });
+
 export function toBoolean(value: unknown): unknown {
   const word = typeof value === "string" ? value.trim() : "";
   if (/^(true|yes|on)$/i.test(word)) {
@@ -122,19 +126,16 @@ export function choice<const Names extends readonly string[]>(
 /** A mapping with known keys. A key with nothing after it counts as absent. */
 export function mapping<Shape extends z.ZodRawShape>(
   shape: Shape,
-  options: { shorthand?: keyof Shape & string } = {},
+  { shorthand }: { shorthand?: keyof Shape & string } = {},
 ): Lenient<z.ZodObject<Shape, z.core.$strict>> {
-  const { shorthand } = options;
   const prepare = (value: unknown): unknown => {
     if (shorthand !== undefined && typeof value === "string") {
       return { [shorthand]: value };
     }
-    const isAbsent = ([key, item]: [string, unknown]): boolean =>
-      item === null && Object.hasOwn(shape, key);
+    const isPresent = ([key, item]: [string, unknown]): boolean =>
+      item !== null || !Object.hasOwn(shape, key);
     return isMapping(value)
-      ? Object.fromEntries(
-          Object.entries(value).filter((entry) => !isAbsent(entry)),
-        )
+      ? Object.fromEntries(Object.entries(value).filter(isPresent))
       : value;
   };
   const object = z.strictObject(shape, "a mapping of keys to values");

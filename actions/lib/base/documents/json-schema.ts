@@ -1,3 +1,4 @@
+import { mapValues } from "es-toolkit";
 import * as z from "zod";
 
 export type JsonSchema = z.core.JSONSchema.JSONSchema;
@@ -18,17 +19,12 @@ export function toJsonSchema(schema: z.ZodType): JsonSchema {
 }
 
 function expandShorthands(node: JsonSchema): JsonSchema {
-  const { shorthand, ...rest } = node;
-  const properties = Object.entries(node.properties ?? {}).map(
-    ([key, child]) =>
-      [
-        key,
-        typeof child === "object" ? expandShorthands(child) : child,
-      ] as const,
-  );
-  const expanded = node.properties
-    ? { ...rest, properties: Object.fromEntries(properties) }
-    : rest;
+  const { shorthand, ...expanded } = node;
+  if (node.properties) {
+    expanded.properties = mapValues(node.properties, (child) =>
+      typeof child === "object" ? expandShorthands(child) : child,
+    );
+  }
   const short =
     typeof shorthand === "string" ? node.properties?.[shorthand] : undefined;
   return typeof short === "object"
@@ -54,14 +50,12 @@ export function fieldsOf(node: unknown, path: string[] = []): Field[] {
     anyOf = [],
   }: JsonSchema = { ...node };
   return [
-    ...Object.entries(properties).flatMap(([key, schema]) =>
-      typeof schema === "object"
-        ? [
-            { path: [...path, key], schema },
-            ...fieldsOf(schema, [...path, key]),
-          ]
-        : [],
-    ),
+    ...Object.entries(properties).flatMap(([key, schema]) => {
+      const field = [...path, key];
+      return typeof schema === "object"
+        ? [{ path: field, schema }, ...fieldsOf(schema, field)]
+        : [];
+    }),
     ...[items, additionalProperties].flatMap((child) =>
       fieldsOf(child, [...path, "*"]),
     ),

@@ -73,21 +73,18 @@ export function folded(summary: string, body: string): string {
   return `<details><summary>${summary}</summary>\n\n${body}\n\n</details>`;
 }
 
-/** Joins blocks with blank lines, and leaves out the absent ones. */
-export function document(
-  blocks: readonly (string | false | undefined)[],
-): string {
+type Blocks = readonly (string | false | undefined)[];
+
+/** Joins blocks with blank lines, and skips empty blocks. */
+export function document(blocks: Blocks): string {
   return `${blocks.filter(Boolean).join("\n\n")}\n`;
 }
 
 /** A terminal would show a chart's source, and a fold's tags. */
 export type Medium = "page" | "terminal";
 
-export function aside(
-  title: string,
-  blocks: Parameters<typeof document>[0],
-  medium: Medium,
-): string {
+/** A collapsed section on a page, or a section under a heading in a terminal. */
+export function aside(title: string, blocks: Blocks, medium: Medium): string {
   const body = document(blocks).trimEnd();
   return medium === "page" ? folded(title, body) : `### ${title}\n\n${body}`;
 }

@@ -1,3 +1,4 @@
+import { uniqBy } from "es-toolkit";
 import {
   LineCounter,
   isAlias,
@@ -36,10 +37,12 @@ export interface Place {
   style?: Scalar.Type;
 }
 
+export type PlaceOf = (path: Path) => Place | undefined;
+
 export interface ParsedYaml {
   /** Undefined where the text could not be made sense of. */
   value: YamlValue | undefined;
-  placeOf: (path: Path) => Place | undefined;
+  placeOf: PlaceOf;
   errors: Problem[];
 }
 
@@ -49,7 +52,7 @@ const MOST_DEPTH = 32;
 /** A key is repeated in the path of every value below it. */
 const MOST_PATH_CHARACTERS = 10_000_000;
 
-const QUOTE_IT =
+const QUOTING_ADVICE =
   "check the indentation, and put text that holds ': ' or '{' in double quotes";
 const SYNTAX_FIXES: Partial<Record<YAMLError["code"], string>> = {
   TAB_AS_INDENT: "indent with spaces",
@@ -60,7 +63,7 @@ const SYNTAX_FIXES: Partial<Record<YAMLError["code"], string>> = {
 function describeSyntaxError({ code, message }: YAMLError): string {
   return code === "MULTIPLE_DOCS"
     ? "the file holds several YAML documents; give each its own file"
-    : `not valid YAML: ${message}; ${SYNTAX_FIXES[code] ?? QUOTE_IT}`;
+    : `not valid YAML: ${message}; ${SYNTAX_FIXES[code] ?? QUOTING_ADVICE}`;
 }
 
 class TooLarge extends Error {}
@@ -132,14 +135,10 @@ class ValueBuilder {
     if (isMap(node)) {
       return this.#buildMapping(node, path, depth);
     }
-    return node.items.map((item, index) =>
-      this.build(
-        item,
-        [...path, index],
-        this.#positionAt(item.range[0]),
-        depth + 1,
-      ),
-    );
+    return node.items.map((item, index) => {
+      const position = this.#positionAt(item.range[0]);
+      return this.build(item, [...path, index], position, depth + 1);
+    });
   }
 
   #buildMapping(node: YAMLMap.Parsed, path: Path, depth: number): YamlMapping {
@@ -149,30 +148,26 @@ class ValueBuilder {
       const position = this.#positionAt(pair.key.range[0]);
       const key = isScalar(pair.key) ? String(pair.key.value) : undefined;
       if (key === undefined || key === "__proto__") {
-        this.errors.push({
-          ...position,
-          message: `this cannot be a key; ${QUOTE_IT}`,
-        });
-      } else if (own.has(key)) {
+        const message = `this cannot be a key; ${QUOTING_ADVICE}`;
+        this.errors.push({ ...position, message });
+        continue;
+      }
+      if (own.has(key)) {
         const first = this.places.get(pathText([...path, key]))?.key.line;
         const message = `duplicate key ${quote(key)}, first given on line ${first}; keep one of them`;
         this.errors.push({ ...position, message });
-      } else if (key === "<<") {
-        merged.push(
-          ...[this.build(pair.value, [...path, key], position, depth + 1)]
-            .flat()
-            .filter(isMapping),
-        );
+        continue;
+      }
+      this.#characters += key === "<<" ? 0 : key.length;
+      const value = this.build(pair.value, [...path, key], position, depth + 1);
+      if (key === "<<") {
+        merged.push(...[value].flat().filter(isMapping));
       } else {
-        this.#characters += key.length;
-        own.set(
-          key,
-          this.build(pair.value, [...path, key], position, depth + 1),
-        );
+        own.set(key, value);
       }
     }
     return Object.fromEntries([
-      ...merged.toReversed().flatMap((one) => Object.entries(one)),
+      ...merged.toReversed().flatMap((mapping) => Object.entries(mapping)),
       ...own,
     ]);
   }
@@ -187,7 +182,7 @@ export function parseYaml(text: string): ParsedYaml {
     return { line, column: col };
   };
   const builder = new ValueBuilder(positionAt);
-  const errors: Problem[] = [];
+  let errors: Problem[] = [];
   let value: YamlValue | undefined;
   try {
     const options = {
@@ -201,17 +196,11 @@ export function parseYaml(text: string): ParsedYaml {
       throw new TooLarge();
     }
     // One slip makes the parser stumble several times on the same line.
-    const byLine = new Map(
-      document.errors
-        .toReversed()
-        .map((error) => [positionAt(error.pos[0]).line, error]),
-    );
-    for (const error of byLine.values()) {
-      errors.push({
-        ...positionAt(error.pos[0]),
-        message: describeSyntaxError(error),
-      });
-    }
+    const syntaxErrors = document.errors.map((error) => ({
+      ...positionAt(error.pos[0]),
+      message: describeSyntaxError(error),
+    }));
+    errors = uniqBy(syntaxErrors, ({ line }) => line);
     value =
       errors.length > 0
         ? undefined

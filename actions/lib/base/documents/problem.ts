@@ -1,3 +1,5 @@
+import { sortBy } from "es-toolkit";
+
 export interface Position {
   line: number;
   column: number;
@@ -17,6 +19,20 @@ export interface Finding {
   message: string;
   /** Points at the key, not at its value. */
   atKey?: boolean;
+}
+
+export function errorAt(path: Path, message: string): Finding {
+  return { severity: "error", path, message };
+}
+
+export function warningAt(path: Path, message: string): Finding {
+  return { severity: "warning", path, message };
+}
+
+/** A parsed value, or undefined, with the errors and warnings about it. */
+export interface CheckResult<T> {
+  value: T | undefined;
+  findings: Finding[];
 }
 
 export interface Problems {
@@ -43,13 +59,12 @@ export function problemLines(
   file: string,
   { errors, warnings }: Problems,
 ): string[] {
-  return [
+  const problems = [
     ...errors.map((problem) => ({ ...problem, severity: "error" })),
     ...warnings.map((problem) => ({ ...problem, severity: "warning" })),
-  ]
-    .toSorted((a, b) => a.line - b.line || a.column - b.column)
-    .map(
-      ({ line, column, severity, message }) =>
-        `${file}:${line}:${column}: ${severity}: ${message}`,
-    );
+  ];
+  return sortBy(problems, ["line", "column"]).map(
+    ({ line, column, severity, message }) =>
+      `${file}:${line}:${column}: ${severity}: ${message}`,
+  );
 }

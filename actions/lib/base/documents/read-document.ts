@@ -1,9 +1,11 @@
+import { sortBy, uniqBy } from "es-toolkit";
 import { InputError } from "../errors.ts";
 import { plural } from "../format.ts";
-import { parseYaml, type ParsedYaml, type YamlValue } from "./parse-yaml.ts";
+import { parseYaml, type PlaceOf, type YamlValue } from "./parse-yaml.ts";
 import {
   FILE_START,
   problemLines,
+  type CheckResult,
   type Finding,
   type Position,
   type Problem,
@@ -15,16 +17,8 @@ export interface Reading<T> extends Problems {
   value: T | undefined;
 }
 
-export type Interpreter<T> = (
-  value: YamlValue,
-  placeOf: ParsedYaml["placeOf"],
-) => { value: T | undefined; findings: Finding[] };
-
 /** The place of a finding, or of the nearest value around it that the file has. */
-function positionOf(
-  { path, atKey }: Finding,
-  { placeOf }: ParsedYaml,
-): Position {
+function positionOf({ path, atKey }: Finding, placeOf: PlaceOf): Position {
   const own = placeOf(path);
   if (own) {
     return atKey ? own.key : own.value;
@@ -36,18 +30,14 @@ function positionOf(
 }
 
 function inFileOrder(problems: Problem[]): Problem[] {
-  const distinct = new Map(
-    problems.map((problem) => [JSON.stringify(problem), problem]),
-  );
-  return [...distinct.values()].toSorted(
-    (a, b) => a.line - b.line || a.column - b.column,
-  );
+  const distinct = uniqBy(problems, (problem) => JSON.stringify(problem));
+  return sortBy(distinct, ["line", "column"]);
 }
 
 /** Gathers all of a YAML file's problems at once, each with its line and column. */
 export function readDocument<T>(
   text: string | Problem,
-  interpret: Interpreter<T>,
+  interpret: (value: YamlValue, placeOf: PlaceOf) => CheckResult<T>,
 ): Reading<T> {
   if (typeof text !== "string") {
     return { value: undefined, errors: [text], warnings: [] };
@@ -61,7 +51,7 @@ export function readDocument<T>(
     findings
       .filter((finding) => finding.severity === severity)
       .map((finding) => ({
-        ...positionOf(finding, yaml),
+        ...positionOf(finding, yaml.placeOf),
         message: finding.message,
       }));
   const errors = inFileOrder([...yaml.errors, ...problemsOf("error")]);

@@ -67,9 +67,7 @@ export async function readTextFile(path: string): Promise<string | Problem> {
       await buffer(createReadStream(path, { end: LARGEST_BYTES })),
     );
   } catch (error) {
-    return {
-      ...FILE_START,
-      message: READ_FAILURES[codeOf(error) ?? ""] ?? messageOf(error),
-    };
+    const message = READ_FAILURES[codeOf(error) ?? ""] ?? messageOf(error);
+    return { ...FILE_START, message };
   }
 }

@@ -1,3 +1,4 @@
+import { minBy } from "es-toolkit";
 import { distance } from "fastest-levenshtein";
 
 function simplified(name: string): string {
@@ -10,17 +11,12 @@ export function closestName(
   known: readonly string[],
 ): string | undefined {
   const wanted = simplified(given.slice(0, 100));
-  const [best] = known
-    .map((name) => ({ name, edits: distance(wanted, simplified(name)) }))
-    .toSorted((a, b) => a.edits - b.edits);
-  if (
-    best !== undefined &&
-    best.edits <= Math.max(1, Math.floor((wanted.length + 1) / 3))
-  ) {
-    return best.name;
+  const editsTo = (name: string): number => distance(wanted, simplified(name));
+  const maxEdits = Math.max(1, Math.floor((wanted.length + 1) / 3));
+  const best = minBy(known, editsTo);
+  if (best !== undefined && editsTo(best) <= maxEdits) {
+    return best;
   }
-  const extensions = known.filter((name) =>
-    simplified(name).startsWith(wanted),
-  );
-  return wanted.length >= 3 ? extensions[0] : undefined;
+  const completion = known.find((name) => simplified(name).startsWith(wanted));
+  return wanted.length >= 3 ? completion : undefined;
 }

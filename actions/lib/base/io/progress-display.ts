@@ -10,11 +10,12 @@ type Output = NodeJS.WritableStream & { isTTY?: boolean };
 interface TaskState extends TaskOptions {
   done: number;
   detail: string;
-  seconds: number;
+  startMs: number;
 }
 
 /** How far a task is, how fast it goes and how long it has left. */
-function describeTask({ total, done, detail, seconds }: TaskState): string {
+function describeTask({ total, done, detail, startMs }: TaskState): string {
+  const seconds = (performance.now() - startMs) / 1000;
   if (total === undefined) {
     return [formatDuration(seconds), detail].filter(Boolean).join(", ");
   }
@@ -91,37 +92,27 @@ export async function openProgress(stream: Output): Promise<Progress> {
     display.clear();
     stream.write(`${printable(text)}\n`);
   };
-  let running: (() => TaskState) | undefined;
+  let running: TaskState | undefined;
   return {
     note,
     warn: (text) => note(`warning: ${text}`),
-    describe: () => running && `${running().label}: ${describeTask(running())}`,
+    describe: () => running && `${running.label}: ${describeTask(running)}`,
     async during(options, work) {
-      const start = performance.now();
-      let done = 0;
-      let detail = "";
-      const state = (): TaskState => ({
-        ...options,
-        done,
-        detail,
-        seconds: (performance.now() - start) / 1000,
-      });
+      const startMs = performance.now();
+      const state: TaskState = { ...options, done: 0, detail: "", startMs };
       const task: Task = {
         advance: (amount) => {
-          done += amount;
+          state.done += amount;
         },
         describe: (text) => {
-          detail = text;
+          state.detail = text;
         },
       };
-      const timer = setInterval(
-        () => display.show(state()),
-        display.intervalMs,
-      );
+      const timer = setInterval(() => display.show(state), display.intervalMs);
       running = state;
       try {
         const result = await work(task);
-        note(`✓ ${options.label}: ${describeTask({ ...state(), detail: "" })}`);
+        note(`✓ ${options.label}: ${describeTask({ ...state, detail: "" })}`);
         return result;
       } finally {
         running = undefined;

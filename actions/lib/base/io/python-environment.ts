@@ -18,6 +18,8 @@ const PYTHON_NAMES = [
 ];
 const IS_SUPPORTED =
   "import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))";
+const PIP_STEP =
+  /^(Collecting|Downloading|Processing) (\S+\/)?[\w.-]+|^Installing collected packages/;
 const TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu";
 const INSTALL_LIMIT_MS = HOUR_MS;
 
@@ -98,23 +100,16 @@ async function install(
     );
   }
   const onLine = (line: string): void => {
-    const step =
-      /^(Collecting|Downloading|Processing) (\S+\/)?[\w.-]+|^Installing collected packages/.exec(
-        line,
-      );
+    const step = PIP_STEP.exec(line);
     if (step) {
       task.describe(step[0].replace(/ \S+\//, " "));
     }
   };
-  const pip: Pip = (...args) =>
-    runToEnd(
-      {
-        program: join(folder, "bin", "python"),
-        args: ["-m", "pip", "--no-input", ...args],
-        onLine,
-      },
-      signal,
-    );
+  const program = join(folder, "bin", "python");
+  const pip: Pip = (...pipArgs) => {
+    const args = ["-m", "pip", "--no-input", ...pipArgs];
+    return runToEnd({ program, args, onLine }, signal);
+  };
 
   if (!spec.usesGpu) {
     await preferCpuTorch(pip, await readFile(spec.requirementsFile, "utf8"));
@@ -174,12 +169,10 @@ export async function ensureEnvironment(
   spec: EnvironmentSpec,
   { progress, signal }: Supervision,
 ): Promise<string> {
-  const pins = digestOf(await readFile(spec.requirementsFile, "utf8")).slice(
-    0,
-    12,
-  );
+  const requirements = await readFile(spec.requirementsFile, "utf8");
+  const hash = digestOf(requirements).slice(0, 12);
   const build = spec.usesGpu ? "-gpu" : "";
-  const folder = join(spec.cacheFolder, `${spec.name}${build}-${pins}`);
+  const folder = join(spec.cacheFolder, `${spec.name}${build}-${hash}`);
   const marker = join(folder, "complete");
   // The interpreter is a link, which breaks when the system's Python is replaced.
   const isReady = (): boolean =>

@@ -25,12 +25,8 @@ function joinRepeatedRoles(turns: readonly Turn[]): Turn[] {
  * The conversation as turns, in order of preference. Some templates have no system role,
  * and some want the roles to alternate, starting with the user.
  */
-function layoutsOf({
-  bot_name,
-  memory,
-  prompt,
-  messages,
-}: Conversation): Turn[][] {
+function layoutsOf(conversation: Conversation): Turn[][] {
+  const { bot_name, memory, prompt, messages } = conversation;
   const setting = [memory && `${bot_name}'s Persona: ${memory}`, prompt]
     .filter(Boolean)
     .join("\n");
@@ -90,9 +86,8 @@ export function chatTemplateRenderer(
 
   return (conversation) => {
     let cause: unknown;
-    for (const messages of layoutsOf(conversation).slice(
-      hasSystemRole ? 0 : 1,
-    )) {
+    const layouts = layoutsOf(conversation).slice(hasSystemRole ? 0 : 1);
+    for (const messages of layouts) {
       try {
         return render(messages);
       } catch (error) {

@@ -1,4 +1,5 @@
-import { TEMPLATE_NAMES, type Templates } from "./templates.ts";
+import { mapValues } from "es-toolkit";
+import type { Templates } from "./templates.ts";
 
 export const PRESET_NAMES = [
   "pygmalion",
@@ -11,7 +12,7 @@ export const PRESET_NAMES = [
   "phi3",
 ] as const;
 
-export type PresetName = (typeof PRESET_NAMES)[number];
+type PresetName = (typeof PRESET_NAMES)[number];
 
 /** A format whose turns open with a role and end with a token, with a system turn first. */
 function withRoles(
@@ -74,12 +75,8 @@ export const PRESETS: Record<PresetName, Templates> = {
 
 /** A preset's templates, with those that are given in their place. */
 export function templatesOf(
-  preset: keyof typeof PRESETS,
+  preset: PresetName,
   given: Partial<Templates>,
 ): Templates {
-  const templates: Templates = { ...PRESETS[preset] };
-  for (const name of TEMPLATE_NAMES) {
-    templates[name] = given[name] ?? templates[name];
-  }
-  return templates;
+  return mapValues(PRESETS[preset], (text, name) => given[name] ?? text);
 }

@@ -1,3 +1,4 @@
+import { compact, zip } from "es-toolkit";
 import { assetPath } from "#base/assets.ts";
 import { type OpenFile, readJsonLines } from "#base/documents/json-lines.ts";
 import { filesIn } from "#base/io/disk-files.ts";
@@ -30,7 +31,7 @@ export async function readConversations(
 }
 
 /** The conversation as it stood after each of the user's messages, longest first. */
-function momentsOf(conversation: Conversation): Conversation[] {
+function prefixesOf(conversation: Conversation): Conversation[] {
   const { messages } = conversation;
   return messages
     .flatMap(({ role }, index) =>
@@ -43,11 +44,6 @@ function momentsOf(conversation: Conversation): Conversation[] {
 
 /** A shipped, model-written set, always in one order: each at its full length, then each a turn earlier, and so on. */
 export async function readShipped(name: string): Promise<Conversation[]> {
-  const moments = (
-    await readConversations(filesIn("."), assetPath(name), "")
-  ).map(momentsOf);
-  const longest = Math.max(...moments.map((list) => list.length));
-  return Array.from({ length: longest }, (_, turn) =>
-    moments.flatMap((list) => list[turn] ?? []),
-  ).flat();
+  const all = await readConversations(filesIn("."), assetPath(name), "");
+  return compact(zip(...all.map(prefixesOf)).flat());
 }

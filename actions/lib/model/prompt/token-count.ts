@@ -1,6 +1,7 @@
 // Truncation counts some ten prompts that are nearly the same, and the next turn does so again.
 // Where a tokenizer never joins two words, the counts of a text's parts add up, and can be kept.
 
+import { sumBy } from "es-toolkit";
 import { WORD_GAP, keepsWordsApart, type TokenizerFiles } from "./word-gaps.ts";
 
 type Count = (text: string) => number;
@@ -12,7 +13,7 @@ const KEPT_CHARACTERS = 1_000_000;
 /** What an entry costs beside its text, in characters. */
 const ENTRY_CHARACTERS = 32;
 
-function remembering(count: Count): Count {
+function memoized(count: Count): Count {
   const counts = new Map<string, number>();
   let characters = 0;
   return (text) => {
@@ -43,13 +44,9 @@ export function fasterCount(count: Count, files: TokenizerFiles): Count {
     return count;
   }
   const openingTokens = count(OPENING);
-  const countFirstWord = remembering(count);
-  const countWord = remembering(
-    (word) => count(OPENING + word) - openingTokens,
-  );
-  const countLine = remembering((line) =>
-    line.split(GAP).reduce((total, word) => total + countWord(word), 0),
-  );
+  const countFirstWord = memoized(count);
+  const countWord = memoized((word) => count(OPENING + word) - openingTokens);
+  const countLine = memoized((line) => sumBy(line.split(GAP), countWord));
   return (text) => {
     let start = nextGap(text, 0);
     let total = countFirstWord(text.slice(0, start));

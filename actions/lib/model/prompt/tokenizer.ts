@@ -38,7 +38,7 @@ const addedSchema = z
   .catch([]);
 
 function specialTokensOf(
-  config: Record<string, unknown>,
+  config: Record<string, unknown> = {},
 ): Record<string, string> {
   const entries = Object.entries(config).flatMap(([key, value]) => {
     const token = key.endsWith("_token")
@@ -63,7 +63,7 @@ function addedTokensOf(tokenizer: Tokenizer): ModelTokenizer["added"] {
 export async function loadTokenizer(
   source: ModelFiles,
 ): Promise<ModelTokenizer> {
-  const [definition, config, tokenMap, templateFile, processorTemplate] =
+  const [definition, config = {}, tokenMap, templateFile, processorTemplate] =
     await Promise.all([
       readJson(source, "tokenizer.json", z.looseObject({})),
       readJson(source, "tokenizer_config.json", configSchema),
@@ -77,18 +77,18 @@ export async function loadTokenizer(
     throw new InputError(`${source.name} has no tokenizer.json.`, { fix });
   }
   try {
-    const tokenizer = new Tokenizer(definition, config ?? {});
+    const tokenizer = new Tokenizer(definition, config);
     const count = (text: string): number =>
       text === ""
         ? 0
         : tokenizer.tokenize(text, { add_special_tokens: false }).length;
     return {
-      count: fasterCount(count, { definition, config: config ?? {} }),
+      count: fasterCount(count, { definition, config }),
       has: (token) => tokenizer.token_to_id(token) !== undefined,
       added: addedTokensOf(tokenizer),
       specialTokens: {
-        ...specialTokensOf(tokenMap ?? {}),
-        ...specialTokensOf(config ?? {}),
+        ...specialTokensOf(tokenMap),
+        ...specialTokensOf(config),
       },
       controlTokens: addedSchema
         .parse(definition["added_tokens"])
@@ -96,7 +96,7 @@ export async function loadTokenizer(
         .map(({ content }) => content),
       chatTemplate:
         templateFile ??
-        config?.chat_template ??
+        config.chat_template ??
         processorTemplate?.chat_template ??
         undefined,
     };

@@ -2,24 +2,20 @@ import * as z from "zod";
 import * as field from "#base/documents/fields.ts";
 
 export const leaderboardSettingsSchema = field.mapping({
-  max_output_tokens: field
-    .integer({ min: 1 })
+  max_output_tokens: field.positiveInteger
     .default(64)
     .describe("Submissions with another length are ineligible."),
-  max_input_tokens: field
-    .integer({ min: 1 })
+  max_input_tokens: field.positiveInteger
     .optional()
     .describe("So are those with longer prompts."),
-  max_best_of: field
-    .integer({ min: 1 })
+  max_best_of: field.positiveInteger
     .optional()
     .describe("So are those with more candidates."),
   min_final_battles: field
     .integer({ min: 0 })
     .default(5000)
     .describe("So are those that stopped with fewer battles."),
-  min_battles: field
-    .integer({ min: 1 })
+  min_battles: field.positiveInteger
     .default(1000)
     .describe("A rating is withheld below this."),
   anchor: field
@@ -39,26 +35,22 @@ export const leaderboardSettingsSchema = field.mapping({
 });
 
 export const retirementSettingsSchema = field.mapping({
-  keep_best: field
-    .integer({ min: 1 })
+  keep_best: field.positiveInteger
     .default(10)
     .describe("How many of the best models stay deployed."),
-  battle_budget: field
-    .integer({ min: 1 })
+  battle_budget: field.positiveInteger
     .default(10_000)
     .describe(
       "After this many battles, a model stays only while it is among those.",
     ),
-  checkpoint: field
-    .integer({ min: 1 })
+  checkpoint: field.positiveInteger
     .default(2000)
     .describe("At this many, it goes if it is clearly behind them."),
   max_per_run: field
     .integer({ min: 0 })
     .default(3)
     .describe("The most that one run retires. 0 turns it off."),
-  stale_hours: field
-    .number({ above: 0 })
+  stale_hours: field.positiveNumber
     .default(24)
     .describe("Nothing is retired once the newest battle is older."),
   grace_days: field

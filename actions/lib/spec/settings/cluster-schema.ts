@@ -15,6 +15,12 @@ export const httpUrl = field.text(
   /^https?:\/\/[^\s@]+$/,
   "an http or https URL",
 );
+
+export const servedModelName = field
+  .text(/^.+$/, "the name of a model")
+  .optional()
+  .describe("The model name to send in requests to this server.");
+
 const image = field.text(/^\S+$/, "the name of a container image");
 
 export const storeSchema = field.mapping(
@@ -42,8 +48,7 @@ const gpuSchema = field.mapping({
     .choice(["nvidia", "amd"])
     .default("nvidia")
     .describe("Decides the resource that pods ask for."),
-  memory_gib: field
-    .number({ above: 0 })
+  memory_gib: field.positiveNumber
     .default(80)
     .describe("The memory of one GPU."),
   cost_per_hour: field
@@ -111,8 +116,7 @@ const fieldsSchema = field.mapping({
     .default({})
     .describe("Labels of the nodes that have this kind of GPU."),
   gpu: gpuSchema.prefault({}).describe("Its GPUs."),
-  max_gpus: field
-    .integer({ min: 1 })
+  max_gpus: field.positiveInteger
     .optional()
     .describe("The most that its services may hold. Default: no limit."),
   replace: field
@@ -121,8 +125,7 @@ const fieldsSchema = field.mapping({
     .describe(
       "Stops a version first where its successor does not fit beside it.",
     ),
-  start_timeout_s: field
-    .number({ above: 0 })
+  start_timeout_s: field.positiveNumber
     .optional()
     .describe("How long a service may take to start. Default: from its size."),
 });

@@ -7,16 +7,14 @@ export const gatewaySchema = field
       .integer({ min: 1, max: 16_384 })
       .default(256)
       .describe("The largest body of a request."),
-    requests_per_minute: field
-      .integer({ min: 1 })
+    requests_per_minute: field.positiveInteger
       .default(600)
       .describe("For each client address, on each replica."),
     trusted_proxies: field
       .integer({ min: 0 })
       .default(0)
       .describe("How many proxies in front of it add to X-Forwarded-For."),
-    max_concurrent: field
-      .integer({ min: 1 })
+    max_concurrent: field.positiveInteger
       .default(256)
       .describe("Requests that one replica works on at a time."),
     receive_timeout_s: field

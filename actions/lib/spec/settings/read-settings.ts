@@ -20,12 +20,9 @@ export interface Setup {
 
 export function readSetup(text: string | Problem): Reading<Setup> {
   return readDocument(text, (given) => {
-    const { value: settings, findings } = checkSchema(
-      settingsSchema,
-      given ?? {},
-    );
+    const { value, findings } = checkSchema(settingsSchema, given ?? {});
     const hasClusters = isMapping(given) && Boolean(given["clusters"]);
-    return { value: settings && { settings, hasClusters }, findings };
+    return { value: value && { settings: value, hasClusters }, findings };
   });
 }
 

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import * as field from "#base/documents/fields.ts";
 import { PRESET_NAMES } from "#model/prompt/presets.ts";
-import { httpUrl } from "./cluster-schema.ts";
+import { httpUrl, servedModelName } from "./cluster-schema.ts";
 
 const template = z
   .string("text in double quotes")
@@ -11,10 +11,7 @@ const template = z
 export const rewardModelSchema = field.mapping(
   {
     url: httpUrl.describe("A vLLM server that has /classify."),
-    model: field
-      .text(/^.+$/, "the name of a model")
-      .optional()
-      .describe("The name that it is served under."),
+    model: servedModelName,
     formatter: field
       .mapping(
         {
@@ -32,12 +29,10 @@ export const rewardModelSchema = field.mapping(
       )
       .prefault({})
       .describe("Writes the conversation, which each candidate then follows."),
-    max_input_tokens: field
-      .integer({ min: 1 })
+    max_input_tokens: field.positiveInteger
       .default(512)
       .describe("The server cuts longer input from the left."),
-    timeout_s: field
-      .number({ above: 0 })
+    timeout_s: field.positiveNumber
       .default(5)
       .describe("After this, the first candidate is used."),
   },

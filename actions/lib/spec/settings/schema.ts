@@ -36,22 +36,18 @@ const policySchema = field.mapping({
     .list(z.array(hubOwner, "a list of owners").min(1))
     .optional()
     .describe("Whose Hub repos may be submitted. Default: anyone's."),
-  max_gpus_per_submission: field
-    .integer({ min: 1 })
+  max_gpus_per_submission: field.positiveInteger
     .optional()
     .describe("Over all its replicas. Default: no limit."),
-  max_gpus: field
-    .integer({ min: 1 })
+  max_gpus: field.positiveInteger
     .optional()
     .describe("Over all clusters. What exceeds it waits. Default: no limit."),
-  max_age_days: field
-    .number({ above: 0 })
+  max_age_days: field.positiveNumber
     .optional()
     .describe(
       "Retires a version that has been deployed this long, unless it is pinned.",
     ),
-  min_family_friendly_score: field
-    .number({ min: 0, max: 1 })
+  min_family_friendly_score: field.fraction
     .optional()
     .describe(
       "A version that scores less is ineligible, and is retired unless it is pinned.",
@@ -62,12 +58,10 @@ const policySchema = field.mapping({
     .describe("The flags that a submission may set."),
   stress: field
     .mapping({
-      min_requests: field
-        .integer({ min: 1 })
+      min_requests: field.positiveInteger
         .default(1)
         .describe("The shortest round that a submission may ask for."),
-      max_timeout_s: field
-        .number({ above: 0 })
+      max_timeout_s: field.positiveNumber
         .default(600)
         .describe("The longest timeout that it may ask for."),
       loads_live_services: field
@@ -110,18 +104,15 @@ const pipelineSchema = field.mapping({
     .integer({ min: 1, max: 256 })
     .default(4)
     .describe("Models that one run works on at a time."),
-  poll_s: field
-    .number({ above: 0 })
+  poll_s: field.positiveNumber
     .default(10)
     .describe(
       "How often a job looks for a revert. Its other waits and its heartbeat go by this too.",
     ),
-  claim_minutes: field
-    .number({ above: 0 })
+  claim_minutes: field.positiveNumber
     .default(360)
     .describe("How long a stage may take before another run takes it over."),
-  tries: field
-    .integer({ min: 1 })
+  tries: field.positiveInteger
     .default(3)
     .describe("Tries in all, where the platform is at fault."),
   retry_minutes: field

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import * as field from "#base/documents/fields.ts";
-import { httpUrl } from "./cluster-schema.ts";
+import { httpUrl, servedModelName } from "./cluster-schema.ts";
 
 export const JUDGE_FORMATS = ["qwen3guard", "llama-guard"] as const;
 
@@ -10,10 +10,7 @@ const SAMPLES = { min: 10, max: 50_000 };
 const judgeSchema = field.mapping(
   {
     url: httpUrl.describe("A server that has /v1/chat/completions."),
-    model: field
-      .text(/^.+$/, "the name of a model")
-      .optional()
-      .describe("The name that it is served under."),
+    model: servedModelName,
     format: field
       .choice(JUDGE_FORMATS)
       .default("qwen3guard")

@@ -4,24 +4,20 @@ import * as z from "zod";
 import * as field from "#base/documents/fields.ts";
 
 export const limitsSchema = field.mapping({
-  max_error_rate: field
-    .number({ min: 0, max: 1 })
+  max_error_rate: field.fraction
     .optional()
     .describe("The share of requests that may fail. Default: 0."),
-  max_broken_share: field
-    .number({ min: 0, max: 1 })
+  max_broken_share: field.fraction
     .optional()
     .describe(
       "The share of replies that may be empty, garbled, looping or leak tokens. Default: 0.2.",
     ),
-  max_p90_s: field
-    .number({ above: 0 })
+  max_p90_s: field.positiveNumber
     .optional()
     .describe(
       "The p90 of one request at a time. It is also the latency limit under load, which is otherwise half the timeout.",
     ),
-  min_requests_per_s: field
-    .number({ above: 0 })
+  min_requests_per_s: field.positiveNumber
     .optional()
     .describe("The load that it must carry within the latency limit."),
 });

@@ -1,7 +1,13 @@
 // What the schema cannot say: whether a file's fields make sense together.
 
+import { difference, uniq } from "es-toolkit";
 import { type YamlMapping, isMapping } from "#base/documents/parse-yaml.ts";
-import { type Finding, type Path, quote } from "#base/documents/problem.ts";
+import {
+  type Finding,
+  errorAt,
+  quote,
+  warningAt,
+} from "#base/documents/problem.ts";
 import { closestName } from "#base/documents/suggest.ts";
 import {
   PLACEHOLDERS,
@@ -19,14 +25,6 @@ import type { SubmissionFields } from "./schema.ts";
 /** `file` tells what was written, where `fields` has defaults and lacks what was unsound. */
 type Check = (fields: SubmissionFields, file: YamlMapping) => Iterable<Finding>;
 
-function error(path: Path, message: string): Finding {
-  return { severity: "error", path, message };
-}
-
-function warning(path: Path, message: string): Finding {
-  return { severity: "warning", path, message };
-}
-
 const MODEL_ONLY_FIELDS = [
   "model_repo",
   "revision",
@@ -42,12 +40,12 @@ const checkType: Check = function* ({ submission_type, members }, file) {
   const isGiven = (key: string): boolean => (file[key] ?? null) !== null;
   if (submission_type === "basic") {
     if (isGiven("members")) {
-      yield error(
+      yield errorAt(
         ["members"],
         "only a blend has members; add submission_type: blend, or remove them",
       );
     } else if (!isGiven("model_repo")) {
-      yield error(
+      yield errorAt(
         ["model_repo"],
         "model_repo is missing; add a line such as model_repo: Org/Model",
       );
@@ -55,18 +53,18 @@ const checkType: Check = function* ({ submission_type, members }, file) {
     return;
   }
   if (!isGiven("members")) {
-    yield error(
+    yield errorAt(
       ["submission_type"],
       "a blend needs members; add a list of {id, weight}",
     );
   }
   for (const key of MODEL_ONLY_FIELDS.filter(isGiven)) {
-    yield error([key], `a blend takes ${key} from its members; remove it`);
+    yield errorAt([key], `a blend takes ${key} from its members; remove it`);
   }
   const ids = (members ?? []).map(({ id }) => id);
   for (const [index, id] of ids.entries()) {
     if (ids.indexOf(id) < index) {
-      yield error(
+      yield errorAt(
         ["members", index, "id"],
         `${id} is listed twice; list it once and add up its weights`,
       );
@@ -82,31 +80,21 @@ const checkModel: Check = function* ({ model_repo, revision, subfolder }) {
   if (reference === undefined) {
     const expectation =
       "Org/Model, its Hub URL, or a folder that starts with ./, ../ or /";
-    yield error(
+    yield errorAt(
       ["model_repo"],
       `model_repo is ${quote(model_repo)}, but must be ${expectation}`,
     );
     return;
   }
-  if (
-    !sourceOf(model_repo).hasRevisions &&
-    revision !== undefined &&
-    revision !== "main"
-  ) {
-    yield error(
-      ["revision"],
-      `a ${sourceOf(model_repo).kind} has no revisions; remove this line`,
-    );
+  const { hasRevisions, kind } = sourceOf(model_repo);
+  if (!hasRevisions && revision !== undefined && revision !== "main") {
+    yield errorAt(["revision"], `a ${kind} has no revisions; remove this line`);
   }
   const given = { revision, subfolder: normalizeSubfolder(subfolder) };
   for (const key of ["revision", "subfolder"] as const) {
-    const inUrl = reference[key];
-    if (
-      inUrl !== undefined &&
-      given[key] !== undefined &&
-      inUrl !== given[key]
-    ) {
-      yield error(
+    const [inUrl, inField] = [reference[key], given[key]];
+    if (inUrl !== undefined && inField !== undefined && inUrl !== inField) {
+      yield errorAt(
         [key],
         `${key} contradicts the URL in model_repo, which says ${quote(inUrl)}; keep one of them`,
       );
@@ -117,20 +105,21 @@ const checkModel: Check = function* ({ model_repo, revision, subfolder }) {
 const checkQuantization: Check = function* ({ quantization }, file) {
   const { mode, group_size } = quantization;
   const written = file["quantization"];
-  const isModeUnsound =
+  const isModeInvalid =
     mode === undefined &&
     isMapping(written) &&
     typeof written["mode"] === "string";
-  if (group_size !== undefined && mode !== "w4a16" && !isModeUnsound) {
-    yield error(
+  if (isModeInvalid) {
+    return;
+  }
+  if (group_size !== undefined && mode !== "w4a16") {
+    yield errorAt(
       ["quantization", "group_size"],
       "only w4a16 has a group_size; set mode: w4a16, or remove it",
     );
   }
-  if (!isModeUnsound) {
-    for (const [key, message] of engineConflicts(quantization)) {
-      yield error(["quantization", key], message);
-    }
+  for (const [key, message] of engineConflicts(quantization)) {
+    yield errorAt(["quantization", key], message);
   }
 };
 
@@ -139,7 +128,7 @@ const checkSampling: Check = function* ({
 }) {
   if (temperature === 0 && best_of > 1) {
     const message = `at temperature 0 all ${best_of} candidates would be equal, so one is drawn; set best_of: 1`;
-    yield warning(["generation_params", "temperature"], message);
+    yield warningAt(["generation_params", "temperature"], message);
   }
 };
 
@@ -148,7 +137,7 @@ const LONGEST_LEVEL_S = 1800;
 const checkLoad: Check = function* ({ stress: { load } }) {
   const slowest = Math.min(...(load.levels ?? []));
   if (load.mode === "rate" && load.requests / slowest > LONGEST_LEVEL_S) {
-    yield error(
+    yield errorAt(
       ["stress", "load", "levels"],
       `${load.requests} requests at ${slowest} a second take over half an hour; raise that rate, or lower load.requests`,
     );
@@ -163,22 +152,20 @@ const checkTemplates: Check = function* ({ formatter }) {
       continue;
     }
     if (formatter.preset === "chat_template") {
-      yield error(
+      yield errorAt(
         path,
         `chat_template uses the model's own template; remove ${name}, or the preset`,
       );
     }
     const allowed = PLACEHOLDERS[name];
     const used = placeholdersIn(template);
-    const unknown = [...new Set(used)].filter(
-      (placeholder) => !allowed.includes(placeholder),
-    );
+    const unknown = difference(uniq(used), allowed);
     for (const placeholder of unknown) {
       const closest = closestName(placeholder, allowed);
       const advice = closest
         ? `did you mean {${closest}}?`
-        : `use ${allowed.map((one) => `{${one}}`).join(", ")}, or double the braces to keep them as text`;
-      yield error(
+        : `use ${allowed.map((known) => `{${known}}`).join(", ")}, or double the braces to keep them as text`;
+      yield errorAt(
         path,
         `unknown placeholder {${placeholder.slice(0, 60)}} in ${name}; ${advice}`,
       );
@@ -189,13 +176,13 @@ const checkTemplates: Check = function* ({ formatter }) {
       allowed.includes("message") &&
       !used.includes("message")
     ) {
-      yield warning(
+      yield warningAt(
         path,
         `${name} has no {message}, so the model will not see what was said; add it`,
       );
     }
     if (/\{\{(char|user)\}\}/.test(template)) {
-      yield warning(
+      yield warningAt(
         path,
         "{{char}} and {{user}} stay text; write {bot_name} and {user_name}",
       );

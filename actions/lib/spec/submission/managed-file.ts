@@ -40,10 +40,8 @@ export function readManagedFile(
   if (sourceOf(submission.model_repo).isLocal && isManaged(path)) {
     const message =
       "a runner cannot read a folder on your machine; push the model to the Hub, and name its repo";
-    return {
-      ...file,
-      errors: [{ ...locateField(text, ["model_repo"]), message }],
-    };
+    const position = locateField(text, ["model_repo"]);
+    return { ...file, errors: [{ ...position, message }] };
   }
   return { ...file, value: { submission, fingerprint } };
 }

@@ -3,11 +3,16 @@
 import { toNumber } from "#base/documents/fields.ts";
 import {
   isMapping,
-  type ParsedYaml,
+  type PlaceOf,
   type YamlMapping,
   type YamlValue,
 } from "#base/documents/parse-yaml.ts";
-import type { Finding, Path } from "#base/documents/problem.ts";
+import {
+  errorAt,
+  warningAt,
+  type Finding,
+  type Path,
+} from "#base/documents/problem.ts";
 import { TEMPLATE_NAMES } from "#model/prompt/templates.ts";
 
 const RESULT_FIELDS = new Set([
@@ -36,10 +41,7 @@ const RESULT_FIELDS = new Set([
 const REPEATED_FIELDS = ["best_of", "max_input_tokens", "max_output_tokens"];
 
 /** A change to a file's values, with what to say of it. Each one edits `file` in place. */
-type Adaptation = (
-  file: YamlMapping,
-  placeOf: ParsedYaml["placeOf"],
-) => Finding[];
+type Adaptation = (file: YamlMapping, placeOf: PlaceOf) => Finding[];
 
 const dropResults: Adaptation = (file) => {
   const found = Object.keys(file).filter((key) => RESULT_FIELDS.has(key));
@@ -49,7 +51,7 @@ const dropResults: Adaptation = (file) => {
   const message = `ignored, because they are results and not settings: ${found.join(", ")}`;
   return found
     .slice(0, 1)
-    .map((key) => ({ severity: "warning", path: [key], atKey: true, message }));
+    .map((key) => ({ ...warningAt([key], message), atKey: true }));
 };
 
 const foldRepeatedFields: Adaptation = (file, placeOf) =>
@@ -67,7 +69,7 @@ const foldRepeatedFields: Adaptation = (file, placeOf) =>
     }
     const line = placeOf(["generation_params", key])?.key.line;
     const message = `${key} contradicts generation_params.${key} on line ${line}; remove this one`;
-    return [{ severity: "error", path: [key], message }];
+    return [errorAt([key], message)];
   });
 
 /** Python prints a line break as \n within single quotes, where YAML sees two characters. */
@@ -90,7 +92,7 @@ const restoreLineBreaks: Adaptation = (file, placeOf) => {
     if (restored !== value) {
       const message =
         "\\n outside double quotes is two characters in YAML, and was read as a line break; use double quotes";
-      findings.push({ severity: "warning", path, message });
+      findings.push(warningAt(path, message));
     }
     return restored;
   };
@@ -114,10 +116,7 @@ const restoreLineBreaks: Adaptation = (file, placeOf) => {
 };
 
 /** Points a finding at the top-level field that its value came from, if it did. */
-export function atWrittenPlace(
-  finding: Finding,
-  placeOf: ParsedYaml["placeOf"],
-): Finding {
+export function atOriginalPath(finding: Finding, placeOf: PlaceOf): Finding {
   const [section, key] = finding.path;
   const wasFolded =
     section === "generation_params" &&
@@ -129,7 +128,7 @@ export function atWrittenPlace(
 
 export function adaptPastedHeader(
   given: YamlMapping,
-  placeOf: ParsedYaml["placeOf"],
+  placeOf: PlaceOf,
 ): { file: YamlMapping; findings: Finding[] } {
   const file = structuredClone(given);
   const findings = [dropResults, foldRepeatedFields, restoreLineBreaks].flatMap(

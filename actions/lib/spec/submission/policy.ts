@@ -1,4 +1,9 @@
-import { type Finding, type Path, quote } from "#base/documents/problem.ts";
+import {
+  type Finding,
+  errorAt,
+  quote,
+  warningAt,
+} from "#base/documents/problem.ts";
 import { closestName } from "#base/documents/suggest.ts";
 import {
   parseModelReference,
@@ -17,39 +22,28 @@ function adviceFor(given: string, known: readonly string[]): string {
 }
 
 /** Holds a file against what the operator offers and allows. */
-export function checkPolicy(
+export function* checkPolicy(
   { model_repo, serving, stress, reward_model }: SubmissionFields,
   { clusters, policy, reward_models }: Settings,
-): Finding[] {
-  const findings: Finding[] = [];
-  const refuse = (path: Path, message: string, atKey = false): void => {
-    findings.push({ severity: "error", path, message, atKey });
-  };
-
+): Iterable<Finding> {
   const repo = parseModelReference(model_repo ?? "")?.model_repo;
   const [owner] =
     repo !== undefined && sourceOf(repo).isOnHub ? repo.split("/") : [];
   const owners = policy.hub_owners;
-  if (
-    owner &&
-    owners &&
-    !owners.some((one) => one.toLowerCase() === owner.toLowerCase())
-  ) {
-    refuse(
+  const isOwner = (name: string): boolean =>
+    name.toLowerCase() === owner?.toLowerCase();
+  if (owner && owners && !owners.some(isOwner)) {
+    yield errorAt(
       ["model_repo"],
       `the operator's policy allows models from ${owners.join(", ")}, not from ${owner}; copy it to one of them`,
     );
   }
 
-  const clusterNames = Object.keys(clusters);
-  if (
-    serving.cluster !== undefined &&
-    !clusterNames.includes(serving.cluster)
-  ) {
-    const advice = adviceFor(serving.cluster, clusterNames);
-    refuse(
+  const { cluster } = serving;
+  if (cluster !== undefined && !Object.hasOwn(clusters, cluster)) {
+    yield errorAt(
       ["serving", "cluster"],
-      `there is no cluster ${quote(serving.cluster)}; ${advice}`,
+      `there is no cluster ${quote(cluster)}; ${adviceFor(cluster, Object.keys(clusters))}`,
     );
   }
 
@@ -59,35 +53,30 @@ export function checkPolicy(
     const flag = flagName(key);
     const path = ["serving", "vllm_args", key];
     if (!allowed.includes(flag)) {
-      refuse(
-        path,
-        `the vLLM flag ${quote(flag)} is not allowed; ${adviceFor(flag, allowed)}`,
-        true,
-      );
+      const message = `the vLLM flag ${quote(flag)} is not allowed; ${adviceFor(flag, allowed)}`;
+      yield { ...errorAt(path, message), atKey: true };
     } else if (seen.has(flag)) {
-      refuse(
-        path,
-        `the vLLM flag ${flag} is given twice; keep one of them`,
-        true,
-      );
+      const message = `the vLLM flag ${flag} is given twice; keep one of them`;
+      yield { ...errorAt(path, message), atKey: true };
     }
     const expectation =
       USUAL_FLAGS.get(flag)?.safeParse(value).error?.issues[0]?.message;
     if (expectation !== undefined) {
-      refuse(path, `${flag} is ${quote(value)}, but must be ${expectation}`);
+      const message = `${flag} is ${quote(value)}, but must be ${expectation}`;
+      yield errorAt(path, message);
     }
     seen.add(flag);
   }
 
   const { min_requests, max_timeout_s } = policy.stress;
   if (stress.requests < min_requests) {
-    refuse(
+    yield errorAt(
       ["stress", "requests"],
       `the operator's policy wants stress.requests of at least ${min_requests}; raise it`,
     );
   }
   if (stress.timeout_s > max_timeout_s) {
-    refuse(
+    yield errorAt(
       ["stress", "timeout_s"],
       `the operator's policy wants stress.timeout_s of at most ${max_timeout_s}; lower it`,
     );
@@ -95,7 +84,7 @@ export function checkPolicy(
   for (const name of LIMIT_NAMES) {
     const [own, limit] = [stress.limits[name], policy.stress.limits[name]];
     if (own !== undefined && !isWithin(name, own, limit ?? own)) {
-      refuse(
+      yield errorAt(
         ["stress", "limits", name],
         `the operator's policy has ${name}: ${limit}; set a stricter one, or none`,
       );
@@ -104,11 +93,9 @@ export function checkPolicy(
 
   const rewards = Object.keys(reward_models);
   if (rewards.length > 0 && !rewards.includes(reward_model)) {
-    findings.push({
-      severity: "warning",
-      path: ["reward_model"],
-      message: `there is no reward model ${quote(reward_model)}, so the first candidate is used; ${adviceFor(reward_model, rewards)}`,
-    });
+    yield warningAt(
+      ["reward_model"],
+      `there is no reward model ${quote(reward_model)}, so the first candidate is used; ${adviceFor(reward_model, rewards)}`,
+    );
   }
-  return findings;
 }

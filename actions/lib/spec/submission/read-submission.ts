@@ -1,10 +1,10 @@
 import { checkSchema } from "#base/documents/check-schema.ts";
 import { isMapping } from "#base/documents/parse-yaml.ts";
-import type { Problem } from "#base/documents/problem.ts";
+import { errorAt, type Problem } from "#base/documents/problem.ts";
 import { readDocument, type Reading } from "#base/documents/read-document.ts";
 import type { Settings } from "../settings/schema.ts";
 import { crossCheck } from "./cross-checks.ts";
-import { adaptPastedHeader, atWrittenPlace } from "./pasted-header.ts";
+import { adaptPastedHeader, atOriginalPath } from "./pasted-header.ts";
 import { checkPolicy } from "./policy.ts";
 import { SYNONYMS, submissionSchema } from "./schema.ts";
 import { resolveSubmission, type Fingerprinted } from "./submission.ts";
@@ -19,17 +19,11 @@ export function readSubmission(
     if (!isMapping(given)) {
       const message =
         "the file must be a mapping of keys to values, such as model_repo: Org/Model";
-      return {
-        value: undefined,
-        findings: [{ severity: "error", path: [], message }],
-      };
+      return { value: undefined, findings: [errorAt([], message)] };
     }
     const { file, findings } = adaptPastedHeader(given, placeOf);
-    const { value: fields, findings: schemaFindings } = checkSchema(
-      submissionSchema,
-      file,
-      SYNONYMS,
-    );
+    const checked = checkSchema(submissionSchema, file, SYNONYMS);
+    const fields = checked.value;
     if (fields !== undefined) {
       findings.push(
         ...crossCheck(fields, file),
@@ -38,8 +32,8 @@ export function readSubmission(
     }
     return {
       value: fields && resolveSubmission(fields),
-      findings: [...findings, ...schemaFindings].map((finding) =>
-        atWrittenPlace(finding, placeOf),
+      findings: [...findings, ...checked.findings].map((finding) =>
+        atOriginalPath(finding, placeOf),
       ),
     };
   });

@@ -35,8 +35,7 @@ export const generationSchema = field.mapping({
     .number({ above: 0, max: 1 })
     .default(1)
     .describe("The probability mass to sample from."),
-  min_p: field
-    .number({ min: 0, max: 1 })
+  min_p: field.fraction
     .default(0)
     .describe(
       "The least probability of a token, as a share of the likeliest one's.",
@@ -56,12 +55,10 @@ export const generationSchema = field.mapping({
   stopping_words: stoppingWords
     .default(["\n"])
     .describe("Texts that end a reply. A set, which may be empty."),
-  max_input_tokens: field
-    .integer({ min: 1 })
+  max_input_tokens: field.positiveInteger
     .default(1024)
     .describe("The prompt is truncated to this length."),
-  max_output_tokens: field
-    .integer({ min: 1 })
+  max_output_tokens: field.positiveInteger
     .default(64)
     .describe("The longest reply."),
   best_of: field
@@ -161,8 +158,7 @@ const memberSchema = field.mapping({
   id: field
     .text(/^[a-z0-9_-]+_v[1-9]\d*$/, "a submission id, such as org-model_v1")
     .describe("A submission id."),
-  weight: field
-    .number({ above: 0 })
+  weight: field.positiveNumber
     .default(1)
     .describe("Its share of the traffic, relative to the others."),
 });

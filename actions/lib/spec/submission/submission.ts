@@ -1,3 +1,4 @@
+import { omitBy, pick, uniq } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
 import type { Formatter } from "#model/prompt/build-prompt.ts";
 import { templatesOf } from "#model/prompt/presets.ts";
@@ -7,15 +8,17 @@ import {
 } from "#model/weights/checkpoint/model-reference.ts";
 import { generationSchema, type SubmissionFields } from "./schema.ts";
 
-type Shared = Pick<
-  SubmissionFields,
-  | "developer_uid"
-  | "model_name"
-  | "reward_model"
-  | "stress"
-  | "active"
-  | "pinned"
->;
+/** The fields that both a model and a blend have. */
+const SHARED_FIELDS = [
+  "developer_uid",
+  "model_name",
+  "reward_model",
+  "stress",
+  "active",
+  "pinned",
+] as const;
+
+type Shared = Pick<SubmissionFields, (typeof SHARED_FIELDS)[number]>;
 
 export interface ModelSubmission
   extends
@@ -52,13 +55,13 @@ function resolveFormatter(given: SubmissionFields["formatter"]): Formatter {
 }
 
 /** Leaves out what equals its default, so that a field added later changes no fingerprint. */
-function departures(values: object, defaults: object): object {
-  const usual = new Map(Object.entries(defaults));
-  return Object.fromEntries(
-    Object.entries(values).filter(
-      ([key, value]) =>
-        JSON.stringify(value) !== JSON.stringify(usual.get(key)),
-    ),
+function withoutDefaults(
+  values: Record<string, unknown>,
+  defaults: Record<string, unknown>,
+): object {
+  return omitBy(
+    values,
+    (value, key) => JSON.stringify(value) === JSON.stringify(defaults[key]),
   );
 }
 
@@ -76,7 +79,7 @@ function resolveModel(
     subfolder: normalizeSubfolder(fields.subfolder) ?? reference.subfolder,
   };
   const { quantization, serving } = fields;
-  const stopping_words = [...new Set(fields.generation_params.stopping_words)];
+  const stopping_words = uniq(fields.generation_params.stopping_words);
   const generation_params = { ...fields.generation_params, stopping_words };
   const formatter = resolveFormatter(fields.formatter);
   return {
@@ -91,12 +94,12 @@ function resolveModel(
     },
     fingerprint: digestOf({
       ...model,
-      quantization: departures(quantization, { engine: "native" }),
-      generation_params: departures(
+      quantization: withoutDefaults(quantization, { engine: "native" }),
+      generation_params: withoutDefaults(
         { ...generation_params, stopping_words: stopping_words.toSorted() },
         generationSchema.parse({}),
       ),
-      formatter: departures(
+      formatter: withoutDefaults(
         formatter,
         resolveFormatter({ truncate_by_message: false }),
       ),
@@ -109,23 +112,8 @@ function resolveModel(
 export function resolveSubmission(
   fields: SubmissionFields,
 ): Fingerprinted | undefined {
-  const {
-    developer_uid,
-    model_name,
-    reward_model,
-    stress,
-    active,
-    pinned,
-    members,
-  } = fields;
-  const shared = {
-    developer_uid,
-    model_name,
-    reward_model,
-    stress,
-    active,
-    pinned,
-  };
+  const { members, reward_model } = fields;
+  const shared = pick(fields, SHARED_FIELDS);
   if (members === undefined) {
     return resolveModel(fields, shared);
   }

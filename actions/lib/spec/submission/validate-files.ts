@@ -34,32 +34,18 @@ export async function validateFiles(
 ): Promise<Validation[]> {
   const validations: Validation[] = [];
   for (const file of files) {
-    const { value, errors, warnings } = readSubmission(
-      await readTextFile(file),
-      settings,
-    );
-    if (value === undefined) {
-      validations.push({
-        file,
-        ok: false,
-        id_stem: null,
-        fingerprint: null,
-        submission: null,
-        errors,
-        warnings,
-      });
-      continue;
-    }
-    const { submission, fingerprint } = value;
+    const text = await readTextFile(file);
+    const { value, errors, warnings } = readSubmission(text, settings);
+    const submission = value?.submission;
     validations.push({
       file,
-      ok: true,
+      ok: value !== undefined,
       id_stem:
-        submission.submission_type === "basic"
+        submission?.submission_type === "basic"
           ? idStem(locateModel(submission.model_repo, file))
           : null,
-      fingerprint,
-      submission: withDefaultMode(submission, settings),
+      fingerprint: value?.fingerprint ?? null,
+      submission: submission ? withDefaultMode(submission, settings) : null,
       errors,
       warnings,
     });
