@@ -3,7 +3,7 @@ import { TransientError } from "#base/errors.ts";
 import { retryWhileAdvancing } from "#base/retry.ts";
 import { MINUTE_MS } from "#base/units.ts";
 
-test("a long download is retried for as long as it gets further", async () => {
+test("a long download is retried for as long as it makes progress", async () => {
   let [now, tries] = [0, 0];
   const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
   onTestFinished(() => clock.mockRestore());

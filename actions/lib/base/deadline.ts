@@ -1,13 +1,13 @@
 /**
- * A signal that also fires after a time. Node 20 collects an `AbortSignal.timeout` that only
- * `AbortSignal.any` holds, and that one then never fires.
+ * A signal that aborts with `signal`, or after `ms`. `AbortSignal.timeout` is not used, because
+ * Node 20 garbage-collects one that only `AbortSignal.any` references, and it then never fires.
  */
 export function withDeadline(signal: AbortSignal, ms: number): AbortSignal {
-  const late = new AbortController();
+  const timeout = new AbortController();
   const reason = `no answer within ${ms / 1000} s`;
   setTimeout(
-    () => late.abort(new DOMException(reason, "TimeoutError")),
+    () => timeout.abort(new DOMException(reason, "TimeoutError")),
     ms,
   ).unref();
-  return AbortSignal.any([signal, late.signal]);
+  return AbortSignal.any([signal, timeout.signal]);
 }

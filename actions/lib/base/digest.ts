@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 
-/** SHA-256 of a JSON value, whatever the order of its keys. Undefined fields are absent. */
+/** SHA-256 of a JSON value. Key order and undefined fields do not affect the hash. */
 export function digestOf(value: unknown): string {
   const canonical = JSON.stringify(value, (_key, item: unknown) => {
     if (typeof item !== "object" || item === null || Array.isArray(item)) {

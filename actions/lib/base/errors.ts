@@ -1,4 +1,4 @@
-/** Whose fault a failure is: that of what was submitted, or of the systems that handle it. */
+/** What caused a failure: the user's input, or the platform (the Hub, the store, the cluster, GitHub). */
 export type Fault = "input" | "platform";
 
 interface Details {
@@ -6,9 +6,9 @@ interface Details {
   fix: string;
   /** Output of another program that explains the failure. */
   log?: string;
-  /** What Kubernetes said of the pods. */
+  /** Kubernetes events for the pods. */
   events?: string;
-  /** The field of the submission to blame, such as serving.gpus. */
+  /** The submission field that caused the failure, such as serving.gpus. */
   field?: string;
   cause?: unknown;
 }
@@ -31,14 +31,14 @@ export class PaddockError extends Error {
   }
 }
 
-/** Running again will not help until the input changes. */
+/** The input is wrong, so a retry will not help. */
 export class InputError extends PaddockError {
   constructor(message: string, details: Details) {
     super("input", message, details);
   }
 }
 
-/** The model is absent or hidden. With other credentials it might be neither. */
+/** The model does not exist, or these credentials cannot access it. */
 export class AccessError extends InputError {}
 
 export class PlatformError extends PaddockError {
@@ -47,9 +47,9 @@ export class PlatformError extends PaddockError {
   }
 }
 
-/** A platform fault that may pass. `retry` repeats only these. */
+/** A temporary platform error. `retry` retries only this class. */
 export class TransientError extends PlatformError {
-  /** How long the other side asked us to wait. */
+  /** How long the server asked us to wait before retrying. */
   readonly waitMs: number;
 
   constructor(message: string, details: Details & { waitMs?: number }) {
@@ -58,7 +58,7 @@ export class TransientError extends PlatformError {
   }
 }
 
-/** The message of anything thrown, with that of its cause where it says more. */
+/** The message of any thrown value. Causes are appended, except to a PaddockError. */
 export function messageOf(error: unknown): string {
   if (!(error instanceof Error)) {
     return String(error);
@@ -82,11 +82,11 @@ const diskFixes: Record<string, string> = {
   EACCES: "Check the permissions of that path.",
   EPERM: "Check the permissions of that path.",
   EROFS: "Choose a folder that is writable.",
-  EEXIST: "A file stands where a folder is needed. Choose another path.",
-  ENOTDIR: "Choose a path that does not run through a file.",
+  EEXIST: "That path is a file, but a folder is needed. Choose another path.",
+  ENOTDIR: "Part of that path is a file, not a folder. Choose another path.",
 };
 
-/** Gives anything thrown a fault and a fix. */
+/** Converts any thrown value to a PaddockError, which has a fault and a fix. */
 export function explain(error: unknown): PaddockError {
   if (error instanceof PaddockError) {
     return error;

@@ -1,4 +1,4 @@
-// Numbers and lists as people read them.
+// Formats numbers and lists for display.
 
 export function formatLatency(seconds: number): string {
   return seconds < 0.9995
@@ -12,7 +12,7 @@ export function formatAmount(value: number): string {
     : Math.round(value).toLocaleString("en-US");
 }
 
-/** A share above zero never shows as 0%. */
+/** Formats a fraction as a percentage. A nonzero value never rounds to 0%. */
 export function formatShare(share: number): string {
   return `${Number((100 * share).toPrecision(share < 0.1 ? 2 : 3))}%`;
 }
@@ -47,14 +47,14 @@ export function plural(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-export function listOf(names: readonly string[], most = 8): string {
-  const more = names.length - most;
+export function listOf(names: readonly string[], limit = 8): string {
+  const more = names.length - limit;
   return (
-    names.slice(0, most).join(", ") + (more > 0 ? ` and ${more} more` : "")
+    names.slice(0, limit).join(", ") + (more > 0 ? ` and ${more} more` : "")
   );
 }
 
-/** With enough decimals that an error never reads as 0. */
+/** Uses 3 to 6 decimals, so that a small standard error does not round to 0. */
 export function formatScore(score: number, error: number): string {
   const decimals = Math.min(6, Math.max(3, Math.ceil(-Math.log10(error))));
   return `${score.toFixed(decimals)} ± ${error.toFixed(decimals)}`;

@@ -4,16 +4,16 @@ export interface StoredObject {
   modifiedMs: number;
 }
 
-/** Small objects under keys with slashes: a prefix in a bucket, or a folder. */
+/** A store of small text objects with slash-separated keys, in an S3 prefix or a local folder. */
 export interface ObjectStore {
-  /** A path or an s3:// URL, with a slash at its end. */
+  /** A path or an s3:// URL, with a trailing slash. */
   location: string;
   /** Every object whose key starts with `folder`, which is empty or ends with a slash. */
   list(folder: string): Promise<StoredObject[]>;
   read(key: string): Promise<string | undefined>;
-  /** A reader sees the old text or the new, never a part. */
+  /** Atomic: a reader sees the old text or the new, never a partial write. */
   write(key: string, text: string): Promise<void>;
-  /** Of several writers, one wins. False where the key was taken, if only by a try whose reply was lost. */
+  /** Writes only if the key is new. Returns false if it exists, even from our own request whose response was lost. */
   create(key: string, text: string): Promise<boolean>;
   remove(key: string): Promise<void>;
 }

@@ -6,27 +6,27 @@ export interface Task {
 
 export interface TaskOptions {
   label: string;
-  /** Absent where the amount of work is unknown. */
+  /** Omitted if the amount of work is unknown. */
   total?: { amount: number; unit: "bytes" | "requests" };
 }
 
-/** Where stages tell a person how far they are. */
+/** Reports progress and messages to the user. */
 export interface Progress {
   note(text: string): void;
   warn(text: string): void;
-  /** The running task and how far it is, in a line. */
+  /** A one-line summary of the running task and its progress. */
   describe(): string | undefined;
   /** Shows a task for as long as `work` runs. */
   during<T>(options: TaskOptions, work: (task: Task) => Promise<T>): Promise<T>;
 }
 
-/** What every long operation is given: a way to be stopped and a way to be watched. */
+/** Passed to every long operation, so that it can be aborted and can report progress. */
 export interface Supervision {
   signal: AbortSignal;
   progress: Progress;
 }
 
-/** For work beside the task that is shown. It says only when it is done. */
+/** For work that runs in parallel with the displayed task. Prints one line on completion, and no progress bar. */
 export function inBackground(progress: Progress): Progress {
   return {
     ...progress,

@@ -3,41 +3,41 @@ import pRetry from "p-retry";
 import { TransientError } from "./errors.ts";
 import { MINUTE_MS } from "./units.ts";
 
-/** Before any work is at stake, a wrong address should fail in seconds. Later, an outage may pass. */
-const PATIENCE = {
+/** `brief` lets a wrong address fail within seconds. `long` waits out an outage, for when failing would lose work. */
+const RETRY_POLICIES = {
   brief: { retries: 5 },
   long: { retries: Infinity, maxRetryTime: 10 * MINUTE_MS },
 };
 const FIRST_DELAY_MS = 100;
-const LONGEST_DELAY_MS = 15_000;
-const LONGEST_REQUESTED_WAIT_MS = 330_000;
+const MAX_DELAY_MS = 15_000;
+const MAX_REQUESTED_WAIT_MS = 330_000;
 
-export type Patience = keyof typeof PATIENCE;
+export type Patience = keyof typeof RETRY_POLICIES;
 
-/** Repeats `attempt` while it throws a TransientError, with growing pauses. */
+/** Retries `attempt` while it throws a TransientError, with exponential backoff. */
 export function retry<T>(
   attempt: () => Promise<T>,
   signal: AbortSignal,
-  patience: Patience = "brief",
+  policy: Patience = "brief",
 ): Promise<T> {
   return pRetry(attempt, {
-    ...PATIENCE[patience],
+    ...RETRY_POLICIES[policy],
     signal,
     minTimeout: FIRST_DELAY_MS,
-    maxTimeout: LONGEST_DELAY_MS,
+    maxTimeout: MAX_DELAY_MS,
     randomize: true,
     shouldRetry: async ({ error }) => {
       if (!(error instanceof TransientError)) {
         return false;
       }
-      const waitMs = Math.min(error.waitMs, LONGEST_REQUESTED_WAIT_MS);
+      const waitMs = Math.min(error.waitMs, MAX_REQUESTED_WAIT_MS);
       await sleep(waitMs, undefined, { signal });
       return true;
     },
   });
 }
 
-/** For an attempt that may outlast any patience. Each time `position` has grown, it gets a new one. */
+/** Retries work that may outlast the retry time limit. The limit restarts whenever `position` has advanced. */
 export async function retryWhileAdvancing(
   attempt: () => Promise<void>,
   position: () => number,

@@ -19,7 +19,7 @@ export function percentilesOf(
   return Object.fromEntries(entries);
 }
 
-/** Of the least-squares line. It is NaN where the points have only one x. */
+/** The slope of the least-squares line. NaN if all points have the same x. */
 export function slopeOf(points: readonly { x: number; y: number }[]): number {
   const middle = mean(points.map(({ x }) => x));
   return (
@@ -28,7 +28,7 @@ export function slopeOf(points: readonly { x: number; y: number }[]): number {
   );
 }
 
-/** Of the mean of at least two values. */
+/** The standard error of the mean. Needs at least two values. */
 export function standardError(values: readonly number[]): number {
   const middle = mean(values);
   const squares = sum(values.map((value) => (value - middle) ** 2));
@@ -38,7 +38,7 @@ export function standardError(values: readonly number[]): number {
 const T_QUANTILES = [63.657, 9.925, 5.841, 4.604, 4.032, 3.707, 3.499, 3.355];
 const NORMAL_QUANTILE = 2.576;
 
-/** Half the width of Student's 99% interval, in standard errors. Past the table it is within 0.5%. */
+/** Half the width of Student's 99% interval, in standard errors. Beyond the table, an approximation within 0.5%. */
 export function tQuantile(degrees: number): number {
   return (
     T_QUANTILES[degrees - 1] ??
@@ -46,7 +46,7 @@ export function tQuantile(degrees: number): number {
   );
 }
 
-/** Numbers in [0, 1) that depend on the seed alone: each is cut from a hash of it and a counter. */
+/** Deterministic random numbers in [0, 1), each taken from a hash of the seed and a counter. */
 export function seededRandom(seed: number | string): () => number {
   let count = 0;
   return () =>
@@ -54,7 +54,7 @@ export function seededRandom(seed: number | string): () => number {
     2 ** 32;
 }
 
-/** The items in an order that depends on the seed alone. */
+/** A shuffled copy. The same seed always gives the same order. */
 export function shuffled<T>(items: readonly T[], seed: string): T[] {
   const random = seededRandom(seed);
   const keyed = items.map((item) => ({ item, key: random() }));

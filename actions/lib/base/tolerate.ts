@@ -1,7 +1,7 @@
 import { explain } from "./errors.ts";
 import type { Supervision } from "./progress.ts";
 
-/** What `work` gives, or else what `recover` makes of its failure's cause and fix. An abort passes. */
+/** Runs `work`. If it fails, returns the result of `recover` for the error's message and fix. An abort is rethrown. */
 export async function orElse<T, Other>(
   signal: AbortSignal,
   work: () => Promise<T>,
@@ -16,7 +16,7 @@ export async function orElse<T, Other>(
   }
 }
 
-/** For what the pipeline can go on without. Its failure becomes a warning. */
+/** Runs optional work. If it fails, logs a warning and returns undefined. */
 export function tolerate<T>(
   { progress, signal }: Supervision,
   work: () => Promise<T>,

@@ -1,16 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { PaddockError } from "./errors.ts";
 
-export interface Wait {
+interface PollOptions {
   limitMs: number;
   intervalMs: number;
   signal: AbortSignal;
 }
 
-/** Asks until the answer is yes or the time is up. A check that knows it never will be throws. */
+/** Polls until `isDone` returns true, or returns false on timeout. `isDone` may throw to give up early. */
 export async function comesTrue(
   isDone: () => Promise<boolean>,
-  wait: Wait,
+  wait: PollOptions,
 ): Promise<boolean> {
   const deadline = performance.now() + wait.limitMs;
   while (!(await isDone())) {
@@ -22,10 +22,12 @@ export async function comesTrue(
   return true;
 }
 
-/** `timeoutError` says what was last seen. */
+/** Polls until `isDone` returns true. On timeout, throws `timeoutError`, which should report the last state seen. */
 export async function waitUntil(
   isDone: () => Promise<boolean>,
-  wait: Wait & { timeoutError: () => PaddockError | Promise<PaddockError> },
+  wait: PollOptions & {
+    timeoutError: () => PaddockError | Promise<PaddockError>;
+  },
 ): Promise<void> {
   if (!(await comesTrue(isDone, wait))) {
     throw await wait.timeoutError();

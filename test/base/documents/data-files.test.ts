@@ -1,4 +1,4 @@
-// Files as people write and export them. Each gives the clean file's value, or names its fault.
+// Files as people write and export them. Each must parse like the clean file, or give a specific error.
 
 import { describe, expect, test } from "vitest";
 import { digestOf } from "#base/digest.ts";
@@ -14,18 +14,18 @@ function submission(text: string) {
   return readSubmission(text, settingsSchema.parse({}));
 }
 
-function holding(content: string | Buffer) {
+function fileWith(content: string | Buffer) {
   const bytes = Buffer.from(content);
   return async () => ({ size: bytes.length, read: async () => bytes });
 }
 
 function conversations(content: string | Buffer) {
-  return readConversations(holding(content), "chats.jsonl", "field");
+  return readConversations(fileWith(content), "chats.jsonl", "field");
 }
 
 function calibration(...entries: unknown[]) {
   const lines = entries.map((entry) => JSON.stringify(entry));
-  return readCalibration(holding(lines.join("\n")), "data.jsonl");
+  return readCalibration(fileWith(lines.join("\n")), "data.jsonl");
 }
 
 describe("a list", () => {
@@ -61,7 +61,7 @@ describe("a list", () => {
     expect(value?.submission).toMatchObject({ stress: { load: { levels } } });
   });
 
-  test("is refused where a comma may be a decimal one", () => {
+  test("is rejected if a comma could be a decimal comma", () => {
     const { errors } = submission(`${MODEL}stress:\n  load:\n    levels: 2,5`);
     expect(errors).toMatchObject([
       {
@@ -71,7 +71,7 @@ describe("a list", () => {
     ]);
   });
 
-  test("is refused where its dashes lack their spaces", () => {
+  test("is rejected if its dashes have no space after them", () => {
     const { errors } = readSetup(
       "leaderboard:\n  internal_developers:\n    -ada\n    -bob",
     );
@@ -109,7 +109,7 @@ describe("a Windows path", () => {
   });
 });
 
-test("a long key above many values is refused", () => {
+test("a long key with many nested values is rejected", () => {
   const text = `${MODEL}? ${"k".repeat(10_000)}\n: [${"a,".repeat(2000)}]`;
   expect(submission(text).errors).toMatchObject([
     { message: expect.stringContaining("expands") },
@@ -181,11 +181,11 @@ describe("a conversation set", () => {
     [Buffer.from(line, "latin1"), /not UTF-8 or UTF-16/],
     [line.replace("memory", "memroy"), /^Line 1 .*at memroy: .*write memory/],
     [line.replace("bot_name", "Bot Nam"), /write bot_name/],
-  ])("names its fault (%#)", async (content, says) => {
+  ])("gets an error that says what is wrong (%#)", async (content, says) => {
     await expect(conversations(content)).rejects.toThrow(says);
   });
 
-  test("over the limit is refused unread", async () => {
+  test("over the size limit is rejected without being read", async () => {
     const open = async () => ({
       size: 32 * 2 ** 20 + 1,
       read: () => Promise.reject(new Error("It was read")),
@@ -212,7 +212,7 @@ describe("a calibration file", () => {
     ).toEqual({ entries, sha256: digestOf(entries) });
   });
 
-  test("takes an exact key before another spelling", async () => {
+  test("prefers an exact key to another spelling", async () => {
     const read = await calibration({
       text: "Once",
       Messages: entries[1]?.messages,

@@ -11,7 +11,7 @@ import {
 } from "./problem.ts";
 import { closestName } from "./suggest.ts";
 
-/** What other tools call our fields. */
+/** Maps other tools' names for a field to Paddock's name. */
 type Synonyms = Readonly<Record<string, string>>;
 
 function adviceFor(
@@ -26,16 +26,16 @@ function adviceFor(
   const siblings = fields
     .filter(isSibling)
     .flatMap(({ path }) => path.slice(-1));
-  const meant = Object.hasOwn(synonyms, key) ? (synonyms[key] ?? key) : key;
-  const home = fields.find(({ path }) => path.at(-1) === meant);
-  if (home && !siblings.includes(meant)) {
+  const intended = Object.hasOwn(synonyms, key) ? (synonyms[key] ?? key) : key;
+  const field = fields.find(({ path }) => path.at(-1) === intended);
+  if (field && !siblings.includes(intended)) {
     const place =
-      home.path.length > 1
-        ? `under ${home.path.slice(0, -1).join(".")}`
+      field.path.length > 1
+        ? `under ${field.path.slice(0, -1).join(".")}`
         : "at the top level";
-    return `${meant} belongs ${place}`;
+    return `${intended} belongs ${place}`;
   }
-  const closest = closestName(meant, siblings);
+  const closest = closestName(intended, siblings);
   return closest
     ? `did you mean ${closest}?`
     : `remove it, or use one of ${siblings.join(", ")}`;
@@ -47,7 +47,7 @@ function valueAt(
 ): YamlValue | undefined {
   const [step, ...rest] = path;
   if (step === undefined || typeof root !== "object" || root === null) {
-    // A shorthand's text stands for the field below it.
+    // With a shorthand such as `quantization: fp8`, the string is the nested field's value.
     return root;
   }
   return valueAt(
@@ -75,7 +75,7 @@ function describeIssue(
   return `${subject} is a ${Array.isArray(given) ? "list" : "mapping"}, but must be ${expectation}`;
 }
 
-/** Leaves out the fields at some paths. A list goes whole, so that no index shifts. */
+/** A copy without the fields at `paths`. A list that contains one is removed entirely, so that no index shifts. */
 function without(
   value: YamlValue,
   paths: readonly Path[],

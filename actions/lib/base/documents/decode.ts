@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 
-/** Paddock's inputs start with a byte order mark or an ASCII character, which tells UTF-16 from the rest. */
+/** Paddock's inputs start with a byte order mark or an ASCII character, so two bytes identify UTF-16. */
 function encodingOf(bytes: Uint8Array): string {
   const [first, second] = bytes;
   if ((first === 0xfe && second === 0xff) || first === 0) {
@@ -12,10 +12,10 @@ function encodingOf(bytes: Uint8Array): string {
   return isUtf8(bytes) ? "utf-8" : "windows-1252";
 }
 
-/** The one place where a file's bytes become text. Each reader says which encodings it takes. */
+/** Detects a file's encoding and decodes it. The caller decides which encodings to accept. */
 export function decode(bytes: Uint8Array): { text: string; encoding: string } {
   const encoding = encodingOf(bytes);
-  // Unless it streams, Node 20 takes Windows-1252 for Latin-1.
+  // Without `stream`, Node 20 decodes Windows-1252 as Latin-1.
   const stream = encoding === "windows-1252";
   return {
     text: new TextDecoder(encoding).decode(bytes, { stream }),

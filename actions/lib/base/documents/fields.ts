@@ -1,4 +1,4 @@
-// Schema parts that read values as people write them. YAML's scalars reach them as text.
+// Lenient zod schemas for the fields of YAML files. Every YAML scalar arrives as a string.
 
 import * as z from "zod";
 import { isMapping } from "./parse-yaml.ts";
@@ -72,7 +72,7 @@ export function text(pattern: RegExp, expectation: string): z.ZodString {
   return z.string(expectation).trim().regex(pattern);
 }
 
-/** Reads the backslashes of a Windows path as slashes. */
+/** Converts the backslashes of a Windows path to slashes. */
 export function toSlashes(value: unknown): unknown {
   return typeof value === "string" ? value.replaceAll("\\", "/") : value;
 }
@@ -84,7 +84,7 @@ export function path(): Lenient<z.ZodString> {
   );
 }
 
-/** Text that could mean something else stays text, which the list's schema refuses. */
+/** Splits a string into a list. An ambiguous one, such as "2,5", is left as is, so the schema rejects it. */
 function toList(value: unknown): unknown {
   if (typeof value !== "string") {
     return value;
@@ -98,16 +98,16 @@ function toList(value: unknown): unknown {
   return items.length === 0 || mayHaveDecimalComma || hasWords ? value : items;
 }
 
-/** A list of names or numbers. One alone does as well, and so do several between commas. */
+/** A list of names or numbers. Also accepts a single value, or a comma-separated string. */
 export function list<T extends z.ZodArray>(schema: T): Lenient<T> {
   return z.preprocess(toList, schema);
 }
 
-/** One of some names, in any letter case and with either - or _. */
+/** One of `names`. Ignores letter case, and treats - and _ as equal. */
 export function choice<const Names extends readonly string[]>(
   names: Names,
 ): Lenient<z.ZodLiteral<Names[number]>> {
-  const plain = (name: string): string =>
+  const normalize = (name: string): string =>
     name.trim().toLowerCase().replaceAll("_", "-");
   const error = ({ input }: { input?: unknown }): string => {
     const closest =
@@ -117,13 +117,17 @@ export function choice<const Names extends readonly string[]>(
   return z.preprocess(
     (value) =>
       names.find(
-        (name) => typeof value === "string" && plain(name) === plain(value),
+        (name) =>
+          typeof value === "string" && normalize(name) === normalize(value),
       ) ?? value,
     z.literal(names, { error }),
   );
 }
 
-/** A mapping with known keys. A key with nothing after it counts as absent. */
+/**
+ * A mapping that rejects unknown keys. A key with no value counts as omitted.
+ * If a string is given instead of the mapping, it sets the `shorthand` field.
+ */
 export function mapping<Shape extends z.ZodRawShape>(
   shape: Shape,
   { shorthand }: { shorthand?: keyof Shape & string } = {},

@@ -1,7 +1,7 @@
 import type { z } from "zod";
 import { pathText } from "./problem.ts";
 
-/** No schema looks deeper. */
+/** No schema is nested deeper than this. */
 const DEPTH = 8;
 
 /** A copy with only the first `kept` entries of each list and object. */
@@ -19,7 +19,7 @@ function shortened(value: unknown, kept: number, depth = DEPTH): unknown {
       );
 }
 
-/** For data that may be large. `fault` is " at a place: cause", or ": cause" at the top. */
+/** Validates large data, and reports only the first error, as " at <path>: <cause>" or, for the root, ": <cause>". */
 export function parseToFirstFault<T>(
   schema: z.ZodType<T>,
   value: unknown,
@@ -27,7 +27,7 @@ export function parseToFirstFault<T>(
   if (schema.validate(value)) {
     return { data: schema.parse(value) };
   }
-  // zod describes every fault, which takes gigabytes for a list of a million bad items.
+  // zod collects every error, which takes gigabytes for a million bad items. So parse ever longer prefixes.
   for (let kept = 128; ; kept *= 2) {
     const [issue] =
       schema.safeParse(shortened(value, kept)).error?.issues ?? [];

@@ -1,4 +1,4 @@
-// Files of data that a submission or the settings name.
+// Reads the JSON Lines files that a submission or the settings refer to.
 
 import type * as z from "zod";
 import { InputError, messageOf } from "../errors.ts";
@@ -7,31 +7,34 @@ import { MIB } from "../units.ts";
 import { decode, withLineFeeds } from "./decode.ts";
 import { parseToFirstFault } from "./first-fault.ts";
 
-const LARGEST_BYTES = 32 * MIB;
+const MAX_BYTES = 32 * MIB;
 
-/** The repository at a commit, or folders on this machine. Undefined where there is no such file. */
+/** Opens a file from a git commit or a local folder. Returns undefined if the file does not exist. */
 export type OpenFile = (
   path: string,
 ) => Promise<{ size: number; read: () => Promise<Uint8Array> } | undefined>;
 
-export interface JsonLines<T> {
+interface JsonLinesFile<T> {
   path: string;
-  /** The field that names the file. */
+  /** The submission or settings field that holds `path`. */
   field: string;
   schema: z.ZodType<T>;
-  /** A line as it should be. */
+  /** A valid line, shown in error messages. */
   example: string;
 }
 
 type Parsed = { value: unknown } | { syntaxError: string };
 
-/** What keeps a line from being JSON, where the parser's words would not tell. */
-const SLIPS: readonly (readonly [RegExp, string])[] = [
+/** Common reasons why a line is not JSON, for which the parser's own message is unhelpful. */
+const COMMON_MISTAKES: readonly (readonly [RegExp, string])[] = [
   [/^```/, "it is a Markdown code fence"],
   [/^(#|\/\/)/, "it is a comment"],
-  [/^\{$/, "the object goes on over several lines"],
+  [/^\{$/, "the object spans several lines"],
   [/^\{.*\},$/, "it ends with a comma"],
-  [/^\{\s*['‘“]/, "its quotes are not straight double ones"],
+  [
+    /^\{\s*['‘“]/,
+    "it uses single or curly quotes instead of straight double quotes",
+  ],
 ];
 
 function parse(text: string): Parsed {
@@ -42,7 +45,7 @@ function parse(text: string): Parsed {
   }
 }
 
-/** Parses a line only when it is asked for, so that a refusal does not wait for the rest. */
+/** Parses lines lazily, so that an error is reported without parsing the rest of the file. */
 function* entriesOf(text: string): Generator<[place: string, entry: Parsed]> {
   const whole = parse(text.trim());
   if ("value" in whole && Array.isArray(whole.value)) {
@@ -69,53 +72,55 @@ function* entriesOf(text: string): Generator<[place: string, entry: Parsed]> {
     } else if (isList) {
       yield ["The list", whole];
     } else {
-      const slip = SLIPS.find(([pattern]) => pattern.test(line))?.[1];
-      yield [`Line ${number}`, { syntaxError: slip ?? entry.syntaxError }];
+      const mistake = COMMON_MISTAKES.find(([pattern]) =>
+        pattern.test(line),
+      )?.[1];
+      yield [`Line ${number}`, { syntaxError: mistake ?? entry.syntaxError }];
     }
   }
 }
 
-/** Reads a value from each line that is not blank. One JSON list or object does as well. */
+/** Reads a value from each line that is not blank. Also accepts a file that is one JSON list or object. */
 export async function readJsonLines<T>(
   openFile: OpenFile,
-  { path, field, schema, example }: JsonLines<T>,
+  { path, field, schema, example }: JsonLinesFile<T>,
 ): Promise<T[]> {
-  const refusal = (message: string, fix: string): InputError =>
+  const invalid = (message: string, fix: string): InputError =>
     new InputError(message, { fix, field });
   const file = await openFile(path);
   if (file === undefined) {
-    throw refusal(
+    throw invalid(
       `There is no file ${path}.`,
-      "Give its path from the top of the repository, and commit it.",
+      "Commit the file, and give its path relative to the repository root.",
     );
   }
-  if (file.size > LARGEST_BYTES) {
-    throw refusal(
+  if (file.size > MAX_BYTES) {
+    throw invalid(
       `${path} is ${formatBytes(file.size)}, over the limit of 32 MiB.`,
-      "Keep a sample of its lines.",
+      "Reduce the file to a sample of its lines.",
     );
   }
   const { text, encoding } = decode(await file.read());
   if (encoding === "windows-1252") {
-    throw refusal(`${path} is not UTF-8 or UTF-16.`, "Save it as UTF-8.");
+    throw invalid(`${path} is not UTF-8 or UTF-16.`, "Save it as UTF-8.");
   }
   const fix = `Write one JSON value on each line, such as ${example}`;
   const values: T[] = [];
   for (const [place, entry] of entriesOf(withLineFeeds(text))) {
     if ("syntaxError" in entry) {
-      throw refusal(
+      throw invalid(
         `${place} of ${path} is not valid JSON: ${entry.syntaxError}.`,
         fix,
       );
     }
     const result = parseToFirstFault(schema, entry.value);
     if ("fault" in result) {
-      throw refusal(`${place} of ${path} has a fault${result.fault}.`, fix);
+      throw invalid(`${place} of ${path} is invalid${result.fault}.`, fix);
     }
     values.push(result.data);
   }
   if (values.length === 0) {
-    throw refusal(`${path} is empty.`, fix);
+    throw invalid(`${path} is empty.`, fix);
   }
   return values;
 }

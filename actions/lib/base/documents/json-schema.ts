@@ -3,7 +3,7 @@ import * as z from "zod";
 
 export type JsonSchema = z.core.JSONSchema.JSONSchema;
 
-/** The schema as editors read it. A mapping with a shorthand also accepts that field's value. */
+/** Converts to JSON Schema, for editors. A mapping with a shorthand also accepts that field's value. */
 export function toJsonSchema(schema: z.ZodType): JsonSchema {
   const json = z.toJSONSchema(schema, {
     io: "input",

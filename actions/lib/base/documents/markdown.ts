@@ -1,12 +1,12 @@
-// Markdown in which users' text stays text.
+// Builds Markdown. Users' text is escaped, so that it cannot inject markup.
 
 import { markdownTable } from "markdown-table";
 import { printable } from "./printable.ts";
 
-function backticksAround(text: string, least: number): string {
+function backticksAround(text: string, minLength: number): string {
   const runs = text.match(/`+/g) ?? [];
   return "`".repeat(
-    runs.reduce((longest, run) => Math.max(longest, run.length + 1), least),
+    runs.reduce((longest, run) => Math.max(longest, run.length + 1), minLength),
   );
 }
 
@@ -14,7 +14,7 @@ function oneLine(text: string): string {
   return printable(text).replaceAll(/\s+/g, " ").trim();
 }
 
-/** Prose that can neither format, link, mention nor break out of its line. */
+/** Escapes text to a single line with no formatting, links or @mentions. */
 export function plain(text: string): string {
   return oneLine(text)
     .replaceAll(
@@ -31,7 +31,7 @@ export function code(text: string): string {
   return `${ticks}${padding}${content}${padding}${ticks}`;
 }
 
-/** Code where Markdown is not read, as in a fold's summary. */
+/** Inline code for places where Markdown is not rendered, such as a <summary>. */
 export function htmlCode(text: string): string {
   return `<code>${oneLine(text).replaceAll(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`)}</code>`;
 }
@@ -51,7 +51,7 @@ export function tableRow(cells: readonly string[]): string {
   return `| ${cells.map(escapeCell).join(" | ")} |`;
 }
 
-/** Cells are Markdown already. Columns are padded, so that it reads in a terminal too. */
+/** Cells must already be Markdown. Columns are padded, so that the table is readable in a terminal too. */
 export function table(
   rows: readonly (readonly string[])[],
   align: "left" | "right" = "left",
@@ -80,7 +80,7 @@ export function document(blocks: Blocks): string {
   return `${blocks.filter(Boolean).join("\n\n")}\n`;
 }
 
-/** A terminal would show a chart's source, and a fold's tags. */
+/** Where the Markdown is shown. A terminal cannot render charts or <details> tags. */
 export type Medium = "page" | "terminal";
 
 /** A collapsed section on a page, or a section under a heading in a terminal. */

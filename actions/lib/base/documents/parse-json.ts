@@ -1,7 +1,7 @@
 import type * as z from "zod";
 import { PlatformError, messageOf } from "../errors.ts";
 
-/** Undefined where the text is no JSON, or JSON of another shape. */
+/** Returns undefined if the text is not JSON, or does not match the schema. */
 export function parseJson<T>(
   text: string,
   schema: z.ZodType<T>,
@@ -13,7 +13,7 @@ export function parseJson<T>(
   }
 }
 
-/** Reads what Paddock wrote. `path` names it in the error. */
+/** Parses a file that Paddock wrote. `path` is used only in the error message. */
 export function parseStored<T>(
   path: string,
   text: string,
@@ -32,7 +32,7 @@ export function parseStored<T>(
   }
 }
 
-/** JSON as a file that people may read and compare. */
+/** Indented JSON with a final newline, for files that people read and diff. */
 export function jsonText(value: unknown): string {
   return `${JSON.stringify(value, null, 2)}\n`;
 }

@@ -20,7 +20,7 @@ import {
 } from "./problem.ts";
 import { maskSecrets } from "./secrets.ts";
 
-/** Scalars stay text, so that `revision: 1e10` survives. The schema knows which are numbers. */
+/** Scalars stay strings, so that `revision: 1e10` is not read as a number. The schema converts numeric fields. */
 export type YamlValue = string | null | YamlValue[] | YamlMapping;
 export interface YamlMapping {
   [key: string]: YamlValue;
@@ -30,8 +30,8 @@ export function isMapping(value: unknown): value is YamlMapping {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
-/** Where and how a value was written. */
-export interface Place {
+/** The positions of a key and its value in the file, and the value's quoting style. */
+interface Place {
   key: Position;
   value: Position;
   style?: Scalar.Type;
@@ -40,20 +40,20 @@ export interface Place {
 export type PlaceOf = (path: Path) => Place | undefined;
 
 export interface ParsedYaml {
-  /** Undefined where the text could not be made sense of. */
+  /** Undefined if the text could not be parsed. */
   value: YamlValue | undefined;
   placeOf: PlaceOf;
   errors: Problem[];
 }
 
-const MOST_VALUES = 10_000;
-const MOST_CHARACTERS = 1_000_000;
-const MOST_DEPTH = 32;
-/** A key is repeated in the path of every value below it. */
-const MOST_PATH_CHARACTERS = 10_000_000;
+const MAX_VALUES = 10_000;
+const MAX_CHARACTERS = 1_000_000;
+const MAX_DEPTH = 32;
+/** Limited separately, because a long key is repeated in the path of every value nested under it. */
+const MAX_PATH_CHARACTERS = 10_000_000;
 
 const QUOTING_ADVICE =
-  "check the indentation, and put text that holds ': ' or '{' in double quotes";
+  "check the indentation, and put text that contains ': ' or '{' in double quotes";
 const SYNTAX_FIXES: Partial<Record<YAMLError["code"], string>> = {
   TAB_AS_INDENT: "indent with spaces",
   BAD_DQ_ESCAPE: "write a backslash as \\\\ within double quotes",
@@ -62,13 +62,13 @@ const SYNTAX_FIXES: Partial<Record<YAMLError["code"], string>> = {
 
 function describeSyntaxError({ code, message }: YAMLError): string {
   return code === "MULTIPLE_DOCS"
-    ? "the file holds several YAML documents; give each its own file"
+    ? "the file contains several YAML documents; give each its own file"
     : `not valid YAML: ${message}; ${SYNTAX_FIXES[code] ?? QUOTING_ADVICE}`;
 }
 
 class TooLarge extends Error {}
 
-/** Turns a syntax tree into plain values, within a budget that aliases cannot multiply. */
+/** Turns a syntax tree into plain values, with size limits that also count expanded aliases. */
 class ValueBuilder {
   readonly places = new Map<string, Place>();
   readonly errors: Problem[] = [];
@@ -92,10 +92,10 @@ class ValueBuilder {
     this.#values += 1;
     this.#pathCharacters += name.length;
     if (
-      this.#values > MOST_VALUES ||
-      this.#characters > MOST_CHARACTERS ||
-      this.#pathCharacters > MOST_PATH_CHARACTERS ||
-      depth > MOST_DEPTH
+      this.#values > MAX_VALUES ||
+      this.#characters > MAX_CHARACTERS ||
+      this.#pathCharacters > MAX_PATH_CHARACTERS ||
+      depth > MAX_DEPTH
     ) {
       throw new TooLarge();
     }
@@ -112,7 +112,7 @@ class ValueBuilder {
       const target = this.#anchors.get(node.source);
       if (target === undefined) {
         const message =
-          "text that starts with * is an alias, and this one has no anchor; put it in quotes";
+          "text that starts with * is an alias in YAML, but no anchor has this name; put the text in quotes";
         this.errors.push({ ...value, message });
       }
       return this.build(target ?? null, path, key, depth + 1);
@@ -125,7 +125,7 @@ class ValueBuilder {
       this.#characters += text.length;
       if (node.type === "PLAIN" && /^[“„‘][^]*[”“’]$/.test(text)) {
         const message =
-          'YAML takes curly quotes for part of the text; use straight ones (")';
+          'YAML treats curly quotes as part of the text; use straight quotes (")';
         this.errors.push({ ...value, message });
       }
       return node.type === "PLAIN" && /^(|~|null|Null|NULL)$/.test(text)
@@ -173,7 +173,7 @@ class ValueBuilder {
   }
 }
 
-/** Credentials are masked before anything else sees the text, so no message can repeat one. */
+/** Masks credentials before parsing, so that no error message can leak them. */
 export function parseYaml(text: string): ParsedYaml {
   const { masked, offsets } = maskSecrets(text);
   const lineCounter = new LineCounter();
@@ -195,7 +195,7 @@ export function parseYaml(text: string): ParsedYaml {
     if (document.errors.some(({ code }) => code === "RESOURCE_EXHAUSTION")) {
       throw new TooLarge();
     }
-    // One slip makes the parser stumble several times on the same line.
+    // One typo can cause several parser errors on a line, so only the first is kept.
     const syntaxErrors = document.errors.map((error) => ({
       ...positionAt(error.pos[0]),
       message: describeSyntaxError(error),
@@ -209,7 +209,7 @@ export function parseYaml(text: string): ParsedYaml {
     if (!(error instanceof TooLarge || error instanceof RangeError)) {
       throw error;
     }
-    const message = `the file nests too deeply or expands, through aliases or lists, to too much; keep it under ${MOST_VALUES} values`;
+    const message = `the file nests too deeply or expands to too much data through aliases or lists; keep it under ${MAX_VALUES} values`;
     errors.push({ ...FILE_START, message });
   }
   const secrets = offsets.map((offset) => ({

@@ -25,7 +25,7 @@ export function excerpt(
   length: number,
   keep: "start" | "end" = "start",
 ): string {
-  // Secrets go first, since half of one would not be recognized.
+  // Secrets are hidden before the cut, because a truncated secret would not be recognized.
   const whole = printable(text);
   if (whole.length <= length) {
     return whole;

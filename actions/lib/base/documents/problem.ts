@@ -12,7 +12,7 @@ export interface Problem extends Position {
 /** The keys and list indexes that lead to a value. */
 export type Path = readonly PropertyKey[];
 
-/** Something to say of a value, before it has been given its place in the file. */
+/** An error or warning about the value at `path`. It becomes a Problem once its line and column are known. */
 export interface Finding {
   severity: "error" | "warning";
   path: Path;
@@ -49,7 +49,7 @@ export function pathText(path: Path): string {
   return steps.join("").replace(/^\./, "");
 }
 
-/** Someone's text within a message: quoted, on one line and short. */
+/** Quotes user text for a message: on one line, and cut to 60 characters. */
 export function quote(text: string): string {
   return JSON.stringify(text.length > 60 ? `${text.slice(0, 60)}…` : text);
 }

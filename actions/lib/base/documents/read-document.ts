@@ -12,21 +12,21 @@ import {
   type Problems,
 } from "./problem.ts";
 
-/** A file's meaning, which it has only where there are no errors. */
+/** The result of reading a file. `value` is set only if there are no errors. */
 export interface Reading<T> extends Problems {
   value: T | undefined;
 }
 
-/** The place of a finding, or of the nearest value around it that the file has. */
+/** The position of a finding's field or, if the file omits that field, of its nearest parent. */
 function positionOf({ path, atKey }: Finding, placeOf: PlaceOf): Position {
   const own = placeOf(path);
   if (own) {
     return atKey ? own.key : own.value;
   }
-  const around = path
+  const parent = path
     .map((_, length) => placeOf(path.slice(0, length)))
     .findLast(Boolean);
-  return (around?.style ? around.value : around?.key) ?? FILE_START;
+  return (parent?.style ? parent.value : parent?.key) ?? FILE_START;
 }
 
 function inFileOrder(problems: Problem[]): Problem[] {
@@ -34,7 +34,7 @@ function inFileOrder(problems: Problem[]): Problem[] {
   return sortBy(distinct, ["line", "column"]);
 }
 
-/** Gathers all of a YAML file's problems at once, each with its line and column. */
+/** Parses and checks a YAML file, and collects all errors and warnings with their lines and columns. */
 export function readDocument<T>(
   text: string | Problem,
   interpret: (value: YamlValue, placeOf: PlaceOf) => CheckResult<T>,
@@ -76,7 +76,7 @@ export class InvalidFileError extends InputError {
   }
 }
 
-/** The value of a reading, for callers that cannot go on without it. */
+/** Returns the parsed value, or throws an InvalidFileError that lists the file's problems. */
 export function valueOf<T>(file: string, reading: Reading<T>): T {
   if (reading.value === undefined) {
     throw new InvalidFileError(file, reading);
@@ -84,7 +84,7 @@ export function valueOf<T>(file: string, reading: Reading<T>): T {
   return reading.value;
 }
 
-/** Where a file has the first of these fields that it has at all, or a mapping around it. */
+/** The position of the first of `fields` that appears in the file. A field's top-level section also counts. */
 export function locateField(text: string, fields: readonly string[]): Position {
   const { placeOf } = parseYaml(text);
   const paths = fields.flatMap((field) => {

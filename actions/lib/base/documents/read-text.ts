@@ -9,14 +9,14 @@ export const LARGEST_BYTES = 256 * KIB;
 
 const READ_FAILURES: Record<string, string> = {
   ENOENT: "there is no such file; check the path",
-  EISDIR: "this is a folder; name the YAML files in it",
-  EACCES: "the file may not be read; check its permissions",
+  EISDIR: "this is a folder; pass the YAML files in it instead",
+  EACCES: "permission to read the file was denied; check its permissions",
 };
 
 const NOT_UNICODE =
   "this character is not UTF-8 or UTF-16; save the file as UTF-8";
 
-/** What saving or pasting does to a file, and a YAML parser would blame on something else. */
+/** Damage from saving or pasting a file, for which the YAML parser would give a misleading error. */
 const DAMAGE: readonly (readonly [RegExp, string])[] = [
   [
     // oxlint-disable-next-line no-control-regex -- NUL marks UTF-32 and binary files.
@@ -29,7 +29,7 @@ const DAMAGE: readonly (readonly [RegExp, string])[] = [
   ],
   [
     /\u00A0(?<=^ {0,40}([\w-]{1,60}:|-)?.)/m,
-    "this is a no-break space, as web pages have; type a plain space",
+    "this is a no-break space, probably pasted from a web page; replace it with a plain space",
   ],
 ];
 
@@ -38,11 +38,11 @@ function positionAt(text: string, offset: number): Position {
   return { line: lines.length, column: (lines.at(-1)?.length ?? 0) + 1 };
 }
 
-/** The text of a YAML file, or where it is damaged. */
+/** Returns the text of a YAML file, or a Problem if the file is too large or damaged. */
 export function decodeText(bytes: Uint8Array): string | Problem {
   if (bytes.length > LARGEST_BYTES) {
     const message =
-      "the file is over the limit of 256 KiB; remove what is not a setting";
+      "the file is over the limit of 256 KiB; remove everything that is not a setting";
     return { ...FILE_START, message };
   }
   const decoded = decode(bytes);
@@ -60,7 +60,7 @@ export function decodeText(bytes: Uint8Array): string | Problem {
   return text;
 }
 
-/** Reads no more of a file than it takes to see that it is too large. */
+/** Reads at most one byte past the size limit, so a huge file is never loaded into memory. */
 export async function readTextFile(path: string): Promise<string | Problem> {
   try {
     return decodeText(

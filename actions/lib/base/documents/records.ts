@@ -1,4 +1,4 @@
-// Schema parts for the objects in data files, which other programs export.
+// Lenient zod schemas for the objects in data files, which other programs often export.
 
 import { distance } from "fastest-levenshtein";
 import * as z from "zod";
@@ -12,19 +12,19 @@ function sorted(key: string): string {
   return Array.from(key).toSorted().join("");
 }
 
-/** One letter off, or letters swapped. Exports have many keys, such as prompt_id, that are further off. */
-function isSlip(key: string, name: string): boolean {
-  const [given, meant] = [simplified(key), simplified(name)];
+/** True if one letter differs or letters are swapped. A looser test would match real keys, such as prompt_id. */
+function isTypo(key: string, name: string): boolean {
+  const [given, intended] = [simplified(key), simplified(name)];
   return (
-    Math.abs(given.length - meant.length) <= 1 &&
-    (distance(given, meant) === 1 || sorted(given) === sorted(meant))
+    Math.abs(given.length - intended.length) <= 1 &&
+    (distance(given, intended) === 1 || sorted(given) === sorted(intended))
   );
 }
 
 /**
- * An object whose keys may be in any letter case and with any separators, and whose nulls are
- * absent. The exact key wins over another spelling, and unknown keys are ignored, but for a
- * slip that would leave a field at its default.
+ * An object whose keys match regardless of letter case and separators. A null counts as omitted.
+ * An exact key wins over another spelling. Unknown keys are ignored, except for a likely typo
+ * that would silently leave a field at its default.
  */
 export function record<Shape extends z.ZodRawShape>(
   shape: Shape,
@@ -35,7 +35,7 @@ export function record<Shape extends z.ZodRawShape>(
   const defaulted = Object.keys(shape).filter(
     (name) => shape[name] instanceof z.ZodDefault,
   );
-  const respell = (value: unknown, context: z.RefinementCtx): unknown => {
+  const normalizeKeys = (value: unknown, context: z.RefinementCtx): unknown => {
     if (!isMapping(value)) {
       return value;
     }
@@ -49,19 +49,19 @@ export function record<Shape extends z.ZodRawShape>(
     const unknown = Object.keys(value).filter(
       (key) => !names.has(simplified(key)),
     );
-    for (const name of defaulted.filter((one) => !(one in known))) {
-      const slip = unknown.find((key) => isSlip(key, name));
-      if (slip !== undefined) {
+    for (const name of defaulted.filter((key) => !(key in known))) {
+      const typo = unknown.find((key) => isTypo(key, name));
+      if (typo !== undefined) {
         context.addIssue({
           code: "custom",
-          path: [slip],
+          path: [typo],
           message: `this key is unknown; write ${name}`,
         });
       }
     }
     return known;
   };
-  return z.preprocess(respell, z.object(shape));
+  return z.preprocess(normalizeKeys, z.object(shape));
 }
 
 /** The content of a chat message: text, or OpenAI's list of text parts. */

@@ -12,7 +12,7 @@ const SECRET = new RegExp(
   "g",
 );
 
-/** Overwrites what looks like a credential with as many x's, and says where each began. */
+/** Replaces each likely credential with x's of the same length, and returns the offset of each. */
 export function maskSecrets(text: string): {
   masked: string;
   offsets: number[];
@@ -25,22 +25,22 @@ export function maskSecrets(text: string): {
   return { masked, offsets };
 }
 
-/** How other programs' logs show credentials that have no telling form. */
+/** Matches JWTs, and credentials with no recognizable prefix by the label before them in a log. */
 const LOGGED_SECRET =
   /(?<=(?:secret_?access_?key|session_?token|password|api_?key|signature)["']? ?[=:] ?["']?|\bBearer )[\w+/=.%~-]{8,}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+/gi;
-/** A shorter value would blot out ordinary words. */
-const SHORTEST_SECRET = 8;
+/** Hiding a shorter value would also hide ordinary words. */
+const MIN_SECRET_LENGTH = 8;
 
 const knownSecrets = new Set<string>();
 
-/** Has `hideSecrets` blot out this value too, for the rest of the process. */
+/** Makes `hideSecrets` hide this value too, for the rest of the process. */
 export function rememberSecret(value: string | undefined): void {
-  if (value !== undefined && value.length >= SHORTEST_SECRET) {
+  if (value !== undefined && value.length >= MIN_SECRET_LENGTH) {
     knownSecrets.add(value);
   }
 }
 
-/** Makes text fit for a log, a comment or a record. */
+/** Hides credentials, so that the text is safe for a log, a comment or a record. */
 export function hideSecrets(text: string): string {
   let hidden = text;
   for (const secret of knownSecrets) {

@@ -5,7 +5,7 @@ function simplified(name: string): string {
   return name.toLowerCase().replaceAll(/[^a-z0-9]/g, "");
 }
 
-/** The known name that someone most likely meant, if one is close. */
+/** The known name that is most similar to `given`, or undefined if none is close. */
 export function closestName(
   given: string,
   known: readonly string[],

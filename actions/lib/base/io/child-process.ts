@@ -6,7 +6,7 @@ import { codeOf, messageOf } from "../errors.ts";
 const KEPT_OUTPUT_CHARACTERS = 64_000;
 const GRACE_MS = 5000;
 
-/** Waits for its input to close, which happens however Paddock ends, and then kills a group. */
+/** Kills a process group once its stdin closes, which happens whenever Paddock exits or is killed. */
 const WATCHDOG = 'read -r _; kill -s KILL -- "-$0"';
 
 export interface Command {
@@ -20,11 +20,11 @@ export interface Command {
   onLine?: (line: string) => void;
 }
 
-/** A program and all that it starts, none of which outlives Paddock, even after `kill -9`. */
+/** Runs a program in its own process group, which is killed when Paddock exits, even by `kill -9`. */
 export class ChildProcess {
   /** Settles once the program has ended or could not start. */
   readonly ended: Promise<void>;
-  /** Undefined while it runs. The status is null where it never exited by itself. */
+  /** Undefined while the program runs. `status` is null if it was killed or could not start. */
   outcome:
     | { status: number | null; signal?: string | null; description: string }
     | undefined;
@@ -58,7 +58,7 @@ export class ChildProcess {
         }
       });
     }
-    // Workers that outlive their parent would keep its GPU and its pipes.
+    // Workers that outlive their parent would keep the GPU and the pipes open.
     child.on("exit", () => this.#signal("SIGKILL"));
     this.ended = new Promise((resolve) => {
       child.on("error", (error) => {
@@ -112,7 +112,7 @@ export class ChildProcess {
   }
 }
 
-/** Whether a process of this machine is known to be gone. */
+/** True only if the local process `pid` is known to have exited. */
 export function hasEnded(pid: number): boolean {
   try {
     return !process.kill(pid, 0);
@@ -121,7 +121,7 @@ export function hasEnded(pid: number): boolean {
   }
 }
 
-/** Runs a program to its end, or stops it when the signal fires. */
+/** Runs a program until it exits. An abort stops the program and throws. */
 export async function runToEnd(
   command: Command,
   signal: AbortSignal,

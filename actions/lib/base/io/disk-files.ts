@@ -15,7 +15,7 @@ export function filesIn(...folders: string[]): OpenFile {
   };
 }
 
-/** Outside git, what a submission names is looked for beside it, and then in the working directory. */
+/** For local runs: looks for a file in the submission file's folder, then in the working directory. */
 export function filesBeside(submissionFile: string): OpenFile {
   return filesIn(dirname(submissionFile), ".");
 }

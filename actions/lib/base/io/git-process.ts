@@ -9,11 +9,11 @@ import {
 } from "../errors.ts";
 import { MINUTE_MS } from "../units.ts";
 
-const COMMAND_LIMIT_MS = 5 * MINUTE_MS;
+const TIMEOUT_MS = 5 * MINUTE_MS;
 
 export interface Remote {
   url: string;
-  /** Absent where git has credentials of its own. */
+  /** Omitted if git has its own credentials. */
   token?: string;
 }
 
@@ -23,7 +23,7 @@ export interface Outcome {
   stderr: string;
 }
 
-/** Runs git with its output apart from its messages, which `ChildProcess` would mix. */
+/** Runs git and keeps stdout and stderr separate, which `ChildProcess` does not. */
 export async function runGit(
   args: readonly string[],
   options: { input?: string; env?: object; signal?: AbortSignal } = {},
@@ -37,9 +37,9 @@ export async function runGit(
   const child = spawn("git", args, {
     env,
     signal: options.signal,
-    timeout: COMMAND_LIMIT_MS,
+    timeout: TIMEOUT_MS,
   });
-  // Git may end without reading its input. Its status says why.
+  // Git may exit without reading stdin. The exit status reports that failure.
   child.stdin.on("error", () => undefined).end(options.input);
   try {
     const [stdout, stderr] = await Promise.all([
@@ -54,7 +54,7 @@ export async function runGit(
     child.stderr.destroy();
     throw codeOf(cause) === "ENOENT"
       ? new PlatformError("git is not installed.", {
-          fix: "Install it.",
+          fix: "Install git.",
           cause,
         })
       : cause;
@@ -99,15 +99,15 @@ export function refusalOf(action: string, log: string): PlatformError {
   });
 }
 
-/** The URL of a remote of the current checkout. A URL stands for itself. */
+/** Resolves a remote's name in the current checkout to its URL. A URL is returned as is. */
 export async function remoteUrl(remote: string): Promise<string> {
   const { stdout } = await runGit(["ls-remote", "--get-url", "--", remote]);
   const url = stdout.toString().trim();
   if (!/[/:]/.test(url)) {
     throw new InputError(
-      `This folder is in no git repository with a remote ${remote}.`,
+      `This folder is not in a git repository that has a remote named ${remote}.`,
       {
-        fix: "Run it in a clone, or give --remote a URL.",
+        fix: "Run the command in a clone, or pass a URL to --remote.",
       },
     );
   }

@@ -18,7 +18,7 @@ export function requestedWaitMs(reply: Dispatcher.ResponseData): number {
   return reply.statusCode === 429 ? (Number(seconds) || 0) * 1000 : 0;
 }
 
-/** The URLs of the proxies for requests to the internet, or empty. */
+/** Proxy URLs for requests to the internet. An empty string means no proxy. */
 export interface Proxies {
   httpProxy: string;
   httpsProxy: string;

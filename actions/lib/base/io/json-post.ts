@@ -6,9 +6,9 @@ import { excerpt } from "../documents/printable.ts";
 import { PlatformError, TransientError, messageOf } from "../errors.ts";
 import { isTransient } from "./http-reply.ts";
 
-const LONGEST_ERROR = 300;
+const MAX_ERROR_LENGTH = 300;
 
-/** For the servers of models, where each request has its own deadline. */
+/** For model servers. undici's timeouts are off, because each request sets its own. */
 export const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0 });
 
 export interface Post {
@@ -17,20 +17,20 @@ export interface Post {
   key?: string;
 }
 
-/** Posts JSON, and has `read` take the reply before the deadline. `recover` gets any failure but an abort. */
+/** Posts JSON. The timeout includes `read`. Errors go to `recover`, except an abort or a PlatformError. */
 export async function post<T>(
   { url, body }: { url: string; body: object },
   { timeoutSeconds, signal, key }: Post,
   read: (response: Dispatcher.ResponseData) => Promise<T>,
-  recover: (cause: string, isLate: boolean) => T,
+  recover: (cause: string, timedOut: boolean) => T,
 ): Promise<T> {
   signal.throwIfAborted();
-  // AbortSignal.any would keep a trace of every request for as long as `signal` lives.
-  const ending = new AbortController();
-  const end = (): void => ending.abort();
-  const timer = setTimeout(end, timeoutSeconds * 1000);
+  // AbortSignal.any would leak memory for every request, for as long as `signal` lives.
+  const controller = new AbortController();
+  const abort = (): void => controller.abort();
+  const timer = setTimeout(abort, timeoutSeconds * 1000);
   setMaxListeners(0, signal);
-  signal.addEventListener("abort", end);
+  signal.addEventListener("abort", abort);
   try {
     const headers = {
       "content-type": "application/json",
@@ -42,7 +42,7 @@ export async function post<T>(
         headers,
         body: JSON.stringify(body),
         dispatcher,
-        signal: ending.signal,
+        signal: controller.signal,
       }),
     );
   } catch (error) {
@@ -50,18 +50,18 @@ export async function post<T>(
     if (error instanceof PlatformError) {
       throw error;
     }
-    const isLate = ending.signal.aborted;
+    const timedOut = controller.signal.aborted;
     return recover(
-      isLate ? `no reply within ${timeoutSeconds} s` : messageOf(error),
-      isLate,
+      timedOut ? `no reply within ${timeoutSeconds} s` : messageOf(error),
+      timedOut,
     );
   } finally {
     clearTimeout(timer);
-    signal.removeEventListener("abort", end);
+    signal.removeEventListener("abort", abort);
   }
 }
 
-export interface Question<T> {
+interface JsonRequest<T> {
   url: string;
   body: object;
   schema: z.ZodType<T>;
@@ -70,9 +70,9 @@ export interface Question<T> {
   fix: string;
 }
 
-/** Asks once. The server's refusal is quoted in the error. */
-export function postJson<T>(question: Question<T>, options: Post): Promise<T> {
-  const { url, schema, subject, fix } = question;
+/** Sends one request, without retries. If it fails, the error quotes the response body. */
+export function postJson<T>(call: JsonRequest<T>, options: Post): Promise<T> {
+  const { url, schema, subject, fix } = call;
   const read = async ({
     statusCode,
     body,
@@ -80,15 +80,17 @@ export function postJson<T>(question: Question<T>, options: Post): Promise<T> {
     const text = await body.text();
     const answer = statusCode === 200 ? parseJson(text, schema) : undefined;
     if (answer === undefined) {
-      const Kind = isTransient(statusCode) ? TransientError : PlatformError;
-      throw new Kind(
-        `${subject} at ${url} answered ${statusCode}: ${excerpt(text, LONGEST_ERROR)}.`,
+      const ErrorClass = isTransient(statusCode)
+        ? TransientError
+        : PlatformError;
+      throw new ErrorClass(
+        `${subject} at ${url} answered ${statusCode}: ${excerpt(text, MAX_ERROR_LENGTH)}.`,
         { fix },
       );
     }
     return answer;
   };
-  return post(question, options, read, (cause) => {
+  return post(call, options, read, (cause) => {
     throw new TransientError(
       `${subject} at ${url} cannot be reached: ${cause}.`,
       { fix },

@@ -13,7 +13,7 @@ interface TaskState extends TaskOptions {
   startMs: number;
 }
 
-/** How far a task is, how fast it goes and how long it has left. */
+/** A task's progress, rate and remaining time. */
 function describeTask({ total, done, detail, startMs }: TaskState): string {
   const seconds = (performance.now() - startMs) / 1000;
   if (total === undefined) {
@@ -40,7 +40,7 @@ function describeTask({ total, done, detail, startMs }: TaskState): string {
 interface Display {
   intervalMs: number;
   show(state: TaskState): void;
-  /** Makes way for a line of text. */
+  /** Erases the progress bar, so that a line of text can be printed. */
   clear(): void;
 }
 

@@ -24,14 +24,14 @@ const TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu";
 const INSTALL_LIMIT_MS = HOUR_MS;
 
 export interface EnvironmentSpec {
-  /** Names the folder, and the environment in messages. */
+  /** Used in the folder's name and in messages. */
   name: string;
   /** A pip requirements file that pins every package. */
   requirementsFile: string;
   cacheFolder: string;
-  /** The interpreter to build on, where the user has named one. */
+  /** The Python interpreter to use, if the user has chosen one. */
   python?: string;
-  /** Takes the build of torch that has CUDA. */
+  /** Installs the CUDA build of torch. */
   usesGpu?: boolean;
 }
 
@@ -48,18 +48,24 @@ async function findPython(
       return program;
     }
   }
-  const cause = given === undefined ? "none is on PATH" : `${given} is not one`;
-  throw new PlatformError(`This needs Python 3.11 to 3.14, and ${cause}.`, {
-    fix: "Install one, or set PADDOCK_PYTHON to its path.",
-  });
+  const cause =
+    given === undefined
+      ? "none was found on PATH"
+      : `${given} is another version or did not run`;
+  throw new PlatformError(
+    `This command needs Python 3.11 to 3.14, but ${cause}.`,
+    {
+      fix: "Install a supported Python, or set PADDOCK_PYTHON to the path of one.",
+    },
+  );
 }
 
 type Pip = (...args: string[]) => Promise<ChildProcess>;
 
 /**
- * On Linux, plain torch brings gigabytes of CUDA. This looks for the CPU build where the
- * user's pip looks, then at PyTorch's own index unless they have chosen another.
- * If neither has it, the requirements bring the plain build.
+ * On Linux, the default torch pulls in gigabytes of CUDA. This tries the CPU build from the
+ * user's pip index, then from PyTorch's index unless the user has configured their own.
+ * If both fail, the requirements file installs the default build.
  */
 async function preferCpuTorch(pip: Pip, requirements: string): Promise<void> {
   const pin = /^torch==[\d.]+/m.exec(requirements)?.[0];
@@ -131,7 +137,7 @@ async function install(
   }
 }
 
-/** Another run may be building the same environment. A dead one's lock goes stale. */
+/** Another run may be building the same environment. The lock of a killed run expires. */
 async function lockFolder(
   folder: string,
   signal: AbortSignal,
@@ -158,13 +164,13 @@ async function lockFolder(
     timeoutError: () =>
       new PlatformError(
         `Another process has been building ${folder} for an hour.`,
-        { fix: "Stop it, then run again." },
+        { fix: "Stop that process, then run again." },
       ),
   });
   return () => release().catch(() => undefined);
 }
 
-/** Creates a virtual environment once for each set of pins, and gives its `bin` folder. */
+/** Creates a virtual environment once per requirements file content, and returns its `bin` folder. */
 export async function ensureEnvironment(
   spec: EnvironmentSpec,
   { progress, signal }: Supervision,
@@ -174,7 +180,7 @@ export async function ensureEnvironment(
   const build = spec.usesGpu ? "-gpu" : "";
   const folder = join(spec.cacheFolder, `${spec.name}${build}-${hash}`);
   const marker = join(folder, "complete");
-  // The interpreter is a link, which breaks when the system's Python is replaced.
+  // The interpreter is a symlink, which breaks when the system's Python is replaced.
   const isReady = (): boolean =>
     existsSync(marker) && existsSync(join(folder, "bin", "python"));
 

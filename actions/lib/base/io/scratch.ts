@@ -6,10 +6,10 @@ import { PlatformError } from "../errors.ts";
 import { formatBytes } from "../format.ts";
 import { hasEnded } from "./child-process.ts";
 
-/** Machines may share a disk, and a process id means something on only one of them. */
+/** Includes the host, because machines may share a disk and a process id is unique only within one machine. */
 const PREFIX = `paddock-scratch-${digestOf(hostname()).slice(0, 8)}-`;
 
-/** Lends `work` a new folder with room for `bytes`. What killed runs have left is removed first. */
+/** Runs `work` in a temporary folder with `bytes` of free space. First deletes folders left by killed runs. */
 export async function withScratch<T>(
   parent: string,
   bytes: number,

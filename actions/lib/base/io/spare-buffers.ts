@@ -1,18 +1,18 @@
-/** Large buffers that pass from file to file. Left to the collector, they would double the peak. */
+/** A pool of large buffers, reused between files. Leaving them to the garbage collector would double peak memory. */
 export class SpareBuffers {
-  readonly #usualBytes: number;
+  readonly #minBytes: number;
   readonly #spare: ArrayBufferLike[] = [];
 
-  constructor(usualBytes: number) {
-    this.#usualBytes = usualBytes;
+  constructor(minBytes: number) {
+    this.#minBytes = minBytes;
   }
 
-  /** Its content is whatever it last held. */
+  /** The returned buffer is not zeroed. */
   take(bytes: number): Uint8Array {
     const spare = this.#spare.pop();
     const fits = spare !== undefined && spare.byteLength >= bytes;
     return new Uint8Array(
-      fits ? spare : new ArrayBuffer(Math.max(bytes, this.#usualBytes)),
+      fits ? spare : new ArrayBuffer(Math.max(bytes, this.#minBytes)),
       0,
       bytes,
     );
