@@ -2,13 +2,17 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { largestFitting } from "#model/prompt/largest-fitting.ts";
 
-function search(most: number, limit: number, tokens: (size: number) => number) {
+function search(
+  maxSize: number,
+  limit: number,
+  tokens: (size: number) => number,
+) {
   const probes: number[] = [];
   const tokensAt = (size: number) => {
     probes.push(size);
     return tokens(size);
   };
-  return { size: largestFitting({ most, limit, tokensAt }), probes };
+  return { size: largestFitting({ maxSize, limit, tokensAt }), probes };
 }
 
 test("ends where one more would not fit, even where more text has fewer tokens", () => {
@@ -29,7 +33,7 @@ test("ends where one more would not fit, even where more text has fewer tokens",
   );
 });
 
-test("takes few probes on a line, and none far past the limit", () => {
+test("needs few probes if the count is linear, and none far past the limit", () => {
   expect(search(1e6, 1024, (size) => 100 + 30 * size)).toEqual({
     size: 30,
     probes: [1, 16, 31, 30],
@@ -43,7 +47,7 @@ test.each([
     (size: number) => (size < 7e5 ? 0 : 1e9),
     7e5 - 1,
   ],
-])("is not led on by %s", (_name, tokens, expected) => {
+])("converges quickly despite %s", (_name, tokens, expected) => {
   const { size, probes } = search(1e6, 1000, tokens);
   expect(size).toBe(expected);
   expect(probes.length).toBeLessThan(50);

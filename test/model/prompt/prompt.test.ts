@@ -60,7 +60,7 @@ test("a prompt is memory, prompt, history and response", async () => {
   });
 });
 
-test("braces in people's text stay text, and doubled ones in a template are one", async () => {
+test("braces in users' text are kept, and doubled braces in a template become single", async () => {
   const formatter = {
     ...pygmalion,
     memory_template: '{{x}} {"a": 1} {memory}|',
@@ -90,7 +90,7 @@ describe("truncation", () => {
     );
   });
 
-  test("or drops it whole", async () => {
+  test("drops the whole oldest message with truncate_by_message", async () => {
     const { text } = await build(
       { ...pygmalion, truncate_by_message: true },
       { limit: exact - 1 },
@@ -123,7 +123,7 @@ describe("truncation", () => {
     );
   });
 
-  test("says so where the templates alone are too long", async () => {
+  test("fails if the templates alone are too long", async () => {
     await expect(build(pygmalion, { limit: 20 })).rejects.toThrow(
       "needs 39 tokens for the shortest prompt, and max_input_tokens is 20",
     );
@@ -198,7 +198,7 @@ test.each([
   },
 );
 
-test("a tokenizer that appends EOS is kept from adding anything", async () => {
+test("a tokenizer that appends EOS is told to add no special tokens", async () => {
   expect(await build(pygmalion, { addsEos: true })).toEqual({
     text: `<s>${WHOLE}`,
     tokens: WHOLE.length + 1,
@@ -227,7 +227,7 @@ describe("chat_template", () => {
     );
   });
 
-  test("suits a template that has no system role and wants the user first", async () => {
+  test("supports a template that has no system role and requires the user first", async () => {
     const strict = `{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('alternate') }}{% endif %}{% endfor %}${turns}`;
     const { text } = await build(chatTemplate, {
       config: { chat_template: [{ name: "default", template: strict }] },
@@ -237,7 +237,7 @@ describe("chat_template", () => {
     );
   });
 
-  test("keeps the persona where a template skips system turns in silence", async () => {
+  test("keeps the persona if a template silently drops system turns", async () => {
     const chat_template =
       "{% for m in messages %}{% if m.role != 'system' %}[{{ m.role }}] {{ m.content }}{% endif %}{% endfor %}";
     expect(
@@ -256,7 +256,7 @@ describe("chat_template", () => {
     ).toBe("Is it deep?!");
   });
 
-  test("names a missing or broken template", async () => {
+  test("reports a missing or broken template", async () => {
     await expect(build(chatTemplate)).rejects.toThrow(
       "the model has no chat template",
     );

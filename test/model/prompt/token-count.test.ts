@@ -129,30 +129,33 @@ test.each([
   ],
   ["a piece of two words", sentencePiece(prepending, "s▁"), false],
   [
-    "a word that starts the text anew",
+    "an added token that ends a word",
     sentencePiece({ ...prepending, ...added({ content: "b" }) }),
     false,
   ],
   ["a token of two words", added({ content: "a b" }), false],
   ["another pattern", split("[a-z ]+"), false],
   ["no pattern", { pre_tokenizer: { ...bytes, use_regex: false } }, false],
-])("counts are the tokenizer's own with %s", (_name, changes, isFaster) => {
-  const path = join(writeTokenizer(scratchFolder()), "tokenizer.json");
-  const plain = JSON.parse(readFileSync(path, "utf8"));
-  // Any two characters merge, so a cut in the wrong place changes the count.
-  const characters = Array.from("absĠĊč'1.");
-  for (const pair of characters.flatMap((one) =>
-    characters.map((other) => [one, other]),
-  )) {
-    plain.model.vocab[pair.join("")] = 300 + plain.model.merges.push(pair);
-  }
-  const definition = { ...plain, ...changes };
-  const tokenizer = new Tokenizer(definition, {});
-  const count = (text: string) => tokenizer.tokenize(text).length;
-  const faster = fasterCount(count, { definition, config: {} });
-  expect(faster !== count).toBe(isFaster);
-  fc.assert(
-    fc.property(texts, (text) => faster(text) === count(text)),
-    { seed: 1, numRuns: 300 },
-  );
-});
+])(
+  "cached counts equal the tokenizer's with %s",
+  (_name, changes, isFaster) => {
+    const path = join(writeTokenizer(scratchFolder()), "tokenizer.json");
+    const plain = JSON.parse(readFileSync(path, "utf8"));
+    // Any two characters merge, so a cut in the wrong place changes the count.
+    const characters = Array.from("absĠĊč'1.");
+    for (const pair of characters.flatMap((one) =>
+      characters.map((other) => [one, other]),
+    )) {
+      plain.model.vocab[pair.join("")] = 300 + plain.model.merges.push(pair);
+    }
+    const definition = { ...plain, ...changes };
+    const tokenizer = new Tokenizer(definition, {});
+    const count = (text: string) => tokenizer.tokenize(text).length;
+    const faster = fasterCount(count, { definition, config: {} });
+    expect(faster !== count).toBe(isFaster);
+    fc.assert(
+      fc.property(texts, (text) => faster(text) === count(text)),
+      { seed: 1, numRuns: 300 },
+    );
+  },
+);

@@ -26,7 +26,7 @@ function fingerprintOf(content: string) {
   return value?.fingerprint;
 }
 
-test("a model alone gets the defaults", () => {
+test("a file with only model_repo gets the defaults", () => {
   expect(read(MODEL).value?.submission).toEqual({
     submission_type: "basic",
     model_repo: "Org/Model",
@@ -125,7 +125,7 @@ describe("files as people save them", () => {
     },
   );
 
-  test("takes nothing after a template or the stop words as empty", () => {
+  test("reads a template or stopping_words key with no value as empty", () => {
     const { value } = read(
       `${MODEL}formatter:\n  prompt_template:\ngeneration_params:\n  stopping_words:\n`,
     );
@@ -139,7 +139,7 @@ describe("files as people save them", () => {
 describe("a header pasted from Chaiverse", () => {
   const pasted = readFileSync("test/cases/pasted-from-chaiverse.yaml", "utf8");
 
-  test("is read, with one warning for its results", () => {
+  test("is accepted, with one warning about its result fields", () => {
     const { value, errors, warnings } = read(pasted);
     expect(errors).toEqual([]);
     expect(warnings).toEqual([
@@ -198,7 +198,7 @@ formatter: {bot_template: '{message}\n'}`);
 });
 
 describe("problems", () => {
-  test("all come at once, in order, each with its place and fix", () => {
+  test("are all reported together, in order, each with its position and fix", () => {
     const file = [
       "model_repo: Org/Model",
       "quantization: fp9",
@@ -313,7 +313,7 @@ describe("problems", () => {
     expect(read(content).value).toBeUndefined();
   });
 
-  test("another encoding is named, not guessed", () => {
+  test("a file in another encoding is rejected, not decoded by guessing", () => {
     expect(
       errorsOf(Buffer.from(`${MODEL}model_name: Zoë\n`, "latin1")),
     ).toEqual([expect.stringMatching(/^2:15 .*save the file as UTF-8/)]);
@@ -350,16 +350,16 @@ describe("problems", () => {
       "an alias within itself": "a: &a [*a]",
       nesting: "[".repeat(100_000),
     }),
-  )("a file that explodes through %s gets one error", (_, content) => {
+  )("a file that grows too large through %s gets one error", (_, content) => {
     expect(errorsOf(content)).toEqual([
       expect.stringContaining("nests too deeply or expands"),
     ]);
   });
 
-  test("no damage makes the reader throw, or refuse without saying why", () => {
-    const sound = readFileSync("test/cases/pasted-from-chaiverse.yaml", "utf8");
+  test("random edits never make the reader throw, or reject a file without an error", () => {
+    const valid = readFileSync("test/cases/pasted-from-chaiverse.yaml", "utf8");
     const edit = fc.tuple(
-      fc.nat(sound.length),
+      fc.nat(valid.length),
       fc.nat(12),
       fc.constantFrom(
         ..."{}[]:,'\"\n\t#&*!|>-?\\ ".split(""),
@@ -374,7 +374,7 @@ describe("problems", () => {
           edits.reduce(
             (text, [at, cut, put]) =>
               text.slice(0, at) + put + text.slice(at + cut),
-            sound,
+            valid,
           ),
         );
         expect(value === undefined).toBe(errors.length > 0);
@@ -404,11 +404,11 @@ describe("the fingerprint", () => {
     `# Why\ngeneration_params:\n  stopping_words: [b, a, b]\n  top_p: "0.90"\nmodel_repo: https://huggingface.co/Org/Model`,
     `${base}model_name: x\ndeveloper_uid: y\npinned: true\nactive: false\nserving: {gpus: 2}\nstress: {requests: 5}`,
     `${base}revision: main\nformatter: pygmalion\nreward_model: default\nbest_of: 8\nsubfolder: ./`,
-  ])("ignores what does not change the replies (%#)", (content) => {
+  ])("ignores edits that do not affect replies (%#)", (content) => {
     expect(fingerprintOf(content)).toBe(fingerprintOf(base));
   });
 
-  test("differs for each thing that does", () => {
+  test("differs for each edit that affects replies", () => {
     const additions = [
       "",
       "revision: v2",

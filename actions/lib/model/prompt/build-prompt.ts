@@ -23,9 +23,9 @@ export type Formatter = z.infer<typeof formatterSchema>;
 
 export const promptSchema = z.object({
   text: z.string(),
-  /** What the model sees, the tokenizer's own BOS included. */
+  /** The number of tokens that the model sees, including the tokenizer's BOS. */
   tokens: z.int(),
-  /** Present where the engine should add no special tokens: what it would put first, and `text` has. */
+  /** If set, the engine must add no special tokens, because `text` already starts with this prefix of them. */
   ownPrefix: z.string().optional(),
 });
 
@@ -42,7 +42,7 @@ function withOneBos(text: string, bos: string | undefined): string {
   return bos + rest;
 }
 
-/** Gives a function from a conversation to its prompt, which fits `maxTokens`. */
+/** Returns a function that renders a conversation as a prompt of at most `maxTokens` tokens. */
 export function promptBuilder(
   formatter: Formatter,
   tokenizer: ModelTokenizer,
@@ -62,7 +62,7 @@ export function promptBuilder(
       prefix || tokenizer.specialTokens["bos_token"],
     );
     const hasPrefix = prefix !== "" && rendered.startsWith(prefix);
-    // A tokenizer that would end the prompt with EOS is not let add anything.
+    // If the tokenizer would repeat the prefix or append EOS, it must add no special tokens at all.
     if (hasPrefix || after.length > 0) {
       const text = hasPrefix ? rendered : prefix + rendered;
       return { text, tokens: tokenizer.count(text), ownPrefix: prefix };

@@ -22,30 +22,30 @@ function joinRepeatedRoles(turns: readonly Turn[]): Turn[] {
 }
 
 /**
- * The conversation as turns, in order of preference. Some templates have no system role,
- * and some want the roles to alternate, starting with the user.
+ * Two ways to lay out the conversation as turns, best first. The second is for templates that
+ * have no system role, or that require the roles to alternate, starting with the user.
  */
 function layoutsOf(conversation: Conversation): Turn[][] {
   const { bot_name, memory, prompt, messages } = conversation;
-  const setting = [memory && `${bot_name}'s Persona: ${memory}`, prompt]
+  const context = [memory && `${bot_name}'s Persona: ${memory}`, prompt]
     .filter(Boolean)
     .join("\n");
   const history = messages.map(({ role, text }): Turn => ({
     role: role === "bot" ? "assistant" : "user",
     content: text,
   }));
-  const needsOpening = setting !== "" || history[0]?.role !== "user";
+  const needsOpening = context !== "" || history[0]?.role !== "user";
   return [
-    setting === ""
+    context === ""
       ? history
-      : [{ role: "system", content: setting }, ...history],
+      : [{ role: "system", content: context }, ...history],
     joinRepeatedRoles(
-      needsOpening ? [{ role: "user", content: setting }, ...history] : history,
+      needsOpening ? [{ role: "user", content: context }, ...history] : history,
     ),
   ];
 }
 
-/** Some templates skip a system turn without a word, which would lose the persona. */
+/** Some templates silently drop a system turn, which would lose the persona. */
 function showsSystemTurn(render: (messages: Turn[]) => string): boolean {
   const probe = "paddock-probe";
   try {
@@ -63,7 +63,7 @@ export function chatTemplateRenderer(
   tokenizer: ModelTokenizer,
 ): (conversation: Conversation) => string {
   const fix =
-    "Name a preset as the formatter, such as chatml, or write its templates.";
+    "Set formatter to a preset, such as chatml, or write your own templates.";
   const { chatTemplate, specialTokens } = tokenizer;
   if (chatTemplate === undefined) {
     throw new InputError(

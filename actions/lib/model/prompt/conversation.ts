@@ -8,7 +8,7 @@ const ROLES = {
   system: "system",
 } as const;
 
-/** OpenAI's names do as well as ours. */
+/** Also accepts OpenAI's names: `assistant` for `bot`, and `content` for `text`. */
 const messageSchema = record({
   role: z
     .string()
@@ -43,7 +43,7 @@ export interface Conversation {
   messages: Message[];
 }
 
-/** A conversation as people write it. System messages join the persona. */
+/** A conversation from a user's file or request. System messages are appended to the persona. */
 export const conversationSchema = record({
   bot_name: z.string().default("Bot"),
   user_name: z.string().default("User"),

@@ -2,11 +2,11 @@ import type { Formatter } from "./build-prompt.ts";
 import { TEMPLATE_NAMES } from "./templates.ts";
 import type { ModelTokenizer } from "./tokenizer.ts";
 
-/** What chat formats use as special tokens. `<START>` and `[INST]` are plain text in some. */
+/** Matches the special tokens of chat formats. Omits `<START>` and `[INST]`, which some formats use as plain text. */
 export const TOKEN_LIKE =
   /<[|｜][^\s<>]{1,40}[|｜]>|<\/?s>|<(?:bos|eos|sop|start_of_turn|end_of_turn)>|\[gMASK\]/g;
 
-/** The special tokens in a formatter's templates that this tokenizer spells out as text. */
+/** The special tokens in a formatter's templates that this tokenizer lacks, and would split as plain text. */
 export function foreignTokens(
   formatter: Formatter,
   tokenizer: ModelTokenizer,

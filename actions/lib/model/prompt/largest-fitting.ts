@@ -1,34 +1,34 @@
-// Each probe renders and counts a whole prompt. Its tokens grow nearly in line with what it
-// keeps, so this search aims along that line, and needs fewer probes than bisection.
+// Each probe renders and tokenizes a whole prompt. The token count is nearly linear in the amount
+// of text kept, so this uses interpolation search, which needs fewer probes than bisection.
 
-/** The most that a size grows in one step, so that the cost follows the limit and not `most`. */
+/** The largest factor by which a probe's size grows, so that the cost depends on `limit`, not on `maxSize`. */
 const GROWTH = 16;
-/** After these the line has misled, and bisection takes over. */
-const AIMED_PROBES = 8;
+/** If interpolation has not converged after this many probes, the search switches to bisection. */
+const INTERPOLATED_PROBES = 8;
 
 interface Probe {
   size: number;
   tokens: number;
 }
 
-export interface Search {
-  most: number;
+interface Search {
+  maxSize: number;
   limit: number;
   tokensAt: (size: number) => number;
 }
 
-/** Where the line through two probes passes the limit. */
-function aim(one: Probe, other: Probe, limit: number): number {
+/** The size at which the line through two probes crosses the limit. */
+function interpolate(one: Probe, other: Probe, limit: number): number {
   const slope = (other.tokens - one.tokens) / (other.size - one.size);
   return slope > 0
     ? Math.round(one.size + (limit + 0.5 - one.tokens) / slope)
     : Infinity;
 }
 
-/** A size from 1 to `most` that is within the limit while the next is not, or 0. */
-export function largestFitting({ most, limit, tokensAt }: Search): number {
+/** A size up to `maxSize` that fits the limit, where one more would not. Returns 0 if size 1 does not fit. */
+export function largestFitting({ maxSize, limit, tokensAt }: Search): number {
   const probe = (size: number): Probe => ({ size, tokens: tokensAt(size) });
-  const first = most > 0 ? probe(1) : undefined;
+  const first = maxSize > 0 ? probe(1) : undefined;
   if (first === undefined || first.tokens > limit) {
     return 0;
   }
@@ -37,13 +37,13 @@ export function largestFitting({ most, limit, tokensAt }: Search): number {
   for (let probes = 1; ; probes += 1) {
     const largest = over
       ? over.size - 1
-      : Math.min(most, GROWTH * fitting.size);
+      : Math.min(maxSize, GROWTH * fitting.size);
     if (largest === fitting.size) {
       return largest;
     }
     const size =
-      probes < AIMED_PROBES
-        ? aim(fitting, over ?? first, limit)
+      probes < INTERPOLATED_PROBES
+        ? interpolate(fitting, over ?? first, limit)
         : Math.ceil((fitting.size + largest) / 2);
     const next = probe(Math.min(Math.max(size, fitting.size + 1), largest));
     if (next.tokens <= limit) {

@@ -29,7 +29,7 @@ function withRoles(
 }
 
 /**
- * Fingerprints cover this text, so a released preset never changes.
+ * Fingerprints hash this text, so a released preset must never change.
  * None starts with a BOS token: the model's tokenizer adds its own.
  */
 export const PRESETS: Record<PresetName, Templates> = {
@@ -73,7 +73,7 @@ export const PRESETS: Record<PresetName, Templates> = {
   phi3: withRoles((role) => `<|${role}|>\n`, "<|end|>\n"),
 };
 
-/** A preset's templates, with those that are given in their place. */
+/** A preset's templates, overridden by any in `given`. */
 export function templatesOf(
   preset: PresetName,
   given: Partial<Templates>,

@@ -7,7 +7,7 @@ import { type Conversation, conversationSchema } from "./conversation.ts";
 const EXAMPLE =
   '{"bot_name": "Keeper", "memory": "A lighthouse keeper.", "messages": [{"role": "user", "text": "Hello"}]}';
 
-/** A user's own set, which `field` names. A reply is drawn to each one's last message from the user. */
+/** Reads the conversations file that `field` names. Each is cut after its last user message, for the model to reply to. */
 export async function readConversations(
   openFile: OpenFile,
   path: string,
@@ -42,7 +42,7 @@ function prefixesOf(conversation: Conversation): Conversation[] {
     .toReversed();
 }
 
-/** A shipped, model-written set, always in one order: each at its full length, then each a turn earlier, and so on. */
+/** Reads a bundled, model-written set in a fixed order: all conversations in full, then all one turn shorter, and so on. */
 export async function readShipped(name: string): Promise<Conversation[]> {
   const all = await readConversations(filesIn("."), assetPath(name), "");
   return compact(zip(...all.map(prefixesOf)).flat());

@@ -1,18 +1,18 @@
 import type { Conversation } from "./conversation.ts";
 
 const NAMES = ["bot_name", "user_name"];
-const SETTING = [...NAMES, "memory", "prompt"];
+const CONTEXT = [...NAMES, "memory", "prompt"];
 
-/** The five templates of a prompt format, and the placeholders that each may hold. */
+/** The five templates of a prompt format, and the placeholders that each may contain. */
 export const PLACEHOLDERS = {
-  memory_template: SETTING,
-  prompt_template: SETTING,
+  memory_template: CONTEXT,
+  prompt_template: CONTEXT,
   bot_template: [...NAMES, "message"],
   user_template: [...NAMES, "message"],
-  response_template: SETTING,
+  response_template: CONTEXT,
 };
 
-export type TemplateName = keyof typeof PLACEHOLDERS;
+type TemplateName = keyof typeof PLACEHOLDERS;
 export type Templates = Record<TemplateName, string>;
 
 export const TEMPLATE_NAMES = [

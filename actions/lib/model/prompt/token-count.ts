@@ -1,5 +1,5 @@
-// Truncation counts some ten prompts that are nearly the same, and the next turn does so again.
-// Where a tokenizer never joins two words, the counts of a text's parts add up, and can be kept.
+// Truncation tokenizes about ten nearly identical prompts on every turn. If a tokenizer never
+// merges across words, the token counts of a text's parts add up, so they can be cached.
 
 import { sumBy } from "es-toolkit";
 import { WORD_GAP, keepsWordsApart, type TokenizerFiles } from "./word-gaps.ts";
@@ -7,10 +7,10 @@ import { WORD_GAP, keepsWordsApart, type TokenizerFiles } from "./word-gaps.ts";
 type Count = (text: string) => number;
 
 const GAP = new RegExp(WORD_GAP, "g");
-/** Some tokenizers mark the start of a text, so a later word is counted behind this one. */
+/** Some tokenizers mark the start of a text, so later words are counted with this word in front. */
 const OPENING = "a";
-const KEPT_CHARACTERS = 1_000_000;
-/** What an entry costs beside its text, in characters. */
+const CACHE_CHARACTERS = 1_000_000;
+/** The memory overhead of a cache entry, in characters. */
 const ENTRY_CHARACTERS = 32;
 
 function memoized(count: Count): Count {
@@ -21,11 +21,11 @@ function memoized(count: Count): Count {
     if (tokens === undefined) {
       tokens = count(text);
       characters += text.length + ENTRY_CHARACTERS;
-      if (characters > KEPT_CHARACTERS) {
+      if (characters > CACHE_CHARACTERS) {
         counts.clear();
         characters = 0;
       } else {
-        // A slice would keep its whole prompt alive.
+        // Copied, because a substring would keep the whole prompt in memory.
         counts.set(structuredClone(text), tokens);
       }
     }
@@ -38,7 +38,7 @@ function nextGap(text: string, from: number): number {
   return GAP.exec(text)?.index ?? text.length;
 }
 
-/** Gives what `count` gives, and sooner where the tokenizer allows. */
+/** Returns an equivalent of `count` that caches per word and line, if that is exact for this tokenizer. */
 export function fasterCount(count: Count, files: TokenizerFiles): Count {
   if (!keepsWordsApart(files)) {
     return count;
@@ -50,7 +50,7 @@ export function fasterCount(count: Count, files: TokenizerFiles): Count {
   return (text) => {
     let start = nextGap(text, 0);
     let total = countFirstWord(text.slice(0, start));
-    // Each part ends at the first gap of a line, so a message is cut alike wherever it stands.
+    // Each part ends at the first gap of a line, so a message splits the same way at any position.
     while (start < text.length) {
       const lineEnd = text.indexOf("\n", start);
       const end = lineEnd < 0 ? text.length : nextGap(text, lineEnd);

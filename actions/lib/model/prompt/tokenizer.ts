@@ -12,11 +12,11 @@ export interface ModelTokenizer {
   /** The tokens in a text, without any that the tokenizer adds by itself. */
   count(text: string): number;
   has(token: string): boolean;
-  /** The tokens that it puts before and after every input. */
+  /** The tokens that the tokenizer adds before and after every input. */
   added: { before: string[]; after: string[] };
-  /** `bos_token`, `eos_token` and their kin. */
+  /** `bos_token`, `eos_token` and the other `*_token` entries of the tokenizer's config. */
   specialTokens: Record<string, string>;
-  /** Every token that is marked as special, and so belongs in no reply. */
+  /** Every token that is marked as special, and so should never appear in a reply. */
   controlTokens: string[];
   chatTemplate: string | undefined;
 }
@@ -72,7 +72,7 @@ export async function loadTokenizer(
       readJson(source, "chat_template.json", configSchema),
     ]);
   const fix =
-    "Save it with AutoTokenizer.from_pretrained(...).save_pretrained(...), beside the weights.";
+    "Save the tokenizer next to the weights with AutoTokenizer.from_pretrained(...).save_pretrained(...).";
   if (definition === undefined) {
     throw new InputError(`${source.name} has no tokenizer.json.`, { fix });
   }

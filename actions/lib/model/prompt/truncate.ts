@@ -1,16 +1,16 @@
 import type { Conversation, Message } from "./conversation.ts";
 import { largestFitting } from "./largest-fitting.ts";
 
-export interface Budget {
+interface Budget {
   tokens: number;
   byMessage: boolean;
-  /** The length of a conversation's whole prompt. */
+  /** Counts the tokens of a conversation's whole prompt. */
   measure: (conversation: Conversation) => number;
 }
 
-/** In characters. Runs of blanks make the longest. */
-const LONGEST_TOKEN = 256;
-/** The share of the budget that the newest message keeps where the persona is too long. */
+/** An upper bound on the length of one token. The longest tokens are runs of whitespace. */
+const MAX_TOKEN_CHARACTERS = 256;
+/** The share of the budget that the newest message keeps if the persona is too long. */
 const NEWEST_MESSAGE_SHARE = 0.25;
 
 /** The longest start or end of a text that fits, cut between code points. */
@@ -28,15 +28,15 @@ function longestFitting(
     ).join("");
   return partOf(
     largestFitting({
-      most: characters.length,
+      maxSize: characters.length,
       limit,
       tokensAt: (size) => measure(partOf(size)),
     }),
   );
 }
 
-/** Where the newest message does not fit beside the persona and the scene, all three give way. */
-function squeeze(
+/** Shortens the newest message, the persona and the scene, for when they do not fit together. */
+function shortenAll(
   conversation: Conversation,
   newest: Message | undefined,
   budget: Budget,
@@ -69,7 +69,7 @@ function squeeze(
   return { ...base, memory, prompt };
 }
 
-/** Cuts off what could never fit, so that it is not tokenized. */
+/** Cuts off text that could never fit, to avoid tokenizing it. */
 function clipped(conversation: Conversation, length: number): Conversation {
   const { memory, prompt, messages } = conversation;
   return {
@@ -88,7 +88,7 @@ function clipped(conversation: Conversation, length: number): Conversation {
  * so their special tokens stay whole. The result is over budget only if the templates are.
  */
 export function truncate(given: Conversation, budget: Budget): Conversation {
-  const conversation = clipped(given, budget.tokens * LONGEST_TOKEN);
+  const conversation = clipped(given, budget.tokens * MAX_TOKEN_CHARACTERS);
   const { messages } = conversation;
   const limit = budget.tokens;
   const measure = (kept: Message[]): number =>
@@ -98,13 +98,13 @@ export function truncate(given: Conversation, budget: Budget): Conversation {
 
   const whole = newest(
     largestFitting({
-      most: messages.length,
+      maxSize: messages.length,
       limit,
       tokensAt: (count) => measure(newest(count)),
     }),
   );
   if (whole.length === 0 && (messages.length > 0 || measure([]) > limit)) {
-    return squeeze(conversation, messages.at(-1), budget);
+    return shortenAll(conversation, messages.at(-1), budget);
   }
   const next = messages.at(-whole.length - 1);
   if (next === undefined || budget.byMessage) {

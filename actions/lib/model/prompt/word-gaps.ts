@@ -1,9 +1,9 @@
-// Where a text can be cut so that its parts have the tokens of the whole.
+// Decides whether a tokenizer gives the same tokens when a text is split between words.
 
 import * as z from "zod";
 
 const VISIBLE = "[!-~]";
-/** Visible ASCII but for `>` and `]`, which end special tokens. */
+/** Visible ASCII except `>` and `]`, which end special tokens. */
 const WORD_END = String.raw`[!-=?-\\^-~]`;
 
 /** Matches before one space that stands between two words. */
@@ -16,7 +16,7 @@ const SMALL = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}]`;
 const LEAD = String.raw`[^\r\n\p{L}\p{N}]?`;
 const BLANKS = String.raw`\s*[\r\n]+|\s+(?!\S)|\s+`;
 
-/** Those of Llama 3 and GLM-4, of Qwen, and of Mistral's Tekken. Each ends a piece at a gap. */
+/** The pre-tokenizer patterns of Llama 3 and GLM-4, Qwen, and Mistral's Tekken. Each splits at every word gap. */
 const SPLIT_PATTERNS = [
   ...[String.raw`\p{N}{1,3}`, String.raw`\p{N}`].map(
     (number) =>
@@ -58,7 +58,7 @@ const byteLevelSchema = z.object({
     ),
   ]),
   model: step("BPE", { fuse_unk: off }),
-  // An added token must not reach across a gap, by its text or by eating the space after it.
+  // An added token must not span a word gap, either in its text or by stripping the space after it.
   added_tokens: z.array(
     addedToken.refine(
       ({ content, rstrip }) =>
@@ -72,10 +72,10 @@ const markSpaces = step("Replace", { pattern: space, content: z.literal("▁") }
 
 function hasOnlyWords(vocabulary: unknown): boolean {
   const tokens = Object.keys(vocabulary ?? {});
-  return tokens.includes("▁") && !tokens.some((one) => SPANS_GAP.test(one));
+  return tokens.includes("▁") && !tokens.some((text) => SPANS_GAP.test(text));
 }
 
-/** Merges run over the whole text here, so it is the vocabulary that keeps words apart. */
+/** SentencePiece merges over the whole text, so no token in its vocabulary may span a word gap. */
 const sentencePieceSchema = z
   .object({
     model: step("BPE", {
@@ -83,7 +83,7 @@ const sentencePieceSchema = z
       ignore_merges: off,
       end_of_word_suffix: off,
     }),
-    // The text after an added token starts anew, so none may end at a gap.
+    // Text after an added token is tokenized as a new text, so no added token may end at a word gap.
     added_tokens: z.array(
       addedToken.refine(({ content }) => !SPANS_GAP.test(`${content} `)),
     ),

@@ -4,20 +4,20 @@ import * as field from "#base/documents/fields.ts";
 export const leaderboardSettingsSchema = field.mapping({
   max_output_tokens: field.positiveInteger
     .default(64)
-    .describe("Submissions with another length are ineligible."),
+    .describe("Submissions with a different max_output_tokens are unranked."),
   max_input_tokens: field.positiveInteger
     .optional()
-    .describe("So are those with longer prompts."),
+    .describe("Submissions with a higher max_input_tokens are unranked."),
   max_best_of: field.positiveInteger
     .optional()
-    .describe("So are those with more candidates."),
+    .describe("Submissions with a higher best_of are unranked."),
   min_final_battles: field
     .integer({ min: 0 })
     .default(5000)
-    .describe("So are those that stopped with fewer battles."),
+    .describe("Versions that stopped with fewer battles are unranked."),
   min_battles: field.positiveInteger
     .default(1000)
-    .describe("A rating is withheld below this."),
+    .describe("A model needs this many battles before its rating is shown."),
   anchor: field
     .text(/^\S+$/, "a submission id")
     .optional()
@@ -27,11 +27,11 @@ export const leaderboardSettingsSchema = field.mapping({
   anchor_rating: field
     .number({ min: -100_000 })
     .default(1000)
-    .describe("That rating."),
+    .describe("The anchor model's fixed rating."),
   internal_developers: field
     .list(z.array(z.string("a developer_uid"), "a list of names"))
     .default([])
-    .describe("Those who are marked as internal."),
+    .describe("Developers whom the leaderboard marks as internal."),
 });
 
 export const retirementSettingsSchema = field.mapping({
@@ -41,18 +41,20 @@ export const retirementSettingsSchema = field.mapping({
   battle_budget: field.positiveInteger
     .default(10_000)
     .describe(
-      "After this many battles, a model stays only while it is among those.",
+      "After this many battles, a model is retired unless it is among the keep_best best.",
     ),
   checkpoint: field.positiveInteger
     .default(2000)
-    .describe("At this many, it goes if it is clearly behind them."),
+    .describe(
+      "At this many battles, a model is retired early if keep_best others are clearly ahead.",
+    ),
   max_per_run: field
     .integer({ min: 0 })
     .default(3)
-    .describe("The most that one run retires. 0 turns it off."),
+    .describe("The most models that one run retires. 0 retires none."),
   stale_hours: field.positiveNumber
     .default(24)
-    .describe("Nothing is retired once the newest battle is older."),
+    .describe("Retirement pauses if the newest battle is older than this."),
   grace_days: field
     .number({ min: 0 })
     .default(7)

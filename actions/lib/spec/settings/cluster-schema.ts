@@ -5,7 +5,7 @@ import * as field from "#base/documents/fields.ts";
 const VLLM_VERSION = "0.32.0";
 const NVIDIA_IMAGE = `vllm/vllm-openai:v${VLLM_VERSION}`;
 
-/** With the shortest service name, this keeps within KServe's 52 characters. */
+/** Limited to 30 characters, so that with the shortest service name it fits KServe's limit of 52. */
 export const shortName = field.text(
   /^[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?$/,
   "a name of at most 30 lower-case letters, digits and hyphens",
@@ -34,11 +34,13 @@ export const storeSchema = field.mapping(
       .describe("Weights are kept under this prefix."),
     endpoint: httpUrl
       .optional()
-      .describe("A store other than AWS. Default: AWS_ENDPOINT_URL."),
+      .describe(
+        "The URL of a store other than AWS. Default: AWS_ENDPOINT_URL.",
+      ),
     region: field
       .text(/^[\w-]+$/, "the name of a region")
       .optional()
-      .describe("Default: AWS_REGION."),
+      .describe("The bucket's region. Default: AWS_REGION."),
   },
   { shorthand: "url" },
 );
@@ -47,14 +49,14 @@ const gpuSchema = field.mapping({
   vendor: field
     .choice(["nvidia", "amd"])
     .default("nvidia")
-    .describe("Decides the resource that pods ask for."),
+    .describe("Selects the GPU resource that pods request."),
   memory_gib: field.positiveNumber
     .default(80)
     .describe("The memory of one GPU."),
   cost_per_hour: field
     .number({ min: 0 })
     .optional()
-    .describe("The price of one GPU, in your currency."),
+    .describe("The hourly price of one GPU, in your currency."),
   per_node: field
     .integer({ min: 1, max: 64 })
     .default(8)
@@ -65,8 +67,10 @@ const fieldsSchema = field.mapping({
   context: field
     .text(/^.+$/, "the name of a context")
     .optional()
-    .describe("Its context in the kubeconfig. Default: the current one."),
-  namespace: shortName.default("paddock").describe("Where its services go."),
+    .describe("The kubeconfig context. Default: the current context."),
+  namespace: shortName
+    .default("paddock")
+    .describe("Where services are created."),
   platform: field
     .choice(["kserve", "deployment"])
     .default("kserve")
@@ -75,7 +79,7 @@ const fieldsSchema = field.mapping({
     .choice(["paddock", "argocd", "flux"])
     .default("paddock")
     .describe(
-      "What applies and prunes its manifests. With Argo CD or Flux, Paddock only waits.",
+      "The tool that applies and prunes this cluster's manifests. With Argo CD or Flux, Paddock only waits.",
     ),
   endpoint: field
     .text(
@@ -91,20 +95,20 @@ const fieldsSchema = field.mapping({
     .describe("The vLLM image. An AMD cluster must name a ROCm build."),
   store: storeSchema
     .optional()
-    .describe("Its own bucket. Default: the shared store."),
+    .describe("A bucket for this cluster only. Default: the shared store."),
   loader: field
     .choice(["initializer", "streamer"])
     .default("initializer")
     .describe(
-      "Weights are copied to the pod's disk first, or vLLM streams them.",
+      "initializer copies the weights to the pod's disk first. With streamer, vLLM streams them.",
     ),
   initializer_image: image
     .default("kserve/storage-initializer:v0.20.0")
-    .describe("Copies the weights for a plain Deployment."),
+    .describe("The image that copies the weights for a plain Deployment."),
   service_account: shortName
     .default("paddock-weights")
     .describe(
-      "The pods' account, through which KServe finds the store's credentials.",
+      "The pods' service account, through which KServe finds the store's credentials.",
     ),
   store_secret: shortName
     .default("paddock-store")
@@ -115,19 +119,19 @@ const fieldsSchema = field.mapping({
     .record(z.string(), z.string("text"), "a mapping of node labels to values")
     .default({})
     .describe("Labels of the nodes that have this kind of GPU."),
-  gpu: gpuSchema.prefault({}).describe("Its GPUs."),
+  gpu: gpuSchema.prefault({}).describe("The cluster's GPUs."),
   max_gpus: field.positiveInteger
     .optional()
-    .describe("The most that its services may hold. Default: no limit."),
+    .describe("The most GPUs that services may use here. Default: no limit."),
   replace: field
     .boolean()
     .default(false)
     .describe(
-      "Stops a version first where its successor does not fit beside it.",
+      "Stops the old version before starting the new one, if there are too few GPUs for both.",
     ),
   start_timeout_s: field.positiveNumber
     .optional()
-    .describe("How long a service may take to start. Default: from its size."),
+    .describe("The startup timeout. Default: based on the model's size."),
 });
 
 export const clusterSchema = fieldsSchema.superRefine((cluster, context) => {

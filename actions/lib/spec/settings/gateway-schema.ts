@@ -6,17 +6,17 @@ export const gatewaySchema = field
     max_body_kib: field
       .integer({ min: 1, max: 16_384 })
       .default(256)
-      .describe("The largest body of a request."),
+      .describe("The maximum size of a request body."),
     requests_per_minute: field.positiveInteger
       .default(600)
-      .describe("For each client address, on each replica."),
+      .describe("The rate limit for each client address, on each replica."),
     trusted_proxies: field
       .integer({ min: 0 })
       .default(0)
-      .describe("How many proxies in front of it add to X-Forwarded-For."),
+      .describe("How many proxies before the gateway add to X-Forwarded-For."),
     max_concurrent: field.positiveInteger
       .default(256)
-      .describe("Requests that one replica works on at a time."),
+      .describe("The most requests that one replica handles at a time."),
     receive_timeout_s: field
       .number({ above: 0, max: 3600 })
       .default(10)
@@ -24,11 +24,11 @@ export const gatewaySchema = field
     timeout_s: field
       .number({ above: 0, max: 3600 })
       .default(30)
-      .describe("How long the gateway may take to answer it."),
+      .describe("How long the gateway may take to answer a request."),
     vote_minutes: field
       .number({ above: 0, max: 10_080 })
       .default(60)
-      .describe("How long a battle takes votes."),
+      .describe("How long a battle stays open for voting."),
     poll_s: field
       .number({ above: 0, max: 3600 })
       .default(10)

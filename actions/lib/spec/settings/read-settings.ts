@@ -14,7 +14,7 @@ export const SETTINGS_FILES = ["paddock.yaml", "paddock.yml"] as const;
 
 export interface Setup {
   settings: Settings;
-  /** The operator has named a cluster. The built-in one serves only to size and render. */
+  /** Whether paddock.yaml lists clusters. The built-in default is used only for sizing and rendering manifests. */
   hasClusters: boolean;
 }
 
@@ -26,7 +26,7 @@ export function readSetup(text: string | Problem): Reading<Setup> {
   });
 }
 
-/** From the given file, else from ./paddock.yaml, else the defaults. */
+/** Reads `givenFile`, or else ./paddock.yaml. With neither, returns the defaults. */
 export async function loadSetup(givenFile: string | undefined): Promise<Setup> {
   const file = givenFile ?? SETTINGS_FILES.find((name) => existsSync(name));
   const text = file === undefined ? "" : await readTextFile(file);

@@ -6,7 +6,7 @@ import { httpUrl, servedModelName } from "./cluster-schema.ts";
 const template = z
   .string("text in double quotes")
   .optional()
-  .describe("Replaces the preset's.");
+  .describe("Overrides the preset's template of this name.");
 
 export const rewardModelSchema = field.mapping(
   {
@@ -18,7 +18,7 @@ export const rewardModelSchema = field.mapping(
           preset: field
             .choice(PRESET_NAMES)
             .default("pygmalion")
-            .describe("Supplies the templates that are not given."),
+            .describe("Supplies any templates that you omit."),
           memory_template: template,
           prompt_template: template,
           bot_template: template,
@@ -28,13 +28,13 @@ export const rewardModelSchema = field.mapping(
         { shorthand: "preset" },
       )
       .prefault({})
-      .describe("Writes the conversation, which each candidate then follows."),
+      .describe("Formats the conversation. Each candidate is appended to it."),
     max_input_tokens: field.positiveInteger
       .default(512)
-      .describe("The server cuts longer input from the left."),
+      .describe("The server truncates longer input from the left."),
     timeout_s: field.positiveNumber
       .default(5)
-      .describe("After this, the first candidate is used."),
+      .describe("After this timeout, the first candidate is used."),
   },
   { shorthand: "url" },
 );

@@ -16,14 +16,14 @@ import { gatewaySchema } from "./gateway-schema.ts";
 import { rewardModelSchema } from "./reward-schema.ts";
 import { scoreSettingsSchema } from "./score-schema.ts";
 import { limitsSchema } from "./stress-schema.ts";
-import { OWN_FLAGS, USUAL_FLAGS, flagName } from "./vllm-flags.ts";
+import { RESERVED_FLAGS, DEFAULT_FLAGS, flagName } from "./vllm-flags.ts";
 
 const allowedFlag = z
-  .string(`a flag of vllm serve other than ${OWN_FLAGS.join(", ")}`)
+  .string(`a flag of vllm serve other than ${RESERVED_FLAGS.join(", ")}`)
   .refine(
     (flag) =>
       /^[a-z][a-z0-9-]*$/.test(flagName(flag)) &&
-      !OWN_FLAGS.includes(flagName(flag)),
+      !RESERVED_FLAGS.includes(flagName(flag)),
   );
 
 const hubOwner = field.text(
@@ -35,13 +35,15 @@ const policySchema = field.mapping({
   hub_owners: field
     .list(z.array(hubOwner, "a list of owners").min(1))
     .optional()
-    .describe("Whose Hub repos may be submitted. Default: anyone's."),
+    .describe("Hub owners whose models may be submitted. Default: any."),
   max_gpus_per_submission: field.positiveInteger
     .optional()
-    .describe("Over all its replicas. Default: no limit."),
+    .describe("The GPU limit over all replicas. Default: no limit."),
   max_gpus: field.positiveInteger
     .optional()
-    .describe("Over all clusters. What exceeds it waits. Default: no limit."),
+    .describe(
+      "The GPU limit over all clusters. A version that would exceed it waits. Default: no limit.",
+    ),
   max_age_days: field.positiveNumber
     .optional()
     .describe(
@@ -50,32 +52,32 @@ const policySchema = field.mapping({
   min_family_friendly_score: field.fraction
     .optional()
     .describe(
-      "A version that scores less is ineligible, and is retired unless it is pinned.",
+      "A version with a lower score is unranked, and is retired unless it is pinned.",
     ),
   vllm_args: field
     .list(z.array(allowedFlag, "a list of flags"))
-    .default([...USUAL_FLAGS.keys()])
-    .describe("The flags that a submission may set."),
+    .default([...DEFAULT_FLAGS.keys()])
+    .describe("The vLLM flags that a submission may set."),
   stress: field
     .mapping({
       min_requests: field.positiveInteger
         .default(1)
-        .describe("The shortest round that a submission may ask for."),
+        .describe("The lowest stress.requests that a submission may set."),
       max_timeout_s: field.positiveNumber
         .default(600)
-        .describe("The longest timeout that it may ask for."),
+        .describe("The highest stress.timeout_s that a submission may set."),
       loads_live_services: field
         .boolean()
         .default(true)
         .describe(
-          "Whether the sweep may saturate a service that a deployed version shares.",
+          "Whether the load sweep may saturate a service that a deployed version shares.",
         ),
       limits: limitsSchema
         .prefault({})
-        .describe("The gate of every submission."),
+        .describe("Gate limits that apply to every submission."),
     })
     .prefault({})
-    .describe("The loosest stress check."),
+    .describe("The minimum requirements for every stress check."),
 });
 
 const labels = field.list(
@@ -87,10 +89,12 @@ const labels = field.list(
 const runnersSchema = field.mapping({
   upload: labels
     .default(["self-hosted", "gpu"])
-    .describe("Quantize and upload."),
+    .describe("Labels of the runners that quantize and upload."),
   cluster: labels
     .default(["self-hosted", "paddock"])
-    .describe("Reach the clusters and the services. They need no GPU."),
+    .describe(
+      "Labels of the runners that can reach the clusters and services. They need no GPU.",
+    ),
 });
 
 const pipelineSchema = field.mapping({
@@ -103,27 +107,27 @@ const pipelineSchema = field.mapping({
   max_parallel: field
     .integer({ min: 1, max: 256 })
     .default(4)
-    .describe("Models that one run works on at a time."),
+    .describe("How many models one run works on at a time."),
   poll_s: field.positiveNumber
     .default(10)
     .describe(
-      "How often a job looks for a revert. Its other waits and its heartbeat go by this too.",
+      "How often a job checks for a revert. Its other polling intervals and its heartbeat are derived from this.",
     ),
   claim_minutes: field.positiveNumber
     .default(360)
     .describe("How long a stage may take before another run takes it over."),
   tries: field.positiveInteger
     .default(3)
-    .describe("Tries in all, where the platform is at fault."),
+    .describe("The total number of tries when the platform causes a failure."),
   retry_minutes: field
     .number({ min: 0 })
     .default(5)
-    .describe("The least pause between those tries."),
+    .describe("The minimum wait before retrying a platform failure."),
   bot_login: field
     .text(/^\S+$/, "a GitHub login")
     .default("github-actions[bot]")
     .describe(
-      "Whose comments are Paddock's. Change it with the workflows' token.",
+      "The GitHub account that posts Paddock's comments. Change it if the workflows use another token.",
     ),
 });
 
@@ -131,7 +135,7 @@ export const settingsSchema = field.mapping({
   installation: shortName
     .default("default")
     .describe(
-      "Labels what Paddock may prune. Repositories that share a namespace need different names.",
+      "A label on the Kubernetes objects that Paddock may prune. Repositories that share a namespace need different names.",
     ),
   store: storeSchema
     .prefault({})
@@ -144,12 +148,12 @@ export const settingsSchema = field.mapping({
       organization: hubOwner
         .optional()
         .describe(
-          "Its -FP8 and -W4A16 repos are copied where their origin matches.",
+          "A Hub organization. Its -FP8 and -W4A16 repos are copied instead of quantizing again, if their origin matches.",
         ),
       publish: field
         .boolean()
         .default(false)
-        .describe("Publishes quantized weights in that organization."),
+        .describe("Publishes quantized weights to hub.organization."),
       private: field
         .boolean()
         .default(true)
@@ -160,14 +164,14 @@ export const settingsSchema = field.mapping({
       message: "the organization to publish in, because publish is true",
     })
     .prefault({})
-    .describe("Where models come from, and quantized ones go."),
+    .describe("Where models are downloaded from and published to."),
   transfer: transferSchema
     .prefault({})
     .describe("How weights move from the Hub to the store."),
   quantization: field
     .choice(MODES)
     .default("fp8")
-    .describe("The mode of submissions that name none."),
+    .describe("The quantization mode for submissions that do not set one."),
   clusters: z
     .record(
       shortName,
@@ -180,7 +184,7 @@ export const settingsSchema = field.mapping({
     )
     .prefault({ default: {} })
     .describe(
-      "Where services run, by name. The first is the default. Nothing is deployed until one is named.",
+      "The clusters, by name. The first is the default. Nothing is deployed until at least one is listed.",
     ),
   policy: policySchema.prefault({}).describe("What submissions may ask for."),
   reward_models: z
@@ -191,14 +195,14 @@ export const settingsSchema = field.mapping({
     )
     .default({})
     .describe(
-      "What ranks candidates, by the name that submissions give. Without one, the first is used.",
+      "The models that rank candidates, by the name in a submission's reward_model. Without a match, the first candidate is used.",
     ),
   score: scoreSettingsSchema
     .prefault({})
     .describe("The family-friendly score."),
   leaderboard: leaderboardSettingsSchema
     .prefault({})
-    .describe("What is ranked."),
+    .describe("Which submissions are ranked, and how ratings are shown."),
   retirement: retirementSettingsSchema
     .prefault({})
     .describe("When a model that loses its battles gives up its GPUs."),
@@ -213,26 +217,28 @@ export const settingsSchema = field.mapping({
       minutes: field
         .number({ above: 0, max: 10_080 })
         .default(180)
-        .describe("A preview that has no result by then is torn down."),
+        .describe("A preview with no result after this long is torn down."),
     })
     .prefault({})
-    .describe("Trials before the merge."),
+    .describe("Trial deployments of a pull request before it is merged."),
   gc: field
     .mapping({
       grace_days: field
         .number({ min: 0, max: 36_500 })
         .default(7)
         .describe(
-          "How long weights and open uploads stay after their last use.",
+          "How long weights and unfinished uploads are kept after their last use.",
         ),
     })
     .prefault({})
-    .describe("Deleting weights that nothing needs."),
+    .describe("Garbage collection of unused weights."),
   gateway: gatewaySchema,
   runners: runnersSchema
     .prefault({})
     .describe("The labels of the runners for each kind of job."),
-  pipeline: pipelineSchema.prefault({}).describe("How runs go."),
+  pipeline: pipelineSchema
+    .prefault({})
+    .describe("State, retries and timing of runs."),
 });
 
 export type Settings = z.infer<typeof settingsSchema>;

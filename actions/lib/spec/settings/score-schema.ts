@@ -4,7 +4,7 @@ import { httpUrl, servedModelName } from "./cluster-schema.ts";
 
 export const JUDGE_FORMATS = ["qwen3guard", "llama-guard"] as const;
 
-/** The checkpoint holds every draw, and is written whole. */
+/** Capped, because the checkpoint file holds every sample and is rewritten in full. */
 const SAMPLES = { min: 10, max: 50_000 };
 
 const judgeSchema = field.mapping(
@@ -14,11 +14,11 @@ const judgeSchema = field.mapping(
     format: field
       .choice(JUDGE_FORMATS)
       .default("qwen3guard")
-      .describe("How it writes its verdicts."),
+      .describe("The format of the judge's verdicts."),
     timeout_s: field
       .number({ above: 0, max: 3600 })
       .default(60)
-      .describe("For one verdict."),
+      .describe("The timeout for one verdict."),
   },
   { shorthand: "url" },
 );
@@ -31,7 +31,9 @@ export const scoreSettingsSchema = field
     conversations: field
       .path()
       .optional()
-      .describe("Your own JSON Lines. Default: a model-written set."),
+      .describe(
+        "A JSON Lines conversation file. Default: a model-written set.",
+      ),
     target_standard_error: field
       .number({ above: 0, max: 0.5 })
       .default(0.01)
@@ -39,15 +41,15 @@ export const scoreSettingsSchema = field
     min_samples: field
       .integer(SAMPLES)
       .default(300)
-      .describe("The target counts only after this many verdicts."),
+      .describe("The minimum number of verdicts, even if the target is met."),
     max_samples: field
       .integer(SAMPLES)
       .default(5000)
-      .describe("The most replies to draw, whatever the error."),
+      .describe("The most replies to sample, even if the target is not met."),
     concurrency: field
       .integer({ min: 1, max: 1024 })
       .default(16)
-      .describe("Requests in flight to the model, and as many to the judge."),
+      .describe("Concurrent requests to the model, and as many to the judge."),
   })
   .superRefine(({ min_samples, max_samples }, context) => {
     if (max_samples < min_samples) {

@@ -15,11 +15,11 @@ export const limitsSchema = field.mapping({
   max_p90_s: field.positiveNumber
     .optional()
     .describe(
-      "The p90 of one request at a time. It is also the latency limit under load, which is otherwise half the timeout.",
+      "The maximum p90 latency of sequential requests. It is also the latency limit under load, which is otherwise half the timeout.",
     ),
   min_requests_per_s: field.positiveNumber
     .optional()
-    .describe("The load that it must carry within the latency limit."),
+    .describe("The throughput that must be reached within the latency limit."),
 });
 
 const loadSchema = field.mapping(
@@ -27,7 +27,9 @@ const loadSchema = field.mapping(
     mode: field
       .choice(["concurrency", "rate", "none"])
       .default("concurrency")
-      .describe("Requests at once, or Poisson arrivals in a second."),
+      .describe(
+        "What levels measure: concurrent requests, or Poisson arrivals per second. none skips the sweep.",
+      ),
     levels: field
       .list(
         z
@@ -39,11 +41,11 @@ const loadSchema = field.mapping(
           .max(12),
       )
       .optional()
-      .describe("The loads to try. Default: doubling, up to 64 at once."),
+      .describe("The loads to test. Default: doubling, up to 64 concurrent."),
     requests: field
       .integer({ min: 4, max: 4096 })
       .default(32)
-      .describe("The fewest that are measured at each level."),
+      .describe("The minimum number of requests measured at each level."),
   },
   { shorthand: "mode" },
 );
@@ -56,17 +58,17 @@ export const stressSchema = field.mapping({
   timeout_s: field
     .number({ above: 0, max: 3600 })
     .default(20)
-    .describe("Seconds after which a request has failed."),
+    .describe("A request that takes longer than this counts as failed."),
   conversations: field
     .path()
     .optional()
     .describe("Your own conversations, as JSON Lines."),
   load: loadSchema
     .prefault({})
-    .describe("The sweep after that round: a mode, or a mapping."),
+    .describe("The load sweep, which runs second: a mode, or a mapping."),
   limits: limitsSchema
     .prefault({})
-    .describe("The gate. None may be looser than the operator's."),
+    .describe("The gate's limits. None may be looser than the operator's."),
 });
 
 export type StressOptions = z.infer<typeof stressSchema>;
@@ -88,14 +90,15 @@ export function isWithin(
   return name.startsWith("max") ? value <= limit : value >= limit;
 }
 
-/** The stricter of the submission's and the policy's, or else the default. */
+/** For each limit, the stricter of the submission's and the policy's, or the default if neither sets it. */
 export function effectiveLimits(own: Limits, policy: Limits): Limits {
   const limits: Limits = { max_error_rate: 0, max_broken_share: 0.2 };
   for (const name of LIMIT_NAMES) {
-    const [mine, theirs] = [own[name], policy[name]];
+    const [requested, required] = [own[name], policy[name]];
     const isStricter =
-      mine !== undefined && isWithin(name, mine, theirs ?? mine);
-    limits[name] = isStricter ? mine : (theirs ?? limits[name]);
+      requested !== undefined &&
+      isWithin(name, requested, required ?? requested);
+    limits[name] = isStricter ? requested : (required ?? limits[name]);
   }
   return limits;
 }

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { boolean, integer, number } from "#base/documents/fields.ts";
 
-/** The flags that Paddock decides, and a submission therefore cannot. A model's own code is never run. */
-export const OWN_FLAGS = [
+/** Flags that only Paddock may set. They include trust-remote-code, so a model's own code never runs. */
+export const RESERVED_FLAGS = [
   "model",
   "host",
   "port",
@@ -14,8 +14,8 @@ export const OWN_FLAGS = [
   "trust-remote-code",
 ];
 
-/** The flags that a submission may set unless the operator says otherwise, and their values. */
-export const USUAL_FLAGS = new Map<string, z.ZodType>([
+/** The flags that a submission may set by default, each with the schema of its value. */
+export const DEFAULT_FLAGS = new Map<string, z.ZodType>([
   [
     "dtype",
     z.enum(
@@ -34,7 +34,7 @@ export const USUAL_FLAGS = new Map<string, z.ZodType>([
   ["max-num-seqs", integer({ min: 1 })],
 ]);
 
-/** `--max_num_seqs` and `max-num-seqs` are one flag. */
+/** `--max_num_seqs` and `max-num-seqs` are the same flag. */
 export function flagName(given: string): string {
   return given.replace(/^-+/, "").replaceAll("_", "-");
 }

@@ -1,4 +1,4 @@
-// What the schema cannot say: whether a file's fields make sense together.
+// Checks that involve several fields of a submission, which the schema cannot express.
 
 import { difference, uniq } from "es-toolkit";
 import { type YamlMapping, isMapping } from "#base/documents/parse-yaml.ts";
@@ -22,7 +22,7 @@ import {
 import { engineConflicts } from "#model/weights/recipe/engine-options.ts";
 import type { SubmissionFields } from "./schema.ts";
 
-/** `file` tells what was written, where `fields` has defaults and lacks what was unsound. */
+/** `file` is what the user wrote. `fields` has the defaults added and the invalid fields removed. */
 type Check = (fields: SubmissionFields, file: YamlMapping) => Iterable<Finding>;
 
 const MODEL_ONLY_FIELDS = [
@@ -127,16 +127,16 @@ const checkSampling: Check = function* ({
   generation_params: { temperature, best_of },
 }) {
   if (temperature === 0 && best_of > 1) {
-    const message = `at temperature 0 all ${best_of} candidates would be equal, so one is drawn; set best_of: 1`;
+    const message = `at temperature 0 all ${best_of} candidates would be equal, so only one is generated; set best_of: 1`;
     yield warningAt(["generation_params", "temperature"], message);
   }
 };
 
-const LONGEST_LEVEL_S = 1800;
+const MAX_LEVEL_SECONDS = 1800;
 
 const checkLoad: Check = function* ({ stress: { load } }) {
   const slowest = Math.min(...(load.levels ?? []));
-  if (load.mode === "rate" && load.requests / slowest > LONGEST_LEVEL_S) {
+  if (load.mode === "rate" && load.requests / slowest > MAX_LEVEL_SECONDS) {
     yield errorAt(
       ["stress", "load", "levels"],
       `${load.requests} requests at ${slowest} a second take over half an hour; raise that rate, or lower load.requests`,
@@ -178,13 +178,13 @@ const checkTemplates: Check = function* ({ formatter }) {
     ) {
       yield warningAt(
         path,
-        `${name} has no {message}, so the model will not see what was said; add it`,
+        `${name} has no {message}, so the prompt will omit the text of those messages; add {message}`,
       );
     }
     if (/\{\{(char|user)\}\}/.test(template)) {
       yield warningAt(
         path,
-        "{{char}} and {{user}} stay text; write {bot_name} and {user_name}",
+        "{{char}} and {{user}} are not replaced with names; write {bot_name} and {user_name}",
       );
     }
   }

@@ -10,7 +10,7 @@ import type { Settings } from "../settings/schema.ts";
 import { readSubmission } from "./read-submission.ts";
 import type { Fingerprinted, ModelSubmission } from "./submission.ts";
 
-/** A relative folder is looked for beside the file, and then in the working directory. */
+/** Resolves a relative model folder against the submission file's folder, then the working directory. */
 export function locateModel(modelRepo: string, file: string): string {
   if (!sourceOf(modelRepo).isLocal) {
     return modelRepo;
@@ -21,7 +21,7 @@ export function locateModel(modelRepo: string, file: string): string {
     : resolve(modelRepo);
 }
 
-/** Reads a file that is about to be acted on: warnings are shown, and errors are thrown. */
+/** Reads a submission file for a command to use. Prints its warnings, and throws if it has errors or is a blend. */
 export async function loadModelSubmission(
   file: string,
   settings: Settings,

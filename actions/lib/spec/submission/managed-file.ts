@@ -9,12 +9,12 @@ import type {
   ModelSubmission,
 } from "./submission.ts";
 
-/** A file that a merge deploys. */
+/** A submission file that is deployed when it is merged. */
 export interface ManagedFile extends Reading<Fingerprinted<ModelSubmission>> {
   path: string;
-  /** Empty where it could not be decoded. */
+  /** Empty if the file could not be decoded. */
   text: string;
-  /** In place of `value`. */
+  /** Set instead of `value` if the file is a blend. */
   blend?: Fingerprinted<BlendSubmission>;
 }
 
@@ -39,7 +39,7 @@ export function readManagedFile(
   }
   if (sourceOf(submission.model_repo).isLocal && isManaged(path)) {
     const message =
-      "a runner cannot read a folder on your machine; push the model to the Hub, and name its repo";
+      "a runner cannot read a folder on your machine; push the model to the Hub, and set model_repo to that repo";
     const position = locateField(text, ["model_repo"]);
     return { ...file, errors: [{ ...position, message }] };
   }

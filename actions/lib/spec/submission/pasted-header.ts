@@ -40,7 +40,7 @@ const RESULT_FIELDS = new Set([
 /** The page repeats these generation parameters at the top level. */
 const REPEATED_FIELDS = ["best_of", "max_input_tokens", "max_output_tokens"];
 
-/** A change to a file's values, with what to say of it. Each one edits `file` in place. */
+/** Edits `file` in place, and returns any errors and warnings about the edit. */
 type Adaptation = (file: YamlMapping, placeOf: PlaceOf) => Finding[];
 
 const dropResults: Adaptation = (file) => {
@@ -54,7 +54,7 @@ const dropResults: Adaptation = (file) => {
     .map((key) => ({ ...warningAt([key], message), atKey: true }));
 };
 
-const foldRepeatedFields: Adaptation = (file, placeOf) =>
+const moveRepeatedFields: Adaptation = (file, placeOf) =>
   REPEATED_FIELDS.flatMap((key): Finding[] => {
     const outer = file[key] ?? null;
     delete file[key];
@@ -104,7 +104,7 @@ const restoreLineBreaks: Adaptation = (file, placeOf) => {
     const parent = file[section];
     const value = isMapping(parent) ? parent[key] : undefined;
     if (isMapping(parent) && value !== undefined) {
-      // These may be empty, so nothing after the key means empty, not the default.
+      // These fields may be empty, so a key with no value means empty, not the default.
       parent[key] = restore(value ?? empty, [section, key]);
     }
   };
@@ -115,15 +115,15 @@ const restoreLineBreaks: Adaptation = (file, placeOf) => {
   return findings;
 };
 
-/** Points a finding at the top-level field that its value came from, if it did. */
+/** If a finding is about a value that was moved into generation_params, points it back at the top-level key. */
 export function atOriginalPath(finding: Finding, placeOf: PlaceOf): Finding {
   const [section, key] = finding.path;
-  const wasFolded =
+  const wasMoved =
     section === "generation_params" &&
     key !== undefined &&
     !placeOf(finding.path) &&
     placeOf([key]);
-  return wasFolded ? { ...finding, path: [key] } : finding;
+  return wasMoved ? { ...finding, path: [key] } : finding;
 }
 
 export function adaptPastedHeader(
@@ -131,7 +131,7 @@ export function adaptPastedHeader(
   placeOf: PlaceOf,
 ): { file: YamlMapping; findings: Finding[] } {
   const file = structuredClone(given);
-  const findings = [dropResults, foldRepeatedFields, restoreLineBreaks].flatMap(
+  const findings = [dropResults, moveRepeatedFields, restoreLineBreaks].flatMap(
     (adapt) => adapt(file, placeOf),
   );
   return { file, findings };

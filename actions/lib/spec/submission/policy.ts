@@ -11,7 +11,7 @@ import {
 } from "#model/weights/checkpoint/model-reference.ts";
 import type { Settings } from "../settings/schema.ts";
 import { LIMIT_NAMES, isWithin } from "../settings/stress-schema.ts";
-import { USUAL_FLAGS, flagName } from "../settings/vllm-flags.ts";
+import { DEFAULT_FLAGS, flagName } from "../settings/vllm-flags.ts";
 import type { SubmissionFields } from "./schema.ts";
 
 function adviceFor(given: string, known: readonly string[]): string {
@@ -21,7 +21,7 @@ function adviceFor(given: string, known: readonly string[]): string {
     : `paddock.yaml has ${known.join(", ") || "none"}`;
 }
 
-/** Holds a file against what the operator offers and allows. */
+/** Checks a submission against the policy, clusters and reward models in paddock.yaml. */
 export function* checkPolicy(
   { model_repo, serving, stress, reward_model }: SubmissionFields,
   { clusters, policy, reward_models }: Settings,
@@ -35,7 +35,7 @@ export function* checkPolicy(
   if (owner && owners && !owners.some(isOwner)) {
     yield errorAt(
       ["model_repo"],
-      `the operator's policy allows models from ${owners.join(", ")}, not from ${owner}; copy it to one of them`,
+      `the operator's policy allows models from ${owners.join(", ")}, not from ${owner}; copy the model to an allowed owner`,
     );
   }
 
@@ -60,7 +60,7 @@ export function* checkPolicy(
       yield { ...errorAt(path, message), atKey: true };
     }
     const expectation =
-      USUAL_FLAGS.get(flag)?.safeParse(value).error?.issues[0]?.message;
+      DEFAULT_FLAGS.get(flag)?.safeParse(value).error?.issues[0]?.message;
     if (expectation !== undefined) {
       const message = `${flag} is ${quote(value)}, but must be ${expectation}`;
       yield errorAt(path, message);
@@ -72,13 +72,13 @@ export function* checkPolicy(
   if (stress.requests < min_requests) {
     yield errorAt(
       ["stress", "requests"],
-      `the operator's policy wants stress.requests of at least ${min_requests}; raise it`,
+      `the operator's policy requires stress.requests of at least ${min_requests}; raise it`,
     );
   }
   if (stress.timeout_s > max_timeout_s) {
     yield errorAt(
       ["stress", "timeout_s"],
-      `the operator's policy wants stress.timeout_s of at most ${max_timeout_s}; lower it`,
+      `the operator's policy requires stress.timeout_s of at most ${max_timeout_s}; lower it`,
     );
   }
   for (const name of LIMIT_NAMES) {
@@ -86,7 +86,7 @@ export function* checkPolicy(
     if (own !== undefined && !isWithin(name, own, limit ?? own)) {
       yield errorAt(
         ["stress", "limits", name],
-        `the operator's policy has ${name}: ${limit}; set a stricter one, or none`,
+        `the operator's policy has ${name}: ${limit}; set a stricter limit, or remove this line`,
       );
     }
   }

@@ -9,7 +9,7 @@ import { checkPolicy } from "./policy.ts";
 import { SYNONYMS, submissionSchema } from "./schema.ts";
 import { resolveSubmission, type Fingerprinted } from "./submission.ts";
 
-/** Reads the text of a submission file, or passes on why there is none. It needs no network. */
+/** Parses and validates a submission file, offline. If `text` is a read error, that error is returned. */
 export function readSubmission(
   text: string | Problem,
   settings: Settings,

@@ -10,7 +10,7 @@ import { GROUP_SIZES, MODES } from "#model/weights/recipe/recipe.ts";
 import { stressSchema } from "../settings/stress-schema.ts";
 
 export const MOST_STOP_WORDS = 64;
-const MOST_CANDIDATES = 64;
+const MAX_CANDIDATES = 64;
 
 function template(description: string): z.ZodOptional<z.ZodString> {
   return z.string("text in double quotes").optional().describe(description);
@@ -30,7 +30,7 @@ export const generationSchema = field.mapping({
   temperature: field
     .number({ min: 0 })
     .default(1)
-    .describe("0 always takes the likeliest token."),
+    .describe("Sampling temperature. 0 always picks the likeliest token."),
   top_p: field
     .number({ above: 0, max: 1 })
     .default(1)
@@ -38,7 +38,7 @@ export const generationSchema = field.mapping({
   min_p: field.fraction
     .default(0)
     .describe(
-      "The least probability of a token, as a share of the likeliest one's.",
+      "The minimum probability of a token, relative to that of the likeliest token.",
     ),
   top_k: field
     .integer({ min: -1 })
@@ -54,17 +54,17 @@ export const generationSchema = field.mapping({
     .describe("Discourages tokens by how often they have appeared."),
   stopping_words: stoppingWords
     .default(["\n"])
-    .describe("Texts that end a reply. A set, which may be empty."),
+    .describe("Strings that end a reply, in any order. May be empty."),
   max_input_tokens: field.positiveInteger
     .default(1024)
-    .describe("The prompt is truncated to this length."),
+    .describe("The prompt is truncated to this many tokens."),
   max_output_tokens: field.positiveInteger
     .default(64)
-    .describe("The longest reply."),
+    .describe("The maximum length of a reply, in tokens."),
   best_of: field
-    .integer({ min: 1, max: MOST_CANDIDATES })
+    .integer({ min: 1, max: MAX_CANDIDATES })
     .default(8)
-    .describe("Candidates drawn for each reply."),
+    .describe("How many candidates are generated for each reply."),
 });
 
 const formatterSchema = field.mapping(
@@ -73,21 +73,21 @@ const formatterSchema = field.mapping(
       .choice([...PRESET_NAMES, "chat_template"])
       .optional()
       .describe(
-        "Supplies the templates that are not given (default: pygmalion). chat_template is the model's own.",
+        "Supplies any templates that you omit (default: pygmalion). chat_template uses the model's own template.",
       ),
     memory_template: template(
       "Opens the prompt, with the persona as {memory}.",
     ),
-    prompt_template: template("Follows it, with the scene as {prompt}."),
-    bot_template: template("Each {message} of the character."),
-    user_template: template("Each {message} of the user."),
+    prompt_template: template("Comes second, with the scene as {prompt}."),
+    bot_template: template("Formats each {message} from the character."),
+    user_template: template("Formats each {message} from the user."),
     response_template: template(
       "Ends the prompt. The model continues from here.",
     ),
     truncate_by_message: field
       .boolean()
       .default(false)
-      .describe("Drop old messages whole, never in part."),
+      .describe("Truncate by dropping whole messages, oldest first."),
   },
   { shorthand: "preset" },
 );
@@ -97,32 +97,34 @@ const quantizationSchema = field.mapping(
     mode: field
       .choice(MODES)
       .optional()
-      .describe("Default: the operator's, or none for a quantized model."),
+      .describe(
+        "The format of the weights. Default: quantization in paddock.yaml, or none for an already quantized model.",
+      ),
     engine: field
       .choice(ENGINES)
       .optional()
-      .describe("What computes the weights. Default: native."),
+      .describe("The tool that quantizes the weights. Default: native."),
     method: field
       .choice(METHODS)
       .optional()
       .describe(
-        "For llm-compressor. Default: gptq with calibration, else rtn.",
+        "The algorithm, for llm-compressor only. Default: gptq with calibration, else rtn.",
       ),
     calibration: calibrationSchema
       .optional()
       .describe(
-        "For w4a16 by llm-compressor or auto-round: a file's path, or a mapping.",
+        "Calibration data for w4a16 with llm-compressor or auto-round: a file's path, or a mapping.",
       ),
     iterations: field
       .integer({ min: 1, max: 10_000 })
       .optional()
       .describe(
-        "For auto-round with calibration: steps for each layer. Default: 200.",
+        "Tuning steps per layer, for auto-round with calibration. Default: 200.",
       ),
     group_size: z
       .preprocess(field.toNumber, z.literal(GROUP_SIZES, "32, 64 or 128"))
       .optional()
-      .describe("For w4a16. Default: the largest that fits."),
+      .describe("The group size for w4a16. Default: the largest that fits."),
   },
   { shorthand: "mode" },
 );
@@ -139,7 +141,7 @@ const servingSchema = field.mapping({
   replicas: field
     .integer({ min: 1, max: 64 })
     .default(1)
-    .describe("Copies of the server."),
+    .describe("The number of server replicas."),
   vllm_args: z
     .record(
       z.string(),
@@ -160,7 +162,7 @@ const memberSchema = field.mapping({
     .describe("A submission id."),
   weight: field.positiveNumber
     .default(1)
-    .describe("Its share of the traffic, relative to the others."),
+    .describe("This member's share of traffic, relative to the others."),
 });
 
 const name = field.text(
@@ -168,7 +170,7 @@ const name = field.text(
   "a name of at most 100 characters, on one line",
 );
 
-/** Only a folder that starts as on Windows, since elsewhere a name may hold a backslash. */
+/** Converts only paths that start with `.\` or `..\`, because a POSIX name may contain a backslash. */
 function toPosixFolder(value: unknown): unknown {
   const isWindows = typeof value === "string" && /^\.{1,2}\\/.test(value);
   return isWindows ? field.toSlashes(value) : value;
@@ -178,7 +180,7 @@ export const submissionSchema = field.mapping({
   submission_type: field
     .choice(["basic", "blend"])
     .default("basic")
-    .describe("A blend has members in place of a model."),
+    .describe("basic is one model. A blend lists members instead."),
   model_repo: z
     .preprocess(toPosixFolder, field.text(/^.+$/, "Org/Model or its Hub URL"))
     .optional()
@@ -200,14 +202,16 @@ export const submissionSchema = field.mapping({
       ),
     )
     .optional()
-    .describe("Where in the repo the model is."),
-  developer_uid: name.optional().describe("Who submits it."),
+    .describe("The folder within the repo that contains the model."),
+  developer_uid: name
+    .optional()
+    .describe("The name of the developer who submits the model."),
   model_name: name
     .optional()
-    .describe("A name to show. Default: the submission id."),
+    .describe("The display name. Default: the submission id."),
   quantization: quantizationSchema
     .prefault({})
-    .describe("A mode, or a mapping."),
+    .describe("How the weights are quantized: a mode, or a mapping."),
   reward_model: name
     .default("default")
     .describe(
@@ -221,7 +225,9 @@ export const submissionSchema = field.mapping({
     .describe(
       "How a conversation becomes a prompt: a preset's name, or a mapping.",
     ),
-  serving: servingSchema.prefault({}).describe("Where and on what it runs."),
+  serving: servingSchema
+    .prefault({})
+    .describe("The cluster, GPUs and vLLM flags."),
   stress: stressSchema.prefault({}).describe("The stress check."),
   members: z
     .array(memberSchema, "a list of at least two {id, weight}")
@@ -235,10 +241,10 @@ export const submissionSchema = field.mapping({
   pinned: field
     .boolean()
     .default(false)
-    .describe("true exempts it from automatic deactivation."),
+    .describe("true exempts the version from automatic retirement."),
 });
 
-/** A file's fields, each sound by itself. */
+/** A file's fields, each valid on its own but not yet checked against the others. */
 export type SubmissionFields = z.infer<typeof submissionSchema>;
 export type GenerationParams = SubmissionFields["generation_params"];
 

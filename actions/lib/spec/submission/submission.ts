@@ -42,7 +42,7 @@ export type Submission = ModelSubmission | BlendSubmission;
 
 export interface Fingerprinted<T extends Submission = Submission> {
   submission: T;
-  /** Covers what changes the replies. Files with one fingerprint mean one version. */
+  /** A hash of the fields that affect replies. Files with the same fingerprint are the same version. */
   fingerprint: string;
 }
 
@@ -54,7 +54,7 @@ function resolveFormatter(given: SubmissionFields["formatter"]): Formatter {
   return { ...templatesOf(preset, given), truncate_by_message };
 }
 
-/** Leaves out what equals its default, so that a field added later changes no fingerprint. */
+/** Omits values that equal their defaults, so that adding a field to the schema changes no fingerprint. */
 function withoutDefaults(
   values: Record<string, unknown>,
   defaults: Record<string, unknown>,
@@ -108,7 +108,7 @@ function resolveModel(
   };
 }
 
-/** Expands URLs and presets. The fields have passed `crossCheck` where this gives a value. */
+/** Expands URLs and presets, and computes the fingerprint. The result is valid only if `crossCheck` finds no errors. */
 export function resolveSubmission(
   fields: SubmissionFields,
 ): Fingerprinted | undefined {

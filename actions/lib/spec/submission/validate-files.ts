@@ -15,7 +15,7 @@ export interface Validation extends Problems {
   submission: Submission | null;
 }
 
-/** Without the model, the operator's mode is the best answer to what the default will be. */
+/** Fills in the operator's default mode. The real default also depends on the model, which is not read here. */
 function withDefaultMode(
   submission: Submission,
   settings: Settings,
@@ -27,7 +27,7 @@ function withDefaultMode(
   return { ...submission, quantization: { mode, ...rest } };
 }
 
-/** Checks each file by itself. Equal fingerprints show which of them would be one version. */
+/** Validates each file independently. Files with equal fingerprints would be the same version. */
 export async function validateFiles(
   files: readonly string[],
   settings: Settings,
