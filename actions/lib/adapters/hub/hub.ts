@@ -96,16 +96,11 @@ export class Hub {
     let { url } = call;
     try {
       let reply = await this.#request(url, call);
-      for (
-        let left = method === "GET" ? MOST_REDIRECTS : 0;
-        left > 0;
-        left -= 1
-      ) {
+      const maxRedirects = method === "GET" ? MOST_REDIRECTS : 0;
+      for (let redirects = 0; redirects < maxRedirects; redirects += 1) {
         const location = headerOf(reply, "location");
-        if (
-          location === undefined ||
-          Math.floor(reply.statusCode / 100) !== 3
-        ) {
+        const isRedirect = Math.floor(reply.statusCode / 100) === 3;
+        if (!isRedirect || location === undefined) {
           break;
         }
         await reply.body.dump();

@@ -2,12 +2,12 @@ import { randomUUID } from "node:crypto";
 import {
   link,
   mkdir,
-  open,
   readFile,
   readdir,
   rename,
   rm,
   stat,
+  writeFile,
 } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { codeOf } from "#base/errors.ts";
@@ -15,9 +15,10 @@ import type { ObjectStore, StoredObject } from "#base/object-store.ts";
 
 const DRAFT = ".partial";
 
-function whereMissing<T>(value: T): (error: unknown) => T {
+/** A `catch` handler that returns `value` for one system error code, and rethrows the rest. */
+function onCode<T>(code: string, value: T): (error: unknown) => T {
   return (error) => {
-    if (codeOf(error) === "ENOENT") {
+    if (codeOf(error) === code) {
       return value;
     }
     throw error;
@@ -34,11 +35,11 @@ export class FolderObjects implements ObjectStore {
   async list(folder: string): Promise<StoredObject[]> {
     const names = await readdir(this.location + folder, {
       recursive: true,
-    }).catch(whereMissing<string[]>([]));
+    }).catch(onCode<string[]>("ENOENT", []));
     const found: StoredObject[] = [];
     for (const name of names.filter((one) => !one.endsWith(DRAFT)).toSorted()) {
       const status = await stat(this.location + folder + name).catch(
-        whereMissing(undefined),
+        onCode("ENOENT", undefined),
       );
       if (status?.isFile()) {
         found.push({
@@ -52,24 +53,23 @@ export class FolderObjects implements ObjectStore {
   }
 
   read(key: string): Promise<string | undefined> {
-    return readFile(this.location + key, "utf8").catch(whereMissing(undefined));
+    return readFile(this.location + key, "utf8").catch(
+      onCode("ENOENT", undefined),
+    );
   }
 
-  async #put(
+  /** Writes a temporary file, which `publish` then moves or links into place atomically. */
+  async #put<T>(
     key: string,
     text: string,
-    publish: (draft: string, path: string) => Promise<void>,
-  ): Promise<void> {
+    publish: (draft: string, path: string) => Promise<T>,
+  ): Promise<T> {
     const path = this.location + key;
     const draft = `${path}.${randomUUID()}${DRAFT}`;
     await mkdir(dirname(path), { recursive: true });
     try {
-      const handle = await open(draft, "wx");
-      await handle
-        .writeFile(text)
-        .then(() => handle.datasync())
-        .finally(() => handle.close());
-      await publish(draft, path);
+      await writeFile(draft, text, { flag: "wx", flush: true });
+      return await publish(draft, path);
     } finally {
       await rm(draft, { force: true });
     }
@@ -79,17 +79,10 @@ export class FolderObjects implements ObjectStore {
     return this.#put(key, text, rename);
   }
 
-  async create(key: string, text: string): Promise<boolean> {
-    let isNew = true;
-    await this.#put(key, text, (draft, path) =>
-      link(draft, path).catch((error: unknown) => {
-        if (codeOf(error) !== "EEXIST") {
-          throw error;
-        }
-        isNew = false;
-      }),
+  create(key: string, text: string): Promise<boolean> {
+    return this.#put(key, text, (draft, path) =>
+      link(draft, path).then(() => true, onCode("EEXIST", false)),
     );
-    return isNew;
   }
 
   remove(key: string): Promise<void> {

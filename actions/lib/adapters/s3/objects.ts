@@ -60,25 +60,21 @@ export class S3Objects implements ObjectStore {
     return this.bucket.call(action, send, this.#signal);
   }
 
+  #withoutPrefix<T extends { key: string }>(item: T): T {
+    return { ...item, key: item.key.slice(this.prefix.length) };
+  }
+
   async #listing(folder: string, Delimiter?: string): Promise<StoredObject[]> {
-    const { Bucket: name, Key: Prefix } = this.#object(folder);
+    const Prefix = this.prefix + folder;
     const all = await this.#call("list", folder, async (client, options) => {
+      const input = { Bucket: this.bucket.name, Prefix, Delimiter };
       const found: StoredObject[] = [];
-      const input = { Bucket: name, Prefix, Delimiter };
-      for await (const page of paginateListObjectsV2(
-        { client },
-        input,
-        options,
-      )) {
-        for (const { Key = "", Size = 0, LastModified } of page.Contents ??
-          []) {
-          found.push({
-            key: Key,
-            size: Size,
-            modifiedMs: Number(LastModified),
-          });
+      const pages = paginateListObjectsV2({ client }, input, options);
+      for await (const { Contents = [], CommonPrefixes = [] } of pages) {
+        for (const { Key: key = "", Size = 0, LastModified } of Contents) {
+          found.push({ key, size: Size, modifiedMs: Number(LastModified) });
         }
-        for (const { Prefix: key = "" } of page.CommonPrefixes ?? []) {
+        for (const { Prefix: key = "" } of CommonPrefixes) {
           found.push({ key, size: 0, modifiedMs: 0 });
         }
       }
@@ -87,7 +83,7 @@ export class S3Objects implements ObjectStore {
     // Consoles mark an empty folder with an object of the folder's name.
     return all
       .filter(({ key }) => key !== Prefix)
-      .map((one) => ({ ...one, key: one.key.slice(this.prefix.length) }));
+      .map((object) => this.#withoutPrefix(object));
   }
 
   list(folder: string): Promise<StoredObject[]> {
@@ -180,36 +176,28 @@ export class S3Objects implements ObjectStore {
   }
 
   #uploadsUnder(Prefix: string): Promise<OpenUpload[]> {
-    return this.#call(
-      "list the open uploads of",
-      "",
-      async (client, options) => {
-        const found: OpenUpload[] = [];
-        let markers = {};
-        for (;;) {
-          const input = { Bucket: this.bucket.name, Prefix, ...markers };
-          const page = await client.send(
-            new ListMultipartUploadsCommand(input),
-            options,
-          );
-          for (const { Key = "", UploadId = "", Initiated } of page.Uploads ??
-            []) {
-            found.push({
-              key: Key,
-              id: UploadId,
-              startedMs: Number(Initiated),
-            });
-          }
-          if (!page.IsTruncated) {
-            return found;
-          }
-          markers = {
-            KeyMarker: page.NextKeyMarker,
-            UploadIdMarker: page.NextUploadIdMarker,
-          };
+    const listAll: Send<OpenUpload[]> = async (client, options) => {
+      const found: OpenUpload[] = [];
+      let markers = {};
+      for (;;) {
+        const input = { Bucket: this.bucket.name, Prefix, ...markers };
+        const command = new ListMultipartUploadsCommand(input);
+        const { Uploads = [], ...page } = await client.send(command, options);
+        for (const { Key = "", UploadId = "", Initiated } of Uploads) {
+          found.push({ key: Key, id: UploadId, startedMs: Number(Initiated) });
         }
-      },
-    ).catch(whereMissing<OpenUpload[]>([]));
+        if (!page.IsTruncated) {
+          return found;
+        }
+        markers = {
+          KeyMarker: page.NextKeyMarker,
+          UploadIdMarker: page.NextUploadIdMarker,
+        };
+      }
+    };
+    return this.#call("list the open uploads of", "", listAll).catch(
+      whereMissing<OpenUpload[]>([]),
+    );
   }
 
   /** Multipart uploads that were neither completed nor aborted. */
@@ -222,7 +210,7 @@ export class S3Objects implements ObjectStore {
         : await this.#uploadsUnder("").catch(() => own);
     return uploads
       .filter(({ key }) => key.startsWith(this.prefix))
-      .map((one) => ({ ...one, key: one.key.slice(this.prefix.length) }));
+      .map((upload) => this.#withoutPrefix(upload));
   }
 
   async abortUpload({ key, id }: OpenUpload): Promise<void> {

@@ -10,65 +10,32 @@ const MIXTRAL_EXPERTS = /^block_sparse_moe\.experts\.\d+\.w[123]$/;
 const PHI_PROJECTIONS = /^(self_attn\.(qkv|o)_proj|mlp\.(gate_up|down)_proj)$/;
 
 const DENSE = [ATTENTION, MLP];
-const MIXTURE = [ATTENTION, MLP, EXPERTS];
+const MOE = [ATTENTION, MLP, EXPERTS];
+const MIXTRAL = [ATTENTION, MIXTRAL_EXPERTS, EXPERTS];
 
 interface Architecture {
-  classes: readonly string[];
-  modelTypes: readonly string[];
+  /** The `model_type` in config.json. */
+  type: string;
   /** The modules to quantize, by their names within a decoder layer. */
   projections: readonly RegExp[];
 }
 
-const ARCHITECTURES: readonly Architecture[] = [
-  { classes: ["LlamaForCausalLM"], modelTypes: ["llama"], projections: DENSE },
-  {
-    classes: ["MistralForCausalLM"],
-    modelTypes: ["mistral"],
-    projections: DENSE,
-  },
-  {
-    classes: ["Mistral3ForConditionalGeneration"],
-    modelTypes: ["mistral3"],
-    projections: DENSE,
-  },
-  {
-    classes: ["MixtralForCausalLM"],
-    modelTypes: ["mixtral"],
-    projections: [ATTENTION, MIXTRAL_EXPERTS, EXPERTS],
-  },
-  { classes: ["Qwen2ForCausalLM"], modelTypes: ["qwen2"], projections: DENSE },
-  {
-    classes: ["Qwen2MoeForCausalLM"],
-    modelTypes: ["qwen2_moe"],
-    projections: MIXTURE,
-  },
-  { classes: ["Qwen3ForCausalLM"], modelTypes: ["qwen3"], projections: DENSE },
-  {
-    classes: ["Qwen3MoeForCausalLM"],
-    modelTypes: ["qwen3_moe"],
-    projections: MIXTURE,
-  },
-  {
-    classes: ["Glm4MoeForCausalLM"],
-    modelTypes: ["glm4_moe"],
-    projections: MIXTURE,
-  },
-  {
-    classes: ["Gemma2ForCausalLM"],
-    modelTypes: ["gemma2"],
-    projections: DENSE,
-  },
-  {
-    classes: ["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration"],
-    modelTypes: ["gemma3_text", "gemma3"],
-    projections: DENSE,
-  },
-  {
-    classes: ["Phi3ForCausalLM"],
-    modelTypes: ["phi3"],
-    projections: [PHI_PROJECTIONS],
-  },
-];
+/** The architectures that the native engine supports, by their class in transformers. */
+const ARCHITECTURES: Record<string, Architecture> = {
+  LlamaForCausalLM: { type: "llama", projections: DENSE },
+  MistralForCausalLM: { type: "mistral", projections: DENSE },
+  Mistral3ForConditionalGeneration: { type: "mistral3", projections: DENSE },
+  MixtralForCausalLM: { type: "mixtral", projections: MIXTRAL },
+  Qwen2ForCausalLM: { type: "qwen2", projections: DENSE },
+  Qwen2MoeForCausalLM: { type: "qwen2_moe", projections: MOE },
+  Qwen3ForCausalLM: { type: "qwen3", projections: DENSE },
+  Qwen3MoeForCausalLM: { type: "qwen3_moe", projections: MOE },
+  Glm4MoeForCausalLM: { type: "glm4_moe", projections: MOE },
+  Gemma2ForCausalLM: { type: "gemma2", projections: DENSE },
+  Gemma3ForCausalLM: { type: "gemma3_text", projections: DENSE },
+  Gemma3ForConditionalGeneration: { type: "gemma3", projections: DENSE },
+  Phi3ForCausalLM: { type: "phi3", projections: [PHI_PROJECTIONS] },
+};
 
 const DECODER_LAYER = /^(?:model\.|language_model\.){0,3}layers\.(\d+)\.(.+)$/;
 const FUSED_EXPERTS = /^(.+\.experts)\.(gate_up|down)_proj(?:\.weight)?$/;
@@ -88,17 +55,16 @@ export function projectionTest(
   loadsModel: boolean,
 ): (tensor: TensorSpec) => boolean {
   const name = architectureOf(config);
-  const known = ARCHITECTURES.find(
-    ({ classes, modelTypes }) =>
-      classes.includes(name) || modelTypes.includes(name),
-  );
+  const known = Object.entries(ARCHITECTURES).find(
+    ([className, { type }]) => name === className || name === type,
+  )?.[1];
   if (known !== undefined) {
     return (tensor) => isProjection(known, tensor);
   }
   if (loadsModel) {
     return looksLikeProjection;
   }
-  const classes = ARCHITECTURES.flatMap((architecture) => architecture.classes);
+  const classes = Object.keys(ARCHITECTURES);
   throw new InputError(
     `The native engine cannot quantize ${name}, the architecture of ${modelName}.`,
     {

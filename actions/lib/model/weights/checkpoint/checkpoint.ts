@@ -1,7 +1,7 @@
+import { sortBy, sumBy, uniq } from "es-toolkit";
 import pMap from "p-map";
 import * as z from "zod";
 import { InputError } from "#base/errors.ts";
-import { sum } from "#base/units.ts";
 import {
   modelConfigSchema,
   priorQuantizationOf,
@@ -145,15 +145,11 @@ function checkShardsAgree(
 
 /** A plan has an entry for each expert in a fused tensor, however small its header. */
 function checkFusedExperts(name: string, shards: readonly Shard[]): void {
-  const experts = sum(
-    shards
-      .flatMap((shard) => shard.tensors)
-      .filter(
-        (tensor) =>
-          tensor.shape.length === 3 && tensor.name.includes(".experts."),
-      )
-      .map(({ shape: [count = 0] }) => count),
-  );
+  const fused = shards
+    .flatMap((shard) => shard.tensors)
+    .filter((tensor) => tensor.shape.length === 3)
+    .filter((tensor) => tensor.name.includes(".experts."));
+  const experts = sumBy(fused, ({ shape: [count = 0] }) => count);
   if (experts > MOST_FUSED_EXPERTS) {
     throw new InputError(
       `The fused tensors of ${name} hold ${experts} experts, over the limit of 200,000.`,
@@ -166,7 +162,7 @@ function checkFusedExperts(name: string, shards: readonly Shard[]): void {
 export async function readCheckpoint(source: ModelSource): Promise<Checkpoint> {
   const index = await readJson(source, SHARD_INDEX_FILE, shardIndexSchema);
   const shardNames = index
-    ? [...new Set(Object.values(index.weight_map))]
+    ? uniq(Object.values(index.weight_map))
     : [SINGLE_SHARD_FILE];
   if (
     shardNames.length === 0 ||
@@ -205,9 +201,7 @@ export async function readCheckpoint(source: ModelSource): Promise<Checkpoint> {
   checkFusedExperts(source.name, shards);
   checkShardsAgree(source.name, shards, index?.weight_map ?? {});
 
-  const files = [...source.files.values()].toSorted((a, b) =>
-    a.name < b.name ? -1 : 1,
-  );
+  const files = sortBy([...source.files.values()], ["name"]);
   return {
     name: source.name,
     config,

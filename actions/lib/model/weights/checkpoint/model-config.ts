@@ -1,3 +1,4 @@
+import { isUndefined, omitBy } from "es-toolkit";
 import * as z from "zod";
 
 const size = z.int().positive().optional().catch(undefined);
@@ -65,7 +66,7 @@ const GEMMA_3_DEFAULTS: Dimensions = {
 
 /** The dimensions of the language model, which a multimodal config nests. */
 export function dimensionsOf(config: ModelConfig): Dimensions {
-  const own = config.text_config ?? config;
+  const own: Dimensions = config.text_config ?? config;
   const fallback: Dimensions = config.model_type?.startsWith("gemma3")
     ? GEMMA_3_DEFAULTS
     : {
@@ -75,17 +76,9 @@ export function dimensionsOf(config: ModelConfig): Dimensions {
         max_position_embeddings: config.n_positions,
       };
   return {
-    ...own,
-    num_hidden_layers: own.num_hidden_layers ?? fallback.num_hidden_layers,
-    hidden_size: own.hidden_size ?? fallback.hidden_size,
-    num_attention_heads:
-      own.num_attention_heads ?? fallback.num_attention_heads,
-    num_key_value_heads:
-      own.num_key_value_heads ?? fallback.num_key_value_heads,
-    head_dim: own.head_dim ?? fallback.head_dim,
-    max_position_embeddings:
-      own.max_position_embeddings ?? fallback.max_position_embeddings,
-    tie_word_embeddings: own.tie_word_embeddings ?? config.tie_word_embeddings,
+    ...fallback,
+    tie_word_embeddings: config.tie_word_embeddings,
+    ...omitBy(own, isUndefined),
   };
 }
 

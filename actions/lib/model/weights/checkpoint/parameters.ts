@@ -1,4 +1,4 @@
-import { sum } from "#base/units.ts";
+import { sumBy } from "es-toolkit";
 import { layerOf } from "./architectures.ts";
 import { tensorsOf, type Checkpoint } from "./checkpoint.ts";
 import { dimensionsOf } from "./model-config.ts";
@@ -31,5 +31,5 @@ export function countParameters(checkpoint: Checkpoint): number {
       ? Math.floor((bytesOf(tensor) * 8) / (prior.bits ?? 4))
       : elementsOf(tensor);
   };
-  return sum(tensorsOf(checkpoint).map(parametersIn));
+  return sumBy(tensorsOf(checkpoint), parametersIn);
 }

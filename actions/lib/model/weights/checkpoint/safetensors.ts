@@ -1,3 +1,4 @@
+import { orderBy, sortBy } from "es-toolkit";
 import * as z from "zod";
 import { InputError } from "#base/errors.ts";
 import { MIB, roundUp } from "#base/units.ts";
@@ -115,11 +116,10 @@ function parseHeader(
     throw damaged(subject, `holds the tensor ${repeated} twice`);
   }
   const { __metadata__: _metadata, ...entries } = header;
-  const inFileOrder = Object.entries(entries).toSorted(
-    ([, a], [, b]) =>
-      a.data_offsets[0] - b.data_offsets[0] ||
-      a.data_offsets[1] - b.data_offsets[1],
-  );
+  const inFileOrder = sortBy(Object.entries(entries), [
+    ([, { data_offsets }]) => data_offsets[0],
+    ([, { data_offsets }]) => data_offsets[1],
+  ]);
 
   let position = 0;
   const tensors = inFileOrder.map(([name, { dtype, shape, data_offsets }]) => {
@@ -208,17 +208,14 @@ export function layOutFile(tensors: readonly TensorSpec[]): FileLayout {
   const alignment = (tensor: TensorSpec): number =>
     bytesOf(tensor) % 8 === 0 ? 8 : DTYPE_BYTES[tensor.dtype];
   let dataBytes = 0;
-  const entries = tensors
-    .toSorted((a, b) => alignment(b) - alignment(a))
-    .map((tensor) => {
-      const start = dataBytes;
-      dataBytes += bytesOf(tensor);
-      const { name, dtype, shape } = tensor;
-      return [
-        name,
-        { dtype, shape, data_offsets: [start, dataBytes] },
-      ] as const;
-    });
+  const starts = new Map<string, number>();
+  const entries = orderBy(tensors, [alignment], ["desc"]).map((tensor) => {
+    const { name, dtype, shape } = tensor;
+    const start = dataBytes;
+    starts.set(name, start);
+    dataBytes += bytesOf(tensor);
+    return [name, { dtype, shape, data_offsets: [start, dataBytes] }] as const;
+  });
 
   const json = JSON.stringify({
     __metadata__: { format: "pt" },
@@ -230,9 +227,6 @@ export function layOutFile(tensors: readonly TensorSpec[]): FileLayout {
   );
   header.writeBigUInt64LE(BigInt(header.length - LENGTH_BYTES));
   header.write(json, LENGTH_BYTES);
-  const starts = new Map(
-    entries.map(([name, entry]) => [name, entry.data_offsets[0]]),
-  );
   return {
     header,
     positionOf: (tensor) =>

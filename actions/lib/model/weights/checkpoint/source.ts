@@ -64,14 +64,14 @@ export async function readText(
   if (file === undefined) {
     return undefined;
   }
+  const subject = `${name} in ${source.name}`;
   if (file.size > LARGEST_TEXT_BYTES) {
     throw new InputError(
-      `${name} in ${source.name} is ${formatBytes(file.size)}, over the limit of 128 MiB.`,
+      `${subject} is ${formatBytes(file.size)}, over the limit of 128 MiB.`,
       { fix: "Check that it is the file that transformers saved." },
     );
   }
   const bytes = await source.read(file, 0, file.size);
-  const subject = `${name} in ${source.name}`;
   checkNotPointer(bytes, subject, "the file itself");
   const { text, encoding } = decode(bytes);
   if (encoding.startsWith("utf-16")) {

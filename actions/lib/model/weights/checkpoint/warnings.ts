@@ -7,17 +7,13 @@ export function checkpointWarnings(checkpoint: Checkpoint): string[] {
   const { num_hidden_layers, vocab_size, hidden_size, intermediate_size } =
     dimensionsOf(checkpoint.config);
   const tensors = tensorsOf(checkpoint);
-  const doubts: string[] = [];
-  const unlikeConfig = (fact: string): string =>
-    `${fact}, so an engine may refuse it. Check that config.json belongs to these weights.`;
+  const mismatches: string[] = [];
 
   const layers = new Set(tensors.flatMap(({ name }) => layerOf(name) ?? []))
     .size;
   if (layers > 0 && layers < (num_hidden_layers ?? 0)) {
-    doubts.push(
-      unlikeConfig(
-        `${checkpoint.name} holds ${layers} of the ${num_hidden_layers} layers in its config`,
-      ),
+    mismatches.push(
+      `${checkpoint.name} holds ${layers} of the ${num_hidden_layers} layers in its config`,
     );
   }
 
@@ -41,18 +37,20 @@ export function checkpointWarnings(checkpoint: Checkpoint): string[] {
     );
     if (misfit) {
       const expected = shape.map((size) => size ?? "any").join(", ");
-      doubts.push(
-        unlikeConfig(
-          `${misfit.name} has the shape [${misfit.shape.join(", ")}] where the config gives [${expected}]`,
-        ),
+      mismatches.push(
+        `${misfit.name} has the shape [${misfit.shape.join(", ")}] where the config gives [${expected}]`,
       );
     }
   }
 
+  const warnings = mismatches.map(
+    (mismatch) =>
+      `${mismatch}, so an engine may refuse the model. Check that config.json belongs to these weights.`,
+  );
   if (checkpoint.hasAdapter) {
-    doubts.push(
+    warnings.push(
       `${checkpoint.name} also holds a LoRA adapter, which is left out. To serve it, merge it with PEFT's merge_and_unload().`,
     );
   }
-  return doubts;
+  return warnings;
 }

@@ -11,7 +11,7 @@ import {
   copyPublished,
   findPublished,
 } from "../transfer/published.ts";
-import { type Transfer, transferFiles } from "../transfer/transfer.ts";
+import { type Destination, transferFiles } from "../transfer/transfer.ts";
 import type { PythonSetup } from "./python-engine.ts";
 
 /** What weights are made of, and with. */
@@ -29,8 +29,6 @@ export interface Made {
   /** The Hub repo that had them. */
   copied_from?: string;
 }
-
-type Destination = Omit<Transfer, "source" | "plan" | "label">;
 
 /** Undefined where the Hub has no sound copy. Computing does not depend on it. */
 async function copyFromHub(

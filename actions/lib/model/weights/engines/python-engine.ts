@@ -9,7 +9,7 @@ import { runToEnd } from "#base/io/child-process.ts";
 import { ensureEnvironment } from "#base/io/python-environment.ts";
 import { withScratch } from "#base/io/scratch.ts";
 import type { Supervision } from "#base/progress.ts";
-import { type Checkpoint, readCheckpoint } from "../checkpoint/checkpoint.ts";
+import { readCheckpoint } from "../checkpoint/checkpoint.ts";
 import { openFolderSource } from "../checkpoint/folder-source.ts";
 import type { Calibration } from "../recipe/calibration.ts";
 import type { Engine } from "../recipe/engine-options.ts";
@@ -39,32 +39,15 @@ export interface EngineJob extends Pick<
   pythonSetup: PythonSetup;
 }
 
-async function download(
-  { source, limits }: EngineJob,
-  checkpoint: Checkpoint,
-  folder: string,
-  supervision: Supervision,
-): Promise<string> {
-  const plan = planWeights(checkpoint, { mode: "none" });
-  const target = openFolderStore(folder);
-  await transferFiles(
-    { source, plan, target, limits, label: "Downloading" },
-    supervision,
-  );
-  return folder;
-}
-
 async function runDriver(
   { recipe, calibration, source }: EngineJob,
   places: Record<"bin" | "scratch" | "input" | "out", string>,
   { progress, signal }: Supervision,
 ): Promise<void> {
   const { engine } = recipe;
-  const [jobFile, dataFile, refusal] = [
-    join(places.scratch, "job.json"),
-    join(places.scratch, "calibration.jsonl"),
-    join(places.scratch, "refusal.txt"),
-  ];
+  const jobFile = join(places.scratch, "job.json");
+  const dataFile = join(places.scratch, "calibration.jsonl");
+  const errorFile = join(places.scratch, "input-error.txt");
   const lines = calibration?.entries.map((entry) => JSON.stringify(entry));
   await writeFile(dataFile, lines?.join("\n") ?? "");
   await writeFile(
@@ -76,7 +59,7 @@ async function runDriver(
       group_size: recipe.mode === "w4a16" ? recipe.group_size : undefined,
       source: places.input,
       out: places.out,
-      refusal,
+      error_file: errorFile,
       calibration: calibration && dataFile,
       samples: engine.calibration?.samples,
       sample_tokens: engine.calibration?.sample_tokens,
@@ -108,7 +91,7 @@ async function runDriver(
     if (driver.succeeded) {
       return;
     }
-    const cause = await readFile(refusal, "utf8").catch(() => undefined);
+    const cause = await readFile(errorFile, "utf8").catch(() => undefined);
     throw cause === undefined
       ? new PlatformError(`${engine.name} ${driver.outcome?.description}.`, {
           fix: "See the end of its log. A kill usually means too little memory.",
@@ -142,9 +125,17 @@ export async function runPythonEngine(
       },
       supervision,
     );
-    const input =
-      source.folder ??
-      (await download(job, checkpoint, join(scratch, "source"), supervision));
+    const input = source.folder ?? join(scratch, "source");
+    if (source.folder === undefined) {
+      const download = {
+        source,
+        plan: planWeights(checkpoint, { mode: "none" }),
+        target: openFolderStore(input),
+        limits,
+        label: "Downloading",
+      };
+      await transferFiles(download, supervision);
+    }
     const out = join(scratch, "quantized");
     await runDriver(job, { bin, scratch, input, out }, supervision);
 

@@ -1,6 +1,5 @@
 import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import pMap from "p-map";
 import { digestOf } from "#base/digest.ts";
 import { jsonText } from "#base/documents/parse-json.ts";
 import { AccessError, InputError } from "#base/errors.ts";
@@ -9,8 +8,8 @@ import type { Supervision } from "#base/progress.ts";
 import { describeRecipe, weightsName } from "../recipe/recipe.ts";
 import type { Limits } from "../recipe/transfer-limits.ts";
 import {
-  PARALLEL_LOOKUPS,
   readReceipts,
+  removeAll,
   removeReceipts,
   writeReceipt,
 } from "../store/receipts.ts";
@@ -74,14 +73,12 @@ async function claim(
   name: string | undefined,
   present: ReadonlyMap<string, number>,
 ): Promise<void> {
-  if (!present.has(STARTED_FILE)) {
-    const foreign = [...present.keys()].find((file) => !file.startsWith("."));
-    if (foreign !== undefined) {
-      throw new InputError(
-        `${store.location} is not empty: it holds ${foreign}.`,
-        { fix: CHOOSE_ANOTHER },
-      );
-    }
+  const foreign = [...present.keys()].find((file) => !file.startsWith("."));
+  if (foreign !== undefined && !present.has(STARTED_FILE)) {
+    throw new InputError(
+      `${store.location} is not empty: it holds ${foreign}.`,
+      { fix: CHOOSE_ANOTHER },
+    );
   }
   const own =
     name ??
@@ -99,15 +96,6 @@ async function claim(
       },
     );
   }
-}
-
-async function removeAll(
-  store: WeightStore,
-  names: readonly string[],
-): Promise<void> {
-  await pMap(names, (name) => store.remove(name), {
-    concurrency: PARALLEL_LOOKUPS,
-  });
 }
 
 /** No later attempt can use what was made of a faulty source. */

@@ -1,5 +1,6 @@
 // The checkpoint format that vLLM and transformers read.
 
+import { uniq } from "es-toolkit";
 import { moduleOf } from "../checkpoint/architectures.ts";
 import type { TensorSpec } from "../checkpoint/safetensors.ts";
 import { BLOCK_SIZE, type QuantizingRecipe, tileOf } from "./recipe.ts";
@@ -55,7 +56,7 @@ function ignoredModules(copied: readonly TensorSpec[]): string[] {
       ? [...towers, "lm_head"].map((part) => `re:.*${part}.*`)
       : [];
   // A tied head has no tensor, but it is a Linear all the same.
-  return [...new Set(["lm_head", ...linears, ...patterns])].toSorted();
+  return uniq(["lm_head", ...linears, ...patterns]).toSorted();
 }
 
 /** Engines cannot cut activations into groups where a projection's last block is narrower. */

@@ -1,6 +1,6 @@
+import { partition, sumBy } from "es-toolkit";
 import { jsonText } from "#base/documents/parse-json.ts";
 import { InputError } from "#base/errors.ts";
-import { sum } from "#base/units.ts";
 import { projectionTest, unfuseExperts } from "../checkpoint/architectures.ts";
 import { CONFIG_FILE, type Checkpoint } from "../checkpoint/checkpoint.ts";
 import {
@@ -145,7 +145,9 @@ function quantizeShard(
   recipe: QuantizingRecipe,
   shouldQuantize: (tensor: TensorSpec) => boolean,
 ): QuantizedShard {
-  const items = tensors.flatMap(unfuseExperts).map((tensor) => ({
+  const inputs = tensors.flatMap(unfuseExperts);
+  const [projections, copied] = partition(inputs, shouldQuantize);
+  const items = inputs.map((tensor) => ({
     tensor,
     quantized: shouldQuantize(tensor)
       ? {
@@ -183,26 +185,17 @@ function quantizeShard(
       },
     });
   }
-  return {
-    plan: { name: file.name, size, source: file, spans },
-    outputs,
-    projections: items
-      .filter((item) => item.quantized)
-      .map((item) => item.tensor),
-    copied: items.filter((item) => !item.quantized).map((item) => item.tensor),
-  };
+  const plan = { name: file.name, size, source: file, spans };
+  return { plan, outputs, projections, copied };
 }
 
 function shardIndexOf(shards: readonly QuantizedShard[]): string {
   const homes = shards.flatMap(({ plan, outputs }) =>
     outputs.map((tensor) => [tensor.name, plan.name] as const),
   );
-  const total_size = sum(shards.flatMap(({ outputs }) => outputs.map(bytesOf)));
-  const index = {
-    metadata: { total_size },
-    weight_map: Object.fromEntries(homes),
-  };
-  return jsonText(index);
+  const total_size = sumBy(shards, ({ outputs }) => sumBy(outputs, bytesOf));
+  const weight_map = Object.fromEntries(homes);
+  return jsonText({ metadata: { total_size }, weight_map });
 }
 
 /** Quantizing adds names, which the source may have already. */
@@ -265,7 +258,7 @@ export function planWeights(
   return {
     recipe,
     files: [...shards, ...checkpoint.companions.map(copyFile), ...descriptors],
-    sourceBytes: sum(checkpoint.shards.map((shard) => shard.file.size)),
-    outputBytes: sum(shards.map((shard) => shard.size)),
+    sourceBytes: sumBy(checkpoint.shards, (shard) => shard.file.size),
+    outputBytes: sumBy(shards, (shard) => shard.size),
   };
 }

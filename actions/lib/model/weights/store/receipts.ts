@@ -37,8 +37,15 @@ export async function readReceipts(
   return texts.flatMap((text) => parseJson(text, storedFileSchema) ?? []);
 }
 
-export async function removeReceipts(store: WeightStore): Promise<void> {
-  await pMap(receiptsAmong(await store.list()), (name) => store.remove(name), {
+export async function removeAll(
+  store: WeightStore,
+  names: readonly string[],
+): Promise<void> {
+  await pMap(names, (name) => store.remove(name), {
     concurrency: PARALLEL_LOOKUPS,
   });
+}
+
+export async function removeReceipts(store: WeightStore): Promise<void> {
+  await removeAll(store, receiptsAmong(await store.list()));
 }

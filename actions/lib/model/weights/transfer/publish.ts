@@ -1,7 +1,7 @@
+import { sumBy } from "es-toolkit";
 import { jsonText } from "#base/documents/parse-json.ts";
 import { PlatformError } from "#base/errors.ts";
 import type { Supervision } from "#base/progress.ts";
-import { sum } from "#base/units.ts";
 import { describeRecipe } from "../recipe/recipe.ts";
 import type { WeightStore } from "../store/store.ts";
 import { StoredBlob } from "../store/stored-blob.ts";
@@ -78,7 +78,7 @@ export async function publishWeights(
     return now.source.commit([]);
   };
   const total = {
-    amount: sum(index.files.map(({ size }) => size)),
+    amount: sumBy(index.files, ({ size }) => size),
     unit: "bytes",
   } as const;
   const title = `Quantize ${index.origin.model_repo} to ${describeRecipe(index.recipe)}`;

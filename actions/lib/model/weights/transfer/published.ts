@@ -14,7 +14,7 @@ import {
   type WeightsIndex,
   weightsIndexSchema,
 } from "../store/weights-index.ts";
-import { type Transfer, transferFiles } from "./transfer.ts";
+import { type Destination, transferFiles } from "./transfer.ts";
 
 const SUFFIXES = { fp8: "FP8", "fp8-block": "FP8-Block", w4a16: "W4A16" };
 const LONGEST_REPO_NAME = 96;
@@ -101,7 +101,7 @@ export function describeForeign(repo: string): string {
 /** A file that is not the one in the repo's index never reaches the store. */
 export async function copyPublished(
   { repo, source, index }: Extract<Published, { state: "same" }>,
-  destination: Omit<Transfer, "source" | "plan" | "label">,
+  destination: Destination,
   supervision: Supervision,
 ): Promise<StoredFile[]> {
   const whole = planWeights(await readCheckpoint(source), { mode: "none" });

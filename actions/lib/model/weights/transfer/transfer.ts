@@ -1,7 +1,7 @@
 import { crc32 } from "node:zlib";
+import { sumBy } from "es-toolkit";
 import { InputError } from "#base/errors.ts";
 import type { Supervision, Task } from "#base/progress.ts";
-import { sum } from "#base/units.ts";
 import type { FileReader, ModelSource } from "../checkpoint/source.ts";
 import { type Block, blocksOf } from "../kernels/blocks.ts";
 import { KernelPool } from "../kernels/kernel-pool.ts";
@@ -116,6 +116,8 @@ export interface Transfer {
   onStored?: (file: StoredFile) => Promise<void>;
 }
 
+export type Destination = Omit<Transfer, "source" | "plan" | "label">;
+
 /** Carries out a plan in one pass, with memory bounded by the buffers in flight. */
 export async function transferFiles(
   transfer: Transfer,
@@ -173,7 +175,7 @@ export async function transferFiles(
   };
 
   const total = {
-    amount: sum(missing.map((file) => file.source.size)),
+    amount: sumBy(missing, (file) => file.source.size),
     unit: "bytes",
   } as const;
   try {
