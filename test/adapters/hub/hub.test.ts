@@ -45,7 +45,7 @@ async function setUp({ model = dense, shards = 1, subfolder = "" } = {}) {
   return { hub, repo, out, quantize };
 }
 
-test("streams shards from a subfolder at one commit, and shows the token to the Hub alone", async () => {
+test("streams shards from a subfolder at one commit, and sends the token only to the Hub", async () => {
   const { hub, out, quantize } = await setUp({
     shards: 3,
     subfolder: "checkpoint-400",
@@ -72,7 +72,7 @@ test("streams shards from a subfolder at one commit, and shows the token to the 
   );
 });
 
-test("reads no weights where they are already stored", async () => {
+test("downloads no weights if they are already stored", async () => {
   const { hub, quantize } = await setUp();
   await quantize();
   hub.requests.length = 0;
@@ -83,7 +83,7 @@ test("reads no weights where they are already stored", async () => {
   ).toHaveLength(1);
 });
 
-const sound: Fault = () => false;
+const noFault: Fault = () => false;
 const faults: Record<string, Fault> = {
   "a 503": (response) => Boolean(response.writeHead(503).end()),
   "a 429": (response) =>
@@ -117,12 +117,12 @@ const faults: Record<string, Fault> = {
   },
 };
 
-test("each kind of bad answer costs one range", async () => {
+test("each kind of bad reply retries only one range", async () => {
   const { hub, repo, out, quantize } = await setUp({ model: large });
   hub.faults.push(
-    sound,
+    noFault,
     ...Object.values(faults).flatMap((fault, index) =>
-      index === 4 ? [sound, fault] : [fault],
+      index === 4 ? [noFault, fault] : [fault],
     ),
   );
   expect(await quantize()).toMatchObject({ status: 0 });
@@ -156,10 +156,10 @@ test("a mirror that ignores ranges is read in one download, which resumes after 
   expect(hub.requests.filter(({ host }) => host === "cdn")).toHaveLength(3);
 });
 
-test("an outage in mid-transfer outlasts the retries that a wrong address gets", async () => {
+test("an outage in mid-transfer gets more retries than a wrong address does", async () => {
   const { hub, out, quantize } = await setUp();
   hub.faults.push(
-    sound,
+    noFault,
     ...Array.from(
       { length: 6 },
       (): Fault => (response) => Boolean(response.writeHead(503).end()),
@@ -169,7 +169,7 @@ test("an outage in mid-transfer outlasts the retries that a wrong address gets",
   expect(digestTensors(out)).toEqual(golden);
 });
 
-test("a proxy without a scheme is no obstacle", async () => {
+test("a proxy address without a scheme is accepted", async () => {
   const { hub, out } = await setUp();
   const env = { ...hub.env, https_proxy: "127.0.0.1:1" };
   expect(
@@ -183,7 +183,7 @@ test("a proxy without a scheme is no obstacle", async () => {
 
 test("refuses bytes that do not match the Hub's checksum", async () => {
   const { hub, out, quantize } = await setUp();
-  hub.faults.push(sound, (response, { whole }) =>
+  hub.faults.push(noFault, (response, { whole }) =>
     Boolean(response.writeHead(200).end(whole.fill(1, whole.length - 2))),
   );
   expect(await quantize()).toMatchObject({
@@ -198,7 +198,7 @@ test("refuses bytes that do not match the Hub's checksum", async () => {
 test.each([
   {
     args: ["Org/Missing"],
-    says: /does not show Org\/Missing at main[^]*Check the spelling/,
+    says: /Cannot find or access Org\/Missing at main[^]*Check the spelling/,
   },
   {
     args: ["Org/Model", "--revision", "v9"],
@@ -206,20 +206,23 @@ test.each([
   },
   {
     args: ["Org/Model", "--subfolder", "nope"],
-    says: /does not show Org\/Model\/nope/,
+    says: /Cannot find or access Org\/Model\/nope/,
   },
   { args: ["Org/Model"], gated: true, says: /is gated[^]*Accept its terms/ },
   { args: ["no-owner"], says: /neither a folder nor a Hub repo/ },
-])("blames the input for $args", async ({ args, gated = false, says }) => {
-  const { hub, quantize } = await setUp();
-  hub.gated = gated;
-  expect(await quantize(...args)).toMatchObject({
-    status: 1,
-    stderr: expect.stringMatching(says),
-  });
-});
+])(
+  "reports an input error for $args",
+  async ({ args, gated = false, says }) => {
+    const { hub, quantize } = await setUp();
+    hub.gated = gated;
+    expect(await quantize(...args)).toMatchObject({
+      status: 1,
+      stderr: expect.stringMatching(says),
+    });
+  },
+);
 
-test("blames the platform where the Hub cannot be reached", async () => {
+test("reports a platform error if the Hub cannot be reached", async () => {
   const result = await paddock([
     "quantize",
     "Org/Model",

@@ -61,7 +61,7 @@ describe.skipIf(program === undefined)("quantizing into S3", () => {
     return Contents.map(({ Key = "" }) => Key.slice(Prefix.length));
   }
 
-  test("stores the bytes that a folder gets", async () => {
+  test("stores the same bytes as in a folder", async () => {
     const { source, quantize } = setUp(largeModel());
     writeFile(source, "merges.txt", "");
     const folder = scratchFolder();
@@ -87,7 +87,7 @@ describe.skipIf(program === undefined)("quantizing into S3", () => {
     }
   });
 
-  test("tells a prefix from its siblings, and finds its own weights again", async () => {
+  test("keeps similar prefixes apart, and reuses stored weights", async () => {
     const { quantize } = setUp(dense);
     expect((await quantize("s3://weights/m-v10")).stdout).toContain(
       "Written to s3://weights/m-v10/",

@@ -24,7 +24,7 @@ const accountSchema = z.object({
 
 export type HubAccount = z.infer<typeof accountSchema>;
 
-/** Whose token it is. "unknown" comes from a mirror that lacks the route. */
+/** The account that owns the token. "unknown" means that the endpoint is a mirror without this route. */
 export function whoAmI(
   hub: Hub,
   signal: AbortSignal,
@@ -34,7 +34,7 @@ export function whoAmI(
     hub.send({ url, subject: "the token's account", signal }, async (reply) => {
       const text = await reply.body.text();
       const status = reply.statusCode;
-      // A mirror may take the route for the name of a repo.
+      // A mirror may mistake this route for a repo name, and answer 401 RepoNotFound.
       if (
         status === 401 &&
         headerOf(reply, "x-error-code") !== "RepoNotFound"

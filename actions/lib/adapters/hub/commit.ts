@@ -1,4 +1,4 @@
-// Writes a repo through the Hub's own client.
+// Commits files to a Hub repo with @huggingface/hub.
 
 import {
   HubApiError,
@@ -21,13 +21,13 @@ export async function commitToHub(
   const { repo, isPrivate, title, files } = commit;
   const fix = `Set HF_TOKEN to a token that may write to ${repo.split("/")[0]}.`;
   if (hub.access.token === undefined) {
-    throw new PlatformError(`There is no token to publish ${repo} with.`, {
+    throw new PlatformError(`Cannot publish ${repo} without a Hub token.`, {
       fix,
     });
   }
   const client = {
     ...hub.client(repo, signal, commit.onUploaded),
-    // The client refuses a mirror's tokens. `Hub` puts the real one in as each request leaves.
+    // A placeholder, since the client rejects a mirror's token format. `Hub` adds the real token.
     accessToken: "hf_",
   };
   try {
@@ -57,7 +57,7 @@ export async function commitToHub(
         path,
         content,
       })),
-      // Xet cuts and hashes chunks in WebAssembly, on one thread. LFS sends the bytes as they are.
+      // Xet chunks and hashes in WebAssembly on one thread. LFS uploads the bytes unprocessed.
       useXet: false,
       abortSignal: signal,
     });
@@ -71,7 +71,7 @@ export async function commitToHub(
       {
         fix: [401, 403].includes(cause.statusCode)
           ? fix
-          : "Mend that, then publish again.",
+          : "Fix the problem that the Hub reports, then publish again.",
         cause,
       },
     );

@@ -8,24 +8,24 @@ import { type Patience, retry, retryWhileAdvancing } from "#base/retry.ts";
 import type { FileReader } from "#model/weights/checkpoint/source.ts";
 import type { Hub, HubReply } from "./hub.ts";
 
-interface HubFileFacts {
+interface HubFileOptions {
   hub: Hub;
   buffers: SpareBuffers;
   url: URL;
   subject: string;
   size: number;
-  /** The Hub knows it for large files only. */
+  /** The Hub lists a hash only for large (LFS) files. */
   sha256: string | undefined;
 }
 
-function shortReply({ url }: HubReply): TransientError {
+function incompleteReplyError({ url }: HubReply): TransientError {
   return new TransientError(
-    `${url.host} did not send the bytes that were asked for.`,
+    `${url.host} sent an incomplete reply or the wrong byte range.`,
     { fix: "Try again later." },
   );
 }
 
-/** Fills `target` from a reply, trusting neither that the range was honoured nor its length. */
+/** Fills `target` from a reply, which may have ignored the Range header or be too short. */
 async function readRange(
   reply: HubReply,
   start: number,
@@ -34,7 +34,7 @@ async function readRange(
   const range = headerOf(reply, "content-range") ?? "";
   const offset =
     reply.statusCode === 206 ? Number(/^bytes (\d+)-/.exec(range)?.[1]) : 0;
-  // Negative while a server that ignores Range sends the bytes before those that we want.
+  // Negative while skipping the bytes before `start`, which a server that ignores Range sends.
   let filled = offset - start;
   const chunks: AsyncIterable<Uint8Array> = reply.body;
   for await (const chunk of chunks) {
@@ -50,19 +50,19 @@ async function readRange(
     filled += chunk.length;
   }
   if (!(offset <= start) || filled < target.length) {
-    throw shortReply(reply);
+    throw incompleteReplyError(reply);
   }
 }
 
 /** One file of a Hub repo, at one commit. */
 export class HubFile {
-  readonly #facts: HubFileFacts;
-  /** Where the Hub last redirected us. Going straight there spares its rate limit. */
+  readonly #options: HubFileOptions;
+  /** The last redirect target. Requests that go straight there do not use up the Hub's rate limit. */
   #location: URL | undefined;
   #ignoresRanges = false;
 
-  constructor(facts: HubFileFacts) {
-    this.#facts = facts;
+  constructor(options: HubFileOptions) {
+    this.#options = options;
   }
 
   async read(
@@ -71,11 +71,12 @@ export class HubFile {
     signal: AbortSignal,
     patience?: Patience,
   ): Promise<Uint8Array> {
-    const { hub, subject } = this.#facts;
+    const { hub, subject } = this.#options;
     const headers = { range: `bytes=${start}-${start + target.length - 1}` };
     let isFirstTry = true;
     const attempt = (): Promise<void> => {
-      const url = (isFirstTry ? this.#location : undefined) ?? this.#facts.url;
+      const url =
+        (isFirstTry ? this.#location : undefined) ?? this.#options.url;
       isFirstTry = false;
       return hub.read({ url, subject, headers, signal }, (reply) => {
         this.#location = reply.url;
@@ -89,11 +90,11 @@ export class HubFile {
     return target;
   }
 
-  /** The file in order, read ahead over several connections. Each range is valid until the next. */
+  /** Yields the file in order, prefetching over several connections. Each buffer is reused after its yield. */
   async *#ranges(signal: AbortSignal): AsyncGenerator<Uint8Array> {
-    const { hub, buffers, size } = this.#facts;
+    const { hub, buffers, size } = this.#options;
     const { connections, rangeBytes } = hub.access.limits;
-    const ahead: Promise<Uint8Array>[] = [];
+    const prefetched: Promise<Uint8Array>[] = [];
     let requested = 0;
     const requestNext = (): void => {
       const length = Math.min(rangeBytes, size - requested);
@@ -104,16 +105,16 @@ export class HubFile {
           signal,
           "long",
         );
-        // A failure is met when its turn comes.
+        // Avoids an unhandled rejection. The error is thrown when this range is awaited.
         range.catch(() => undefined);
-        ahead.push(range);
+        prefetched.push(range);
         requested += length;
       }
     };
     for (let connection = 0; connection < connections; connection += 1) {
       requestNext();
     }
-    for (let next = ahead.shift(); next; next = ahead.shift()) {
+    for (let next = prefetched.shift(); next; next = prefetched.shift()) {
       const range = await next;
       try {
         yield range;
@@ -124,31 +125,31 @@ export class HubFile {
     }
   }
 
-  /** The file as one download. A server that ignores Range would send its start with each range. */
+  /** Downloads the file in one request, for servers that ignore Range and always send from byte 0. */
   #stream(signal: AbortSignal): AsyncIterator<Uint8Array> {
-    const { hub, url, subject, size } = this.#facts;
+    const { hub, url, subject, size } = this.#options;
     const pipe = new PassThrough({
       highWaterMark: hub.access.limits.rangeBytes,
     });
-    let passed = 0;
-    const passOn = async (reply: HubReply): Promise<void> => {
+    let forwarded = 0;
+    const forward = async (reply: HubReply): Promise<void> => {
       const chunks: AsyncIterable<Uint8Array> = reply.body;
       let position = 0;
       for await (const chunk of chunks) {
-        const fresh = chunk.subarray(passed - position, size - position);
+        const unseen = chunk.subarray(forwarded - position, size - position);
         position += chunk.length;
-        passed += fresh.length;
-        if (!pipe.write(fresh)) {
+        forwarded += unseen.length;
+        if (!pipe.write(unseen)) {
           await once(pipe, "drain", { signal });
         }
       }
-      if (passed < size) {
-        throw shortReply(reply);
+      if (forwarded < size) {
+        throw incompleteReplyError(reply);
       }
     };
     retryWhileAdvancing(
-      () => hub.read({ url, subject, signal }, passOn),
-      () => passed,
+      () => hub.read({ url, subject, signal }, forward),
+      () => forwarded,
       signal,
     ).then(
       () => pipe.end(),
@@ -158,9 +159,9 @@ export class HubFile {
     return chunks[Symbol.asyncIterator]();
   }
 
-  /** Reads the whole file, and verifies it at its end. */
+  /** Opens the file for sequential reading. The last read verifies its SHA-256. */
   open(outerSignal: AbortSignal): FileReader {
-    const { size, sha256, subject } = this.#facts;
+    const { size, sha256, subject } = this.#options;
     const closing = new AbortController();
     const signal = AbortSignal.any([outerSignal, closing.signal]);
     const chunks = this.#ignoresRanges

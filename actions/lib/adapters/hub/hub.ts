@@ -1,4 +1,4 @@
-// Every request to the Hub goes through here: its proxies, token, redirects and errors.
+// The HTTP client for all Hub requests. It handles proxies, the token, redirects and errors.
 import { Readable } from "node:stream";
 import { type Dispatcher, EnvHttpProxyAgent, request } from "undici";
 import {
@@ -19,10 +19,10 @@ import { retry } from "#base/retry.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Limits } from "#model/weights/recipe/transfer-limits.ts";
 
-const MOST_REDIRECTS = 5;
+const MAX_REDIRECTS = 5;
 /** The Hub checks every file of a commit before it answers. */
-const WRITE_LIMIT_MS = 10 * MINUTE_MS;
-/** The headers that the Hub's client reads. */
+const WRITE_TIMEOUT_MS = 10 * MINUTE_MS;
+/** The response headers that @huggingface/hub reads. */
 const CLIENT_HEADERS = ["content-type", "etag", "link"];
 
 export interface HubAccess {
@@ -33,13 +33,13 @@ export interface HubAccess {
 }
 
 export interface HubReply extends Dispatcher.ResponseData {
-  /** Where the answer came from, after redirects. */
+  /** The final URL, after redirects. */
   url: URL;
 }
 
 export interface HubRequest {
   url: URL;
-  /** What is being asked for, as errors should name it. */
+  /** The name of the requested repo or file, for error messages. */
   subject: string;
   method?: string;
   headers?: Record<string, string>;
@@ -80,14 +80,14 @@ export class Hub {
       method,
       headers,
       body: isBlob ? Readable.from(body.stream(), { objectMode: false }) : body,
-      headersTimeout: typeof body === "string" ? WRITE_LIMIT_MS : undefined,
+      headersTimeout: typeof body === "string" ? WRITE_TIMEOUT_MS : undefined,
       dispatcher: this.#dispatcher,
       signal,
     });
     return { ...reply, url };
   }
 
-  /** Makes one request, and follows the redirects of a GET. A network fault, or a status that may pass, is thrown as a TransientError. */
+  /** Sends one request, following a GET's redirects. Network errors and transient statuses throw a TransientError. */
   async send<T>(
     call: HubRequest,
     consume: (reply: HubReply) => Promise<T>,
@@ -96,7 +96,7 @@ export class Hub {
     let { url } = call;
     try {
       let reply = await this.#request(url, call);
-      const maxRedirects = method === "GET" ? MOST_REDIRECTS : 0;
+      const maxRedirects = method === "GET" ? MAX_REDIRECTS : 0;
       for (let redirects = 0; redirects < maxRedirects; redirects += 1) {
         const location = headerOf(reply, "location");
         const isRedirect = Math.floor(reply.statusCode / 100) === 3;
@@ -107,12 +107,12 @@ export class Hub {
         url = new URL(location, url);
         reply = await this.#request(url, call);
       }
-      // The host of a redirect refuses once its signed URL has expired.
+      // A redirect's host rejects an expired signed URL. A retry gets a new URL from the Hub.
       const hasExpired =
         method === "GET" && reply.statusCode >= 300 && !this.#isHub(reply.url);
       if (isTransient(reply.statusCode) || hasExpired) {
         await reply.body.dump();
-        throw new TransientError(answerOf(reply, subject), {
+        throw new TransientError(describeStatus(reply, subject), {
           fix: "Try again later.",
           waitMs: requestedWaitMs(reply),
         });
@@ -132,7 +132,7 @@ export class Hub {
     }
   }
 
-  /** Like `send`, but a refusal is thrown, with its cause and fix. */
+  /** Like `send`, but also throws for every other error status, with its cause and fix. */
   read<T>(
     call: HubRequest,
     consume: (reply: HubReply) => Promise<T>,
@@ -142,7 +142,7 @@ export class Hub {
         return consume(reply);
       }
       await reply.body.dump();
-      throw refusalOf(reply, call.subject, this.access.token !== undefined);
+      throw statusError(reply, call.subject, this.access.token !== undefined);
     });
   }
 
@@ -177,7 +177,7 @@ export class Hub {
           headers,
         });
       };
-      // The client explains a refused write itself.
+      // For writes, @huggingface/hub builds its own error from the reply.
       const attempt = (): Promise<Response> =>
         onUploaded ? this.send(call, consume) : this.read(call, consume);
       return retry(
@@ -190,11 +190,11 @@ export class Hub {
   }
 }
 
-function answerOf({ url, statusCode }: HubReply, subject: string): string {
-  return `${url.host} answered ${statusCode} for ${subject}.`;
+function describeStatus(reply: HubReply, subject: string): string {
+  return `${reply.url.host} answered ${reply.statusCode} for ${subject}.`;
 }
 
-function refusalOf(
+function statusError(
   reply: HubReply,
   subject: string,
   hasToken: boolean,
@@ -217,13 +217,13 @@ function refusalOf(
       ? "check that HF_TOKEN may read it"
       : "set HF_TOKEN";
     return new AccessError(
-      `The Hub does not show ${subject} (status ${status}).`,
+      `Cannot find or access ${subject} on the Hub (status ${status}).`,
       {
         fix: `Check the spelling. If the repo is private or gated, ${access}.`,
       },
     );
   }
-  return new PlatformError(answerOf(reply, subject), {
+  return new PlatformError(describeStatus(reply, subject), {
     fix: "Check that HF_ENDPOINT names a Hugging Face Hub.",
   });
 }

@@ -32,7 +32,7 @@ async function resolveCommit(
   });
   if (!sha) {
     throw new PlatformError(
-      `${hub.access.endpoint} gave no commit for ${repo} at ${revision}.`,
+      `${hub.access.endpoint} returned no commit for ${repo} at ${revision}.`,
       {
         fix: "Check that HF_ENDPOINT names a Hugging Face Hub.",
       },
@@ -41,7 +41,7 @@ async function resolveCommit(
   return sha;
 }
 
-/** Resolves the revision once. Everything after that is read at its commit. */
+/** Resolves the revision to a commit once, and reads every file at that commit. */
 export async function openHubSource(
   hub: Hub,
   model: HubModel,

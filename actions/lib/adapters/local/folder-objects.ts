@@ -13,7 +13,7 @@ import { dirname, join, resolve } from "node:path";
 import { codeOf } from "#base/errors.ts";
 import type { ObjectStore, StoredObject } from "#base/object-store.ts";
 
-const DRAFT = ".partial";
+const TEMP_SUFFIX = ".partial";
 
 /** A `catch` handler that returns `value` for one system error code, and rethrows the rest. */
 function onCode<T>(code: string, value: T): (error: unknown) => T {
@@ -37,7 +37,8 @@ export class FolderObjects implements ObjectStore {
       recursive: true,
     }).catch(onCode<string[]>("ENOENT", []));
     const found: StoredObject[] = [];
-    for (const name of names.filter((one) => !one.endsWith(DRAFT)).toSorted()) {
+    const complete = names.filter((name) => !name.endsWith(TEMP_SUFFIX));
+    for (const name of complete.toSorted()) {
       const status = await stat(this.location + folder + name).catch(
         onCode("ENOENT", undefined),
       );
@@ -62,16 +63,16 @@ export class FolderObjects implements ObjectStore {
   async #put<T>(
     key: string,
     text: string,
-    publish: (draft: string, path: string) => Promise<T>,
+    publish: (tempPath: string, path: string) => Promise<T>,
   ): Promise<T> {
     const path = this.location + key;
-    const draft = `${path}.${randomUUID()}${DRAFT}`;
+    const tempPath = `${path}.${randomUUID()}${TEMP_SUFFIX}`;
     await mkdir(dirname(path), { recursive: true });
     try {
-      await writeFile(draft, text, { flag: "wx", flush: true });
-      return await publish(draft, path);
+      await writeFile(tempPath, text, { flag: "wx", flush: true });
+      return await publish(tempPath, path);
     } finally {
-      await rm(draft, { force: true });
+      await rm(tempPath, { force: true });
     }
   }
 
@@ -80,8 +81,8 @@ export class FolderObjects implements ObjectStore {
   }
 
   create(key: string, text: string): Promise<boolean> {
-    return this.#put(key, text, (draft, path) =>
-      link(draft, path).then(() => true, onCode("EEXIST", false)),
+    return this.#put(key, text, (tempPath, path) =>
+      link(tempPath, path).then(() => true, onCode("EEXIST", false)),
     );
   }
 

@@ -22,10 +22,10 @@ import {
 import { isHealthy } from "#serving/replies/completions.ts";
 
 const HOST = "127.0.0.1";
-/** The exit status of Python's argparse. */
-const WRONG_USAGE = 2;
+/** The exit status of Python's argparse for invalid arguments. */
+const USAGE_ERROR_STATUS = 2;
 const EXIT_DELAY_MS = 200;
-const START_LIMIT_MS = 30 * MINUTE_MS;
+const START_TIMEOUT_MS = 30 * MINUTE_MS;
 
 export type EngineChoice = Endpoint["engine"] | "auto";
 
@@ -43,13 +43,13 @@ interface Server {
   logFile: string;
 }
 
-function failureOf(
+function serverError(
   { engine, child, logFile }: Server,
   cause: string,
 ): PlatformError {
   const hint =
     child.outcome?.signal === "SIGKILL"
-      ? " A kill usually means too little memory."
+      ? " SIGKILL usually means that it ran out of memory."
       : "";
   return new PlatformError(`${engine} serve ${cause}.`, {
     fix: `See its log, ${logFile}.${hint}`,
@@ -60,7 +60,7 @@ function failureOf(
 /** Without bf16 instructions, torch is about twice as fast in f32, if memory allows. */
 async function cpuDtype({ weights_bytes }: Service): Promise<string> {
   const features = await readFile("/proc/cpuinfo", "utf8").catch(() => "");
-  // Four-bit weights grow eightfold.
+  // In the worst case, 4-bit weights take eight times their size as f32.
   const fits = 8 * weights_bytes < totalmem() / 2;
   return fits && !features.includes("bf16") ? "float32" : "auto";
 }
@@ -90,15 +90,13 @@ export class LocalServing implements Serving {
       (engine === "auto" && (await which("vllm", { nothrow: true })))
     ) {
       try {
-        return {
-          endpoint: await this.#startVllm(service, folder, supervision),
-          warnings,
-        };
+        const endpoint = await this.#startVllm(service, folder, supervision);
+        return { endpoint, warnings };
       } catch (error) {
         if (engine === "vllm" || !(error instanceof PlatformError)) {
           throw error;
         }
-        const warning = `${error.message} transformers served the model in its place; --engine vllm shows why.`;
+        const warning = `${error.message} The model was served with transformers instead. Run with --engine vllm to see vLLM's error.`;
         supervision.progress.warn(warning);
         warnings.push(warning);
       }
@@ -119,7 +117,7 @@ export class LocalServing implements Serving {
     }
     if (
       server.engine === "vllm" &&
-      outcome.status === WRONG_USAGE &&
+      outcome.status === USAGE_ERROR_STATUS &&
       service.vllm_args.length > 0
     ) {
       throw new InputError(
@@ -130,7 +128,7 @@ export class LocalServing implements Serving {
         },
       );
     }
-    throw failureOf(server, outcome.description);
+    throw serverError(server, outcome.description);
   }
 
   async stop(): Promise<void> {
@@ -154,7 +152,7 @@ export class LocalServing implements Serving {
     const command = {
       program: "vllm",
       args: ["serve", ...vllmArguments(service, { folder, host: HOST, port })],
-      // Without this, vLLM finds its own address by routing toward a public one.
+      // Without VLLM_HOST_IP, vLLM finds its own address by opening a socket toward a public IP.
       env: { ...VLLM_ENVIRONMENT, VLLM_HOST_IP: HOST },
     };
     return this.#launch(service, command, endpoint, supervision);
@@ -218,13 +216,13 @@ export class LocalServing implements Serving {
       return isHealthy(endpoint.url);
     };
     const timeoutError = (): PlatformError =>
-      failureOf(server, "was not ready after 30 minutes");
+      serverError(server, "was not ready after 30 minutes");
     try {
       await progress.during(
         { label: `Starting ${endpoint.engine} serve` },
         () =>
           waitUntil(isReady, {
-            limitMs: START_LIMIT_MS,
+            limitMs: START_TIMEOUT_MS,
             intervalMs: 50,
             signal,
             timeoutError,

@@ -11,7 +11,7 @@ import { manifestPath, renderManifest } from "#serving/manifest/render.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { FolderObjects } from "./folder-objects.ts";
 
-/** The state of runs on this machine: what git holds in production, and the weights. */
+/** The state of local runs: the weights, and the files that the state branch holds in production. */
 export class WorkFolder {
   readonly objects: FolderObjects;
   readonly #root: string;
@@ -51,15 +51,15 @@ export class WorkFolder {
     return records;
   }
 
-  /** Saves what `decide` makes of the present records. Concurrent runs take turns. */
+  /** Creates a record from the existing records and saves it, under a lock against concurrent runs. */
   async addRecord(
-    decide: (records: SubmissionRecord[]) => SubmissionRecord,
+    createRecord: (records: SubmissionRecord[]) => SubmissionRecord,
   ): Promise<SubmissionRecord> {
     const release = await lock(join(this.#root, "records"), {
       retries: { retries: 100, maxTimeout: 200, minTimeout: 20 },
     });
     try {
-      const record = decide(await this.readRecords());
+      const record = createRecord(await this.readRecords());
       await this.saveRecord(record);
       return record;
     } finally {
@@ -75,7 +75,7 @@ export class WorkFolder {
     return this.objects.write(manifestPath(service), renderManifest(service));
   }
 
-  /** Gives the report's path. */
+  /** Returns the report's path. */
   async saveReport(id: string, report: string): Promise<string> {
     const key = `reports/${id}.md`;
     await this.objects.write(key, report);

@@ -21,10 +21,10 @@ export type Send<T> = (
   options: { abortSignal: AbortSignal },
 ) => Promise<T>;
 
-/** A custom type is passed through, so that these are the request's own headers. */
+/** z.custom does not copy, so changes to `headers` reach the request. */
 const requestSchema = z.object({ headers: z.custom<object>() });
 const CREDENTIALS_FIX =
-  "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what they may do.";
+  "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and their permissions.";
 
 export function statusOf(error: unknown): number | undefined {
   return error instanceof S3ServiceException
@@ -32,7 +32,7 @@ export function statusOf(error: unknown): number | undefined {
     : undefined;
 }
 
-/** Whether `Bucket.call` threw this because of the store's error of that name. */
+/** Whether an error from `Bucket.call` wraps the S3 error with this name. */
 export function isS3Error(error: unknown, name: string): boolean {
   return (
     error instanceof Error &&
@@ -41,49 +41,44 @@ export function isS3Error(error: unknown, name: string): boolean {
   );
 }
 
+/** The fix for an error that no retry can cure. Undefined for any other error. */
+function knownFix(name: string, status?: number): string | undefined {
+  if (name === "NoSuchBucket") {
+    return "Create the bucket, or correct its name.";
+  }
+  if (/^(ExpiredToken|InvalidToken|TokenRefreshRequired)$/.test(name)) {
+    return "Renew AWS_SESSION_TOKEN and its keys, with a session that lasts for the whole job.";
+  }
+  if (name === "CredentialsProviderError" || status === 401 || status === 403) {
+    return CREDENTIALS_FIX;
+  }
+  return status === 507 ? "Free some space in the store." : undefined;
+}
+
 function explainS3(
   cause: unknown,
   subject: string,
-  hasLoggedIn: boolean,
+  hasAuthenticated: boolean,
 ): PaddockError {
   const name = cause instanceof Error ? cause.name : "";
   const status = statusOf(cause);
   const message = `Could not ${subject}: ${messageOf(cause).replace(/\.$/, "")}.`;
-  if (name === "NoSuchBucket") {
-    return new PlatformError(message, {
-      fix: "Create the bucket, or correct its name.",
-      cause,
-    });
-  }
-  // A reset in mid-part can be followed by a signature error that a new request does not get.
-  if (name === "SignatureDoesNotMatch" && hasLoggedIn) {
+  // A connection reset during an upload can cause a signature error that goes away on retry.
+  if (name === "SignatureDoesNotMatch" && hasAuthenticated) {
     return new TransientError(message, { fix: CREDENTIALS_FIX, cause });
   }
-  if (/^(ExpiredToken|InvalidToken|TokenRefreshRequired)$/.test(name)) {
-    return new PlatformError(message, {
-      fix: "Renew AWS_SESSION_TOKEN and its keys, for a session that outlasts the work.",
-      cause,
-    });
+  const fix = knownFix(name, status);
+  if (fix !== undefined) {
+    return new PlatformError(message, { fix, cause });
   }
-  if (name === "CredentialsProviderError" || status === 401 || status === 403) {
-    return new PlatformError(message, { fix: CREDENTIALS_FIX, cause });
-  }
-  if (status === 507) {
-    return new PlatformError(message, {
-      fix: "Free some space in the store.",
-      cause,
-    });
-  }
-  const isPassing =
+  const isTransient =
     status === undefined ||
     status >= 500 ||
     [408, 429].includes(status) ||
     (status === 409 && !name.startsWith("BucketAlready")) ||
     /Digest|Checksum|RequestTimeout|IncompleteBody/.test(name);
-  const fix =
-    "Check the store, AWS_ENDPOINT_URL and AWS_REGION, then try again.";
-  return new (isPassing ? TransientError : PlatformError)(message, {
-    fix,
+  return new (isTransient ? TransientError : PlatformError)(message, {
+    fix: "Check the store, AWS_ENDPOINT_URL and AWS_REGION, then try again.",
     cause,
   });
 }
@@ -92,7 +87,7 @@ function explainS3(
 export class Bucket {
   readonly name: string;
   readonly #client: S3Client;
-  #hasLoggedIn = false;
+  #hasAuthenticated = false;
 
   constructor(name: string, { endpoint, region, limits }: S3Access) {
     this.name = name;
@@ -102,7 +97,7 @@ export class Bucket {
       forcePathStyle: endpoint !== undefined,
       followRegionRedirects: true,
       maxAttempts: 1,
-      // Otherwise each part waits for a round trip, on a connection of its own.
+      // With Expect: 100-continue, each part would cost an extra round trip and a new connection.
       expectContinueHeader: false,
       requestChecksumCalculation: "WHEN_REQUIRED",
       responseChecksumValidation: "WHEN_REQUIRED",
@@ -114,7 +109,7 @@ export class Bucket {
     this.#client.middlewareStack.add(
       (next, { commandName }) =>
         (args) => {
-          // A part's CRC-32 is signed. Hashing its bytes again would cost more than quantizing them.
+          // The signature covers the part's CRC-32. A SHA-256 of the body would cost more than quantizing it.
           if (commandName === "UploadPartCommand") {
             Object.assign(requestSchema.parse(args.request).headers, {
               "x-amz-content-sha256": "UNSIGNED-PAYLOAD",
@@ -126,7 +121,7 @@ export class Bucket {
     );
   }
 
-  /** `action` says what the request does, as in "list s3://bucket/". Each try is a new request. */
+  /** Sends a request with retries. `action` describes it in errors, as in "list s3://bucket/". */
   call<T>(
     action: string,
     send: Send<T>,
@@ -136,13 +131,13 @@ export class Bucket {
     const attempt = async (): Promise<T> => {
       try {
         const result = await send(this.#client, { abortSignal: signal });
-        this.#hasLoggedIn = true;
+        this.#hasAuthenticated = true;
         return result;
       } catch (error) {
         signal.throwIfAborted();
         throw error instanceof PlatformError
           ? error
-          : explainS3(error, action, this.#hasLoggedIn);
+          : explainS3(error, action, this.#hasAuthenticated);
       }
     };
     return retry(attempt, signal, patience);

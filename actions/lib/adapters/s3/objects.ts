@@ -28,18 +28,18 @@ export interface OpenUpload {
   startedMs: number;
 }
 
-/** A prefix in a bucket. A missing bucket is empty, and the first write creates it. */
+/** The objects under a bucket prefix. A missing bucket reads as empty, and the first write creates it. */
 export class S3Objects implements ObjectStore {
   readonly location: string;
   readonly bucket: Bucket;
-  /** Empty, or with a slash at its end: without one it would also match its siblings. */
+  /** Empty, or ends with a slash, so that "v1/" does not also match "v10/". */
   readonly prefix: string;
   readonly #signal: AbortSignal;
 
   constructor(url: string, access: S3Access, signal: AbortSignal) {
     const [, name, path = ""] = /^s3:\/\/([^/]+)\/*(.*?)\/*$/i.exec(url) ?? [];
     if (name === undefined) {
-      throw new InputError(`${url} names no bucket.`, {
+      throw new InputError(`${url} has no bucket name.`, {
         fix: "Write it as s3://bucket/prefix.",
       });
     }
@@ -47,7 +47,7 @@ export class S3Objects implements ObjectStore {
     this.location = `s3://${name}/${this.prefix}`;
     this.bucket = new Bucket(name, access);
     this.#signal = signal;
-    // Each request in flight listens to it.
+    // Each request in flight adds a listener to the signal, so lift Node's limit.
     setMaxListeners(0, signal);
   }
 
@@ -79,8 +79,8 @@ export class S3Objects implements ObjectStore {
         }
       }
       return found;
-    }).catch(whereMissing<StoredObject[]>([]));
-    // Consoles mark an empty folder with an object of the folder's name.
+    }).catch(ifMissing<StoredObject[]>([]));
+    // S3 web consoles represent an empty folder as an object with the folder's name.
     return all
       .filter(({ key }) => key !== Prefix)
       .map((object) => this.#withoutPrefix(object));
@@ -90,15 +90,15 @@ export class S3Objects implements ObjectStore {
     return this.#listing(folder);
   }
 
-  /** Asks for a listing, which a policy may allow for this prefix alone. */
+  /** Checks by listing the prefix, because an access policy may allow nothing outside the prefix. */
   hasBucket(): Promise<boolean> {
     const input = { Bucket: this.bucket.name, Prefix: this.prefix, MaxKeys: 1 };
     return this.#call("list", "", (client, options) =>
       client.send(new ListObjectsV2Command(input), options),
-    ).then(() => true, whereMissing(false));
+    ).then(() => true, ifMissing(false));
   }
 
-  /** The top level alone. A folder's key ends with a slash. */
+  /** Lists only the top level. A folder's key ends with a slash. */
   listTop(): Promise<StoredObject[]> {
     return this.#listing("", "/");
   }
@@ -114,7 +114,7 @@ export class S3Objects implements ObjectStore {
   read(key: string): Promise<string | undefined> {
     return this.readBytes(key).then(
       (bytes) => decode(bytes).text,
-      whereMissing(undefined),
+      ifMissing(undefined),
     );
   }
 
@@ -196,18 +196,18 @@ export class S3Objects implements ObjectStore {
       }
     };
     return this.#call("list the open uploads of", "", listAll).catch(
-      whereMissing<OpenUpload[]>([]),
+      ifMissing<OpenUpload[]>([]),
     );
   }
 
   /** Multipart uploads that were neither completed nor aborted. */
   async openUploads(): Promise<OpenUpload[]> {
-    const own = await this.#uploadsUnder(this.prefix);
-    // MinIO takes a prefix for a whole key, and otherwise lists only the whole bucket.
+    const matching = await this.#uploadsUnder(this.prefix);
+    // MinIO treats Prefix as an exact key here, so fall back to listing the whole bucket.
     const uploads =
-      own.length > 0 || this.prefix === ""
-        ? own
-        : await this.#uploadsUnder("").catch(() => own);
+      matching.length > 0 || this.prefix === ""
+        ? matching
+        : await this.#uploadsUnder("").catch(() => matching);
     return uploads
       .filter(({ key }) => key.startsWith(this.prefix))
       .map((upload) => this.#withoutPrefix(upload));
@@ -217,11 +217,11 @@ export class S3Objects implements ObjectStore {
     const input = { ...this.#object(key), UploadId: id };
     await this.#call("abort the upload of", key, (client, options) =>
       client.send(new AbortMultipartUploadCommand(input), options),
-    ).catch(whereMissing(undefined));
+    ).catch(ifMissing(undefined));
   }
 }
 
-function whereMissing<T>(value: T): (error: unknown) => T {
+function ifMissing<T>(value: T): (error: unknown) => T {
   return (error) => {
     const names = ["NoSuchBucket", "NoSuchKey", "NoSuchUpload"];
     if (names.some((name) => isS3Error(error, name))) {

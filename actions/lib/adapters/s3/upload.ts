@@ -16,23 +16,23 @@ import type { FileWriter } from "#model/weights/store/store.ts";
 import { type Bucket, isS3Error } from "./bucket.ts";
 
 const PART_BYTES = 8 * MIB;
-const MOST_PARTS = 10_000;
-const ABORT_LIMIT_MS = 5000;
-/** The store then keeps the CRC-32 of the whole file, which is what the index has. */
-const WHOLE_CHECKSUM = { ChecksumType: "FULL_OBJECT" } as const;
+const MAX_PARTS = 10_000;
+const ABORT_TIMEOUT_MS = 5000;
+/** Makes S3 keep the CRC-32 of the whole file, which can be compared with the weights index. */
+const FULL_OBJECT_CHECKSUM = { ChecksumType: "FULL_OBJECT" } as const;
 
 interface Part {
   buffer: Uint8Array;
   checksum: FileChecksum;
-  missing: number;
+  missingBytes: number;
 }
 
 function checksumHeader(hex: string): string {
   return Buffer.from(hex, "hex").toString("base64");
 }
 
-/** A part that was damaged can be sent again. Parts that do not add up to the file cannot. */
-function refuseMismatch(cause: unknown): never {
+/** A part's checksum mismatch is retried, but a mismatch of the whole file is a permanent error. */
+function failOnChecksumMismatch(cause: unknown): never {
   const isMismatch =
     cause instanceof Error && /Digest|Checksum/.test(cause.name);
   throw isMismatch
@@ -46,13 +46,13 @@ function refuseMismatch(cause: unknown): never {
     : cause;
 }
 
-/** Sends files to one bucket in equal parts, a bounded number at a time over all files. */
+/** Uploads files to one bucket in equal parts, with one limit on concurrent parts for all files. */
 export class Uploader {
   readonly #bucket: Bucket;
   readonly #limits: Limits;
   readonly #signal: AbortSignal;
   readonly #buffers = new SpareBuffers(PART_BYTES);
-  /** They never reject. */
+  /** The part uploads in progress. These promises never reject. */
   readonly #inFlight = new Set<Promise<void>>();
 
   constructor(bucket: Bucket, limits: Limits, signal: AbortSignal) {
@@ -61,7 +61,7 @@ export class Uploader {
     this.#signal = signal;
   }
 
-  /** Whether an object has this CRC-32. Undefined where the store keeps none of the whole. */
+  /** Whether an object has this CRC-32. Undefined if the store keeps no full-object checksum. */
   async hasChecksum(Key: string, hex: string): Promise<boolean | undefined> {
     const bucket = this.#bucket;
     const head = new HeadObjectCommand({
@@ -69,24 +69,24 @@ export class Uploader {
       Key,
       ChecksumMode: "ENABLED",
     });
-    const { ChecksumCRC32: kept, ChecksumType } = await bucket.call(
-      `look at s3://${bucket.name}/${Key}`,
+    const { ChecksumCRC32: crc, ChecksumType } = await bucket.call(
+      `read the checksum of s3://${bucket.name}/${Key}`,
       (s3, options) => s3.send(head, options),
       this.#signal,
     );
-    const isOfWhole =
-      kept !== undefined && !kept.includes("-") && ChecksumType !== "COMPOSITE";
-    return isOfWhole ? kept === checksumHeader(hex) : undefined;
+    const isFullObject =
+      crc !== undefined && !crc.includes("-") && ChecksumType !== "COMPOSITE";
+    return isFullObject ? crc === checksumHeader(hex) : undefined;
   }
 
-  /** Resolves once `send` has begun. The wait for room is the back-pressure. */
+  /** Waits for a free upload slot, then starts `send`. The wait provides back-pressure. */
   async #launch(partBytes: number, send: () => Promise<void>): Promise<void> {
     const { parts, partsBytes } = this.#limits;
-    const most = Math.max(
+    const maxInFlight = Math.max(
       1,
       Math.min(parts, Math.floor(partsBytes / partBytes)),
     );
-    while (this.#inFlight.size >= most) {
+    while (this.#inFlight.size >= maxInFlight) {
       await Promise.race(this.#inFlight);
     }
     const sending = send().finally(() => this.#inFlight.delete(sending));
@@ -96,14 +96,14 @@ export class Uploader {
   /** A part is sent as soon as its last byte has been written. */
   async start(file: { key: string; size: number }): Promise<FileWriter> {
     const bucket = this.#bucket;
-    const failing = new AbortController();
-    const signal = AbortSignal.any([this.#signal, failing.signal]);
+    const cancellation = new AbortController();
+    const signal = AbortSignal.any([this.#signal, cancellation.signal]);
     const action = `upload s3://${bucket.name}/${file.key}`;
     const object = { Bucket: bucket.name, Key: file.key };
     const create = new CreateMultipartUploadCommand({
       ...object,
       ChecksumAlgorithm: "CRC32",
-      ...WHOLE_CHECKSUM,
+      ...FULL_OBJECT_CHECKSUM,
     });
     const { UploadId } = await bucket.call(
       action,
@@ -113,10 +113,7 @@ export class Uploader {
     );
     const upload = { ...object, UploadId };
 
-    const partBytes = Math.max(
-      PART_BYTES,
-      roundUp(file.size / MOST_PARTS, MIB),
-    );
+    const partBytes = Math.max(PART_BYTES, roundUp(file.size / MAX_PARTS, MIB));
     const filling = new Map<number, Part>();
     const sending: Promise<void>[] = [];
     const sent: CompletedPart[] = [];
@@ -142,12 +139,12 @@ export class Uploader {
     const newPart = (length: number): Part => ({
       buffer: this.#buffers.take(length),
       checksum: new FileChecksum(length),
-      missing: length,
+      missingBytes: length,
     });
     const launch = (index: number, part: Part): Promise<void> =>
       this.#launch(partBytes, () => {
         const attempt = sendPart(index, part).catch((error: unknown) =>
-          failing.abort(error),
+          cancellation.abort(error),
         );
         sending.push(attempt);
         return attempt;
@@ -170,9 +167,9 @@ export class Uploader {
             piece.length,
             piece.length === bytes.length ? checksum : crc32(piece),
           );
-          part.missing -= piece.length;
+          part.missingBytes -= piece.length;
           done += piece.length;
-          if (part.missing === 0) {
+          if (part.missingBytes === 0) {
             filling.delete(index);
             await launch(index, part);
           }
@@ -186,7 +183,7 @@ export class Uploader {
         signal.throwIfAborted();
         const complete = new CompleteMultipartUploadCommand({
           ...upload,
-          ...WHOLE_CHECKSUM,
+          ...FULL_OBJECT_CHECKSUM,
           // MinIO refuses the checksum of an empty file.
           ChecksumCRC32: file.size > 0 ? checksumHeader(checksum) : undefined,
           MultipartUpload: { Parts: sent },
@@ -194,12 +191,13 @@ export class Uploader {
         try {
           await bucket.call(
             action,
-            (s3, options) => s3.send(complete, options).catch(refuseMismatch),
+            (s3, options) =>
+              s3.send(complete, options).catch(failOnChecksumMismatch),
             signal,
             "long",
           );
         } catch (error) {
-          // A try whose reply was lost may have completed it.
+          // An earlier try may have completed the upload, even though its reply was lost.
           const isDone =
             isS3Error(error, "NoSuchUpload") &&
             (await this.hasChecksum(file.key, checksum).catch(() => false));
@@ -209,14 +207,14 @@ export class Uploader {
         }
       },
       async abort() {
-        failing.abort();
+        cancellation.abort();
         await Promise.all(sending);
-        // The run's own signal may be the reason for aborting.
+        // Uses a new signal, because the run's signal may already be aborted.
         await bucket.call(
           action,
           (s3, options) =>
             s3.send(new AbortMultipartUploadCommand(upload), options),
-          AbortSignal.timeout(ABORT_LIMIT_MS),
+          AbortSignal.timeout(ABORT_TIMEOUT_MS),
         );
       },
     };

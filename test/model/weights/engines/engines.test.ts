@@ -1,4 +1,4 @@
-// What happens before a Python engine starts. The slow suite runs them.
+// The checks before a Python engine starts. The slow suite runs the engines themselves.
 
 import { existsSync, mkdirSync, readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
@@ -38,7 +38,7 @@ async function render(
 
 const GPTQ = "mode: w4a16, engine: llm-compressor, calibration: data.jsonl";
 
-test("the versions that name weights are the pinned ones", () => {
+test("the engine versions in weights' names match the pinned requirements", () => {
   expect(
     readFileSync(
       "actions/lib/model/weights/engines/quantizers.txt",
@@ -52,7 +52,7 @@ test("the versions that name weights are the pinned ones", () => {
   );
 });
 
-test("engine, method and data name the weights, and the data's encoding does not", async () => {
+test("the weights' name depends on engine, method and data, but not on the data's encoding", async () => {
   const resaved = Buffer.from(
     `\uFEFF${LINES.replaceAll("\n", "\r\n\r\n")}`,
     "utf16le",

@@ -507,7 +507,7 @@ describe("a model that cannot be quantized", () => {
 });
 
 describe("the output folder", () => {
-  test("is left alone where it holds the same weights, and mended where a file is gone or damaged", async () => {
+  test("is left alone if it holds the same weights, and repaired if a file is gone or damaged", async () => {
     const { out, quantize } = setUp();
     await quantize("fp8");
     const before = digestTensors(out);
@@ -551,7 +551,7 @@ describe("the output folder", () => {
     expect(digestTensors(source)).toEqual(before);
   });
 
-  test("takes a new attempt after a failed or killed one", async () => {
+  test("accepts a new attempt after a failed or killed one", async () => {
     const { source, out, quantize } = setUp(
       withLastValue("lm_head.weight", 0x7fc0),
       2,
@@ -567,7 +567,7 @@ describe("the output folder", () => {
     expect(existsSync(draft)).toBe(false);
   });
 
-  test("goes to one of two different runs at once", async () => {
+  test("is claimed by only one of two concurrent runs with different modes", async () => {
     const { out, quantize, read } = setUp();
     const results = await Promise.all([quantize("fp8"), quantize("fp8-block")]);
     expect(new Set(results.map(({ status }) => status))).toEqual(
@@ -610,7 +610,7 @@ describe("the output folder", () => {
     });
   });
 
-  test("takes two runs at once", async () => {
+  test("accepts two concurrent runs of the same job", async () => {
     const { out, quantize } = setUp(dense, 2);
     expect(await Promise.all([quantize("fp8"), quantize("fp8")])).toMatchObject(
       [{ status: 0 }, { status: 0 }],

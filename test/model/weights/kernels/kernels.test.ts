@@ -33,7 +33,7 @@ const { run: runKernel, crc32: kernelCrc32 } = instantiateKernels({
 });
 const bytes = Buffer.from(memory.buffer);
 
-/** Whatever lies beyond the matrix is NaN, so a kernel that counts it is found out. */
+/** Fills the memory beyond the matrix with NaN, to catch a kernel that uses values past the end. */
 function quantize(matrix: ReferenceMatrix, bits: number[]) {
   bytes.fill(0xff).set(packBits(matrix.dtype, bits));
   return runKernel(
@@ -101,7 +101,7 @@ function valuesBelow(
   );
 }
 
-test("the reference knows published values", () => {
+test("the reference implementation matches published values", () => {
   expect(
     [448, 1, 2 ** -6, 2 ** -9, 2 ** -10, -0].map((value) =>
       toBits("E4M3", value),
@@ -173,7 +173,7 @@ describe.each(SOURCE_FORMATS)("%s", (dtype) => {
 });
 
 test.each([8, 4] as const)(
-  "every bf16 significand rounds rightly under every peak's, to %i bits",
+  "every bf16 significand rounds correctly to %i bits, for every significand of the peak",
   (codeBits) => {
     const columns = 22 * 128;
     const matrix = {

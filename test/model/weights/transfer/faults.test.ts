@@ -1,4 +1,4 @@
-// Hub → kernels → store, with a proxy before the Hub's downloads and another before real MinIO.
+// Hub → kernels → store, with fault-injecting proxies in front of the Hub's downloads and real MinIO.
 
 import { spawnSync } from "node:child_process";
 import type { IncomingMessage } from "node:http";
@@ -55,7 +55,7 @@ function inTurn(wants: (request: IncomingMessage) => boolean, faults: Fault[]) {
 
 describe.skipIf(program === undefined)("a transfer", () => {
   let minio: Awaited<ReturnType<typeof startMinio>>;
-  let places = 0;
+  let prefixCount = 0;
   beforeAll(async () => {
     minio = await startMinio(program ?? "", Bucket);
   });
@@ -75,28 +75,28 @@ describe.skipIf(program === undefined)("a transfer", () => {
       hub: [] as IncomingMessage[],
       store: [] as IncomingMessage[],
     };
-    const before = (side: "hub" | "store", target: string) =>
+    const proxyFor = (side: "hub" | "store", target: string) =>
       serve(
         proxyTo(target, (request) => {
           seen[side].push(request);
           return choose[side](request);
         }),
       );
-    hub.cdn = await before("hub", hub.cdn);
+    hub.cdn = await proxyFor("hub", hub.cdn);
     const env = {
       ...hub.env,
       ...minio.env,
-      AWS_ENDPOINT_URL: await before("store", minio.endpoint),
+      AWS_ENDPOINT_URL: await proxyFor("store", minio.endpoint),
     };
-    const prefix = `place-${++places}/`;
+    const prefix = `weights-${++prefixCount}/`;
     const start = (out = `s3://${Bucket}/${prefix}`, more = {}) =>
       startPaddock(["quantize", "Org/Model", "--mode", "fp8", "--out", out], {
         cwd,
         env: { ...env, ...more },
       });
 
-    /** The place holds just what a run into a folder gives, and the index is true of its bytes. */
-    async function expectWhole() {
+    /** The prefix holds the same files as a run into a folder, and their checksums match the index. */
+    async function expectComplete() {
       choose.hub = () => undefined;
       const { files } = JSON.parse(
         (
@@ -144,11 +144,20 @@ describe.skipIf(program === undefined)("a transfer", () => {
         .splice(0)
         .filter(isPart)
         .flatMap(({ url = "" }) => /model-0*(\d+)-of/.exec(url)?.[1] ?? []);
-    return { hub, choose, seen, prefix, start, expectWhole, names, shardsSent };
+    return {
+      hub,
+      choose,
+      seen,
+      prefix,
+      start,
+      expectComplete,
+      names,
+      shardsSent,
+    };
   }
 
-  test("loses one range to each fault of the Hub", async () => {
-    const { choose, seen, start, expectWhole } = await setUp(large);
+  test("retries one range for each fault of the Hub", async () => {
+    const { choose, seen, start, expectComplete } = await setUp(large);
     const {
       droppedReply,
       stalledReply,
@@ -172,11 +181,11 @@ describe.skipIf(program === undefined)("a transfer", () => {
     expect(faults).toEqual([]);
     // The header and four ranges. An ignored range costs no second request.
     expect(seen.hub).toHaveLength(1 + 4 + 6);
-    await expectWhole();
+    await expectComplete();
   });
 
-  test("loses one part to each fault of the store, and nothing to a completion's lost reply", async () => {
-    const { choose, seen, start, expectWhole } = await setUp(large);
+  test("retries one part for each fault of the store, and survives a completion's lost reply", async () => {
+    const { choose, seen, start, expectComplete } = await setUp(large);
     const faults = [
       FAULTS.resetRequest,
       FAULTS.badSignature,
@@ -194,11 +203,11 @@ describe.skipIf(program === undefined)("a transfer", () => {
     // Six parts of the shard, and the config.
     expect(seen.store.filter(isPart)).toHaveLength(6 + 1 + 6);
     expect(seen.hub).toHaveLength(1 + 4);
-    await expectWhole();
+    await expectComplete();
   });
 
-  test("that was killed leaves its finished shards to the next, which judges them by checksum", async () => {
-    const { choose, prefix, start, expectWhole, names, shardsSent } =
+  test("resumes after a kill, keeping the finished shards whose checksums match", async () => {
+    const { choose, prefix, start, expectComplete, names, shardsSent } =
       await setUp(dense, 4);
     choose.store = (request) =>
       isPart(request) && request.url?.includes("00004-of")
@@ -212,7 +221,7 @@ describe.skipIf(program === undefined)("a transfer", () => {
     await killed.result;
     expect(await names()).not.toContain("config.json");
 
-    const spoil = async (shard: number) => {
+    const corrupt = async (shard: number) => {
       const Key = `${prefix}model-0000${shard}-of-00004.safetensors`;
       const { ContentLength = 0, Body } = await minio.client.send(
         new GetObjectCommand({ Bucket, Key }),
@@ -226,7 +235,7 @@ describe.skipIf(program === undefined)("a transfer", () => {
         }),
       );
     };
-    await spoil(2);
+    await corrupt(2);
     choose.store = () => undefined;
     shardsSent();
     expect(await start().result).toMatchObject({
@@ -234,21 +243,21 @@ describe.skipIf(program === undefined)("a transfer", () => {
       stderr: expect.stringContaining("Keeping 2 files"),
     });
     expect(shardsSent()).toEqual(["2", "4"]);
-    await expectWhole();
+    await expectComplete();
 
-    await spoil(3);
+    await corrupt(3);
     expect((await start().result).stderr).toContain("are damaged");
     expect(shardsSent()).toEqual(["3"]);
-    await expectWhole();
+    await expectComplete();
   });
 
-  test("of the same weights as another's succeeds with it, and a third moves no bytes", async () => {
-    const { seen, start, expectWhole } = await setUp(large, 3);
+  test("succeeds alongside another of the same weights, and a third moves no bytes", async () => {
+    const { seen, start, expectComplete } = await setUp(large, 3);
     expect(await Promise.all([start().result, start().result])).toMatchObject([
       { status: 0 },
       { status: 0 },
     ]);
-    await expectWhole();
+    await expectComplete();
     seen.store.length = seen.hub.length = 0;
     expect((await start().result).stdout).toContain("Already in");
     expect(
@@ -288,7 +297,7 @@ describe.skipIf(program === undefined)("a transfer", () => {
       name: "a wrong secret",
       env: { AWS_SECRET_ACCESS_KEY: "not-the-secret" },
       requests: 1,
-      says: "AWS_SECRET_ACCESS_KEY, and what they may do",
+      says: "AWS_SECRET_ACCESS_KEY, and their permissions",
     },
     {
       name: "a bucket that cannot be created",
@@ -307,7 +316,7 @@ describe.skipIf(program === undefined)("a transfer", () => {
     expect(seen.store).toHaveLength(requests);
   });
 
-  test("names the fix for a session that expires on the way", async () => {
+  test("names the fix for a session that expires in mid-transfer", async () => {
     const { choose, start } = await setUp(dense);
     choose.store = (request) =>
       isCompletion(request) ? FAULTS.expiredSession : undefined;
@@ -317,7 +326,7 @@ describe.skipIf(program === undefined)("a transfer", () => {
     });
   });
 
-  test("stops at once where the store's checksum of a whole file differs", async () => {
+  test("stops at once if the store's checksum of a whole file differs", async () => {
     const { choose, seen, start, names } = await setUp(dense);
     choose.store = (request) =>
       isCompletion(request) ? FAULTS.badDigest : undefined;

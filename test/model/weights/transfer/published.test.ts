@@ -11,7 +11,7 @@ import {
 } from "../../../support/models.ts";
 import { paddock, scratchFolder, writeFile } from "../../../support/paddock.ts";
 
-/** Team/Model-FP8 holds what Paddock makes of Org/Model. */
+/** Team/Model-FP8 holds Paddock's fp8 output for Org/Model. */
 async function setUp() {
   const cwd = scratchFolder();
   writeFile(cwd, "paddock.yaml", "hub: {organization: Team}");
@@ -48,7 +48,7 @@ test("published weights of the same commit and recipe are copied", async () => {
   expect(existsSync(join(copied.out, "stray.safetensors"))).toBe(false);
 });
 
-test("those of another commit or recipe are not", async () => {
+test("published weights of another commit or recipe are not copied", async () => {
   const { hub, repo, quantize } = await setUp();
   hub.repos.set("Team/Model-W4A16", repo);
   expect(await quantize("w4a16")).not.toHaveProperty("copied_from");
@@ -62,7 +62,9 @@ test("a file that was changed after publishing never reaches the store", async (
   const bytes = readFileSync(path);
   writeFileSync(path, bytes.fill(1, bytes.length - 4));
   const result = await quantize();
-  expect(result.stderr).toContain("does not have the checksum in its index");
+  expect(result.stderr).toContain(
+    "does not match the checksum in the weights index",
+  );
   expect(result).not.toHaveProperty("copied_from");
   expect(result.tensors).toEqual(computed.tensors);
 });

@@ -2,7 +2,7 @@ import { InputError } from "#base/errors.ts";
 import { type ModelConfig, architectureOf } from "./model-config.ts";
 import type { TensorSpec } from "./safetensors.ts";
 
-// A header cannot tell a Linear from an Embedding, so the projections are known by name.
+// A safetensors header does not say whether a tensor is a Linear, so projections are matched by name.
 const ATTENTION = /^self_attn\.[qkvo]_proj$/;
 const MLP = /^mlp\.(gate|up|down)_proj$/;
 const EXPERTS = /^mlp\.(experts\.\d+|shared_experts?)\.(gate|up|down)_proj$/;
@@ -40,7 +40,7 @@ const ARCHITECTURES: Record<string, Architecture> = {
 const DECODER_LAYER = /^(?:model\.|language_model\.){0,3}layers\.(\d+)\.(.+)$/;
 const FUSED_EXPERTS = /^(.+\.experts)\.(gate_up|down)_proj(?:\.weight)?$/;
 
-/** Near enough to size a model for an engine that loads it, and so needs no table. */
+/** A heuristic for unlisted architectures. It is only used to estimate a Python engine's output size. */
 function looksLikeProjection({ name, shape }: TensorSpec): boolean {
   return (
     shape.length === 2 &&
@@ -49,10 +49,10 @@ function looksLikeProjection({ name, shape }: TensorSpec): boolean {
   );
 }
 
-/** Tells which of a model's tensors are quantized. An engine that loads the model needs no table. */
+/** Returns a test for the tensors to quantize. Only a Python engine may use an unlisted architecture. */
 export function projectionTest(
   { config, name: modelName }: { config: ModelConfig; name: string },
-  loadsModel: boolean,
+  usesPythonEngine: boolean,
 ): (tensor: TensorSpec) => boolean {
   const name = architectureOf(config);
   const known = Object.entries(ARCHITECTURES).find(
@@ -61,14 +61,14 @@ export function projectionTest(
   if (known !== undefined) {
     return (tensor) => isProjection(known, tensor);
   }
-  if (loadsModel) {
+  if (usesPythonEngine) {
     return looksLikeProjection;
   }
   const classes = Object.keys(ARCHITECTURES);
   throw new InputError(
     `The native engine cannot quantize ${name}, the architecture of ${modelName}.`,
     {
-      fix: `Use the engine llm-compressor, or the mode none. The native engine knows ${classes.join(", ")}.`,
+      fix: `Use the engine llm-compressor, or the mode none. The native engine supports ${classes.join(", ")}.`,
       field: "quantization",
     },
   );
@@ -93,7 +93,7 @@ function isProjection(architecture: Architecture, tensor: TensorSpec): boolean {
   );
 }
 
-/** Tensor parallelism cuts these along their columns, and the other projections along rows. */
+/** Tensor parallelism splits these projections by columns, and the others by rows. */
 export function isSplitByColumns(tensorName: string): boolean {
   return /\.(o_proj|down_proj|w2)\.\w+$/.test(tensorName);
 }
@@ -103,8 +103,8 @@ export function isExpert(tensorName: string): boolean {
 }
 
 /**
- * transformers 5 may save all of a layer's experts as one tensor. This gives the matrices
- * that lie one after another in it, under their usual names, or else the tensor itself.
+ * transformers 5 may save all of a layer's experts as one tensor. This splits such a tensor
+ * into one matrix per expert, in storage order and under the usual names. Other tensors are unchanged.
  */
 export function unfuseExperts(tensor: TensorSpec): TensorSpec[] {
   const [, prefix, kind] = FUSED_EXPERTS.exec(tensor.name) ?? [];

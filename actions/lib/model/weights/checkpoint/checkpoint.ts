@@ -23,14 +23,14 @@ const SINGLE_SHARD_FILE = "model.safetensors";
 const ADAPTER_FILE = "adapter_config.json";
 /** NVIDIA's ModelOpt describes its quantization here, and not always in the config. */
 const MODELOPT_FILE = "hf_quant_config.json";
-const HEADERS_AT_ONCE = 8;
-const MOST_FUSED_EXPERTS = 200_000;
+const HEADER_CONCURRENCY = 8;
+const MAX_FUSED_EXPERTS = 200_000;
 
-/** What an engine needs beside the weights, and the terms under which they may be used. */
+/** Files that are copied with the weights: tokenizer, chat template, other configs and licence. */
 const COMPANION_FILE =
   /^(tokenizer[\w.-]*\.(json|model|v\d\w*)|tekken\.json|vocab\.(json|txt)|merges\.txt|.+\.(model|tiktoken|jinja)|(special_tokens_map|added_tokens|chat_template|generation_config|\w*processor_config|hf_quant_config|quanti[sz](e|ation)_config)\.json|(LICENSE|NOTICE)(\.txt|\.md)?)$/;
 
-/** Whether stored weights could hold a file of this name. */
+/** Whether a file of this name can be part of stored weights. */
 export function isModelFile(name: string): boolean {
   return (
     name.endsWith(".safetensors") ||
@@ -57,7 +57,7 @@ export function tensorsOf(checkpoint: Checkpoint): TensorSpec[] {
   return checkpoint.shards.flatMap((shard) => shard.tensors);
 }
 
-/** The files that make up the model, without whatever else lies beside them. */
+/** The files that make up the model, without any unrelated files in its repo or folder. */
 export function filesOf({
   shards,
   companions,
@@ -73,7 +73,7 @@ const adapterSchema = z.object({
   base_model_name_or_path: z.string().nullish(),
 });
 
-/** Says why a source has no weights that can be read. */
+/** Explains why a source has no readable weights. */
 async function noWeightsError(source: ModelSource): Promise<InputError> {
   const adapter = await readJson(source, ADAPTER_FILE, adapterSchema);
   if (adapter !== undefined) {
@@ -119,10 +119,10 @@ function checkShardsAgree(
 ): void {
   const fix =
     "Save the model again into an empty folder, so that its files match.";
-  const homes = new Map<string, string>();
+  const shardOfTensor = new Map<string, string>();
   for (const { file, tensors } of shards) {
     for (const tensor of tensors) {
-      const other = homes.get(tensor.name);
+      const other = shardOfTensor.get(tensor.name);
       if (other !== undefined) {
         const places = `in ${other} and in ${file.name}`;
         throw new InputError(
@@ -130,27 +130,27 @@ function checkShardsAgree(
           { fix },
         );
       }
-      homes.set(tensor.name, file.name);
+      shardOfTensor.set(tensor.name, file.name);
     }
   }
   for (const [tensor, file] of Object.entries(weightMap)) {
-    if (homes.get(tensor) !== file) {
+    if (shardOfTensor.get(tensor) !== file) {
       throw new InputError(
-        `${file} in ${name} lacks the tensor ${tensor}, which ${SHARD_INDEX_FILE} puts there.`,
+        `${file} in ${name} lacks the tensor ${tensor}, which ${SHARD_INDEX_FILE} assigns to that file.`,
         { fix },
       );
     }
   }
 }
 
-/** A plan has an entry for each expert in a fused tensor, however small its header. */
+/** Limits the plan's size: a plan has an entry per expert, and a tiny header can declare millions. */
 function checkFusedExperts(name: string, shards: readonly Shard[]): void {
   const fused = shards
     .flatMap((shard) => shard.tensors)
     .filter((tensor) => tensor.shape.length === 3)
     .filter((tensor) => tensor.name.includes(".experts."));
   const experts = sumBy(fused, ({ shape: [count = 0] }) => count);
-  if (experts > MOST_FUSED_EXPERTS) {
+  if (experts > MAX_FUSED_EXPERTS) {
     throw new InputError(
       `The fused tensors of ${name} hold ${experts} experts, over the limit of 200,000.`,
       { fix: "Save the model with a tensor for each expert." },
@@ -196,7 +196,7 @@ export async function readCheckpoint(source: ModelSource): Promise<Checkpoint> {
     `${CONFIG_FILE} in ${source.name}`,
   );
   const shards = await pMap(shardFiles, (file) => readShard(source, file), {
-    concurrency: HEADERS_AT_ONCE,
+    concurrency: HEADER_CONCURRENCY,
   });
   checkFusedExperts(source.name, shards);
   checkShardsAgree(source.name, shards, index?.weight_map ?? {});

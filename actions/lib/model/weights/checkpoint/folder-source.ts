@@ -18,7 +18,7 @@ async function listFiles(folder: string): Promise<SourceFile[]> {
   });
   const files = await Promise.all(
     names.map(async (name) => {
-      // stat follows links, as the Hub's cache has them. A broken link is a missing file.
+      // stat follows symlinks, which the Hub's cache uses. A broken link counts as a missing file.
       const status = await stat(join(folder, name)).catch(() => undefined);
       return status?.isFile() && !name.startsWith(".")
         ? [{ name, size: status.size }]

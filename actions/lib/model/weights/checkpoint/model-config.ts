@@ -18,12 +18,12 @@ const dimensionsSchema = z.object({
   tie_word_embeddings: z.boolean().optional().catch(undefined),
 });
 
-/** What Paddock reads of config.json. */
+/** The fields of config.json that Paddock reads. */
 export const modelConfigSchema = dimensionsSchema.extend({
   architectures: z.array(z.string()).nullish(),
   model_type: z.string().optional(),
   text_config: dimensionsSchema.nullish(),
-  // GPT-2 and its kin name their dimensions differently.
+  // GPT-2 and related models use these names for their dimensions.
   n_layer: size,
   n_embd: size,
   n_head: size,
@@ -56,7 +56,7 @@ export const modelConfigSchema = dimensionsSchema.extend({
 export type ModelConfig = z.infer<typeof modelConfigSchema>;
 export type Dimensions = z.infer<typeof dimensionsSchema>;
 
-/** Gemma 3's configs leave out whatever equals these defaults of transformers. */
+/** Gemma 3's configs omit any value that equals these defaults in transformers. */
 const GEMMA_3_DEFAULTS: Dimensions = {
   num_attention_heads: 8,
   num_key_value_heads: 4,
@@ -64,9 +64,9 @@ const GEMMA_3_DEFAULTS: Dimensions = {
   max_position_embeddings: 131_072,
 };
 
-/** The dimensions of the language model, which a multimodal config nests. */
+/** The language model's dimensions. A multimodal config nests them under text_config. */
 export function dimensionsOf(config: ModelConfig): Dimensions {
-  const own: Dimensions = config.text_config ?? config;
+  const explicit: Dimensions = config.text_config ?? config;
   const fallback: Dimensions = config.model_type?.startsWith("gemma3")
     ? GEMMA_3_DEFAULTS
     : {
@@ -78,7 +78,7 @@ export function dimensionsOf(config: ModelConfig): Dimensions {
   return {
     ...fallback,
     tie_word_embeddings: config.tie_word_embeddings,
-    ...omitBy(own, isUndefined),
+    ...omitBy(explicit, isUndefined),
   };
 }
 
@@ -90,24 +90,24 @@ export function architectureOf(config: ModelConfig): string {
 export interface PriorQuantization {
   method: string;
   bits?: number;
-  /** The columns that share a scale, in groups or in blocks. */
+  /** The number of columns that share one scale, in a group or a block. */
   groupSize?: number;
 }
 
 export function priorQuantizationOf(
   config: ModelConfig,
 ): PriorQuantization | undefined {
-  const given = config.quantization_config;
-  if (!given) {
+  const quantization = config.quantization_config;
+  if (!quantization) {
     return undefined;
   }
-  const weights = Object.values(given.config_groups ?? {})[0]?.weights;
+  const weights = Object.values(quantization.config_groups ?? {})[0]?.weights;
   return {
-    method: given.quant_method ?? "an unnamed method",
-    bits: given.bits ?? weights?.num_bits,
+    method: quantization.quant_method ?? "an unnamed method",
+    bits: quantization.bits ?? weights?.num_bits,
     groupSize:
-      given.group_size ??
+      quantization.group_size ??
       weights?.group_size ??
-      (given.weight_block_size ?? weights?.block_structure)?.[1],
+      (quantization.weight_block_size ?? weights?.block_structure)?.[1],
   };
 }

@@ -11,36 +11,36 @@ const REPO = /^\w([\w.-]{0,94}\w)?\/\w([\w.-]{0,94}\w)?$/;
 const HUB_URL =
   /^(?:(?:https?:\/\/)?(?:www\.)?(?:huggingface|hf)\.co\/|hf:\/\/)([^?#]*)/i;
 
-/** A subfolder without its idle slashes and dots, or undefined for the top of the repo. */
+/** Removes empty and "." segments from a subfolder. Returns undefined for the repo's root. */
 export function normalizeSubfolder(
   subfolder: string | undefined,
 ): string | undefined {
-  const steps = subfolder
+  const segments = subfolder
     ?.split("/")
-    .filter((step) => step !== "" && step !== ".");
-  return steps?.join("/") || undefined;
+    .filter((segment) => segment !== "" && segment !== ".");
+  return segments?.join("/") || undefined;
 }
 
 function parseHubPath(path: string): ModelReference | undefined {
-  let steps: string[];
+  let segments: string[];
   try {
-    steps = path.split("/").filter(Boolean).map(decodeURIComponent);
+    segments = path.split("/").filter(Boolean).map(decodeURIComponent);
   } catch {
     return undefined;
   }
-  const [owner = "", model = "", view, revision, ...rest] = steps;
+  const [owner = "", model = "", view, revision, ...rest] = segments;
   const model_repo = `${owner}/${model.replace(/\.git$/, "")}`;
   if (
     !REPO.test(model_repo) ||
     ["datasets", "spaces", "collections"].includes(owner) ||
-    steps.some((step) => step.includes(".."))
+    segments.some((segment) => segment.includes(".."))
   ) {
     return undefined;
   }
   if (view === undefined) {
     return { model_repo };
   }
-  // The address of a file stands for the folder that holds it.
+  // A file's URL refers to the folder that contains the file.
   const folder =
     view === "tree" || view === "commit" ? rest : rest.slice(0, -1);
   return ["tree", "commit", "blob", "resolve"].includes(view)
@@ -62,11 +62,11 @@ interface SourceTraits {
   parse: (text: string) => ModelReference | undefined;
   /** The name that a submission's id is made from. */
   idName: (modelRepo: string) => string;
-  /** An earlier commit can be read again. */
+  /** Whether the source can be read at an earlier commit. */
   hasRevisions: boolean;
-  /** A path on the user's machine, which no runner can read. */
+  /** Whether the source is a path on the user's machine, which CI runners cannot read. */
   isLocal: boolean;
-  /** `policy.hub_owners` applies to it, and its quantized weights can be published. */
+  /** Whether `policy.hub_owners` applies, and the quantized weights can be published. */
   isOnHub: boolean;
 }
 

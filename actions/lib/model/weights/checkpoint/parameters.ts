@@ -4,13 +4,13 @@ import { tensorsOf, type Checkpoint } from "./checkpoint.ts";
 import { dimensionsOf } from "./model-config.ts";
 import { bytesOf, elementsOf, type TensorSpec } from "./safetensors.ts";
 
-/** What quantizers store beside weights, and buffers that nothing learns. */
+/** Quantization metadata, such as scales, and buffers that are not trained. */
 const NOT_A_PARAMETER =
   /(scales?|scale_inv|scale_2|zero_point|qzeros|g_idx|weight_shape|absmax|quant_map|quant_state\.\w+|inv_freq|\.attn\.(masked_)?bias)$/;
 const PACKED_WEIGHT = /(weight_packed|qweight|_blocks)$/;
 
 /**
- * The parameters that serving uses. A tied output head counts once, and the extra layers
+ * Counts the parameters used in serving. A tied output head counts once, and the extra layers
  * of multi-token prediction do not count.
  */
 export function countParameters(checkpoint: Checkpoint): number {

@@ -11,8 +11,8 @@ import {
 
 const LENGTH_BYTES = 8;
 /** The limit of the reference implementation. */
-const LARGEST_HEADER_BYTES = 100_000_000;
-/** Holds most headers, so that one request reads them. */
+const MAX_HEADER_BYTES = 100_000_000;
+/** Large enough to read most headers in one request. */
 const FIRST_READ_BYTES = MIB / 4;
 
 export const DTYPE_BYTES = {
@@ -79,10 +79,10 @@ function damaged(subject: string, cause: string): InputError {
   });
 }
 
-/** JSON.parse keeps only the last of two equal keys, so this looks at the text. */
-function repeatedName(json: string): string | undefined {
+/** JSON.parse silently drops duplicate keys, so this scans the JSON text. */
+function findDuplicateName(json: string): string | undefined {
   const names = new Set<string>();
-  // One pattern for a whole string would overflow the stack on a long one with many escapes.
+  // Matches quotes and escapes one by one. A regex for whole strings can overflow the stack.
   const marks = /\\.|"(\s*:\s*\{)?/g;
   let start: number | undefined;
   for (const { 0: mark, 1: opensObject, index } of json.matchAll(marks)) {
@@ -111,9 +111,9 @@ function parseHeader(
   subject: string,
 ): TensorSpec[] {
   const header = parseModelJson(json, headerSchema, `The header of ${subject}`);
-  const repeated = repeatedName(json);
-  if (repeated !== undefined) {
-    throw damaged(subject, `holds the tensor ${repeated} twice`);
+  const duplicate = findDuplicateName(json);
+  if (duplicate !== undefined) {
+    throw damaged(subject, `holds the tensor ${duplicate} twice`);
   }
   const { __metadata__: _metadata, ...entries } = header;
   const inFileOrder = sortBy(Object.entries(entries), [
@@ -126,10 +126,10 @@ function parseHeader(
     const tensor = { name, dtype, shape };
     const [start, end] = data_offsets;
     if (end - start !== bytesOf(tensor)) {
-      const claim = `the shape [${shape.join(", ")}] of ${dtype}`;
+      const declared = `the shape [${shape.join(", ")}] of ${dtype}`;
       throw damaged(
         subject,
-        `gives ${name} ${claim}, which does not fit its ${end - start} bytes`,
+        `gives ${name} ${declared}, which does not fit its ${end - start} bytes`,
       );
     }
     if (start !== position) {
@@ -170,10 +170,10 @@ export async function readShard(
   );
   checkNotPointer(head, subject, "the weights");
   const headerBytes = LENGTH_BYTES + Number(head.readBigUInt64LE());
-  if (headerBytes > LARGEST_HEADER_BYTES) {
+  if (headerBytes > MAX_HEADER_BYTES) {
     throw damaged(
       subject,
-      "is not a safetensors file: its header would be over 100 MB",
+      "is not a safetensors file: it declares a header of over 100 MB",
     );
   }
   if (headerBytes > file.size) {

@@ -12,50 +12,50 @@ export interface SourceFile {
 
 /** Reads one file from its first byte to its last. */
 export interface FileReader {
-  /** Fills `target` with the next bytes. The last read also verifies the file, where it can. */
+  /** Fills `target` with the next bytes. The last read also verifies the file's hash, if one is known. */
   readInto(target: Uint8Array): Promise<void>;
   close(): Promise<void>;
 }
 
 /** The files of one model, fixed at one revision: a Hub repo or a folder. */
 export interface ModelSource {
-  /** The repo or folder, as messages should name it. */
+  /** The name of the repo or folder, for messages. */
   name: string;
   /** The top-level files, by name. */
   files: ReadonlyMap<string, SourceFile>;
   hasFolders?: boolean;
-  /** Its path, where it is on this machine. */
+  /** The source's path, if it is a local folder. */
   folder?: string;
-  /** What identifies the content: the Hub's commit, or for a folder the hash of these files. */
+  /** Identifies the content: the Hub's commit, or for a folder the hash of `files`. */
   commit(files: readonly SourceFile[]): Promise<string>;
-  /** Whether `commit` is free of cost. */
+  /** Whether `commit` returns without reading and hashing the files. */
   knowsCommit: boolean;
   read(file: SourceFile, start: number, length: number): Promise<Uint8Array>;
   open(file: SourceFile): Promise<FileReader>;
 }
 
-/** All that reading a config or a tokenizer needs. */
+/** The part of a source that is needed to read a config or a tokenizer. */
 export type ModelFiles = Pick<ModelSource, "name" | "files" | "read">;
 
 /** The largest config, index or tokenizer file that is read into memory. */
-const LARGEST_TEXT_BYTES = 128 * MIB;
+const MAX_TEXT_BYTES = 128 * MIB;
 
 const LFS_POINTER = Buffer.from("version https://git-lfs");
 
-/** A clone without Git LFS holds a few lines in place of each large file. */
+/** A clone made without Git LFS has a small pointer file in place of each large file. */
 export function checkNotPointer(
   head: Uint8Array,
   subject: string,
-  wanted: string,
+  expected: string,
 ): void {
   if (LFS_POINTER.equals(head.subarray(0, LFS_POINTER.length))) {
-    throw new InputError(`${subject} is a Git LFS pointer, not ${wanted}.`, {
+    throw new InputError(`${subject} is a Git LFS pointer, not ${expected}.`, {
       fix: "Run `git lfs pull` in that folder.",
     });
   }
 }
 
-/** A file's text, or undefined where the model has no such file. */
+/** Returns a file's text, or undefined if the model has no such file. */
 export async function readText(
   source: ModelFiles,
   name: string,
@@ -65,7 +65,7 @@ export async function readText(
     return undefined;
   }
   const subject = `${name} in ${source.name}`;
-  if (file.size > LARGEST_TEXT_BYTES) {
+  if (file.size > MAX_TEXT_BYTES) {
     throw new InputError(
       `${subject} is ${formatBytes(file.size)}, over the limit of 128 MiB.`,
       { fix: "Check that it is the file that transformers saved." },
@@ -82,7 +82,7 @@ export async function readText(
   return text;
 }
 
-/** Python writes NaN and Infinity, which JSON lacks. Paddock needs neither value. */
+/** Python writes NaN and Infinity, which are not valid JSON. They are read as null: Paddock needs neither. */
 function parsePythonJson(text: string): unknown {
   try {
     return JSON.parse(text);

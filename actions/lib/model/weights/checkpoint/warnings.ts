@@ -2,7 +2,7 @@ import { layerOf } from "./architectures.ts";
 import { tensorsOf, type Checkpoint } from "./checkpoint.ts";
 import { dimensionsOf } from "./model-config.ts";
 
-/** What suggests that a checkpoint, though readable, is not the model that its author meant. */
+/** Warns of a readable checkpoint that is probably not the model that its author intended. */
 export function checkpointWarnings(checkpoint: Checkpoint): string[] {
   const { num_hidden_layers, vocab_size, hidden_size, intermediate_size } =
     dimensionsOf(checkpoint.config);
@@ -28,17 +28,17 @@ export function checkpointWarnings(checkpoint: Checkpoint): string[] {
     },
   ];
   for (const { pattern, shape } of checkpoint.prior ? [] : expectations) {
-    const misfit = tensors.find(
+    const mismatched = tensors.find(
       (tensor) =>
         pattern.test(tensor.name) &&
         shape.some(
           (size, axis) => size !== undefined && size !== tensor.shape[axis],
         ),
     );
-    if (misfit) {
+    if (mismatched) {
       const expected = shape.map((size) => size ?? "any").join(", ");
       mismatches.push(
-        `${misfit.name} has the shape [${misfit.shape.join(", ")}] where the config gives [${expected}]`,
+        `${mismatched.name} has the shape [${mismatched.shape.join(", ")}] where the config gives [${expected}]`,
       );
     }
   }

@@ -1,7 +1,7 @@
 """Quantizes a model folder with llm-compressor or AutoRound. Its one argument is a job's JSON file.
 
-Both write compressed-tensors. Where the model or the calibration file is at fault, the cause is
-left in the job's `refusal` file.
+Both write compressed-tensors. If the model or the calibration file is at fault, the cause is
+written to the job's `error_file`.
 """
 
 import json
@@ -25,7 +25,7 @@ HEADS_AND_ROUTERS = re.compile(r"(^|\.)(lm_head|embed_out|gate|router|shared_exp
 TOWERS = re.compile(r"vision|visual|audio|multi_modal_projector")
 
 
-class Refusal(Exception):
+class InputError(Exception):
     """Running again will not help until the input changes."""
 
 
@@ -36,7 +36,7 @@ class Job:
     mode: str
     source: str
     out: str
-    refusal: str
+    error_file: str
     group_size: int = 128
     calibration: str | None = None
     samples: int = 0
@@ -52,8 +52,8 @@ def model_class(job: Job) -> AutoClass:
     try:
         config = transformers.AutoConfig.from_pretrained(job.source, trust_remote_code=False)
     except ValueError as error:
-        raise Refusal(
-            f"transformers {transformers.__version__} does not know its config"
+        raise InputError(
+            f"transformers {transformers.__version__} does not recognize its config"
         ) from error
     loaders: list[tuple[Container[type], AutoClass]] = [
         (
@@ -65,20 +65,20 @@ def model_class(job: Job) -> AutoClass:
     for configs, loader in loaders:
         if type(config) in configs:
             return loader
-    raise Refusal(f"{config.model_type} is no causal language model")
+    raise InputError(f"{config.model_type} is not a causal language model")
 
 
-def wide_modules(model: torch.nn.Module) -> list[str]:
-    """The Linear modules that stay as they are."""
-    linears = [name for name, one in model.named_modules() if isinstance(one, torch.nn.Linear)]
-    wide = [name for name in linears if HEADS_AND_ROUTERS.search(name) or TOWERS.search(name)]
-    if len(wide) == len(linears):
-        raise Refusal("it has no Linear projection")
-    return wide
+def unquantized_modules(model: torch.nn.Module) -> list[str]:
+    """The Linear modules that are not quantized."""
+    linears = [name for name, layer in model.named_modules() if isinstance(layer, torch.nn.Linear)]
+    skipped = [name for name in linears if HEADS_AND_ROUTERS.search(name) or TOWERS.search(name)]
+    if len(skipped) == len(linears):
+        raise InputError("it has no Linear projection")
+    return skipped
 
 
 def calibration_windows(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) -> torch.Tensor:
-    """The file's entries in a seeded order, end to end, cut into windows of one length."""
+    """Shuffles the file's entries with a fixed seed, joins them and cuts equal-length samples."""
     with open(job.calibration or "", encoding="utf-8") as lines:
         entries = [json.loads(line) for line in lines]
     random.Random(SEED).shuffle(entries)
@@ -92,38 +92,39 @@ def calibration_windows(job: Job, tokenizer: transformers.PreTrainedTokenizerBas
         try:
             text = tokenizer.apply_chat_template(entry["messages"], tokenize=False)
         except Exception as error:
-            raise Refusal(f"its chat template fails on the calibration file: {error}") from error
+            raise InputError(f"its chat template fails on the calibration file: {error}") from error
         tokens += tokenizer.encode(text, add_special_tokens=False)
     count = min(job.samples, len(tokens) // job.sample_tokens)
     if count == 0:
-        raise Refusal(
+        raise InputError(
             f"the calibration file has {len(tokens)} tokens, and a sample takes {job.sample_tokens}"
         )
     report(f"note: Calibrating on {count} samples of {job.sample_tokens} tokens.")
     return torch.tensor(tokens[: count * job.sample_tokens]).view(count, job.sample_tokens)
 
 
-def finish_config(job: Job, wide: list[str], dtype: torch.dtype) -> None:
-    """A module may have one name in the checkpoint and another once loaded, so both are ignored."""
+def finish_config(job: Job, skipped: list[str], dtype: torch.dtype) -> None:
+    """Loading may rename a module, so `ignore` lists both its saved and its loaded name."""
     path = Path(job.out, "config.json")
     config = json.loads(path.read_text(encoding="utf-8"))
     quantization = config["quantization_config"]
-    quantization["ignore"] = sorted({*quantization["ignore"], *wide})
+    quantization["ignore"] = sorted({*quantization["ignore"], *skipped})
     config["dtype"] = str(dtype).removeprefix("torch.")
     path.write_text(json.dumps(config, indent=2), encoding="utf-8")
 
 
 def restore_dtype(job: Job, dtype: torch.dtype) -> None:
-    """On a CPU without bf16, AutoRound widens what it leaves unquantized to f32."""
+    """On a CPU without bf16, AutoRound widens the unquantized tensors to f32."""
 
     def f32_names(shard: Path) -> set[str]:
         with safe_open(shard, "pt") as file:
             names = file.keys()
             return {name for name in names if file.get_slice(name).get_dtype() == "F32"}
 
-    own = {name for shard in Path(job.source).glob("*.safetensors") for name in f32_names(shard)}
+    source_shards = Path(job.source).glob("*.safetensors")
+    source_f32 = {name for shard in source_shards for name in f32_names(shard)}
     for shard in Path(job.out).glob("*.safetensors"):
-        if widened := f32_names(shard) - own:
+        if widened := f32_names(shard) - source_f32:
             tensors = load_file(shard)
             tensors |= {name: tensors[name].to(dtype) for name in widened}
             save_file(tensors, shard.with_suffix(".draft"), metadata={"format": "pt"})
@@ -148,9 +149,9 @@ def run_llm_compressor(job: Job, tokenizer: transformers.PreTrainedTokenizerBase
     scheme = preset_name_to_scheme(preset, ["Linear"])
     if job.mode == "w4a16":
         scheme.weights.group_size = job.group_size
-    wide = wide_modules(model)
+    skipped = unquantized_modules(model)
     rounding = GPTQModifier if job.method == "gptq" else QuantizationModifier
-    recipe = [rounding(config_groups={"group_0": scheme}, ignore=wide)]
+    recipe = [rounding(config_groups={"group_0": scheme}, ignore=skipped)]
     if job.method == "awq":
         recipe.insert(0, AWQModifier())
 
@@ -162,15 +163,15 @@ def run_llm_compressor(job: Job, tokenizer: transformers.PreTrainedTokenizerBase
     oneshot(model=model, processor=tokenizer, recipe=recipe, dataset=dataset)
     report("Saving")
     model.save_pretrained(job.out, save_compressed=True, max_shard_size="5GB")
-    finish_config(job, wide, model.dtype)
+    finish_config(job, skipped, model.dtype)
 
 
 def run_auto_round(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) -> None:
     from auto_round import AutoRound
 
     model = model_class(job).from_pretrained(job.source, dtype="auto", trust_remote_code=False)
-    wide, dtype = wide_modules(model), model.dtype
-    # Without data of ours it would download its own, so it then only rounds.
+    skipped, dtype = unquantized_modules(model), model.dtype
+    # Without a calibration file, turn tuning off. Otherwise AutoRound downloads a data set.
     tuning: dict[str, object] = {"iters": 0, "disable_opt_rtn": True}
     if job.calibration:
         windows = calibration_windows(job, tokenizer)
@@ -186,7 +187,7 @@ def run_auto_round(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) ->
         tokenizer,
         scheme="W4A16",
         group_size=job.group_size,
-        layer_config={name: {"bits": 16} for name in wide},
+        layer_config={name: {"bits": 16} for name in skipped},
         scale_dtype=dtype,
         device_map="auto" if torch.cuda.is_available() else "cpu",
         enable_torch_compile=False,
@@ -194,10 +195,10 @@ def run_auto_round(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) ->
         **tuning,
     )
     rounder.quantize_and_save(f"{job.out}-parent", format="llm_compressor")
-    # It names a folder of its own within the one that it is given.
+    # AutoRound saves into a subfolder whose name it chooses.
     Path(rounder.output_dir).rename(job.out)
     restore_dtype(job, dtype)
-    finish_config(job, wide, dtype)
+    finish_config(job, skipped, dtype)
 
 
 def main(job: Job) -> int:
@@ -209,8 +210,8 @@ def main(job: Job) -> int:
         model_class(job)
         tokenizer = transformers.AutoTokenizer.from_pretrained(job.source, trust_remote_code=False)
         (run_auto_round if job.engine == "auto-round" else run_llm_compressor)(job, tokenizer)
-    except Refusal as refusal:
-        Path(job.refusal).write_text(str(refusal), encoding="utf-8")
+    except InputError as error:
+        Path(job.error_file).write_text(str(error), encoding="utf-8")
         return 1
     return 0
 

@@ -14,8 +14,8 @@ import {
 import { type Destination, transferFiles } from "../transfer/transfer.ts";
 import type { PythonSetup } from "./python-engine.ts";
 
-/** What weights are made of, and with. */
-export interface Making {
+/** The source, plan and tools needed to produce a set of weights. */
+export interface WeightsInputs {
   source: ModelSource;
   origin: WeightsIndex["origin"];
   plan: WeightsPlan;
@@ -24,19 +24,19 @@ export interface Making {
   pythonSetup: PythonSetup;
 }
 
-export interface Made {
+export interface WrittenFiles {
   files: StoredFile[];
-  /** The Hub repo that had them. */
+  /** The Hub repo that the files were copied from, if any. */
   copied_from?: string;
 }
 
-/** Undefined where the Hub has no sound copy. Computing does not depend on it. */
+/** Copies published weights. Returns undefined if the Hub has no valid copy or the lookup fails. */
 async function copyFromHub(
-  { origin, plan: { recipe }, organization }: Making,
+  { origin, plan: { recipe }, organization }: WeightsInputs,
   name: string,
   destination: Destination,
   supervision: Supervision,
-): Promise<Made | undefined> {
+): Promise<WrittenFiles | undefined> {
   const published = await tolerate(supervision, () =>
     findPublished(organization, { ...origin, name, recipe }),
   );
@@ -53,9 +53,9 @@ async function copyFromHub(
     if (fault === "platform") {
       throw error;
     }
-    supervision.progress.warn(`${message} ${repo} is not used.`);
+    supervision.progress.warn(`${message} Ignoring ${repo}.`);
     if (recipe.engine) {
-      // Another run of the engine cuts its shards elsewhere.
+      // Remove the partial copy: a Python engine may split its output into different shards.
       for (const file of index.files) {
         await destination.target.remove(file.name);
       }
@@ -64,23 +64,23 @@ async function copyFromHub(
   }
 }
 
-/** Writes the files of a set of weights: a copy of published ones, or else an engine's work. */
+/** Writes the weights' files: copied from the Hub if they are published there, otherwise from the source. */
 export async function makeFiles(
-  making: Making,
+  inputs: WeightsInputs,
   name: string | undefined,
   destination: Destination,
   supervision: Supervision,
-): Promise<Made> {
+): Promise<WrittenFiles> {
   const copied =
-    name && (await copyFromHub(making, name, destination, supervision));
+    name && (await copyFromHub(inputs, name, destination, supervision));
   if (copied) {
     return copied;
   }
-  const { recipe } = making.plan;
+  const { recipe } = inputs.plan;
   if (recipe.engine) {
     const { runPythonEngine } = await import("./python-engine.ts");
     const job = {
-      ...making,
+      ...inputs,
       ...destination,
       recipe: { ...recipe, engine: recipe.engine },
     };
@@ -90,6 +90,6 @@ export async function makeFiles(
     recipe.mode === "none"
       ? "Copying"
       : `Quantizing to ${describeRecipe(recipe)}`;
-  const transfer = { ...making, ...destination, label };
+  const transfer = { ...inputs, ...destination, label };
   return { files: await transferFiles(transfer, supervision) };
 }

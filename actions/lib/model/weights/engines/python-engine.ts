@@ -1,4 +1,4 @@
-// Quantizes on a scratch disk with driver.py, then sends the result on.
+// Quantizes on a scratch disk with driver.py, then copies the result to the store.
 
 import { copyFile, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
@@ -19,11 +19,11 @@ import { openFolderStore } from "../store/folder-store.ts";
 import type { StoredFile } from "../store/weights-index.ts";
 import { type Transfer, transferFiles } from "../transfer/transfer.ts";
 
-/** The output's size is an estimate, and AutoRound may hold it twice while it saves. */
+/** Disk headroom: the output size is an estimate, and AutoRound may keep two copies while saving. */
 const OUTPUT_COPIES = 2;
 const PROGRESS_BAR = /^(.*?):? *\d+%\|.*\| *(\d+)\/(\d+)/;
 
-/** Where the Python engines live and work. */
+/** Where the Python engines are installed, and where they write temporary files. */
 export interface PythonSetup {
   cacheFolder: string;
   python: string | undefined;
@@ -41,13 +41,13 @@ export interface EngineJob extends Pick<
 
 async function runDriver(
   { recipe, calibration, source }: EngineJob,
-  places: Record<"bin" | "scratch" | "input" | "out", string>,
+  paths: Record<"bin" | "scratch" | "input" | "out", string>,
   { progress, signal }: Supervision,
 ): Promise<void> {
   const { engine } = recipe;
-  const jobFile = join(places.scratch, "job.json");
-  const dataFile = join(places.scratch, "calibration.jsonl");
-  const errorFile = join(places.scratch, "input-error.txt");
+  const jobFile = join(paths.scratch, "job.json");
+  const dataFile = join(paths.scratch, "calibration.jsonl");
+  const errorFile = join(paths.scratch, "input-error.txt");
   const lines = calibration?.entries.map((entry) => JSON.stringify(entry));
   await writeFile(dataFile, lines?.join("\n") ?? "");
   await writeFile(
@@ -57,8 +57,8 @@ async function runDriver(
       method: engine.method,
       mode: recipe.mode,
       group_size: recipe.mode === "w4a16" ? recipe.group_size : undefined,
-      source: places.input,
-      out: places.out,
+      source: paths.input,
+      out: paths.out,
       error_file: errorFile,
       calibration: calibration && dataFile,
       samples: engine.calibration?.samples,
@@ -69,21 +69,21 @@ async function runDriver(
   const label = `Quantizing to ${describeRecipe(recipe)}`;
   await progress.during({ label }, async (task) => {
     const onLine = (line: string): void => {
-      const [, isNote, own] = /^paddock: (note: )?(.*)/.exec(line) ?? [];
+      const [, isNote, message] = /^paddock: (note: )?(.*)/.exec(line) ?? [];
       const [, step, done, total] = PROGRESS_BAR.exec(line) ?? [];
-      if (own !== undefined && isNote) {
-        progress.note(own);
-      } else if (own !== undefined || step !== undefined) {
-        task.describe(own ?? `${step} ${done} of ${total}`.trim());
+      if (message !== undefined && isNote) {
+        progress.note(message);
+      } else if (message !== undefined || step !== undefined) {
+        task.describe(message ?? `${step} ${done} of ${total}`.trim());
       }
     };
     const driver = await runToEnd(
       {
-        program: join(places.bin, "python"),
+        program: join(paths.bin, "python"),
         args: ["-P", assetPath("driver.py"), jobFile],
-        // The engines write logs and offloaded layers where they stand.
-        cwd: places.scratch,
-        env: { HF_HUB_OFFLINE: "1", TMPDIR: places.scratch },
+        // The engines write logs and offloaded layers to their working directory.
+        cwd: paths.scratch,
+        env: { HF_HUB_OFFLINE: "1", TMPDIR: paths.scratch },
         onLine,
       },
       signal,
@@ -94,13 +94,13 @@ async function runDriver(
     const cause = await readFile(errorFile, "utf8").catch(() => undefined);
     throw cause === undefined
       ? new PlatformError(`${engine.name} ${driver.outcome?.description}.`, {
-          fix: "See the end of its log. A kill usually means too little memory.",
+          fix: "See the end of the engine's log. SIGKILL usually means that it ran out of memory.",
           log: driver.lastLines(),
         })
       : new InputError(
           `${engine.name} cannot quantize ${source.name}: ${cause}.`,
           {
-            fix: "Mend that and resubmit, or use the mode none.",
+            fix: "Fix the model or the calibration file and resubmit, or use the mode none.",
             field: "quantization",
           },
         );
@@ -139,18 +139,18 @@ export async function runPythonEngine(
     const out = join(scratch, "quantized");
     await runDriver(job, { bin, scratch, input, out }, supervision);
 
-    // Engines save the tokenizer in their own way, and its bytes must stay the author's.
+    // Engines rewrite the tokenizer when saving, so restore the author's original files.
     for (const { name } of checkpoint.companions) {
       await copyFile(join(input, name), join(out, name));
     }
-    const made = await openFolderSource(out, supervision.signal);
+    const quantized = await openFolderSource(out, supervision.signal);
     const result = {
-      ...(await readCheckpoint(made)),
+      ...(await readCheckpoint(quantized)),
       companions: checkpoint.companions,
     };
     return transferFiles(
       {
-        source: made,
+        source: quantized,
         plan: planWeights(result, { mode: "none" }),
         target,
         limits,

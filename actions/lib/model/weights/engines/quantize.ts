@@ -12,7 +12,7 @@ import { type WeightsJob, storeWeights } from "./store-weights.ts";
 export interface QuantizeJob extends Omit<WeightsJob, "origin" | "plan"> {
   model: ModelReference;
   request: QuantizationRequest;
-  /** How many GPUs will share the model, which limits groups and blocks. */
+  /** The number of GPUs that will serve the model, which constrains group and block sizes. */
   gpus: number;
 }
 
@@ -27,7 +27,7 @@ export interface QuantizeResult extends WeightsIndex {
   warnings: string[];
 }
 
-/** Makes weights without a submission. */
+/** Quantizes and stores a model without a submission, for `paddock quantize`. */
 export async function quantize(
   job: QuantizeJob,
   supervision: Supervision,
@@ -41,7 +41,7 @@ export async function quantize(
   for (const warning of warnings) {
     supervision.progress.warn(warning);
   }
-  // A Python engine's output cannot be compared with stored weights, so they need a name.
+  // A Python engine's output is not reproducible, so stored weights can only be recognized by name.
   const commit =
     source.knowsCommit || recipe.engine
       ? await source.commit(filesOf(checkpoint))

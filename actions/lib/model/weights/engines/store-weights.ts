@@ -22,14 +22,15 @@ import {
   type WeightsIndex,
 } from "../store/weights-index.ts";
 import { type Transfer, transferFiles } from "../transfer/transfer.ts";
-import { type Making, makeFiles } from "./make-files.ts";
+import { type WeightsInputs, makeFiles } from "./make-files.ts";
 
-const CHOOSE_ANOTHER = "Choose a place that is empty or does not exist yet.";
+const CHOOSE_ANOTHER =
+  "Choose an output location that is empty or does not exist yet.";
 
-export interface WeightsJob extends Making {
+export interface WeightsJob extends WeightsInputs {
   store: WeightStore;
   limits: Limits;
-  /** The files must lie at the top, so two runs of a Python engine cannot share the place. */
+  /** Write the files at the top level, not in an attempt folder. Python engine runs then cannot overlap. */
   isFlat?: boolean;
 }
 
@@ -45,8 +46,8 @@ const discardingWriter: FileWriter = {
   abort: () => Promise.resolve(),
 };
 
-/** Whether the job would make the weights that an index describes. */
-async function wouldMake(
+/** Whether the job would produce the weights that `index` describes. */
+async function matchesIndex(
   job: WeightsJob,
   name: string | undefined,
   index: WeightsIndex,
@@ -67,39 +68,39 @@ async function wouldMake(
   return isDeepStrictEqual(files, index.files);
 }
 
-/** Takes a place that is empty, or that an attempt at the same weights has taken. */
-async function claim(
+/** Claims the location with STARTED_FILE. It must be empty, or already claimed for the same weights. */
+async function claimLocation(
   { store, plan, origin }: WeightsJob,
   name: string | undefined,
   present: ReadonlyMap<string, number>,
 ): Promise<void> {
-  const foreign = [...present.keys()].find((file) => !file.startsWith("."));
-  if (foreign !== undefined && !present.has(STARTED_FILE)) {
+  const unrelated = [...present.keys()].find((file) => !file.startsWith("."));
+  if (unrelated !== undefined && !present.has(STARTED_FILE)) {
     throw new InputError(
-      `${store.location} is not empty: it holds ${foreign}.`,
+      `${store.location} is not empty: it holds ${unrelated}.`,
       { fix: CHOOSE_ANOTHER },
     );
   }
-  const own =
+  const marker =
     name ??
     digestOf({
       origin,
       recipe: plan.recipe,
       files: plan.files.map((file) => file.name),
     });
-  await store.putIfAbsent(STARTED_FILE, own);
-  if ((await store.readText(STARTED_FILE)) !== own) {
+  await store.putIfAbsent(STARTED_FILE, marker);
+  if ((await store.readText(STARTED_FILE)) !== marker) {
     throw new InputError(
       `${store.location} holds other weights that are unfinished, or still being written.`,
       {
-        fix: "Delete that place, or choose another.",
+        fix: "Delete the files there, or choose another output location.",
       },
     );
   }
 }
 
-/** No later attempt can use what was made of a faulty source. */
-async function withdraw({ store, plan }: WeightsJob): Promise<void> {
+/** Cleans up after an invalid source, whose partial output no later attempt can use. */
+async function removeUnfinished({ store, plan }: WeightsJob): Promise<void> {
   await removeReceipts(store);
   await removeAll(
     store,
@@ -108,8 +109,8 @@ async function withdraw({ store, plan }: WeightsJob): Promise<void> {
   await store.remove(STARTED_FILE);
 }
 
-/** Every attempt of the native engine writes the same bytes, so they share their files. */
-async function storeShared(
+/** The native engine is deterministic, so attempts write to the same files and can resume each other. */
+async function storeResumable(
   job: WeightsJob,
   {
     name,
@@ -124,7 +125,7 @@ async function storeShared(
       `Keeping ${plural(kept.length, "file")} that an earlier attempt finished.`,
     );
   }
-  // Weights without a name come from a folder, which may change between two attempts.
+  // Unnamed weights get no receipts: their source is a folder, which may change between attempts.
   const onStored = async (file: StoredFile): Promise<void> => {
     if (name !== undefined && file.name.endsWith(".safetensors")) {
       await writeReceipt(store, file);
@@ -137,10 +138,10 @@ async function storeShared(
     destination,
     supervision,
   ).catch(async (error: unknown) => {
-    const isSourceFaulty =
+    const isSourceInvalid =
       error instanceof InputError && !(error instanceof AccessError);
-    if (isSourceFaulty && !isRepair) {
-      await withdraw(job).catch(() => undefined);
+    if (isSourceInvalid && !isRepair) {
+      await removeUnfinished(job).catch(() => undefined);
     }
     throw error;
   });
@@ -156,8 +157,8 @@ async function storeShared(
   return { index, reused: false, copied_from };
 }
 
-/** Two runs of a Python engine give other bytes. Each has a folder, and the first index wins. */
-async function storeApart(
+/** Python engines are not deterministic, so each attempt has its own folder. The first to write the index wins. */
+async function storePerAttempt(
   job: WeightsJob,
   name: string | undefined,
   supervision: Supervision,
@@ -165,37 +166,37 @@ async function storeApart(
   const { origin, plan, store, limits, isFlat } = job;
   const attempt = `attempt-${randomBytes(4).toString("hex")}`;
   const folder = isFlat ? undefined : attempt;
-  const place = filesPlace(store, { folder });
-  const take = async (): Promise<void> =>
-    claim(job, isFlat ? attempt : name, await store.list());
-  let taking: Promise<void> | undefined = take();
-  await taking;
+  const filesStore = filesPlace(store, { folder });
+  const claim = async (): Promise<void> =>
+    claimLocation(job, isFlat ? attempt : name, await store.list());
+  let claiming: Promise<void> | undefined = claim();
+  await claiming;
   if (isFlat) {
-    // The place is fit. A kill in the hours that the engine works would leave it taken for good.
+    // Release the claim until the first write, so that a kill during hours of quantizing leaves no stale claim.
     await store.remove(STARTED_FILE);
-    taking = undefined;
+    claiming = undefined;
   }
   const target: Transfer["target"] = {
     create: async (file, size) => {
-      await (taking ??= take());
-      return place.create(file, size);
+      await (claiming ??= claim());
+      return filesStore.create(file, size);
     },
-    remove: (file) => place.remove(file),
+    remove: (file) => filesStore.remove(file),
   };
   const written: string[] = [];
   const onStored = (file: StoredFile): Promise<void> => {
     written.push(file.name);
     return Promise.resolve();
   };
-  const removeOwn = async (): Promise<void> => {
-    // The mark is another run's where this one failed to take it.
-    await taking;
-    await removeAll(place, [
+  const removeWritten = async (): Promise<void> => {
+    // Throws if the claim failed, in which case STARTED_FILE belongs to another run and must stay.
+    await claiming;
+    await removeAll(filesStore, [
       ...written,
-      ...(isFlat && taking ? [STARTED_FILE] : []),
+      ...(isFlat && claiming ? [STARTED_FILE] : []),
     ]);
   };
-  const discard = (): Promise<void> => removeOwn().catch(() => undefined);
+  const discard = (): Promise<void> => removeWritten().catch(() => undefined);
 
   const { files, copied_from } = await makeFiles(
     job,
@@ -220,8 +221,8 @@ async function storeApart(
 }
 
 /**
- * Puts weights in their place, unless they are there. It can be repeated or killed at any
- * moment, and it overwrites neither other weights nor files that are not its own.
+ * Writes weights to the store, unless they are already there. It is safe to repeat or kill at any
+ * moment, and never overwrites other weights or unrelated files.
  */
 export async function storeWeights(
   job: WeightsJob,
@@ -237,28 +238,28 @@ export async function storeWeights(
 
   if (!present.has(INDEX_FILE)) {
     if (plan.recipe.engine) {
-      return storeApart(job, name, supervision);
+      return storePerAttempt(job, name, supervision);
     }
-    await claim(job, name, present);
+    await claimLocation(job, name, present);
     const receipts = await readReceipts(store, present);
-    const verdicts = await verify(store, receipts);
-    const kept = receipts.filter((_, position) => verdicts[position]);
-    return storeShared(job, { name, kept, isRepair: false }, supervision);
+    const isIntact = await verify(store, receipts);
+    const kept = receipts.filter((_, position) => isIntact[position]);
+    return storeResumable(job, { name, kept, isRepair: false }, supervision);
   }
 
   const index = await readIndex(store);
-  if (!(await wouldMake(job, name, index, supervision))) {
-    const held = `${index.origin.model_repo} as ${describeRecipe(index.recipe)}`;
+  if (!(await matchesIndex(job, name, index, supervision))) {
+    const description = `${index.origin.model_repo} as ${describeRecipe(index.recipe)}`;
     throw new InputError(
-      `${store.location} already holds other weights: ${held}.`,
+      `${store.location} already holds other weights: ${description}.`,
       { fix: CHOOSE_ANOTHER },
     );
   }
-  // An index vouches for files of which the store keeps no checksum. A receipt does not.
-  const place = filesPlace(store, index);
-  const verdicts = await verify(place, index.files);
+  // If the store keeps no checksum, a file in the index is trusted. A file with only a receipt is not.
+  const filesStore = filesPlace(store, index);
+  const isIntact = await verify(filesStore, index.files);
   const kept = index.files.filter(
-    (_, position) => verdicts[position] !== false,
+    (_, position) => isIntact[position] !== false,
   );
   if (kept.length === index.files.length) {
     return { index, reused: true };
@@ -267,7 +268,7 @@ export async function storeWeights(
     `The weights in ${store.location} are damaged, and will be written again.`,
   );
   if (!plan.recipe.engine) {
-    return storeShared(job, { name, kept, isRepair: true }, supervision);
+    return storeResumable(job, { name, kept, isRepair: true }, supervision);
   }
   await store.remove(INDEX_FILE);
   if (index.folder === undefined) {
@@ -276,5 +277,5 @@ export async function storeWeights(
       STARTED_FILE,
     ]);
   }
-  return storeApart(job, name, supervision);
+  return storePerAttempt(job, name, supervision);
 }

@@ -3,12 +3,12 @@ import { DTYPE_BYTES } from "../checkpoint/safetensors.ts";
 import type { Piece, Span } from "../recipe/plan.ts";
 import type { KernelCall } from "./kernel-calls.ts";
 
-/** Large enough to hide the cost of passing it between threads, small enough to stay in cache. */
+/** Large enough to amortize messages between threads, small enough to stay in the CPU cache. */
 const BLOCK_BYTES = 4 * MIB;
 /** The kernels read and write whole vectors, which may reach past a row's end. */
 const SLACK_BYTES = 64;
 
-/** A unit of work that fits one slot. Offsets count from the slot's start, where the input is. */
+/** A unit of work that fits one slot (a shared buffer). Offsets count from the slot's start, where the input is. */
 export interface Block {
   tensor: string;
   inputBytes: number;
@@ -45,7 +45,7 @@ function* plainBlocks(
   }
 }
 
-/** Cuts a matrix between its bands of tiles, since a scale needs its whole tile. */
+/** Splits a matrix only between rows of tiles, because a scale is computed from its whole tile. */
 function* matrixBlocks(
   span: Extract<Span, { action: "quantize" }>,
 ): Generator<Block> {

@@ -7,7 +7,7 @@ export type KernelCall =
   | { kernel: "quantize"; matrix: Matrix; codes: number; scales: number };
 
 export interface Kernels {
-  /** Runs a call on the slot at an address. False means a NaN or an infinity. */
+  /** Runs a call on the slot at `address`. Returns false if the input has a NaN or an infinity. */
   run: (call: KernelCall, address: number) => boolean;
   crc32: (address: number, length: number) => number;
 }
@@ -19,13 +19,13 @@ export interface KernelSetup {
   scratch: number;
 }
 
-/** As wasm/crc.ts has them. */
+/** Must match WORD and WINDOW in wasm/crc.ts. */
 const WORD_BYTES = 16;
 const FOLDED_BYTES = 300 * WORD_BYTES;
-/** zlib inverts the value that it starts from. */
+/** zlib inverts its initial value, so this starts the CRC register at zero. */
 const ZEROED_REGISTER = 0xffffffff;
 
-/** As wasm/formats.ts numbers them. */
+/** Must match the constants in wasm/formats.ts. */
 const FORMATS: Record<FloatDtype, number> = { BF16: 0, F16: 1, F32: 2 };
 
 type Kernel = (...numbers: number[]) => number;
@@ -36,7 +36,7 @@ export function instantiateKernels({
   scratch,
 }: KernelSetup): Kernels {
   const { exports } = new WebAssembly.Instance(module, { env: { memory } });
-  // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- As wasm/index.ts declares them.
+  // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- wasm/index.ts declares these exports.
   const { quantize, isAllFinite, foldForCrc } = exports as Record<
     "quantize" | "isAllFinite" | "foldForCrc",
     Kernel

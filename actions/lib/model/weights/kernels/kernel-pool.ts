@@ -12,10 +12,10 @@ import type { WorkerJob, WorkerResult } from "./kernel-worker.ts";
 
 const PAGE_BYTES = 64 * KIB;
 /** One reader feeds the workers, and cannot keep more than this many busy. */
-const MOST_WORKERS = 4;
-const LARGEST_SLOT_BYTES = 512 * MIB;
+const MAX_DEFAULT_WORKERS = 4;
+const MAX_SLOT_BYTES = 512 * MIB;
 
-/** A worker thread. It answers jobs in the order in which they came. */
+/** A worker thread that runs jobs first in, first out. */
 class KernelThread {
   readonly #worker: Worker;
   readonly #waiting: {
@@ -61,23 +61,23 @@ export class KernelPool {
   readonly slots: Uint8Array[];
   readonly #threads: KernelThread[];
 
-  /** `largest` is the block that needs the most room. */
+  /** `largest` is the block that needs the most memory, and sets the slot size. */
   constructor(
     largest: Pick<Block, "tensor" | "slotBytes">,
     limits: Pick<Limits, "workers" | "slotsBytes">,
   ) {
     const slotBytes = roundUp(largest.slotBytes, PAGE_BYTES);
-    if (slotBytes > LARGEST_SLOT_BYTES) {
+    if (slotBytes > MAX_SLOT_BYTES) {
       throw new InputError(
-        `The rows of ${largest.tensor} are too wide: one band needs ${formatBytes(slotBytes)} of memory.`,
+        `The rows of ${largest.tensor} are too wide: one row of tiles needs ${formatBytes(slotBytes)} of memory.`,
         { fix: "Check that tensor's shape." },
       );
     }
     const workers =
-      limits.workers ?? Math.min(availableParallelism(), MOST_WORKERS);
-    // One slot is being read, and each worker has one in hand and one being written.
-    const affordable = Math.floor(limits.slotsBytes / slotBytes);
-    const count = Math.max(2, Math.min(2 * workers + 1, affordable));
+      limits.workers ?? Math.min(availableParallelism(), MAX_DEFAULT_WORKERS);
+    // One slot for the reader, and two per worker: one being quantized and one being written out.
+    const slotsInBudget = Math.floor(limits.slotsBytes / slotBytes);
+    const count = Math.max(2, Math.min(2 * workers + 1, slotsInBudget));
     const slotsEnd = count * slotBytes;
     const pages = slotsEnd / PAGE_BYTES + workers;
     const memory = new WebAssembly.Memory({
@@ -105,10 +105,10 @@ export class KernelPool {
   }
 
   run({ call, outputs }: Block, slot: Uint8Array): Promise<WorkerResult> {
-    const idlest = this.#threads.reduce((a, b) =>
+    const leastBusy = this.#threads.reduce((a, b) =>
       b.backlog < a.backlog ? b : a,
     );
-    return idlest.run({ address: slot.byteOffset, call, outputs });
+    return leastBusy.run({ address: slot.byteOffset, call, outputs });
   }
 
   async stop(): Promise<void> {

@@ -11,7 +11,7 @@ export interface WorkerJob extends Pick<Block, "call" | "outputs"> {
 
 export interface WorkerResult {
   isFinite: boolean;
-  /** Of each output, taken while it is still in this core's cache. */
+  /** The CRC-32 of each output, computed while the output is still in this core's cache. */
   checksums: number[];
 }
 

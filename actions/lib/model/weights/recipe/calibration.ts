@@ -13,7 +13,7 @@ const entrySchema = z.union(
         .min(1),
     }),
     z.object({ text: z.string() }),
-    // Other spellings come last, so that they never change what an exact entry hashes to.
+    // The lenient forms come last, so that they never change the hash of an entry in the exact form.
     record({
       messages: z
         .array(record({ role: z.string(), content: messageContent }))
@@ -26,7 +26,7 @@ const entrySchema = z.union(
 
 export interface Calibration {
   entries: z.infer<typeof entrySchema>[];
-  /** Of the entries, so that encoding and line ends do not rename the weights. */
+  /** The hash of the parsed entries, so that encoding and line endings do not affect the weights' name. */
   sha256: string;
 }
 
@@ -50,7 +50,7 @@ export async function readCalibration(
   const sha256 = digestOf(entries);
   if (sha256 !== (pinned ?? sha256)) {
     throw new InputError(`${path} has changed since this version was made.`, {
-      fix: "Resubmit it, give the new file another name, or put the old content back.",
+      fix: "Resubmit the model, give the new file another name, or put the old content back.",
       field,
     });
   }

@@ -18,8 +18,8 @@ import {
   type Recipe,
 } from "./recipe.ts";
 
-/** How a model is dealt out to GPUs. */
-export interface Sharing {
+/** How a model is split across GPUs. */
+export interface GpuSplit {
   gpus: number;
   /** Expert parallelism gives each GPU whole experts. */
   keepsExpertsWhole?: boolean;
@@ -39,7 +39,7 @@ function projectionsOf(
     .filter(projectionTest(checkpoint, engine !== undefined));
   if (projections.length === 0) {
     throw new InputError(
-      `${checkpoint.name} has no tensor with the name of a projection.`,
+      `${checkpoint.name} has no attention or MLP projection tensors to quantize.`,
       {
         fix: "Check that config.json belongs to these weights, and save them with save_pretrained().",
       },
@@ -48,14 +48,14 @@ function projectionsOf(
   return projections;
 }
 
-/** The rows and columns that each GPU holds. Keys and values are repeated, not cut finer. */
-function shareOf(
+/** The rows and columns on each GPU. Key and value projections may be replicated, so they count whole. */
+function shapePerGpu(
   tensor: TensorSpec,
-  sharing: Sharing,
+  split: GpuSplit,
 ): { rows: number; columns: number } {
   const [rows = 0, columns = 0] = tensor.shape;
   const gpus =
-    sharing.keepsExpertsWhole && isExpert(tensor.name) ? 1 : sharing.gpus;
+    split.keepsExpertsWhole && isExpert(tensor.name) ? 1 : split.gpus;
   if (isSplitByColumns(tensor.name)) {
     return { rows, columns: columns / gpus };
   }
@@ -65,7 +65,7 @@ function shareOf(
   };
 }
 
-function describeShape(tensor: TensorSpec, { gpus }: Sharing): string {
+function describeShape(tensor: TensorSpec, { gpus }: GpuSplit): string {
   const over = gpus > 1 ? ` over ${plural(gpus, "GPU")}` : "";
   return `${tensor.name} (shape [${tensor.shape.join(", ")}])${over}`;
 }
@@ -73,24 +73,26 @@ function describeShape(tensor: TensorSpec, { gpus }: Sharing): string {
 function chooseGroup(
   projections: readonly TensorSpec[],
   request: QuantizationRequest,
-  sharing: Sharing,
+  split: GpuSplit,
 ): RecipeChoice {
-  const misfitOf = (size: number): TensorSpec | undefined =>
-    projections.find((tensor) => shareOf(tensor, sharing).columns % size !== 0);
-  const largest = GROUP_SIZES.find((size) => misfitOf(size) === undefined);
+  const undividedBy = (size: number): TensorSpec | undefined =>
+    projections.find(
+      (tensor) => shapePerGpu(tensor, split).columns % size !== 0,
+    );
+  const largest = GROUP_SIZES.find((size) => undividedBy(size) === undefined);
   const size = request.group_size ?? largest ?? 32;
-  const misfit = misfitOf(size);
-  if (misfit !== undefined) {
+  const indivisible = undividedBy(size);
+  if (indivisible !== undefined) {
     throw new InputError(
-      `Groups of ${size} do not divide the columns of ${describeShape(misfit, sharing)}.`,
+      `Groups of ${size} do not divide the columns of ${describeShape(indivisible, split)}.`,
       {
         fix: largest ? `Use the group size ${largest}.` : "Use the mode fp8.",
         field: "quantization.group_size",
       },
     );
   }
-  const awkward = projections.find((tensor) => {
-    const { rows, columns } = shareOf(tensor, sharing);
+  const unaligned = projections.find((tensor) => {
+    const { rows, columns } = shapePerGpu(tensor, split);
     const isExpertOutput =
       isExpert(tensor.name) && isSplitByColumns(tensor.name);
     return (
@@ -100,29 +102,29 @@ function chooseGroup(
   });
   return {
     recipe: { mode: "w4a16", group_size: size },
-    warnings: awkward
+    warnings: unaligned
       ? [
-          `${describeShape(awkward, sharing)} does not fill the tiles of vLLM's Marlin kernel, ` +
+          `${describeShape(unaligned, split)} is not a multiple of the tile size of vLLM's Marlin kernel, ` +
             "so vLLM may pad it or use a slower kernel.",
         ]
       : [],
   };
 }
 
-/** A partial block is sound at the edge of a matrix, but not where GPUs meet. */
+/** A partial block is valid at the edge of a matrix, but not where the matrix is split between GPUs. */
 function checkBlocks(
   projections: readonly TensorSpec[],
-  sharing: Sharing,
+  split: GpuSplit,
 ): string[] {
-  const ragged = projections.find((tensor) => {
-    const { rows, columns } = shareOf(tensor, sharing);
+  const indivisible = projections.find((tensor) => {
+    const { rows, columns } = shapePerGpu(tensor, split);
     return rows % BLOCK_SIZE !== 0 || columns % BLOCK_SIZE !== 0;
   });
-  if (ragged === undefined) {
+  if (indivisible === undefined) {
     return [];
   }
-  const cause = `Blocks of ${BLOCK_SIZE} do not divide ${describeShape(ragged, sharing)}`;
-  if (sharing.gpus > 1) {
+  const cause = `Blocks of ${BLOCK_SIZE} do not divide ${describeShape(indivisible, split)}`;
+  if (split.gpus > 1) {
     throw new InputError(`${cause}.`, {
       fix: "Use the mode fp8, or fewer GPUs.",
       field: "quantization",
@@ -134,10 +136,10 @@ function checkBlocks(
   return [`${cause}, so ${effect}vLLM may refuse it. fp8 has no such limit.`];
 }
 
-/** Packed tensors have other shapes in each format, so this takes the widths from the config. */
+/** Packed tensor shapes differ between formats, so this reads the widths from the config. */
 function checkPriorGroups(
   { name, config, prior }: Checkpoint,
-  { gpus, keepsExpertsWhole }: Sharing,
+  { gpus, keepsExpertsWhole }: GpuSplit,
 ): void {
   const { moe_intermediate_size, intermediate_size } = dimensionsOf(config);
   const width = moe_intermediate_size ?? intermediate_size;
@@ -163,11 +165,11 @@ function checkPriorGroups(
 function chooseQuantization(
   checkpoint: Checkpoint,
   request: QuantizationRequest,
-  sharing: Sharing,
+  split: GpuSplit,
 ): RecipeChoice {
   const { name, prior } = checkpoint;
   if (prior !== undefined) {
-    checkPriorGroups(checkpoint, sharing);
+    checkPriorGroups(checkpoint, split);
     const warning = `${name} is already quantized (${prior.method}), so it passes through unchanged.`;
     return {
       recipe: { mode: "none" },
@@ -179,22 +181,22 @@ function chooseQuantization(
   }
   const projections = projectionsOf(checkpoint, request);
   if (request.mode === "w4a16") {
-    return chooseGroup(projections, request, sharing);
+    return chooseGroup(projections, request, split);
   }
   return {
     recipe: { mode: request.mode },
     warnings:
-      request.mode === "fp8-block" ? checkBlocks(projections, sharing) : [],
+      request.mode === "fp8-block" ? checkBlocks(projections, split) : [],
   };
 }
 
-/** Settles what to do with a model, or refuses what cannot work. */
+/** Chooses the recipe for a model. Throws an InputError if the request cannot work for that model. */
 export function chooseRecipe(
   checkpoint: Checkpoint,
   request: QuantizationRequest,
-  sharing: Sharing,
+  split: GpuSplit,
 ): RecipeChoice {
-  const { recipe, warnings } = chooseQuantization(checkpoint, request, sharing);
+  const { recipe, warnings } = chooseQuantization(checkpoint, request, split);
   const { engine } = request;
   return {
     recipe: engine && recipe.mode !== "none" ? { ...recipe, engine } : recipe,

@@ -12,7 +12,7 @@ export interface CompressedTensors {
   shape?: TensorSpec;
 }
 
-/** The tensors that take the place of a projection's weight. */
+/** The tensors that replace a projection's weight after quantizing. */
 export function compressedFormOf(
   weight: TensorSpec,
   recipe: QuantizingRecipe,
@@ -42,7 +42,7 @@ const TOWER = /(?:^|\.)(vision_tower|multi_modal_projector)\./;
 const EMBEDDING = /(embed_tokens|embedding|embeddings)\.weight$/;
 
 /**
- * The Linear modules that stay wide. Engines rename the modules of a multimodal model's
+ * The Linear modules that stay unquantized. Engines rename the modules of a multimodal model's
  * towers as they load them, so those are also matched by a pattern.
  */
 function ignoredModules(copied: readonly TensorSpec[]): string[] {
@@ -55,11 +55,11 @@ function ignoredModules(copied: readonly TensorSpec[]): string[] {
     towers.length > 0
       ? [...towers, "lm_head"].map((part) => `re:.*${part}.*`)
       : [];
-  // A tied head has no tensor, but it is a Linear all the same.
+  // A tied lm_head has no tensor of its own, but engines still load it as a Linear.
   return uniq(["lm_head", ...linears, ...patterns]).toSorted();
 }
 
-/** Engines cannot cut activations into groups where a projection's last block is narrower. */
+/** Engines cannot quantize activations in groups if a projection's last block is narrower than the rest. */
 export function hasPartialBlockColumn(
   projections: readonly TensorSpec[],
 ): boolean {

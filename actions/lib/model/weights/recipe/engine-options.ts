@@ -1,11 +1,11 @@
-// The engines that run in Python, and what a submission may ask of them.
+// The Python engines, and their options in a submission.
 
 import * as z from "zod";
 import * as field from "#base/documents/fields.ts";
 
 export const ENGINES = ["native", "llm-compressor", "auto-round"] as const;
 export const METHODS = ["rtn", "gptq", "awq"] as const;
-const USUAL_ITERATIONS = 200;
+const DEFAULT_ITERATIONS = 200;
 
 export const calibrationSchema = field.mapping(
   {
@@ -15,11 +15,11 @@ export const calibrationSchema = field.mapping(
     samples: field
       .integer({ min: 1, max: 4096 })
       .default(256)
-      .describe("The most samples to cut from it."),
+      .describe("The maximum number of samples to take from the file."),
     sample_tokens: field
       .integer({ min: 16, max: 32_768 })
       .default(1024)
-      .describe("The length of a sample."),
+      .describe("The length of a sample, in tokens."),
   },
   { shorthand: "file" },
 );
@@ -44,12 +44,12 @@ export interface EngineRequest {
   iterations?: number;
 }
 
-/** The wishes that do not go together: the field to blame, and why. */
+/** Yields each conflict between the options, as the field at fault and an error message. */
 export function* engineConflicts(
-  wishes: EngineRequest,
+  request: EngineRequest,
 ): Generator<[field: keyof EngineRequest, message: string]> {
-  const { mode, engine = "native", method, calibration, iterations } = wishes;
-  if (wishes.engine !== undefined && mode === "none") {
+  const { mode, engine = "native", method, calibration, iterations } = request;
+  if (request.engine !== undefined && mode === "none") {
     yield ["engine", "the mode none uses no engine; remove it"];
     return;
   }
@@ -64,7 +64,7 @@ export function* engineConflicts(
       "the method rtn uses no calibration; choose gptq or awq, or remove it",
     ];
   } else if (method !== undefined && method !== "rtn" && !calibration) {
-    yield ["method", `${method} needs a calibration file; name one`];
+    yield ["method", `${method} needs a calibration file; add one`];
   }
   if (calibration && engine === "native") {
     yield [
@@ -74,7 +74,7 @@ export function* engineConflicts(
   } else if ((calibration ?? engine === "auto-round") && mode !== "w4a16") {
     yield [
       "engine",
-      `${calibration ? "calibration" : engine} goes only with the mode w4a16; choose that mode`,
+      `${calibration ? "calibration" : engine} works only with the mode w4a16; choose that mode`,
     ];
   }
   if (iterations !== undefined && (engine !== "auto-round" || !calibration)) {
@@ -85,7 +85,7 @@ export function* engineConflicts(
   }
 }
 
-/** Undefined for the native engine. `sha256` is that of the calibration file's entries. */
+/** Returns undefined for the native engine. `sha256` is the hash of the calibration file's entries. */
 export function resolveEngine(
   { engine: name = "native", method, calibration, iterations }: EngineRequest,
   sha256: string | undefined,
@@ -102,7 +102,7 @@ export function resolveEngine(
     ? {
         ...data,
         method: "signround",
-        iterations: iterations ?? USUAL_ITERATIONS,
+        iterations: iterations ?? DEFAULT_ITERATIONS,
       }
     : { ...data, method: method ?? "gptq" };
 }

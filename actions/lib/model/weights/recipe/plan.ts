@@ -24,13 +24,13 @@ export interface Matrix {
   codeBits: 4 | 8;
 }
 
-/** Output bytes and their place in the file. */
+/** Output bytes and their position in the file. */
 export interface Piece {
   position: number;
   bytes: Uint8Array;
 }
 
-/** What becomes of a run of source bytes. `name` is for errors. */
+/** How a range of source bytes is turned into output. `name` is for error messages. */
 export type Span = { name: string; bytes: number } & (
   | { action: "replace"; piece: Piece }
   | { action: "copy"; position: number; mustBeFinite?: FloatDtype }
@@ -47,16 +47,16 @@ export interface FilePlan {
   name: string;
   size: number;
   source: SourceFile;
-  /** They cover the source file, in order. */
+  /** The spans cover the whole source file, in order. */
   spans: Span[];
 }
 
 /** Every byte of the output, and where it comes from. */
 export interface WeightsPlan {
   recipe: Recipe;
-  /** In the order of writing. The config is last, so that a part never passes for a model. */
+  /** In writing order. The config is last, so that incomplete output never loads as a model. */
   files: FilePlan[];
-  /** The safetensors files, before and after. */
+  /** The total size of the safetensors files, before and after quantizing. */
   sourceBytes: number;
   outputBytes: number;
 }
@@ -123,7 +123,7 @@ function matrixOf(
   }
   if (!rows || !columns || shape.length !== 2) {
     throw new InputError(
-      `${subject} has the shape [${shape.join(", ")}], which is no matrix.`,
+      `${subject} has the shape [${shape.join(", ")}], but must be a matrix.`,
       {
         fix: "Gather the weights before saving: a save from sharded training can leave them flat or empty.",
       },
@@ -190,16 +190,16 @@ function quantizeShard(
 }
 
 function shardIndexOf(shards: readonly QuantizedShard[]): string {
-  const homes = shards.flatMap(({ plan, outputs }) =>
+  const shardOfTensor = shards.flatMap(({ plan, outputs }) =>
     outputs.map((tensor) => [tensor.name, plan.name] as const),
   );
   const total_size = sumBy(shards, ({ outputs }) => sumBy(outputs, bytesOf));
-  const weight_map = Object.fromEntries(homes);
+  const weight_map = Object.fromEntries(shardOfTensor);
   return jsonText({ metadata: { total_size }, weight_map });
 }
 
-/** Quantizing adds names, which the source may have already. */
-function checkNamesDiffer(
+/** Quantizing adds tensors, such as scales, whose names the source may already use. */
+function checkUniqueNames(
   model: string,
   shards: readonly QuantizedShard[],
 ): void {
@@ -225,7 +225,7 @@ function planQuantized(
   const shards = checkpoint.shards.map((shard) =>
     quantizeShard(shard, recipe, isProjection),
   );
-  checkNamesDiffer(checkpoint.name, shards);
+  checkUniqueNames(checkpoint.name, shards);
   const tensors = {
     projections: shards.flatMap((shard) => shard.projections),
     copied: shards.flatMap((shard) => shard.copied),

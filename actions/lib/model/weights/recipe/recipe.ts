@@ -26,21 +26,21 @@ export const recipeSchema = z.union([
 export type Recipe = z.infer<typeof recipeSchema>;
 export type QuantizingRecipe = Exclude<Recipe, { mode: "none" }>;
 
-/** What someone asks for. The model decides the rest. */
+/** The options that the user gave. `chooseRecipe` fills in the rest from the model. */
 export interface QuantizationRequest {
   mode: Mode;
   group_size?: GroupSize;
   engine?: Engine;
 }
 
-/** Raise one whenever the same source and recipe come to give other bytes or files. */
+/** Bump an engine's version whenever its output changes for the same source and recipe. */
 export const ENGINE_VERSIONS = {
   native: "native-1",
   "llm-compressor": "llmcompressor==0.15.0",
   "auto-round": "auto-round==0.16.1",
 };
 
-/** The name of the weights that a recipe makes of a source. */
+/** The weights' name: a hash of the source, the recipe and the engine version. */
 export function weightsName(
   origin: { commit: string; subfolder?: string },
   recipe: Recipe,
@@ -52,13 +52,13 @@ export function weightsName(
 
 export function describeRecipe(recipe: Recipe): string {
   const group = recipe.mode === "w4a16" ? `, group ${recipe.group_size}` : "";
-  const maker = recipe.engine
+  const engineNote = recipe.engine
     ? `, ${recipe.engine.method} by ${recipe.engine.name}`
     : "";
-  return recipe.mode + group + maker;
+  return recipe.mode + group + engineNote;
 }
 
-/** The patch of a matrix that shares one scale. */
+/** The size of a tile: the rectangle of a matrix that shares one scale. */
 export function tileOf(
   recipe: QuantizingRecipe,
   columns: number,

@@ -2,14 +2,14 @@ import type * as z from "zod";
 import * as field from "#base/documents/fields.ts";
 import { MIB } from "#base/units.ts";
 
-const LARGEST_RANGE_BYTES = 16 * MIB;
+const MAX_RANGE_BYTES = 16 * MIB;
 
 export const transferSchema = field.mapping({
   connections: field
     .integer({ min: 1, max: 64 })
     .default(8)
     .describe(
-      "Ranges that are read from the Hub at once. Half as many parts are sent to the store.",
+      "Parallel downloads from the Hub. Uploads to the store use half as many connections.",
     ),
   workers: field
     .integer({ min: 1, max: 64 })
@@ -18,7 +18,9 @@ export const transferSchema = field.mapping({
   memory_mib: field
     .integer({ min: 128 })
     .default(192)
-    .describe("For bytes in flight. The process takes about 250 MiB more."),
+    .describe(
+      "Memory for transfer buffers. The process takes about 250 MiB more.",
+    ),
   scratch_folder: field
     .path()
     .optional()
@@ -35,7 +37,7 @@ export const transferSchema = field.mapping({
 
 export type TransferSettings = z.infer<typeof transferSchema>;
 
-/** The memory budget, shared out: half to the download, and a quarter each to kernels and upload. */
+/** Limits of a transfer. Half of the memory budget is for the download, a quarter each for kernels and upload. */
 export interface Limits {
   connections: number;
   rangeBytes: number;
@@ -55,7 +57,7 @@ export function limitsOf({
   return {
     connections,
     rangeBytes: Math.min(
-      LARGEST_RANGE_BYTES,
+      MAX_RANGE_BYTES,
       Math.floor(memory_mib / 2 / connections) * MIB,
     ),
     workers,

@@ -14,7 +14,7 @@ function multiply(a: number, b: number): number {
   return product >>> 0;
 }
 
-/** What a checksum contributes to that of a file in which `bytes` more bytes follow it. */
+/** A piece's contribution to the file's CRC, given that `bytes` more bytes follow the piece. */
 function advance(checksum: number, bytes: number): number {
   let result = checksum;
   let power = ONE >>> 8;
@@ -27,7 +27,7 @@ function advance(checksum: number, bytes: number): number {
   return result;
 }
 
-/** The CRC-32 of a whole file, from those of its pieces in any order. A CRC is linear. */
+/** Combines the CRC-32s of a file's pieces, in any order, into the file's. This works because CRC is linear. */
 export class FileChecksum {
   readonly #size: number;
   #value = 0;

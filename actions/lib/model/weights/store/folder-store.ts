@@ -19,23 +19,23 @@ import { hasEnded } from "#base/io/child-process.ts";
 import { MIB } from "#base/units.ts";
 import type { FileWriter, WeightStore } from "./store.ts";
 
-const DRAFT = /^\.partial-(\d+)-/;
+const TEMP_NAME = /^\.partial-(\d+)-/;
 
-/** A hidden name beside `path`, which no engine takes for weights. */
-function draftOf(path: string): string {
+/** A hidden temporary name in the same folder, which no engine will load as weights. */
+function tempPathFor(path: string): string {
   return join(dirname(path), `.partial-${process.pid}-${randomUUID()}`);
 }
 
-function isAbandonedDraft(name: string): boolean {
-  const pid = DRAFT.exec(name)?.[1];
+function isAbandonedTempFile(name: string): boolean {
+  const pid = TEMP_NAME.exec(name)?.[1];
   return pid !== undefined && hasEnded(Number(pid));
 }
 
 async function createFile(path: string): Promise<FileWriter> {
-  const draft = draftOf(path);
+  const tempPath = tempPathFor(path);
   await mkdir(dirname(path), { recursive: true });
-  const handle = await open(draft, "wx");
-  // File systems let one thread write to a file at a time, and the others spin.
+  const handle = await open(tempPath, "wx");
+  // Writes are queued: file systems lock a file for each write, so concurrent writers only waste CPU.
   let lastWrite = Promise.resolve();
   const writeAll = async (
     position: number,
@@ -58,11 +58,11 @@ async function createFile(path: string): Promise<FileWriter> {
     },
     async commit() {
       await handle.close();
-      await rename(draft, path);
+      await rename(tempPath, path);
     },
     async abort() {
       await handle.close();
-      await rm(draft, { force: true });
+      await rm(tempPath, { force: true });
     },
   };
 }
@@ -89,9 +89,9 @@ export function openFolderStore(folder: string): WeightStore {
     async list() {
       const sizes = new Map<string, number>();
       for (const name of await namesIn(folder)) {
-        if (isAbandonedDraft(name)) {
+        if (isAbandonedTempFile(name)) {
           await rm(join(folder, name), { force: true });
-        } else if (!DRAFT.test(name)) {
+        } else if (!TEMP_NAME.test(name)) {
           sizes.set(name, (await lstat(join(folder, name))).size);
         }
       }
@@ -116,18 +116,18 @@ export function openFolderStore(folder: string): WeightStore {
     create: (name) => createFile(join(folder, name)),
     async putIfAbsent(name, text) {
       const path = join(folder, name);
-      const draft = draftOf(path);
+      const tempPath = tempPathFor(path);
       await mkdir(folder, { recursive: true });
       try {
-        await writeFile(draft, text);
-        await link(draft, path).catch(async (error: unknown) => {
+        await writeFile(tempPath, text);
+        await link(tempPath, path).catch(async (error: unknown) => {
           // Some file systems have no hard links.
           if (codeOf(error) !== "EEXIST") {
-            await rename(draft, path);
+            await rename(tempPath, path);
           }
         });
       } finally {
-        await rm(draft, { force: true });
+        await rm(tempPath, { force: true });
       }
     },
   };

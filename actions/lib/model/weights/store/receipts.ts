@@ -1,4 +1,4 @@
-// What an unfinished attempt leaves, so that the next one keeps its shards.
+// A receipt records a finished shard and its checksum, so that a later attempt can resume.
 
 import pMap from "p-map";
 import { parseJson } from "#base/documents/parse-json.ts";
@@ -8,7 +8,7 @@ import { storedFileSchema, type StoredFile } from "./weights-index.ts";
 const RECEIPT = ".paddock-receipt-";
 export const PARALLEL_LOOKUPS = 16;
 
-/** Called once the shard is whole in the store, and its source has been verified. */
+/** Call this once the shard is completely stored and its source has been verified. */
 export function writeReceipt(
   store: WeightStore,
   file: StoredFile,
@@ -28,7 +28,7 @@ export async function readReceipts(
   store: WeightStore,
   present: ReadonlyMap<string, number>,
 ): Promise<StoredFile[]> {
-  // Another run that finishes takes the receipts away.
+  // A concurrent run may finish and delete the receipts, so a failed read is ignored.
   const texts = await pMap(
     receiptsAmong(present),
     (name) => store.readText(name).catch(() => ""),

@@ -4,7 +4,7 @@ import type { WeightStore } from "./store.ts";
 
 const READ_BYTES = 4 * MIB;
 
-/** Part of a stored file, read only as it is used. The Hub's client takes nothing but a Blob. */
+/** A Blob that lazily reads part of a stored file. @huggingface/hub only uploads Blobs. */
 export class StoredBlob extends Blob {
   readonly #store: WeightStore;
   readonly #name: string;

@@ -1,4 +1,4 @@
-// Looks at weights in their place, and changes nothing.
+// Read-only checks of stored weights.
 
 import pMap from "p-map";
 import { parseModelJson } from "../checkpoint/source.ts";
@@ -26,7 +26,7 @@ export function filesPlace(
   return folder === undefined ? store : store.within(folder);
 }
 
-/** What the store says of each file's checksum. */
+/** For each file: true if intact, false if missing or damaged, undefined if the store keeps no checksum. */
 export async function verify(
   store: WeightStore,
   files: readonly StoredFile[],
@@ -40,7 +40,7 @@ export async function verify(
   );
 }
 
-/** The index of the complete weights of this name, where the place holds them. */
+/** Returns the weights' index if the store holds complete weights with this name. */
 export async function heldWeights(
   store: WeightStore,
   name: string,
@@ -49,8 +49,8 @@ export async function heldWeights(
     return undefined;
   }
   const index = await readIndex(store);
-  const isWhole =
+  const isComplete =
     index.name === name &&
     !(await verify(filesPlace(store, index), index.files)).includes(false);
-  return isWhole ? index : undefined;
+  return isComplete ? index : undefined;
 }

@@ -4,7 +4,7 @@ import { recipeSchema } from "../recipe/recipe.ts";
 /** Written last. Weights without it are incomplete. */
 export const INDEX_FILE = "paddock.json";
 
-/** Written first. It says which weights a place is for, while they have no index yet. */
+/** Written first. It claims a location for one set of weights until their index exists. */
 export const STARTED_FILE = ".paddock-started";
 export const ATTEMPT_FOLDER = /^attempt-[0-9a-f]{8}$/;
 
@@ -16,7 +16,7 @@ export const storedFileSchema = z.object({
 
 export const weightsIndexSchema = z.object({
   format_version: z.literal(1),
-  /** Absent where `paddock quantize` read a folder, whose name would cost a second read. */
+  /** Absent if `paddock quantize` read a folder, because hashing the folder would take a second read. */
   name: z.string().optional(),
   origin: z.object({
     model_repo: z.string(),
@@ -24,7 +24,7 @@ export const weightsIndexSchema = z.object({
     commit: z.string().optional(),
   }),
   recipe: recipeSchema,
-  /** The folder of the attempt that won, where the files are not beside the index. */
+  /** The subfolder of the winning attempt. Absent if the files are next to the index. */
   folder: z.string().regex(ATTEMPT_FOLDER).optional(),
   files: z.array(storedFileSchema),
 });

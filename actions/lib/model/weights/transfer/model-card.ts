@@ -31,6 +31,6 @@ export function modelCard({ origin, recipe }: WeightsIndex): string {
     `# ${code(model_repo)} as ${recipe.mode}`,
     "Paddock quantized this model to the compressed-tensors format. The licence and terms of its origin apply.",
     table(facts),
-    `${code(INDEX_FILE)} holds the same facts, and each file's checksum. Paddock reuses this repo only while they are true.`,
+    `${code(INDEX_FILE)} holds the same facts, and each file's checksum. Paddock reuses this repo only if the files still match it.`,
   ]);
 }

@@ -11,7 +11,7 @@ import { modelCard } from "./model-card.ts";
 import {
   type Organization,
   type Published,
-  type Wanted,
+  type WantedWeights,
   describeForeign,
   findPublished,
 } from "./published.ts";
@@ -21,61 +21,61 @@ export interface HubCommit {
   isPrivate: boolean;
   title: string;
   files: ReadonlyMap<string, Blob>;
-  /** Asked once the repo exists. The commit fails unless that is still its tip. */
+  /** Returns the parent commit, once the repo exists. The commit fails if the branch has moved since. */
   parent: () => Promise<string>;
   onUploaded: (bytes: number) => void;
 }
 
 export interface PublishJob {
-  wanted: Wanted;
+  wanted: WantedWeights;
   store: WeightStore;
   organization: Organization;
   isPrivate: boolean;
   commit: (commit: HubCommit) => Promise<void>;
 }
 
-/** Puts stored weights on the Hub, unless they are there. It overwrites nothing. */
+/** Uploads stored weights to the Hub, unless they are already there. Never overwrites a repo. */
 export async function publishWeights(
   { wanted, store, organization, isPrivate, commit }: PublishJob,
   { progress }: Supervision,
 ): Promise<void> {
-  const look = async (): Promise<Published | undefined> => {
+  const findUnlessForeign = async (): Promise<Published | undefined> => {
     const published = await findPublished(organization, wanted);
     if (published?.state === "foreign") {
       throw new PlatformError(describeForeign(published.repo), {
-        fix: "Rename that repo to have these weights published.",
+        fix: "Rename that repo so that Paddock can publish these weights.",
       });
     }
     return published;
   };
-  const published = await look();
+  const published = await findUnlessForeign();
   if (published === undefined || published.state === "same") {
     return;
   }
   const { repo } = published;
   const stored = await heldWeights(store, wanted.name);
   if (stored === undefined) {
-    throw new PlatformError(`${store.location} does not hold whole weights.`, {
+    throw new PlatformError(`${store.location} has incomplete weights.`, {
       fix: "Redeploy the version, which stores them again.",
     });
   }
-  const place = filesPlace(store, stored);
+  const location = filesPlace(store, stored);
   const index = { ...stored, folder: undefined };
   const files = new Map<string, Blob>([
     ...index.files.map(
-      ({ name, size }) => [name, new StoredBlob(place, name, size)] as const,
+      ({ name, size }) => [name, new StoredBlob(location, name, size)] as const,
     ),
     ["README.md", new Blob([modelCard(index)])],
     [INDEX_FILE, new Blob([jsonText(index)])],
   ]);
   const parent = async (): Promise<string> => {
-    const now = await look();
-    if (now?.state !== "empty") {
+    const current = await findUnlessForeign();
+    if (current?.state !== "empty") {
       throw new PlatformError(`${repo} changed while it was being published.`, {
         fix: "Publish again.",
       });
     }
-    return now.source.commit([]);
+    return current.source.commit([]);
   };
   const total = {
     amount: sumBy(index.files, ({ size }) => size),
@@ -94,8 +94,8 @@ export async function publishWeights(
       }),
     );
   } catch (error) {
-    // Another run may have been first, or the commit's reply may have been lost.
-    if ((await look().catch(() => undefined))?.state !== "same") {
+    // Not an error if another run published the same weights first, or only the commit's reply was lost.
+    if ((await findUnlessForeign().catch(() => undefined))?.state !== "same") {
       throw error;
     }
   }

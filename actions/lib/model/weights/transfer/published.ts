@@ -17,9 +17,9 @@ import {
 import { type Destination, transferFiles } from "./transfer.ts";
 
 const SUFFIXES = { fp8: "FP8", "fp8-block": "FP8-Block", w4a16: "W4A16" };
-const LONGEST_REPO_NAME = 96;
+const MAX_REPO_NAME_LENGTH = 96;
 
-export interface Wanted {
+export interface WantedWeights {
   model_repo: string;
   name: string;
   recipe: Recipe;
@@ -27,9 +27,9 @@ export interface Wanted {
 
 export type Published = { repo: string } & (
   | { state: "absent" }
-  /** It was created, and nothing was committed. */
+  /** The repo was created, but nothing was committed. */
   | { state: "empty"; source: ModelSource }
-  /** Its origin is another, or unknown. */
+  /** The repo holds other weights, or files of unknown origin. */
   | { state: "foreign" }
   | { state: "same"; source: ModelSource; index: WeightsIndex }
 );
@@ -39,10 +39,10 @@ export interface Organization {
   open: (repo: string) => Promise<ModelSource>;
 }
 
-/** Undefined where such weights are not published: copies, and those of a folder. */
+/** The repo to publish to. Undefined without an organization, for the mode none, and for a local folder. */
 export function publishedRepo(
   organization: string | undefined,
-  { model_repo, recipe }: Omit<Wanted, "name">,
+  { model_repo, recipe }: Omit<WantedWeights, "name">,
 ): string | undefined {
   if (
     !organization ||
@@ -54,15 +54,15 @@ export function publishedRepo(
   const suffix = `-${SUFFIXES[recipe.mode]}`;
   const [, name = ""] = model_repo.split("/");
   const stem = name
-    .slice(0, LONGEST_REPO_NAME - suffix.length)
+    .slice(0, MAX_REPO_NAME_LENGTH - suffix.length)
     .replace(/[.-]+$/, "");
   return `${organization}/${stem}${suffix}`;
 }
 
-/** That a repo exists shows neither that it is complete nor where it came from. Its index does. */
+/** Looks up the published repo. Only its index shows whether it is complete and holds the wanted weights. */
 export async function findPublished(
   organization: Organization,
-  wanted: Wanted,
+  wanted: WantedWeights,
 ): Promise<Published | undefined> {
   const repo = publishedRepo(organization.name, wanted);
   if (repo === undefined) {
@@ -95,25 +95,28 @@ export async function findPublished(
 }
 
 export function describeForeign(repo: string): string {
-  return `${repo} is on the Hub with another or an unknown origin, so Paddock neither uses nor overwrites it.`;
+  return `${repo} already exists on the Hub with different or unknown contents, so Paddock neither uses nor overwrites it.`;
 }
 
-/** A file that is not the one in the repo's index never reaches the store. */
+/** Copies published weights to the store. A file whose checksum differs from the index is never committed. */
 export async function copyPublished(
   { repo, source, index }: Extract<Published, { state: "same" }>,
   destination: Destination,
   supervision: Supervision,
 ): Promise<StoredFile[]> {
-  const whole = planWeights(await readCheckpoint(source), { mode: "none" });
+  const fullPlan = planWeights(await readCheckpoint(source), { mode: "none" });
   const listed = new Set(index.files.map(({ name }) => name));
   const plan = {
-    ...whole,
-    files: whole.files.filter(({ name }) => listed.has(name)),
+    ...fullPlan,
+    files: fullPlan.files.filter(({ name }) => listed.has(name)),
   };
   if (plan.files.length !== listed.size) {
-    throw new InputError(`${repo} does not hold the model in its index.`, {
-      fix: "Delete that repo, or restore its files.",
-    });
+    throw new InputError(
+      `The model files in ${repo} do not match its ${INDEX_FILE}.`,
+      {
+        fix: "Delete that repo, or restore its files.",
+      },
+    );
   }
   const label = `Copying ${repo}`;
   return transferFiles(

@@ -20,18 +20,18 @@ interface Stream {
 }
 
 /**
- * Reads a file in order into free slots, while workers and the store deal with the full
- * ones. Returns the output's checksum, and leaves nothing in flight even where it throws.
+ * Reads a file in order into free slots, while the filled slots are quantized and written.
+ * Returns the output's checksum. Waits for all work in flight, even if it throws.
  */
 async function streamFile(file: FilePlan, stream: Stream): Promise<string> {
   const { reader, writer, pool, task, signal } = stream;
   const checksum = new FileChecksum(file.size);
-  const write: FileWriter["write"] = (position, bytes, own) => {
-    checksum.add(position, bytes.length, own);
-    return writer.write(position, bytes, own);
+  const write: FileWriter["write"] = (position, bytes, crc) => {
+    checksum.add(position, bytes.length, crc);
+    return writer.write(position, bytes, crc);
   };
 
-  const finish = async (block: Block, slot: Uint8Array): Promise<void> => {
+  const runBlock = async (block: Block, slot: Uint8Array): Promise<void> => {
     const { isFinite, checksums } = await pool.run(block, slot);
     if (!isFinite) {
       throw new InputError(
@@ -65,7 +65,7 @@ async function streamFile(file: FilePlan, stream: Stream): Promise<string> {
   })();
   const failures: unknown[] = [];
   let lastRead = Promise.resolve();
-  // A lane per slot. Each takes the next block and queues behind the read before it.
+  // One loop runs per slot. Each takes the next block and waits for the previous read, to keep reads in order.
   const runLane = async (slot: Uint8Array): Promise<void> => {
     for (
       let next = blocks.next();
@@ -75,7 +75,7 @@ async function streamFile(file: FilePlan, stream: Stream): Promise<string> {
       const input = slot.subarray(0, next.value.inputBytes);
       lastRead = lastRead.then(() => reader.readInto(input));
       await lastRead;
-      await finish(next.value, slot);
+      await runBlock(next.value, slot);
       signal.throwIfAborted();
     }
   };
@@ -111,7 +111,7 @@ export interface Transfer {
   label: string;
   /** Files that are in the store already. */
   kept?: readonly StoredFile[];
-  /** The checksums that the files must have, where they are known. */
+  /** The checksums that the files must have, if known. */
   expected?: readonly StoredFile[];
   onStored?: (file: StoredFile) => Promise<void>;
 }
@@ -128,13 +128,13 @@ export async function transferFiles(
   const pool = new KernelPool(largestBlockOf(plan), limits);
   const stored = new Map(kept.map((file) => [file.name, file]));
   const missing = plan.files.filter(({ name }) => !stored.has(name));
-  /** The last file's final parts, which go out while the next file comes in. */
+  /** The previous file's commit, which finishes uploading while the next file is read. */
   let committing = Promise.resolve();
 
   const transferFile = async (file: FilePlan, task: Task): Promise<void> => {
     const reader = await source.open(file.source);
     let writer: FileWriter | undefined;
-    const abandon = async (error: unknown): Promise<never> => {
+    const abortAndRethrow = async (error: unknown): Promise<never> => {
       await writer?.abort().catch(() => undefined);
       throw error;
     };
@@ -150,13 +150,13 @@ export async function transferFiles(
       const done = { name: file.name, size: file.size, crc32: checksum };
       if (
         expected.some(
-          ({ name, crc32: own }) => name === file.name && own !== checksum,
+          ({ name, crc32: crc }) => name === file.name && crc !== checksum,
         )
       ) {
         throw new InputError(
-          `${file.name} in ${source.name} does not have the checksum in its index.`,
+          `${file.name} in ${source.name} does not match the checksum in the weights index.`,
           {
-            fix: "Restore that file.",
+            fix: "Restore the original file in that repo.",
           },
         );
       }
@@ -164,11 +164,11 @@ export async function transferFiles(
       await committing;
       committing = writer
         .commit(checksum)
-        .then(() => onStored?.(done), abandon);
+        .then(() => onStored?.(done), abortAndRethrow);
       committing.catch(() => undefined);
       stored.set(file.name, done);
     } catch (error) {
-      await abandon(error);
+      await abortAndRethrow(error);
     } finally {
       await reader.close();
     }

@@ -5,10 +5,10 @@
 
 const WORD: usize = 16;
 const WINDOW: usize = 300 * WORD;
-/** With the window before it, this stays in the fastest cache. */
+/** A batch and the window before it fit in the L1 cache. */
 const BATCH: usize = 1024 * WORD;
 
-/** Writes each word XOR the words moved into it. `history` starts 300 words before it. */
+/** XORs each source word with the earlier words folded into it. `history` starts 300 words earlier. */
 function gather(
   source: usize,
   bytes: usize,
@@ -30,8 +30,8 @@ function gather(
 }
 
 /**
- * Shrinks whole words, more than 300 of them, to 300 that leave a zeroed CRC register as the
- * originals leave the standard one. Gives their address, within 32 KiB of scratch memory.
+ * Folds more than 300 whole words into 300, whose CRC from a zeroed register equals the input's
+ * standard CRC. Returns the address of those 300 words, within 32 KiB of scratch memory.
  */
 export function foldForCrc(start: usize, end: usize, scratch: usize): usize {
   const tail = end - WINDOW;
@@ -43,7 +43,7 @@ export function foldForCrc(start: usize, end: usize, scratch: usize): usize {
     gather(batch, bytes, scratch, scratch + WINDOW);
     memory.copy(scratch, scratch + bytes, WINDOW);
   }
-  // The last words receive, but do not move on.
+  // Earlier words are folded into the last 300, which are not folded any further.
   memory.fill(scratch + WINDOW, 0, WINDOW);
   gather(tail, WINDOW, scratch, scratch + 2 * WINDOW);
   return scratch + 2 * WINDOW;

@@ -22,7 +22,7 @@ export function bytesOf(format: i32): usize {
   return format === F32 ? 4 : 2;
 }
 
-/** The bits of infinity. Magnitudes order as integers, and NaNs lie above it. */
+/** The bits of infinity. Magnitudes compare like integers, and every NaN is larger than this. */
 export function infinityOf(format: i32): u32 {
   if (format === BF16) return 0x7f80;
   return format === F16 ? 0x7c00 : 0x7f800000;

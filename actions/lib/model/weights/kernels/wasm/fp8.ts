@@ -77,7 +77,7 @@ function normalCodesOf(magnitudes: v128): v128 {
 
 /**
  * A bf16 is an e4m3 with more bits, so eight at a time are rounded by a shift. That does not
- * hold for subnormal codes, about one weight in ten thousand, which take the general way.
+ * hold for subnormal codes, about one weight in ten thousand, which use `encodeSixteen`.
  */
 function encodeSixteenBf16(address: usize, scale: v128): v128 {
   const low = loadEightScaledBf16(address, scale);

@@ -21,7 +21,7 @@ export { foldForCrc } from "./crc";
 
 /**
  * Writes the scale of each tile in a band of rows. Returns false at a NaN or an infinity.
- * The peaks are gathered in the place of the scales, which have the same format.
+ * Each tile's peak (largest magnitude) is first stored in its scale's slot, which has the same format.
  */
 function writeScales(
   format: i32,
@@ -109,7 +109,7 @@ function quantizeAs(
 /**
  * Quantizes a matrix with one scale per tile, to e4m3 (8 code bits) or packed int4 (4).
  * It may read 64 bytes past the source and write 16 past the codes.
- * Returns false where the matrix holds a NaN or an infinity.
+ * Returns false if the matrix holds a NaN or an infinity.
  */
 export function quantize(
   format: i32,

@@ -6,7 +6,7 @@ import {
   LOW_BYTES,
 } from "./vectors";
 
-/** Half the width of [-8, 7]: compressed-tensors maps the peak here. */
+/** Half the width of [-8, 7]. compressed-tensors scales a group's largest magnitude to this value. */
 export const INT4_HALF_RANGE: f32 = 7.5;
 
 function fourCodes(format: i32, address: usize, scale: v128): v128 {

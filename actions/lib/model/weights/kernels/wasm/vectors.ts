@@ -4,7 +4,7 @@ export const BF16_HALF_STEP = i32x4.splat(0x00008000);
 export const BF16_KEPT_BITS = i32x4.splat(0xffff0000);
 export const F16_HALF_STEP = i32x4.splat(0x00001000);
 export const F16_KEPT_BITS = i32x4.splat(0xffffe000);
-/** What an f16 occupies once it is sign-extended and shifted into an f32. */
+/** The bits that an f16 occupies once it is sign-extended and shifted into an f32. */
 export const F16_SIGN_AND_MAGNITUDE = i32x4.splat(0x8fffe000);
 /** 2^112: the difference between the exponent biases of f16 and f32. */
 export const F16_REBIAS = i32x4.splat((127 + 112) << 23);
@@ -29,7 +29,7 @@ export const BF16_TO_FP8_BIAS = i16x8.splat(((127 - 7) << 7) - 7);
 
 /** 1.5 × 2^23. Adding it rounds to a whole number, half to even, in the sum's low bits. */
 export const INT4_MAGIC = i32x4.splat(0x4b400000);
-/** Taking this from such a sum leaves the whole number plus 8. */
+/** Subtracting this from a sum with INT4_MAGIC leaves the rounded number plus 8. */
 export const INT4_CODE_BIAS = i32x4.splat(0x4b400000 - 8);
 export const INT4_LARGEST_CODE = i8x16.splat(15);
 export const LOW_BYTES = i16x8.splat(0x00ff);
