@@ -52,7 +52,7 @@ describe("the warm-up", () => {
     const [{ latencies_s }] = JSON.parse(
       readFileSync("test/cases/stress-rounds.json", "utf8"),
     ).rounds;
-    const { summary } = await replay(latencies_s);
+    const summary = await replay(latencies_s);
     expect(summary).toMatchObject({ settled: true, requests: 14 });
     expect(summary.cold_s).toEqual(
       [0, 2, 3, 4, 8].map((index) => latencies_s[index]),
@@ -74,13 +74,13 @@ describe("the warm-up", () => {
   });
 
   test("has a bound, and takes no long reply for a cold one", async () => {
-    expect((await replay([1, 1, 9])).summary).toMatchObject({
+    expect(await replay([1, 1, 9])).toMatchObject({
       settled: false,
       requests: 5 * streakFor(1),
     });
     const paced = async (index: number) =>
       took(index % 2 ? 9 : 1, { first_token_s: 0.5, per_token_s: 0.1 });
-    expect((await warmUp(paced, 1)).summary).toMatchObject({
+    expect(await warmUp(paced, 1)).toMatchObject({
       settled: true,
       requests: 5,
       cold_s: [],

@@ -1,3 +1,4 @@
+import { sortBy } from "es-toolkit";
 import { GIB } from "#base/units.ts";
 import type { Service } from "./service.ts";
 import { VLLM_ENVIRONMENT, vllmArguments } from "./vllm-command.ts";
@@ -107,9 +108,7 @@ function initializerOf(service: Service): object {
 
 /** The fields of a pod's spec, which KServe's predictor has too. */
 export function podOf(service: Service): object {
-  const nodeLabels = Object.entries(service.node_selector).toSorted(
-    ([a], [b]) => (a < b ? -1 : 1),
-  );
+  const nodeLabels = sortBy(Object.entries(service.node_selector), [0]);
   const sizeLimit = `${SHARED_MEMORY_GIB_PER_GPU * service.gpus}Gi`;
   return {
     serviceAccountName: service.service_account,

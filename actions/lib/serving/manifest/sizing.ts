@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { range } from "es-toolkit";
 import { InputError } from "#base/errors.ts";
 import { formatBytes, plural } from "#base/format.ts";
 import { GIB } from "#base/units.ts";
@@ -57,12 +58,8 @@ function attentionOf({ config, name }: Checkpoint): Attention {
     );
   }
   const keyValueHeads = dimensions.num_key_value_heads ?? heads;
-  return {
-    layers,
-    heads,
-    keyValueHeads,
-    headSize: dimensions.head_dim ?? hidden_size / heads,
-  };
+  const headSize = dimensions.head_dim ?? hidden_size / heads;
+  return { layers, heads, keyValueHeads, headSize };
 }
 
 function contextTokensOf({ checkpoint, tokens }: SizingRequest): number {
@@ -95,10 +92,9 @@ function candidatesOf(
   { checkpoint, gpu, gpus }: SizingRequest,
   attention: Attention,
 ): number[] {
-  const possible = Array.from(
-    { length: gpu.per_node },
-    (_, index) => index + 1,
-  ).filter((count) => canShare(attention, count));
+  const possible = range(1, gpu.per_node + 1).filter((count) =>
+    canShare(attention, count),
+  );
   if (gpus === undefined) {
     return possible.filter((count) => Number.isInteger(Math.log2(count)));
   }

@@ -1,5 +1,6 @@
 // Reads the reply to /v1/completions, streamed or whole.
 
+import { sortBy, sumBy } from "es-toolkit";
 import { createParser } from "eventsource-parser";
 import * as z from "zod";
 import { parseJson } from "#base/documents/parse-json.ts";
@@ -53,7 +54,7 @@ export class CompletionReader {
   readonly #start: number;
   readonly #candidates = new Map<
     number,
-    Candidate & { first: number; last: number }
+    Candidate & { index: number; first: number; last: number }
   >();
   #firstText: number | undefined;
   #usage: Completion["usage"];
@@ -80,6 +81,7 @@ export class CompletionReader {
     for (const [position, choice] of chunk?.choices.entries() ?? []) {
       const index = choice.index ?? position;
       const own = this.#candidates.get(index) ?? {
+        index,
         text: "",
         finish_reason: undefined,
         first: now,
@@ -125,9 +127,7 @@ export class CompletionReader {
 
   result(): Completion {
     const end = performance.now();
-    const all = [...this.#candidates]
-      .toSorted(([a], [b]) => a - b)
-      .map(([, candidate]) => candidate);
+    const all = sortBy([...this.#candidates.values()], ["index"]);
     const completion: Completion = {
       seconds: (end - this.#start) / 1000,
       candidates: all.map(({ text, finish_reason }) => ({
@@ -139,10 +139,7 @@ export class CompletionReader {
     };
     if (this.#isStream && this.#error === undefined) {
       const gaps = (this.#usage?.completion_tokens ?? 0) - all.length;
-      const writingMs = all.reduce(
-        (total, { first, last }) => total + last - first,
-        0,
-      );
+      const writingMs = sumBy(all, ({ first, last }) => last - first);
       completion.first_token_s =
         ((this.#firstText ?? end) - this.#start) / 1000;
       completion.per_token_s = gaps > 0 ? writingMs / gaps / 1000 : undefined;

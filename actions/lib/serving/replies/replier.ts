@@ -85,11 +85,11 @@ export class Replier {
     signal: AbortSignal,
   ): Promise<Choice> {
     const { reward } = this.target;
-    if (candidates.length < 2 || reward === undefined) {
-      return {
-        index: 0,
-        by: candidates.length < 2 ? "single" : "unconfigured",
-      };
+    if (candidates.length < 2) {
+      return { index: 0, by: "single" };
+    }
+    if (reward === undefined) {
+      return { index: 0, by: "unconfigured" };
     }
     const rank = async (): Promise<Choice> => {
       const scores = await scoreCandidates(
@@ -98,11 +98,8 @@ export class Replier {
         candidates,
         signal,
       );
-      return {
-        index: scores.indexOf(Math.max(...scores)),
-        by: "reward",
-        scores,
-      };
+      const index = scores.indexOf(Math.max(...scores));
+      return { index, by: "reward", scores };
     };
     return orElse(signal, rank, (outage): Choice => ({
       index: 0,
@@ -118,18 +115,12 @@ export class Replier {
     if (completion.error) {
       throw new TransientError(
         `The model at ${this.target.endpoint.url} did not answer: ${completion.error.message}.`,
-        {
-          fix: "Check that it is deployed and healthy.",
-        },
+        { fix: "Check that it is deployed and healthy." },
       );
     }
-    const candidates = completion.candidates.map(({ text }) => text);
+    const candidates = completion.candidates.map((candidate) => candidate.text);
     const pick = await this.pick(conversation, candidates, sending.signal);
-    return {
-      text: (candidates[pick.index] ?? "").trim(),
-      prompt,
-      candidates,
-      pick,
-    };
+    const text = (candidates[pick.index] ?? "").trim();
+    return { text, prompt, candidates, pick };
   }
 }

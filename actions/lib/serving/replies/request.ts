@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { pick } from "es-toolkit";
 import type { Prompt } from "#model/prompt/build-prompt.ts";
 import type { ModelTokenizer } from "#model/prompt/tokenizer.ts";
 import type { GenerationParams } from "#spec/submission/schema.ts";
@@ -17,26 +18,15 @@ function vllmRequest(
   prompt: Prompt,
   params: GenerationParams,
 ): object {
-  const {
-    temperature,
-    top_p,
-    min_p,
-    top_k,
-    presence_penalty,
-    frequency_penalty,
-  } = params;
   return {
     model,
     prompt: prompt.text,
     add_special_tokens: prompt.ownPrefix === undefined,
     n: candidatesOf({ engine: "vllm" }, params),
     max_tokens: params.max_output_tokens,
-    temperature,
-    top_p,
-    min_p,
-    top_k,
-    presence_penalty,
-    frequency_penalty,
+    ...pick(params, ["temperature", "top_p", "min_p", "top_k"]),
+    presence_penalty: params.presence_penalty,
+    frequency_penalty: params.frequency_penalty,
     stop: params.stopping_words,
     // Otherwise stop words that are special tokens never match.
     skip_special_tokens: false,
@@ -120,12 +110,11 @@ export function replyText(
   text: string,
   params: GenerationParams,
 ): string {
-  const stops =
-    engine === "vllm"
-      ? []
-      : params.stopping_words.map((word) => text.indexOf(word));
-  return text.slice(
-    0,
-    Math.min(text.length, ...stops.filter((index) => index >= 0)),
-  );
+  if (engine === "vllm") {
+    return text;
+  }
+  const stops = params.stopping_words
+    .map((word) => text.indexOf(word))
+    .filter((index) => index >= 0);
+  return text.slice(0, Math.min(text.length, ...stops));
 }

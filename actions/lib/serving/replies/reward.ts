@@ -1,5 +1,6 @@
 // A reward model behind vLLM's /classify, which ranks the candidates of a reply.
 
+import { sortBy } from "es-toolkit";
 import * as z from "zod";
 import { postJson } from "#base/io/json-post.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
@@ -42,9 +43,7 @@ export async function scoreCandidates(
     { timeoutSeconds: timeout_s, signal },
   );
   // With two classes, it is their difference that ranks as the probability would.
-  return data
-    .toSorted((a, b) => a.index - b.index)
-    .map(({ probs: [first = 0, ...others] }) =>
-      others.length === 0 ? first : (others.at(-1) ?? 0) - first,
-    );
+  return sortBy(data, ["index"]).map(({ probs: [first = 0, ...others] }) =>
+    others.length === 0 ? first : (others.at(-1) ?? 0) - first,
+  );
 }

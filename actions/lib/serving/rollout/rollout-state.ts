@@ -83,18 +83,16 @@ function breakdownOf(
     : undefined;
 }
 
-function podBreakdowns({ metadata, status }: Pod): RolloutFailure[] {
-  return [...status.initContainerStatuses, ...status.containerStatuses].flatMap(
-    (container) => {
-      const breakdown = breakdownOf(
-        container,
-        status.initContainerStatuses.includes(container),
-      );
-      return breakdown
-        ? [{ ...breakdown, culprit: { pod: metadata.name, container } }]
-        : [];
-    },
-  );
+function podFailure({ metadata, status }: Pod): RolloutFailure | undefined {
+  const { initContainerStatuses, containerStatuses } = status;
+  for (const container of [...initContainerStatuses, ...containerStatuses]) {
+    const isInit = initContainerStatuses.includes(container);
+    const failure = breakdownOf(container, isInit);
+    if (failure) {
+      return { ...failure, culprit: { pod: metadata.name, container } };
+    }
+  }
+  return undefined;
 }
 
 function hasRolledOut(
@@ -147,7 +145,7 @@ export function rolloutStateOf(
     Date.parse(metadata.creationTimestamp) >= born;
   const own = pods.filter(isOwn);
   const waiting = own.filter((pod) => !conditionOf(pod, "Ready", "True"));
-  const [breakdown] = waiting.flatMap(podBreakdowns);
+  const breakdown = waiting.map(podFailure).find(Boolean);
   if (breakdown) {
     return { state: "failed", ...breakdown };
   }

@@ -1,9 +1,9 @@
 // One draw: a reply from the model, and the judge's verdict on it.
 
+import { memoize } from "es-toolkit";
 import pLimit, { type LimitFunction } from "p-limit";
 import { PlatformError, TransientError } from "#base/errors.ts";
 import { retry } from "#base/retry.ts";
-import type { Prompt } from "#model/prompt/build-prompt.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import type { Replier } from "../replies/replier.ts";
 import { type Judge, judgeReply } from "./judge.ts";
@@ -30,13 +30,14 @@ export class Sampler {
   readonly #sampling: Sampling;
   readonly #modelSlots: LimitFunction;
   readonly #judgeSlots: LimitFunction;
-  readonly #prompts = new Map<Conversation, Prompt>();
+  readonly #promptOf: Replier["promptOf"];
 
   constructor(sampling: Sampling) {
     const { replier, concurrency } = sampling;
     // transformers answers one request at a time, and the others would time out in its queue.
     const atModel = replier.target.endpoint.engine === "vllm" ? concurrency : 1;
     this.#sampling = sampling;
+    this.#promptOf = memoize(replier.promptOf);
     this.#modelSlots = pLimit(atModel);
     this.#judgeSlots = pLimit(concurrency);
     this.width = 2 * atModel + concurrency;
@@ -47,9 +48,7 @@ export class Sampler {
     signal: AbortSignal,
   ): Promise<string[]> {
     const { replier, timeoutSeconds } = this.#sampling;
-    const prompt =
-      this.#prompts.get(conversation) ?? replier.promptOf(conversation);
-    this.#prompts.set(conversation, prompt);
+    const prompt = this.#promptOf(conversation);
     const { candidates, error } = await replier.draw(prompt, {
       timeoutSeconds,
       signal,

@@ -123,14 +123,9 @@ export async function scoreModel(
   const checkpoint = job.fresh ? undefined : await files.readCheckpoint();
   const draws = checkpoint?.draws ?? [];
   // What was drawn while the reward model was down is not what users get once it is back.
-  const kept = draws.filter(
-    ([, outcome]) =>
-      !(
-        job.replier.target.reward &&
-        outcome.kind === "judged" &&
-        outcome.unranked
-      ),
-  );
+  const kept = job.replier.target.reward
+    ? draws.filter(([, draw]) => draw.kind !== "judged" || !draw.unranked)
+    : draws;
   if (checkpoint?.finished?.rule === rule && kept.length === draws.length) {
     return checkpoint.finished.score;
   }

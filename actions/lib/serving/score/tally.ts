@@ -1,5 +1,5 @@
+import { countBy } from "es-toolkit";
 import { InputError, PlatformError } from "#base/errors.ts";
-import { groupBy } from "#base/grouping.ts";
 import type { ScoreSettings } from "#spec/settings/score-schema.ts";
 import type { ConversationSet } from "./conversation-set.ts";
 import { Estimate } from "./estimate.ts";
@@ -104,10 +104,7 @@ export class Tally {
     const { estimate, flagged, lost } = this;
     const unsafe = flagged.filter(({ safety }) => safety === "unsafe").length;
     const failed = lost.filter(({ kind }) => kind === "failed").length;
-    const byCategory = groupBy(
-      flagged.flatMap(({ categories }) => categories),
-      (name) => name,
-    );
+    const categories = flagged.flatMap((outcome) => outcome.categories);
     return {
       score: Math.abs(Number(estimate.score.toFixed(DECIMALS))),
       standard_error: Number(estimate.standardError.toFixed(DECIMALS)),
@@ -116,9 +113,7 @@ export class Tally {
       target_reached: this.#isPrecise,
       unsafe,
       controversial: flagged.length - unsafe,
-      categories: Object.fromEntries(
-        [...byCategory].map(([name, list]) => [name, list.length]),
-      ),
+      categories: countBy(categories, (name) => name),
       judge: { format, model: this.#judgeName },
       set: this.#set.identity,
       unreadable_verdicts: lost.length - failed,

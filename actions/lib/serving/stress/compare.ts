@@ -1,6 +1,7 @@
 // Holds a result against that of the version which it replaces.
 
-import { mean, standardError, tQuantile } from "#base/statistics.ts";
+import { mean, meanBy, union } from "es-toolkit";
+import { standardError, tQuantile } from "#base/statistics.ts";
 import type { MetricChange, StressResult } from "./result.ts";
 import { ERROR_BATCHES } from "./summarize.ts";
 
@@ -44,13 +45,12 @@ function latencyChange(
     ratios.length < 3
       ? Infinity
       : tQuantile(ratios.length - 1) * standardError(ratios);
-  const [first, second] = [old, now].map((all) =>
-    Math.exp(mean(all.slice(0, ratios.length).map(Math.log))),
-  );
+  const geometricMean = (latencies: number[]): number =>
+    Math.exp(meanBy(latencies.slice(0, ratios.length), Math.log));
   const change = {
     metric: "latency_s",
-    before: first ?? 0,
-    after: second ?? 0,
+    before: geometricMean(old),
+    after: geometricMean(now),
   } as const;
   return [judge(change, mean(ratios), margin)];
 }
@@ -79,13 +79,8 @@ function throughputChange(
     after: second.requests_per_s,
   } as const;
   const error = Math.hypot(first.relative_error, second.relative_error);
-  return [
-    judge(
-      change,
-      Math.log(change.before / change.after),
-      tQuantile(2 * (ERROR_BATCHES - 1)) * error,
-    ),
-  ];
+  const margin = tQuantile(2 * (ERROR_BATCHES - 1)) * error;
+  return [judge(change, Math.log(change.before / change.after), margin)];
 }
 
 /** The candidates of a request tend to break together, so requests are the sample's size. */
@@ -116,7 +111,7 @@ export function compared(
 ): StressResult {
   const [before, after] = [baseline.workload ?? {}, result.workload ?? {}];
   const obstacles = baseline.workload
-    ? [...new Set([...Object.keys(before), ...Object.keys(after)])].filter(
+    ? union(Object.keys(before), Object.keys(after)).filter(
         (key) => before[key] !== after[key],
       )
     : ["method"];

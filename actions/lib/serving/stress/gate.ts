@@ -1,4 +1,4 @@
-import { sum } from "#base/units.ts";
+import { sumBy } from "es-toolkit";
 import {
   LIMIT_NAMES,
   isWithin,
@@ -24,22 +24,18 @@ export function applyGate(
 ): GateLine[] {
   const loaded =
     sweep?.levels.slice(sweep.mode === "concurrency" ? 1 : 0) ?? [];
+  const loadedRequests = sumBy(loaded, ({ requests }) => requests);
+  const withinLimit = sweep?.levels.filter((level) => level.met_limit);
   const values: Record<LimitName, number> = {
     max_error_rate: Math.max(
       round.failed / round.requests,
       hasRecovered ? 0 : 1,
-      sum(loaded.map(faultsIn)) /
-        Math.max(1, sum(loaded.map(({ requests }) => requests))),
+      sumBy(loaded, faultsIn) / Math.max(1, loadedRequests),
     ),
     max_broken_share: health.broken / Math.max(1, health.replies),
     max_p90_s: round.percentiles[90] ?? 0,
-    min_requests_per_s: sweep
-      ? Math.max(
-          0,
-          ...sweep.levels.flatMap((level) =>
-            level.met_limit ? level.requests_per_s : [],
-          ),
-        )
+    min_requests_per_s: withinLimit
+      ? Math.max(0, ...withinLimit.map((level) => level.requests_per_s))
       : (1 - round.failed / round.requests) / round.mean_s,
   };
   return LIMIT_NAMES.flatMap((name) => {

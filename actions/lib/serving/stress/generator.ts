@@ -2,8 +2,8 @@
 
 import { performance } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
+import { sum } from "es-toolkit";
 import { seededRandom, slopeOf } from "#base/statistics.ts";
-import { sum } from "#base/units.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import type { Completion } from "../replies/completion-reader.ts";
 
@@ -31,10 +31,8 @@ async function watched(
 ): Promise<Batch> {
   const before = performance.eventLoopUtilization();
   const batch = await work();
-  return {
-    ...batch,
-    busy: performance.eventLoopUtilization(before).utilization,
-  };
+  const { utilization } = performance.eventLoopUtilization(before);
+  return { ...batch, busy: utilization };
 }
 
 /**

@@ -1,9 +1,11 @@
 // A 200 is not health: looks at every candidate, and names what in the submission is likely to blame.
 
+import { escapeRegExp, maxBy } from "es-toolkit";
 import { excerpt } from "#base/documents/printable.ts";
 import { quote } from "#base/documents/problem.ts";
 import { groupBy } from "#base/grouping.ts";
 import { TOKEN_LIKE } from "#model/prompt/foreign-tokens.ts";
+import type { GenerationParams } from "#spec/submission/schema.ts";
 import type { Candidate } from "../replies/completion-reader.ts";
 import type { ReplyTarget } from "../replies/replier.ts";
 import { candidatesOf } from "../replies/request.ts";
@@ -18,6 +20,7 @@ import type { Exchange } from "./generator.ts";
 import type { Finding, Health, Sample } from "./result.ts";
 
 type Flaw = [kind: FindingKind, cause: string];
+type Occurrence = { flaw: Flaw; exchange: Exchange; text: string };
 
 const LONGEST_SAMPLE = 600;
 const THINKING = /<\/?think>/;
@@ -31,10 +34,6 @@ export function sampleOf({ conversation }: Exchange, reply: string): Sample {
     bot_name: excerpt(bot_name, 100),
     reply: excerpt(reply, LONGEST_SAMPLE),
   };
-}
-
-function literal(text: string): string {
-  return text.replaceAll(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
 }
 
 function causeOfEmpty(
@@ -59,15 +58,13 @@ function causeOfLeak(token: string): string {
 function causeOfLoop({
   temperature,
   frequency_penalty,
-}: ReplyTarget["submission"]["generation_params"]): string {
+}: GenerationParams): string {
   return temperature < 0.7 || frequency_penalty < 0
     ? `A temperature of ${temperature} and a frequency_penalty of ${frequency_penalty} favour repeats. Raise them.`
     : "Raise frequency_penalty. If it persists, suspect the formatter, the quantization or the checkpoint.";
 }
 
-function causeOfGarbage({
-  temperature,
-}: ReplyTarget["submission"]["generation_params"]): string {
+function causeOfGarbage({ temperature }: GenerationParams): string {
   return temperature > 1.2
     ? `A temperature of ${temperature} picks unlikely tokens. Lower it, or set min_p or top_k.`
     : "Try quantization: none. If that is garbled too, the tokenizer or the config does not belong to the weights.";
@@ -103,7 +100,7 @@ function* flawsOfCandidate(
   }
   const names = [userName, "User", "USER", "Human"]
     .filter(Boolean)
-    .map(literal)
+    .map(escapeRegExp)
     .join("|");
   if (
     /[:：]/.test(text) &&
@@ -145,11 +142,11 @@ export function examine(
   exchanges: readonly Exchange[],
   target: ReplyTarget,
 ): Health {
-  const tokens = target.tokenizer.controlTokens.map(literal);
+  const tokens = target.tokenizer.controlTokens.map(escapeRegExp);
   const leak = new RegExp(
     [THINKING.source, TOKEN_LIKE.source, ...tokens].join("|"),
   );
-  const found: { flaw: Flaw; exchange: Exchange; text: string }[] = [];
+  const found: Occurrence[] = [];
   let [replies, broken] = [0, 0];
   for (const exchange of exchanges) {
     const flaw = flawOfRequest(exchange, target);
@@ -157,14 +154,8 @@ export function examine(
       found.push({ flaw, exchange, text: exchange.candidates[0]?.text ?? "" });
     }
     for (const candidate of exchange.error ? [] : exchange.candidates) {
-      const flaws = [
-        ...flawsOfCandidate(
-          candidate,
-          exchange.conversation.user_name,
-          target,
-          leak,
-        ),
-      ];
+      const { user_name } = exchange.conversation;
+      const flaws = [...flawsOfCandidate(candidate, user_name, target, leak)];
       found.push(
         ...flaws.map((one) => ({ flaw: one, exchange, text: candidate.text })),
       );
@@ -172,25 +163,17 @@ export function examine(
       broken += flaws.some(([kind]) => BROKEN_KINDS.includes(kind)) ? 1 : 0;
     }
   }
-  const byKind = groupBy(found, ({ flaw: [kind] }) => kind);
   const findings = FINDING_KINDS.flatMap((kind): Finding[] => {
-    const all = byKind.get(kind) ?? [];
-    // The sample is one of those with the commonest cause.
-    const [[first] = []] = [
-      ...groupBy(all, ({ flaw: [, cause] }) => cause).values(),
-    ].toSorted((a, b) => b.length - a.length);
+    const all = found.filter(({ flaw }) => flaw[0] === kind);
+    const byCause = groupBy(all, ({ flaw: [, cause] }) => cause);
+    // The sample illustrates the most common cause.
+    const [first] = maxBy([...byCause.values()], ({ length }) => length) ?? [];
+    if (first === undefined) {
+      return [];
+    }
     const of = REQUEST_KINDS.includes(kind) ? exchanges.length : replies;
-    return first
-      ? [
-          {
-            kind,
-            count: all.length,
-            of,
-            sample: sampleOf(first.exchange, first.text),
-            cause: first.flaw[1],
-          },
-        ]
-      : [];
+    const sample = sampleOf(first.exchange, first.text);
+    return [{ kind, count: all.length, of, sample, cause: first.flaw[1] }];
   });
   return { requests: exchanges.length, replies, broken, findings };
 }

@@ -2,6 +2,7 @@ import {
   setImmediate as nextTurn,
   setTimeout as sleep,
 } from "node:timers/promises";
+import { memoize } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
 import type { Supervision, TaskOptions } from "#base/progress.ts";
 import type { Prompt } from "#model/prompt/build-prompt.ts";
@@ -27,7 +28,7 @@ import {
   runLanes,
 } from "./generator.ts";
 import { examine, sampleOf } from "./health.ts";
-import type { StressResult, Sweep } from "./result.ts";
+import type { Sample, StressResult, Sweep } from "./result.ts";
 import { roundOf } from "./summarize.ts";
 import { isGeneratorBound, runSweep } from "./sweep.ts";
 import { warmUp } from "./warm-up.ts";
@@ -50,13 +51,13 @@ export interface StressTarget {
   costPerHour: number | undefined;
 }
 
+/** `conversation` is an index into the workload. */
+type StoredExchange = Omit<Exchange, "conversation"> & { conversation: number };
+
 export interface StressRun {
   result: StressResult;
-  /** Every request with its replies, by phase. `conversation` indexes the workload. */
-  requests: Record<
-    string,
-    (Omit<Exchange, "conversation"> & { conversation: number })[]
-  >;
+  /** Every request with its replies, by phase label. */
+  requests: Record<string, StoredExchange[]>;
 }
 
 /** What is kept as JSON. */
@@ -87,17 +88,15 @@ export async function runStressCheck(
   const { replier, submission, conversations } = target;
   const { endpoint, tokenizer } = replier.target;
   const { generation_params: params, stress, serving } = submission;
-  const prompts = new Map<Conversation, Prompt>();
+  const promptOf = memoize(replier.promptOf);
   const requestAt = (index: number): [Conversation, Prompt] => {
     const conversation = conversations.at(index % conversations.length);
     if (conversation === undefined) {
       throw new RangeError("A workload has at least one conversation");
     }
-    const prompt = prompts.get(conversation) ?? replier.promptOf(conversation);
-    prompts.set(conversation, prompt);
-    return [conversation, prompt];
+    return [conversation, promptOf(conversation)];
   };
-  const phases = new Map<string, Exchange[]>();
+  const requests: StressRun["requests"] = {};
 
   /** `prepared` are the requests that are built before the clock runs. */
   const phase = <T>(
@@ -105,13 +104,9 @@ export async function runStressCheck(
     work: (send: Send) => Promise<T>,
   ): Promise<T> =>
     progress.during(options, async (task) => {
-      const sent: Exchange[] = [];
-      phases.set(
-        phases.has(options.label)
-          ? `${options.label}, repeated`
-          : options.label,
-        sent,
-      );
+      const { label } = options;
+      const sent: StoredExchange[] = [];
+      requests[label in requests ? `${label}, repeated` : label] = sent;
       for (const index of options.prepared) {
         requestAt(index);
         // Otherwise a connection that the server has closed meanwhile would be used.
@@ -128,7 +123,7 @@ export async function runStressCheck(
           streams: true,
         });
         const exchange = { ...completion, conversation, lag_s };
-        sent.push(exchange);
+        sent.push({ ...exchange, conversation: index % conversations.length });
         task.advance(index < (options.total?.amount ?? 0) ? 1 : 0);
         return exchange;
       });
@@ -201,10 +196,16 @@ export async function runStressCheck(
 
   const answered = sequential.measured.filter(({ error }) => !error);
   const choices: Choice[] = [];
-  for (const { conversation, candidates } of answered) {
-    const texts = candidates.map(({ text }) => text);
-    choices.push(await replier.pick(conversation, texts, signal));
+  const samples: Sample[] = [];
+  for (const exchange of answered) {
+    const texts = exchange.candidates.map(({ text }) => text);
+    const choice = await replier.pick(exchange.conversation, texts, signal);
+    choices.push(choice);
+    samples.push(sampleOf(exchange, texts[choice.index] ?? ""));
   }
+  const fallbackNotes = choices.flatMap(
+    (choice) => describeFallback(choice, submission.reward_model) ?? [],
+  );
   const batches = [sequential, ...(swept?.batches ?? [])];
   const health = examine(
     batches.flatMap(({ measured, others }) => [...measured, ...others]),
@@ -225,41 +226,20 @@ export async function runStressCheck(
       engine: endpoint.engine,
       hardware: target.hardware,
     },
-    warm_up: warm.summary,
+    warm_up: warm,
     rounds: first === sequential ? [round] : [roundOf(first.measured), round],
     sweep: swept?.sweep,
     health,
-    samples: answered
-      .slice(0, SAMPLES)
-      .map((exchange, index) =>
-        sampleOf(
-          exchange,
-          exchange.candidates[choices[index]?.index ?? 0]?.text ?? "",
-        ),
-      ),
+    samples: samples.slice(0, SAMPLES),
     notes: [
       ...engineLimits(endpoint, params, tokenizer),
-      ...choices
-        .flatMap(
-          (choice) => describeFallback(choice, submission.reward_model) ?? [],
-        )
-        .slice(0, 1),
+      ...fallbackNotes.slice(0, 1),
       ...(swept?.notes ?? []),
       ...(hasRecovered
         ? []
         : ["The server answered no request after the load had ended."]),
-      ...measurementNotes(warm.summary, swept?.sweep),
+      ...measurementNotes(warm, swept?.sweep),
     ],
   };
-  const requests = [...phases].map(
-    ([label, sent]) =>
-      [
-        label,
-        sent.map((one) => ({
-          ...one,
-          conversation: conversations.indexOf(one.conversation),
-        })),
-      ] as const,
-  );
-  return { result, requests: Object.fromEntries(requests) };
+  return { result, requests };
 }

@@ -1,7 +1,8 @@
 // Exchanges as figures.
 
+import { mean, meanBy, uniq } from "es-toolkit";
 import { groupBy } from "#base/grouping.ts";
-import { mean, percentilesOf, standardError } from "#base/statistics.ts";
+import { percentilesOf, standardError } from "#base/statistics.ts";
 import type { Batch, Exchange } from "./generator.ts";
 import type { Level, Round, Spread, Tally } from "./result.ts";
 
@@ -17,9 +18,8 @@ function spreadOf(values: readonly number[]): Spread {
 
 function errorsOf(exchanges: readonly Exchange[]): Tally["errors"] {
   const errors = exchanges.flatMap(({ error }) => error ?? []);
-  const named = new Set(
-    [...new Set(errors.map(({ message }) => message))].slice(0, MOST_MESSAGES),
-  );
+  const messages = uniq(errors.map(({ message }) => message));
+  const named = new Set(messages.slice(0, MOST_MESSAGES));
   return [...groupBy(errors, ({ kind }) => kind)].flatMap(([kind, own]) =>
     [
       ...groupBy(own, ({ message }) =>
@@ -39,8 +39,8 @@ function tallyOf(exchanges: readonly Exchange[]): Tally {
     failed: exchanges.length - answered.length,
     errors: errorsOf(exchanges),
     ...(usages.length > 0 && {
-      prompt_tokens: mean(usages.map((usage) => usage.prompt_tokens)),
-      completion_tokens: mean(usages.map((usage) => usage.completion_tokens)),
+      prompt_tokens: meanBy(usages, (usage) => usage.prompt_tokens),
+      completion_tokens: meanBy(usages, (usage) => usage.completion_tokens),
     }),
     ...(firsts.length > 0 && { first_token_s: spreadOf(firsts) }),
     ...(paces.length > 0 && { per_token_s: spreadOf(paces) }),
@@ -67,7 +67,7 @@ export function levelOf(
     Math.floor((index * ERROR_BATCHES) / latencies.length),
   );
   const means = [...batches.values()].map((batch) =>
-    mean(batch.map(([, seconds]) => seconds)),
+    meanBy(batch, ([, seconds]) => seconds),
   );
   const tally = tallyOf([...measured, ...others.filter(({ error }) => error)]);
   return {

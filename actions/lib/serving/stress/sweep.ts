@@ -1,5 +1,6 @@
 // Raises the load level by level until the server is saturated.
 
+import { sumBy, uniq } from "es-toolkit";
 import type { StressOptions } from "#spec/settings/stress-schema.ts";
 import type { Batch } from "./generator.ts";
 import type { Level, Sweep } from "./result.ts";
@@ -27,10 +28,8 @@ export interface SweepPlan {
 
 /** Failures that too much load does not excuse. */
 export function faultsIn({ errors }: Pick<Level, "errors">): number {
-  return errors.reduce(
-    (total, { kind, count }) =>
-      total + (kind === "timeout" || kind === "overloaded" ? 0 : count),
-    0,
+  return sumBy(errors, ({ kind, count }) =>
+    kind === "timeout" || kind === "overloaded" ? 0 : count,
   );
 }
 
@@ -56,7 +55,7 @@ function loadsOf(
         [0.5, ...DOUBLINGS].map((share) =>
           Number((share / usualSeconds).toPrecision(2)),
         ));
-  return [...new Set(loads)].toSorted((a, b) => a - b);
+  return uniq(loads).toSorted((a, b) => a - b);
 }
 
 function saturationAt(
@@ -80,12 +79,8 @@ function saturationAt(
 export async function runSweep(
   plan: SweepPlan,
 ): Promise<{ sweep: Sweep; batches: Batch[]; notes: string[] }> {
-  const {
-    load: { mode, requests },
-    latencyLimit,
-    sequential,
-    costPerHour,
-  } = plan;
+  const { latencyLimit, sequential, costPerHour } = plan;
+  const { mode, requests } = plan.load;
   const judge = (load: number, batch: Batch): Level => {
     const level = levelOf(load, batch);
     const keepsUp =

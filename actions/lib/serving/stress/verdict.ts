@@ -1,5 +1,6 @@
 // What a stress result means: why it failed its gate, and what deserves a warning.
 
+import { maxBy, uniq } from "es-toolkit";
 import { formatAmount, formatLatency, formatShare } from "#base/format.ts";
 import type { LimitName } from "#spec/settings/stress-schema.ts";
 import { BROKEN_KINDS } from "./finding-kinds.ts";
@@ -20,10 +21,10 @@ function fixFor({ name }: GateLine, { health }: StressResult): string {
     return "See the errors below. Where they are time-outs, lower max_output_tokens or best_of, or raise stress.timeout_s.";
   }
   if (name === "max_broken_share") {
-    const [worst] = (health?.findings ?? [])
-      .filter(({ kind }) => BROKEN_KINDS.includes(kind))
-      .toSorted((a, b) => b.count - a.count);
-    return worst?.cause ?? "";
+    const broken = (health?.findings ?? []).filter(({ kind }) =>
+      BROKEN_KINDS.includes(kind),
+    );
+    return maxBy(broken, ({ count }) => count)?.cause ?? "";
   }
   return "Lower max_output_tokens or best_of, use a smaller mode, or give it more GPUs.";
 }
@@ -47,7 +48,7 @@ export function gateFailure(result: StressResult): GateFailure | undefined {
   return {
     fault: "input",
     message: `The stress check failed. ${causes.join(" ")}`,
-    fix: [...new Set(missed.map((line) => fixFor(line, result)))].join(" "),
+    fix: uniq(missed.map((line) => fixFor(line, result))).join(" "),
   };
 }
 

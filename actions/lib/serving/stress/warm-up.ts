@@ -1,6 +1,6 @@
 // Sends requests until latency has settled on every replica.
 
-import { median } from "#base/statistics.ts";
+import { median } from "es-toolkit";
 import type { Exchange } from "./generator.ts";
 import type { StressResult } from "./result.ts";
 import { roundOf } from "./summarize.ts";
@@ -51,7 +51,7 @@ function hasSettled(exchanges: readonly Exchange[], replicas: number): boolean {
 export async function warmUp(
   send: (index: number) => Promise<Exchange>,
   replicas: number,
-): Promise<{ summary: StressResult["warm_up"]; exchanges: Exchange[] }> {
+): Promise<StressResult["warm_up"]> {
   const streak = streakFor(replicas);
   const exchanges: Exchange[] = [];
   const isHopeless = (): boolean =>
@@ -65,12 +65,6 @@ export async function warmUp(
   const cold_s = exchanges
     .filter((one) => isCold(one, last))
     .map(({ seconds }) => seconds);
-  return {
-    summary: {
-      ...roundOf(exchanges),
-      settled: hasSettled(exchanges, replicas),
-      cold_s,
-    },
-    exchanges,
-  };
+  const settled = hasSettled(exchanges, replicas);
+  return { ...roundOf(exchanges), settled, cold_s };
 }

@@ -1,3 +1,4 @@
+import { sumBy, uniqBy } from "es-toolkit";
 import type { OpenFile } from "#base/documents/json-lines.ts";
 import { shuffled } from "#base/statistics.ts";
 import type { Conversation, Message } from "#model/prompt/conversation.ts";
@@ -13,7 +14,7 @@ const MOST_CONVERSATIONS = 128;
 const CHARACTERS_PER_TOKEN = 6;
 
 function lengthOf(messages: readonly Message[]): number {
-  return messages.reduce((total, { text }) => total + text.length, 0);
+  return sumBy(messages, ({ text }) => text.length);
 }
 
 function isEnglish({ messages }: Conversation): boolean {
@@ -29,18 +30,16 @@ function lengthened(
   const others = donors.filter(
     ({ bot_name }) => bot_name !== conversation.bot_name,
   );
+  const firstRole = conversation.messages[0]?.role;
   const earlier: Message[][] = [];
   for (let length = lengthOf(conversation.messages); length < characters;) {
     const { messages = [] } = others[earlier.length % others.length] ?? {};
     // Roles go on alternating, as chat templates demand.
-    const end = messages.findLastIndex(
-      ({ role }) => role !== conversation.messages[0]?.role,
-    );
-    const start = messages.findIndex(
-      ({ role }) => role === conversation.messages[0]?.role,
-    );
-    earlier.push(messages.slice(start, end + 1));
-    length += lengthOf(messages.slice(start, end + 1)) || characters;
+    const start = messages.findIndex(({ role }) => role === firstRole);
+    const end = messages.findLastIndex(({ role }) => role !== firstRole);
+    const turns = messages.slice(start, end + 1);
+    earlier.push(turns);
+    length += lengthOf(turns) || characters;
   }
   return {
     ...conversation,
@@ -69,11 +68,7 @@ export async function readWorkload(
     0,
     MOST_CONVERSATIONS,
   );
-  const english = shipped.filter(isEnglish);
-  const donors = english.filter(
-    ({ bot_name }, index) =>
-      english.findIndex((one) => one.bot_name === bot_name) === index,
-  );
+  const donors = uniqBy(shipped.filter(isEnglish), ({ bot_name }) => bot_name);
   const characters = generation_params.max_input_tokens * CHARACTERS_PER_TOKEN;
   return shipped.map((conversation, index) =>
     index % 2 === 0 && isEnglish(conversation)

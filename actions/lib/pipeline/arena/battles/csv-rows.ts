@@ -1,3 +1,4 @@
+import { minBy } from "es-toolkit";
 import Papa from "papaparse";
 import { RowError, columnsOf, missingColumns, type RowSink } from "./rows.ts";
 
@@ -27,10 +28,7 @@ function findHeader(text: string): Header | undefined {
     }
     start = end;
   }
-  return candidates.toSorted(
-    (one, other) =>
-      missingColumns(one.cells).length - missingColumns(other.cells).length,
-  )[0];
+  return minBy(candidates, ({ cells }) => missingColumns(cells).length);
 }
 
 function isFilled(cell: string): boolean {

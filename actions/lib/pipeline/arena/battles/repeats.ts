@@ -82,9 +82,7 @@ export class Repeats {
     if (this.#ids.size + this.#rows.size > MOST_REMEMBERED) {
       throw new RowError(
         "the files hold over 10 million battles, which is the limit",
-        {
-          fix: "Leave out the oldest exports.",
-        },
+        { fix: "Leave out the oldest exports." },
       );
     }
     const id = columns.id === undefined ? "" : idOf(cells[columns.id]);

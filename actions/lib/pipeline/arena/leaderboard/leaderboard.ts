@@ -1,5 +1,6 @@
 // Ratings and records as rows. It is pure, and holds no time of its own, so equal facts give equal files.
 
+import { orderBy, partition, sortBy, union } from "es-toolkit";
 import { formatParameters } from "#base/format.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { type Blend, blendsOf, isBlendId } from "../../planner/blends.ts";
@@ -168,43 +169,33 @@ export function leaderboardOf(
   ].map(({ id }) => id);
 
   const ranks = new Map<number | null, number>();
-  const rows = [...new Set([...rated.keys(), ...unrated.toSorted()])].map(
-    (id): Row => {
-      const bare = bareRow(id, rated.get(id), settings);
-      const [record, blend] = [records.get(id), blends.get(id)];
-      const row = {
-        ...bare,
-        ...(record && recordFields(record, bare.num_battles, settings)),
-        ...(isBlendId(id) && endedBlendFields(bare.num_battles, settings)),
-        ...(blend && blendFields(blend, records, settings)),
-      };
-      if (row.celo_rating === null || row.ineligible_reason !== null) {
-        return row;
-      }
-      const rank = (ranks.get(row.group) ?? 0) + 1;
-      ranks.set(row.group, rank);
-      return { ...row, rank };
-    },
-  );
-  // The place of a withheld rating would give it away.
-  const withheld = rows
-    .filter((row) => row.celo_rating === null)
-    .toSorted(
-      (a, b) =>
-        b.num_battles - a.num_battles ||
-        (a.submission_id < b.submission_id ? -1 : 1),
-    );
+  const rows = union([...rated.keys()], unrated.toSorted()).map((id): Row => {
+    const bare = bareRow(id, rated.get(id), settings);
+    const [record, blend] = [records.get(id), blends.get(id)];
+    const row = {
+      ...bare,
+      ...(record && recordFields(record, bare.num_battles, settings)),
+      ...(isBlendId(id) && endedBlendFields(bare.num_battles, settings)),
+      ...(blend && blendFields(blend, records, settings)),
+    };
+    if (row.celo_rating === null || row.ineligible_reason !== null) {
+      return row;
+    }
+    const rank = (ranks.get(row.group) ?? 0) + 1;
+    ranks.set(row.group, rank);
+    return { ...row, rank };
+  });
+  const [shown, withheld] = partition(rows, (row) => row.celo_rating !== null);
+  // Sorting withheld ratings by their value would reveal them.
   const ordered = [
-    ...rows.filter((row) => row.celo_rating !== null),
-    ...withheld,
-  ].toSorted(
-    (a, b) => (a.group ?? rows.length + 1) - (b.group ?? rows.length + 1),
-  );
+    ...shown,
+    ...orderBy(withheld, ["num_battles", "submission_id"], ["desc", "asc"]),
+  ];
   return {
     format_version: 1,
     anchor,
     min_battles: settings.leaderboard.min_battles,
     former_battles,
-    rows: ordered,
+    rows: sortBy(ordered, ["group"]),
   };
 }

@@ -1,4 +1,5 @@
 // Ratings for the leaderboard, which stay comparable with the last one's.
+import { sortBy } from "es-toolkit";
 import type { RepoState } from "../../planner/planner.ts";
 import type { SubmissionRecord } from "../../record/record.ts";
 import type { Tally } from "../battles/battle.ts";
@@ -24,10 +25,12 @@ function formerBattles(
     ),
     ...Object.entries(last?.former_battles ?? {}),
   ]);
-  const shrunk = [...highest]
-    .filter(([id, battles]) => (counts.get(id) ?? 0) < battles)
-    .toSorted(([a], [b]) => (a < b ? -1 : 1));
-  return shrunk.length > 0 ? Object.fromEntries(shrunk) : undefined;
+  const shrunk = [...highest].filter(
+    ([id, battles]) => (counts.get(id) ?? 0) < battles,
+  );
+  return shrunk.length > 0
+    ? Object.fromEntries(sortBy(shrunk, [0]))
+    : undefined;
 }
 
 /** False where the versions have battled, and none of them can be compared with `id`. */
@@ -53,16 +56,13 @@ export function rateBattles(
   last: Leaderboard | undefined,
   acceptsLoss = false,
 ): RatedBattles {
-  const oldestFirst = records.toSorted((a, b) =>
-    a.created_at < b.created_at ? -1 : 1,
-  );
   const { anchor: chosen, anchor_rating: rating } = settings.leaderboard;
   const id = [
     chosen,
     last?.anchor && reachesVersions(last.anchor, tally, records)
       ? last.anchor
       : undefined,
-    ...oldestFirst.map((record) => record.id),
+    ...sortBy(records, ["created_at"]).map((record) => record.id),
     ...tally.models.toSorted(),
   ].find((one) => one && tally.has(one));
   const ratings = rate(tally, {

@@ -38,9 +38,8 @@ export function judgeContenders(
   const losers: { id: string; why: string; points: number }[] = [];
   const passedCheckpoint: string[] = [];
 
-  for (const { id, battles, hasPassedCheckpoint } of contenders.filter(
-    ({ isSpared }) => !isSpared,
-  )) {
+  const unprotected = contenders.filter(({ isSpared }) => !isSpared);
+  for (const { id, battles, hasPassedCheckpoint } of unprotected) {
     const isSpent = battles >= battle_budget;
     if (!isSpent && (hasPassedCheckpoint || battles < checkpoint)) {
       continue;
@@ -72,9 +71,7 @@ export function judgeContenders(
   }
   const retired = losers
     .toSorted((a, b) => b.points - a.points)
-    .slice(0, max_per_run);
-  return {
-    retired: retired.map(({ id, why }) => ({ id, why })),
-    passedCheckpoint,
-  };
+    .slice(0, max_per_run)
+    .map(({ id, why }) => ({ id, why }));
+  return { retired, passedCheckpoint };
 }

@@ -124,8 +124,6 @@ export function fitStrengths(group: Group): Fit {
   }
   throw new PlatformError(
     `The ratings did not settle in ${MOST_STEPS} steps.`,
-    {
-      fix: "This may be a bug in Paddock. Please report it with the battles.",
-    },
+    { fix: "This may be a bug in Paddock. Please report it with the battles." },
   );
 }

@@ -1,3 +1,4 @@
+import { orderBy, sortBy } from "es-toolkit";
 import type { Tally } from "../battles/battle.ts";
 
 /** Models that battles connect. */
@@ -57,9 +58,7 @@ export function groupsOf({ models, pairs }: Tally): Group[] {
   const groups: Group[] = [];
   const groupOf = new Map<number, Group>();
   const seats: { group: Group; member: Member; place: number }[] = [];
-  for (const [model, id] of [...models.entries()].toSorted(([, a], [, b]) =>
-    a < b ? -1 : 1,
-  )) {
+  for (const [model, id] of sortBy([...models.entries()], [1])) {
     const group = groupOf.get(model) ?? { members: [], matches: [] };
     if (group.members.length === 0) {
       groups.push(group);
@@ -82,7 +81,5 @@ export function groupsOf({ models, pairs }: Tally): Group[] {
       });
     }
   }
-  return groups.toSorted(
-    (one, other) => other.members.length - one.members.length,
-  );
+  return orderBy(groups, [({ members }) => members.length], ["desc"]);
 }

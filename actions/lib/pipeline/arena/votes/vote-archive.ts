@@ -2,11 +2,11 @@
 // Only whoever has read every earlier segment can create the next, so no vote is in two.
 
 import * as z from "zod";
-import { parseJson, parseStored } from "#base/documents/parse-json.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
 import { PlatformError } from "#base/errors.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import { Tally, tallySchema } from "../battles/battle.ts";
-import { voteSchema, type Vote } from "./vote.ts";
+import { readStored, voteSchema, type Vote } from "./vote.ts";
 
 const SUMMARY_KEY = "arena/votes/summary.json";
 
@@ -155,12 +155,8 @@ export class VoteArchive {
     }
   }
 
-  async #read(number: number): Promise<Segment | undefined> {
-    const key = keyOfSegment(number);
-    const text = await this.#store.read(key);
-    return text === undefined
-      ? undefined
-      : parseStored(this.#store.location + key, text, segmentSchema);
+  #read(number: number): Promise<Segment | undefined> {
+    return readStored(this.#store, keyOfSegment(number), segmentSchema);
   }
 
   async #readKnown(number: number): Promise<Segment> {

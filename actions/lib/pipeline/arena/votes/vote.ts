@@ -29,14 +29,16 @@ export function keyOfVote({ battle }: Vote): string {
   return `${SINGLE_VOTES}${battle}.json`;
 }
 
-export async function readVote(
+/** Undefined if the store has no such key. Throws if the content does not match `schema`. */
+export async function readStored<T>(
   store: ObjectStore,
   key: string,
-): Promise<Vote | undefined> {
+  schema: z.ZodType<T>,
+): Promise<T | undefined> {
   const text = await store.read(key);
   return text === undefined
     ? undefined
-    : parseStored(store.location + key, text, voteSchema);
+    : parseStored(store.location + key, text, schema);
 }
 
 /** The first vote on a battle stands. `late` means that it has just been compacted away. */
@@ -48,7 +50,7 @@ export async function castVote(
   if (await store.create(key, JSON.stringify(vote))) {
     return "stored";
   }
-  const first = await readVote(store, key);
+  const first = await readStored(store, key, voteSchema);
   if (first === undefined) {
     return "late";
   }

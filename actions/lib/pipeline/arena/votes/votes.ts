@@ -1,8 +1,15 @@
+import { chunk, partition, sortBy } from "es-toolkit";
 import pMap from "p-map";
 import type { ObjectStore } from "#base/object-store.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import { VoteArchive, addVotes, type VoteTotals } from "./vote-archive.ts";
-import { SINGLE_VOTES, keyOfVote, readVote, type Vote } from "./vote.ts";
+import {
+  SINGLE_VOTES,
+  keyOfVote,
+  readStored,
+  voteSchema,
+  type Vote,
+} from "./vote.ts";
 
 const PARALLEL_REQUESTS = { concurrency: 32 };
 const VOTES_PER_SEGMENT = 10_000;
@@ -13,7 +20,7 @@ async function readSingles(store: ObjectStore): Promise<Vote[]> {
   const objects = await store.list(SINGLE_VOTES);
   const votes = await pMap(
     objects.filter(({ key }) => key.endsWith(".json")),
-    ({ key }) => readVote(store, key),
+    ({ key }) => readStored(store, key, voteSchema),
     PARALLEL_REQUESTS,
   );
   return votes.filter((vote) => vote !== undefined);
@@ -31,13 +38,11 @@ export async function readVotes(
   const singles = await readSingles(store);
   const archive = await VoteArchive.open(store);
 
-  const isDue = ({ expires_ms }: Vote): boolean =>
-    compacts && expires_ms + CLOCK_MARGIN_MS <= now;
-  const due = singles
-    .filter(isDue)
-    .toSorted((one, other) => one.expires_ms - other.expires_ms);
-  for (let start = 0; start < due.length; start += VOTES_PER_SEGMENT) {
-    const votes = due.slice(start, start + VOTES_PER_SEGMENT);
+  const [due, recent] = partition(
+    singles,
+    ({ expires_ms }) => compacts && expires_ms + CLOCK_MARGIN_MS <= now,
+  );
+  for (const votes of chunk(sortBy(due, ["expires_ms"]), VOTES_PER_SEGMENT)) {
     await archive.include(votes);
     await pMap(
       votes,
@@ -49,7 +54,6 @@ export async function readVotes(
     await archive.summarize();
   }
 
-  const open = await archive.missing(singles.filter((vote) => !isDue(vote)));
-  addVotes(archive.totals, open);
+  addVotes(archive.totals, await archive.missing(recent));
   return archive.totals;
 }
