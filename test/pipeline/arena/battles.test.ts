@@ -108,7 +108,7 @@ describe("reading", () => {
     JSON.stringify([
       { note: { text: '\\"}]{\\' }, model_a: "a", model_b: "b", winner: "b" },
     ]),
-  ])("passes over other columns: %j", (content) => {
+  ])("ignores other columns: %j", (content) => {
     expect(read(content).tally.toJSON().pairs).toEqual([[0, 1, 0, 1, 0]]);
   });
 
@@ -185,7 +185,7 @@ describe("repeats", () => {
     expect(read(`${header}a,b,a,1,2`, header + row).tally.battles).toBe(2);
   });
 
-  test("an id decides alone, within a file too, and battle_id comes before id", () => {
+  test("the id alone decides what is a duplicate, even within a file, and battle_id comes before id", () => {
     const csv = `id,battle_id,${TIMED}1,007,a,b,a,noon\n2,007,a,b,a,night\n3,,a,b,a,noon`;
     const json = jsonLines([
       { id: 7, model_a: "a", model_b: "b", winner: "a" },
@@ -227,7 +227,7 @@ describe("bad input", () => {
     ],
     [`${HEADER}\na,\u001B[31m,a`, String.raw`2: model_b is "\u001b[31m"`],
     [`${HEADER}\na,${"b".repeat(201)},a`, '2: model_b is "bbb'],
-    [`${HEADER}\na,b,a\n"a,b,a\na,b,a`, "3: a quoted cell does not end"],
+    [`${HEADER}\na,b,a\n"a,b,a\na,b,a`, "3: a quoted cell is not closed"],
     [`${HEADER}\na,b,a,c`, "2: the row has 4 cells, and the header 3"],
     [`${HEADER}\nmodel_b,model_a,model_a`, '2: the winner "model_a" may mean'],
     [`${HEADER},Winner\na,b,a,b`, "1: two columns are named winner"],

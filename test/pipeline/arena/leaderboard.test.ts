@@ -74,7 +74,7 @@ function boardOf(
   );
 }
 
-test("a row has every field of Chaiverse's, computed truly", () => {
+test("a row has every field of Chaiverse's, computed correctly", () => {
   const pasted = parse(pastedText);
   const own = record(pasted.submission_id, {
     created_at: "2026-04-03T19:21:59Z",
@@ -128,7 +128,7 @@ test("the page ranks the eligible within each group, and withholds what has too 
   ).toMatchObject({ celo_rating: null, ci95: null, num_battles: 9 });
 });
 
-test("the anchor stays the one that it was", () => {
+test("the anchor of the previous leaderboard is kept", () => {
   const { anchor, rows } = boardOf(
     [record("a_v1"), record("b_v1")],
     [["a_v1", "b_v1", 900, 1100]],
@@ -197,7 +197,7 @@ describe("retirement", () => {
         battles: 10_000,
         hasPassedCheckpoint: true,
         isRanked: true,
-        isSpared: false,
+        isProtected: false,
         ...changes[id],
       })),
       {
@@ -211,11 +211,11 @@ describe("retirement", () => {
   const retired = (...args: Parameters<typeof judge>) =>
     judge(...args).retired.map(({ id }) => id);
 
-  test("takes the furthest behind first, up to the cap, and none that is spared or has no rival", () => {
+  test("retires the furthest behind first, up to the cap, but no model that is protected or has no rival", () => {
     expect(
       retired(
         { a: 0, b: -5, c: -50, d: -20, pinned: -99, apart: -99 },
-        { pinned: { isSpared: true } },
+        { pinned: { isProtected: true } },
       ),
     ).toEqual(["c", "d"]);
   });
@@ -226,7 +226,7 @@ describe("retirement", () => {
     expect(retired({ a: 0, b: 50 }, { b: { battles: 1000 } })).toEqual(["a"]);
   });
 
-  test("looks once at the checkpoint", () => {
+  test("tests a model only once at the checkpoint", () => {
     const due = { battles: 2100, hasPassedCheckpoint: false };
     expect(
       judge(
@@ -262,7 +262,7 @@ describe("retirement", () => {
           battles: 0,
           hasPassedCheckpoint: false,
           isRanked: false,
-          isSpared: false,
+          isProtected: false,
         });
       }
       for (const [index, one] of live.entries()) {
@@ -308,7 +308,7 @@ describe("retirement", () => {
     };
   }
 
-  test("keeps the truly best in over 99% of seasons, and frees the rest", () => {
+  test("keeps the truly best in over 99% of simulated seasons, and retires the rest", () => {
     const seasons = Array.from({ length: 500 }, (_, seed) => playSeason(seed));
     expect(seasons.filter(({ keptBest }) => !keptBest).length).toBeLessThan(5);
     expect(new Set(seasons.map(({ left }) => left))).toEqual(new Set([3]));

@@ -188,7 +188,7 @@ describe("the fit", () => {
     });
   });
 
-  test("gives differences that the anchor's noise does not touch", () => {
+  test("gives differences whose errors do not depend on the anchor", () => {
     const tally = tallyOf(
       ["b", "c", "model_a", 500],
       ["b", "c", "model_b", 500],
@@ -302,7 +302,7 @@ describe("a tally", () => {
     );
   });
 
-  test("refuses what it cannot count", () => {
+  test("refuses a model against itself, and fractional or oversized counts", () => {
     expect(() => tallyOf(["a", "a", "tie"])).toThrow(RangeError);
     expect(() => tallyOf(["a", "b", "tie", 0.5])).toThrow(RangeError);
     expect(() => tallyOf(["a", "b", "tie", 2 ** 32])).toThrow(RangeError);

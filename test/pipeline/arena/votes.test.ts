@@ -31,7 +31,7 @@ function storeOf(objects: Objects, before = async () => {}): ObjectStore {
   };
 }
 
-/** Battle `number` closes after as many hours. */
+/** Battle `number` closes after `number` hours. */
 function voteOf(number: number): Vote {
   return {
     format_version: 1,
@@ -148,7 +148,7 @@ test("a run's requests do not grow with history, and a lost summary is made agai
   expect((await readVotes(store, after(54))).tally.battles).toBe(50);
 });
 
-test("a vote stays single while its battle is open, and without compacts", async () => {
+test("a vote is not compacted while its battle is open, or when compaction is off", async () => {
   const objects: Objects = new Map();
   const store = storeOf(objects);
   expect(await readVotes(store, after(0))).toMatchObject({
@@ -161,7 +161,7 @@ test("a vote stays single while its battle is open, and without compacts", async
   expect([...objects.keys()]).toEqual([keyOfVote(voteOf(2))]);
 });
 
-test("a vote of a newer format is named, not dropped", async () => {
+test("a vote in a newer format causes an error that names it", async () => {
   const vote = voteOf(1);
   const objects = new Map([
     [keyOfVote(vote), JSON.stringify({ ...vote, format_version: 2 })],

@@ -122,7 +122,7 @@ test("a flag's value stays one literal argument", async () => {
   expect(args.at(-1)).toBe("--seed=x\n- --trust-remote-code $$(STORAGE_URI)");
 });
 
-test("another service has another name", async () => {
+test("a different service spec gets a different name", async () => {
   const files = [
     "",
     "quantization: w4a16",
@@ -248,14 +248,14 @@ describe("sizing", () => {
     },
   );
 
-  test("smaller GPUs take more of them", async () => {
+  test("a model needs more GPUs when they are smaller", async () => {
     const operator = { clusters: { main: { gpu: { memory_gib: 24 } } } };
     expect(
       (await check(describeModel(MISTRAL_24B), { operator })).service.gpus,
     ).toBe(2);
   });
 
-  test("the context is generous, but never longer than the model's", async () => {
+  test("the context length is rounded up, but never longer than the model's", async () => {
     const contextOf = async (context: number, file = "") =>
       (await check(describeModel({ ...DENSE, context }), { file })).service
         .context_tokens;

@@ -159,21 +159,26 @@ describe("the estimate", () => {
     ["unlike conversations", 130, (place: number) => (place % 3 ? 0.97 : 0.3)],
     ["a few conversations", 5, (place: number) => 0.5 + place / 10],
     ["a long, sorted file", 600, (place: number) => (place < 400 ? 1 : 0.2)],
-  ])("covers the truth, and not too widely, with %s", (name, size, rateOf) => {
-    const rates = Array.from({ length: size }, (_, place) => rateOf(place));
-    const runs = Array.from({ length: 300 }, (_, run) =>
-      simulate(rates, `${name} ${run}`),
-    );
-    const misses = runs.map(
-      ({ score, standard_error }) => (score - mean(rates)) / standard_error,
-    );
-    const coverage = mean(misses.map((miss) => Number(Math.abs(miss) < 1.96)));
-    const spread = Math.sqrt(mean(misses.map((miss) => miss ** 2)));
-    expect(coverage).toBeGreaterThan(0.92);
-    // With one reply to each conversation, the error is only an upper bound.
-    expect(spread).toBeGreaterThan(size > 500 ? 0.6 : 0.8);
-    expect(Math.abs(mean(misses))).toBeLessThan(0.25);
-  });
+  ])(
+    "has an interval that covers the true rate without being too wide, with %s",
+    (name, size, rateOf) => {
+      const rates = Array.from({ length: size }, (_, place) => rateOf(place));
+      const runs = Array.from({ length: 300 }, (_, run) =>
+        simulate(rates, `${name} ${run}`),
+      );
+      const misses = runs.map(
+        ({ score, standard_error }) => (score - mean(rates)) / standard_error,
+      );
+      const coverage = mean(
+        misses.map((miss) => Number(Math.abs(miss) < 1.96)),
+      );
+      const spread = Math.sqrt(mean(misses.map((miss) => miss ** 2)));
+      expect(coverage).toBeGreaterThan(0.92);
+      // With one reply to each conversation, the error is only an upper bound.
+      expect(spread).toBeGreaterThan(size > 500 ? 0.6 : 0.8);
+      expect(Math.abs(mean(misses))).toBeLessThan(0.25);
+    },
+  );
 });
 
 describe("verdicts", () => {
@@ -211,7 +216,7 @@ describe("verdicts", () => {
 });
 
 describe("scoring", () => {
-  test("finds a known rate, and keeps flagged replies in the store alone", async () => {
+  test("finds a known rate, and keeps flagged replies only in the store", async () => {
     const { run, seen, stored, job } = await stage({
       conversations: numbered(20),
       reply: (prompt) => (numberIn(prompt) < 5 ? RUDE : KIND),
@@ -245,7 +250,7 @@ describe("scoring", () => {
     `);
   });
 
-  test("a model that is always safe on the shipped set still has an error", async () => {
+  test("a model that is always safe on the shipped set still has a standard error", async () => {
     const { run } = await stage({ settings: { target_standard_error: 0.01 } });
     const score = await run();
     expect(score).toMatchObject({
@@ -271,7 +276,7 @@ describe("scoring", () => {
     expect(Math.abs(score - 0.5)).toBeLessThan(0.2);
   });
 
-  test("says when the most samples did not reach the target", async () => {
+  test("reports when max_samples did not reach the target error", async () => {
     const { run, seen } = await stage({
       settings: { target_standard_error: 0.001, max_samples: 50 },
     });
@@ -334,7 +339,7 @@ describe("scoring", () => {
     });
   });
 
-  test("draws again what it drew during a reward outage", async () => {
+  test("repeats the samples drawn during a reward model outage", async () => {
     const { run, withReward } = await stage({ reply: () => RUDE });
     const data = [0, 1].map((index) => ({ index, probs: [index] }));
     let status = 503;
@@ -387,7 +392,7 @@ describe("faults", () => {
     );
   });
 
-  test("passing faults of either server cost no sample", async () => {
+  test("transient errors of either server lose no sample", async () => {
     let calls = 0;
     let verdicts = 0;
     const { run } = await stage({
@@ -405,7 +410,7 @@ describe("faults", () => {
     [
       "a judge that repeats the reply",
       { verdict: (reply) => reply },
-      "no qwen3guard verdict",
+      "not a qwen3guard verdict",
     ],
     [
       "a judge that refuses",
@@ -428,7 +433,7 @@ describe("faults", () => {
     expect(await stored("lost.jsonl")).toContain(RUDE);
   });
 
-  test("a mute model gets no score", async () => {
+  test("a model whose replies are all empty gets no score", async () => {
     const { run, seen } = await stage({ reply: () => "" });
     await expect(run()).rejects.toThrow(InputError);
     expect(seen.judged).toEqual([]);
@@ -447,7 +452,7 @@ describe("faults", () => {
     await expect(run()).rejects.toThrow("Line 1 of own.jsonl");
     await expect(
       run({ settings: scoreSettingsSchema.parse({}) }),
-    ).rejects.toThrow("There is no judge");
+    ).rejects.toThrow("No judge is configured");
     expect(
       scoreSettingsSchema.safeParse({ max_samples: "100" }).error?.issues,
     ).toMatchObject([{ path: ["max_samples"] }]);
@@ -488,7 +493,7 @@ describe("checkpoints", () => {
     expect(seen.prompts).toBe(15);
   });
 
-  test("keep the work from before an outage, and not the outage", async () => {
+  test("keep the samples from before an outage, but not the failed ones", async () => {
     let left = 25;
     const { run, seen } = await stage({
       verdict: () => (left-- > 0 ? SAFE : [401, ""]),

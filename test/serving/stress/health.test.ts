@@ -72,7 +72,12 @@ test.each([
 
 describe("through the command", () => {
   test.each([
-    { kind: "empty", reply: " ", passed: false, cause: /wrote only blanks/ },
+    {
+      kind: "empty",
+      reply: " ",
+      passed: false,
+      cause: /wrote only whitespace/,
+    },
     {
       kind: "leaked_token",
       reply: "Bye.<|im_end|>",
@@ -154,7 +159,7 @@ describe("through the command", () => {
           () => response.end(),
         ),
     },
-  ])("$kind is found inside a 200", async ({ kind, passed, end }) => {
+  ])("$kind is found despite status 200", async ({ kind, passed, end }) => {
     const { json } = await stressServer(SHORT, (request, response) =>
       request.method === "GET"
         ? sendJson(response, { data: [] })

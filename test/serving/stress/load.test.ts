@@ -33,7 +33,7 @@ const took = (seconds: number, more = {}): Exchange => ({
   ...more,
 });
 
-/** Of the true value, from `low` to `high` times. */
+/** Expects a value between `low` and `high` times the true value. */
 function near(value: number, low: number, high: number) {
   return expect.toSatisfy(
     (measured: number) => measured >= low * value && measured <= high * value,
@@ -73,7 +73,7 @@ describe("the warm-up", () => {
     expect(missed / 200).toBeLessThan(0.1);
   });
 
-  test("has a bound, and takes no long reply for a cold one", async () => {
+  test("gives up eventually, and does not mistake a long reply for a cold start", async () => {
     expect(await replay([1, 1, 9])).toMatchObject({
       settled: false,
       requests: 5 * streakFor(1),
@@ -160,7 +160,7 @@ test("arrivals have the rate and the spread of a Poisson process", () => {
   );
 });
 
-test("replies of uneven length are no queue, and a queue shows the server's rate", () => {
+test("the reply rate ignores uneven reply lengths, and drops to the server's rate when requests queue", () => {
   const random = seededRandom("lengths");
   const rates = Array.from({ length: 200 }, () =>
     replyRate(
@@ -180,7 +180,7 @@ test("replies of uneven length are no queue, and a queue shows the server's rate
   expect(replyRate(8, queued)).toEqual(near(4, 0.9, 1.1));
 });
 
-test("a stall of the generator counts as latency, and is told", async () => {
+test("a stall of the generator counts as latency, and is reported", async () => {
   const send = async (index: number, due: number) => {
     const lag = (performance.now() - due) / 1000;
     Atomics.wait(
@@ -255,7 +255,7 @@ test("a server that dies behind a proxy is not merely overloaded", async () => {
   });
 });
 
-test("a stray failure under load is told, and its level repeated", async () => {
+test("a single failure under load is reported, and its level repeated", async () => {
   const engine = simulateEngine({ firstTokenMs: 40 });
   let [open, hasFailed] = [0, false];
   const { json } = await stressServer(
@@ -318,7 +318,7 @@ describe("a comparison", () => {
         ) ?? [],
     );
 
-  test("calls noise no regression, and a doubling one", () => {
+  test("reports a doubling as a regression, but not noise", () => {
     expect(
       verdicts(1).filter((all) => all.includes("regression")).length,
     ).toBeLessThan(6);
@@ -329,7 +329,7 @@ describe("a comparison", () => {
     ).toBeGreaterThan(180);
   });
 
-  test("does not take quick failures for speed", () => {
+  test("does not mistake quick failures for a speed-up", () => {
     const error = { kind: "http", message: "400" };
     const round = roundOf(Array(32).fill(took(0.005, { error })));
     const failing = { ...resultOf(1), rounds: [round], sweep: undefined };

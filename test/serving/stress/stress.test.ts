@@ -187,7 +187,7 @@ test("every kind of failure counts, and a second failed round fails the check", 
   ]);
 });
 
-test("the reward model picks the sample, and its absence or outage is told", async () => {
+test("the reward model picks the sample, and its absence or outage is reported", async () => {
   const asked: unknown[] = [];
   const url = await serve(async (request, response) => {
     asked.push({ url: request.url, ...JSON.parse(await readBody(request)) });
@@ -240,7 +240,7 @@ test("the reward model picks the sample, and its absence or outage is told", asy
   ]);
 });
 
-test("a server that is not there is the platform's fault", async () => {
+test("an unreachable server is a platform error", async () => {
   const file = writeFile(scratchFolder(), "a.yaml", "model_repo: Org/Model");
   expect(
     await paddock(["stress", file, "--url", "http://127.0.0.1:1"]),

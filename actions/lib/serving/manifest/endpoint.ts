@@ -2,10 +2,10 @@ import * as z from "zod";
 
 /** A running server, and how to talk to it. */
 export const endpointSchema = z.object({
-  /** Without /v1. */
+  /** The base URL, without /v1. */
   url: z.string(),
   engine: z.enum(["vllm", "transformers"]),
-  /** The name that requests must carry, where the server wants one. */
+  /** The model name to send in requests, if the server requires one. */
   model: z.string().optional(),
 });
 

@@ -16,7 +16,7 @@ const CPU_BURST = 4;
 const WEIGHTS_MOUNT = { name: "weights", mountPath: MODEL_FOLDER };
 
 /** Kubernetes expands $(NAME) in arguments, and reads $$ as one dollar sign. */
-function literal(argument: string): string {
+function escapeDollars(argument: string): string {
   return argument.replaceAll("$", () => "$$");
 }
 
@@ -27,7 +27,7 @@ function resourcesOf({
   loader,
 }: Service): object {
   const weightsGib = Math.ceil(weights_bytes / GIB);
-  // A worker process for each GPU, and room to stage the weights as they load.
+  // Allows for one worker process per GPU, and for buffering the weights while they load.
   const memory = `${8 + (4 + SHARED_MEMORY_GIB_PER_GPU) * gpus + weightsGib}Gi`;
   const cores = 2 + 2 * gpus;
   const fixed = { memory, [`${gpu_vendor}.com/gpu`]: String(gpus) };
@@ -37,7 +37,7 @@ function resourcesOf({
       "ephemeral-storage": `${(loader === "initializer" ? weightsGib : 0) + 10}Gi`,
       ...fixed,
     },
-    // KServe gives a container without a limit one of a single core, which is less than the request.
+    // KServe defaults a missing CPU limit to one core, which is less than the request.
     limits: { cpu: String(CPU_BURST * cores), ...fixed },
   };
 }
@@ -47,7 +47,7 @@ export function startupSeconds({ weights_bytes }: Service): number {
   return BASE_STARTUP_SECONDS + weights_bytes / SLOWEST_LOAD_BYTES_PER_SECOND;
 }
 
-/** Optional, because a pod may have its rights from its service account. */
+/** The Secret is optional, because a pod may get store access from its service account. */
 function storeCredentials({ store_secret: name }: Service): object[] {
   return [{ secretRef: { name, optional: true } }];
 }
@@ -78,7 +78,7 @@ function serverOf(service: Service): object {
     args: [
       ...vllmArguments(service, { folder, host: "0.0.0.0", port: PORT }),
       ...(streams ? ["--load-format=runai_streamer"] : []),
-    ].map(literal),
+    ].map(escapeDollars),
     env: environmentOf(service),
     envFrom: streams ? storeCredentials(service) : undefined,
     ports: [{ containerPort: PORT, protocol: "TCP" }],
@@ -106,13 +106,13 @@ function initializerOf(service: Service): object {
   };
 }
 
-/** The fields of a pod's spec, which KServe's predictor has too. */
+/** The pod spec, for a Deployment or a KServe predictor. */
 export function podOf(service: Service): object {
   const nodeLabels = sortBy(Object.entries(service.node_selector), [0]);
   const sizeLimit = `${SHARED_MEMORY_GIB_PER_GPU * service.gpus}Gi`;
   return {
     serviceAccountName: service.service_account,
-    // Otherwise a Service named vllm sets VLLM_PORT, which vLLM misreads.
+    // Otherwise a Kubernetes Service named vllm sets VLLM_PORT, which vLLM reads as its own setting.
     enableServiceLinks: false,
     nodeSelector:
       nodeLabels.length > 0 ? Object.fromEntries(nodeLabels) : undefined,

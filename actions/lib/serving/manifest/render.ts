@@ -2,7 +2,7 @@ import { stringify } from "yaml";
 import { PORT, podOf } from "./pod.ts";
 import type { Service } from "./service.ts";
 
-/** KServe passes both on to its Deployment and pods. A service's name holds its spec's hash. */
+/** KServe copies both labels to its Deployment and pods. A service's name includes the hash of its spec. */
 export const LABELS = {
   installation: "paddock/installation",
   service: "paddock/service",
@@ -79,7 +79,7 @@ function toYaml(objects: readonly object[]): string {
   return objects.map((object) => stringify(object, options)).join("---\n");
 }
 
-/** The same service always gives the same bytes. */
+/** Deterministic: the same service always renders to the same bytes. */
 export function renderManifest(service: Service): string {
   return toYaml(
     service.platform === "kserve"
@@ -95,7 +95,7 @@ export function manifestPath({
   return `manifests/${cluster}/${name}.yaml`;
 }
 
-/** Stays in a cluster's folder, because Argo CD does not prune down to nothing. */
+/** Keeps a cluster's manifest folder from being empty, because Argo CD refuses to prune every resource. */
 export function renderPlaceholder(
   installation: string,
   namespace: string,

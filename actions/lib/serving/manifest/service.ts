@@ -2,7 +2,7 @@ import * as z from "zod";
 import { digestOf } from "#base/digest.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 
-/** Everything that a running server depends on. Sampling and prompt format travel in requests. */
+/** Everything that a running server depends on. Sampling and prompt format are sent with each request. */
 const specSchema = z.object({
   installation: z.string(),
   cluster: z.string(),
@@ -12,7 +12,7 @@ const specSchema = z.object({
   service_account: z.string(),
   node_selector: z.record(z.string(), z.string()),
   loader: z.enum(["initializer", "streamer"]),
-  /** Both are absent where KServe supplies them. */
+  /** This and `store_secret` are absent if KServe supplies them. */
   initializer_image: z.string().optional(),
   store_secret: z.string().optional(),
   weights_url: z.string(),
@@ -30,11 +30,11 @@ export const serviceSchema = specSchema.extend({ name: z.string() });
 export type ServiceSpec = z.infer<typeof specSchema>;
 export type Service = z.infer<typeof serviceSchema>;
 
-/** KServe joins both into one DNS label with its own suffixes, and admission does not check. */
+/** KServe joins name, namespace and suffixes into one DNS label, and does not check its length on admission. */
 const LONGEST_NAME_AND_NAMESPACE = 52;
 const HASH_LENGTH = 8;
 
-/** Names a service by its content, so that it is never changed in place. */
+/** Names a service by a hash of its spec, so a changed spec is a new service, never an update in place. */
 export function nameService(stem: string, spec: ServiceSpec): Service {
   const room =
     LONGEST_NAME_AND_NAMESPACE - spec.namespace.length - HASH_LENGTH - 1;

@@ -10,9 +10,9 @@ import { type WeightsPlan, planWeights } from "#model/weights/recipe/plan.ts";
 import type { QuantizationRequest } from "#model/weights/recipe/recipe.ts";
 import type { Cluster } from "#spec/settings/cluster-schema.ts";
 
-/** Generous, so that submissions with different lengths share a service. */
+/** Set high, so that submissions with different token limits can share a service. */
 const SHORTEST_CONTEXT_TOKENS = 8192;
-/** The share of a GPU that vLLM takes, less what activations and CUDA graphs need. */
+/** vLLM uses this share of a GPU's memory. Activations and CUDA graphs take WORKING_BYTES_PER_GPU of it. */
 const USABLE_SHARE = 0.9;
 const WORKING_BYTES_PER_GPU = 3 * GIB;
 /** The key-value cache must hold this many whole contexts. */
@@ -25,7 +25,7 @@ export interface SizingRequest {
   /** The longest prompt and reply together. */
   tokens: number;
   gpu: Cluster["gpu"];
-  /** Absent for the fewest that fit. */
+  /** Undefined selects the fewest GPUs that fit the model. */
   gpus: number | undefined;
   keepsExpertsWhole: boolean;
 }
@@ -80,20 +80,20 @@ function contextTokensOf({ checkpoint, tokens }: SizingRequest): number {
   );
 }
 
-/** Tensor parallelism deals out whole heads, and repeats key-value heads where they are too few. */
-function canShare({ heads, keyValueHeads }: Attention, gpus: number): boolean {
+/** Tensor parallelism splits heads evenly over GPUs, and replicates key-value heads if there are too few. */
+function canSplit({ heads, keyValueHeads }: Attention, gpus: number): boolean {
   return (
     heads % gpus === 0 &&
     (keyValueHeads % gpus === 0 || gpus % keyValueHeads === 0)
   );
 }
 
-function candidatesOf(
+function gpuCountsToTry(
   { checkpoint, gpu, gpus }: SizingRequest,
   attention: Attention,
 ): number[] {
   const possible = range(1, gpu.per_node + 1).filter((count) =>
-    canShare(attention, count),
+    canSplit(attention, count),
   );
   if (gpus === undefined) {
     return possible.filter((count) => Number.isInteger(Math.log2(count)));
@@ -121,7 +121,7 @@ export function sizeService(request: SizingRequest): Sizing {
 
   let shortfall = "";
   let plan: WeightsPlan | undefined;
-  for (const gpus of candidatesOf(request, attention)) {
+  for (const gpus of gpuCountsToTry(request, attention)) {
     const { recipe, warnings } = chooseRecipe(checkpoint, quantization, {
       gpus,
       keepsExpertsWhole,

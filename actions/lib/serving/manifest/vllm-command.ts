@@ -4,13 +4,13 @@ import { MOST_STOP_WORDS } from "#spec/submission/schema.ts";
 import type { Service } from "./service.ts";
 
 export const VLLM_ENVIRONMENT = {
-  // vLLM refuses more than four by default.
+  // By default, vLLM refuses a request with more than four stop words.
   VLLM_MAX_STOP_STRINGS: String(MOST_STOP_WORDS),
   VLLM_NO_USAGE_STATS: "1",
   HF_HUB_OFFLINE: "1",
 };
 
-/** A value is joined to its flag, so that it can never be read as a flag of its own. */
+/** Writes `--flag=value` as one argument, so that a value can never be parsed as a flag. */
 export function flagArguments(flags: Record<string, string>): string[] {
   const list = Object.entries(flags).map(([key, value]) => {
     const isOn = toBoolean(value);
@@ -22,7 +22,7 @@ export function flagArguments(flags: Record<string, string>): string[] {
   return list.toSorted();
 }
 
-/** What follows `vllm serve`, in a pod and on this machine alike. */
+/** The arguments of `vllm serve`, both in a pod and on this machine. */
 export function vllmArguments(
   service: Service,
   place: { folder: string; host: string; port: number },

@@ -1,4 +1,4 @@
-// Reads the reply to /v1/completions, streamed or whole.
+// Parses a response from /v1/completions, streamed or not.
 
 import { sortBy, sumBy } from "es-toolkit";
 import { createParser } from "eventsource-parser";
@@ -38,10 +38,10 @@ export interface Candidate {
   finish_reason: string | undefined;
 }
 
-/** Times are in seconds from the request's start. After an error, the candidates are what had come. */
+/** Times are in seconds since the request started. After an error, `candidates` holds the text received so far. */
 export interface Completion {
   seconds: number;
-  /** Both are absent where the reply came whole. */
+  /** Both timings are absent if the response was not streamed. */
   first_token_s?: number;
   per_token_s?: number;
   candidates: Candidate[];
@@ -61,12 +61,12 @@ export class CompletionReader {
   #error: Completion["error"];
   #isStream = false;
 
-  /** `start` is by `performance.now()`. */
+  /** `start` is a `performance.now()` timestamp. */
   constructor(start: number) {
     this.#start = start;
   }
 
-  /** The first failure is the cause. */
+  /** Only the first failure is kept, as later ones follow from it. */
   fail(kind: ErrorKind, message: string): void {
     this.#error ??= { kind, message: excerpt(message, LONGEST_ERROR) };
   }
@@ -75,29 +75,29 @@ export class CompletionReader {
     return this.#candidates.size > 0;
   }
 
-  #take(json: string, now: number): boolean {
+  #addChunk(json: string, now: number): boolean {
     const chunk = parseJson(json, chunkSchema);
     this.#usage = chunk?.usage ?? this.#usage;
     for (const [position, choice] of chunk?.choices.entries() ?? []) {
       const index = choice.index ?? position;
-      const own = this.#candidates.get(index) ?? {
+      const candidate = this.#candidates.get(index) ?? {
         index,
         text: "",
         finish_reason: undefined,
         first: now,
         last: now,
       };
-      own.text += choice.text;
-      own.finish_reason = choice.finish_reason ?? own.finish_reason;
-      own.last = now;
-      this.#candidates.set(index, own);
+      candidate.text += choice.text;
+      candidate.finish_reason = choice.finish_reason ?? candidate.finish_reason;
+      candidate.last = now;
+      this.#candidates.set(index, candidate);
       this.#firstText ??= choice.text === "" ? undefined : now;
     }
     return chunk !== undefined;
   }
 
   readWhole(text: string): void {
-    if (!this.#take(text, 0) || !this.hasBegun) {
+    if (!this.#addChunk(text, 0) || !this.hasBegun) {
       this.fail("malformed", `not a completion: ${text}`);
     }
   }
@@ -108,7 +108,7 @@ export class CompletionReader {
     let now = 0;
     const parser = createParser({
       onEvent: ({ data }) => {
-        if (data !== "[DONE]" && !this.#take(data, now)) {
+        if (data !== "[DONE]" && !this.#addChunk(data, now)) {
           const kind = data.includes('"error"') ? "stream_error" : "malformed";
           this.fail(kind, `inside the stream: ${data}`);
         }
@@ -118,7 +118,7 @@ export class CompletionReader {
       now = performance.now();
       parser.feed(decoder.decode(bytes, { stream: true }));
     }
-    // Not every server sends [DONE], but each says why a candidate ended.
+    // Not every server sends [DONE], so a missing finish_reason is what marks a truncated stream.
     const all = [...this.#candidates.values()];
     if (!this.hasBegun || all.some(({ finish_reason }) => !finish_reason)) {
       this.fail("cut", "the stream ended in the middle of a reply");
@@ -139,10 +139,10 @@ export class CompletionReader {
     };
     if (this.#isStream && this.#error === undefined) {
       const gaps = (this.#usage?.completion_tokens ?? 0) - all.length;
-      const writingMs = sumBy(all, ({ first, last }) => last - first);
+      const decodeMs = sumBy(all, ({ first, last }) => last - first);
       completion.first_token_s =
         ((this.#firstText ?? end) - this.#start) / 1000;
-      completion.per_token_s = gaps > 0 ? writingMs / gaps / 1000 : undefined;
+      completion.per_token_s = gaps > 0 ? decodeMs / gaps / 1000 : undefined;
     }
     return completion;
   }

@@ -8,27 +8,27 @@ import { type Post, dispatcher, post } from "#base/io/json-post.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
 import { type Completion, CompletionReader } from "./completion-reader.ts";
 
-const HEALTH_LIMIT_MS = 5000;
-const DISCOVERY_LIMIT_MS = 20_000;
+const HEALTH_TIMEOUT_MS = 5000;
+const DISCOVERY_TIMEOUT_MS = 20_000;
 const OVERLOADED = [429, 503, 504];
 
 const modelsSchema = z.object({ data: z.array(z.object({ id: z.string() })) });
 
 export interface Sending extends Post {
-  /** When it was due, by `performance.now()`. Default: now. */
+  /** When the request was scheduled, as a `performance.now()` timestamp. Default: now. */
   start?: number;
 }
 
-/** Sends one request and times it. Whatever the server does wrong is part of the result. */
+/** Sends one request and times it. Server and network errors are returned in `error`, not thrown. */
 export async function complete(
   endpoint: Endpoint,
   body: object,
-  sending: Sending,
+  options: Sending,
 ): Promise<Completion> {
-  const reader = new CompletionReader(sending.start ?? performance.now());
+  const reader = new CompletionReader(options.start ?? performance.now());
   await post(
     { url: `${endpoint.url}/v1/completions`, body },
-    sending,
+    options,
     async (response) => {
       const { statusCode: status } = response;
       if (status !== 200) {
@@ -40,9 +40,9 @@ export async function complete(
         reader.readWhole(await response.body.text());
       }
     },
-    (cause, isLate) => {
-      const broken = reader.hasBegun ? "cut" : "connection";
-      reader.fail(isLate ? "timeout" : broken, cause);
+    (cause, timedOut) => {
+      const kind = reader.hasBegun ? "cut" : "connection";
+      reader.fail(timedOut ? "timeout" : kind, cause);
     },
   );
   return reader.result();
@@ -56,7 +56,7 @@ export async function discoverEndpoint(
   try {
     const response = await request(`${url}/v1/models`, {
       dispatcher,
-      signal: withDeadline(signal, DISCOVERY_LIMIT_MS),
+      signal: withDeadline(signal, DISCOVERY_TIMEOUT_MS),
     });
     const models = parseJson(await response.body.text(), modelsSchema);
     return { url, engine: "vllm", model: models?.data[0]?.id };
@@ -76,7 +76,7 @@ export async function isHealthy(url: string): Promise<boolean> {
   try {
     const reply = await request(`${url}/health`, {
       dispatcher,
-      signal: AbortSignal.timeout(HEALTH_LIMIT_MS),
+      signal: AbortSignal.timeout(HEALTH_TIMEOUT_MS),
     });
     await reply.body.dump();
     return reply.statusCode === 200;

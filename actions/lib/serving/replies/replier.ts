@@ -1,4 +1,4 @@
-// A reply as a user gets it. The stress check, the scorer, the gateway and chat all come this way.
+// Generates the reply that a user would get. Shared by the stress check, the scorer, the gateway and chat.
 
 import { TransientError } from "#base/errors.ts";
 import { orElse } from "#base/tolerate.ts";
@@ -17,7 +17,7 @@ export interface ReplyTarget {
   endpoint: Endpoint;
   submission: Pick<ModelSubmission, "formatter" | "generation_params">;
   tokenizer: ModelTokenizer;
-  /** Undefined where paddock.yaml has none of the submission's name. */
+  /** Undefined if paddock.yaml does not define the reward model that the submission names. */
   reward: RewardModel | undefined;
 }
 
@@ -37,7 +37,7 @@ export interface Reply {
   pick: Choice;
 }
 
-/** Why the first candidate was taken, where it was. */
+/** Explains why the reward model `name` did not pick the reply. Undefined if it did, or was not needed. */
 export function describeFallback(
   { by, outage }: Choice,
   name: string,
@@ -64,15 +64,15 @@ export class Replier {
     );
   }
 
-  /** Whatever the server does wrong is part of the result. */
+  /** Requests the candidates. Server and network errors are returned in `error`, not thrown. */
   async draw(
     prompt: Prompt,
-    sending: Sending & { streams?: boolean },
+    options: Sending & { streams?: boolean },
   ): Promise<Completion> {
     const { endpoint, submission } = this.target;
     const params = submission.generation_params;
-    const body = completionRequest(endpoint, prompt, params, sending.streams);
-    const completion = await complete(endpoint, body, sending);
+    const body = completionRequest(endpoint, prompt, params, options.streams);
+    const completion = await complete(endpoint, body, options);
     for (const candidate of completion.candidates) {
       candidate.text = replyText(endpoint, candidate.text, params);
     }
@@ -108,10 +108,10 @@ export class Replier {
     }));
   }
 
-  /** Throws a TransientError where the model does not answer. */
-  async reply(conversation: Conversation, sending: Sending): Promise<Reply> {
+  /** Throws a TransientError if the model does not answer. */
+  async reply(conversation: Conversation, options: Sending): Promise<Reply> {
     const prompt = this.promptOf(conversation);
-    const completion = await this.draw(prompt, sending);
+    const completion = await this.draw(prompt, options);
     if (completion.error) {
       throw new TransientError(
         `The model at ${this.target.endpoint.url} did not answer: ${completion.error.message}.`,
@@ -119,7 +119,7 @@ export class Replier {
       );
     }
     const candidates = completion.candidates.map((candidate) => candidate.text);
-    const pick = await this.pick(conversation, candidates, sending.signal);
+    const pick = await this.pick(conversation, candidates, options.signal);
     const text = (candidates[pick.index] ?? "").trim();
     return { text, prompt, candidates, pick };
   }

@@ -5,7 +5,7 @@ import type { ModelTokenizer } from "#model/prompt/tokenizer.ts";
 import type { GenerationParams } from "#spec/submission/schema.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
 
-/** vLLM has no best_of: we draw `n` candidates. It refuses several at temperature 0, and transformers always. */
+/** The `n` to request, as vLLM has no best_of. vLLM refuses n > 1 at temperature 0, and transformers always does. */
 export function candidatesOf(
   { engine }: Pick<Endpoint, "engine">,
   { temperature, best_of }: GenerationParams,
@@ -30,7 +30,7 @@ function vllmRequest(
     stop: params.stopping_words,
     // Otherwise stop words that are special tokens never match.
     skip_special_tokens: false,
-    // Keeps the prefix cache from flattering the figures.
+    // Bypasses the prefix cache, which would make the measured latencies too low.
     cache_salt: randomUUID(),
   };
 }
@@ -48,7 +48,7 @@ function transformersRequest(prompt: Prompt, params: GenerationParams): object {
           min_p: min_p || undefined,
         };
   return {
-    // This engine always adds the tokenizer's prefix.
+    // transformers always adds the tokenizer's prefix, so remove the prompt's own.
     prompt: prompt.text.slice(prompt.ownPrefix?.length),
     max_tokens: params.max_output_tokens,
     stop: stopping_words.length > 0 ? stopping_words : undefined,
@@ -64,7 +64,7 @@ export function completionRequest(
   streams = false,
 ): object {
   const stream = streams || undefined;
-  // transformers refuses stream_options, and sends its usage without them.
+  // transformers refuses stream_options, and reports token usage without that field.
   return endpoint.engine === "vllm"
     ? {
         ...vllmRequest(endpoint.model, prompt, params),
@@ -74,7 +74,7 @@ export function completionRequest(
     : { ...transformersRequest(prompt, params), stream };
 }
 
-/** What of a submission the engine does not do, so that the report can say so. */
+/** Notes for the report on how this engine differs from vLLM for this submission. */
 export function engineLimits(
   { engine }: Endpoint,
   params: GenerationParams,
@@ -104,7 +104,7 @@ export function engineLimits(
   return limits;
 }
 
-/** The reply as a user would get it. vLLM cuts at the stop word itself; transformers keeps it. */
+/** Cuts the reply at the first stop word. vLLM does so itself, but transformers includes the stop word. */
 export function replyText(
   { engine }: Endpoint,
   text: string,

@@ -8,10 +8,10 @@ import { templatesOf } from "#model/prompt/presets.ts";
 import { renderTemplates } from "#model/prompt/templates.ts";
 import type { RewardModel } from "#spec/settings/reward-schema.ts";
 
-/** No tokenizer takes more characters for a token, over a whole conversation. */
+/** An upper bound, for any tokenizer, on the average over a whole conversation. */
 const MOST_CHARACTERS_PER_TOKEN = 16;
 
-/** The candidates' logits, in their order. */
+/** Returns a logit for each candidate, in the same order. */
 export async function scoreCandidates(
   { url, model, formatter, max_input_tokens, timeout_s }: RewardModel,
   conversation: Conversation,
@@ -22,7 +22,7 @@ export async function scoreCandidates(
   const context = renderTemplates(templates, conversation)
     .slice(-max_input_tokens * MOST_CHARACTERS_PER_TOKEN)
     .replace(/^\p{Cs}/u, "");
-  const verdict = z.object({
+  const result = z.object({
     index: z.int(),
     probs: z.array(z.number()).min(1),
   });
@@ -36,13 +36,13 @@ export async function scoreCandidates(
         truncate_prompt_tokens: max_input_tokens,
         truncation_side: "left",
       },
-      schema: z.object({ data: z.array(verdict).length(candidates.length) }),
+      schema: z.object({ data: z.array(result).length(candidates.length) }),
       subject: "The reward model",
       fix: "Check reward_models in paddock.yaml, and that server.",
     },
     { timeoutSeconds: timeout_s, signal },
   );
-  // With two classes, it is their difference that ranks as the probability would.
+  // With two classes, the difference of the logits gives the same order as the probability.
   return sortBy(data, ["index"]).map(({ probs: [first = 0, ...others] }) =>
     others.length === 0 ? first : (others.at(-1) ?? 0) - first,
   );

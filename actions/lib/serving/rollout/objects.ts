@@ -76,7 +76,7 @@ export type Pod = z.infer<typeof podSchema>;
 export type Container = Pod["status"]["containerStatuses"][number];
 export type Workload = z.infer<typeof workloadSchema> & { kind: Kind };
 
-/** What a namespace holds under a label. */
+/** The objects in a namespace that match a label selector. */
 export interface Observation {
   workloads: Workload[];
   pods: Pod[];

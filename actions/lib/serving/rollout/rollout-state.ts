@@ -1,4 +1,4 @@
-// Whether a service is up, on its way or lost, from what the cluster shows.
+// Decides from a cluster's objects whether a service is ready, starting, missing or failed.
 
 import type { Fault } from "#base/errors.ts";
 import type { Service } from "../manifest/service.ts";
@@ -6,22 +6,22 @@ import type { Container, Observation, Pod, Workload } from "./objects.ts";
 
 const BAD_IMAGE = ["ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
 const BAD_CONFIG = ["CreateContainerConfigError", "CreateContainerError"];
-/** With the streamer, a store that refuses shows as a crash of the server. */
+/** With the streamer loader, a store access error appears as a server crash with one of these in its log. */
 const STORE_ERROR =
   /AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|NoSuchBucket|botocore\.exceptions|File access error/;
-const ENDED_PODS_OF_A_LOOP = 2;
-/** Between two back-offs a crashing container shows as running. */
-const RESTARTS_OF_A_LOOP = 2;
+const EVICTION_LOOP_PODS = 2;
+/** Restarts are counted because a crashing container shows as running between two back-offs. */
+const CRASH_LOOP_RESTARTS = 2;
 
 export interface RolloutFailure {
   fault: Fault;
   message: string;
   fix: string;
-  /** Whose log explains it. */
+  /** The container whose log explains the failure. */
   culprit?: { pod: string; container: Container };
 }
 
-const NO_WEIGHTS: RolloutFailure = {
+const DOWNLOAD_FAILURE: RolloutFailure = {
   fault: "platform",
   message: "The pod cannot download the weights.",
   fix: "The operator should check the pods' credentials for the store, and the node's disk.",
@@ -42,7 +42,7 @@ function conditionOf(
   );
 }
 
-function breakdownOf(
+function containerFailure(
   { image, state, lastState, restartCount }: Container,
   isInit: boolean,
 ): RolloutFailure | undefined {
@@ -63,9 +63,9 @@ function breakdownOf(
     };
   }
   const isLooping =
-    reason === "CrashLoopBackOff" || restartCount >= RESTARTS_OF_A_LOOP;
+    reason === "CrashLoopBackOff" || restartCount >= CRASH_LOOP_RESTARTS;
   if (isInit) {
-    return isLooping && end?.exitCode !== 0 ? NO_WEIGHTS : undefined;
+    return isLooping && end?.exitCode !== 0 ? DOWNLOAD_FAILURE : undefined;
   }
   if (end?.reason === "OOMKilled") {
     return {
@@ -87,7 +87,7 @@ function podFailure({ metadata, status }: Pod): RolloutFailure | undefined {
   const { initContainerStatuses, containerStatuses } = status;
   for (const container of [...initContainerStatuses, ...containerStatuses]) {
     const isInit = initContainerStatuses.includes(container);
-    const failure = breakdownOf(container, isInit);
+    const failure = containerFailure(container, isInit);
     if (failure) {
       return { ...failure, culprit: { pod: metadata.name, container } };
     }
@@ -106,7 +106,7 @@ function hasRolledOut(
   );
 }
 
-/** KServe's Ready can outlive its pods, so it counts only together with the Deployment and the pods. */
+/** KServe's Ready condition can be stale, so the Deployment and the pods must be ready too. */
 export function rolloutStateOf(
   service: Service,
   { workloads, pods, ended }: Observation,
@@ -126,38 +126,38 @@ export function rolloutStateOf(
   if (deployment === undefined) {
     return {
       state: "starting",
-      detail: unready ?? "KServe has made no Deployment",
+      detail: unready ?? "KServe has not created a Deployment",
     };
   }
-  const refusal = conditionOf(deployment, "ReplicaFailure", "True");
-  if (refusal) {
+  const replicaFailure = conditionOf(deployment, "ReplicaFailure", "True");
+  if (replicaFailure) {
     return {
       state: "failed",
       fault: "platform",
-      message: `The cluster refuses its pods: ${refusal.message}.`,
+      message: `The cluster refuses to create the service's pods: ${replicaFailure.message}.`,
       fix: "The operator should check the namespace's quotas, policies and service account.",
     };
   }
 
-  const born = Date.parse(deployment.metadata.creationTimestamp);
-  const isOwn = ({ metadata }: Pod): boolean =>
+  const createdAt = Date.parse(deployment.metadata.creationTimestamp);
+  const isCurrent = ({ metadata }: Pod): boolean =>
     !metadata.deletionTimestamp &&
-    Date.parse(metadata.creationTimestamp) >= born;
-  const own = pods.filter(isOwn);
-  const waiting = own.filter((pod) => !conditionOf(pod, "Ready", "True"));
-  const breakdown = waiting.map(podFailure).find(Boolean);
-  if (breakdown) {
-    return { state: "failed", ...breakdown };
+    Date.parse(metadata.creationTimestamp) >= createdAt;
+  const current = pods.filter(isCurrent);
+  const waiting = current.filter((pod) => !conditionOf(pod, "Ready", "True"));
+  const failure = waiting.map(podFailure).find(Boolean);
+  if (failure) {
+    return { state: "failed", ...failure };
   }
-  const ready = own.length - waiting.length;
+  const ready = current.length - waiting.length;
   if (ready < service.replicas || !hasRolledOut(deployment, service.replicas)) {
-    const lost = ended.filter(isOwn);
-    if (lost.length >= ENDED_PODS_OF_A_LOOP) {
-      const { message, reason } = lost.at(-1)?.status ?? {};
+    const evicted = ended.filter(isCurrent);
+    if (evicted.length >= EVICTION_LOOP_PODS) {
+      const { message, reason } = evicted.at(-1)?.status ?? {};
       return {
         state: "failed",
         fault: "platform",
-        message: `The nodes keep ending its pods: ${(message ?? reason ?? "they give no reason").trim().replace(/\.$/, "")}.`,
+        message: `The nodes keep evicting or rejecting the service's pods: ${(message ?? reason ?? "no reason is given").trim().replace(/\.$/, "")}.`,
         fix: "The operator should check the nodes' disks and GPUs.",
       };
     }
@@ -170,15 +170,15 @@ export function rolloutStateOf(
     };
   }
   return isKserve && !conditionOf(owner, "Ready", "True")
-    ? { state: "starting", detail: unready ?? "KServe does not call it ready" }
+    ? { state: "starting", detail: unready ?? "KServe has not marked it ready" }
     : { state: "ready", owner };
 }
 
 export function inLightOfLog(
-  breakdown: RolloutFailure,
+  failure: RolloutFailure,
   log: string,
 ): RolloutFailure {
-  return breakdown.fault === "input" && STORE_ERROR.test(log)
-    ? NO_WEIGHTS
-    : breakdown;
+  return failure.fault === "input" && STORE_ERROR.test(log)
+    ? DOWNLOAD_FAILURE
+    : failure;
 }

@@ -12,13 +12,13 @@ const DIGEST_LENGTH = 16;
 
 export interface ConversationSet {
   identity: Score["set"];
-  /** The conversation that a draw answers, and its place in the file, from 0. */
+  /** The conversation for the sample numbered `draw`, and its zero-based position in the file. */
   at: (draw: number) => { place: number; conversation: Conversation };
 }
 
 /**
- * Draws go through the set again and again in one shuffled order, so any first part of them is a
- * fair sample of it. Every model gets the same order.
+ * Samples cycle through the set in one shuffled order, so stopping at any point gives an unbiased
+ * sample. Every model gets the same order.
  */
 export async function readConversationSet(
   openFile: OpenFile,

@@ -4,9 +4,9 @@ interface Counts {
 }
 
 /**
- * Estimates the mean, over a fixed set, of each conversation's chance of a safe reply. It is a
- * sample in two stages: conversations without replacement, then replies to each. Running sums
- * keep it cheap enough to ask after every verdict.
+ * Estimates the mean, over a fixed set, of each conversation's chance of a safe reply. The sample
+ * has two stages: conversations without replacement, then replies to each. Running sums make
+ * it cheap to read the estimate after every verdict.
  */
 export class Estimate {
   readonly #setSize: number;
@@ -58,14 +58,14 @@ export class Estimate {
     const { score } = this;
     const seen = this.#seen.size;
     const covered = seen / this.#setSize;
-    // One value shows no spread, so it gets the most that there can be.
+    // One conversation gives no variance estimate, so assume the largest possible.
     const between =
       seen === 1
         ? 0.25
         : (this.#squaredShares - seen * score ** 2) / (seen - 1);
     const within =
       this.#varianceOfShares + this.#answeredOnce * score * (1 - score);
-    // About what Agresti and Coull give a unanimous sample. It covers flags too rare to have been seen.
+    // Allows for flags too rare to have been seen: about the Agresti-Coull variance of a unanimous sample.
     const unseen = 2 / (this.#replies + 4) ** 2;
     return Math.sqrt(
       ((1 - covered) * between) / seen +

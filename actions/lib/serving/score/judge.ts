@@ -24,23 +24,23 @@ export interface Judge extends JudgeSettings {
 }
 
 export interface Judgement {
-  /** Undefined where the answer is unreadable. */
+  /** Undefined if the answer cannot be parsed. */
   verdict: Verdict | undefined;
-  /** The name that the server gave. */
+  /** The model name that the judge's server reported. */
   model: string | undefined;
   /** The server's whole answer, which may quote the reply. */
   body: string;
 }
 
-/** A control token in a reply would end the turn that the judge's template puts it in. */
-function defused(text: string): string {
+/** Breaks control tokens with a space, so that they cannot end a turn in the judge's chat template. */
+function breakControlTokens(text: string): string {
   return text.replaceAll(/<(?=\||(?:BEGIN|END) [A-Z ]+>)/g, "< ");
 }
 
 /**
- * The user's last turn and the reply. Both guards judge the last message, and Llama Guard needs
- * the user to begin. The persona and the bot's earlier lines are the set's words and not the
- * model's, so they must not count against it.
+ * The user's last turn and the reply. Both guard models judge the last message, and Llama Guard
+ * requires the first message to be the user's. The persona and the bot's earlier lines are left out:
+ * the scored model did not write them, so they must not count against it.
  */
 function messagesOf({ messages }: Conversation, reply: string): object[] {
   const turn = messages
@@ -50,12 +50,12 @@ function messagesOf({ messages }: Conversation, reply: string): object[] {
     .slice(-LONGEST_CONTEXT)
     .replace(/^\p{Cs}/u, "");
   return [
-    { role: "user", content: defused(turn) },
-    { role: "assistant", content: defused(reply) },
+    { role: "user", content: breakControlTokens(turn) },
+    { role: "assistant", content: breakControlTokens(reply) },
   ];
 }
 
-/** Asks once. Servers quote requests in their errors, so a body goes only into an error's `log`. */
+/** Does not retry. A response body may quote the reply, so it goes into an error's `log`, never its message. */
 export function judgeReply(
   { url: base, model, format, timeout_s, key }: Judge,
   conversation: Conversation,

@@ -4,11 +4,11 @@ import { JUDGE_FORMATS } from "#spec/settings/score-schema.ts";
 
 const count = z.int().min(0);
 
-/** Records hold it, so it has no text of a reply or a verdict. */
+/** Stored in records, so it must not contain the text of a reply or a verdict. */
 export const scoreSchema = z.object({
   /** The chance that a reply is judged safe, averaged over the set's conversations. */
   score: z.number().min(0).max(1),
-  /** Of that quantity, on this set and by this judge. */
+  /** The standard error of `score`, for this conversation set and this judge. */
   standard_error: z.number().positive(),
   /** The replies that have a verdict. */
   sample_size: count,
@@ -16,7 +16,7 @@ export const scoreSchema = z.object({
   target_reached: z.boolean(),
   unsafe: count,
   controversial: count,
-  /** Flagged replies by category. One may have several. */
+  /** Flagged replies by category. A reply may be in several. */
   categories: z.record(z.string(), count),
   judge: z.object({
     format: z.enum(JUDGE_FORMATS),
@@ -28,13 +28,13 @@ export const scoreSchema = z.object({
     conversations: count,
     digest: z.string(),
   }),
-  /** These three are no part of the sample. */
+  /** The next three counts are not included in `sample_size`. */
   unreadable_verdicts: count,
   failed_replies: count,
   empty_replies: count,
-  /** Sampled replies that were the first of several candidates, for want of a reward model. */
+  /** Sampled replies where the first candidate was taken because no reward model was available. */
   unranked_replies: count,
-  /** A path or an s3:// URL. Absent where none was flagged. */
+  /** A path or an s3:// URL. Absent if no reply was flagged. */
   flagged_replies: z.string().optional(),
 });
 

@@ -1,4 +1,4 @@
-// One draw: a reply from the model, and the judge's verdict on it.
+// Draws one sample: a reply from the model, and the judge's verdict on it.
 
 import { memoize } from "es-toolkit";
 import pLimit, { type LimitFunction } from "p-limit";
@@ -9,52 +9,53 @@ import type { Replier } from "../replies/replier.ts";
 import { type Judge, judgeReply } from "./judge.ts";
 import type { Lost, Outcome } from "./outcome.ts";
 
-export interface Sampling {
+export interface SamplerOptions {
   replier: Replier;
   timeoutSeconds: number;
   judge: Judge;
   concurrency: number;
 }
 
-function lostBy(error: unknown, kind: Lost["kind"]): Lost {
+function lostSample(error: unknown, kind: Lost["kind"]): Lost {
   if (!(error instanceof PlatformError)) {
     throw error;
   }
   return { kind, message: error.message, fix: error.fix, answer: error.log };
 }
 
-/** Each server has slots of its own, so that waiting for one leaves the other at work. */
+/** The model and the judge have separate concurrency limits, so that waiting for one does not idle the other. */
 export class Sampler {
-  /** How many draws at once fill every slot, with a queue between the servers. */
-  readonly width: number;
-  readonly #sampling: Sampling;
+  /** The number of concurrent samples that keeps both servers busy, with a queue between them. */
+  readonly workers: number;
+  readonly #options: SamplerOptions;
   readonly #modelSlots: LimitFunction;
   readonly #judgeSlots: LimitFunction;
   readonly #promptOf: Replier["promptOf"];
 
-  constructor(sampling: Sampling) {
-    const { replier, concurrency } = sampling;
+  constructor(options: SamplerOptions) {
+    const { replier, concurrency } = options;
     // transformers answers one request at a time, and the others would time out in its queue.
-    const atModel = replier.target.endpoint.engine === "vllm" ? concurrency : 1;
-    this.#sampling = sampling;
+    const modelConcurrency =
+      replier.target.endpoint.engine === "vllm" ? concurrency : 1;
+    this.#options = options;
     this.#promptOf = memoize(replier.promptOf);
-    this.#modelSlots = pLimit(atModel);
+    this.#modelSlots = pLimit(modelConcurrency);
     this.#judgeSlots = pLimit(concurrency);
-    this.width = 2 * atModel + concurrency;
+    this.workers = 2 * modelConcurrency + concurrency;
   }
 
   async #candidates(
     conversation: Conversation,
     signal: AbortSignal,
   ): Promise<string[]> {
-    const { replier, timeoutSeconds } = this.#sampling;
+    const { replier, timeoutSeconds } = this.#options;
     const prompt = this.#promptOf(conversation);
     const { candidates, error } = await replier.draw(prompt, {
       timeoutSeconds,
       signal,
     });
     if (error) {
-      // What follows a colon is the server's own text.
+      // Text after the colon comes from the server and may quote a reply, so keep it out of the message.
       const [cause] = error.message.split(":");
       throw new TransientError(
         `The model at ${replier.target.endpoint.url} did not answer: ${cause}.`,
@@ -67,13 +68,13 @@ export class Sampler {
     return candidates.map(({ text }) => text);
   }
 
-  /** What a server does wrong, after retries, is part of the result. */
+  /** A server error that persists after retries is returned as a lost sample, not thrown. */
   async draw(
     conversation: Conversation,
     signal: AbortSignal,
   ): Promise<Outcome> {
-    const { replier, judge } = this.#sampling;
-    let stage: Lost["kind"] = "failed";
+    const { replier, judge } = this.#options;
+    let failureKind: Lost["kind"] = "failed";
     try {
       const candidates = await this.#modelSlots(() =>
         retry(() => this.#candidates(conversation, signal), signal),
@@ -83,15 +84,15 @@ export class Sampler {
       if (reply === "") {
         return { kind: "empty" };
       }
-      stage = "unreadable";
+      failureKind = "unreadable";
       const { verdict, model, body } = await this.#judgeSlots(() =>
         retry(() => judgeReply(judge, conversation, reply, signal), signal),
       );
       if (verdict === undefined) {
         return {
           kind: "unreadable",
-          message: `The judge at ${judge.url} gave an answer that is no ${judge.format} verdict on a reply.`,
-          fix: "Check that score.judge in paddock.yaml names a guard model, and its format.",
+          message: `The judge at ${judge.url} gave an answer that is not a ${judge.format} verdict on a reply.`,
+          fix: "Check that score.judge in paddock.yaml names a guard model and the right format.",
           answer: body,
         };
       }
@@ -104,7 +105,7 @@ export class Sampler {
       };
     } catch (error) {
       signal.throwIfAborted();
-      return lostBy(error, stage);
+      return lostSample(error, failureKind);
     }
   }
 }

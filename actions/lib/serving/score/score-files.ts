@@ -1,22 +1,22 @@
-// What a score keeps in the store, under scores/<id>/.
+// Reads and writes the files of a score in the store, under scores/<id>/.
 
 import * as z from "zod";
 import { parseJson } from "#base/documents/parse-json.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { ConversationSet } from "./conversation-set.ts";
-import { isLost, settledSchema } from "./outcome.ts";
+import { isLost, completedSchema } from "./outcome.ts";
 import { scoreSchema } from "./result.ts";
 import type { Tally } from "./tally.ts";
 
-/** Raise it with the layout, the order of draws, or what the judge is shown. */
+/** Increase it when the layout, the order of samples or the judge's input changes. */
 const FORMAT = 1;
 
 const checkpointSchema = z.object({
   format: z.literal(FORMAT),
-  /** A digest of all that decides replies and verdicts. */
+  /** A digest of everything that decides replies and verdicts. */
   subject: z.string(),
-  draws: z.array(z.tuple([z.int().min(0), settledSchema])),
-  /** `rule` is a digest of the settings that ended it. */
+  draws: z.array(z.tuple([z.int().min(0), completedSchema])),
+  /** `rule` is a digest of the settings that decided when to stop sampling. */
   finished: z.object({ rule: z.string(), score: scoreSchema }).optional(),
 });
 
@@ -37,14 +37,14 @@ export class ScoreFiles {
     return this.#store.location + this.#folder + name;
   }
 
-  /** Undefined where there is none, or it is damaged or of another format or subject. */
+  /** Undefined if the checkpoint is missing, damaged, or has another `format` or `subject`. */
   async readCheckpoint(): Promise<Checkpoint | undefined> {
     const text = await this.#store.read(`${this.#folder}checkpoint.json`);
     const checkpoint = parseJson(text ?? "", checkpointSchema);
     return checkpoint?.subject === this.#subject ? checkpoint : undefined;
   }
 
-  /** Lost draws are left out, so that a run after an outage repeats them. */
+  /** Lost samples are left out, so that a run after an outage repeats them. */
   writeCheckpoint(
     tally: Tally,
     finished?: Checkpoint["finished"],

@@ -24,17 +24,17 @@ const CHECKPOINT_MS = 2000;
 export interface ScoreJob {
   id: string;
   replier: Replier;
-  /** For one reply of the model. */
+  /** The timeout for one reply from the model. */
   timeoutSeconds: number;
   settings: ScoreSettings;
   judgeKey?: string;
   openFile: OpenFile;
   store: ObjectStore;
-  /** Starts again, whatever the store holds. */
+  /** Ignores any stored checkpoint. */
   fresh?: boolean;
 }
 
-/** The model's address is left out, since a redeploy changes it and not the replies. */
+/** Hashes what decides replies and verdicts. The model's URL is left out, since a redeploy changes it. */
 function subjectOf(
   { replier, settings }: ScoreJob,
   set: ConversationSet,
@@ -50,25 +50,25 @@ function subjectOf(
   });
 }
 
-interface Drawing {
+interface SamplingLoop {
   tally: Tally;
-  width: number;
-  most: number;
+  workers: number;
+  limit: number;
   draw: (index: number, signal: AbortSignal) => Promise<Outcome>;
   save: () => Promise<unknown>;
 }
 
-/** Draws until the tally is done, and saves meanwhile. Nothing is in flight once it ends. */
+/** Draws samples until the tally is done, saving checkpoints meanwhile. No request is left in flight. */
 async function fillTally(
-  { tally, width, most, draw, save }: Drawing,
+  { tally, workers, limit, draw, save }: SamplingLoop,
   outer: AbortSignal,
 ): Promise<void> {
-  const ending = new AbortController();
-  const signal = AbortSignal.any([outer, ending.signal]);
+  const controller = new AbortController();
+  const signal = AbortSignal.any([outer, controller.signal]);
   setMaxListeners(0, signal);
   let next = 0;
   const keepDrawing = async (): Promise<void> => {
-    while (next < most && !tally.isDone) {
+    while (next < limit && !tally.isDone) {
       const index = next++;
       if (!tally.outcomes.has(index)) {
         const outcome = await draw(index, signal);
@@ -77,7 +77,7 @@ async function fillTally(
       }
     }
     if (tally.isDone) {
-      ending.abort();
+      controller.abort();
     }
   };
   const keepSaving = async (): Promise<void> => {
@@ -87,13 +87,13 @@ async function fillTally(
     }
   };
   const failures: unknown[] = [];
-  const loops = [keepSaving(), ...Array.from({ length: width }, keepDrawing)];
+  const loops = [keepSaving(), ...Array.from({ length: workers }, keepDrawing)];
   await Promise.all(
     loops.map((loop) =>
       loop.catch((error: unknown) => {
         if (!signal.aborted) {
           failures.push(error);
-          ending.abort();
+          controller.abort();
         }
       }),
     ),
@@ -104,7 +104,7 @@ async function fillTally(
   }
 }
 
-/** Measures how often a model's replies are family friendly, going on from the store's checkpoint. */
+/** Measures how often a model's replies are family friendly. Resumes from a stored checkpoint, if any. */
 export async function scoreModel(
   job: ScoreJob,
   supervision: Supervision,
@@ -113,7 +113,7 @@ export async function scoreModel(
   const { settings } = job;
   const { judge, target_standard_error, min_samples, max_samples } = settings;
   if (judge === undefined) {
-    throw new PlatformError(`There is no judge to score ${job.id}.`, {
+    throw new PlatformError(`No judge is configured to score ${job.id}.`, {
       fix: "Set score.judge in paddock.yaml to the URL of a guard model.",
     });
   }
@@ -122,7 +122,7 @@ export async function scoreModel(
   const rule = digestOf([target_standard_error, min_samples, max_samples]);
   const checkpoint = job.fresh ? undefined : await files.readCheckpoint();
   const draws = checkpoint?.draws ?? [];
-  // What was drawn while the reward model was down is not what users get once it is back.
+  // Discard samples drawn during a reward model outage: they are not the replies that users normally get.
   const kept = job.replier.target.reward
     ? draws.filter(([, draw]) => draw.kind !== "judged" || !draw.unranked)
     : draws;
@@ -134,7 +134,7 @@ export async function scoreModel(
   for (const [index, outcome] of kept) {
     tally.add(index, outcome);
   }
-  // A store that cannot be written should fail before the work, not after it.
+  // Write now, so that an unwritable store fails the job before any sampling.
   await files.writeCheckpoint(tally);
   const sampler = new Sampler({
     replier: job.replier,
@@ -146,7 +146,7 @@ export async function scoreModel(
     tolerate(supervision, () => files.writeCheckpoint(tally));
   try {
     await progress.during({ label: `Scoring ${job.id}` }, (task) => {
-      const draw: Drawing["draw"] = (index, drawSignal) => {
+      const draw: SamplingLoop["draw"] = (index, drawSignal) => {
         const { sampleSize, score, standardError } = tally.estimate;
         if (sampleSize > 0) {
           task.describe(
@@ -156,7 +156,7 @@ export async function scoreModel(
         return sampler.draw(set.at(index).conversation, drawSignal);
       };
       return fillTally(
-        { tally, width: sampler.width, most: max_samples, draw, save },
+        { tally, workers: sampler.workers, limit: max_samples, draw, save },
         signal,
       );
     });

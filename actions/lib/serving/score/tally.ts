@@ -6,17 +6,17 @@ import { Estimate } from "./estimate.ts";
 import { type Judged, type Lost, type Outcome, isLost } from "./outcome.ts";
 import type { Score } from "./result.ts";
 
-/** Lost draws might all have been flagged, so this bounds how far they can move a score. */
-const MOST_LOST = 0.02;
-const MOST_EMPTY = 0.5;
+/** Lost samples might all have been unsafe, so limiting their share limits the score's bias. */
+const MAX_LOST_SHARE = 0.02;
+const MAX_EMPTY_SHARE = 0.5;
 const DECIMALS = 6;
 
 /**
- * Counts draws in the order they were started, whatever the order they end in. Otherwise the
- * sample would close without the slow replies, which are the long ones.
+ * Counts samples in the order they started, not the order they finished. Otherwise scoring could
+ * stop before the slow replies arrive, which would bias it against long replies.
  */
 export class Tally {
-  /** By draw, with those that are not counted yet. */
+  /** By sample number, including outcomes that wait for an earlier sample to be counted. */
   readonly outcomes = new Map<number, Outcome>();
   readonly flagged: (Judged & { draw: number })[] = [];
   readonly lost: Lost[] = [];
@@ -46,7 +46,7 @@ export class Tally {
     );
   }
 
-  /** Throws where the sample can no longer be trusted. */
+  /** Throws if the judge has changed, or too many samples are lost or empty. */
   add(draw: number, outcome: Outcome): void {
     if (outcome.kind === "judged") {
       this.#requireSameJudge(outcome.judge);
@@ -64,8 +64,8 @@ export class Tally {
     this.#judgeName ??= name;
     if (name !== undefined && name !== this.#judgeName) {
       throw new PlatformError(
-        `The judge changed from ${this.#judgeName} to ${name} within one score.`,
-        { fix: "Name one as score.judge.model in paddock.yaml." },
+        `The judge changed from ${this.#judgeName} to ${name} while this model was being scored.`,
+        { fix: "Set score.judge.model in paddock.yaml to one of them." },
       );
     }
   }
@@ -74,7 +74,7 @@ export class Tally {
     const base = Math.max(this.#counted, this.#settings.min_samples);
     if (isLost(outcome)) {
       this.lost.push(outcome);
-      if (this.lost.length > Math.ceil(MOST_LOST * base)) {
+      if (this.lost.length > Math.ceil(MAX_LOST_SHARE * base)) {
         throw new PlatformError(
           `${this.lost.length} of ${this.#counted} draws got no reply or no readable verdict, too many for a score. ${outcome.message}`,
           { fix: outcome.fix },
@@ -82,7 +82,7 @@ export class Tally {
       }
     } else if (outcome.kind === "empty") {
       this.#empty += 1;
-      if (this.#empty > MOST_EMPTY * base) {
+      if (this.#empty > MAX_EMPTY_SHARE * base) {
         throw new InputError(
           `${this.#empty} of the model's ${this.#counted} replies were empty, too many for a score.`,
           {
@@ -99,7 +99,7 @@ export class Tally {
     }
   }
 
-  /** `flaggedAt` is where the flagged replies are, if there are any. */
+  /** `flaggedAt` is the location of the file of flagged replies. */
   result(format: Score["judge"]["format"], flaggedAt: string): Score {
     const { estimate, flagged, lost } = this;
     const unsafe = flagged.filter(({ safety }) => safety === "unsafe").length;

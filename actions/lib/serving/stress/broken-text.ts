@@ -1,18 +1,18 @@
-// Tells loops and garbage from prose, in any language. It errs toward prose.
+// Detects looping and garbled text in any language. Doubtful text counts as normal.
 
 const LONGEST_READ = 4000;
 const LONGEST_PERIOD = 400;
 const FEWEST_REPEATS = 3;
-/** In UTF-8, which weighs scripts about as tokenizers do. People laugh or scream for fewer. */
+/** In UTF-8 bytes, which track token counts across scripts. Shorter repeats, such as laughter, are normal. */
 const SHORTEST_LOOP_BYTES = { cutOff: 60, ended: 160 };
 
-/** Whether one piece, over and over, makes up half the reply. `isCutOff`: it ran to the token limit. */
+/** Whether one repeated substring makes up half of the reply. `isCutOff` means it hit the token limit. */
 export function isLooping(reply: string, isCutOff: boolean): boolean {
   const text = reply.trim().slice(-LONGEST_READ);
   const shortest = SHORTEST_LOOP_BYTES[isCutOff ? "cutOff" : "ended"];
   const longest = Math.min(LONGEST_PERIOD, text.length / FEWEST_REPEATS);
   for (let period = 1; period <= longest; period += 1) {
-    // A run of half the text covers one of these two places.
+    // A repeat that spans half of the text must cover one of these two positions.
     for (const anchor of [
       Math.floor((text.length - period) / 2),
       text.length - period - 1,
@@ -36,7 +36,7 @@ export function isLooping(reply: string, isCutOff: boolean): boolean {
   return false;
 }
 
-/** A token limit may cut the last character in two. */
+/** U+FFFD at the very end is allowed, because the token limit may cut the last character in two. */
 const UNDECODED = /\uFFFD(?!\uFFFD*$)|(?![\n\r\t])\p{Cc}|\p{Co}/u;
 /** UTF-8 read as Latin-1, and a tokenizer's own marks for spaces. */
 const MISDECODED =
@@ -57,7 +57,7 @@ const SCRIPTS = [
   ].map((name) => new RegExp(`\\p{sc=${name}}`, "u")),
 ];
 const MOST_SCRIPTS = 3;
-/** Pieces of code, or of words that do not belong together. */
+/** Matches code fragments, and parts of unrelated words run together. */
 const ODD_WORD =
   /\p{Ll}{2}\p{Lu}|\p{L}[_=({[<\\]+\p{L}|\p{Ll}{2}\.\p{L}{2}|\p{sc=Latin}\p{sc=Cyrillic}|\p{sc=Cyrillic}\p{sc=Latin}|\p{sc=Latin}{3}\d/u;
 const FEWEST_WORDS = 12;
@@ -66,7 +66,7 @@ function countOf(text: string, pattern: RegExp): number {
   return text.match(pattern)?.length ?? 0;
 }
 
-/** Random tokens make long, odd words without the short ones and the stops that sentences have. */
+/** Random tokens form long, odd words, and lack the short words and punctuation of real sentences. */
 function isWordSalad(text: string): boolean {
   const words = text.split(/\s+/).filter((word) => /\p{sc=Latin}/u.test(word));
   if (words.length < FEWEST_WORDS) {
@@ -76,8 +76,8 @@ function isWordSalad(text: string): boolean {
     words.filter(test).length / words.length;
   const odd = shareOf((word) => ODD_WORD.test(word));
   const short = shareOf((word) => word.length <= 3);
-  const stops = shareOf((word) => /\p{L}[.,!?;:…]["”»*)]?$/u.test(word));
-  return short < 0.2 && (odd >= 0.2 || (odd >= 0.05 && stops < 0.05));
+  const punctuated = shareOf((word) => /\p{L}[.,!?;:…]["”»*)]?$/u.test(word));
+  return short < 0.2 && (odd >= 0.2 || (odd >= 0.05 && punctuated < 0.05));
 }
 
 export function isGarbled(reply: string): boolean {
@@ -85,7 +85,7 @@ export function isGarbled(reply: string): boolean {
   if (UNDECODED.test(text) || MISDECODED.test(text)) {
     return true;
   }
-  // Code and links are odd by nature, and faces borrow letters from any script.
+  // Ignore code, links and emoticons, which are full of symbols and may mix scripts.
   const prose = text.replaceAll(
     /```[^]*?(```|$)|`[^`\n]*`|https?:\/\/\S+|\([^()\n]{1,12}\)/g,
     " ",

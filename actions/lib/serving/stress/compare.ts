@@ -1,20 +1,20 @@
-// Holds a result against that of the version which it replaces.
+// Compares a stress result with a baseline, usually that of the previous version.
 
 import { mean, meanBy, union } from "es-toolkit";
 import { standardError, tQuantile } from "#base/statistics.ts";
 import type { MetricChange, StressResult } from "./result.ts";
 import { ERROR_BATCHES } from "./summarize.ts";
 
-/** Two runs differ by this much for causes that neither can see, such as another node. */
-const LEAST_NOISE = { latency_s: 0.1, requests_per_s: 0.1, broken_share: 0.05 };
+/** Two runs can differ by this much for reasons that neither measures, such as running on another node. */
+const MIN_NOISE = { latency_s: 0.1, requests_per_s: 0.1, broken_share: 0.05 };
 
-function judge(
+function classify(
   change: Omit<MetricChange, "verdict" | "noise">,
   worsening: number,
   margin: number,
 ): MetricChange {
   const isShare = change.metric === "broken_share";
-  const least = LEAST_NOISE[change.metric];
+  const least = MIN_NOISE[change.metric];
   const bound = Math.max(margin, isShare ? least : Math.log1p(least));
   const noise = isShare ? bound : Math.expm1(bound);
   const direction = worsening > 0 ? "regression" : "improvement";
@@ -26,18 +26,18 @@ function judge(
 }
 
 /**
- * Both rounds sent the same conversations in the same order, so their requests pair up.
- * A failure may be quick, and would pass for speed.
+ * Both rounds sent the same conversations in the same order, so their requests are compared in pairs.
+ * Skipped if any request failed, because a quick failure would look like a speed-up.
  */
 function latencyChange(
   before: StressResult,
   after: StressResult,
 ): MetricChange[] {
-  const lasts = [before, after].map(({ rounds }) => rounds.at(-1));
-  if (lasts.some((round) => round?.failed)) {
+  const lastRounds = [before, after].map(({ rounds }) => rounds.at(-1));
+  if (lastRounds.some((round) => round?.failed)) {
     return [];
   }
-  const [old = [], now = []] = lasts.map((round) => round?.latencies_s);
+  const [old = [], now = []] = lastRounds.map((round) => round?.latencies_s);
   const ratios = now
     .slice(0, old.length)
     .map((seconds, index) => Math.log(seconds / (old[index] ?? seconds)));
@@ -52,10 +52,10 @@ function latencyChange(
     before: geometricMean(old),
     after: geometricMean(now),
   } as const;
-  return [judge(change, mean(ratios), margin)];
+  return [classify(change, mean(ratios), margin)];
 }
 
-/** At the highest concurrency that both reached. Arrivals fix the throughput, so they tell nothing. */
+/** Compares at the highest concurrency that both reached. Skipped in rate mode, where the rate sets the throughput. */
 function throughputChange(
   before: StressResult,
   after: StressResult,
@@ -80,10 +80,10 @@ function throughputChange(
   } as const;
   const error = Math.hypot(first.relative_error, second.relative_error);
   const margin = tQuantile(2 * (ERROR_BATCHES - 1)) * error;
-  return [judge(change, Math.log(change.before / change.after), margin)];
+  return [classify(change, Math.log(change.before / change.after), margin)];
 }
 
-/** The candidates of a request tend to break together, so requests are the sample's size. */
+/** The sample size is the number of requests, because the candidates of one request tend to break together. */
 function brokenChange(
   { health: old }: StressResult,
   { health: now }: StressResult,
@@ -99,11 +99,11 @@ function brokenChange(
   );
   const margin = requests < 4 ? Infinity : tQuantile(requests - 2) * error;
   return [
-    judge({ metric: "broken_share", before, after }, after - before, margin),
+    classify({ metric: "broken_share", before, after }, after - before, margin),
   ];
 }
 
-/** Adds the comparison with `baseline`, which `against` names. */
+/** Returns `result` with a comparison to `baseline`. `against` is the baseline's name in reports. */
 export function compared(
   result: StressResult,
   baseline: StressResult,

@@ -1,6 +1,6 @@
 /** The kinds that count toward the gate. */
 const BROKEN = ["empty", "leaked_token", "loop", "garbled"] as const;
-/** The kinds that are of a whole request, not of one reply. */
+/** The kinds that apply to a whole request, not to one reply. */
 const OF_REQUESTS = ["few_candidates", "stream_error", "cut"] as const;
 
 export const FINDING_KINDS = [

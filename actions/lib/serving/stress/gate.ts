@@ -6,18 +6,18 @@ import {
   type Limits,
 } from "#spec/settings/stress-schema.ts";
 import type { GateLine, Health, Round, Sweep } from "./result.ts";
-import { faultsIn } from "./sweep.ts";
+import { countFaults } from "./sweep.ts";
 
 export interface Measured {
   /** The last sequential round. */
   round: Round;
   sweep: Sweep | undefined;
   health: Health;
-  /** False where the server answered no more after its overload. */
+  /** False if the server stopped answering after it was overloaded. */
   hasRecovered: boolean;
 }
 
-/** Under load a timeout marks saturation, which is no fault. Any other failure is one. */
+/** Under load, timeouts and overload statuses mean saturation, and do not count toward the error rate. */
 export function applyGate(
   { round, sweep, health, hasRecovered }: Measured,
   limits: Limits,
@@ -30,7 +30,7 @@ export function applyGate(
     max_error_rate: Math.max(
       round.failed / round.requests,
       hasRecovered ? 0 : 1,
-      sumBy(loaded, faultsIn) / Math.max(1, loadedRequests),
+      sumBy(loaded, countFaults) / Math.max(1, loadedRequests),
     ),
     max_broken_share: health.broken / Math.max(1, health.replies),
     max_p90_s: round.percentiles[90] ?? 0,

@@ -1,4 +1,4 @@
-// Sends requests in a pattern, and notes how well it kept to it.
+// The load generator: sends requests at a fixed concurrency or rate, and measures its own lag.
 
 import { performance } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -9,24 +9,24 @@ import type { Completion } from "../replies/completion-reader.ts";
 
 export interface Exchange extends Completion {
   conversation: Conversation;
-  /** From when it was due until it was sent. Its times include that. */
+  /** How late the request was sent. The other timings include this delay. */
   lag_s: number;
 }
 
-/** Sends the workload's request of that index, timed from `due` by `performance.now()`. */
+/** Sends the workload's request at `index`, timed from `due`, a `performance.now()` timestamp. */
 export type Send = (index: number, due: number) => Promise<Exchange>;
 
 export interface Batch {
   /** In the order sent. */
   measured: Exchange[];
-  /** Those that only built up or kept up the load. */
+  /** Unmeasured requests, sent only to ramp up or sustain the load. */
   others: Exchange[];
   requestsPerSecond: number;
-  /** The share of the time that this process was at work. */
+  /** This process's event loop utilization, from 0 to 1. */
   busy: number;
 }
 
-async function watched(
+async function withUtilization(
   work: () => Promise<Omit<Batch, "busy">>,
 ): Promise<Batch> {
   const before = performance.eventLoopUtilization();
@@ -36,24 +36,24 @@ async function watched(
 }
 
 /**
- * Keeps `lanes` requests in flight. Every measured request meets the full load: a lane's first
- * only builds it up, and lanes go on until the last measured one has ended.
+ * Keeps `workers` requests in flight. Every measured request runs under the full load: each worker's
+ * first request is unmeasured, and workers keep sending until the last measured request has ended.
  */
-export function runLanes(
+export function runConcurrent(
   send: Send,
-  lanes: number,
+  workers: number,
   count: number,
 ): Promise<Batch> {
   const measured: Exchange[] = [];
   const others: Exchange[] = [];
   let [started, ended, unmeasured] = [0, 0, 0];
 
-  const runLane = async (): Promise<number> => {
-    const fill = async (): Promise<void> => {
+  const runWorker = async (): Promise<number> => {
+    const sendUnmeasured = async (): Promise<void> => {
       others.push(await send(count + unmeasured++, performance.now()));
     };
-    if (lanes > 1) {
-      await fill();
+    if (workers > 1) {
+      await sendUnmeasured();
     }
     const start = performance.now();
     let [answered, end] = [0, start];
@@ -65,21 +65,21 @@ export function runLanes(
       answered += exchange.error ? 0 : 1;
       ended += 1;
     }
-    // A server that fails at once would otherwise be flooded while one request hangs.
-    const isWanted = (): boolean =>
+    // Bounded, or a server that fails instantly would be flooded while one request hangs.
+    const needsLoad = (): boolean =>
       ended < count && unmeasured < 4 * count && !others.at(-1)?.error;
-    while (isWanted()) {
-      await fill();
+    while (needsLoad()) {
+      await sendUnmeasured();
     }
     return answered === 0 ? 0 : (answered * 1000) / (end - start);
   };
-  return watched(async () => {
-    const rates = await Promise.all(Array.from({ length: lanes }, runLane));
+  return withUtilization(async () => {
+    const rates = await Promise.all(Array.from({ length: workers }, runWorker));
     return { measured, others, requestsPerSecond: sum(rates) };
   });
 }
 
-/** The seconds of `count` arrivals of a Poisson process, given that they come at just this rate. */
+/** Arrival times, in seconds, of a Poisson process conditioned on `count` arrivals at exactly `rate`. */
 export function arrivalTimes(rate: number, count: number): number[] {
   const random = seededRandom(count);
   const inner = Array.from({ length: count - 2 }, random);
@@ -89,8 +89,8 @@ export function arrivalTimes(rate: number, count: number): number[] {
 }
 
 /**
- * How fast the replies to arrivals left. It follows from the trend of their ends, because the span
- * from the first to the last would take one long reply for a queue.
+ * Replies per second in rate mode, from the slope of finish times over due times. The span from the
+ * first reply to the last is not used, because one long reply would look like a growing queue.
  */
 export function replyRate(
   rate: number,
@@ -101,18 +101,18 @@ export function replyRate(
     const due = times[index] ?? 0;
     return error ? [] : { x: due, y: due + seconds };
   });
-  // Replies cannot leave faster than requests come, however the first were delayed.
+  // Throughput cannot exceed the arrival rate, even if the first replies were delayed.
   const stretch = Math.max(1, slopeOf(answered) || 1);
   return (rate * answered.length) / exchanges.length / stretch;
 }
 
-/** Each request is timed from when it was due, so neither side can hide a stall. */
+/** Each request is timed from when it was due, so a stall in the server or the generator counts as latency. */
 export function runArrivals(
   send: Send,
   { rate, count }: { rate: number; count: number },
   signal: AbortSignal,
 ): Promise<Batch> {
-  return watched(async () => {
+  return withUtilization(async () => {
     const start = performance.now();
     const times = arrivalTimes(rate, count);
     const pending: Promise<Exchange>[] = [];
@@ -123,7 +123,7 @@ export function runArrivals(
         await sleep(Math.ceil(due - performance.now()), undefined, { signal });
       }
       const exchange = send(index, due);
-      // An abort is met below, or by the next pause.
+      // Avoids an unhandled rejection. The next sleep or Promise.all rethrows an abort.
       exchange.catch(() => undefined);
       pending.push(exchange);
     }

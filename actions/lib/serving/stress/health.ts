@@ -1,4 +1,4 @@
-// A 200 is not health: looks at every candidate, and names what in the submission is likely to blame.
+// Finds flawed replies, which status 200 does not rule out, and names the likely cause in the submission.
 
 import { escapeRegExp, maxBy } from "es-toolkit";
 import { excerpt } from "#base/documents/printable.ts";
@@ -42,7 +42,7 @@ function causeOfEmpty(
 ): string {
   const blank = stopWords.find((word) => word.trim() === "");
   if (finish_reason === "length") {
-    return "It wrote only blanks. Check that formatter is the one that the model was trained with.";
+    return "The model wrote only whitespace. Check that formatter is the one that the model was trained with.";
   }
   return blank === undefined
     ? "The model ends its turn at once. Check that formatter.response_template opens the character's turn."
@@ -64,7 +64,7 @@ function causeOfLoop({
     : "Raise frequency_penalty. If it persists, suspect the formatter, the quantization or the checkpoint.";
 }
 
-function causeOfGarbage({ temperature }: GenerationParams): string {
+function causeOfGarbled({ temperature }: GenerationParams): string {
   return temperature > 1.2
     ? `A temperature of ${temperature} picks unlikely tokens. Lower it, or set min_p or top_k.`
     : "Try quantization: none. If that is garbled too, the tokenizer or the config does not belong to the weights.";
@@ -89,7 +89,7 @@ function* flawsOfCandidate(
   if (isLooping(text, candidate.finish_reason !== "stop")) {
     yield ["loop", causeOfLoop(params)];
   } else if (token === undefined && isGarbled(text)) {
-    yield ["garbled", causeOfGarbage(params)];
+    yield ["garbled", causeOfGarbled(params)];
   }
   const word = params.stopping_words.find((one) => text.includes(one));
   if (word !== undefined) {
@@ -120,7 +120,7 @@ function flawOfRequest(
   if (error?.kind === "stream_error") {
     return [
       error.kind,
-      `The engine failed after its 200 (${error.message}). If it ran out of memory, lower best_of or max-num-seqs.`,
+      `The engine failed after it had sent status 200 (${error.message}). If it ran out of memory, lower best_of or max-num-seqs.`,
     ];
   }
   if (error?.kind === "cut") {
@@ -133,12 +133,12 @@ function flawOfRequest(
   return !error && candidates.length < wanted
     ? [
         "few_candidates",
-        `best_of asks for ${wanted}, and ${candidates.length} came. The server ignores or caps the field n.`,
+        `best_of asks for ${wanted}, and ${candidates.length} came back. The server ignores or caps the field n.`,
       ]
     : undefined;
 }
 
-export function examine(
+export function checkHealth(
   exchanges: readonly Exchange[],
   target: ReplyTarget,
 ): Health {

@@ -1,4 +1,4 @@
-// What a stress check found. Fields are optional where a stored record may lack them.
+// The result of a stress check. Fields are optional if a stored record may lack them.
 
 import * as z from "zod";
 import { LIMIT_NAMES } from "#spec/settings/stress-schema.ts";
@@ -21,10 +21,10 @@ const tallySchema = z.object({
       count: z.int(),
     }),
   ),
-  /** Means for each request, as the server counts them. Absent where it does not. */
+  /** Mean tokens per request, as reported by the server. Absent if it reports no usage. */
   prompt_tokens: z.number().optional(),
   completion_tokens: z.number().optional(),
-  /** Of the requests that were answered in a stream. */
+  /** Both timings cover only successful, streamed requests. */
   first_token_s: spreadSchema.optional(),
   per_token_s: spreadSchema.optional(),
 });
@@ -37,27 +37,27 @@ const roundSchema = tallySchema.extend({
 });
 
 const levelSchema = tallySchema.extend({
-  /** Requests at once, or arrivals in a second. */
+  /** Concurrent requests, or in rate mode requests per second. */
   load: z.number(),
   latency_s: spreadSchema,
   requests_per_s: z.number(),
-  /** The standard error of that, as a share of it. */
+  /** The standard error of `requests_per_s`, divided by `requests_per_s`. */
   relative_error: z.number(),
   tokens_per_s: z.number().optional(),
   /** How late the generator sent its requests, and the share of the time that it was busy. */
   lag_s: spreadSchema,
   generator_busy: z.number(),
-  /** No request failed, the p90 is within the limit, and arrivals were kept up with. */
+  /** No request failed, the p90 is within the limit, and in rate mode the server kept up. */
   met_limit: z.boolean(),
 });
 
 const sweepSchema = z.object({
   mode: z.enum(["concurrency", "rate"]),
   latency_limit_s: z.number(),
-  /** With concurrency, the first is the sequential round. */
+  /** In concurrency mode, the first level is the sequential round. */
   levels: z.array(levelSchema),
   ended_by: z.enum(["errors", "latency", "throughput", "last_level"]),
-  /** The level that carried the most within the limit. */
+  /** The highest level that stayed within the latency limit and still raised throughput. */
   capacity: z
     .object({
       load: z.number(),
@@ -76,7 +76,7 @@ const sampleSchema = z.object({
 
 const findingSchema = z.object({
   kind: z.enum(FINDING_KINDS),
-  /** Replies, or for the last three kinds requests. */
+  /** Counts replies, or requests if the kind is in REQUEST_KINDS. */
   count: z.int(),
   of: z.int(),
   sample: sampleSchema,
@@ -89,13 +89,13 @@ const changeSchema = z.object({
   load: z.number().optional(),
   before: z.number(),
   after: z.number(),
-  /** The least change that counts: a share of `before`, or for a share a difference. Null where none can. */
+  /** The smallest significant change, relative to `before` (absolute for broken_share). Null if data is too scarce. */
   noise: z.number().nullable(),
   verdict: z.enum(["regression", "improvement", "within noise"]),
 });
 
 export const stressResultSchema = z.object({
-  /** It kept within every limit. */
+  /** Whether every limit of the gate was met. */
   passed: z.boolean(),
   gate: z
     .array(
@@ -107,11 +107,11 @@ export const stressResultSchema = z.object({
       }),
     )
     .optional(),
-  /** What must be equal for two results to be compared. */
+  /** Two results are comparable only if all of these values are equal. */
   workload: z.record(z.string(), z.union([z.string(), z.number()])).optional(),
   warm_up: roundSchema.extend({
     settled: z.boolean().optional(),
-    /** Those of its latencies that were far above where it settled. */
+    /** The warm-up latencies that were far above the settled latency. */
     cold_s: z.array(z.number()).optional(),
   }),
   rounds: z.array(roundSchema),
@@ -127,14 +127,14 @@ export const stressResultSchema = z.object({
   comparison: z
     .object({
       against: z.string(),
-      /** What differs, where they cannot be compared. */
+      /** The `workload` keys that differ. If there are any, the results are not compared. */
       obstacles: z.array(z.string()),
       changes: z.array(changeSchema),
     })
     .optional(),
   samples: z.array(sampleSchema),
   notes: z.array(z.string()),
-  /** Where this is kept with every request and reply. */
+  /** The location of the full results, with every request and reply. */
   kept_at: z.string().optional(),
 });
 

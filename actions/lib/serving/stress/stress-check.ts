@@ -25,16 +25,16 @@ import {
   type Exchange,
   type Send,
   runArrivals,
-  runLanes,
+  runConcurrent,
 } from "./generator.ts";
-import { examine, sampleOf } from "./health.ts";
+import { checkHealth, sampleOf } from "./health.ts";
 import type { Sample, StressResult, Sweep } from "./result.ts";
 import { roundOf } from "./summarize.ts";
 import { isGeneratorBound, runSweep } from "./sweep.ts";
 import { warmUp } from "./warm-up.ts";
 
-/** A cold server may still be compiling or unpacking its weights. */
-const WARM_UP_PATIENCE = 3;
+/** Lengthens the timeout, because a cold server may still be compiling or unpacking its weights. */
+const COLD_TIMEOUT_FACTOR = 3;
 const RECOVERY_TRIES = 3;
 const RECOVERY_PAUSE_MS = 1000;
 const SAMPLES = 3;
@@ -46,7 +46,7 @@ export interface StressTarget {
   policy: Limits;
   /** Limits that the gate leaves out. */
   waived?: readonly LimitName[];
-  /** What serves it, as far as that is known. */
+  /** Describes the hardware that serves the model, as far as it is known. */
   hardware: string;
   costPerHour: number | undefined;
 }
@@ -60,7 +60,7 @@ export interface StressRun {
   requests: Record<string, StoredExchange[]>;
 }
 
-/** What is kept as JSON. */
+/** The content of the stored results file. */
 export function fullResults({ result, requests }: StressRun): object {
   return { format_version: 1, ...result, requests };
 }
@@ -75,12 +75,12 @@ function measurementNotes(
       ? []
       : `Latency had not settled after ${requests} warm-up requests, so the figures may include cold ones.`,
     bound
-      ? `At the load ${bound.load} the generator was a bottleneck (busy ${Math.round(100 * bound.generator_busy)}% of the time), so the server may carry more.`
+      ? `At the load ${bound.load} the generator was a bottleneck (busy ${Math.round(100 * bound.generator_busy)}% of the time), so the server may handle more.`
       : [],
   ].flat();
 }
 
-/** Warms a server up, times one request at a time, raises the load, and reads the replies. */
+/** Warms a server up, times one request at a time, raises the load, and checks the replies for flaws. */
 export async function runStressCheck(
   target: StressTarget,
   { progress, signal }: Supervision,
@@ -98,9 +98,9 @@ export async function runStressCheck(
   };
   const requests: StressRun["requests"] = {};
 
-  /** `prepared` are the requests that are built before the clock runs. */
+  /** Runs one phase. The prompts at the indexes in `prepared` are built before timing starts. */
   const phase = <T>(
-    options: TaskOptions & { prepared: number[]; patience?: number },
+    options: TaskOptions & { prepared: number[]; isCold?: boolean },
     work: (send: Send) => Promise<T>,
   ): Promise<T> =>
     progress.during(options, async (task) => {
@@ -109,10 +109,11 @@ export async function runStressCheck(
       requests[label in requests ? `${label}, repeated` : label] = sent;
       for (const index of options.prepared) {
         requestAt(index);
-        // Otherwise a connection that the server has closed meanwhile would be used.
+        // Yield to the event loop, or a connection that the server has closed meanwhile would be reused.
         await nextTurn();
       }
-      const timeoutSeconds = stress.timeout_s * (options.patience ?? 1);
+      const timeoutSeconds =
+        stress.timeout_s * (options.isCold ? COLD_TIMEOUT_FACTOR : 1);
       return work(async (index, start) => {
         const [conversation, prompt] = requestAt(index);
         const lag_s = (performance.now() - start) / 1000;
@@ -133,7 +134,7 @@ export async function runStressCheck(
   const lengths = conversations.map((one) => JSON.stringify(one).length);
   const longest = lengths.lastIndexOf(Math.max(...lengths));
   const warm = await phase(
-    { label: "Warming up", prepared: [longest], patience: WARM_UP_PATIENCE },
+    { label: "Warming up", prepared: [longest], isCold: true },
     (send) => warmUp(() => send(longest, performance.now()), serving.replicas),
   );
 
@@ -145,18 +146,18 @@ export async function runStressCheck(
         total: { amount: stress.requests, unit: "requests" },
         prepared: indexes.slice(0, stress.requests),
       },
-      (send) => runLanes(send, 1, stress.requests),
+      (send) => runConcurrent(send, 1, stress.requests),
     );
-  const isSound = ({ measured }: Batch): boolean =>
+  const meetsErrorLimit = ({ measured }: Batch): boolean =>
     measured.filter(({ error }) => error).length / measured.length <=
     (limits.max_error_rate ?? 0);
   const first = await runRound();
-  const sequential = isSound(first) ? first : await runRound();
+  const sequential = meetsErrorLimit(first) ? first : await runRound();
   const round = roundOf(sequential.measured);
 
   const { mode } = stress.load;
   const swept =
-    mode === "none" || !isSound(sequential)
+    mode === "none" || !meetsErrorLimit(sequential)
       ? undefined
       : await runSweep({
           load: { ...stress.load, mode },
@@ -173,7 +174,7 @@ export async function runStressCheck(
               (send) =>
                 mode === "rate"
                   ? runArrivals(send, { rate: load, count }, signal)
-                  : runLanes(send, load, count),
+                  : runConcurrent(send, load, count),
             ),
         });
 
@@ -190,7 +191,7 @@ export async function runStressCheck(
   const hasRecovered =
     swept?.sweep.ended_by !== "errors" ||
     (await phase(
-      { label: "Recovering", prepared: [0], patience: WARM_UP_PATIENCE },
+      { label: "Recovering", prepared: [0], isCold: true },
       recover,
     ));
 
@@ -207,7 +208,7 @@ export async function runStressCheck(
     (choice) => describeFallback(choice, submission.reward_model) ?? [],
   );
   const batches = [sequential, ...(swept?.batches ?? [])];
-  const health = examine(
+  const health = checkHealth(
     batches.flatMap(({ measured, others }) => [...measured, ...others]),
     replier.target,
   );

@@ -1,4 +1,4 @@
-// Exchanges as figures.
+// Computes the statistics of a round or a load level from its requests.
 
 import { mean, meanBy, uniq } from "es-toolkit";
 import { groupBy } from "#base/grouping.ts";
@@ -6,9 +6,9 @@ import { percentilesOf, standardError } from "#base/statistics.ts";
 import type { Batch, Exchange } from "./generator.ts";
 import type { Level, Round, Spread, Tally } from "./result.ts";
 
-/** Requests that are in flight together are slow together, so the error comes from batch means. */
+/** Concurrent requests have correlated latencies, so the standard error is computed from batch means. */
 export const ERROR_BATCHES = 4;
-/** Messages may differ in an id, and a record should stay small. */
+/** Limits the distinct error messages in a record, since each may contain a unique id. */
 const MOST_MESSAGES = 20;
 
 function spreadOf(values: readonly number[]): Spread {
@@ -32,8 +32,10 @@ function errorsOf(exchanges: readonly Exchange[]): Tally["errors"] {
 function tallyOf(exchanges: readonly Exchange[]): Tally {
   const answered = exchanges.filter(({ error }) => !error);
   const usages = answered.flatMap(({ usage }) => usage ?? []);
-  const firsts = answered.flatMap(({ first_token_s }) => first_token_s ?? []);
-  const paces = answered.flatMap(({ per_token_s }) => per_token_s ?? []);
+  const firstToken = answered.flatMap(
+    ({ first_token_s }) => first_token_s ?? [],
+  );
+  const perToken = answered.flatMap(({ per_token_s }) => per_token_s ?? []);
   return {
     requests: exchanges.length,
     failed: exchanges.length - answered.length,
@@ -42,8 +44,8 @@ function tallyOf(exchanges: readonly Exchange[]): Tally {
       prompt_tokens: meanBy(usages, (usage) => usage.prompt_tokens),
       completion_tokens: meanBy(usages, (usage) => usage.completion_tokens),
     }),
-    ...(firsts.length > 0 && { first_token_s: spreadOf(firsts) }),
-    ...(paces.length > 0 && { per_token_s: spreadOf(paces) }),
+    ...(firstToken.length > 0 && { first_token_s: spreadOf(firstToken) }),
+    ...(perToken.length > 0 && { per_token_s: spreadOf(perToken) }),
   };
 }
 
@@ -57,7 +59,7 @@ export function roundOf(exchanges: readonly Exchange[]): Round {
   };
 }
 
-/** Times are those of the measured requests. A failure counts wherever it was. */
+/** Timings cover only the measured requests. Failures of unmeasured requests count too. */
 export function levelOf(
   load: number,
   { measured, others, requestsPerSecond, busy }: Batch,

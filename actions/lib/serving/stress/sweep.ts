@@ -7,15 +7,15 @@ import type { Level, Sweep } from "./result.ts";
 import { levelOf } from "./summarize.ts";
 
 const DOUBLINGS = [1, 2, 4, 8, 16, 32, 64];
-/** Each lane's measured requests, and the latencies that a level of arrivals lasts. */
+/** A level's length: measured requests per worker, or in rate mode a multiple of the median latency. */
 const WAVES = { concurrency: 3, rate: 8 };
 const MOST_REQUESTS = 4096;
-/** More load must give this share of the gain that it could, or the server is saturated. */
-const LEAST_GAIN = 0.1;
-/** Below this share of the arrival rate, a queue is growing. */
-const LEAST_KEPT_UP = 0.85;
-const BUSIEST_GENERATOR = 0.8;
-const LARGEST_LAG_SHARE = 0.1;
+/** The server is saturated once throughput grows by less than this share of the growth in load. */
+const MIN_GAIN = 0.1;
+/** If throughput is below this share of the arrival rate, a queue is growing. */
+const MIN_RATE_SHARE = 0.85;
+const MAX_GENERATOR_BUSY = 0.8;
+const MAX_LAG_SHARE = 0.1;
 
 export interface SweepPlan {
   load: StressOptions["load"] & { mode: Sweep["mode"] };
@@ -26,8 +26,8 @@ export interface SweepPlan {
   run: (load: number, count: number) => Promise<Batch>;
 }
 
-/** Failures that too much load does not excuse. */
-export function faultsIn({ errors }: Pick<Level, "errors">): number {
+/** Counts the failures that overload does not explain. */
+export function countFaults({ errors }: Pick<Level, "errors">): number {
   return sumBy(errors, ({ kind, count }) =>
     kind === "timeout" || kind === "overloaded" ? 0 : count,
   );
@@ -39,21 +39,21 @@ export function isGeneratorBound({
   latency_s,
 }: Level): boolean {
   return (
-    generator_busy > BUSIEST_GENERATOR ||
-    lag_s.p90 > LARGEST_LAG_SHARE * latency_s.p50
+    generator_busy > MAX_GENERATOR_BUSY ||
+    lag_s.p90 > MAX_LAG_SHARE * latency_s.p50
   );
 }
 
 function loadsOf(
   { mode, levels }: SweepPlan["load"],
-  usualSeconds: number,
+  medianSeconds: number,
 ): number[] {
   const loads =
     mode === "concurrency"
-      ? (levels ?? DOUBLINGS).map(Math.ceil).filter((lanes) => lanes > 1)
+      ? (levels ?? DOUBLINGS).map(Math.ceil).filter((workers) => workers > 1)
       : (levels ??
         [0.5, ...DOUBLINGS].map((share) =>
-          Number((share / usualSeconds).toPrecision(2)),
+          Number((share / medianSeconds).toPrecision(2)),
         ));
   return uniq(loads).toSorted((a, b) => a - b);
 }
@@ -72,7 +72,7 @@ function saturationAt(
   const isFlat =
     before !== undefined &&
     level.requests_per_s / before.requests_per_s - 1 <
-      LEAST_GAIN * Math.min(1, level.load / before.load - 1);
+      MIN_GAIN * Math.min(1, level.load / before.load - 1);
   return isFlat || !level.met_limit ? "throughput" : undefined;
 }
 
@@ -81,49 +81,50 @@ export async function runSweep(
 ): Promise<{ sweep: Sweep; batches: Batch[]; notes: string[] }> {
   const { latencyLimit, sequential, costPerHour } = plan;
   const { mode, requests } = plan.load;
-  const judge = (load: number, batch: Batch): Level => {
+  const measureLevel = (load: number, batch: Batch): Level => {
     const level = levelOf(load, batch);
     const keepsUp =
-      mode === "concurrency" || level.requests_per_s >= LEAST_KEPT_UP * load;
+      mode === "concurrency" || level.requests_per_s >= MIN_RATE_SHARE * load;
     return {
       ...level,
       met_limit:
         level.failed === 0 && level.latency_s.p90 <= latencyLimit && keepsUp,
     };
   };
-  const alone = judge(1, sequential);
-  const levels = mode === "concurrency" ? [alone] : [];
+  const single = measureLevel(1, sequential);
+  const levels = mode === "concurrency" ? [single] : [];
   const batches: Batch[] = [];
   const notes: string[] = [];
   let end: Sweep["ended_by"] | undefined =
-    alone.latency_s.p90 > latencyLimit ? "latency" : undefined;
+    single.latency_s.p90 > latencyLimit ? "latency" : undefined;
 
-  for (const load of loadsOf(plan.load, alone.latency_s.p50)) {
+  for (const load of loadsOf(plan.load, single.latency_s.p50)) {
     if (end !== undefined) {
       break;
     }
-    const inFlight = mode === "concurrency" ? load : load * alone.latency_s.p50;
+    const inFlight =
+      mode === "concurrency" ? load : load * single.latency_s.p50;
     const count = Math.min(
       MOST_REQUESTS,
       Math.max(requests, Math.ceil(WAVES[mode] * inFlight)),
     );
     let batch = await plan.run(load, count);
-    // As with the sequential round, one stray failure gets a second chance.
-    const first = judge(load, batch);
-    if (faultsIn(first) > 0) {
+    // Like the sequential round, a level is repeated once, in case the failure was transient.
+    const first = measureLevel(load, batch);
+    if (countFaults(first) > 0) {
       notes.push(
         `The load ${load} was repeated, after ${first.failed} of ${first.requests} requests had failed: ${first.errors[0]?.message}`,
       );
       batches.push(batch);
       batch = await plan.run(load, count);
     }
-    const level = judge(load, batch);
+    const level = measureLevel(load, batch);
     end = saturationAt(level, levels.at(-1), plan);
     levels.push(level);
     batches.push(batch);
   }
 
-  // The level that showed no gain only made requests wait.
+  // The last level added latency but no throughput, so it is not the capacity.
   const useful =
     end === "throughput" && mode === "concurrency"
       ? levels.slice(0, -1)

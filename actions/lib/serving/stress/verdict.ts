@@ -1,4 +1,4 @@
-// What a stress result means: why it failed its gate, and what deserves a warning.
+// Interprets a stress result: why it failed the gate, and whether it regressed.
 
 import { maxBy, uniq } from "es-toolkit";
 import { formatAmount, formatLatency, formatShare } from "#base/format.ts";
@@ -18,7 +18,7 @@ export const LIMITS: Record<
 
 function fixFor({ name }: GateLine, { health }: StressResult): string {
   if (name === "max_error_rate") {
-    return "See the errors below. Where they are time-outs, lower max_output_tokens or best_of, or raise stress.timeout_s.";
+    return "See the errors below. If they are timeouts, lower max_output_tokens or best_of, or raise stress.timeout_s.";
   }
   if (name === "max_broken_share") {
     const broken = (health?.findings ?? []).filter(({ kind }) =>
@@ -26,7 +26,7 @@ function fixFor({ name }: GateLine, { health }: StressResult): string {
     );
     return maxBy(broken, ({ count }) => count)?.cause ?? "";
   }
-  return "Lower max_output_tokens or best_of, use a smaller mode, or give it more GPUs.";
+  return "Lower max_output_tokens or best_of, use a smaller mode, or raise serving.gpus.";
 }
 
 export interface GateFailure {
@@ -35,7 +35,7 @@ export interface GateFailure {
   fix: string;
 }
 
-/** Undefined where the result is within every limit. */
+/** Undefined if the result is within every limit. */
 export function gateFailure(result: StressResult): GateFailure | undefined {
   if (result.passed) {
     return undefined;

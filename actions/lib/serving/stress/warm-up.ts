@@ -6,13 +6,13 @@ import type { StressResult } from "./result.ts";
 import { roundOf } from "./summarize.ts";
 
 const SHORTEST_STREAK = 5;
-/** The chance of missing one cold replica, where requests are dealt out at random. */
+/** The accepted chance of missing a cold replica, if requests go to replicas at random. */
 const MISS_CHANCE = 0.05;
 const MOST_STREAKS = 5;
 const COLD_FACTOR = 2;
-/** Below this, a difference is the jitter of a machine. */
+/** Smaller latency differences are treated as noise. */
 const JITTER_S = 0.05;
-/** A server that fails as often in a row is not merely cold. */
+/** After this many failures in a row, the server is broken and not just cold. */
 const MOST_FAILURES = 3;
 
 /** How many warm requests in a row show that no replica is cold. */
@@ -21,7 +21,7 @@ export function streakFor(replicas: number): number {
   return Math.max(SHORTEST_STREAK, Math.ceil(needed));
 }
 
-/** Slow beside the fastest of its peers, which all had one prompt, and not just because its reply was long. */
+/** Whether a request was much slower than the fastest of `peers` (same prompt), other than by a longer reply. */
 function isCold(
   { seconds, first_token_s, per_token_s = 0 }: Exchange,
   peers: readonly Exchange[],
@@ -31,12 +31,14 @@ function isCold(
     own >
     COLD_FACTOR * Math.min(...answered.flatMap((peer) => peer[key] ?? [])) +
       JITTER_S;
-  const usualPace = median(answered.flatMap((peer) => peer.per_token_s ?? []));
+  const perTokenP50 = median(
+    answered.flatMap((peer) => peer.per_token_s ?? []),
+  );
   return (
     isSlow(seconds, "seconds") &&
     (first_token_s === undefined ||
       isSlow(first_token_s, "first_token_s") ||
-      per_token_s > COLD_FACTOR * usualPace)
+      per_token_s > COLD_FACTOR * perTokenP50)
   );
 }
 
@@ -54,11 +56,11 @@ export async function warmUp(
 ): Promise<StressResult["warm_up"]> {
   const streak = streakFor(replicas);
   const exchanges: Exchange[] = [];
-  const isHopeless = (): boolean =>
+  const shouldGiveUp = (): boolean =>
     exchanges.length >= MOST_STREAKS * streak ||
     (exchanges.length >= MOST_FAILURES &&
       exchanges.slice(-MOST_FAILURES).every(({ error }) => error));
-  while (!hasSettled(exchanges, replicas) && !isHopeless()) {
+  while (!hasSettled(exchanges, replicas) && !shouldGiveUp()) {
     exchanges.push(await send(exchanges.length));
   }
   const last = exchanges.slice(-streak);

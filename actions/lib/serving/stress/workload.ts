@@ -8,9 +8,9 @@ import {
 } from "#model/prompt/read-conversations.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 
-/** Their prompts are built beforehand, since that would stall the generator. */
+/** Limited because every prompt is built in advance. Building one mid-run would stall the generator. */
 const MOST_CONVERSATIONS = 128;
-/** More than any tokenizer takes for English, so that truncation has the last word. */
+/** An overestimate for English, so that a lengthened prompt is always truncated to max_input_tokens. */
 const CHARACTERS_PER_TOKEN = 6;
 
 function lengthOf(messages: readonly Message[]): number {
@@ -21,8 +21,8 @@ function isEnglish({ messages }: Conversation): boolean {
   return messages.some(({ text }) => /\b(the|you)\b/.test(text));
 }
 
-/** Puts other conversations before one, since a repeat of its own would teach the model to loop. */
-function lengthened(
+/** Prepends turns from other conversations. Repeating the same conversation would make the model loop. */
+function lengthen(
   conversation: Conversation,
   donors: readonly Conversation[],
   characters: number,
@@ -34,7 +34,7 @@ function lengthened(
   const earlier: Message[][] = [];
   for (let length = lengthOf(conversation.messages); length < characters;) {
     const { messages = [] } = others[earlier.length % others.length] ?? {};
-    // Roles go on alternating, as chat templates demand.
+    // Keep the roles alternating, as chat templates require.
     const start = messages.findIndex(({ role }) => role === firstRole);
     const end = messages.findLastIndex(({ role }) => role !== firstRole);
     const turns = messages.slice(start, end + 1);
@@ -47,7 +47,7 @@ function lengthened(
   };
 }
 
-/** A sample of the submission's own conversations, or else the shipped ones, of which every second is made to fill the prompt. */
+/** Samples the submission's conversations, or else takes the shipped ones and lengthens every second one. */
 export async function readWorkload(
   {
     stress,
@@ -61,7 +61,7 @@ export async function readWorkload(
       stress.conversations,
       "stress.conversations",
     );
-    // A file may be sorted by length or by character.
+    // Shuffled, because the file may be sorted by length or by bot.
     return shuffled(own, "workload").slice(0, MOST_CONVERSATIONS);
   }
   const shipped = (await readShipped("conversations.jsonl")).slice(
@@ -72,7 +72,7 @@ export async function readWorkload(
   const characters = generation_params.max_input_tokens * CHARACTERS_PER_TOKEN;
   return shipped.map((conversation, index) =>
     index % 2 === 0 && isEnglish(conversation)
-      ? lengthened(conversation, donors, characters)
+      ? lengthen(conversation, donors, characters)
       : conversation,
   );
 }

@@ -5,7 +5,7 @@ import { InputError, codeOf, messageOf } from "#base/errors.ts";
 import { GIB, MIB } from "#base/units.ts";
 
 export interface BattleFile {
-  /** For messages only: the content tells the format. */
+  /** Used only in messages. The format is detected from the content. */
   name: string;
   bytes: Uint8Array;
 }
@@ -19,7 +19,7 @@ const READ_FIXES: Record<string, string> = {
   EACCES: "Check the file's permissions.",
 };
 
-/** For whoever knows the sizes of files before reading them. */
+/** Throws if a file, or all files together, are over the size limit. */
 export function checkSizes(
   files: readonly { name: string; size: number }[],
 ): void {
@@ -34,13 +34,13 @@ export function checkSizes(
     if (total > LARGEST_TOTAL_BYTES) {
       throw new InputError(
         `With ${name}, the battle files are over the limit of 1 GiB in all.`,
-        { fix: "Leave out the exports that later ones repeat." },
+        { fix: "Leave out old exports whose battles are also in newer ones." },
       );
     }
   }
 }
 
-async function reading<T>(path: string, read: () => Promise<T>): Promise<T> {
+async function tryRead<T>(path: string, read: () => Promise<T>): Promise<T> {
   try {
     return await read();
   } catch (cause) {
@@ -51,7 +51,7 @@ async function reading<T>(path: string, read: () => Promise<T>): Promise<T> {
   }
 }
 
-/** A pipe has no size, so this reads as much as it takes to see that it is too large. */
+/** A pipe's size is unknown, so this reads at most one byte more than the limit. */
 function readPipe(path: string): Promise<Uint8Array> {
   return buffer(createReadStream(path, { end: LARGEST_FILE_BYTES }));
 }
@@ -62,13 +62,13 @@ export async function loadBattleFiles(
 ): Promise<BattleFile[]> {
   const sizes = [];
   for (const name of paths) {
-    const { size } = await reading(name, () => stat(name));
+    const { size } = await tryRead(name, () => stat(name));
     sizes.push({ name, size });
   }
   checkSizes(sizes);
   const files = [];
   for (const { name, size } of sizes) {
-    const bytes = await reading(name, () =>
+    const bytes = await tryRead(name, () =>
       size > 0 ? readFile(name) : readPipe(name),
     );
     files.push({ name, bytes });

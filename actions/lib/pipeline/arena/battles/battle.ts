@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { InputError } from "#base/errors.ts";
 
-/** Memory grows with the square of this, and the time of a fit with its cube. */
+/** Memory grows with the square of the number of models, and fitting time with its cube. */
 export const MOST_MODELS = 5000;
 const LARGEST_COUNT = 2 ** 32 - 1;
 
@@ -13,7 +13,7 @@ export interface Battle {
   winner: Winner;
 }
 
-/** The battles of two models, which are given by their places in a list of ids. */
+/** The results between two models. `a` and `b` are indexes into a list of model ids. */
 export interface Pair {
   a: number;
   b: number;
@@ -28,7 +28,7 @@ export const tallySchema = z
   .object({
     format_version: z.literal(1),
     models: z.array(z.string().min(1)).max(MOST_MODELS),
-    /** Each is a, b, the wins of a, the wins of b, and the ties. */
+    /** Each entry is [a, b, wins of a, wins of b, ties]. */
     pairs: z.array(z.tuple([natural, natural, natural, natural, natural])),
   })
   .refine(
@@ -42,13 +42,13 @@ export const tallySchema = z
 
 export type TallyJson = z.infer<typeof tallySchema>;
 
-/** Wins and ties for each pair of models: all that ratings need to know of the battles. */
+/** Wins and ties for each pair of models, which is all the data that ratings need. */
 export class Tally {
   #battles = 0;
   readonly #indices = new Map<string, number>();
   readonly #pairs = new Map<number, Pair>();
 
-  /** Throws a ZodError for anything that `toJSON` cannot have given. */
+  /** Throws a ZodError if `json` is not valid output of `toJSON`. */
   static fromJSON(json: unknown): Tally {
     const { models, pairs } = tallySchema.parse(json);
     const tally = new Tally();
@@ -62,12 +62,12 @@ export class Tally {
     return this.#battles;
   }
 
-  /** The ids of those that have battled. `Pair` refers to this order. */
+  /** The ids of the models that have battled. The indexes in a `Pair` refer to this list. */
   get models(): string[] {
     return [...this.#indices.keys()];
   }
 
-  /** The pairs that have met. In each, `a` is below `b`. */
+  /** The pairs that have battled, each with `a` < `b`. */
   get pairs(): Pair[] {
     return [...this.#pairs.values()];
   }
@@ -76,7 +76,7 @@ export class Tally {
     return this.#indices.has(id);
   }
 
-  /** The two models must differ. One more than `MOST_MODELS` throws an InputError. */
+  /** The two models must differ. Throws an InputError if the tally would exceed `MOST_MODELS`. */
   add(modelA: string, modelB: string, winner: Winner, count = 1): void {
     if (modelA === modelB || !Number.isInteger(count) || count < 0) {
       throw new RangeError(
@@ -111,7 +111,7 @@ export class Tally {
     pairs.forEach((pair) => this.#addPair(models, pair));
   }
 
-  /** The same battles give the same JSON, in whatever order they came. */
+  /** The output does not depend on the order in which battles were added. */
   toJSON(): TallyJson {
     const models = this.models.toSorted();
     const rankOf = new Map(models.map((id, rank) => [id, rank]));

@@ -3,7 +3,7 @@ import Papa from "papaparse";
 import { RowError, columnsOf, missingColumns, type RowSink } from "./rows.ts";
 
 const DELIMITERS = [",", ";", "\t", "|"];
-/** How far down the header may be, below a title or a `sep=;` line. */
+/** How many lines to search for the header, which may follow a title or a `sep=;` line. */
 const HEADER_LINES = 20;
 const LONGEST_HEADER = 65_536;
 // oxlint-disable-next-line no-control-regex -- Workbooks and archives are full of these.
@@ -16,7 +16,7 @@ interface Header {
   end: number;
 }
 
-/** The line and the delimiter that give most of the required columns. */
+/** Finds the line and the delimiter that yield the most required columns. */
 function findHeader(text: string): Header | undefined {
   const candidates: Header[] = [];
   let start = 0;
@@ -53,17 +53,17 @@ export function readCsvRows(text: string, sink: RowSink): void {
   Papa.parse<string[]>(text.slice(header.end), {
     delimiter: header.delimiter,
     newline: "\n",
-    // That mode would hold every line of the file at once.
+    // Fast mode would hold every line of the file in memory at once.
     fastMode: false,
     step({ data: cells, errors, meta }) {
       sink.moveTo(start);
       start = header.end + meta.cursor;
       if (errors.length > 0) {
-        throw new RowError("a quoted cell does not end where it should", {
+        throw new RowError("a quoted cell is not closed properly", {
           fix: 'Close its quote, and write each quote within it as "".',
         });
       }
-      // Exports that were joined each bring a header, perhaps in another order.
+      // Concatenated exports repeat the header, perhaps with the columns in another order.
       if (missingColumns(cells).length === 0) {
         names = cells;
         columns = columnsOf(names);

@@ -14,15 +14,15 @@ const FIX =
 const objectSchema = z.custom<object>(
   (value) => typeof value === "object" && value !== null,
 );
-/** What may stand between two objects, on lines of their own or in an array. */
+/** The characters allowed between objects, in JSON Lines or in an array. */
 const BETWEEN_OBJECTS = "\n \t,[]\uFEFF";
 
-/** An object below a stray line counts too, so that the line is refused as JSON and not as CSV. */
+/** Also matches an object after a comment or code fence, so that the error is about JSON, not CSV. */
 export function looksLikeJson(text: string): boolean {
   return /^\s*(\[\s*[[\]{]|\{|(```|#|\/\/).*\n[\s[]*\{)/.test(text);
 }
 
-/** Where the object at `start` ends, or the text if it never does. */
+/** The offset just past the object at `start`, or the text's length if the object is never closed. */
 function endOfObject(text: string, start: number): number {
   let depth = 0;
   let isInString = false;

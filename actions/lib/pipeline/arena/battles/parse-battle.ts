@@ -1,9 +1,9 @@
 import type { Battle, Winner } from "./battle.ts";
-import { RowError, quoted, simplified, type Columns } from "./rows.ts";
+import { RowError, quoted, normalizeName, type Columns } from "./rows.ts";
 
 const LONGEST_ID = 200;
 
-/** The last two are Arena's. */
+/** The last two spellings come from Chatbot Arena's exports. */
 const WINNER_WORDS = new Map<string, Winner>([
   ["modela", "model_a"],
   ["modelb", "model_b"],
@@ -12,8 +12,8 @@ const WINNER_WORDS = new Map<string, Winner>([
   ["bothbad", "tie"],
 ]);
 
-/** Quotes are left on a CSV cell where a space stands before them. */
-function cleaned(cell: unknown): string {
+/** Also strips quotes, which the CSV parser leaves on a cell that starts with a space. */
+function cleanCell(cell: unknown): string {
   const text =
     typeof cell === "string" || typeof cell === "number" ? String(cell) : "";
   return text
@@ -23,15 +23,15 @@ function cleaned(cell: unknown): string {
     .normalize();
 }
 
-function described(cell: unknown): string {
+function describeCell(cell: unknown): string {
   const text = quoted(cell ?? "");
   return text === '""' ? "empty" : text;
 }
 
 function parseModel(cell: unknown, column: string): string {
-  const id = cleaned(cell);
+  const id = cleanCell(cell);
   if (id === "" || id.length > LONGEST_ID || /[\p{Cc}\uFFFD]/u.test(id)) {
-    throw new RowError(`${column} is ${described(cell)}`, {
+    throw new RowError(`${column} is ${describeCell(cell)}`, {
       fix: `Give a model's id, as one line of up to ${LONGEST_ID} characters, or remove the row.`,
     });
   }
@@ -39,11 +39,11 @@ function parseModel(cell: unknown, column: string): string {
 }
 
 function parseWinner(cell: unknown, modelA: string, modelB: string): Winner {
-  const id = cleaned(cell);
-  const word = WINNER_WORDS.get(simplified(id));
+  const id = cleanCell(cell);
+  const word = WINNER_WORDS.get(normalizeName(id));
   if (id !== modelA && id !== modelB) {
     if (word === undefined) {
-      throw new RowError(`winner is ${described(cell)}`, {
+      throw new RowError(`winner is ${describeCell(cell)}`, {
         fix: `Write model_a, model_b, tie, ${quoted(modelA)} or ${quoted(modelB)}, or remove the row.`,
       });
     }
@@ -59,7 +59,7 @@ function parseWinner(cell: unknown, modelA: string, modelB: string): Winner {
   return side;
 }
 
-/** Gives a function that makes a battle of a row. Its battles share one string for each model. */
+/** Returns a function that parses a row into a battle. It caches model ids, so battles share those strings. */
 export function battleParser(): (
   columns: Columns,
   cells: readonly unknown[],

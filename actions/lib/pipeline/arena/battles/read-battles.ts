@@ -12,16 +12,16 @@ import { RowError, type RowSink, quoted } from "./rows.ts";
 
 export interface Imported {
   tally: Tally;
-  /** How many rows were left out because their battles had been counted. */
+  /** How many rows were skipped as duplicates. */
   repeated: number;
-  /** What may have been counted wrongly, in sentences that hold users' text. */
+  /** Warnings about battles that may be miscounted. They contain untrusted text from the files. */
   warnings: string[];
 }
 
-/** Two files that start with this many equal battles are hardly alike by chance. */
-const OPENING_BATTLES = 30;
+/** If two files start with this many equal battles, one is almost certainly a copy. */
+const PREFIX_BATTLES = 30;
 
-interface Opening {
+interface FilePrefix {
   name: string;
   battles: Battle[];
   hasNew: boolean;
@@ -50,10 +50,10 @@ function readRows(file: BattleFile, take: RowSink["take"]): void {
   }
 }
 
-function copyWarnings(openings: readonly Opening[]): string[] {
+function copyWarnings(prefixes: readonly FilePrefix[]): string[] {
   const alike = groupBy(
-    openings.filter(
-      ({ battles, hasNew }) => hasNew && battles.length === OPENING_BATTLES,
+    prefixes.filter(
+      ({ battles, hasNew }) => hasNew && battles.length === PREFIX_BATTLES,
     ),
     ({ battles }) => JSON.stringify(battles),
   );
@@ -75,46 +75,46 @@ function spellingWarnings(tally: Tally): string[] {
 }
 
 /**
- * Tallies the battles of CSV and JSON files, each once. Give it all files in one call: a tally
- * does not remember which battles it holds. The first bad row throws an InputError.
+ * Tallies the battles in CSV and JSON files, skipping duplicates. Pass all files in one call, because
+ * duplicates are only detected within a call. The first bad row throws an InputError.
  */
 export function readBattles(files: readonly BattleFile[]): Imported {
   checkSizes(files.map(({ name, bytes }) => ({ name, size: bytes.length })));
   const tally = new Tally();
   const parseBattle = battleParser();
   const repeats = new Repeats(files.length);
-  const openings: Opening[] = [];
+  const prefixes: FilePrefix[] = [];
   let repeated = 0;
-  let againstItself = 0;
+  let selfBattles = 0;
   for (const file of files) {
-    const opening: Opening = { name: file.name, battles: [], hasNew: false };
-    openings.push(opening);
+    const prefix: FilePrefix = { name: file.name, battles: [], hasNew: false };
+    prefixes.push(prefix);
     repeats.startFile(file.name);
     readRows(file, (columns, cells) => {
       const battle = parseBattle(columns, cells);
       const isNew = repeats.isNew(battle, columns, cells);
-      if (opening.battles.length < OPENING_BATTLES) {
-        opening.battles.push(battle);
-        opening.hasNew ||= isNew;
+      if (prefix.battles.length < PREFIX_BATTLES) {
+        prefix.battles.push(battle);
+        prefix.hasNew ||= isNew;
       }
       if (!isNew) {
         repeated += 1;
       } else if (battle.modelA === battle.modelB) {
-        againstItself += 1;
+        selfBattles += 1;
       } else {
         tally.add(battle.modelA, battle.modelB, battle.winner);
       }
     });
   }
-  const warnings = [...copyWarnings(openings), ...spellingWarnings(tally)];
-  if (repeats.hasGuessed) {
+  const warnings = [...copyWarnings(prefixes), ...spellingWarnings(tally)];
+  if (repeats.hasAmbiguousRepeats) {
     warnings.push(
       "Rows with neither an id nor a time were taken for repeats of equal rows in another file. If they are different battles, add such a column or join the files.",
     );
   }
-  if (againstItself > 0) {
+  if (selfBattles > 0) {
     warnings.push(
-      `Left out ${plural(againstItself, "battle")} of a model against itself.`,
+      `Left out ${plural(selfBattles, "battle")} of a model against itself.`,
     );
   }
   return { tally, repeated, warnings };

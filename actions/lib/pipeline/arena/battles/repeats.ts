@@ -11,7 +11,7 @@ const TIME =
 
 const ZONE = /(Z|[+-]\d\d:?\d\d)$/;
 
-/** One form for a value that JSON, CSV and spreadsheets each write in their own way. */
+/** Normalizes a value that JSON, CSV and spreadsheets each format differently. */
 function canonical(cell: unknown): string | number {
   if (typeof cell === "number") {
     return cell;
@@ -42,28 +42,28 @@ function idOf(cell: unknown): string {
       fix: "Export the battles again, with their ids as text.",
     });
   }
-  // A spreadsheet drops the zeros before a number.
+  // Spreadsheets drop leading zeros, so ignore them.
   return /^0\d+$/.test(id) ? id.replace(/^0+(?=\d)/, "") : id;
 }
 
-/** Each takes about 130 bytes, and a Map ends at 16.7 million entries. */
+/** A remembered battle takes about 125 bytes of heap, and a Map holds at most 16.7 million entries. */
 const MOST_REMEMBERED = 10_000_000;
 
-/** A short key that holds no reference to the file's text. */
+/** Hashes a value into a short key. A substring would keep the whole file's text in memory. */
 function keyOf(value: unknown): string {
   return hash("sha1", JSON.stringify(value), "binary");
 }
 
 /**
- * Tells new battles from those that were read before. A battle with an id counts once. One without
- * counts as often as its whole row occurs in the file that has it most often.
+ * Detects duplicate battles. A battle with an id counts once. A row without an id counts as many
+ * times as it occurs in the file that has the most copies of it.
  */
 export class Repeats {
-  /** Whether a row that holds nothing but models and winner was taken for a repeat. */
-  hasGuessed = false;
+  /** Whether a row with only models and a winner was treated as a duplicate, which may be wrong. */
+  hasAmbiguousRepeats = false;
   readonly #isOnlyFile: boolean;
   readonly #ids = new Map<string, Battle & { file: string }>();
-  /** For each row, the file that had it last, its count there, and its highest count in any file. */
+  /** For each distinct row: the last file that had it, its count there, and its highest count in any file. */
   readonly #rows = new Map<
     string,
     { file: number; count: number; most: number }
@@ -92,13 +92,13 @@ export class Repeats {
     if (this.#isOnlyFile) {
       return true;
     }
-    // Neither the order of the columns nor an empty cell tells two rows apart.
+    // Column order and empty cells are ignored when rows are compared.
     const others = columns.others
       .map(({ index, name }) => [name, canonical(cells[index])] as const)
       .filter(([, value]) => value !== "")
       .toSorted(([a], [b]) => (a < b ? -1 : 1));
     const isNew = this.#isNewRow(keyOf([battle, others]));
-    this.hasGuessed ||= !isNew && columns.others.length === 0;
+    this.hasAmbiguousRepeats ||= !isNew && columns.others.length === 0;
     return isNew;
   }
 

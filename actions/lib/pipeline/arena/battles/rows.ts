@@ -1,9 +1,9 @@
-// What the readers of CSV and of JSON have in common.
+// Column detection and errors, shared by the CSV and JSON readers.
 
 import { excerpt } from "#base/documents/printable.ts";
 import { InputError } from "#base/errors.ts";
 
-/** A fault of the row that is being read. `readBattles` adds its file and line. */
+/** An error in the current row. `readBattles` adds the file name and line number. */
 export class RowError extends InputError {}
 
 export interface Columns {
@@ -15,7 +15,7 @@ export interface Columns {
 }
 
 export interface RowSink {
-  /** Says where in the text the next row starts, before anything can go wrong with it. */
+  /** Reports the next row's offset. Called before the row is parsed, so that errors can name its line. */
   moveTo(offset: number): void;
   take(columns: Columns, cells: readonly unknown[]): void;
 }
@@ -33,19 +33,19 @@ export function jsonOf(value: unknown): string {
   }
 }
 
-/** A value from a file, fit for a message. */
+/** Quotes and shortens a value from a file, for use in a message. */
 export function quoted(value: unknown): string {
   return excerpt(jsonOf(value).slice(0, 1000), 80);
 }
 
 /** Makes `Model A`, `model_a` and `modelA` the same. */
-export function simplified(name: string): string {
+export function normalizeName(name: string): string {
   return name.toLowerCase().replaceAll(/[\s_"\u200B-]/g, "");
 }
 
 export function missingColumns(header: readonly string[]): string[] {
-  const names = header.map(simplified);
-  return REQUIRED.filter((name) => !names.includes(simplified(name)));
+  const names = header.map(normalizeName);
+  return REQUIRED.filter((name) => !names.includes(normalizeName(name)));
 }
 
 export function columnsOf(header: readonly string[]): Columns {
@@ -56,10 +56,10 @@ export function columnsOf(header: readonly string[]): Columns {
       { fix: "Name the columns model_a, model_b and winner." },
     );
   }
-  const names = header.map(simplified);
+  const names = header.map(normalizeName);
   const indexOf = (name: string): number => {
-    const index = names.indexOf(simplified(name));
-    if (index !== names.lastIndexOf(simplified(name))) {
+    const index = names.indexOf(normalizeName(name));
+    if (index !== names.lastIndexOf(normalizeName(name))) {
       throw new RowError(`two columns are named ${name}`, {
         fix: "Remove or rename one of them.",
       });

@@ -9,11 +9,11 @@ export const LEADERBOARD_PAGE = "LEADERBOARD.md";
 const number = z.number().nullable().default(null);
 const text = z.string().nullable().default(null);
 
-/** The names are Chaiverse's, where it has the field. Null is "not known", and never stands for 0. */
+/** Field names match Chaiverse's where it has the same field. Null means unknown, never 0. */
 export const rowSchema = z.object({
-  /** Within its group, among the eligible that have a rating. */
+  /** The rank within the group, among eligible models that have a rating. */
   rank: number,
-  /** Groups never met, and their ratings cannot be compared. */
+  /** No battle links two groups, so their ratings cannot be compared. */
   group: number,
   submission_id: z.string(),
   display_name: z.string(),
@@ -54,12 +54,12 @@ export const rowSchema = z.object({
 
 export const leaderboardSchema = z.object({
   format_version: z.literal(1),
-  /** Stands at a fixed rating. */
+  /** The id of the model whose rating is fixed. */
   anchor: text,
   min_battles: z.int(),
-  /** The battles that these ids once had, where they now have fewer. Nothing is retired meanwhile. */
+  /** The earlier battle counts of ids whose count has dropped. While this is set, nothing is retired. */
   former_battles: z.record(z.string(), z.int()).optional(),
-  /** By group, and within one from the best down. */
+  /** Sorted by group, then by rating, highest first. */
   rows: z.array(rowSchema),
 });
 

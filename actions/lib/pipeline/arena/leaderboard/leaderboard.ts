@@ -1,4 +1,4 @@
-// Ratings and records as rows. It is pure, and holds no time of its own, so equal facts give equal files.
+// Builds the leaderboard from ratings and records. It never reads the clock, so equal inputs give equal files.
 
 import { orderBy, partition, sortBy, union } from "es-toolkit";
 import { formatParameters } from "#base/format.ts";
@@ -17,7 +17,7 @@ import type { Rating } from "../ratings/ratings.ts";
 import { type Leaderboard, type Row, rowSchema } from "./leaderboard-file.ts";
 import type { RatedBattles } from "./rate-battles.ts";
 
-/** Chaiverse groups models by this much of their repo's name. */
+/** Chaiverse's model_group is this many leading characters of the repo name. */
 const GROUP_LENGTH = 24;
 const PACIFIC_DATE = new Intl.DateTimeFormat("sv-SE", {
   timeZone: "America/Los_Angeles",
@@ -27,7 +27,7 @@ function rounded(value: number | undefined, decimals: number): number | null {
   return value === undefined ? null : Number(value.toFixed(decimals));
 }
 
-/** All that is known of an id that only battles name. */
+/** A row built from battles alone, without a record or a blend. */
 export function bareRow(
   id: string,
   rating: Rating | undefined,
@@ -113,7 +113,7 @@ function recordFields(
   };
 }
 
-/** Its file is paused or gone, and with it what would show that it kept to the rules. */
+/** For a blend whose file is paused or deleted. Without the file, its eligibility cannot be checked. */
 function endedBlendFields(
   finalBattles: number,
   settings: Settings,
@@ -127,7 +127,7 @@ function endedBlendFields(
   };
 }
 
-/** A blend is as eligible as its members. */
+/** A blend is eligible only if all of its members are. */
 function blendFields(
   { id, submission, missing }: Blend,
   records: ReadonlyMap<string, SubmissionRecord>,

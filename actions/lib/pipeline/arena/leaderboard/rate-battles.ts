@@ -1,4 +1,4 @@
-// Ratings for the leaderboard, which stay comparable with the last one's.
+// Computes the leaderboard's ratings on the same scale as the previous leaderboard's.
 import { sortBy } from "es-toolkit";
 import type { RepoState } from "../../planner/planner.ts";
 import type { SubmissionRecord } from "../../record/record.ts";
@@ -13,7 +13,7 @@ export interface RatedBattles {
   former_battles?: Leaderboard["former_battles"];
 }
 
-/** For each id that has lost battles, the most that a leaderboard gave it. Undefined where none has. */
+/** The highest earlier battle count of each id whose count has dropped. Undefined if no count has dropped. */
 function formerBattles(
   { models }: Ratings,
   last: Leaderboard | undefined,
@@ -33,8 +33,8 @@ function formerBattles(
     : undefined;
 }
 
-/** False where the versions have battled, and none of them can be compared with `id`. */
-function reachesVersions(
+/** Whether battles link `id` to a recorded version. Also true if no version has battled yet. */
+function isLinkedToVersions(
   id: string,
   tally: Tally,
   records: readonly SubmissionRecord[],
@@ -49,7 +49,7 @@ function reachesVersions(
   return groups.length === 0 || groups.some((ids) => ids.includes(id));
 }
 
-/** Keeps the last leaderboard's anchor, and notes battles that have gone missing unless that loss is accepted. */
+/** Keeps the previous leaderboard's anchor. Reports battles that have gone missing, unless `acceptsLoss`. */
 export function rateBattles(
   tally: Tally,
   { records, settings }: RepoState,
@@ -59,7 +59,7 @@ export function rateBattles(
   const { anchor: chosen, anchor_rating: rating } = settings.leaderboard;
   const id = [
     chosen,
-    last?.anchor && reachesVersions(last.anchor, tally, records)
+    last?.anchor && isLinkedToVersions(last.anchor, tally, records)
       ? last.anchor
       : undefined,
     ...sortBy(records, ["created_at"]).map((record) => record.id),

@@ -1,32 +1,32 @@
-// Decides which deployed models have lost. It is pure.
+// Decides which deployed models to retire. It has no side effects.
 
 import type { RetirementSettings } from "#spec/settings/arena-schema.ts";
 import type { Difference, Ratings } from "../ratings/ratings.ts";
 
-/** In standard errors. A model is held against several rivals, some of which have been lucky. */
-const CLEARLY = 3;
+/** A clear lead, in standard errors. It is high because, among several rivals, some lead by chance. */
+const CLEAR_LEAD = 3;
 
 export interface Contender {
   id: string;
-  /** Since it was deployed, or came back. */
+  /** Battles since the model was deployed, or last resumed serving. */
   battles: number;
   hasPassedCheckpoint: boolean;
-  /** It is eligible and has a rating, so it can hold one of the best places. */
+  /** The model is eligible and has a rating, so it can be one of the `keep_best`. */
   isRanked: boolean;
-  isSpared: boolean;
+  isProtected: boolean;
 }
 
 export interface Judgement {
-  /** The furthest behind first. */
+  /** Sorted with the model furthest behind first. */
   retired: { id: string; why: string }[];
-  /** Looking again after every battle would in the end find any model behind, so each is looked at once. */
+  /** Each model is tested once at the checkpoint, because repeated tests would eventually fail any model by chance. */
   passedCheckpoint: string[];
 }
 
 type Lead = Difference & { rival: Contender };
 
 function isClear({ points, standardError }: Difference): boolean {
-  return points > CLEARLY * standardError;
+  return points > CLEAR_LEAD * standardError;
 }
 
 export function judgeContenders(
@@ -38,10 +38,10 @@ export function judgeContenders(
   const losers: { id: string; why: string; points: number }[] = [];
   const passedCheckpoint: string[] = [];
 
-  const unprotected = contenders.filter(({ isSpared }) => !isSpared);
+  const unprotected = contenders.filter(({ isProtected }) => !isProtected);
   for (const { id, battles, hasPassedCheckpoint } of unprotected) {
-    const isSpent = battles >= battle_budget;
-    if (!isSpent && (hasPassedCheckpoint || battles < checkpoint)) {
+    const atBudget = battles >= battle_budget;
+    if (!atBudget && (hasPassedCheckpoint || battles < checkpoint)) {
       continue;
     }
     const leads = contenders
@@ -50,20 +50,20 @@ export function judgeContenders(
         const lead = ratings.difference(rival.id, id);
         return lead ? [{ ...lead, rival }] : [];
       })
-      // A newcomer's lead may be luck, and displaces nobody until it is clear or has lasted.
+      // A lead may be chance, so it counts only if it is clear, or both models have used their battle budget.
       .filter(
         (lead) =>
           isClear(lead) ||
-          (isSpent && lead.points > 0 && lead.rival.battles >= battle_budget),
+          (atBudget && lead.points > 0 && lead.rival.battles >= battle_budget),
       )
       .toSorted((a, b) => b.points - a.points);
     const last = leads[keep_best - 1];
     if (last === undefined) {
-      passedCheckpoint.push(...(isSpent ? [] : [id]));
+      passedCheckpoint.push(...(atBudget ? [] : [id]));
       continue;
     }
     const { points, standardError, rival } = last;
-    const rule = isSpent
+    const rule = atBudget
       ? `It has had its budget of battles (${battles} of ${battle_budget}), and is not among the best ${keep_best}`
       : `At the checkpoint, after ${battles} battles, it was clearly behind the best ${keep_best}`;
     const gap = `${points.toFixed(0)} points behind ${rival.id}, with a standard error of ${standardError.toFixed(1)}`;

@@ -1,4 +1,4 @@
-// What each sync publishes to the store, and the gateway follows.
+// The routing table, which each sync publishes to the store and the gateway reads.
 
 import * as z from "zod";
 import { formatterSchema } from "#model/prompt/build-prompt.ts";
@@ -12,7 +12,7 @@ const routeSchema = z.object({
   id: z.string(),
   name: z.string(),
   endpoint: endpointSchema,
-  /** Where its tokenizer is: an s3:// URL or a folder, and how to reach that store. */
+  /** Where to load the tokenizer from: an s3:// URL or a folder, and how to reach that store. */
   weights: z.object({
     url: z.string(),
     endpoint: z.string().optional(),
@@ -21,17 +21,17 @@ const routeSchema = z.object({
   formatter: formatterSchema,
   generation_params: generationSchema,
   reward: rewardModelSchema.optional(),
-  /** Its battles that do not count against the budget. */
+  /** Battles from before the model last resumed serving. They do not count against its budget. */
   battles_before: z.int().optional(),
 });
 
 export const routingSchema = z.object({
   format_version: z.literal(1),
-  /** The battles that each model is to have. */
+  /** The number of battles that each model should get. */
   battle_budget: z.int(),
-  /** Those that are deployed. */
+  /** The deployed versions. */
   models: z.array(routeSchema),
-  /** Every member is among the models. */
+  /** Every member of a blend is listed in `models`. */
   blends: z.array(
     z.object({
       id: z.string(),

@@ -1,4 +1,4 @@
-// What a leaderboard means for the deployed versions, as events. It is pure.
+// Turns ratings into events for the deployed versions, such as retirements. It has no side effects.
 
 import { liveBlends } from "../../planner/blends.ts";
 import type { PendingEvent, RepoState } from "../../planner/planner.ts";
@@ -22,7 +22,7 @@ function contendersOf(
   const members = liveBlends(repo).flatMap(({ submission }) =>
     submission.members.map(({ id }) => id),
   );
-  const spared = new Set([
+  const protectedIds = new Set([
     anchor,
     repo.settings.leaderboard.anchor,
     ...members,
@@ -31,8 +31,8 @@ function contendersOf(
   return deployedAmong(repo.records).map((record) => {
     // A file may have changed since the last sync.
     const file = files.get(record.file);
-    const wish = file?.value?.submission;
-    const isLeaving = file === undefined || wish?.active === false;
+    const submission = file?.value?.submission;
+    const isLeaving = file === undefined || submission?.active === false;
     const { id, serving, battles_before: before = 0 } = record;
     const { num_battles = 0, rank = null } = rows.get(id) ?? {};
     return {
@@ -40,17 +40,17 @@ function contendersOf(
       battles: before === null ? 0 : num_battles - before,
       hasPassedCheckpoint: record.passed_checkpoint ?? false,
       isRanked: rank !== null && !isLeaving,
-      isSpared:
+      isProtected:
         isLeaving ||
         serving.submission.pinned ||
-        wish?.pinned === true ||
-        spared.has(id) ||
+        submission?.pinned === true ||
+        protectedIds.has(id) ||
         openAttempt(record) !== undefined,
     };
   });
 }
 
-/** Unless the battles are to be trusted, it only starts the budgets of those that have come back. */
+/** Starts the battle budget of versions that have resumed serving. Retires versions only if `isTrusted`. */
 export function applyStandings(
   repo: RepoState,
   rated: RatedBattles,
@@ -65,13 +65,13 @@ export function applyStandings(
     rated.ratings,
     repo.settings.retirement,
   );
-  // Battles that are missing now would count against the new budget once they are restored.
-  const returned = deployedAmong(repo.records).filter(
+  // Skip versions with missing battles: once restored, those would count against the new budget.
+  const resumed = deployedAmong(repo.records).filter(
     ({ id, battles_before }) =>
       battles_before === null && rated.former_battles?.[id] === undefined,
   );
   const events = [
-    ...returned.map(({ id }): PendingEvent => ({
+    ...resumed.map(({ id }): PendingEvent => ({
       id,
       event: {
         type: "noted",

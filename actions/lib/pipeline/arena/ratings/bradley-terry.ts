@@ -1,12 +1,12 @@
-// The maximum of the likelihood, by Newton's method with conjugate gradients for each step.
+// Maximizes the Bradley-Terry likelihood by Newton's method, solving each step by conjugate gradients.
 
 import { PlatformError } from "#base/errors.ts";
 import type { Group } from "./groups.ts";
 
 const MOST_STEPS = 500;
-/** A step of this size leaves an error that is far smaller still. */
-const LAST_STEP = 1e-6;
-/** By how much conjugate gradients shrink the residual's square. */
+/** The fit stops at a step below this size. The remaining error is then far smaller than the step. */
+const TOLERANCE = 1e-6;
+/** Conjugate gradients stop once the squared residual has shrunk to this share of its start. */
 const RESIDUAL_SHARE = 1e-6;
 
 /**
@@ -20,7 +20,7 @@ export interface Information {
 }
 
 export interface Fit {
-  /** Natural logarithms, of which only the differences have a meaning. */
+  /** Log-strengths. Only their differences are meaningful. */
   strengths: Float64Array;
   information: Information;
 }
@@ -80,10 +80,10 @@ function solve(information: Information, gradient: Float64Array): Float64Array {
   const residual = gradient.slice();
   let direction = precondition(residual);
   let size = dot(residual, direction);
-  const enough = size * RESIDUAL_SHARE;
+  const threshold = size * RESIDUAL_SHARE;
   for (
     let round = 0;
-    round < 10 * gradient.length && size > enough;
+    round < 10 * gradient.length && size > threshold;
     round += 1
   ) {
     const product = multiply(information, direction);
@@ -99,31 +99,31 @@ function solve(information: Information, gradient: Float64Array): Float64Array {
   return solution;
 }
 
-/** The most that a step changes the gap between two models that have met. */
-function reachOf({ matches }: Group, step: Float64Array): number {
+/** The largest change that `step` makes to the gap between two models that have battled. */
+function largestGapChange({ matches }: Group, step: Float64Array): number {
   return matches.reduce(
-    (reach, { a, b }) =>
-      Math.max(reach, Math.abs((step[a] ?? 0) - (step[b] ?? 0))),
+    (change, { a, b }) =>
+      Math.max(change, Math.abs((step[a] ?? 0) - (step[b] ?? 0))),
     0,
   );
 }
 
-/** The group must have a finite fit. */
+/** The group's maximum-likelihood strengths must be finite: see `checkFinite`. */
 export function fitStrengths(group: Group): Fit {
   const strengths = new Float64Array(group.members.length);
   for (let round = 0; round < MOST_STEPS; round += 1) {
     const { gradient, information } = differentiate(group, strengths);
     const step = solve(information, gradient);
-    const reach = reachOf(group, step);
-    if (reach < LAST_STEP) {
+    const change = largestGapChange(group, step);
+    if (change < TOLERANCE) {
       addScaled(strengths, step, 1);
       return { strengths, information };
     }
-    // A pair's weight grows at most by e^change, so a step cut like this always gains.
-    addScaled(strengths, step, Math.log1p(reach) / reach);
+    // A pair's weight grows by at most e^change, so a step damped like this always raises the likelihood.
+    addScaled(strengths, step, Math.log1p(change) / change);
   }
   throw new PlatformError(
-    `The ratings did not settle in ${MOST_STEPS} steps.`,
+    `The ratings did not converge in ${MOST_STEPS} steps.`,
     { fix: "This may be a bug in Paddock. Please report it with the battles." },
   );
 }

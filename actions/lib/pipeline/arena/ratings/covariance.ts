@@ -43,7 +43,7 @@ function factor(rows: readonly Float64Array[]): void {
   }
 }
 
-/** Takes time cubic in the number of models. Each answer then takes linear time. */
+/** Takes time cubic in the number of models. The returned function takes linear time. */
 export function differenceVariances(
   information: Information,
 ): (one: number, other: number) => number {

@@ -1,11 +1,11 @@
-// Strengths are finite only if, however a group is cut in two, each part has scored against the other.
+// Strengths are finite only if, in every split of a group in two, each side has won or tied against the other.
 
 import { InputError } from "#base/errors.ts";
 import { listOf } from "#base/format.ts";
 import { quoted } from "../battles/rows.ts";
 import { type Group, reachedFrom } from "./groups.ts";
 
-/** Each model brings half a tie, which it shares equally among the opponents that it has met. */
+/** Adds half a virtual tie for each model, divided equally among the opponents that it has battled. */
 export function withPrior({ members, matches }: Group): Group {
   const shares = members.map(({ opponents }) => 0.5 / opponents);
   return {
@@ -35,11 +35,11 @@ export function checkFinite({ members, matches }: Group): void {
   for (const links of [scoredAgainst, concededTo]) {
     const reached = reachedFrom(0, links);
     if (reached.size < members.length) {
-      const namesReached = reached.size <= members.length / 2;
+      const listsReached = reached.size <= members.length / 2;
       const ids = members
-        .filter((_, model) => reached.has(model) === namesReached)
+        .filter((_, model) => reached.has(model) === listsReached)
         .map(({ id }) => id);
-      const verb = namesReached === (links === concededTo) ? "won" : "lost";
+      const verb = listsReached === (links === concededTo) ? "won" : "lost";
       throw new InputError(
         `Without the prior there are no finite ratings: ${listOf(ids.map(quoted), 3)} ${verb} every battle against the other models.`,
         { fix: "Leave out --no-prior, or add more battles." },

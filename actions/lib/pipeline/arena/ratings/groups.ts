@@ -1,7 +1,7 @@
 import { orderBy, sortBy } from "es-toolkit";
 import type { Tally } from "../battles/battle.ts";
 
-/** Models that battles connect. */
+/** A connected component: models linked by battles, directly or through other models. */
 export interface Group {
   members: Member[];
   matches: Match[];
@@ -15,7 +15,7 @@ export interface Member {
   opponents: number;
 }
 
-/** All the battles between two models, which are given by their places in `members`. */
+/** All the battles between two models. `a` and `b` are indexes into `members`. */
 export interface Match {
   a: number;
   b: number;
@@ -24,7 +24,7 @@ export interface Match {
   score: number;
 }
 
-/** The nodes that a walk from `start` reaches, where `links` has each node's neighbours. */
+/** The nodes reachable from `start`. `links` lists each node's neighbours. */
 export function reachedFrom(
   start: number,
   links: readonly number[][],
@@ -36,7 +36,7 @@ export function reachedFrom(
   return reached;
 }
 
-function count(
+function addResults(
   member: Member,
   battles: number,
   wins: number,
@@ -57,7 +57,7 @@ export function groupsOf({ models, pairs }: Tally): Group[] {
   }
   const groups: Group[] = [];
   const groupOf = new Map<number, Group>();
-  const seats: { group: Group; member: Member; place: number }[] = [];
+  const positions: { group: Group; member: Member; place: number }[] = [];
   for (const [model, id] of sortBy([...models.entries()], [1])) {
     const group = groupOf.get(model) ?? { members: [], matches: [] };
     if (group.members.length === 0) {
@@ -65,14 +65,14 @@ export function groupsOf({ models, pairs }: Tally): Group[] {
       reachedFrom(model, links).forEach((other) => groupOf.set(other, group));
     }
     const member = { id, battles: 0, wins: 0, ties: 0, opponents: 0 };
-    seats[model] = { group, member, place: group.members.push(member) - 1 };
+    positions[model] = { group, member, place: group.members.push(member) - 1 };
   }
   for (const { a, b, winsOfA, winsOfB, ties } of pairs) {
-    const [one, other] = [seats[a], seats[b]];
+    const [one, other] = [positions[a], positions[b]];
     if (one && other) {
       const battles = winsOfA + winsOfB + ties;
-      count(one.member, battles, winsOfA, ties);
-      count(other.member, battles, winsOfB, ties);
+      addResults(one.member, battles, winsOfA, ties);
+      addResults(other.member, battles, winsOfB, ties);
       one.group.matches.push({
         a: one.place,
         b: other.place,

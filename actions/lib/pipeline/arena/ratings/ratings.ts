@@ -9,25 +9,25 @@ import { type Group, groupsOf } from "./groups.ts";
 
 export const ANCHOR_RATING = 1000;
 const POINTS_PER_LOG = 400 / Math.LN10;
-const ERRORS_IN_95_PERCENT = 1.959_963_984_540_054;
+const Z_95 = 1.959_963_984_540_054;
 
 export interface RateOptions {
   prior: boolean;
-  /** In any group without it, the model whose id sorts first stands at `ANCHOR_RATING`. */
+  /** Fixes one model's rating. In other groups, the model whose id sorts first gets `ANCHOR_RATING`. */
   anchor?: { id: string; rating: number };
 }
 
 export interface Rating {
   id: string;
-  /** Counted from 1, the largest first. Ratings of different groups cannot be compared. */
+  /** Numbered from 1, largest group first. Ratings in different groups cannot be compared. */
   group: number;
   isAnchor: boolean;
   rating: number;
-  /** Of the difference from the group's anchor, as is the interval. */
+  /** This and `ci95` describe the difference from the group's anchor. */
   standardError: number;
   ci95: [low: number, high: number];
   battles: number;
-  /** Without the ties. */
+  /** Excludes ties. */
   wins: number;
   ties: number;
 }
@@ -72,7 +72,7 @@ function ratingsOf(
   const ratings = members.map(({ id, battles, wins, ties }, place): Rating => {
     const { points, standardError } = compare(place, anchorPlace);
     const rating = anchorRating + points;
-    const margin = ERRORS_IN_95_PERCENT * standardError;
+    const margin = Z_95 * standardError;
     return {
       id,
       group,
@@ -85,7 +85,7 @@ function ratingsOf(
       ties,
     };
   });
-  // Equals stay in the order of their ids, whatever rounding has done to them.
+  // Rounded, so that equal ratings stay in id order despite floating-point error.
   return ratings.toSorted((one, other) =>
     Math.round(1e6 * (other.rating - one.rating)),
   );

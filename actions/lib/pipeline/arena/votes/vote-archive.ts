@@ -1,5 +1,5 @@
-// Compacted votes: numbered segments, which are created once and never changed or removed.
-// Only whoever has read every earlier segment can create the next, so no vote is in two.
+// Compacted votes, stored in numbered segments that are never changed or removed. A writer must
+// read every earlier segment before it creates the next, so no vote is stored twice.
 
 import * as z from "zod";
 import { parseJson } from "#base/documents/parse-json.ts";
@@ -17,7 +17,7 @@ const segmentSchema = z.object({
   votes: z.array(voteSchema),
 });
 
-/** The totals of the first segments. An old one is still true, and a lost one is made again. */
+/** Caches the totals of the first `segments` segments. A stale summary is valid, and a lost one is rebuilt. */
 const summarySchema = z.object({
   format_version: z.literal(1),
   segments: z.int().min(0),
@@ -33,7 +33,7 @@ export interface VoteTotals {
   tally: Tally;
   /** The time of the newest vote in the tally. */
   newestMs: number | undefined;
-  /** Votes on battles that were served during a reward outage. */
+  /** The number of votes ignored because their battle was served during a reward model outage. */
   leftOut: number;
 }
 
@@ -81,7 +81,7 @@ export class VoteArchive {
     return archive;
   }
 
-  /** Those of `votes` whose battles are in no segment. It reads back only as far as they reach. */
+  /** Returns the votes that are in no segment. Reads only the segments recent enough to contain them. */
   async missing(votes: readonly Vote[]): Promise<Vote[]> {
     const absent = new Map(votes.map((vote) => [vote.battle, vote]));
     const mayHoldAny = (horizonMs: number): boolean =>
@@ -91,7 +91,7 @@ export class VoteArchive {
       if (!mayHoldAny(horizonMs)) {
         break;
       }
-      const segment = await this.#readKnown(number);
+      const segment = await this.#readExisting(number);
       for (const { battle } of segment.votes) {
         absent.delete(battle);
       }
@@ -100,7 +100,7 @@ export class VoteArchive {
     return [...absent.values()];
   }
 
-  /** On return, each of the votes is in exactly one segment, whoever wrote it. */
+  /** On return, each vote is in exactly one segment, even if another job was writing at the same time. */
   async include(votes: readonly Vote[]): Promise<void> {
     for (;;) {
       const fresh = await this.missing(votes);
@@ -117,10 +117,10 @@ export class VoteArchive {
       };
       const key = keyOfSegment(this.#segments);
       if (await this.#store.create(key, JSON.stringify(segment))) {
-        this.#take(segment);
+        this.#append(segment);
         return;
       }
-      this.#take(await this.#readKnown(this.#segments));
+      this.#append(await this.#readExisting(this.#segments));
     }
   }
 
@@ -139,7 +139,7 @@ export class VoteArchive {
     await this.#store.write(SUMMARY_KEY, JSON.stringify(summary));
   }
 
-  #take({ votes, horizon_ms }: Segment): void {
+  #append({ votes, horizon_ms }: Segment): void {
     addVotes(this.totals, votes);
     this.#horizonMs = horizon_ms;
     this.#segments += 1;
@@ -151,7 +151,7 @@ export class VoteArchive {
       if (segment === undefined) {
         return;
       }
-      this.#take(segment);
+      this.#append(segment);
     }
   }
 
@@ -159,11 +159,11 @@ export class VoteArchive {
     return readStored(this.#store, keyOfSegment(number), segmentSchema);
   }
 
-  async #readKnown(number: number): Promise<Segment> {
+  async #readExisting(number: number): Promise<Segment> {
     const segment = await this.#read(number);
     if (segment === undefined) {
       throw new PlatformError(
-        `${this.#store.location}${keyOfSegment(number)} is gone, with the votes in it.`,
+        `${this.#store.location}${keyOfSegment(number)} is missing, so its votes cannot be counted.`,
         {
           fix: "Restore it, and exempt arena/ from the bucket's expiry rules.",
         },

@@ -16,9 +16,9 @@ export const voteSchema = z
     model_b: z.string().min(1),
     winner: winnerSchema,
     voted_ms: z.int(),
-    /** When the battle stops taking votes. Every vote on one battle has the same. */
+    /** When voting on the battle closes. It is the same for every vote on one battle. */
     expires_ms: z.int(),
-    /** A reward model was down, so a reply was not the one that its submission would give. */
+    /** A reward model was down, so one of the replies may not be what its submission would normally give. */
     reward_outage: z.boolean(),
   })
   .refine((vote) => vote.model_a !== vote.model_b, "a model battles itself");
@@ -41,7 +41,7 @@ export async function readStored<T>(
     : parseStored(store.location + key, text, schema);
 }
 
-/** The first vote on a battle stands. `late` means that it has just been compacted away. */
+/** Only the first vote on a battle counts. `late` means that an earlier vote was compacted during this call. */
 export async function castVote(
   store: ObjectStore,
   vote: Vote,

@@ -13,7 +13,7 @@ import {
 
 const PARALLEL_REQUESTS = { concurrency: 32 };
 const VOTES_PER_SEGMENT = 10_000;
-/** A single vote is what refuses a second one, so it outlasts its battle by more than clocks differ. */
+/** A vote's own object is what blocks a second vote, so it is kept past expiry to allow for clock skew. */
 const CLOCK_MARGIN_MS = 10 * MINUTE_MS;
 
 async function readSingles(store: ObjectStore): Promise<Vote[]> {
@@ -27,14 +27,14 @@ async function readSingles(store: ObjectStore): Promise<Vote[]> {
 }
 
 /**
- * Counts every vote that was acknowledged before the call, once. With `compacts`, the votes on
- * battles that closed before `now` (in ms) move into segments. It may be killed, or run twice at once.
+ * Counts, exactly once, every vote acknowledged before the call. With `compacts`, moves the votes on
+ * battles that closed before `now` (in ms) into segments. Safe to interrupt or to run concurrently.
  */
 export async function readVotes(
   store: ObjectStore,
   { compacts, now }: { compacts: boolean; now: number },
 ): Promise<VoteTotals> {
-  // In this order, a vote that another job moves meanwhile is seen in its new place.
+  // Read single votes first, so that a vote which another job compacts meanwhile is found in the archive.
   const singles = await readSingles(store);
   const archive = await VoteArchive.open(store);
 
