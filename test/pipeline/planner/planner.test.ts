@@ -1,4 +1,4 @@
-// The planner alone, through far more histories than real processes could run.
+// Tests the planner alone, on far more event histories than real processes could run.
 
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
@@ -85,7 +85,7 @@ function simulate(replace: boolean, policy: object = {}) {
   });
   const files = new Map<string, ManagedFile>();
   const state = {
-    troubles: [] as string[],
+    problems: [] as string[],
     records: [] as SubmissionRecord[],
     queue: new Map<string, unknown>(),
     assignments: [] as { id: string; file: string }[],
@@ -101,9 +101,9 @@ function simulate(replace: boolean, policy: object = {}) {
     );
     const before = state.records;
     const { records, queue, assignments } = planned;
-    // What is committed must read back.
+    // Every changed record must survive being serialized and parsed.
     Object.assign(state, {
-      troubles: problemsOf(planned, clock),
+      problems: problemsOf(planned, clock),
       queue,
       assignments,
       records: records.map((record) =>
@@ -143,7 +143,7 @@ function simulate(replace: boolean, policy: object = {}) {
           !files.has(path) &&
           planned.unconfirmed.length === 0,
       ),
-      "a revert wins at once",
+      "versions of removed files that are not torn down",
     ).toEqual([]);
     return planned.entries.length;
   }
@@ -189,18 +189,18 @@ function simulate(replace: boolean, policy: object = {}) {
         release() >
       0
     ) {
-      expect((rounds += 1), "it comes to rest").toBeLessThan(100);
+      expect((rounds += 1), "the planner converges").toBeLessThan(100);
     }
     return state.records.map(publicStatus);
   };
-  /** Each number is a model of its own. */
+  /** Each number submits a different model, in its own file. */
   const submit = (number: number, fields: object = {}) =>
     write(
       `submissions/${number}.yaml`,
       JSON.stringify({ model_repo: `Org/Model-${number}`, ...fields }),
     );
   const wait = (days: number) => (clock += days * DAY_MS);
-  /** Run `by` takes a preview of a model that is not merged. */
+  /** Run `by` starts and claims a preview of an unmerged model. */
   const preview = (by: string) => {
     const trial = readManagedFile(
       "submissions/trial.yaml",
@@ -307,14 +307,16 @@ test.each([{ replace: false }, { replace: true }])(
           ).toEqual([]);
           for (const { id, file: path } of assignments) {
             const record = records.find((one) => one.id === id);
-            const wish = files.get(path)?.value?.submission;
-            const isExcused =
+            const submission = files.get(path)?.value?.submission;
+            const isQueuedOrFailed =
               record && (queue.has(id) || latestAttempt(record).failure);
-            const served = isExcused
+            const served = isQueuedOrFailed
               ? { id }
-              : { status: "deployed", serving: { submission: wish } };
+              : { status: "deployed", serving: { submission } };
             expect(record).toMatchObject(
-              wish?.active ? served : { status: "inactive", reason: "paused" },
+              submission?.active
+                ? served
+                : { status: "inactive", reason: "paused" },
             );
           }
         },
@@ -342,7 +344,7 @@ test("the maximum age retires what is not pinned, and a pin brings it back", () 
   expect(settle()).toEqual(["deployed", "deployed"]);
 });
 
-test("a retirement outlasts a pause, a successor and its grace, until a pin", () => {
+test("a retired version stays retired through a pause, a successor and the grace period, until it is pinned", () => {
   const { state, submit, settle, wait } = simulate(false, { max_age_days: 30 });
   submit(1);
   settle();
@@ -407,7 +409,7 @@ test("a low score retires a version as soon as it is not pinned", () => {
   expect(settle()).toEqual(["inactive"]);
 });
 
-test("a mass retirement waits for a confirmation, and holds up no revert", () => {
+test("a mass retirement waits for a confirmation, and does not block a revert", () => {
   const { files, state, submit, settle, wait } = simulate(false, {
     max_age_days: 1,
     max_gpus: 9,
@@ -417,7 +419,7 @@ test("a mass retirement waits for a confirmation, and holds up no revert", () =>
   wait(2);
   files.delete("submissions/1.yaml");
   expect(settle()).toEqual(["torndown", ...Array(6).fill("deployed")]);
-  expect(state.troubles).toEqual([
+  expect(state.problems).toEqual([
     expect.stringContaining(
       "6 services, over half of those that are live, are past",
     ),
@@ -436,7 +438,7 @@ test("edits that also pause most services need a confirmation, and edits alone n
     submit(number, { formatter: "chatml", active: false }),
   );
   expect(settle()).toEqual(Array(7).fill("deployed"));
-  expect(state.troubles).toEqual([
+  expect(state.problems).toEqual([
     expect.stringContaining("would tear down 7 services"),
   ]);
   SEVEN.forEach((number) => submit(number, { quantization: "none" }));
@@ -446,7 +448,7 @@ test("edits that also pause most services need a confirmation, and edits alone n
   ]);
 });
 
-test("a successor that its predecessor blocks holds up nobody, and the operator is told", () => {
+test("a successor blocked by its predecessor does not block the queue, and is reported to the operator", () => {
   const { state, submit, settle } = simulate(false, { max_gpus: 4 });
   submit(1, { serving: { gpus: 2 } });
   submit(2);
@@ -455,8 +457,8 @@ test("a successor that its predecessor blocks holds up nobody, and the operator 
   settle();
   submit(3);
   expect(settle()).toEqual(["deployed", "deployed", "pending", "deployed"]);
-  expect(state.troubles).toEqual([
-    expect.stringContaining("org-model-1_v2 fits only without org-model-1_v1"),
+  expect(state.problems).toEqual([
+    expect.stringContaining("org-model-1_v2 needs the GPUs of org-model-1_v1"),
   ]);
 });
 
@@ -497,7 +499,7 @@ test("a version that failed starts again when a value in its file changes", () =
   expect(settle()).toEqual(["deployed"]);
 });
 
-test("no version is stopped for room that a preview will give back", () => {
+test("no version is displaced for GPUs that a preview will soon free", () => {
   const { state, submit, settle, update, step, preview } = simulate(true, {
     max_gpus: 2,
   });

@@ -11,13 +11,13 @@ import { admit, applyEvent } from "#pipeline/record/transitions.ts";
 import { runReport } from "#pipeline/report/record-report.ts";
 import { eventOf } from "../../support/outcomes.ts";
 
-/** A real run's record. It must open whole in every later release. */
+/** A real run's record. Every later release must parse it without losing a field. */
 const stored = JSON.parse(
   readFileSync("test/golden/records/format-1.json", "utf8"),
 );
 const record = parseRecord("", JSON.stringify(stored));
 
-test("a stored record opens whole", () => {
+test("a stored record parses without losing a field", () => {
   expect(recordJson(record)).toMatchObject(stored);
 });
 
@@ -52,7 +52,7 @@ test("the report of a failed start", async () => {
   );
 });
 
-describe("users' text stays text", () => {
+describe("users' text is escaped", () => {
   test("in prose", () => {
     expect(plain("# <b>*x*</b> [a](b) _y_ top_p\n@team #12")).toBe(
       String.raw`\# \<b\>\*x\*\</b\> \[a\](b) \_y\_ top_p ` +

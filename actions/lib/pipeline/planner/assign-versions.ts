@@ -1,5 +1,6 @@
-// Which version each file means.
+// Maps each submission file to a version, and creates the versions that are new.
 
+import { sortBy } from "es-toolkit";
 import { locateField } from "#base/documents/read-document.ts";
 import { InputError } from "#base/errors.ts";
 import { groupBy } from "#base/grouping.ts";
@@ -17,7 +18,7 @@ export interface Assignment {
   file: string;
   id: string;
   submission: ModelSubmission;
-  asked?: Request["type"];
+  requestType?: Request["type"];
 }
 
 function highestByFingerprint(
@@ -36,24 +37,24 @@ function highestByFingerprint(
   return highest;
 }
 
-/** Of files with one fingerprint, the one that has the record is the older, or else the first. */
+/** Among files with the same fingerprint, accepts the one that has a record, or else the first. The rest get an error. */
 export function refuseDuplicates(
   files: readonly ManagedFile[],
   records: readonly SubmissionRecord[],
 ): ManagedFile[] {
   const versions = highestByFingerprint(records);
-  const twins = groupBy(files, (file) => file.value?.fingerprint);
+  const byFingerprint = groupBy(files, (file) => file.value?.fingerprint);
   return files.map((file) => {
     const fingerprint = file.value?.fingerprint;
-    const all = twins.get(fingerprint) ?? [];
-    const older =
+    const all = byFingerprint.get(fingerprint) ?? [];
+    const original =
       fingerprint &&
       (all.find(({ path }) => path === versions.get(fingerprint)?.file) ??
         all[0]);
-    if (!older || older === file) {
+    if (!original || original === file) {
       return file;
     }
-    const message = `${older.path} asks for the same model, sampling and formatter; change one of them, or remove a file`;
+    const message = `${original.path} asks for the same model, sampling and formatter; change one of them, or remove a file`;
     return {
       ...file,
       value: undefined,
@@ -63,25 +64,31 @@ export function refuseDuplicates(
 }
 
 /** The records that are not torn down, by their file. */
-export function livingByFile(ledger: Ledger): Map<string, SubmissionRecord[]> {
+export function liveVersionsByFile(
+  ledger: Ledger,
+): Map<string, SubmissionRecord[]> {
   return groupBy(
     versionsAmong(ledger.records).filter(({ status }) => status !== "torndown"),
     ({ file }) => file,
   );
 }
 
-/** A renamed file takes all its versions along, so that the one that serves keeps its successor. */
+/** Moves all of a renamed file's versions to the new path, so that a serving version stays linked to its successor. */
 function followRenames(
   ledger: Ledger,
   files: readonly ManagedFile[],
   versions: ReadonlyMap<string, SubmissionRecord>,
 ): void {
   const paths = new Set(files.map(({ path }) => path));
-  const living = livingByFile(ledger);
+  const live = liveVersionsByFile(ledger);
   for (const { path, value } of files) {
-    const own = value && versions.get(value.fingerprint);
-    if (own && own.status !== "torndown" && !paths.has(own.file)) {
-      for (const record of living.get(own.file) ?? []) {
+    const existing = value && versions.get(value.fingerprint);
+    if (
+      existing &&
+      existing.status !== "torndown" &&
+      !paths.has(existing.file)
+    ) {
+      for (const record of live.get(existing.file) ?? []) {
         const { submission } = mainAttempt(record);
         ledger.apply(record.id, { type: "updated", file: path, submission });
       }
@@ -102,7 +109,7 @@ function requestedFiles(
     );
     if (file === undefined) {
       throw new InputError(
-        `${target} is neither a valid file in submissions/ nor the id that one of them means.`,
+        `${target} is neither a valid file in submissions/ nor the id of such a file's current version.`,
         {
           fix: "Give the file's path from the top of the repository, or an id from paddock status.",
         },
@@ -113,7 +120,7 @@ function requestedFiles(
   return new Set(paths);
 }
 
-/** Admits a version for each new fingerprint, and for each file that is resubmitted. */
+/** Creates a version for each new fingerprint, and for each file that is resubmitted. */
 export function assignVersions(
   ledger: Ledger,
   files: readonly ManagedFile[],
@@ -123,12 +130,11 @@ export function assignVersions(
   const versions = highestByFingerprint(ledger.records);
   const requested = requestedFiles(files, versions, request);
   followRenames(ledger, files, versions);
-  const living = livingByFile(ledger);
-  const counts = new Map<string, number>();
-  for (const { stem, version } of versionsAmong(ledger.records).map(({ id }) =>
-    parseId(id),
-  )) {
-    counts.set(stem, Math.max(version, counts.get(stem) ?? 0));
+  const live = liveVersionsByFile(ledger);
+  const highestByStem = new Map<string, number>();
+  for (const { id } of versionsAmong(ledger.records)) {
+    const { stem, version } = parseId(id);
+    highestByStem.set(stem, Math.max(version, highestByStem.get(stem) ?? 0));
   }
 
   return files.flatMap(({ path: file, value }): Assignment[] => {
@@ -136,40 +142,31 @@ export function assignVersions(
       return [];
     }
     const { submission, fingerprint } = value;
-    const own = versions.get(fingerprint);
-    const asked = requested.has(file) ? request?.type : undefined;
-    if (own && (asked !== "resubmit" || own.resubmitted_by === run)) {
-      return [{ file, id: own.id, submission, asked }];
+    const existing = versions.get(fingerprint);
+    const requestType = requested.has(file) ? request?.type : undefined;
+    if (
+      existing &&
+      (requestType !== "resubmit" || existing.resubmitted_by === run)
+    ) {
+      return [{ file, id: existing.id, submission, requestType }];
     }
     const stem = idStem(submission.model_repo);
-    const version = (counts.get(stem) ?? 0) + 1;
-    counts.set(stem, version);
-    const identity = {
-      id: submissionId(stem, version),
-      file,
-      fingerprint,
-      submission,
-      at,
-    };
-    if (own) {
-      ledger.add(
-        admit({
-          ...identity,
-          resubmitted_by: run,
-          changes: own.changes.slice(-1),
-        }),
-      );
+    const version = (highestByStem.get(stem) ?? 0) + 1;
+    highestByStem.set(stem, version);
+    const id = submissionId(stem, version);
+    const identity = { id, file, fingerprint, submission, at };
+    if (existing) {
+      const changes = existing.changes.slice(-1);
+      ledger.add(admit({ ...identity, resubmitted_by: run, changes }));
     } else {
-      const predecessor = living
-        .get(file)
-        ?.filter(
-          (record) =>
-            record.model &&
-            isSameModel(mainAttempt(record).submission, submission),
-        )
-        .toSorted((a, b) => (a.created_at < b.created_at ? 1 : -1))[0];
+      const sameModel = (live.get(file) ?? []).filter(
+        (record) =>
+          record.model &&
+          isSameModel(mainAttempt(record).submission, submission),
+      );
+      const predecessor = sortBy(sameModel, ["created_at"]).at(-1);
       ledger.add(admit({ ...identity, model: predecessor?.model }), "start");
     }
-    return [{ file, id: identity.id, submission }];
+    return [{ file, id, submission }];
   });
 }

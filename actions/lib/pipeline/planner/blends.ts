@@ -1,4 +1,4 @@
-// A blend has no GPUs and no stages, so it needs no record: its file and its members' records say all.
+// A blend has no GPUs, stages or record. Its state follows from its file and its members' records.
 
 import type {
   BlendSubmission,
@@ -11,7 +11,7 @@ export interface Blend {
   id: string;
   file: string;
   submission: BlendSubmission;
-  /** The members that are not deployed. It takes traffic only while there are none. */
+  /** The members that are not deployed. The blend gets traffic only while this is empty. */
   missing: string[];
 }
 
@@ -23,7 +23,7 @@ export function isBlendId(id: string): boolean {
   return /^blend-[0-9a-f]{8}_v1$/.test(id);
 }
 
-/** Those that are active. Files with the same members are one blend. */
+/** The active blends. Files with the same members count as one blend. */
 export function blendsOf({
   files,
   records,
@@ -32,16 +32,12 @@ export function blendsOf({
   const blends = new Map<string, Blend>();
   for (const { path, blend } of files) {
     if (blend?.submission.active && !blends.has(blendId(blend))) {
+      const id = blendId(blend);
       const { submission } = blend;
       const missing = submission.members
-        .map(({ id }) => id)
-        .filter((id) => !deployed.has(id));
-      blends.set(blendId(blend), {
-        id: blendId(blend),
-        file: path,
-        submission,
-        missing,
-      });
+        .map((member) => member.id)
+        .filter((member) => !deployed.has(member));
+      blends.set(id, { id, file: path, submission, missing });
     }
   }
   return [...blends.values()];

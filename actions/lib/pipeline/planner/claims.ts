@@ -1,5 +1,5 @@
-// Who works on what. One run at a time has a set of weights, so that they are made once and the
-// submissions that share a service are stressed in turn.
+// Decides which run works on which attempt. Only one run at a time may claim a set of weights, so
+// the weights are made once, and submissions that share a service are stressed one after another.
 
 import { groupBy } from "#base/grouping.ts";
 import { MINUTE_MS } from "#base/units.ts";
@@ -13,17 +13,17 @@ import type { SubmissionRecord } from "../record/record.ts";
 import { nextJob, nextStep } from "../record/steps.ts";
 import { needsPublishing } from "./publication.ts";
 
-/** A matrix holds no more. */
-const MOST_CLAIMS = 256;
+/** GitHub's limit on the jobs in a matrix. */
+const MAX_CLAIMS = 256;
 
-/** Submissions with the same weights, which one pair of jobs takes in turn. */
+/** Submissions with the same weights. One upload job and item deploy job handle them in sequence. */
 export interface MatrixJob {
   ids: string[];
   upload: boolean;
   publish: boolean;
 }
 
-function weightsOf({ record, attempt }: Work): string {
+function weightsKeyOf({ record, attempt }: Work): string {
   return attempt.service ? placeOf(attempt.service) : record.id;
 }
 
@@ -38,7 +38,10 @@ function failUnfinished(
   ledger.apply(record.id, endStage(stage, ledger.stamp.at, failure));
 }
 
-/** Another run takes over from one that vanished. One that ends in order frees its GPUs. */
+/**
+ * Ends claims that have expired or whose run has finished. Another run may take over the work,
+ * but a run that is finishing fails its own unfinished work, which frees the GPUs.
+ */
 export function endClaims(
   ledger: Ledger,
   settings: Settings,
@@ -57,17 +60,11 @@ export function endClaims(
     if (nextStep(record) === undefined) {
       ledger.apply(record.id, UNCLAIMED);
     } else if (claim.run === run && finishedRuns.has(run)) {
-      failUnfinished(
-        ledger,
-        work,
-        `Run ${run} was cancelled, or lost a job, before this stage ended.`,
-      );
+      const message = `Run ${run} was cancelled, or lost a job, before this stage ended.`;
+      failUnfinished(ledger, work, message);
     } else if (record.preview || tries >= settings.pipeline.tries) {
-      failUnfinished(
-        ledger,
-        work,
-        `Run ${claim.run} never finished this stage.`,
-      );
+      const message = `Run ${claim.run} never finished this stage.`;
+      failUnfinished(ledger, work, message);
     } else {
       ledger.apply(record.id, {
         type: "claimed",
@@ -82,11 +79,11 @@ function claimedByOthers(work: readonly Work[], run: string): Set<string> {
   return new Set(
     work
       .filter(({ attempt }) => attempt.claim && attempt.claim.run !== run)
-      .map(weightsOf),
+      .map(weightsKeyOf),
   );
 }
 
-/** What could go on now, if a run took it. */
+/** The unclaimed work that is ready for its next step, and whose weights no other run has claimed. */
 export function freeWork(
   records: readonly SubmissionRecord[],
   run = "",
@@ -94,16 +91,18 @@ export function freeWork(
   const work = openWork(records);
   const taken = claimedByOthers(work, run);
   return work.filter(
-    (one) =>
-      !one.attempt.claim && nextStep(one.record) && !taken.has(weightsOf(one)),
+    (item) =>
+      !item.attempt.claim &&
+      nextStep(item.record) &&
+      !taken.has(weightsKeyOf(item)),
   );
 }
 
-/** Renews this run's claims on what it has advanced, and takes what is free if it is to. */
+/** Renews this run's claims on the records that this plan changed. With `claimsWork`, also claims free work. */
 export function claimWork(
   ledger: Ledger,
   settings: Settings,
-  takesWork: boolean,
+  claimsWork: boolean,
 ): void {
   const { run, at } = ledger.stamp;
   const expires_at = new Date(
@@ -113,21 +112,18 @@ export function claimWork(
   const advanced = new Set(ledger.entries.map(({ id }) => id));
   const work = openWork(ledger.records);
   const taken = claimedByOthers(work, run);
-  for (const one of work.filter(
+  const renewable = work.filter(
     ({ record, attempt }) =>
       attempt.claim?.run === run && advanced.has(record.id),
-  )) {
-    // Only its check tells that a submission has the weights of another run's.
-    ledger.apply(
-      one.record.id,
-      taken.has(weightsOf(one)) ? UNCLAIMED : claimed,
-    );
+  );
+  for (const item of renewable) {
+    // The check may have just shown that the submission needs weights that another run has claimed.
+    const isTaken = taken.has(weightsKeyOf(item));
+    ledger.apply(item.record.id, isTaken ? UNCLAIMED : claimed);
   }
-  if (takesWork) {
-    for (const { record } of freeWork(ledger.records, run).slice(
-      0,
-      MOST_CLAIMS,
-    )) {
+  if (claimsWork) {
+    const free = freeWork(ledger.records, run);
+    for (const { record } of free.slice(0, MAX_CLAIMS)) {
       ledger.apply(record.id, claimed);
     }
   }
@@ -144,7 +140,7 @@ export function matrixJobsOf(
   repo: { records: readonly SubmissionRecord[]; settings: Settings },
   run: string,
 ): MatrixJob[] {
-  return [...groupBy(claimedBy(repo.records, run), weightsOf).values()].map(
+  return [...groupBy(claimedBy(repo.records, run), weightsKeyOf).values()].map(
     (work) => ({
       ids: work.map(({ record }) => record.id),
       upload: work.some(({ record }) => nextJob(record) === "upload"),

@@ -5,11 +5,11 @@ import type { GenerationParams } from "#spec/submission/schema.ts";
 export interface Entrant {
   generation_params?: GenerationParams;
   score?: Score;
-  /** Its battles, where it will have no more. */
+  /** The final battle count, for a version that will get no more battles. */
   finalBattles?: number;
 }
 
-/** In Chaiverse's words. Undefined for one that may be ranked. */
+/** Why a version cannot be ranked, in Chaiverse's notation. Undefined if it is eligible. */
 export function ineligibleReason(
   { generation_params: params, score, finalBattles = Infinity }: Entrant,
   settings: Settings,

@@ -1,8 +1,8 @@
 // Reserves GPUs within the operator's budgets, oldest first.
 
+import { sortBy, sumBy } from "es-toolkit";
 import { plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
-import { sum } from "#base/units.ts";
 import { type Service, gpusHeldBy } from "#serving/manifest/service.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { hasPassed, stageOf } from "../record/attempt.ts";
@@ -19,28 +19,28 @@ import { versionsAmong } from "./previews.ts";
 
 export interface Holder {
   service: Service;
-  /** Empty where its pods are on their way out. */
+  /** The versions that use the service. Empty while its pods are shutting down. */
   ids: string[];
 }
 
 export interface Waiting {
-  /** Counts from 1. */
+  /** The position in the queue, from 1. */
   place: number;
   holders: Holder[];
-  /** Its predecessors, where it would fit without them. */
+  /** The versions that this one is to replace, if it would fit once they stop. */
   blockedBy: string[];
-  /** They may not be stopped for it, so it holds up nobody behind it. */
+  /** The cluster does not allow stopping `blockedBy` first, so later attempts may overtake this one. */
   isStuck: boolean;
 }
 
 interface Budget {
   limit: number;
   covers: (service: Service) => boolean;
-  /** Nobody overtakes those who wait for it. */
+  /** How many queue entries are waiting for this budget. Later entries may not overtake them. */
   waiters: number;
 }
 
-/** The attempts that want one service. */
+/** The attempts that need the same service. */
 interface QueueEntry {
   service: Service;
   members: Work[];
@@ -81,23 +81,20 @@ function isPreviewOnly({ members }: QueueEntry): boolean {
   return members.every(({ record }) => record.preview);
 }
 
-/** Oldest first, and previews after all that is merged. */
+/** Oldest first, with previews after all merged versions. */
 function queueEntriesOf(records: readonly SubmissionRecord[]): QueueEntry[] {
   const unreserved = openWork(records).filter(
     ({ attempt }) => !hasPassed(attempt, "render"),
   );
-  const parties = [
-    ...groupBy(unreserved, ({ attempt }) => attempt.service?.name).values(),
-  ].flatMap((members) => {
+  const byService = groupBy(unreserved, ({ attempt }) => attempt.service?.name);
+  const entries = [...byService.values()].flatMap((members) => {
     const service = members[0]?.attempt.service;
     return service ? [{ service, members }] : [];
   });
-  return parties.toSorted(
-    (a, b) => Number(isPreviewOnly(a)) - Number(isPreviewOnly(b)),
-  );
+  return sortBy(entries, [isPreviewOnly]);
 }
 
-function exceeded(
+function exceededBudgets(
   budgets: readonly Budget[],
   service: Service,
   holders: readonly Holder[],
@@ -105,11 +102,11 @@ function exceeded(
   const services = [service, ...holders.map((holder) => holder.service)];
   return budgets.filter(
     ({ limit, covers }) =>
-      covers(service) && sum(services.filter(covers).map(gpusHeldBy)) > limit,
+      covers(service) && sumBy(services.filter(covers), gpusHeldBy) > limit,
   );
 }
 
-/** The services that serve nothing but what these are to replace. */
+/** The services used only by versions that `successors` will replace. */
 function predecessorsOf(
   successors: readonly SubmissionRecord[],
   holders: readonly Holder[],
@@ -126,40 +123,40 @@ function predecessorsOf(
   );
 }
 
-export function noRoomBeside(
+export function gpuBudgetError(
   service: Service,
   ids: readonly string[],
 ): { message: string; fix: string } {
   const beside =
     ids.length > 0
-      ? ` beside ${ids.join(", ")}, which must serve until it has passed`
+      ? ` beside ${ids.join(", ")}, which must keep serving until this version has passed`
       : "";
   return {
-    message: `The GPU budget has no room for its ${plural(gpusHeldBy(service), "GPU")}${beside}.`,
-    fix: "Merge active: false first, or ask the operator for more GPUs or for replace: true on the cluster.",
+    message: `The GPU budget has no room for this version's ${plural(gpusHeldBy(service), "GPU")}${beside}.`,
+    fix: "Pause the old version first by merging active: false, or ask the operator for more GPUs or for replace: true on the cluster.",
   };
 }
 
-/** Finds what becomes of a party that does not fit: it waits, makes room, or can never fit. */
-function holdBack(
-  party: QueueEntry,
+/** Handles an entry that does not fit now: queues it, displaces its predecessors, or fails it if it can never fit. */
+function queueOrFail(
+  entry: QueueEntry,
   all: readonly Holder[],
   budgets: readonly Budget[],
   { ledger, settings }: { ledger: Ledger; settings: Settings },
 ): Waiting | undefined {
-  const { service, members } = party;
-  const own = budgets.filter(({ covers }) => covers(service));
-  const place = 1 + Math.max(...own.map(({ waiters }) => waiters));
+  const { service, members } = entry;
+  const applicable = budgets.filter(({ covers }) => covers(service));
+  const place = 1 + Math.max(...applicable.map(({ waiters }) => waiters));
   const records = members.map(({ record }) => record);
   const versions = versionsAmong(records);
-  // A preview stops nothing, and nobody waits behind it.
-  const isPreview = isPreviewOnly(party);
+  // A preview never displaces a version, and never blocks the queue.
+  const isPreview = isPreviewOnly(entry);
   const predecessors = predecessorsOf(
     isPreview ? records : versions,
     all,
     ledger,
   );
-  // Rollouts that have their room will soon give back that of their own predecessors.
+  // Rollouts that already hold GPUs will soon free the GPUs of their predecessors.
   const ahead = all.flatMap((holder) =>
     holder.ids
       .map((id) => ledger.get(id))
@@ -168,28 +165,31 @@ function holdBack(
       ),
   );
   const outgoing = new Set(predecessorsOf(versionsAmong(ahead), all, ledger));
-  // So will previews.
+  // Previews will soon free their GPUs too.
   const staying = all.filter(
     (holder) =>
       holder.ids.some((id) => !ledger.get(id).preview) && !outgoing.has(holder),
   );
   const ids = predecessors.flatMap((holder) => holder.ids);
   const fitsBeside = (holders: readonly Holder[]): boolean =>
-    exceeded(budgets, service, holders).length === 0;
+    exceededBudgets(budgets, service, holders).length === 0;
   const replaces = !isPreview && settings.clusters[service.cluster]?.replace;
 
   if (!fitsBeside(replaces ? [] : predecessors)) {
-    const failure = { fault: "input", ...noRoomBeside(service, ids) } as const;
+    const failure = {
+      fault: "input",
+      ...gpuBudgetError(service, ids),
+    } as const;
     for (const { record } of members) {
       ledger.apply(record.id, endStage("render", ledger.stamp.at, failure));
     }
     return undefined;
   }
-  const needsTheirRoom =
+  const needsPredecessorGpus =
     !fitsBeside(staying) &&
     fitsBeside(staying.filter((holder) => !predecessors.includes(holder)));
   if (
-    needsTheirRoom &&
+    needsPredecessorGpus &&
     replaces &&
     place === 1 &&
     members.some(needsGpusNext)
@@ -198,21 +198,26 @@ function holdBack(
       ledger.apply(id, { type: "stopped", stop: { status: "displaced" } });
     }
   }
-  const scarce = own.filter(
+  const scarce = applicable.filter(
     (budget) =>
-      budget.waiters > 0 || exceeded([budget], service, all).length > 0,
+      budget.waiters > 0 || exceededBudgets([budget], service, all).length > 0,
   );
-  const isStuck = needsTheirRoom && !replaces;
+  const isStuck = needsPredecessorGpus && !replaces;
   for (const budget of scarce) {
     budget.waiters += isStuck || isPreview ? 0 : 1;
   }
   const holders = all.filter((holder) =>
     scarce.some(({ covers }) => covers(holder.service)),
   );
-  return { place, holders, blockedBy: needsTheirRoom ? ids : [], isStuck };
+  return {
+    place,
+    holders,
+    blockedBy: needsPredecessorGpus ? ids : [],
+    isStuck,
+  };
 }
 
-/** Passes `render` for the attempts that have their weights and fit, and gives those that wait. */
+/** Passes `render` for each uploaded attempt that fits the budgets. Returns the waiting attempts by id. */
 export function reserveGpus(
   ledger: Ledger,
   settings: Settings,
@@ -220,8 +225,8 @@ export function reserveGpus(
   const budgets = budgetsOf(settings).filter(({ limit }) => limit < Infinity);
   const holders = holdersOf(ledger.records);
   const queue = new Map<string, Waiting>();
-  for (const party of queueEntriesOf(ledger.records)) {
-    const { service, members } = party;
+  for (const entry of queueEntriesOf(ledger.records)) {
+    const { service, members } = entry;
     const running = holders.get(service.name);
     const all = budgets.length > 0 ? [...holders.values()] : [];
     const hasTurn = budgets.every(
@@ -231,25 +236,23 @@ export function reserveGpus(
     if (
       running
         ? running.ids.length > 0
-        : hasTurn && exceeded(budgets, service, all).length === 0
+        : hasTurn && exceededBudgets(budgets, service, all).length === 0
     ) {
-      // Those that are still uploading keep their room from the ones behind them.
+      // Count attempts that are still uploading too, so that later entries cannot take their GPUs.
+      const ids = members.map(({ record }) => record.id);
       holders.set(service.name, {
         service,
-        ids: [
-          ...(running?.ids ?? []),
-          ...members.map(({ record }) => record.id),
-        ],
+        ids: [...(running?.ids ?? []), ...ids],
       });
       for (const { record } of members.filter(needsGpusNext)) {
         ledger.apply(record.id, endStage("render", ledger.stamp.at));
       }
       continue;
     }
-    // A service that is being deleted cannot be taken up again until it is gone.
+    // A service that is being deleted cannot be reused until its pods are gone.
     const waiting = running
       ? { place: 1, holders: [running], blockedBy: [], isStuck: false }
-      : holdBack(party, all, budgets, { ledger, settings });
+      : queueOrFail(entry, all, budgets, { ledger, settings });
     for (const { record } of members) {
       if (waiting) {
         queue.set(record.id, waiting);
@@ -259,7 +262,7 @@ export function reserveGpus(
   return queue;
 }
 
-/** Who waits, as the records stand. */
+/** The GPU queue for these records, which are left unchanged. */
 export function queueOf(
   records: readonly SubmissionRecord[],
   settings: Settings,

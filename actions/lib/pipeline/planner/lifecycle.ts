@@ -1,5 +1,6 @@
-// Starts and stops versions, so that the records come to say what the files do.
+// Starts and stops versions, so that the records match the submission files.
 
+import { sortBy } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
 import { formatScore } from "#base/format.ts";
 import { DAY_MS, MINUTE_MS } from "#base/units.ts";
@@ -16,21 +17,21 @@ import {
   mainAttempt,
   openAttempt,
 } from "../record/record.ts";
-import { type Assignment, livingByFile } from "./assign-versions.ts";
+import { type Assignment, liveVersionsByFile } from "./assign-versions.ts";
 import { versionsAmong } from "./previews.ts";
 
 function differ(a: unknown, b: unknown): boolean {
   return digestOf(a) !== digestOf(b);
 }
 
-/** Brings the version that a file means into line with that file. */
-export function followFile(
+/** Updates, pauses or restarts a file's current version to match the file and any manual request. */
+export function syncWithFile(
   ledger: Ledger,
-  { id, file, submission, asked }: Assignment,
+  { id, file, submission, requestType }: Assignment,
 ): void {
   const record = ledger.get(id);
   const latest = latestAttempt(record);
-  const stopped = record.reason;
+  const stopReason = record.reason;
   const start = { type: "started", submission, at: ledger.stamp.at } as const;
   const servingChanged = differ(latest.submission.serving, submission.serving);
   const isEdited = differ(latest.submission, submission);
@@ -42,7 +43,7 @@ export function followFile(
     ledger.apply(id, { type: "updated", file, submission });
   }
   if (!submission.active) {
-    if (stopped !== "paused" && stopped !== "retired") {
+    if (stopReason !== "paused" && stopReason !== "retired") {
       ledger.apply(
         id,
         { type: "stopped", stop: { status: "inactive", reason: "paused" } },
@@ -50,12 +51,14 @@ export function followFile(
       );
     }
   } else if (
-    asked === "redeploy" ||
-    (asked === "retry" && !stopped && (latest.failure ?? openAttempt(record)))
+    requestType === "redeploy" ||
+    (requestType === "retry" &&
+      !stopReason &&
+      (latest.failure ?? openAttempt(record)))
   ) {
     ledger.apply(id, start);
-  } else if (stopped) {
-    if (stopped !== "retired" || submission.pinned) {
+  } else if (stopReason) {
+    if (stopReason !== "retired" || submission.pinned) {
       ledger.apply(id, start, "start");
     }
   } else if (
@@ -76,16 +79,16 @@ export function willBeRetried(
 }
 
 export function retryFailures(ledger: Ledger, settings: Settings): void {
-  const pauseMs = settings.pipeline.retry_minutes * MINUTE_MS;
+  const retryDelayMs = settings.pipeline.retry_minutes * MINUTE_MS;
   for (const record of versionsAmong(ledger.records)) {
     const failed = failedAttempt(record);
-    const restedMs =
+    const waitedMs =
       Date.parse(ledger.stamp.at) -
       Date.parse(record.updated?.at ?? record.created_at);
     if (
       failed &&
       willBeRetried(failed, settings) &&
-      (pauseMs === 0 || restedMs >= pauseMs)
+      (retryDelayMs === 0 || waitedMs >= retryDelayMs)
     ) {
       ledger.apply(record.id, { type: "retried" });
     }
@@ -96,20 +99,18 @@ function latestBy(
   records: readonly SubmissionRecord[],
   timeOf: (record: SubmissionRecord) => string | undefined,
 ): SubmissionRecord | undefined {
-  return records
-    .filter(timeOf)
-    .toSorted((a, b) => ((timeOf(a) ?? "") < (timeOf(b) ?? "") ? 1 : -1))[0];
+  return sortBy(records.filter(timeOf), [timeOf]).at(-1);
 }
 
-/** Of one file's versions, the current one stays, and the last that served until that has passed. */
-function settleSuccession(
+/** Tears down a file's old versions, but keeps the last deployed one until the current version has passed. */
+function replaceOldVersions(
   ledger: Ledger,
   versions: readonly SubmissionRecord[],
   current: SubmissionRecord,
 ): void {
-  const isOnItsWay =
+  const hasNotPassed =
     current.status === "pending" || current.status === "failed";
-  const incumbent = isOnItsWay
+  const incumbent = hasNotPassed
     ? latestBy(versions, (record) => record.deployed_at)
     : current;
   for (const record of versions.filter(({ reason }) => reason !== "retired")) {
@@ -124,19 +125,19 @@ function settleSuccession(
   }
 }
 
-/** `paths` includes the files that cannot be read, whose versions stay as they are. */
-export function endSuperseded(
+/** Tears down replaced and removed versions. `paths` includes invalid files, so that their versions are kept. */
+export function tearDownSuperseded(
   ledger: Ledger,
   paths: ReadonlySet<string>,
   assignments: readonly Assignment[],
 ): void {
-  const meant = new Set(assignments.map(({ id }) => id));
-  for (const [file, versions] of livingByFile(ledger)) {
+  const assigned = new Set(assignments.map(({ id }) => id));
+  for (const [file, versions] of liveVersionsByFile(ledger)) {
     const current =
-      versions.find(({ id }) => meant.has(id)) ??
+      versions.find(({ id }) => assigned.has(id)) ??
       latestBy(versions, (record) => latestAttempt(record).started_at);
     if (current && paths.has(file)) {
-      settleSuccession(ledger, versions, current);
+      replaceOldVersions(ledger, versions, current);
       continue;
     }
     for (const { id } of versions) {
@@ -145,7 +146,7 @@ export function endSuperseded(
   }
 }
 
-/** Retires what is too old for the operator's policy, or scores too low. */
+/** Retires the versions that are older, or score lower, than the operator's policy allows. */
 export function enforcePolicy(ledger: Ledger, settings: Settings): void {
   const { max_age_days = Infinity, min_family_friendly_score } =
     settings.policy;
@@ -160,16 +161,17 @@ export function enforcePolicy(ledger: Ledger, settings: Settings): void {
       const why = `Its family-friendly score is ${formatScore(score.score, score.standard_error)}, and the operator's minimum is ${min_family_friendly_score}.`;
       ledger.apply(id, retire(why, at));
     } else if (Date.parse(deployed_at) < oldest) {
-      ledger.apply(
-        id,
-        retire("The version reached the operator's maximum age.", at),
-      );
+      const why = "The version reached the operator's maximum age.";
+      ledger.apply(id, retire(why, at));
     }
   }
 }
 
-/** Tears down what has been retired for long enough. Only then may gc take its weights. */
-export function endGrace(ledger: Ledger, { retirement }: Settings): void {
+/** Tears down retired versions after the grace period. Only then may gc delete their weights. */
+export function tearDownRetired(
+  ledger: Ledger,
+  { retirement }: Settings,
+): void {
   const oldest = Date.parse(ledger.stamp.at) - retirement.grace_days * DAY_MS;
   for (const record of ledger.records) {
     const since = record.retired?.at ?? record.updated?.at ?? "";

@@ -8,7 +8,7 @@ import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
 
 export interface LocalSubmission extends Fingerprinted<ModelSubmission> {
   file: string;
-  /** Asks for a new version, at the revision's present commit. */
+  /** Asks for a new version, at the commit that the revision points to now. */
   resubmit: boolean;
 }
 
@@ -20,55 +20,55 @@ export function isSameModel(a: ModelSubmission, b: ModelSubmission): boolean {
   );
 }
 
-/** The versions of the wish's stem, highest first. */
+/** The versions with the same id stem as the submission, highest first. */
 function versionsOf(
   records: readonly SubmissionRecord[],
-  wish: LocalSubmission,
+  local: LocalSubmission,
 ): SubmissionRecord[] {
-  const stem = idStem(wish.submission.model_repo);
+  const stem = idStem(local.submission.model_repo);
   return records
     .filter((record) => parseId(record.id).stem === stem)
     .toSorted((a, b) => parseId(b.id).version - parseId(a.id).version);
 }
 
 /**
- * The commit that a file is tied to: its own version's, or that of the predecessor whose
- * model it leaves alone. Undefined where the revision is to be resolved now.
+ * The model commit that a file is pinned to: that of its existing version, or of its previous
+ * version if the model is unchanged. Undefined if the revision must be resolved now.
  */
 export function pinnedCommit(
   records: readonly SubmissionRecord[],
-  wish: LocalSubmission,
+  local: LocalSubmission,
 ): string | undefined {
-  if (wish.resubmit || !sourceOf(wish.submission.model_repo).hasRevisions) {
+  if (local.resubmit || !sourceOf(local.submission.model_repo).hasRevisions) {
     return undefined;
   }
-  const versions = versionsOf(records, wish);
-  const own = versions.find(
-    (record) => record.fingerprint === wish.fingerprint,
+  const versions = versionsOf(records, local);
+  const existing = versions.find(
+    (record) => record.fingerprint === local.fingerprint,
   );
-  const predecessor = versions.find((record) => record.file === wish.file);
+  const predecessor = versions.find((record) => record.file === local.file);
   const keepsModel =
     predecessor &&
-    isSameModel(mainAttempt(predecessor).submission, wish.submission);
-  return (own ?? (keepsModel ? predecessor : undefined))?.model?.commit;
+    isSameModel(mainAttempt(predecessor).submission, local.submission);
+  return (existing ?? (keepsModel ? predecessor : undefined))?.model?.commit;
 }
 
-/** The version that a file means, or the next free one. A folder that has changed gets a new one. */
+/** The file's existing version, or the next free id. A model folder whose content has changed gets a new version. */
 export function chooseVersion(
   records: readonly SubmissionRecord[],
-  wish: LocalSubmission,
+  local: LocalSubmission,
   commit: string,
 ): { id: string; existing?: SubmissionRecord } {
-  const versions = versionsOf(records, wish);
+  const versions = versionsOf(records, local);
   const existing = versions.find(
     (record) =>
-      record.fingerprint === wish.fingerprint &&
+      record.fingerprint === local.fingerprint &&
       record.model?.commit === commit,
   );
-  if (existing !== undefined && !wish.resubmit) {
+  if (existing !== undefined && !local.resubmit) {
     return { id: existing.id, existing };
   }
   const highest =
     versions[0] === undefined ? 0 : parseId(versions[0].id).version;
-  return { id: submissionId(idStem(wish.submission.model_repo), highest + 1) };
+  return { id: submissionId(idStem(local.submission.model_repo), highest + 1) };
 }

@@ -18,25 +18,25 @@ import {
 import { claimWork, endClaims } from "./claims.ts";
 import { type Waiting, reserveGpus } from "./gpu-queue.ts";
 import {
-  endGrace,
-  endSuperseded,
+  tearDownRetired,
+  tearDownSuperseded,
   enforcePolicy,
-  followFile,
+  syncWithFile,
   retryFailures,
 } from "./lifecycle.ts";
 import { type PreviewRequest, admitPreviews, endPreviews } from "./previews.ts";
 import type { Request } from "./request.ts";
 
-const MOST_UNCONFIRMED_TEARDOWNS = 5;
+const MAX_UNCONFIRMED_TEARDOWNS = 5;
 
-/** What a branch tip holds. */
+/** The settings, submission files and records at a branch tip. */
 export interface RepoState {
   settings: Settings;
   files: readonly ManagedFile[];
   records: readonly SubmissionRecord[];
 }
 
-/** Something that happened. A step's result counts only while that step is still wanted of this run. */
+/** An event to apply. With `step`, it is ignored unless that is still the record's next step and this run's claim. */
 export interface PendingEvent {
   id: string;
   event: RecordEvent;
@@ -45,9 +45,9 @@ export interface PendingEvent {
 
 export interface PlanOptions {
   events?: readonly PendingEvent[];
-  /** Claims what is free, and retries what the platform failed. */
+  /** Claim unclaimed work, and retry platform failures. */
   takesWork?: boolean;
-  /** Runs whose claims are void. This one may be among them. */
+  /** Runs that have ended, so their claims no longer count. May include the current run. */
   finishedRuns?: ReadonlySet<string>;
   request?: Request;
   preview?: PreviewRequest;
@@ -58,17 +58,17 @@ export interface Plan extends RepoState {
   entries: LedgerEntry[];
   assignments: Assignment[];
   queue: Map<string, Waiting>;
-  /** The services that would go, where they are too many. No file is followed until someone confirms. */
+  /** Services in a mass teardown that needs confirmation. Until then, all file changes are ignored. */
   unconfirmed: string[];
-  /** The services that the policy would retire, where they are too many to go unconfirmed. */
-  overdue: string[];
+  /** Services in a mass retirement by the operator's policy that needs confirmation. */
+  unconfirmedRetirements: string[];
 }
 
 export function needsConfirmation(teardowns: number, live: number): boolean {
-  return teardowns > MOST_UNCONFIRMED_TEARDOWNS && teardowns > live / 2;
+  return teardowns > MAX_UNCONFIRMED_TEARDOWNS && teardowns > live / 2;
 }
 
-/** The step that a run may do for a record now. */
+/** The record's next step, if `run` holds the claim on it. */
 export function claimedStep(
   record: SubmissionRecord | undefined,
   run: string,
@@ -82,10 +82,10 @@ export function isSameStep(step: Step, other: Step | undefined): boolean {
   return other !== undefined && digestOf(step) === digestOf(other);
 }
 
-/** The services that go with nothing in their place. */
+/** The services that would be torn down with no replacement. */
 function lostServices(before: Ledger, after: Ledger): string[] {
   const kept = liveServices(after.records);
-  const goingOn = new Set(
+  const activeFiles = new Set(
     after.records
       .filter((record) => !isStopped(record))
       .map(({ file }) => file),
@@ -96,83 +96,82 @@ function lostServices(before: Ledger, after: Ledger): string[] {
       const isLost =
         event.type === "stopped" &&
         before.has(id) &&
-        !goingOn.has(after.get(id).file);
+        !activeFiles.has(after.get(id).file);
       return isLost ? heldServices(before.get(id)).map(({ name }) => name) : [];
     });
   return [...new Set(names)].filter((name) => !kept.has(name));
 }
 
-/** A service that another version holds is not leaving. */
+/** Removes a service from `leaving` while another version still holds it. */
 function releaseShared(ledger: Ledger): void {
   const live = liveServices(ledger.records);
   for (const { id, leaving } of ledger.records) {
-    for (const { name } of leaving.filter((service) =>
-      live.has(service.name),
-    )) {
+    const shared = leaving.filter(({ name }) => live.has(name));
+    for (const { name } of shared) {
       ledger.apply(id, { type: "released", service: name });
     }
   }
 }
 
-/** Compares the files with the records, and gives the records as they should be. It is pure. */
+/** Compares the submission files with the records, and returns the updated records. A pure function. */
 export function plan(
   repo: RepoState,
   stamp: Ledger["stamp"],
   options: PlanOptions = {},
 ): Plan {
   const { settings } = repo;
-  const informed = new Ledger(repo.records, stamp);
+  const afterEvents = new Ledger(repo.records, stamp);
   for (const { id, event, step } of options.events ?? []) {
     if (
       step === undefined ||
-      isSameStep(step, claimedStep(informed.get(id), stamp.run))
+      isSameStep(step, claimedStep(afterEvents.get(id), stamp.run))
     ) {
-      informed.apply(id, event);
+      afterEvents.apply(id, event);
     }
   }
 
   if (options.preview) {
-    admitPreviews(informed, options.preview, settings.preview.minutes);
+    admitPreviews(afterEvents, options.preview, settings.preview.minutes);
   }
 
   const files = refuseDuplicates(repo.files, repo.records);
-  const followed = informed.copy();
-  const assignments = assignVersions(followed, files, options.request);
+  const afterFiles = afterEvents.copy();
+  const assignments = assignVersions(afterFiles, files, options.request);
   for (const assignment of assignments) {
-    followFile(followed, assignment);
+    syncWithFile(afterFiles, assignment);
   }
   if (options.takesWork) {
-    retryFailures(followed, settings);
+    retryFailures(afterFiles, settings);
   }
   const paths = new Set(
     files.flatMap(({ path, blend }) => (blend ? [] : path)),
   );
-  endSuperseded(followed, paths, assignments);
+  tearDownSuperseded(afterFiles, paths, assignments);
 
-  const unconfirmedIn = (before: Ledger, after: Ledger): string[] => {
+  const teardownsToConfirm = (before: Ledger, after: Ledger): string[] => {
     const lost = lostServices(before, after);
     return !options.confirmed &&
       needsConfirmation(lost.length, liveServices(before.records).size)
       ? lost
       : [];
   };
-  const unconfirmed = unconfirmedIn(informed, followed);
+  const unconfirmed = teardownsToConfirm(afterEvents, afterFiles);
   const isHalted = unconfirmed.length > 0;
-  const current = isHalted ? informed : followed;
-  // No file causes a retirement, so too many of those hold up nothing else.
-  const aged = current.copy();
-  enforcePolicy(aged, settings);
-  const overdue = unconfirmedIn(current, aged);
-  const ledger = overdue.length > 0 ? current : aged;
-  endGrace(ledger, settings);
+  const current = isHalted ? afterEvents : afterFiles;
+  // Retirements do not come from file changes, so an unconfirmed mass retirement blocks nothing else.
+  const afterPolicy = current.copy();
+  enforcePolicy(afterPolicy, settings);
+  const unconfirmedRetirements = teardownsToConfirm(current, afterPolicy);
+  const ledger = unconfirmedRetirements.length > 0 ? current : afterPolicy;
+  tearDownRetired(ledger, settings);
   endClaims(ledger, settings, options.finishedRuns ?? new Set());
   if (!isHalted) {
-    // A successor that has just failed brings its predecessor back.
-    endSuperseded(ledger, paths, assignments);
+    // If a successor has just failed, resume its predecessor.
+    tearDownSuperseded(ledger, paths, assignments);
   }
   endPreviews(ledger);
   const queue = reserveGpus(ledger, settings);
-  // One that can never fit has just failed.
+  // Again, because `reserveGpus` fails a preview that can never fit.
   endPreviews(ledger);
   releaseShared(ledger);
   claimWork(ledger, settings, !isHalted && options.takesWork === true);
@@ -184,6 +183,6 @@ export function plan(
     assignments,
     queue,
     unconfirmed,
-    overdue,
+    unconfirmedRetirements,
   };
 }

@@ -1,4 +1,4 @@
-// A preview goes the way of a version, and is torn down as soon as it has a result.
+// A preview runs the same stages as a version, and is torn down as soon as it has a result.
 
 import { digestOf } from "#base/digest.ts";
 import { MINUTE_MS } from "#base/units.ts";
@@ -17,7 +17,7 @@ export const PREVIEW_LABEL = "paddock:preview";
 export interface PreviewRequest {
   pull: number;
   head: string;
-  /** The records that a merge of that commit would start. */
+  /** The versions that merging `head` would start. */
   versions: readonly SubmissionRecord[];
 }
 
@@ -35,7 +35,7 @@ export function livePreviews(
   );
 }
 
-/** A new request takes the place of its pull request's earlier ones. */
+/** Creates the records of a preview request, and withdraws the pull request's earlier previews. */
 export function admitPreviews(
   ledger: Ledger,
   { pull, head, versions }: PreviewRequest,
@@ -56,20 +56,9 @@ export function admitPreviews(
     const { submission } = latestAttempt(version);
     const id = `${idStem(submission.model_repo)}_pr${pull}-${digestOf([run, path]).slice(0, 6)}`;
     if (!ledger.has(id)) {
-      const file = `pull/${pull}/${path}`;
+      const identity = { id, file: `pull/${pull}/${path}`, fingerprint, model };
       const preview = { pull, head, path, run, expires_at };
-      ledger.add(
-        admit({
-          id,
-          file,
-          fingerprint,
-          submission,
-          at,
-          model,
-          weights,
-          preview,
-        }),
-      );
+      ledger.add(admit({ ...identity, submission, at, weights, preview }));
     }
   }
 }

@@ -12,23 +12,23 @@ import { awaitsScore } from "./scoring.ts";
 export function confirmationNotice({
   unconfirmed,
 }: Pick<Plan, "unconfirmed">): string {
-  return `This would tear down ${unconfirmed.length} services, over half of those that are live, so no file is followed until a run is dispatched with confirm.`;
+  return `Submission changes are on hold, because they would tear down ${unconfirmed.length} services, over half of those that are live. To apply them, dispatch a run with confirm.`;
 }
 
-/** What is stuck, as far as git shows. A submission's own failure is for its author. */
+/** Problems for the operator that are visible in git. Leaves out failures caused by a submission, which its author fixes. */
 export function problemsOf(planned: Plan, now: number): string[] {
   const { records, files, settings } = planned;
   const unreadable = files.flatMap(({ path, errors }) =>
     problemLines(path, { errors: errors.slice(0, 1), warnings: [] }),
   );
-  const givenUp = records.flatMap((record) => {
+  const outOfTries = records.flatMap((record) => {
     const attempt = failedAttempt(record);
     const isFinal =
       attempt?.failure?.fault === "platform" &&
       !willBeRetried(attempt, settings);
     return isFinal
       ? [
-          `${record.id} has failed in every try. ${attempt.failure?.message} Dispatch a retry once that is mended.`,
+          `${record.id} has failed in every try. ${attempt.failure?.message} Fix the cause, then dispatch a retry.`,
         ]
       : [];
   });
@@ -48,18 +48,18 @@ export function problemsOf(planned: Plan, now: number): string[] {
     .filter(([, { isStuck }]) => isStuck)
     .map(
       ([id, { blockedBy }]) =>
-        `${id} fits only without ${blockedBy.join(", ")}, which it is to replace. Free some GPUs, or set replace on its cluster.`,
+        `${id} needs the GPUs of ${blockedBy.join(", ")}, which must keep serving until it is replaced. Free some GPUs, or set replace: true on the cluster.`,
     );
-  const { length: overdue } = planned.overdue;
+  const retiring = planned.unconfirmedRetirements.length;
   return [
     ...(planned.unconfirmed.length > 0 ? [confirmationNotice(planned)] : []),
-    ...(overdue > 0
+    ...(retiring > 0
       ? [
-          `${overdue} services, over half of those that are live, are past the maximum age or below the minimum score. Dispatch a run with confirm to retire them.`,
+          `${retiring} services, over half of those that are live, are past the maximum age or below the minimum score. Dispatch a run with confirm to retire them.`,
         ]
       : []),
     ...blocked,
-    ...givenUp,
+    ...outOfTries,
     ...deployedAmong(records)
       .filter(
         (record) =>
@@ -69,13 +69,13 @@ export function problemsOf(planned: Plan, now: number): string[] {
       )
       .map(
         ({ id, score_failure }) =>
-          `${id} could not be scored in any try. ${score_failure?.message} Then dispatch a redeploy, or run paddock score.`,
+          `${id} could not be scored in any try. ${score_failure?.message} After fixing the cause, dispatch a redeploy, or run paddock score.`,
       ),
     ...blendsOf(planned)
       .filter(({ missing }) => missing.length > 0)
       .map(
         ({ file, missing }) =>
-          `The blend ${file} gets no traffic, because ${missing.join(", ")} must be deployed. Mend its members, or remove it.`,
+          `The blend ${file} gets no traffic, because ${missing.join(", ")} must be deployed. Deploy the missing members, or remove the blend.`,
       ),
     ...stalled,
     ...unreadable,

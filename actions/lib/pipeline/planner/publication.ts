@@ -7,8 +7,9 @@ import {
   latestAttempt,
   mainAttempt,
 } from "../record/record.ts";
+import type { RepoState } from "./planner.ts";
 
-/** The Hub repo that a version's weights go to, where the operator publishes them. */
+/** The Hub repo for a version's weights. Undefined for a preview, or if publishing is off. */
 function repoToPublish(
   record: SubmissionRecord,
   { hub }: Settings,
@@ -19,18 +20,15 @@ function repoToPublish(
     : undefined;
 }
 
-/** The versions whose weights are stored, and are to go to the Hub. */
+/** The versions whose weights are stored and should be published on the Hub. */
 export function publishableAmong(
   records: readonly SubmissionRecord[],
   settings: Settings,
 ): { id: string; repo: string; placement: Placement; model_repo: string }[] {
   return records.flatMap((record) => {
     const attempt = latestAttempt(record);
-    const {
-      weights,
-      service,
-      submission: { model_repo },
-    } = attempt;
+    const { weights, service } = attempt;
+    const { model_repo } = attempt.submission;
     const repo = repoToPublish(record, settings);
     const isStored =
       record.status !== "torndown" && hasPassed(attempt, "upload");
@@ -40,13 +38,10 @@ export function publishableAmong(
   });
 }
 
-/** False where a record says that they are there, which spares a job. */
+/** False if any record shows these weights as already published, which saves a job. */
 export function needsPublishing(
   record: SubmissionRecord,
-  {
-    records,
-    settings,
-  }: { records: readonly SubmissionRecord[]; settings: Settings },
+  { records, settings }: Pick<RepoState, "records" | "settings">,
 ): boolean {
   const repo = repoToPublish(record, settings);
   const name = latestAttempt(record).weights?.name;

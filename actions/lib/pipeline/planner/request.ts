@@ -1,8 +1,8 @@
 export const REQUESTS = ["retry", "redeploy", "resubmit"] as const;
 
-/** What a person dispatches, beside what the files say. */
+/** A manual request, made by dispatching a run instead of editing a file. */
 export interface Request {
   type: (typeof REQUESTS)[number];
-  /** Ids, or paths of files. */
+  /** Version ids, or paths of submission files. */
   targets: readonly string[];
 }

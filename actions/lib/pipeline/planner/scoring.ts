@@ -1,3 +1,4 @@
+import { sortBy } from "es-toolkit";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { deployedAmong, openWork } from "../record/queries.ts";
@@ -16,23 +17,23 @@ export function awaitsScore(
   );
 }
 
-/** Oldest first. Scoring would spoil the figures of a version that is being stressed on the same service. */
+/** The versions to score, oldest first. Skips a service with unfinished work: scoring would skew a stress check. */
 export function unscored(
   { records, settings }: Pick<RepoState, "records" | "settings">,
   now: number,
 ): SubmissionRecord[] {
-  const pauseMs = settings.pipeline.retry_minutes * MINUTE_MS;
-  const isResting = ({ score_failure }: SubmissionRecord): boolean =>
-    pauseMs > 0 && now - Date.parse(score_failure?.at ?? "") < pauseMs;
+  const retryDelayMs = settings.pipeline.retry_minutes * MINUTE_MS;
+  const isInRetryDelay = ({ score_failure }: SubmissionRecord): boolean =>
+    retryDelayMs > 0 &&
+    now - Date.parse(score_failure?.at ?? "") < retryDelayMs;
   const busy = new Set(
     openWork(records).map(({ attempt }) => attempt.service?.name),
   );
-  return deployedAmong(records)
-    .filter(
-      (record) =>
-        awaitsScore(record, settings) &&
-        !isResting(record) &&
-        !busy.has(record.serving.service.name),
-    )
-    .toSorted((a, b) => (a.deployed_at < b.deployed_at ? -1 : 1));
+  const ready = deployedAmong(records).filter(
+    (record) =>
+      awaitsScore(record, settings) &&
+      !isInRetryDelay(record) &&
+      !busy.has(record.serving.service.name),
+  );
+  return sortBy(ready, ["deployed_at"]);
 }

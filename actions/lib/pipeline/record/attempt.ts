@@ -12,7 +12,7 @@ import {
 import { preflightSchema } from "./preflight-schema.ts";
 import { STAGE_NAMES, type Stage } from "./stages.ts";
 
-/** A resolved submission is itself a valid file. */
+/** A resolved submission is also a valid submission file, so the same schema parses it. */
 const storedSubmission = submissionSchema.transform((fields, context) => {
   const submission = resolveSubmission(fields)?.submission;
   if (submission?.submission_type !== "basic") {
@@ -33,7 +33,7 @@ const failureSchema = z.object({
 
 /** What the stages produce. */
 const resultsSchema = z.object({
-  /** The main attempt keeps these when it starts again, since they pin the version's recipe. */
+  /** Kept when the main attempt restarts, because it pins the version's recipe. */
   weights: preflightSchema.shape.weights.optional(),
   service: serviceSchema.optional(),
   warnings: preflightSchema.shape.warnings,
@@ -83,7 +83,7 @@ export function newAttempt(
   return { submission, started_at, tries, stages: [], warnings: [] };
 }
 
-/** For an attempt that has passed every stage. */
+/** Narrows the type of an attempt that has passed every stage. */
 export function asPassed(attempt: Attempt): PassedAttempt {
   const { service, endpoint } = attempt;
   if (service === undefined || endpoint === undefined) {

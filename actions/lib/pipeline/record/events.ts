@@ -6,12 +6,12 @@ import { STAGES, type Stage } from "./stages.ts";
 
 /** How a stage ended. */
 export interface StageOutcome {
-  /** Warnings are added to the attempt's, and other results replace its own. */
+  /** Warnings are appended to the attempt's warnings. Every other result overwrites the attempt's field. */
   results?: Partial<StageResults>;
   failure?: Omit<Failure, "stage">;
-  /** Set by the check. */
+  /** Set only by the check stage. */
   model?: SubmissionRecord["model"];
-  /** A later stage that has nothing left to do. */
+  /** A later stage to mark as passed, because its work is already done. */
   skips?: Stage;
 }
 
@@ -22,7 +22,7 @@ export interface StageEvent extends StageOutcome {
   at: string;
 }
 
-/** The fields that an event may simply set, with that event's name and words. */
+/** The record fields that a `noted` event can set, with the event's name and text for each. */
 const NOTES = {
   publication: { name: "published", words: "note the Hub repo" },
   score: { name: "scored", words: "note the score" },
@@ -41,23 +41,23 @@ type Note = {
 
 export type RecordEvent =
   | StageEvent
-  /** A new attempt, from the check on. A version that serves goes on serving meanwhile. */
+  /** Starts a new attempt at the check stage. A deployed version keeps serving meanwhile. */
   | { type: "started"; submission: ModelSubmission; at: string }
   /** Another try at a failed attempt, which keeps its place in the queue. */
   | { type: "retried" }
-  /** The file was renamed, or edited in fields that need no other service. */
+  /** The file was renamed, or edited in fields that do not need a new service. */
   | { type: "updated"; file: string; submission: ModelSubmission }
   | { type: "moveCancelled" }
-  /** `retired` is set where the policy or the battles stop the version. */
+  /** `retired` is set when the operator's policy or the battle results stop the version. */
   | {
       type: "stopped";
       stop: Stop | { status: "displaced" };
       retired?: History["retired"];
     }
   | { type: "resumed" }
-  /** The pods of a service that was leaving are gone. */
+  /** The pods of a service in `leaving` are gone, so its GPUs are free. */
   | { type: "released"; service: string }
-  /** No claim frees the attempt. `interrupted` counts that as a try. */
+  /** An undefined `claim` releases the attempt. With `interrupted`, that uses up one of its tries. */
   | { type: "claimed"; claim: Attempt["claim"]; interrupted?: boolean }
   | ({ type: "noted" } & Note);
 
@@ -77,7 +77,7 @@ export function retire(why: string, at: string): RecordEvent {
   };
 }
 
-/** For a stage that the planner ends, with no work done. */
+/** The event for a stage that the planner passes or fails itself, without running a step. */
 export function endStage(
   stage: Stage,
   at: string,
@@ -86,7 +86,7 @@ export function endStage(
   return { type: "stageEnded", stage, failure, seconds: 0, at };
 }
 
-/** `name` is what `plan --json` prints, so it never changes. */
+/** `plan --json` prints `name`, so it must never change. `words` is the text for people. */
 export interface EventName {
   name: string;
   words: string;

@@ -1,4 +1,4 @@
-// What gc has committed: records/gc.json.
+// The state that gc commits to records/gc.json.
 
 import * as z from "zod";
 import { parseStored } from "#base/documents/parse-json.ts";
@@ -7,11 +7,11 @@ export const GC_FILE = "records/gc.json";
 
 const gcStateSchema = z.object({
   format_version: z.literal(1),
-  /** Random. With the repository's name, it tells this one from others that use the same store. */
+  /** A random id. With the repository's name, it distinguishes repositories that share a store. */
   owner: z.string(),
-  /** By URL, when weights that no record names were first seen. */
+  /** For each URL of weights that no record refers to, the time when gc first saw them. */
   unnamed: z.record(z.string(), z.iso.datetime()),
-  /** By URL, until when gc may be deleting weights. Nobody uses or writes them meanwhile. */
+  /** For each URL, the time until which gc may be deleting the weights. No job uses or writes them until then. */
   tombstones: z.record(z.string(), z.iso.datetime()),
 });
 

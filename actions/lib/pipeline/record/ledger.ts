@@ -5,11 +5,11 @@ import { applyEvent } from "./transitions.ts";
 export interface LedgerEntry {
   id: string;
   event: RecordEvent | { type: "admitted" };
-  /** Set where the last commit to the record's file is what brought this about. */
+  /** Set if the event was caused by the last commit to the record's submission file. */
   effect?: Change["effect"];
 }
 
-/** The planner's working copy of the records, with what it has done to them. */
+/** The planner's working copy of the records, with a log of the events applied to them. */
 export class Ledger {
   readonly entries: LedgerEntry[];
   readonly #records: Map<string, SubmissionRecord>;

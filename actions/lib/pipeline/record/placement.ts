@@ -8,13 +8,13 @@ export interface Placement {
   service: Service;
 }
 
-/** The folder of the attempt that a service reads, where its weights have one. */
+/** The subfolder that the service reads its weights from, if any. Python engines write one per upload attempt. */
 export function attemptFolderOf({ weights_url }: Service): string | undefined {
   const last = weights_url.split("/").at(-2) ?? "";
   return ATTEMPT_FOLDER.test(last) ? last : undefined;
 }
 
-/** The URL of a service's weights, where their index lies. */
+/** The URL of the folder with the weights' index: `weights_url` without an attempt subfolder. */
 export function placeOf(service: Service): string {
   const folder = attemptFolderOf(service);
   return folder
@@ -22,8 +22,8 @@ export function placeOf(service: Service): string {
     : service.weights_url;
 }
 
-/** Only the stored index tells which attempt of a Python engine a service is to read. */
-export function readingFolder(
+/** Points a service at an attempt subfolder, which only the stored index names. This renames the service. */
+export function withAttemptFolder(
   service: Service,
   folder: string | undefined,
   modelRepo: string,

@@ -2,10 +2,10 @@ import { z } from "zod";
 import { recipeSchema } from "#model/weights/recipe/recipe.ts";
 import { serviceSchema } from "#serving/manifest/service.ts";
 
-/** What a submission will become, as far as the model's headers tell. */
+/** The model, weights and service of a submission, as worked out from the model's headers. */
 export const preflightSchema = z.object({
   model: z.object({
-    /** For a folder, the hash of its content. */
+    /** The Hub commit, or the content hash of a local folder. */
     commit: z.string(),
     architecture: z.string(),
     parameters: z.int(),

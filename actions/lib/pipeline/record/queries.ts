@@ -1,4 +1,5 @@
-// What records say about the work on them and the services that they hold.
+// Queries over records: their unfinished work, and the services that they hold.
+import { sortBy } from "es-toolkit";
 import type { Fault } from "#base/errors.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { type Attempt, hasPassed } from "./attempt.ts";
@@ -22,7 +23,7 @@ export function heldServices({
   );
 }
 
-/** The commit that brought about the latest attempt. */
+/** The commit that started the latest attempt. */
 export function lastStart({ changes }: SubmissionRecord): Change | undefined {
   return changes.findLast(({ effect }) => effect === "start");
 }
@@ -43,19 +44,18 @@ export interface Work {
   attempt: Attempt;
 }
 
-/** Oldest first. */
+/** The attempts that have stages left to do, oldest first. */
 export function openWork(records: readonly SubmissionRecord[]): Work[] {
-  const keyOf = ({ record, attempt }: Work): string =>
-    `${attempt.started_at} ${record.id}`;
-  return records
-    .flatMap((record) => {
-      const attempt = openAttempt(record);
-      return attempt ? [{ record, attempt }] : [];
-    })
-    .toSorted((a, b) => (keyOf(a) < keyOf(b) ? -1 : 1));
+  const work = records.flatMap((record) => {
+    const attempt = openAttempt(record);
+    return attempt ? [{ record, attempt }] : [];
+  });
+  return sortBy(work, [
+    ({ record, attempt }) => `${attempt.started_at} ${record.id}`,
+  ]);
 }
 
-/** Whose fault it is that one of these has failed. A platform fault comes before any other. */
+/** The kind of fault among the failed records, if any. A platform fault takes precedence. */
 export function faultAmong(
   records: readonly SubmissionRecord[],
 ): Fault | undefined {

@@ -10,7 +10,7 @@ import {
   mainAttempt,
   publicStatus,
   stopSchema,
-  unprovenState,
+  pendingOrFailed,
 } from "./record.ts";
 
 const stateFieldsSchema = z.object({
@@ -31,7 +31,7 @@ function stateOf(json: unknown): State {
   const main = attemptSchema.parse(json);
   if (status === "pending" || status === "failed") {
     return deployed_at === undefined
-      ? unprovenState(main)
+      ? pendingOrFailed(main)
       : { status: "resuming", restart: main, deployed_at, candidate };
   }
   if (
@@ -60,7 +60,7 @@ export function parseRecord(path: string, text: string): SubmissionRecord {
   return parseStored(`The record ${path}`, text, recordSchema);
 }
 
-/** What is stored, and what `--json` prints. Keys come in the schemas' order, so that a diff shows only what changed. */
+/** The stored JSON, which `--json` also prints. Keys follow the schemas' order, to keep diffs small. */
 export function recordJson(record: SubmissionRecord): object {
   const { id, ...identity } = identitySchema.parse(record);
   const { deployed_at, candidate } = record;

@@ -11,9 +11,9 @@ export const identitySchema = z.object({
   file: z.string(),
   fingerprint: z.string(),
   created_at: z.iso.datetime(),
-  /** The run that made this version on request, without an edit. */
+  /** The run that created this version for a resubmit request, with no edit to the file. */
   resubmitted_by: z.string().optional(),
-  /** Set on the preview of the file `path` at a pull request's commit. */
+  /** Set only on a preview, which tests the file `path` at a pull request's commit `head`. */
   preview: z
     .object({
       pull: z.int(),
@@ -23,7 +23,7 @@ export const identitySchema = z.object({
       expires_at: z.iso.datetime(),
     })
     .optional(),
-  /** Pinned by the first check. */
+  /** The model's commit and size. The first check sets them, which pins the commit. */
   model: preflightSchema.shape.model.optional(),
 });
 
@@ -35,11 +35,11 @@ const changeSchema = z.object({
   pull: z.object({ number: z.int(), author: z.string() }).nullable().optional(),
 });
 
-/** What is known of a version whatever its state. */
+/** The fields that a record has in every state. */
 export const historySchema = z.object({
   /** Services that the version no longer uses. Their GPUs count as held until their pods are gone. */
   leaving: z.array(serviceSchema),
-  /** The last try at publishing the weights on the Hub. */
+  /** The result of the last try to publish the weights on the Hub. */
   publication: z
     .object({ repo: z.string(), failure: z.string().optional() })
     .optional(),
@@ -49,7 +49,7 @@ export const historySchema = z.object({
     .optional(),
   /** The last retirement. */
   retired: z.object({ at: z.iso.datetime(), why: z.string() }).optional(),
-  /** Battles from before the last retirement, which the new budget leaves out. Null until they are counted. */
+  /** Battles before the last retirement, which the next battle budget ignores. Null until counted. */
   battles_before: z.int().nullable().optional(),
   passed_checkpoint: z.boolean().optional(),
   changes: z.array(changeSchema),
@@ -78,7 +78,7 @@ export type Stop = z.infer<typeof stopSchema>;
 export type Change = z.infer<typeof changeSchema>;
 export type History = z.infer<typeof historySchema>;
 
-/** A state has the fields that it names, and none of another state's. */
+/** Forbids the fields of the other states, so that a state has only the ones that it lists. */
 type Only<Fields> = Fields & {
   [
     Key in Exclude<
@@ -88,7 +88,7 @@ type Only<Fields> = Fields & {
   ]?: undefined;
 };
 
-/** A version that has passed may have a candidate too: an attempt to move to another service. */
+/** The fields of a version that has passed. Its `candidate` is an attempt to move to another service. */
 interface HasPassed {
   deployed_at: string;
   candidate?: Attempt;
@@ -98,7 +98,7 @@ export type State =
   | Only<{ status: "pending"; candidate: Attempt & { failure?: undefined } }>
   | Only<{ status: "failed"; candidate: Attempt & { failure: Failure } }>
   | Only<{ status: "deployed"; serving: PassedAttempt } & HasPassed>
-  /** Stopped to make room for a successor or for its own candidate. It resumes if that fails. */
+  /** Stopped to free GPUs for its successor or its own candidate. Resumes if that replacement fails. */
   | Only<{ status: "displaced"; last: Attempt } & HasPassed>
   /** Starting its old service again after it was displaced. That restart can fail too. */
   | Only<{ status: "resuming"; restart: Attempt } & HasPassed>
@@ -109,7 +109,7 @@ export type SubmissionRecord = z.infer<typeof identitySchema> & History & State;
 export type DeployedRecord = SubmissionRecord & { status: "deployed" };
 
 /** The state of a version that has not passed yet. */
-export function unprovenState(candidate: Attempt): State {
+export function pendingOrFailed(candidate: Attempt): State {
   const { failure } = candidate;
   return failure
     ? { status: "failed", candidate: { ...candidate, failure } }
@@ -131,14 +131,14 @@ export function withState(
   return { ...record, ...empty, ...state };
 }
 
-/** The attempt that serves or last served, or else the only one. */
+/** The attempt that serves or last served. For a version that has not passed, its candidate. */
 export function mainAttempt(state: State): Attempt {
   return state.status === "pending" || state.status === "failed"
     ? state.candidate
     : (state.serving ?? state.restart ?? state.last);
 }
 
-/** The attempt at what the file asks for now. */
+/** The attempt for the submission file's current content. */
 export function latestAttempt(state: State): Attempt {
   return state.candidate ?? mainAttempt(state);
 }
@@ -169,7 +169,7 @@ export function publicStatus(
   return state.status === "displaced" ? "inactive" : state.status;
 }
 
-/** Stopped for good or for now, so that it neither serves nor is starting. */
+/** True for a version that is neither serving nor starting: torn down, inactive or displaced. */
 export function isStopped({ last }: State): boolean {
   return last !== undefined;
 }

@@ -5,10 +5,10 @@ import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Placement } from "./placement.ts";
 
-/** A model at the commit that its record holds. */
+/** A model pinned to the commit in its record. */
 export type PinnedModel = ModelReference & { revision: string };
 
-/** What a step is made from. The optional fields come from earlier stages. */
+/** The data that a step's input is built from. The optional fields are results of earlier stages. */
 export interface StepInput extends Partial<Placement> {
   id: string;
   model: PinnedModel;
@@ -24,19 +24,19 @@ export const JOBS = ["plan", "upload", "deploy"] as const;
 export type Job = (typeof JOBS)[number];
 
 type StageDefinition = {
-  /** Reported as paddock/<id>/<status>. Neighbours may share one, which saves API requests. */
+  /** The commit status paddock/<id>/<status>. Consecutive stages may share one, to save API requests. */
   status: string;
-  /** How reports show the stage: its name, the state of a version that is at it, and why. */
+  /** Text for reports: the stage's name, and the title and sentence for a version at this stage. */
   label: { name: string; state: string; detail: string };
-  /** The stage's end: its name in `plan --json`, and its words in plans and commit messages. */
+  /** The event that ends the stage: its name in `plan --json`, and its text in plans and commit messages. */
   event: { name: string; words: string };
 } & (
   | {
       job: Job;
-      /** The input of the work. When an edit changes it, running work is dropped and started again. */
+      /** Builds the step's input. If an edit changes that input, the running step is cancelled and restarted. */
       step: (input: StepInput) => object;
     }
-  /** The planner itself passes this stage. */
+  /** No job is needed: the planner completes this stage. */
   | { job: null; step: null }
 );
 
@@ -62,7 +62,7 @@ export const STAGES = {
     event: { name: "checked", words: "pass the check" },
     job: "plan",
     step: ({ model, submission, recipe }) => {
-      // A version keeps its mode when the operator's default changes.
+      // A version keeps its quantization mode when the operator's default changes.
       const mode = submission.quantization.mode ?? recipe?.mode;
       const quantization = { ...submission.quantization, mode };
       const pinned: ModelSubmission = { ...submission, quantization };

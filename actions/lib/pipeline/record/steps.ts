@@ -11,7 +11,7 @@ export type StepInputs = {
   [S in JobStage]: ReturnType<(typeof STAGES)[S]["step"]>;
 };
 
-/** A piece of work, with all that it takes to do it. */
+/** One stage's work, with all the input that it needs. */
 export type Step<Of extends JobStage = JobStage> = {
   [S in Of]: { stage: S; input: StepInputs[S] };
 }[Of];
@@ -28,7 +28,7 @@ function isJobStage(stage: Stage): stage is JobStage {
   return STAGES[stage].job !== null;
 }
 
-/** Undefined where nothing is left to do, or where the version waits for GPUs. */
+/** Undefined if no stage is left, or if the version is waiting for GPUs. */
 export function nextStep(record: SubmissionRecord): Step | undefined {
   const attempt = openAttempt(record);
   const stage = attempt && stageOf(attempt);
@@ -48,7 +48,7 @@ export function nextStep(record: SubmissionRecord): Step | undefined {
   });
 }
 
-/** The job that is to perform a record's next step. */
+/** The workflow job that performs the record's next step. */
 export function nextJob(record: SubmissionRecord): Job | undefined {
   const step = nextStep(record);
   return step && STAGES[step.stage].job;

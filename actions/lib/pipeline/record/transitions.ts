@@ -1,4 +1,4 @@
-// The record that follows from an event. Nothing else changes a record.
+// Applies an event to a record. No other code changes a record.
 import type {
   Fingerprinted,
   ModelSubmission,
@@ -13,7 +13,7 @@ import {
   latestAttempt,
   mainAttempt,
   openAttempt,
-  unprovenState,
+  pendingOrFailed,
   withState,
 } from "./record.ts";
 import { STAGE_NAMES } from "./stages.ts";
@@ -42,7 +42,7 @@ export function admit({
     created_at: at,
     leaving: [],
     changes,
-    ...unprovenState({ ...newAttempt(submission, at), weights }),
+    ...pendingOrFailed({ ...newAttempt(submission, at), weights }),
   };
 }
 
@@ -56,7 +56,7 @@ function requireOpenAttempt(record: SubmissionRecord): Attempt {
   return attempt;
 }
 
-/** Puts `next` in the place of one of the record's attempts. Any other place makes it the candidate. */
+/** Replaces the record's `restart` with `next` if that is `old`. Otherwise `next` becomes the candidate. */
 function replaceAttempt(
   record: SubmissionRecord,
   old: Attempt | undefined,
@@ -66,7 +66,7 @@ function replaceAttempt(
     return { ...record, restart: next };
   }
   return record.deployed_at === undefined
-    ? withState(record, unprovenState(next))
+    ? withState(record, pendingOrFailed(next))
     : { ...record, candidate: next };
 }
 
@@ -121,8 +121,8 @@ function start(record: SubmissionRecord, attempt: Attempt): SubmissionRecord {
   }
   const { weights } = mainAttempt(record);
   return {
-    ...withState(record, unprovenState({ ...attempt, weights })),
-    // Scoring again holds the version to today's minimum, and may reuse its checkpoint.
+    ...withState(record, pendingOrFailed({ ...attempt, weights })),
+    // Score it again, so that the current minimum applies. The scoring checkpoint may be reused.
     score: undefined,
     score_failure: undefined,
   };
@@ -137,7 +137,7 @@ function retry(record: SubmissionRecord): SubmissionRecord {
   });
 }
 
-/** Each attempt keeps its own `serving` section, which its service was made from. */
+/** Each attempt keeps its own `serving` section, because its service was built from that section. */
 function update<Same extends SubmissionRecord>(
   record: Same,
   file: string,
@@ -184,7 +184,7 @@ function stop(
     : stopped;
 }
 
-/** A displaced version repeats its stages from the reservation of GPUs on. */
+/** A displaced version repeats its stages, starting with `render`, which reserves GPUs. */
 function resume(record: SubmissionRecord): SubmissionRecord {
   if (record.status !== "displaced") {
     return record;
@@ -239,7 +239,7 @@ function transition(
   }
 }
 
-/** Whatever the event, a service that the record no longer holds is added to `leaving`. */
+/** Returns the next record. Any service that the record stops holding is added to `leaving`. */
 export function applyEvent(
   before: SubmissionRecord,
   event: RecordEvent,

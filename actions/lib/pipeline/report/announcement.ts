@@ -1,8 +1,9 @@
+import { uniq } from "es-toolkit";
 import { plain } from "#base/documents/markdown.ts";
 import { plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
 import type { RepoState } from "../planner/planner.ts";
-import { isUnderway } from "../planner/standing.ts";
+import { isUnderway } from "../planner/phase.ts";
 import {
   type SubmissionRecord,
   isStopped,
@@ -32,7 +33,7 @@ export interface Activity {
   at: string;
 }
 
-/** All that GitHub should show of some records. */
+/** The comments, commit statuses and Deployments that GitHub should show for a set of records. */
 export interface Announcement {
   comments: { pull: number; text: string; isPreview?: boolean }[];
   statuses: { commit: string; wanted: CommitStatus[]; prefixes: string[] }[];
@@ -45,25 +46,26 @@ function sectionOf(
   isBrief: boolean,
   activity?: Activity,
 ): Section {
-  const { standing, icon, title, line } = headlineOf(record, context);
+  const { phase, icon, title, line } = headlineOf(record, context);
   const stress = isBrief ? undefined : latestAttempt(record).stress;
-  const beat =
-    activity?.id === record.id && isUnderway(standing)
+  const heartbeat =
+    activity?.id === record.id && isUnderway(phase)
       ? `${activity.text} (at ${activity.at.slice(11, 19)} UTC)`
       : undefined;
   const body = (isBrief ? briefReport : recordReport)(
     record,
     context,
-    beat && plain(beat),
+    heartbeat && plain(heartbeat),
   );
   return {
     subject: record.id,
     verdict: `${icon} ${title}`,
     detail:
-      beat ?? (stress && "attempt" in standing ? stressWarnings(stress) : line),
+      heartbeat ??
+      (stress && "attempt" in phase ? stressWarnings(stress) : line),
     figures: stress && keyFigures(stress),
     body,
-    isUrgent: standing.kind === "failed",
+    isUrgent: phase.kind === "failed",
   };
 }
 
@@ -91,71 +93,65 @@ export function summaryOf(repo: RepoState, ids: readonly string[]): string {
       );
 }
 
-/** A pull request gets the whole report of what it started, and a line on what it stopped. */
+/** A pull request's comment: a full report of each version that it started, and a brief one of each that it stopped. */
 function commentOf(
   pull: number,
   records: readonly SubmissionRecord[],
   context: ReportContext,
   activity?: Activity,
 ): string {
-  const concerned = (effect: string) => (record: SubmissionRecord) =>
+  const changedByPull = (effect: string) => (record: SubmissionRecord) =>
     record.changes.some(
       (change) => change.pull?.number === pull && change.effect === effect,
     );
-  const started = records.filter(concerned("start"));
+  const started = records.filter(changedByPull("start"));
   const stopped = records
-    .filter(concerned("stop"))
+    .filter(changedByPull("stop"))
     .filter((record) => !started.includes(record));
   const sections = started.map((record) =>
     sectionOf(record, context, false, activity),
   );
   const [only] = sections;
-  const asides = stopped.map((record) => sectionOf(record, context, true));
-  // An edit's report stays unfolded, with its predecessor's end below.
-  return only && sections.length === 1 && asides.length === 1
-    ? reportOf([{ ...only, body: `${only.body}\n\n#${asides[0]?.body}` }])
-    : reportOf([...sections, ...asides]);
+  const stoppedSections = stopped.map((record) =>
+    sectionOf(record, context, true),
+  );
+  // For an edit, show the new version's report unfolded, with the replaced version under a subheading.
+  return only && sections.length === 1 && stoppedSections.length === 1
+    ? reportOf([
+        { ...only, body: `${only.body}\n\n#${stoppedSections[0]?.body}` },
+      ])
+    : reportOf([...sections, ...stoppedSections]);
 }
 
-/** A pull request's comment is on its last preview, and each commit's status on the last of that commit. */
+/** The comment for each pull request's latest preview, and the status for each commit's latest preview. */
 function previewViews(
-  told: readonly SubmissionRecord[],
+  reported: readonly SubmissionRecord[],
   { records }: RepoState,
   context: ReportContext,
   activity?: Activity,
 ): Omit<Announcement, "deployments"> {
-  const previews = told.flatMap(({ preview }) => preview ?? []);
-  const comments = [...new Set(previews.map(({ pull }) => pull))].map(
-    (pull) => {
-      const own = latestPreviews(
-        records.filter(({ preview }) => preview?.pull === pull),
-      );
-      const report = reportOf(
-        own.map((record) => sectionOf(record, context, false, activity)),
-      );
-      return {
-        pull,
-        text: `${previewHeading(own[0]?.preview?.head ?? "")}\n\n${report}`,
-        isPreview: true,
-      };
-    },
-  );
-  const statuses = [...new Set(previews.map(({ head }) => head))].map(
-    (commit) => {
-      const own = latestPreviews(
-        records.filter(({ preview }) => preview?.head === commit),
-      );
-      return {
-        commit,
-        wanted: [previewStatus(own, context)],
-        prefixes: [],
-      };
-    },
-  );
+  const previews = reported.flatMap(({ preview }) => preview ?? []);
+  const pulls = uniq(previews.map(({ pull }) => pull));
+  const comments = pulls.map((pull) => {
+    const latest = latestPreviews(
+      records.filter(({ preview }) => preview?.pull === pull),
+    );
+    const heading = previewHeading(latest[0]?.preview?.head ?? "");
+    const report = reportOf(
+      latest.map((record) => sectionOf(record, context, false, activity)),
+    );
+    return { pull, text: `${heading}\n\n${report}`, isPreview: true };
+  });
+  const statuses = uniq(previews.map(({ head }) => head)).map((commit) => {
+    const latest = latestPreviews(
+      records.filter(({ preview }) => preview?.head === commit),
+    );
+    return { commit, wanted: [previewStatus(latest, context)], prefixes: [] };
+  });
   return { comments, statuses: activity ? [] : statuses };
 }
 
-/** A heartbeat touches only comments. A change in any record may move those in the queue. */
+/** A heartbeat updates only comments. Other calls also cover queued versions, whose position may have changed. */
 export function announcementOf(
   repo: RepoState,
   ids: readonly string[],
@@ -164,15 +160,15 @@ export function announcementOf(
   const { records } = repo;
   const context = reportContextOf(repo);
   const wanted = new Set(ids);
-  const told = records.filter(
+  const reported = records.filter(
     ({ id }) => wanted.has(id) || (!activity && context.queue.has(id)),
   );
-  const pulls = new Set(
-    told.flatMap(({ changes }) =>
+  const pulls = uniq(
+    reported.flatMap(({ changes }) =>
       changes.flatMap(({ pull }) => pull?.number ?? []),
     ),
   );
-  const changed = activity ? [] : told.filter(({ id }) => wanted.has(id));
+  const changed = activity ? [] : reported.filter(({ id }) => wanted.has(id));
   const statuses = changed.flatMap((record) =>
     statusesOf(record, context).map(([commit, own]) => ({
       commit,
@@ -180,10 +176,10 @@ export function announcementOf(
       prefix: statusPrefix(record.id),
     })),
   );
-  const previews = previewViews(told, repo, context, activity);
+  const previews = previewViews(reported, repo, context, activity);
   return {
     comments: [
-      ...[...pulls].map((pull) => ({
+      ...pulls.map((pull) => ({
         pull,
         text: commentOf(pull, records, context, activity),
       })),

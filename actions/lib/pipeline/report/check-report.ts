@@ -22,7 +22,7 @@ import { describeWaiting } from "./headline.ts";
 import { factsTable, operatorFacts } from "./model-facts.ts";
 import { NO_CLUSTER } from "./plan-report.ts";
 
-const LONGEST_BLOCK = 8000;
+const MAX_BLOCK_LENGTH = 8000;
 
 const TITLES: Record<FileReview["action"], [icon: string, title: string]> = {
   deploy: ["✅", "Deploy"],
@@ -36,12 +36,14 @@ const TITLES: Record<FileReview["action"], [icon: string, title: string]> = {
 };
 
 function describeStops({ stops }: FileReview): string {
-  const sharers = stops.flatMap(({ service_stays_for }) => service_stays_for);
-  const fate =
-    sharers.length > 0
-      ? `Its service stays, for ${listOf(sharers)}.`
+  const sharedWith = stops.flatMap(
+    ({ service_stays_for }) => service_stays_for,
+  );
+  const effect =
+    sharedWith.length > 0
+      ? `Its service keeps running for ${listOf(sharedWith)}.`
       : "Its GPUs are freed, and its weights stay in the store.";
-  return `The merge stops ${listOf(stops.map(({ id }) => id))}. ${fate}`;
+  return `The merge stops ${listOf(stops.map(({ id }) => id))}. ${effect}`;
 }
 
 function describeAction(review: FileReview): string {
@@ -52,17 +54,17 @@ function describeAction(review: FileReview): string {
       return `The merge deploys ${id}.`;
     case "replace":
       return old === id
-        ? `The merge moves ${id} to this service, once it has passed there.`
-        : `The merge deploys ${id}, which replaces ${old} once it has passed.`;
+        ? `The merge moves ${id} to this service, once it has passed the stress check there.`
+        : `The merge deploys ${id}, which replaces ${old} once it has passed the stress check.`;
     case "route":
       return `After the merge, the gateway routes ${id} to its members.${old ? ` ${describeStops(review)}` : ""}`;
     case "keep":
-      return `It still means ${id}, and nothing restarts.`;
+      return `The version is still ${id}, and nothing restarts.`;
     case "pause":
     case "teardown":
       return old
         ? describeStops(review)
-        : "The merge takes it out of the traffic.";
+        : "After the merge, this submission gets no traffic.";
     case "refuse":
       return `Line ${errors[0]?.line}: ${errors[0]?.message}`;
     case "unchecked":
@@ -104,11 +106,14 @@ function forecastBlocks(
             ? "yes, so nothing is uploaded"
             : "not yet",
       ],
-      ["On the Hub", published && `${code(published)}, so nothing is computed`],
+      [
+        "On the Hub",
+        published && `${code(published)}, so quantization is skipped`,
+      ],
       ...operatorFacts(forecast, settings),
     ]),
     `A sample conversation becomes this prompt of ${prompt.tokens} tokens:`,
-    fenced(excerpt(prompt.text, LONGEST_BLOCK)),
+    fenced(excerpt(prompt.text, MAX_BLOCK_LENGTH)),
     manifestBlock(forecast),
   ];
 }
@@ -124,7 +129,7 @@ function sectionOf(review: FileReview, settings: Settings): Section {
   const body = document([
     `## ${verdict}: ${code(file)}`,
     action !== "refuse" && plain(sentence),
-    problems && fenced(excerpt(problems, LONGEST_BLOCK)),
+    problems && fenced(excerpt(problems, MAX_BLOCK_LENGTH)),
     ...(forecast ? forecastBlocks(forecast, settings) : []),
   ]);
   return {
@@ -144,7 +149,7 @@ export function checkSummary({ files }: Review): string {
   return counts.join(", ") || "No submission changes";
 }
 
-/** What a merge would do, before anything is made. */
+/** The pull request comment that says what a merge would do. */
 export function checkReport(
   review: Review,
   { settings, hasClusters }: Setup,

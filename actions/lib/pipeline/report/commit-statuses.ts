@@ -1,12 +1,17 @@
 // A record as commit statuses and as a GitHub Deployment.
 
+import { sumBy } from "es-toolkit";
 import { formatDuration, formatScore } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
-import { sum } from "#base/units.ts";
 import { isBelowMinimum } from "#serving/score/result.ts";
 import { awaitsScore } from "../planner/scoring.ts";
-import { isUnderway } from "../planner/standing.ts";
-import { type Attempt, hasPassed, stageOf } from "../record/attempt.ts";
+import { isUnderway } from "../planner/phase.ts";
+import {
+  type Attempt,
+  type Failure,
+  hasPassed,
+  stageOf,
+} from "../record/attempt.ts";
 import { lastStart } from "../record/queries.ts";
 import {
   type SubmissionRecord,
@@ -21,6 +26,14 @@ import { stressSummary } from "./stress-summary.ts";
 
 /** The stages that each commit status covers. */
 const STATUSES = groupBy(STAGE_NAMES, (stage) => STAGES[stage].status);
+
+const DEPLOYMENT_STATES = {
+  pending: "in_progress",
+  deployed: "success",
+  failed: "failure",
+  inactive: "inactive",
+  torndown: "inactive",
+} as const;
 
 export interface CommitStatus {
   context: string;
@@ -43,15 +56,16 @@ export function statusPrefix(id: string): string {
   return `paddock/${id}/`;
 }
 
+export function failureState({ fault }: Failure): CommitStatus["state"] {
+  return fault === "input" ? "failure" : "error";
+}
+
 function describePassed(attempt: Attempt, covers: readonly Stage[]): string {
   if (covers.includes("stress")) {
     return stressSummary(attempt.stress);
   }
-  const seconds = sum(
-    attempt.stages
-      .filter(({ stage }) => covers.includes(stage))
-      .map((stage) => stage.seconds),
-  );
+  const ended = attempt.stages.filter(({ stage }) => covers.includes(stage));
+  const seconds = sumBy(ended, (stage) => stage.seconds);
   return covers.includes("upload") && attempt.weights_reused
     ? "The weights were already stored."
     : `Done in ${formatDuration(seconds)}.`;
@@ -64,34 +78,24 @@ function stageStatuses(
 ): CommitStatus[] {
   const attempt = latestAttempt(record);
   const current = stageOf(attempt);
-  const { standing, line } = headlineOf(record, context);
+  const { phase, line } = headlineOf(record, context);
   return [...STATUSES].flatMap(([name, covers]): CommitStatus[] => {
     const status = {
       context: statusPrefix(record.id) + name,
       run: record.updated?.run,
     };
     if (covers.every((stage) => hasPassed(attempt, stage))) {
-      return [
-        {
-          ...status,
-          state: "success",
-          description: describePassed(attempt, covers),
-        },
-      ];
+      const description = describePassed(attempt, covers);
+      return [{ ...status, state: "success", description }];
     }
     if (current === undefined || !covers.includes(current)) {
       return [];
     }
     if (attempt.failure) {
-      return [
-        {
-          ...status,
-          state: attempt.failure.fault === "input" ? "failure" : "error",
-          description: attempt.failure.message,
-        },
-      ];
+      const state = failureState(attempt.failure);
+      return [{ ...status, state, description: attempt.failure.message }];
     }
-    return isUnderway(standing)
+    return isUnderway(phase)
       ? [{ ...status, state: "pending", description: line }]
       : [];
   });
@@ -114,18 +118,13 @@ function scoreStatus(
   if (score_failure) {
     return [{ ...status, state: "error", description: score_failure.message }];
   }
+  const description = "Deployed, and waiting to be scored.";
   return awaitsScore(record, settings)
-    ? [
-        {
-          ...status,
-          state: "pending",
-          description: "It serves, and is scored next.",
-        },
-      ]
+    ? [{ ...status, state: "pending", description }]
     : [];
 }
 
-/** The statuses of a version, by commit. The commit of an earlier start has none that are wanted. */
+/** A version's statuses, by commit. The previous start's commit gets an empty list, which closes its pending ones. */
 export function statusesOf(
   record: SubmissionRecord,
   context: ReportContext,
@@ -145,18 +144,13 @@ export function statusesOf(
     isStopped(record) &&
     record.leaving.length === 0
   ) {
-    const description = headlineOf(record, context).line;
-    statuses.push([
-      last.commit,
-      [
-        {
-          context: `${statusPrefix(record.id)}teardown`,
-          state: "success",
-          description,
-          run: record.updated?.run,
-        },
-      ],
-    ]);
+    const teardown: CommitStatus = {
+      context: `${statusPrefix(record.id)}teardown`,
+      state: "success",
+      description: headlineOf(record, context).line,
+      run: record.updated?.run,
+    };
+    statuses.push([last.commit, [teardown]]);
   }
   return statuses;
 }
@@ -169,21 +163,12 @@ export function deploymentOf(
   const { id, serving, updated } = record;
   const { service } = mainAttempt(record);
   const commit = lastStart(record)?.commit;
-  const state = (
-    {
-      pending: "in_progress",
-      deployed: "success",
-      failed: "failure",
-      inactive: "inactive",
-      torndown: "inactive",
-    } as const
-  )[publicStatus(record)];
   return commit && service
     ? {
         id,
         commit,
         environment: `paddock/${service.cluster}`,
-        state,
+        state: DEPLOYMENT_STATES[publicStatus(record)],
         description: headlineOf(record, context).line,
         url: serving?.endpoint.url,
         run: updated?.run,

@@ -9,24 +9,24 @@ import {
 import { excerpt } from "#base/documents/printable.ts";
 import { KEY_FIGURES } from "./stress-summary.ts";
 
-/** A comment holds 65,536 characters. The rest is for its hidden lines. */
-const LARGEST_COMMENT_BYTES = 56_000;
-const LONGEST_DETAIL = 160;
+/** GitHub allows 65,536 characters in a comment. The remainder is reserved for hidden markers. */
+const MAX_COMMENT_BYTES = 56_000;
+const MAX_DETAIL_LENGTH = 160;
 
 /** One submission's part of a comment. */
 export interface Section {
-  /** An id or a path. Like the next two, it is plain text. */
+  /** An id or a path. `subject`, `verdict` and `detail` are plain text, not Markdown. */
   subject: string;
   verdict: string;
   detail: string;
-  /** Plain cells under the names of `KEY_FIGURES`, where it has been measured. */
+  /** Plain text for the `KEY_FIGURES` columns, if the submission has been stressed. */
   figures?: string[];
   body: string;
-  /** It needs the reader, so it is shown unfolded and is the last to be left out. */
+  /** Needs attention, so it is shown unfolded and is the last to be cut from a long comment. */
   isUrgent: boolean;
 }
 
-/** As many of these as fit, in their order. */
+/** The texts that fit in `bytes`, in order. A text that is too large is skipped. */
 export function takeWithin(texts: readonly string[], bytes: number): string[] {
   let left = bytes;
   return texts.filter((text) => {
@@ -37,7 +37,7 @@ export function takeWithin(texts: readonly string[], bytes: number): string[] {
   });
 }
 
-/** One section stands alone. Several get a summary table, and as many bodies as a comment holds. */
+/** A single section is shown as it is. Several get a summary table, then as many bodies as fit in a comment. */
 export function fitSections(
   heading: string,
   sections: readonly Section[],
@@ -46,7 +46,7 @@ export function fitSections(
   if (
     only &&
     sections.length === 1 &&
-    Buffer.byteLength(only.body) < LARGEST_COMMENT_BYTES
+    Buffer.byteLength(only.body) < MAX_COMMENT_BYTES
   ) {
     return document([only.body]);
   }
@@ -59,23 +59,20 @@ export function fitSections(
       code(subject),
       verdict,
       ...names.map((_, column) => figures?.[column] ?? ""),
-      plain(excerpt(detail, LONGEST_DETAIL)),
+      plain(excerpt(detail, MAX_DETAIL_LENGTH)),
     ]),
   );
   const header = ["Submission", "Result", ...names, ""];
   const rows = [
     tableRow(header),
     tableRow(header.map(() => "---")),
-    ...takeWithin(lines, LARGEST_COMMENT_BYTES / 2),
+    ...takeWithin(lines, MAX_COMMENT_BYTES / 2),
   ];
   const head = `## ${heading}\n\n${rows.join("\n")}`;
   const texts = ordered.map(({ subject, body, isUrgent }) =>
     isUrgent ? body : folded(htmlCode(subject), body),
   );
-  const bodies = takeWithin(
-    texts,
-    LARGEST_COMMENT_BYTES - Buffer.byteLength(head),
-  );
+  const bodies = takeWithin(texts, MAX_COMMENT_BYTES - Buffer.byteLength(head));
   const missing = sections.length - bodies.length;
   return document([
     head,

@@ -1,4 +1,4 @@
-// Where a version stands, in a word and a sentence.
+// A version's phase as an icon, a title and one line of text.
 
 import { listOf, plural } from "#base/format.ts";
 import { gpusHeldBy } from "#serving/manifest/service.ts";
@@ -10,39 +10,39 @@ import {
   queueOf,
 } from "../planner/gpu-queue.ts";
 import type { RepoState } from "../planner/planner.ts";
-import { type Standing, standingOf } from "../planner/standing.ts";
+import { type Phase, phaseOf } from "../planner/phase.ts";
 import { deployedAmong } from "../record/queries.ts";
 import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
 import { STAGES } from "../record/stages.ts";
 import { stressSummary } from "./stress-summary.ts";
 
 const STOPPED = {
-  removed: ["🧹", "Torn down", "Its file was removed."],
+  removed: ["🧹", "Torn down", "The submission file was removed."],
   replaced: [
     "🧹",
     "Replaced",
     "An edit of the submission file replaced this version.",
   ],
-  expired: [
-    "🧹",
-    "Expired",
-    "It had no result within the time that a preview has.",
-  ],
+  expired: ["🧹", "Expired", "The preview timed out before it had a result."],
   withdrawn: [
     "🧹",
     "Withdrawn",
-    "Its pull request was closed, pushed to or unlabelled.",
+    "The pull request was closed, got a new commit or lost its preview label.",
   ],
-  paused: ["⏸️", "Paused", "Its file says active: false."],
-  retired: ["⏸️", "Retired", "A redeploy, or pinned: true, brings it back."],
+  paused: ["⏸️", "Paused", "The submission file says active: false."],
+  retired: [
+    "⏸️",
+    "Retired",
+    "To bring it back, dispatch a redeploy or set pinned: true.",
+  ],
 } as const;
 
-/** What a record's report needs to know of the others. */
+/** What a record's report needs to know about the other records. */
 export interface ReportContext {
   settings: Settings;
   queue: ReadonlyMap<string, Waiting>;
   holders: ReadonlyMap<string, Holder>;
-  /** The id that serves each file. */
+  /** The id of the deployed version, by submission file. */
   serving: ReadonlyMap<string, string>;
 }
 
@@ -68,16 +68,16 @@ export function describeWaiting({
   isStuck,
 }: Waiting): string {
   if (blockedBy.length > 0) {
-    return `It fits only without ${listOf(blockedBy)}, ${isStuck ? "so it waits until other GPUs are freed" : "which will stop first"}.`;
+    return `This version needs the GPUs of ${listOf(blockedBy)}, ${isStuck ? "which must keep serving, so it waits until other GPUs are freed" : "which will stop first"}.`;
   }
   const held = holders.map(
     ({ service, ids }) =>
       `${ids[0] ?? `${service.name}, which is stopping`} (${plural(gpusHeldBy(service), "GPU")})`,
   );
-  return `It is number ${place} in the queue for GPUs.${held.length > 0 ? ` They are held by ${listOf(held)}.` : ""}`;
+  return `This version is number ${place} in the queue for GPUs.${held.length > 0 ? ` They are held by ${listOf(held)}.` : ""}`;
 }
 
-function fateOfService(
+function describeService(
   record: SubmissionRecord,
   { holders }: ReportContext,
 ): string {
@@ -88,12 +88,12 @@ function fateOfService(
     return "Its service is stopping.";
   }
   return others.length > 0
-    ? `Its service stays, for ${listOf(others)}.`
-    : `It holds no GPU, and its weights stay in the store${status === "torndown" ? " until gc takes them" : ""}.`;
+    ? `Its service keeps running for ${listOf(others)}.`
+    : `It holds no GPU, and its weights stay in the store${status === "torndown" ? " until gc deletes them" : ""}.`;
 }
 
 export interface Headline {
-  standing: Standing;
+  phase: Phase;
   icon: string;
   title: string;
   /** Plain text. */
@@ -101,48 +101,46 @@ export interface Headline {
 }
 
 function wordsFor(
-  standing: Standing,
+  phase: Phase,
 ): readonly [icon: string, title: string, line: string] {
-  switch (standing.kind) {
+  switch (phase.kind) {
     case "working": {
-      const { state, detail } = STAGES[standing.stage].label;
+      const { state, detail } = STAGES[phase.stage].label;
       return ["⏳", state, detail];
     }
-    case "queued":
-      return [
-        "⏳",
-        STAGES.render.label.state,
-        describeWaiting(standing.waiting),
-      ];
+    case "queued": {
+      const { state } = STAGES.render.label;
+      return ["⏳", state, describeWaiting(phase.waiting)];
+    }
     case "failed":
-      return ["❌", "Failed", standing.failure.message];
+      return ["❌", "Failed", phase.failure.message];
     case "passed":
-      return ["✅", "Passed", stressSummary(standing.attempt.stress)];
+      return ["✅", "Passed", stressSummary(phase.attempt.stress)];
     case "deployed":
-      return ["✅", "Deployed", stressSummary(standing.attempt.stress)];
+      return ["✅", "Deployed", stressSummary(phase.attempt.stress)];
     case "displaced":
       return [
         "⏸️",
         "Displaced",
-        "Stopped to make room for the next version, and resumes if that one fails.",
+        "Stopped to free GPUs for the next version. It resumes if that version fails.",
       ];
     case "stopped":
-      return STOPPED[standing.reason];
+      return STOPPED[phase.reason];
   }
 }
 
-export function describeStanding(standing: Standing): Headline {
-  const [icon, title, line] = wordsFor(standing);
-  return { standing, icon, title, line };
+export function describePhase(phase: Phase): Headline {
+  const [icon, title, line] = wordsFor(phase);
+  return { phase, icon, title, line };
 }
 
-/** For a stopped version, it adds why it was retired or what replaced it, and what became of its service. */
+/** For a stopped version, adds the retirement's reason or the successor, and the state of its service. */
 export function headlineOf(
   record: SubmissionRecord,
   context: ReportContext,
 ): Headline {
-  const headline = describeStanding(standingOf(record, context.queue));
-  if (headline.standing.kind !== "stopped") {
+  const headline = describePhase(phaseOf(record, context.queue));
+  if (headline.phase.kind !== "stopped") {
     return headline;
   }
   const { status, reason, retired, file } = record;
@@ -150,12 +148,12 @@ export function headlineOf(
   const parts = [
     reason === "retired" && retired?.why,
     successor ? `Replaced by ${successor}.` : headline.line,
-    fateOfService(record, context),
+    describeService(record, context),
   ];
-  const isGone = reason === "retired" && status === "torndown";
+  const isTornDown = reason === "retired" && status === "torndown";
   return {
     ...headline,
-    title: isGone ? "Retired and torn down" : headline.title,
+    title: isTornDown ? "Retired and torn down" : headline.title,
     line: parts.filter(Boolean).join(" "),
   };
 }

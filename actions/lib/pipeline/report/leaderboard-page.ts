@@ -68,11 +68,11 @@ export function leaderboardPage({
     [...groups.keys()].filter((group) => group !== null).length > 1;
   return document([
     "# Leaderboard",
-    `Bradley-Terry ratings of all battles, in which 400 points are odds of ten to one and a tie is half a win. A rating is withheld below ${min_battles.toLocaleString("en-US")} battles, and an empty cell is not known. [records/leaderboard.json](records/leaderboard.json) has every field.`,
+    `Bradley-Terry ratings from all battles. A lead of 400 points means odds of ten to one, and a tie counts as half a win. A rating is withheld below ${min_battles.toLocaleString("en-US")} battles, and an empty cell means that the value is unknown. [records/leaderboard.json](records/leaderboard.json) has every field.`,
     former_battles !== undefined &&
-      "**Battles are missing, so no model loses its place by battles.** `former_battles` in that file says whose. Restore them, or accept the loss with `paddock leaderboard --confirm`.",
+      "**Battles are missing, so no model is retired for its battle results.** `former_battles` in that file lists the affected models. Restore the battles, or accept the loss with `paddock leaderboard --confirm`.",
     isSplit &&
-      "These groups have never met, so their ratings cannot be compared.",
+      "No battle connects these groups, so their ratings cannot be compared.",
     ...[...groups].flatMap(([group, own]) => [
       group === null ? "## No battles yet" : isSplit && `## Group ${group}`,
       [Object.keys(COLUMNS), Object.values(COLUMNS), ...own.map(cellsOf)]

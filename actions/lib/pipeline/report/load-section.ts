@@ -4,12 +4,12 @@ import type { Level, Spread, Sweep } from "#serving/stress/result.ts";
 import { describeLoad } from "./stress-summary.ts";
 
 const ENDINGS: Record<Sweep["ended_by"], string> = {
-  errors: "The sweep ended where requests failed.",
-  latency: "The sweep ended where the p90 passed that limit.",
-  throughput: "The sweep ended where more load gave no more replies.",
+  errors: "The sweep ended when requests failed.",
+  latency: "The sweep ended when the p90 exceeded that limit.",
+  throughput: "The sweep ended when more load no longer raised throughput.",
   last_level: "The server was not saturated at the last level.",
 };
-/** p50, p90 and the limit. They are told apart on a light and on a dark page. */
+/** For p50, p90 and the limit. They are distinguishable on both light and dark pages. */
 const COLOURS = "#218bff, #e16f24, #8c959f";
 
 function describeCapacity(sweep: Sweep): string {
@@ -18,10 +18,10 @@ function describeCapacity(sweep: Sweep): string {
   const cost =
     capacity?.cost_per_thousand === undefined
       ? ""
-      : ` A thousand replies then cost **${formatAmount(capacity.cost_per_thousand)}**.`;
+      : ` At that load, a thousand replies cost **${formatAmount(capacity.cost_per_thousand)}**.`;
   return capacity
-    ? `It carries **${formatAmount(capacity.requests_per_s)} requests a second** (${describeLoad(capacity.load, sweep)}) within ${limit}.${cost} ${ENDINGS[ended_by]}`
-    : `No load was carried within ${limit}. ${ENDINGS[ended_by]}`;
+    ? `The service handles **${formatAmount(capacity.requests_per_s)} requests a second** (${describeLoad(capacity.load, sweep)}) within ${limit}.${cost} ${ENDINGS[ended_by]}`
+    : `No load level stayed within ${limit}. ${ENDINGS[ended_by]}`;
 }
 
 function chart({ mode, levels, latency_limit_s: limit }: Sweep): string {
@@ -79,23 +79,18 @@ function levelsTable({ mode, levels, capacity }: Sweep): string {
     ].map((cell) => cell.replace(/ (?=m?s$)/, "\u00A0"));
   });
   const load = mode === "rate" ? "Arrivals/s" : "At once";
-  return table(
-    [
-      [
-        load,
-        "Requests/s",
-        "Tokens/s",
-        "First token",
-        "Per token",
-        "p50",
-        "p90",
-        "p99",
-        "Errors",
-      ],
-      ...rows,
-    ],
-    "right",
-  );
+  const header = [
+    load,
+    "Requests/s",
+    "Tokens/s",
+    "First token",
+    "Per token",
+    "p50",
+    "p90",
+    "p99",
+    "Errors",
+  ];
+  return table([header, ...rows], "right");
 }
 
 export function loadSection(sweep: Sweep, hasChart: boolean): string[] {

@@ -8,7 +8,7 @@ import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 
-/** Before its check, a submission has none of the preflight's parts. */
+/** The `Preflight` fields are absent until the submission has passed the check. */
 export interface ModelFacts extends Partial<Preflight> {
   submission: ModelSubmission;
   score?: Score;
@@ -16,7 +16,7 @@ export interface ModelFacts extends Partial<Preflight> {
   weights_copied_from?: string;
 }
 
-/** A name and its value as Markdown. One without a value is left out. */
+/** A table row, with its value as Markdown. A row without a value is left out. */
 export type Fact = [name: string, value: string | undefined];
 
 function describeWeights({

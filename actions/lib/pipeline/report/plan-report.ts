@@ -1,5 +1,6 @@
-// Plans and the state of the records, in words.
+// The text of plans, commit messages, the status table and the operator's alert issue.
 
+import { sumBy, uniq } from "es-toolkit";
 import {
   code,
   document,
@@ -10,7 +11,6 @@ import {
 import { excerpt } from "#base/documents/printable.ts";
 import { listOf, plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
-import { sum } from "#base/units.ts";
 import { gpusHeldBy } from "#serving/manifest/service.ts";
 import { blendsOf } from "../planner/blends.ts";
 import { holdersOf } from "../planner/gpu-queue.ts";
@@ -24,15 +24,15 @@ import { headlineOf, reportContextOf } from "./headline.ts";
 
 export const NO_CLUSTER =
   "paddock.yaml names no cluster yet, so nothing is deployed.";
-const LARGEST_ALERT_BYTES = 60_000;
-const LONGEST_DETAIL = 100;
+const MAX_ALERT_BYTES = 60_000;
+const MAX_DETAIL_LENGTH = 100;
 
 export interface PlannedChange {
   id: string;
   file: string;
-  /** As the plan leaves it. */
+  /** The record's status after the plan. */
   status: string;
-  /** The events' names, each once. */
+  /** The names of the events, without duplicates. */
   events: string[];
 }
 
@@ -40,9 +40,8 @@ export function changesOf({ records, entries }: Plan): PlannedChange[] {
   const byId = groupBy(entries, ({ id }) => id);
   return records.flatMap((record) => {
     const { id, file } = record;
-    const events = [
-      ...new Set(byId.get(id)?.map(({ event }) => nameOfEvent(event).name)),
-    ];
+    const own = byId.get(id) ?? [];
+    const events = uniq(own.map(({ event }) => nameOfEvent(event).name));
     return events.length > 0
       ? [{ id, file, status: publicStatus(record), events }]
       : [];
@@ -55,19 +54,19 @@ function isBookkeeping({ event }: LedgerEntry): boolean {
     : event.type === "claimed" && event.claim !== undefined;
 }
 
-/** What a plan does to each record, in words. Bookkeeping is named only where nothing else happens. */
+/** The text of a plan's events, by record id. Bookkeeping events are listed only if there are no others. */
 function actionsOf({ entries }: Plan): Map<string, string> {
   const actions = [...groupBy(entries, ({ id }) => id)].map(([id, own]) => {
     const notable = own.filter((entry) => !isBookkeeping(entry));
     const words = (notable.length > 0 ? notable : own).map(
       ({ event }) => nameOfEvent(event).words,
     );
-    return [id, [...new Set(words)].join(", ")] as const;
+    return [id, uniq(words).join(", ")] as const;
   });
   return new Map(actions);
 }
 
-/** It holds ids and no user's text, which could close an issue or skip a workflow. */
+/** Contains only ids and fixed text, because a user's text could close an issue or skip a workflow. */
 export function commitMessage(planned: Plan, run: string): string {
   const actions = actionsOf(planned);
   const lines = changesOf(planned).map(
@@ -93,8 +92,8 @@ export function planReport(planned: Plan, now: number): string {
   );
   return document([
     rows.length > 0
-      ? table([["Version", "File", "Plan", "Then"], ...rows])
-      : "The records say what the files do.",
+      ? table([["Version", "File", "Plan", "New status"], ...rows])
+      : "Nothing to do: the records match the submission files.",
     leaving.length > 0 &&
       `To delete: ${leaving.map(({ service }) => code(service.name)).join(", ")}.`,
     noteList(problemsOf(planned, now)),
@@ -107,14 +106,14 @@ export function statusReport(
 ): string {
   const context = reportContextOf(repo);
   const rows = shown.map((record) => {
-    const { standing, title, line } = headlineOf(record, context);
+    const { phase, title, line } = headlineOf(record, context);
     return [
       code(record.id),
       code(record.file),
       title,
-      standing.kind === "deployed"
+      phase.kind === "deployed"
         ? code(record.serving?.endpoint.url ?? "")
-        : plain(excerpt(line, LONGEST_DETAIL)),
+        : plain(excerpt(line, MAX_DETAIL_LENGTH)),
     ];
   });
   for (const { id, file, missing } of blendsOf(repo)) {
@@ -127,27 +126,26 @@ export function statusReport(
         : ["Routed", "By the gateway"]),
     ]);
   }
-  const held = sum(
-    [...context.holders.values()].map(({ service }) => gpusHeldBy(service)),
-  );
+  const services = [...context.holders.values()].map(({ service }) => service);
+  const held = sumBy(services, gpusHeldBy);
   const { max_gpus } = repo.settings.policy;
   return document([
     rows.length > 0 &&
       table([["Version", "File", "State", "Endpoint or cause"], ...rows]),
-    `${plural(context.holders.size, "service")} on ${plural(held, "GPU")}${max_gpus === undefined ? "" : ` of ${max_gpus}`}.`,
+    `${plural(services.length, "service")} on ${plural(held, "GPU")}${max_gpus === undefined ? "" : ` of ${max_gpus}`}.`,
   ]);
 }
 
-/** The text of the operator's issue. Undefined where all is well. */
-export function alertReport(troubles: readonly string[]): string | undefined {
+/** The body of the operator's alert issue. Undefined if there are no problems. */
+export function alertReport(problems: readonly string[]): string | undefined {
   const lines = takeWithin(
-    troubles.map((trouble) => noteList([trouble])),
-    LARGEST_ALERT_BYTES,
+    problems.map((problem) => noteList([problem])),
+    MAX_ALERT_BYTES,
   );
-  return troubles.length === 0
+  return problems.length === 0
     ? undefined
     : document([
-        `The scheduled run found ${plural(troubles.length, "thing")} dead or stuck. This issue closes by itself once none is left.`,
+        `The scheduled run found ${plural(problems.length, "problem")}. This issue closes automatically once all are fixed.`,
         lines.join("\n"),
       ]);
 }

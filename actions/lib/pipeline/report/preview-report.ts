@@ -1,48 +1,47 @@
+import { sortBy } from "es-toolkit";
 import { code } from "#base/documents/markdown.ts";
 import { plural } from "#base/format.ts";
 import { PREVIEW_LABEL } from "../planner/previews.ts";
-import { type Standing, isUnderway } from "../planner/standing.ts";
+import { type Phase, isUnderway } from "../planner/phase.ts";
 import type { SubmissionRecord } from "../record/record.ts";
-import type { CommitStatus } from "./commit-statuses.ts";
+import { type CommitStatus, failureState } from "./commit-statuses.ts";
 import { type ReportContext, headlineOf } from "./headline.ts";
 
 export const PREVIEW_CONTEXT = "paddock/preview";
 export const NOTHING_TO_PREVIEW = "The merge deploys nothing.";
-export const AWAITS_LABEL = `A maintainer starts it with the label ${PREVIEW_LABEL}.`;
+export const AWAITS_LABEL = `A maintainer can start a preview by adding the label ${PREVIEW_LABEL}.`;
 
-/** The records of the last label among these previews. */
+/** The previews started by the most recent labelling of the pull request. */
 export function latestPreviews(
   records: readonly SubmissionRecord[],
 ): SubmissionRecord[] {
-  const last = records.toSorted((a, b) =>
-    a.created_at < b.created_at ? 1 : -1,
-  )[0];
+  const last = sortBy(records, ["created_at"]).at(-1);
   return records.filter(({ preview }) => preview?.run === last?.preview?.run);
 }
 
 export function previewHeading(head: string): string {
-  return `**Preview** of ${code(head.slice(0, 7))}. It takes no version and no traffic, and is torn down once it has been measured.`;
+  return `**Preview** of ${code(head.slice(0, 7))}. A preview gets no version number and no traffic, and is torn down once it has been measured.`;
 }
 
-function stateOf(standing: Standing): CommitStatus["state"] {
-  if (standing.kind === "failed") {
-    return standing.failure.fault === "input" ? "failure" : "error";
+function stateOf(phase: Phase): CommitStatus["state"] {
+  if (phase.kind === "failed") {
+    return failureState(phase.failure);
   }
-  if (standing.kind === "stopped") {
+  if (phase.kind === "stopped") {
     return "error";
   }
-  return isUnderway(standing) ? "pending" : "success";
+  return isUnderway(phase) ? "pending" : "success";
 }
 
-/** One commit status for all the previews that one label started. */
+/** One commit status for all the previews that one run started. The worst state wins. */
 export function previewStatus(
   records: readonly SubmissionRecord[],
   context: ReportContext,
 ): CommitStatus {
   const all = records.map((record) => {
-    const { standing, line } = headlineOf(record, context);
+    const { phase, line } = headlineOf(record, context);
     return {
-      state: stateOf(standing),
+      state: stateOf(phase),
       description: line,
       run: record.updated?.run,
     };

@@ -1,3 +1,4 @@
+import { sum } from "es-toolkit";
 import {
   type Medium,
   aside,
@@ -9,12 +10,11 @@ import {
   table,
 } from "#base/documents/markdown.ts";
 import { formatDuration, listOf } from "#base/format.ts";
-import { sum } from "#base/units.ts";
 import { completionRequest } from "#serving/replies/request.ts";
 import { willBeRetried } from "../planner/lifecycle.ts";
 import { PREVIEW_LABEL } from "../planner/previews.ts";
 import { awaitsScore } from "../planner/scoring.ts";
-import { finalStanding } from "../planner/standing.ts";
+import { finalPhase } from "../planner/phase.ts";
 import type { Attempt, Failure, PassedAttempt } from "../record/attempt.ts";
 import {
   type SubmissionRecord,
@@ -23,11 +23,7 @@ import {
   mainAttempt,
 } from "../record/record.ts";
 import { STAGES } from "../record/stages.ts";
-import {
-  type ReportContext,
-  describeStanding,
-  headlineOf,
-} from "./headline.ts";
+import { type ReportContext, describePhase, headlineOf } from "./headline.ts";
 import { factsTable, operatorFacts } from "./model-facts.ts";
 import { scoreSection } from "./score-section.ts";
 import { stressDetails } from "./stress-details.ts";
@@ -37,61 +33,49 @@ type Block = string | false | undefined;
 
 function failureBlocks(
   { stage, fault, message, fix, events, log }: Failure,
-  sequel: string,
+  nextSteps: string,
   medium: Medium = "page",
 ): Block[] {
-  const whose =
+  const culprit =
     fault === "input" ? "the submission" : "the platform, not the submission";
   return [
     `**${STAGES[stage].label.name}:** ${plain(message)}`,
-    `The fault lies with ${whose}. ${plain(fix)}`,
-    sequel,
+    `The fault lies with ${culprit}. ${plain(fix)}`,
+    nextSteps,
     events && aside("The pods' events", [fenced(events)], medium),
     log && aside("The end of the log", [fenced(log.trimEnd())], medium),
   ];
 }
 
-/** What follows a failure in the GitOps flow. */
-function sequelOf(
+/** What happens next after a failure in the GitOps flow, and how to retry. */
+function nextStepsOf(
   record: SubmissionRecord,
   { settings, serving }: ReportContext,
 ): string {
   if (record.preview) {
-    return `To try again, add the label ${code(PREVIEW_LABEL)} anew.`;
+    return `To retry, add the label ${code(PREVIEW_LABEL)} again.`;
   }
   const attempt = latestAttempt(record);
   const incumbent = serving.get(record.file);
   const next = willBeRetried(attempt, settings)
-    ? `That was try ${attempt.tries} of ${settings.pipeline.tries}. Paddock will try again by itself.`
-    : `To try again, change a value in the file, or dispatch a retry of ${code(record.id)}. A model that was mended on the Hub needs a resubmit.`;
-  return incumbent
-    ? `${code(incumbent)} goes on serving as it did. ${next}`
-    : next;
+    ? `That was try ${attempt.tries} of ${settings.pipeline.tries}. Paddock will retry automatically.`
+    : `To try again, change a value in the file, or dispatch a retry of ${code(record.id)}. If you fixed the model on the Hub, dispatch a resubmit instead.`;
+  return incumbent ? `${code(incumbent)} is still serving. ${next}` : next;
 }
 
 function timesTable({ stages }: Attempt): Block {
+  const names = stages.map(({ stage }) => STAGES[stage].label.name);
   const seconds = stages.map((stage) => stage.seconds);
-  return (
-    stages.length > 0 &&
-    table(
-      [
-        [
-          "Stage",
-          ...stages.map(({ stage }) => STAGES[stage].label.name),
-          "Total",
-        ],
-        ["Time", ...[...seconds, sum(seconds)].map(formatDuration)],
-      ],
-      "right",
-    )
-  );
+  const header = ["Stage", ...names, "Total"];
+  const times = ["Time", ...[...seconds, sum(seconds)].map(formatDuration)];
+  return stages.length > 0 && table([header, times], "right");
 }
 
-function shellWord(text: string): string {
+function shellQuote(text: string): string {
   return `'${text.replaceAll("'", String.raw`'\''`)}'`;
 }
 
-/** The request of the stress check, for one reply to a short conversation. */
+/** A curl command with the stress check's request, for one reply to the sample conversation. */
 function curlBlock({
   endpoint,
   sample_prompt,
@@ -106,7 +90,7 @@ function curlBlock({
   });
   const body = JSON.stringify({ ...request, cache_salt: undefined });
   return fenced(
-    `curl ${shellWord(`${endpoint.url}/v1/completions`)} -H 'content-type: application/json' -d ${shellWord(body)}`,
+    `curl ${shellQuote(`${endpoint.url}/v1/completions`)} -H 'content-type: application/json' -d ${shellQuote(body)}`,
     "sh",
   );
 }
@@ -115,7 +99,7 @@ function notesOf({ warnings, stress }: Attempt): string {
   return noteList([...warnings, ...(stress?.notes ?? [])]);
 }
 
-/** The figures come first, and the facts are folded away once there are any. */
+/** Once there are stress results they come first, and the model's facts are collapsed under "Details". */
 function bodyBlocks(
   attempt: Attempt,
   facts: readonly Block[],
@@ -145,8 +129,8 @@ function scoreBlock(
   }
   const isDue = awaitsScore(record, settings);
   return score_failure
-    ? `⚠️ **Not scored.** ${plain(score_failure.message)}${isDue ? " Paddock will try again by itself." : ""}`
-    : isDue && "⏳ Its family-friendly score follows.";
+    ? `⚠️ **Not scored.** ${plain(score_failure.message)}${isDue ? " Paddock will retry automatically." : ""}`
+    : isDue && "⏳ Waiting for the family-friendly score.";
 }
 
 function describePublication({
@@ -157,56 +141,51 @@ function describePublication({
     : `⚠️ not published. ${plain(publication.failure)}`;
 }
 
-/** The report of a run on one machine, whose server has stopped. */
+/** The report of a local run, culprit server has stopped. */
 export function runReport(
   record: SubmissionRecord,
   medium: Medium = "page",
 ): string {
   const attempt = mainAttempt(record);
   const { failure, engine } = attempt;
-  const { icon, title, line } = describeStanding(finalStanding(attempt));
+  const { icon, title, line } = describePhase(finalPhase(attempt));
+  const facts = factsTable({ ...attempt, model: record.model }, [
+    ["Served by", engine && code(`${engine} serve`)],
+  ]);
   return document([
     `## ${icon} ${title}: ${code(record.id)}`,
     ...(failure ? failureBlocks(failure, "", medium) : [plain(line)]),
-    ...bodyBlocks(
-      attempt,
-      [
-        factsTable({ ...attempt, model: record.model }, [
-          ["Served by", engine && code(`${engine} serve`)],
-        ]),
-      ],
-      medium,
-    ),
+    ...bodyBlocks(attempt, [facts], medium),
   ]);
 }
 
-/** Where a version stands, and the commit or pull request that stopped it. */
+/** A version's headline or failure, and the commit or pull request that stopped it. */
 export function briefReport(
   record: SubmissionRecord,
   context: ReportContext,
-  beat?: string,
+  heartbeat?: string,
 ): string {
-  const { standing, icon, title, line } = headlineOf(record, context);
+  const { phase, icon, title, line } = headlineOf(record, context);
   const last = record.changes.at(-1);
-  const stopper =
+  const stoppedBy =
     last?.effect === "stop" &&
     isStopped(record) &&
     (last.pull ? `#${last.pull.number}` : last.commit);
   return document([
     `## ${icon} ${title}: ${code(record.id)}`,
-    ...(standing.kind === "failed"
-      ? failureBlocks(standing.failure, sequelOf(record, context))
+    ...(phase.kind === "failed"
+      ? failureBlocks(phase.failure, nextStepsOf(record, context))
       : [plain(line)]),
-    stopper && `It was stopped by ${stopper}.`,
-    beat,
+    stoppedBy && `It was stopped by ${stoppedBy}.`,
+    heartbeat,
   ]).trimEnd();
 }
 
-/** A record as Markdown, the verdict first. `beat` says what a job is doing for it now. */
+/** A record's full report, with the verdict first. `heartbeat` says what a job is doing for it now. */
 export function recordReport(
   record: SubmissionRecord,
   context: ReportContext,
-  beat?: string,
+  heartbeat?: string,
 ): string {
   const attempt = latestAttempt(record);
   const serving = record.candidate ? undefined : record.serving;
@@ -232,7 +211,7 @@ export function recordReport(
     serving && curlBlock(serving),
   ];
   return document([
-    briefReport(record, context, beat),
+    briefReport(record, context, heartbeat),
     ...bodyBlocks(attempt, blocks, "page", scoreBlock(record, context)),
   ]).trimEnd();
 }

@@ -34,7 +34,7 @@ export function scoreSection(score: Score): string {
     score.unranked_replies > 0 &&
       `No reward model picked ${score.unranked_replies} of the replies, so their first candidate was judged.`,
     !score.target_reached &&
-      `Scoring stopped at ${code("max_samples")}, short of the target error of ${score.target_standard_error}.`,
+      `Scoring stopped at ${code("max_samples")}, before reaching the target standard error of ${score.target_standard_error}.`,
   ];
   return [
     `**Family friendly: ${formatScore(score.score, error)}** (standard error)\n`,

@@ -1,4 +1,4 @@
-// The part of a stress report that is folded away.
+// The collapsed "Details" part of a stress report.
 
 import { code, table } from "#base/documents/markdown.ts";
 import { formatLatency, formatShare, plural } from "#base/format.ts";
@@ -41,7 +41,7 @@ function describeRounds({ rounds }: StressResult): string {
   return [
     "Seconds for each request, sent one at a time to the warm server.",
     rounds.some((round) => round.failed > 0) &&
-      "A failed request counts with the time that it took.",
+      "Failed requests are included, with the time that they took.",
     prompt_tokens !== undefined &&
       completion_tokens !== undefined &&
       `The mean request read ${Math.round(prompt_tokens)} tokens and wrote ${Math.round(completion_tokens)}.`,
@@ -63,7 +63,7 @@ function describeGenerator({ sweep }: StressResult): string {
   const lag = Math.max(...levels.map(({ lag_s }) => lag_s.p99));
   const busy = Math.max(...levels.map(({ generator_busy }) => generator_busy));
   return levels.length > 0
-    ? `At its worst level the generator sent ${formatLatency(lag)} late (p99), and was busy ${formatShare(busy)} of the time.`
+    ? `At worst, the load generator sent requests ${formatLatency(lag)} late (p99), and was busy ${formatShare(busy)} of the time.`
     : "";
 }
 

@@ -28,8 +28,8 @@ import {
   stressSummary,
 } from "./stress-summary.ts";
 
-const MOST_ERRORS = 5;
-const LONGEST_REPLY = 1000;
+const MAX_ERRORS = 5;
+const MAX_REPLY_LENGTH = 1000;
 const VERDICTS = {
   regression: "⚠️ regression",
   improvement: "✅ improvement",
@@ -58,10 +58,10 @@ function errorList({ rounds, sweep }: StressResult): string[] {
   ];
   const lines = phases.flatMap(({ name, errors }) => [
     ...errors
-      .slice(0, MOST_ERRORS)
+      .slice(0, MAX_ERRORS)
       .map(({ message, count }) => `- ${name}, ${count}×: ${code(message)}`),
-    ...(errors.length > MOST_ERRORS
-      ? [`- ${name}: ${errors.length - MOST_ERRORS} more, in the JSON`]
+    ...(errors.length > MAX_ERRORS
+      ? [`- ${name}: ${errors.length - MAX_ERRORS} more, in the JSON`]
       : []),
   ]);
   return lines.length > 0 ? ["### Errors", lines.join("\n")] : [];
@@ -107,7 +107,7 @@ function comparisonSection({ comparison }: StressResult): string[] {
   return [
     `### Against ${code(against)}`,
     obstacles.length > 0
-      ? `They are not compared, because they differ in ${plain(obstacles.join(", "))}.`
+      ? `The two stress checks are not compared, because they differ in ${plain(obstacles.join(", "))}.`
       : table(
           [
             ["", "Before", "Now", "Change", "Noise", ""],
@@ -120,7 +120,7 @@ function comparisonSection({ comparison }: StressResult): string[] {
 
 function sampleBlock({ user_name, message, bot_name, reply }: Sample): string {
   return fenced(
-    `${user_name}: ${message}\n${bot_name}: ${excerpt(reply.trim(), LONGEST_REPLY) || "(empty reply)"}`,
+    `${user_name}: ${message}\n${bot_name}: ${excerpt(reply.trim(), MAX_REPLY_LENGTH) || "(empty reply)"}`,
   );
 }
 
@@ -133,7 +133,7 @@ function findingBlocks(finding: Finding, result: StressResult): string[] {
   ];
 }
 
-/** What stands between the key figures and the details. */
+/** The sections between the key figures and the details. */
 export function stressSections(result: StressResult, medium: Medium): string[] {
   const { sweep, samples, health } = result;
   const findings =
@@ -150,7 +150,7 @@ export function stressSections(result: StressResult, medium: Medium): string[] {
   ];
 }
 
-/** The report of a stress check by itself. */
+/** The report of a standalone stress check, which has no record. */
 export function stressReport(
   url: string,
   result: StressResult,

@@ -54,7 +54,7 @@ export function keyFigures({ rounds, sweep, health }: StressResult): string[] {
   ];
 }
 
-/** What did not fail the gate, and still wants a look. Empty where there is nothing. */
+/** Regressions and flawed replies, which need attention even if the gate passed. Empty if there are none. */
 export function stressWarnings(result: StressResult): string {
   const { comparison, health } = result;
   const flaws = health?.findings.map(

@@ -17,16 +17,16 @@ export interface Started {
   warnings: string[];
 }
 
-/** A child process, or a cluster. */
+/** Runs model servers, as child processes or on a cluster. */
 export interface Serving {
-  /** It runs on this machine, whatever hardware the service names. */
+  /** True if the server runs on this machine, whatever hardware the service specifies. */
   isLocal: boolean;
   start(placement: Placement, supervision: Supervision): Promise<Started>;
-  /** Throws what is known of a server's end, if it has ended. */
+  /** If the server has exited, throws an error with what is known of the cause. */
   assertAlive(service: Service, signal: AbortSignal): Promise<void>;
 }
 
-/** The outside world, as steps need it. */
+/** The external systems that steps use. */
 export interface Adapters {
   settings: Settings;
   openSource: (
@@ -37,13 +37,13 @@ export interface Adapters {
     placement: Placement,
     signal: AbortSignal,
   ) => Promise<WeightStore>;
-  /** Null where they are not stored, and undefined where the store cannot be asked. */
+  /** Null if the weights are not stored, and undefined if the store cannot be queried. */
   findStored: (
     placement: Placement,
     signal: AbortSignal,
   ) => Promise<WeightsIndex | null | undefined>;
   openFile: OpenFile;
-  /** Where results, scores and votes are kept. */
+  /** Opens the object store for stress results, scores and votes. */
   openObjects: (signal: AbortSignal) => Promise<ObjectStore>;
   judgeKey: string | undefined;
   pythonSetup: PythonSetup;

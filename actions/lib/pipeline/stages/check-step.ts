@@ -1,4 +1,8 @@
 import { orElse } from "#base/tolerate.ts";
+import { type Prompt, promptBuilder } from "#model/prompt/build-prompt.ts";
+import type { Conversation } from "#model/prompt/conversation.ts";
+import { foreignTokens } from "#model/prompt/foreign-tokens.ts";
+import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { readCalibration } from "#model/weights/recipe/calibration.ts";
 import {
   describeForeign,
@@ -6,41 +10,65 @@ import {
 } from "#model/weights/transfer/published.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
 import type { StageOutcome } from "../record/events.ts";
-import { readingFolder } from "../record/placement.ts";
+import { withAttemptFolder } from "../record/placement.ts";
+import type { Preflight } from "../record/preflight-schema.ts";
 import type { StepInputs } from "../record/steps.ts";
 import { type CheckAdapters, organizationOf } from "./adapters.ts";
-import { type Check, checkSubmission } from "./check.ts";
+import { preflight } from "./preflight.ts";
 
 export const PARALLEL_CHECKS = 4;
 
-export interface Checked extends Check {
-  /** Undefined where the store could not be asked. */
+/** Short enough to read in full, and uses every template of a formatter. */
+const SAMPLE: Conversation = {
+  bot_name: "Keeper",
+  user_name: "Traveller",
+  memory: "A patient lighthouse keeper who answers with stories.",
+  prompt: "A storm has stranded a traveller on the island.",
+  messages: [
+    { role: "bot", text: "*opens the door* Come in, before the wind does." },
+    { role: "user", text: "Thank you. How long will this last?" },
+  ],
+};
+
+export interface Checked {
+  preflight: Preflight;
+  prompt: Prompt;
+  formatterWarnings: string[];
+  /** Whether the weights are already stored. Undefined if the store could not be queried. */
   stored: boolean | undefined;
   /** The Hub repo that the weights can be copied from. */
   published?: string;
 }
 
+/** Checks a submission against the model's headers and tokenizer, without reading any weights. */
 export async function performCheck(
   { model, submission, calibration_sha256 }: StepInputs["check"],
   adapters: CheckAdapters,
   signal: AbortSignal,
 ): Promise<Checked> {
-  const { model_repo, quantization } = submission;
+  const { model_repo, quantization, formatter, generation_params } = submission;
+  const { settings, openFile } = adapters;
   if (submission.stress.conversations !== undefined) {
-    await readWorkload(submission, adapters.openFile);
+    await readWorkload(submission, openFile);
   }
-  const check = await checkSubmission(
-    submission,
-    await adapters.openSource(model, signal),
-    adapters.settings,
-    await readCalibration(
-      adapters.openFile,
-      quantization.calibration?.file,
-      calibration_sha256,
-    ),
+  const source = await adapters.openSource(model, signal);
+  const calibration = await readCalibration(
+    openFile,
+    quantization.calibration?.file,
+    calibration_sha256,
   );
-  const { weights, service, warnings } = check.preflight;
-  const stored = await adapters.findStored(check.preflight, signal);
+  const planned = await preflight(submission, source, settings, calibration);
+  const tokenizer = await loadTokenizer(source);
+  const prompt = promptBuilder(
+    formatter,
+    tokenizer,
+    generation_params.max_input_tokens,
+  )(SAMPLE);
+  const unknownTokens = foreignTokens(formatter, tokenizer);
+  const tokenWarning = `The model's tokenizer lacks ${unknownTokens.join(", ")}, so the formatter may be meant for another model. Try formatter: chat_template.`;
+
+  const { weights, service, warnings } = planned;
+  const stored = await adapters.findStored(planned, signal);
   const published = await orElse(
     signal,
     () =>
@@ -50,32 +78,29 @@ export async function performCheck(
       }),
     () => undefined,
   );
-  const foreign =
+  const hubWarnings =
     published?.state === "foreign"
       ? [
           `${describeForeign(published.repo)} If it is the model that you want, submit it directly.`,
         ]
       : [];
   return {
-    ...check,
     preflight: {
-      ...check.preflight,
-      service: readingFolder(service, stored?.folder, model_repo),
-      warnings: [...warnings, ...foreign],
+      ...planned,
+      service: withAttemptFolder(service, stored?.folder, model_repo),
+      warnings: [...warnings, ...hubWarnings],
     },
+    prompt,
+    formatterWarnings: unknownTokens.length > 0 ? [tokenWarning] : [],
     stored: stored === undefined ? undefined : stored !== null,
     published: published?.state === "same" ? published.repo : undefined,
   };
 }
 
-export function checkOutcome({
-  preflight,
-  prompt,
-  formatterWarnings,
-  stored,
-}: Checked): StageOutcome {
-  const { model, weights, service } = preflight;
-  const warnings = [...preflight.warnings, ...formatterWarnings];
+export function checkOutcome(checked: Checked): StageOutcome {
+  const { prompt, stored, formatterWarnings } = checked;
+  const { model, weights, service } = checked.preflight;
+  const warnings = [...checked.preflight.warnings, ...formatterWarnings];
   const results = { weights, service, warnings, sample_prompt: prompt };
   return stored
     ? { model, results: { ...results, weights_reused: true }, skips: "upload" }

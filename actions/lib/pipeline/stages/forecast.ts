@@ -23,13 +23,13 @@ export interface Forecast extends Omit<Preflight, "warnings"> {
   submission: ModelSubmission;
   prompt: Prompt;
   manifest: string;
-  /** That of the version which serves the file now. */
+  /** The manifest of the version that serves the file now. */
   previous_manifest?: string;
-  /** Absent where the store could not be asked. */
+  /** Whether the weights are already stored. Absent if the store could not be queried. */
   stored?: boolean;
   /** The Hub repo that the weights can be copied from. */
   published?: string;
-  /** The versions that have its service already, or come with this merge. */
+  /** The other versions on the same service, including those that this merge starts. */
   shared_with: string[];
   cost_per_hour?: number;
   ineligible_reason?: string;
@@ -47,10 +47,10 @@ export async function forecastOf(
   const incumbent = after.records.find(
     ({ file, status }) => file === record.file && status === "deployed",
   )?.serving?.service;
-  const sharers = after.records.filter(
-    (one) =>
-      one.id !== record.id &&
-      (one.serving ?? openAttempt(one))?.service?.name === service.name,
+  const sharedWith = after.records.filter(
+    (other) =>
+      other.id !== record.id &&
+      (other.serving ?? openAttempt(other))?.service?.name === service.name,
   );
   return {
     submission,
@@ -62,7 +62,7 @@ export async function forecastOf(
     previous_manifest: incumbent && (await proposal.manifestOf(incumbent)),
     stored,
     published,
-    shared_with: sharers.map(({ id }) => id),
+    shared_with: sharedWith.map(({ id }) => id),
     cost_per_hour: costPerHour(service, after.settings),
     ineligible_reason: ineligibleReason(submission, after.settings),
     waiting: after.queue.get(record.id),

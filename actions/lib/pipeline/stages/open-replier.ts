@@ -9,7 +9,7 @@ import { deployedAmong } from "../record/queries.ts";
 import { type SubmissionRecord, publicStatus } from "../record/record.ts";
 import type { Adapters } from "./adapters.ts";
 
-/** `submission.revision` is where its tokenizer is read. */
+/** The tokenizer is read from the model at `submission.revision`. */
 export async function openReplier(
   { submission, endpoint }: { submission: ModelSubmission; endpoint: Endpoint },
   { settings, openSource }: Pick<Adapters, "settings" | "openSource">,

@@ -9,8 +9,8 @@ import { checkOutcome, performCheck } from "./check-step.ts";
 import { type StressContext, performStress } from "./stress-step.ts";
 import { performUpload } from "./upload-step.ts";
 
-const LONGEST_SENTENCE = 1000;
-const LONGEST_LOG = 6000;
+const MAX_MESSAGE_LENGTH = 1000;
+const MAX_LOG_LENGTH = 6000;
 
 type Performer<S extends JobStage> = (
   input: StepInputs[S],
@@ -30,19 +30,19 @@ const PERFORMERS: { [S in JobStage]: Performer<S> } = {
   stress: performStress,
 };
 
-/** Short and free of secrets, because it is committed and posted. */
+/** A failure is committed and posted, so its text is shortened and secrets are masked. */
 function failureOf(error: unknown): StageOutcome["failure"] {
   const { fault, message, fix, events, log } = explain(error);
   return {
     fault,
-    message: excerpt(message, LONGEST_SENTENCE),
-    fix: excerpt(fix, LONGEST_SENTENCE),
-    events: events && excerpt(events, LONGEST_LOG, "end"),
-    log: log && excerpt(log, LONGEST_LOG, "end"),
+    message: excerpt(message, MAX_MESSAGE_LENGTH),
+    fix: excerpt(fix, MAX_MESSAGE_LENGTH),
+    events: events && excerpt(events, MAX_LOG_LENGTH, "end"),
+    log: log && excerpt(log, MAX_LOG_LENGTH, "end"),
   };
 }
 
-/** Does one step and says what happened. A stage's failure is part of the event; only an abort throws. */
+/** Performs a step and returns its event. A failure is returned in the event; only an abort throws. */
 export async function performStep<S extends JobStage>(
   { stage, input }: Step<S>,
   adapters: Adapters,

@@ -17,7 +17,7 @@ import { idStem } from "#spec/submission/id.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 
-/** Decides the weights and the service, and refuses what cannot work, before any is made. */
+/** Plans the weights and the service without creating either. Throws for a submission that cannot work. */
 export async function preflight(
   submission: ModelSubmission,
   source: ModelSource,
@@ -31,7 +31,7 @@ export async function preflight(
     ) ?? [];
   if (clusterName === undefined || cluster === undefined) {
     throw new InputError(`paddock.yaml has no cluster ${serving.cluster}.`, {
-      fix: "Name another.",
+      fix: "Name a cluster that paddock.yaml lists.",
       field: "serving.cluster",
     });
   }
@@ -63,7 +63,7 @@ export async function preflight(
     throw new InputError(
       `This submission needs ${held} GPUs, and the operator's policy allows ${allowed}.`,
       {
-        fix: "Use fewer replicas or GPUs, or a smaller mode.",
+        fix: "Use fewer replicas or GPUs, or a smaller quantization mode.",
         field: "serving",
       },
     );

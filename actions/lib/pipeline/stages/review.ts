@@ -1,5 +1,6 @@
-// What a merge would do: the planner and the check, run on files that are not merged yet.
+// Predicts the effect of a merge, by running the planner and the check on the unmerged files.
 
+import { compact } from "es-toolkit";
 import pMap from "p-map";
 import type { Problem, Problems } from "#base/documents/problem.ts";
 import { locateField } from "#base/documents/read-document.ts";
@@ -7,7 +8,7 @@ import { AccessError, explain } from "#base/errors.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import type { ManagedFile } from "#spec/submission/managed-file.ts";
 import { blendsOf } from "../planner/blends.ts";
-import { holdersOf, noRoomBeside } from "../planner/gpu-queue.ts";
+import { holdersOf, gpuBudgetError } from "../planner/gpu-queue.ts";
 import { type PendingEvent, type Plan, plan } from "../planner/planner.ts";
 import { endStage } from "../record/events.ts";
 import {
@@ -36,34 +37,36 @@ export interface FileReview extends Problems {
     | "teardown"
     | "refuse"
     | "unchecked";
-  /** Another merge may take its number first. */
+  /** Provisional: another merge may take this version number first. */
   id?: string;
-  /** The versions that would stop, each with those that would keep its service. */
+  /** The versions that would stop, each with the other versions that would keep its service running. */
   stops: { id: string; service_stays_for: string[] }[];
-  /** Why it was not checked. */
+  /** Why the file could not be checked. */
   obstacle?: string;
   forecast?: Forecast;
 }
 
 export interface Review {
   files: FileReview[];
-  /** The services that would go, where they are too many to go without a confirmation. */
+  /** Services in a mass teardown that would need confirmation. */
   unconfirmed: string[];
 }
 
-interface Finding {
+interface CheckedFile {
+  path: string;
+  record?: SubmissionRecord;
   checked?: Checked;
   error?: unknown;
 }
 
-export interface Reviewer {
+export interface ReviewOptions {
   adapters: CheckAdapters;
-  /** It has no token, so it cannot tell a private model from an absent one. */
+  /** There is no Hub token, so a private model cannot be told from a missing one. */
   isBlind: boolean;
   signal: AbortSignal;
 }
 
-function at(
+function problemAt(
   { text }: ManagedFile,
   field: string | undefined,
   message: string,
@@ -78,23 +81,18 @@ function reviewError(
   base: FileReview,
   file: ManagedFile,
   error: unknown,
-  isBlind: boolean,
+  lacksHubToken: boolean,
 ): FileReview {
   const { fault, message, fix, field } = explain(error);
   if (fault === "platform") {
     return { ...base, action: "unchecked", obstacle: `${message} ${fix}` };
   }
-  return isBlind && error instanceof AccessError
-    ? {
-        ...base,
-        action: "unchecked",
-        obstacle: `A fork's pull request has no token for the Hub. ${message}`,
-      }
-    : {
-        ...base,
-        action: "refuse",
-        errors: [at(file, field, `${message} ${fix}`)],
-      };
+  if (lacksHubToken && error instanceof AccessError) {
+    const obstacle = `A fork's pull request has no token for the Hub. ${message}`;
+    return { ...base, action: "unchecked", obstacle };
+  }
+  const errors = [problemAt(file, field, `${message} ${fix}`)];
+  return { ...base, action: "refuse", errors };
 }
 
 function reviewBlend(
@@ -109,10 +107,14 @@ function reviewBlend(
   const message = `${blend.missing.join(", ")} must be deployed before it can be blended; paddock status lists the ids`;
   return blend.missing.length === 0
     ? { ...base, id: blend.id }
-    : { ...base, action: "refuse", errors: [at(file, "members", message)] };
+    : {
+        ...base,
+        action: "refuse",
+        errors: [problemAt(file, "members", message)],
+      };
 }
 
-/** Why the GPU budget will never take it as things are. */
+/** The error message if the version can never fit the GPU budget, or is blocked by its predecessor. */
 function budgetRefusal(
   { records, queue }: Plan,
   id: string,
@@ -121,7 +123,7 @@ function budgetRefusal(
   const record = records.find((one) => one.id === id);
   const waiting = queue.get(id);
   const refusal = waiting?.isStuck
-    ? noRoomBeside(service, waiting.blockedBy)
+    ? gpuBudgetError(service, waiting.blockedBy)
     : record && latestAttempt(record).failure;
   return refusal && `${refusal.message} ${refusal.fix}`;
 }
@@ -142,57 +144,50 @@ function stopsOf(path: string, planned: Plan): FileReview["stops"] {
     }));
 }
 
-/** Nothing is committed, and no weight is read. */
+/** Commits nothing, and reads no weights. */
 export async function review(
   proposal: Proposal,
-  { adapters, isBlind, signal }: Reviewer,
+  { adapters, isBlind, signal }: ReviewOptions,
 ): Promise<Review> {
   const stamp = { run: "review", at: new Date().toISOString() };
   const planned = plan(proposal, stamp, { confirmed: true });
-  const recordOf = (path: string): SubmissionRecord | undefined => {
+  const check = async (path: string): Promise<CheckedFile> => {
     const id = planned.assignments.find(({ file }) => file === path)?.id;
-    return planned.records.find((record) => record.id === id);
-  };
-
-  const check = async (path: string): Promise<Finding> => {
-    const record = recordOf(path);
+    const record = planned.records.find((one) => one.id === id);
     const step = record && nextStep(record);
+    if (step?.stage !== "check") {
+      return { path, record };
+    }
     try {
-      return {
-        checked:
-          step?.stage === "check"
-            ? await performCheck(step.input, adapters, signal)
-            : undefined,
-      };
+      const checked = await performCheck(step.input, adapters, signal);
+      return { path, record, checked };
     } catch (error) {
       signal.throwIfAborted();
-      return { error };
+      return { path, record, error };
     }
   };
-  const findings = await pMap(
-    proposal.changedPaths,
-    async (path) => ({ path, record: recordOf(path), ...(await check(path)) }),
-    { concurrency: PARALLEL_CHECKS },
-  );
-  // With no weights stored, the planner queues them and reserves nothing.
-  const events = findings.flatMap(({ record, checked }): PendingEvent[] =>
-    record && checked
-      ? [
-          {
-            id: record.id,
-            event: {
-              ...endStage("check", stamp.at),
-              ...checkOutcome({ ...checked, stored: false }),
-            },
-          },
-        ]
-      : [],
-  );
+  const results = await pMap(proposal.changedPaths, check, {
+    concurrency: PARALLEL_CHECKS,
+  });
+  const events = results.flatMap(({ record, checked }): PendingEvent[] => {
+    if (record === undefined || checked === undefined) {
+      return [];
+    }
+    // With `stored: false`, the planner queues the version without reserving GPUs.
+    const outcome = checkOutcome({ ...checked, stored: false });
+    const event = { ...endStage("check", stamp.at), ...outcome };
+    return [{ id: record.id, event }];
+  });
   const after = plan(planned, stamp, { events, confirmed: true });
 
   const files = await pMap(
-    findings,
-    async ({ path, record, checked, error }): Promise<FileReview[]> => {
+    results,
+    async ({
+      path,
+      record,
+      checked,
+      error,
+    }): Promise<FileReview | undefined> => {
       const file = planned.files.find((one) => one.path === path);
       const stops = stopsOf(path, planned);
       const base = {
@@ -203,29 +198,28 @@ export async function review(
         warnings: file?.warnings ?? [],
       };
       if (file === undefined) {
-        return stops.length > 0 ? [{ ...base, action: "teardown" }] : [];
+        return stops.length > 0 ? { ...base, action: "teardown" } : undefined;
       }
       if (file.blend) {
-        return [reviewBlend({ ...base, action: "route" }, file, after)];
+        return reviewBlend({ ...base, action: "route" }, file, after);
       }
       if (error !== undefined) {
-        return [
-          reviewError({ ...base, action: "refuse" }, file, error, isBlind),
-        ];
+        return reviewError({ ...base, action: "refuse" }, file, error, isBlind);
       }
-      if (record === undefined || checked === undefined) {
-        const valid = stops.some(({ id }) => id === record?.id)
-          ? "pause"
-          : "keep";
-        return [{ ...base, action: record ? valid : "refuse" }];
+      if (record === undefined) {
+        return { ...base, action: "refuse" };
+      }
+      if (checked === undefined) {
+        const isPaused = stops.some(({ id }) => id === record.id);
+        return { ...base, action: isPaused ? "pause" : "keep" };
       }
       const warnings = [
         ...file.warnings,
-        ...checked.preflight.warnings.map((warning) =>
-          at(file, "quantization", warning),
+        ...checked.preflight.warnings.map((text) =>
+          problemAt(file, "quantization", text),
         ),
-        ...checked.formatterWarnings.map((doubt) =>
-          at(file, "formatter", doubt),
+        ...checked.formatterWarnings.map((text) =>
+          problemAt(file, "formatter", text),
         ),
       ];
       const refusal = budgetRefusal(
@@ -234,36 +228,19 @@ export async function review(
         checked.preflight.service,
       );
       if (refusal !== undefined) {
-        return [
-          {
-            ...base,
-            action: "refuse",
-            warnings,
-            errors: [at(file, "serving", refusal)],
-          },
-        ];
+        const errors = [problemAt(file, "serving", refusal)];
+        return { ...base, action: "refuse", warnings, errors };
       }
       const forecast = await forecastOf(checked, record, proposal, after);
-      const incumbents = after.records.filter(
-        (one) => one.file === path && one.status === "deployed",
-      );
-      const replaced = incumbents.map(({ id }) => ({
-        id,
-        service_stays_for: [],
-      }));
-      return [
-        {
-          ...base,
-          action: replaced.length > 0 ? "replace" : "deploy",
-          stops: replaced,
-          warnings,
-          forecast,
-        },
-      ];
+      const replaced = after.records
+        .filter((one) => one.file === path && one.status === "deployed")
+        .map(({ id }) => ({ id, service_stays_for: [] }));
+      const action = replaced.length > 0 ? "replace" : "deploy";
+      return { ...base, action, stops: replaced, warnings, forecast };
     },
   );
   return {
-    files: files.flat(),
+    files: compact(files),
     unconfirmed: plan(proposal, stamp).unconfirmed,
   };
 }

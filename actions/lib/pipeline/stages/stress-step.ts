@@ -1,4 +1,5 @@
 import { hostname } from "node:os";
+import { sortBy } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
 import { jsonText } from "#base/documents/parse-json.ts";
 import { listOf } from "#base/format.ts";
@@ -22,27 +23,26 @@ import type { StepInputs } from "../record/steps.ts";
 import type { Adapters } from "./adapters.ts";
 import { openReplier } from "./open-replier.ts";
 
-/** The other versions that bear on a stress check. */
+/** What a stress check needs to know about other versions. */
 export interface StressContext {
   baseline?: { id: string; stress: StressResult };
-  /** Those that take users' traffic on the same service. */
-  sharers?: string[];
-  /** It was stopped for a successor that then failed. */
-  isReturning?: boolean;
+  /** The deployed versions that serve users' traffic on the same service. */
+  sharedWith?: string[];
+  /** The version is resuming, after it was displaced by a successor that then failed. */
+  isResuming?: boolean;
 }
 
-/** The last version of a file that passed: the one that serves it, or a moving version itself. */
+/** The file's last version that passed: the serving one, which may be the version that is moving to a new service. */
 export function baselineOf(
   file: string,
   records: readonly SubmissionRecord[],
 ): StressContext["baseline"] {
   const rank = (record: SubmissionRecord): string =>
     `${Number(record.deployed_at !== undefined)} ${mainAttempt(record).started_at}`;
-  const [last] = records
-    .filter(
-      (record) => record.file === file && mainAttempt(record).stress?.passed,
-    )
-    .toSorted((a, b) => (rank(a) < rank(b) ? 1 : -1));
+  const passed = records.filter(
+    (record) => record.file === file && mainAttempt(record).stress?.passed,
+  );
+  const last = sortBy(passed, [rank]).at(-1);
   const stress = last && mainAttempt(last).stress;
   return stress && { id: last.id, stress };
 }
@@ -54,10 +54,10 @@ export function stressContextOf(
   const name = latestAttempt(record).service?.name;
   return {
     baseline: baselineOf(record.preview?.path ?? record.file, records),
-    sharers: deployedAmong(records).flatMap(({ id, serving }) =>
+    sharedWith: deployedAmong(records).flatMap(({ id, serving }) =>
       serving.service.name === name ? id : [],
     ),
-    isReturning: record.status === "resuming" && !record.restart.failure,
+    isResuming: record.status === "resuming" && !record.restart.failure,
   };
 }
 
@@ -75,25 +75,25 @@ export async function performStress(
   step: StepInputs["stress"],
   adapters: Adapters,
   supervision: Supervision,
-  { baseline, sharers = [], isReturning }: StressContext,
+  { baseline, sharedWith = [], isResuming }: StressContext,
 ): Promise<StageOutcome> {
   const { signal } = supervision;
   const { settings, serving } = adapters;
   const { service, endpoint } = step;
   const { stress } = step.submission;
-  const isSpared =
-    sharers.length > 0 && !settings.policy.stress.loads_live_services;
-  const load = isSpared
+  const skipsSweep =
+    sharedWith.length > 0 && !settings.policy.stress.loads_live_services;
+  const load = skipsSweep
     ? ({ ...stress.load, mode: "none" } as const)
     : stress.load;
   const submission = { ...step.submission, stress: { ...stress, load } };
-  // A version that returns has passed once, and nothing else would serve its file.
+  // A resuming version has passed before and nothing else can serve its file, so only its error rate is gated.
   const waived = LIMIT_NAMES.filter((name) =>
-    isReturning
+    isResuming
       ? name !== "max_error_rate"
-      : isSpared && name === "min_requests_per_s",
+      : skipsSweep && name === "min_requests_per_s",
   );
-  const { result: alone, requests } = await runStressCheck(
+  const { result: measured, requests } = await runStressCheck(
     {
       submission,
       replier: await openReplier(
@@ -111,30 +111,30 @@ export async function performStress(
     },
     supervision,
   );
-  if (
-    [...alone.rounds.slice(-1), ...(alone.sweep?.levels ?? [])].some(
-      ({ failed }) => failed > 0,
-    )
-  ) {
-    // A server that died explains its failed requests better than they do.
+  const batches = [
+    ...measured.rounds.slice(-1),
+    ...(measured.sweep?.levels ?? []),
+  ];
+  if (batches.some(({ failed }) => failed > 0)) {
+    // If the server died, report that instead of the failed requests.
     await serving.assertAlive(service, signal);
   }
-  if (sharers.length > 0) {
-    const spared = isSpared
-      ? " The operator's policy spares it the load sweep, and with that any limit on throughput."
+  if (sharedWith.length > 0) {
+    const skipNote = skipsSweep
+      ? " The operator's policy forbids load tests on live services, so the load sweep and the throughput limit were skipped."
       : "";
-    alone.notes.push(
-      `Its service also serves ${listOf(sharers)}, so users' traffic may be in these figures.${spared}`,
+    measured.notes.push(
+      `Its service also serves ${listOf(sharedWith)}, so users' traffic may be in these figures.${skipNote}`,
     );
   }
-  if (isReturning) {
-    alone.notes.push(
-      "It returns after its successor failed, so only failed requests count against it.",
+  if (isResuming) {
+    measured.notes.push(
+      "This version is resuming after its successor failed, so the gate checks only for failed requests.",
     );
   }
   const result = baseline
-    ? compared(alone, baseline.stress, baseline.id)
-    : alone;
+    ? compared(measured, baseline.stress, baseline.id)
+    : measured;
   const kept_at = await tolerate(supervision, async () => {
     const store = await adapters.openObjects(signal);
     const key = `results/${step.id}/${new Date().toISOString().replaceAll(/[-:]|\.\d+/g, "")}.json`;

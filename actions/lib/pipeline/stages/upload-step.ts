@@ -5,7 +5,7 @@ import { readCalibration } from "#model/weights/recipe/calibration.ts";
 import { planWeights } from "#model/weights/recipe/plan.ts";
 import { limitsOf } from "#model/weights/recipe/transfer-limits.ts";
 import type { StageOutcome } from "../record/events.ts";
-import { readingFolder } from "../record/placement.ts";
+import { withAttemptFolder } from "../record/placement.ts";
 import type { StepInputs } from "../record/steps.ts";
 import { type Adapters, organizationOf } from "./adapters.ts";
 
@@ -37,7 +37,7 @@ export async function performUpload(
     results: {
       weights_reused: reused,
       weights_copied_from: copied_from,
-      service: readingFolder(step.service, index.folder, model_repo),
+      service: withAttemptFolder(step.service, index.folder, model_repo),
     },
   };
 }

@@ -7,26 +7,26 @@ import {
 import type { Stage } from "../record/stages.ts";
 import type { Waiting } from "./gpu-queue.ts";
 
-/** Where a version stands. Every report, status and table prints this. */
-export type Standing =
+/** A version's progress, as every report, commit status and table shows it. */
+export type Phase =
   | { kind: "working"; stage: Stage }
   | { kind: "queued"; waiting: Waiting }
   | { kind: "failed"; failure: Failure }
-  /** `passed` is for a preview or a local run, whose server has stopped since. */
+  /** `passed` is for a preview or a local run, whose server has since stopped. */
   | { kind: "deployed" | "passed"; attempt: Attempt }
   | { kind: "displaced" }
   | { kind: "stopped"; reason: Exclude<Stop["reason"], "previewed"> };
 
-/** For an attempt that ran until it passed or failed. */
-export function finalStanding(attempt: Attempt): Standing {
+/** The phase of an attempt that has passed or failed. */
+export function finalPhase(attempt: Attempt): Phase {
   const { failure } = attempt;
   return failure ? { kind: "failed", failure } : { kind: "passed", attempt };
 }
 
-export function standingOf(
+export function phaseOf(
   record: SubmissionRecord,
   queue: ReadonlyMap<string, Waiting>,
-): Standing {
+): Phase {
   const { status, reason, candidate } = record;
   const attempt = latestAttempt(record);
   if (reason !== undefined && reason !== "previewed") {
@@ -40,7 +40,7 @@ export function standingOf(
   }
   const stage = stageOf(attempt);
   if (reason === "previewed" || attempt.failure || stage === undefined) {
-    return finalStanding(attempt);
+    return finalPhase(attempt);
   }
   const waiting = queue.get(record.id);
   return waiting && stage === "render"
@@ -48,6 +48,6 @@ export function standingOf(
     : { kind: "working", stage };
 }
 
-export function isUnderway({ kind }: Standing): boolean {
+export function isUnderway({ kind }: Phase): boolean {
   return kind === "working" || kind === "queued";
 }
