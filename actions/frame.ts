@@ -1,4 +1,4 @@
-// What every action shares: its run, annotations, the job summary and its end.
+// Code that all actions share: opening the run, annotations, the job summary and the exit status.
 
 import * as core from "@actions/core";
 import type { SyncRun } from "#apps/sync/run.ts";
@@ -32,7 +32,7 @@ export async function summarize(report: string): Promise<void> {
   await core.summary.addRaw(report).write();
 }
 
-/** An input of words, between spaces, commas or line breaks. */
+/** Reads an input as a list separated by spaces, commas or line breaks. */
 export function listInput(name: string): string[] {
   return core
     .getInput(name)
@@ -40,7 +40,7 @@ export function listInput(name: string): string[] {
     .filter(Boolean);
 }
 
-/** Ends a job that worked on these versions. It fails where one of them has. */
+/** Writes the job summary for these versions. Returns a failing exit status if any of them failed. */
 export async function conclude(
   { state }: SyncRun,
   ids: readonly string[],
@@ -62,10 +62,10 @@ function showError(error: PaddockError): void {
 
 export function action(
   main: (run: SyncRun) => Promise<number>,
-  { isPatient = false } = {},
+  { canWait = false } = {},
 ): Promise<void> {
   return supervise(async (supervision) => {
     const token = core.getInput("token", { required: true });
-    return main(await openWorkflowRun({ token, isPatient }, supervision));
+    return main(await openWorkflowRun({ token, canWait }, supervision));
   }, showError);
 }

@@ -7,17 +7,21 @@ import { PlatformError } from "#base/errors.ts";
 import { EXIT } from "#connect/supervise.ts";
 import { action, annotate, summarize } from "../frame.ts";
 
-const side = z.object({
+const branchSchema = z.object({
   sha: z.string(),
   repo: z.object({ full_name: z.string() }).nullable(),
 });
-const pullSchema = z.object({ number: z.int(), head: side, base: side });
+const pullSchema = z.object({
+  number: z.int(),
+  head: branchSchema,
+  base: branchSchema,
+});
 
 async function main(run: SyncRun): Promise<number> {
   const pull = pullSchema.safeParse(context.payload.pull_request).data;
   if (pull === undefined || context.eventName !== "pull_request") {
     throw new PlatformError(`The check cannot run on ${context.eventName}.`, {
-      fix: "Run it on pull_request.",
+      fix: "Trigger the workflow on pull_request.",
     });
   }
   const { number, head, base } = pull;
@@ -36,4 +40,4 @@ async function main(run: SyncRun): Promise<number> {
     : EXIT[state === "failure" ? "input" : "platform"];
 }
 
-await action(main, { isPatient: true });
+await action(main, { canWait: true });

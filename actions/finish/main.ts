@@ -16,4 +16,4 @@ async function main(run: SyncRun): Promise<number> {
   return conclude(run, ids);
 }
 
-await action(main, { isPatient: true });
+await action(main, { canWait: true });

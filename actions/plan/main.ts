@@ -16,12 +16,12 @@ import { action, annotate, listInput, summarize } from "../frame.ts";
 function requestInput(): Request | undefined {
   const given = core.getInput("request") || "sync";
   const targets = listInput("targets");
-  const type = REQUESTS.find((one) => one === given);
+  const type = REQUESTS.find((name) => name === given);
   if (type ? targets.length === 0 : given !== "sync" || targets.length > 0) {
     throw new InputError(
-      `The request ${given} does not go with ${targets.length} targets.`,
+      `The request ${given} is not valid with ${targets.length} targets.`,
       {
-        fix: `Ask for ${REQUESTS.join(", ")} with ids or files as targets, or for sync with none.`,
+        fix: `Use ${REQUESTS.join(", ")} with ids or files as targets, or sync with no targets.`,
       },
     );
   }
@@ -43,22 +43,22 @@ function pullEvent(): PullEvent | undefined {
     return undefined;
   }
   const {
-    action: happened,
+    action: activity,
     label,
     sender,
     pull_request: pull,
   } = pullEventSchema.parse(context.payload);
   const event = { pull: pull.number, head: pull.head.sha };
-  if (happened === "labeled" && label?.name === PREVIEW_LABEL) {
+  if (activity === "labeled" && label?.name === PREVIEW_LABEL) {
     return { ...event, labeller: sender.login };
   }
-  return happened === "synchronize" ? event : undefined;
+  return activity === "synchronize" ? event : undefined;
 }
 
 await action(async (run) => {
-  // The matrix must be JSON however this ends.
+  // The job matrix must be valid JSON even if this action fails.
   core.setOutput("legs", []);
-  const wishes = {
+  const options = {
     request: requestInput(),
     pullEvent: pullEvent(),
     confirmed: core.getInput("confirm") === "true",
@@ -76,19 +76,19 @@ await action(async (run) => {
   core.setOutput("max-parallel", settings.pipeline.max_parallel);
   core.setOutput("upload-runner", settings.runners.upload);
   core.setOutput("cluster-runner", settings.runners.cluster);
-  const planned = await (isDry ? dryRun : startRun)(run, wishes);
-  const legs = isDry
+  const planned = await (isDry ? dryRun : startRun)(run, options);
+  const jobs = isDry
     ? []
-    : matrixJobsOf(planned, run.id).map((leg) => ({
-        ...leg,
-        ids: leg.ids.join(" "),
+    : matrixJobsOf(planned, run.id).map((job) => ({
+        ...job,
+        ids: job.ids.join(" "),
       }));
   planned.files.forEach(({ path, errors }) =>
     annotate(path, { errors, warnings: [] }),
   );
   await summarize(planReport(planned, Date.now()));
-  core.setOutput("legs", legs);
-  const mayDeploy = legs.length > 0 && settings.score.judge !== undefined;
+  core.setOutput("legs", jobs);
+  const mayDeploy = jobs.length > 0 && settings.score.judge !== undefined;
   core.setOutput(
     "score",
     !isDry && (mayDeploy || unscored(planned, Date.now()).length > 0),

@@ -8,13 +8,13 @@ import { action, summarize } from "../frame.ts";
 
 await action(async (run) => {
   const confirmed = core.getInput("confirm") === "true";
-  const troubles = await reconcile(run, { confirmed });
+  const problems = await reconcile(run, { confirmed });
   if (core.getInput("gc") === "true") {
     const collection = await collectGarbage(run);
     await summarize(gcReport(collection));
-    troubles.push(...collection.troubles);
+    problems.push(...collection.troubles);
   }
-  const findings = troubles.map(printable);
+  const findings = problems.map(printable);
   findings.forEach((finding) => core.warning(finding));
   core.setOutput("findings", findings);
   return EXIT.done;

@@ -1,5 +1,5 @@
-// Where settings and the environment become adapters. Clients are imported
-// when they are first needed, so that a command pays only for those that it uses.
+// Builds adapters from the settings and the environment. Clients are imported
+// lazily, so that a command loads only the clients that it uses.
 
 import { readFile } from "node:fs/promises";
 import { homedir, tmpdir } from "node:os";
@@ -32,9 +32,9 @@ import { placeOf } from "#pipeline/record/placement.ts";
 import type { Adapters } from "#pipeline/stages/adapters.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 
-const STORE_LOOKUP_MS = 5000;
+const STORE_LOOKUP_TIMEOUT_MS = 5000;
 
-/** An empty variable counts as unset: that is how Actions pass a secret that does not exist. */
+/** An empty variable counts as unset: GitHub Actions passes a missing secret as an empty string. */
 export function variable(name: string): string | undefined {
   return process.env[name]?.trim() || undefined;
 }
@@ -70,7 +70,7 @@ export async function openHub({ hub, transfer }: Settings): Promise<Hub> {
   );
   if (!/^https?:\/\//.test(endpoint) || !URL.canParse(endpoint)) {
     throw new PlatformError("HF_ENDPOINT is not an http or https URL.", {
-      fix: "Correct or unset it.",
+      fix: "Correct or unset HF_ENDPOINT.",
     });
   }
   const home =
@@ -114,9 +114,9 @@ export async function openSource(
 
 type StoreAndLimits = Pick<Settings, "store" | "transfer">;
 
-/** The settings of a store go before the environment. */
+/** A store's settings take precedence over the environment. */
 function s3Access({ store, transfer }: StoreAndLimits): S3Access {
-  // The SDK warns of its later releases on Node 20, which a user of this one cannot act on.
+  // The SDK warns that its future releases drop Node 20, which Paddock's users cannot act on.
   process.env["AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED"] ??= "true";
   return {
     limits: limitsOf(transfer),
@@ -132,7 +132,7 @@ function s3Access({ store, transfer }: StoreAndLimits): S3Access {
   };
 }
 
-/** Tells a bucket from a folder, and refuses any other URL. */
+/** True for an s3:// URL, false for a folder. Throws for any other URL. */
 export function isBucket(location: string): boolean {
   const scheme = /^([a-z][a-z0-9]+):\//i.exec(location);
   if (scheme && !/^s3:\/\//i.test(location)) {
@@ -164,7 +164,7 @@ export async function openBucket(
   return new S3Objects(settings.store.url, s3Access(settings), signal);
 }
 
-/** Where Python environments are kept between runs, and what they are built on. */
+/** The cache folder for Python environments, and the interpreter that creates them. */
 export function pythonSettings(): {
   cacheFolder: string;
   python: string | undefined;
@@ -182,32 +182,26 @@ export function pythonSetupOf({ transfer }: Settings): PythonSetup {
   };
 }
 
-/** The Hub and the clusters' buckets. */
+/** Adapters for the Hub and the clusters' buckets. */
 export function bucketAdapters(
   settings: Settings,
   openFile: OpenFile,
 ): Omit<Adapters, "serving"> {
-  const storeOf: Adapters["openStore"] = ({ service }, signal) =>
-    openStore(
-      placeOf(service),
-      {
-        ...settings,
-        store: settings.clusters[service.cluster]?.store ?? settings.store,
-      },
-      signal,
-    );
+  const storeOf: Adapters["openStore"] = ({ service }, signal) => {
+    const store = settings.clusters[service.cluster]?.store ?? settings.store;
+    return openStore(placeOf(service), { ...settings, store }, signal);
+  };
   return {
     settings,
     openSource: (model, signal) => openSource(model, settings, signal),
     openStore: storeOf,
     findStored(placement, signal) {
-      // A hosted runner may have no way to the store, and a check should not wait for one.
-      const limited = withDeadline(signal, STORE_LOOKUP_MS);
-      const find = async (): Promise<WeightsIndex | null> =>
-        (await heldWeights(
-          await storeOf(placement, limited),
-          placement.weights.name,
-        )) ?? null;
+      // A hosted runner may be unable to reach the store, and that must not stall a check.
+      const deadline = withDeadline(signal, STORE_LOOKUP_TIMEOUT_MS);
+      const find = async (): Promise<WeightsIndex | null> => {
+        const store = await storeOf(placement, deadline);
+        return (await heldWeights(store, placement.weights.name)) ?? null;
+      };
       return orElse(signal, find, () => undefined);
     },
     openFile,
@@ -235,7 +229,7 @@ export async function localAdapters(
     ...bucketAdapters(settings, openFile),
     openStore: ({ weights }, signal) =>
       openStore(work.weightsFolder(weights.name), settings, signal),
-    // The upload finds out, as it verifies a folder's checksums.
+    // Left to the upload stage, which verifies the folder's checksums.
     findStored: () => Promise.resolve(undefined),
     openObjects: () => Promise.resolve(work.objects),
     serving,

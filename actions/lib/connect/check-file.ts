@@ -13,17 +13,17 @@ import { isManaged, readManagedFile } from "#spec/submission/managed-file.ts";
 import { bucketAdapters } from "./adapters.ts";
 import { openTerminalRun } from "./run.ts";
 
-/** A file's path from the top of its repository, where a merge would deploy it. */
+/** A file's path relative to the repository's root. Undefined if merging the file would not deploy it. */
 async function managedPath(file: string): Promise<string | undefined> {
   const { ok, stdout } = await runGit(["rev-parse", "--show-toplevel"]);
-  const top = `${stdout.toString().trim()}/`;
-  const path = resolve(file).slice(top.length);
-  return ok && resolve(file).startsWith(top) && isManaged(path)
+  const root = `${stdout.toString().trim()}/`;
+  const path = resolve(file).slice(root.length);
+  return ok && resolve(file).startsWith(root) && isManaged(path)
     ? path
     : undefined;
 }
 
-/** The check of a pull request that changed only this file. Outside the GitOps flow, it stands alone. */
+/** Checks a file as if a pull request changed only that file. Outside the GitOps flow, no records are consulted. */
 export async function checkFile(
   file: string,
   { setup, remote }: { setup: Setup; remote: string },
@@ -37,15 +37,19 @@ export async function checkFile(
       : await tolerate(supervision, async () =>
           (await openTerminalRun(remote, supervision)).state.read(),
         );
-  const own = readManagedFile(path ?? file, await readTextFile(file), settings);
+  const checked = readManagedFile(
+    path ?? file,
+    await readTextFile(file),
+    settings,
+  );
   const proposal: Proposal = {
     settings,
     records: tip?.records ?? [],
     files: [
-      ...(tip?.files.filter((other) => other.path !== own.path) ?? []),
-      own,
+      ...(tip?.files.filter((other) => other.path !== checked.path) ?? []),
+      checked,
     ],
-    changedPaths: [own.path],
+    changedPaths: [checked.path],
     manifestOf:
       tip?.manifestOf ??
       ((service) => Promise.resolve(renderManifest(service))),

@@ -1,4 +1,4 @@
-// The parts that `paddock doctor` tries. One that is not configured opens no adapter.
+// The components that `paddock doctor` checks. No adapter is opened for an unconfigured component.
 
 import { isDeepStrictEqual } from "node:util";
 import { Git } from "#adapters/git/git.ts";
@@ -28,13 +28,13 @@ import {
   variable,
 } from "./adapters.ts";
 
-const AWAITS_CLUSTER = "It is tried once paddock.yaml names a cluster.";
+const NEEDS_CLUSTER = "Skipped until paddock.yaml names a cluster.";
 
 function skipped(name: string, message: string, fix?: string): Part {
   return { name, check: () => [notConfigured(message, fix)] };
 }
 
-/** Defaults count as configured only once a cluster depends on them. */
+/** Default settings count as configured only once there is a cluster, which depends on them. */
 function isInUse(
   { settings, hasClusters }: Setup,
   key: "hub" | "store",
@@ -55,11 +55,11 @@ function hubPart(settings: Settings): Part {
 }
 
 function bucketParts(settings: Settings): Part[] {
-  const own = Object.values(settings.clusters).flatMap(
+  const clusterStores = Object.values(settings.clusters).flatMap(
     ({ store }) => store ?? [],
   );
   const stores = new Map(
-    [settings.store, ...own].map((store) => [
+    [settings.store, ...clusterStores].map((store) => [
       `${store.endpoint} ${store.url.replace(/\/+$/, "")}`,
       store,
     ]),
@@ -69,9 +69,9 @@ function bucketParts(settings: Settings): Part[] {
     check: (signal) =>
       checkBucket(
         {
-          objects: (limit) => openBucket({ ...settings, store }, limit),
-          weights: (limit) =>
-            openStore(store.url, { ...settings, store }, limit),
+          objects: (deadline) => openBucket({ ...settings, store }, deadline),
+          weights: (deadline) =>
+            openStore(store.url, { ...settings, store }, deadline),
         },
         signal,
       ),
@@ -82,11 +82,9 @@ function clusterParts({ clusters }: Settings): Part[] {
   return Object.entries(clusters).map(([name, cluster]) => ({
     name: `Cluster ${name}`,
     check(signal) {
-      const api = new KubeApi({
-        kubeconfig: variable("KUBECONFIG_TEXT"),
-        context: cluster.context,
-      });
-      const inspector = new Inspector(api, cluster.namespace, signal);
+      const kubeconfig = variable("KUBECONFIG_TEXT");
+      const api = new KubeApi({ kubeconfig, context: cluster.context }, signal);
+      const inspector = new Inspector(api, cluster.namespace);
       return checkCluster(inspector, cluster, signal);
     },
   }));
@@ -123,13 +121,13 @@ function openGitHub(url: string, signal: AbortSignal): GitHub | Finding {
   if (token === undefined) {
     return warning(
       "Without a token, branch rules, the environment, the label and runners are not checked.",
-      "Set GH_TOKEN, for example to what gh auth token prints.",
+      "Set GH_TOKEN, for example to the output of gh auth token.",
     );
   }
   const place = locateOnGitHub(url, variable("GITHUB_API_URL"));
   return place
     ? new GitHub(
-        { ...place, token, proxies: proxies(), isPatient: false },
+        { ...place, token, proxies: proxies(), canWait: false },
         signal,
       )
     : warning(
@@ -152,21 +150,21 @@ function gitHubPart(settings: Settings, remote: string): Part {
 
 export function partsOf(setup: Setup, remote: string): Part[] {
   const { settings, hasClusters } = setup;
-  const begin =
+  const setupAdvice =
     "To begin, run paddock init, and name a store and a cluster in paddock.yaml. paddock run needs neither.";
   return [
-    isInUse(setup, "hub") ? hubPart(settings) : skipped("Hub", AWAITS_CLUSTER),
+    isInUse(setup, "hub") ? hubPart(settings) : skipped("Hub", NEEDS_CLUSTER),
     isInUse(setup, "store")
       ? bucketParts(settings)
-      : skipped("Bucket", AWAITS_CLUSTER),
+      : skipped("Bucket", NEEDS_CLUSTER),
     hasClusters
       ? clusterParts(settings)
-      : skipped("Cluster", NO_CLUSTER, begin),
+      : skipped("Cluster", NO_CLUSTER, setupAdvice),
     judgePart(settings),
     rewardParts(settings),
     hasClusters
       ? gitHubPart(settings, remote)
-      : skipped("GitHub", AWAITS_CLUSTER),
+      : skipped("GitHub", NEEDS_CLUSTER),
     { name: "Workflows", check: checkWorkflows },
   ].flat();
 }

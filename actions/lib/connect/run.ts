@@ -33,32 +33,34 @@ import {
   variable,
 } from "./adapters.ts";
 
-/** Weights with a tombstone count as gone, and are written again only once gc is done with them. */
-function mindingTombstones(
+/** Treats weights with a gc tombstone as missing, and waits for gc to finish before they are written again. */
+function tombstoneAwareAdapters(
   tip: Tip,
   state: GitState,
   progress: Progress,
 ): Omit<Adapters, "serving"> {
   const adapters = bucketAdapters(tip.settings, tip.openFile);
-  const isDoomed = ({ gc }: Tip, { service }: Placement): boolean =>
+  const isBeingDeleted = ({ gc }: Tip, { service }: Placement): boolean =>
     hasTombstone(gc, placeOf(service), Date.now());
   return {
     ...adapters,
     findStored: async (placement, signal) =>
-      isDoomed(tip, placement) ? null : adapters.findStored(placement, signal),
+      isBeingDeleted(tip, placement)
+        ? null
+        : adapters.findStored(placement, signal),
     async openStore(placement, signal) {
-      const isFree = async (): Promise<boolean> =>
-        !isDoomed(await state.read(), placement);
-      if (!(await isFree())) {
+      const isWritable = async (): Promise<boolean> =>
+        !isBeingDeleted(await state.read(), placement);
+      if (!(await isWritable())) {
         const place = placeOf(placement.service);
         progress.note(`Waiting while gc is deleting ${place}`);
-        await waitUntil(isFree, {
+        await waitUntil(isWritable, {
           limitMs: HOUR_MS,
           intervalMs: tip.settings.pipeline.poll_s * 1000,
           signal,
           timeoutError: () =>
             new PlatformError(`${place} has had a tombstone for an hour.`, {
-              fix: `Check the clock of the runner that wrote ${GC_FILE}, and remove that entry.`,
+              fix: `Check the clock of the runner that wrote ${GC_FILE}, and remove this tombstone from the file.`,
             }),
         });
       }
@@ -81,7 +83,7 @@ function weightStoresOf(settings: Settings): Connections["weightStores"] {
 
 function connect(tip: Tip, state: GitState, progress: Progress): Connections {
   const { settings } = tip;
-  const adapters = mindingTombstones(tip, state, progress);
+  const adapters = tombstoneAwareAdapters(tip, state, progress);
   const clusters: Clusters = {
     settings,
     async manifestOf(service) {
@@ -100,7 +102,7 @@ function connect(tip: Tip, state: GitState, progress: Progress): Connections {
         kubeconfig: variable("KUBECONFIG_TEXT"),
         context: clusterOf(settings, cluster).context,
       };
-      return new Namespace(new KubeApi(access), namespace, signal);
+      return new Namespace(new KubeApi(access, signal), namespace);
     },
   };
   return {
@@ -152,7 +154,7 @@ function runnerVariable(name: string): string {
 }
 
 export async function openWorkflowRun(
-  { token, isPatient }: Pick<GitHubAccess, "token" | "isPatient">,
+  { token, canWait }: Pick<GitHubAccess, "token" | "canWait">,
   supervision: Supervision,
 ): Promise<SyncRun> {
   rememberSecret(token);
@@ -162,7 +164,7 @@ export async function openWorkflowRun(
     repository: runnerVariable("GITHUB_REPOSITORY"),
     token,
     proxies: proxies(),
-    isPatient,
+    canWait,
   };
   const { GitHub } = await import("#adapters/github/github.ts");
   const run = await openRun(
@@ -173,7 +175,7 @@ export async function openWorkflowRun(
   return { ...run, github: new GitHub(access, supervision.signal) };
 }
 
-/** `remote` is a URL, or the name of a remote of the checkout that we are in. Git supplies the login. */
+/** `remote` is a URL, or the name of a remote of the current checkout. Git supplies the credentials. */
 export async function openTerminalRun(
   remote: string,
   supervision: Supervision,
@@ -182,7 +184,7 @@ export async function openTerminalRun(
   return openRun(id, { url: await remoteUrl(remote) }, supervision);
 }
 
-/** For a subcommand that has nothing to do before there is a cluster. */
+/** Like `openTerminalRun`, but throws if paddock.yaml names no cluster. */
 export async function openConfiguredRun(
   remote: string,
   supervision: Supervision,
@@ -190,7 +192,7 @@ export async function openConfiguredRun(
   const run = await openTerminalRun(remote, supervision);
   if (!(await run.state.read()).hasClusters) {
     throw new InputError(NO_CLUSTER, {
-      fix: "Merge a paddock.yaml that names one first.",
+      fix: "First merge a paddock.yaml that names a cluster.",
     });
   }
   return run;

@@ -5,12 +5,12 @@ import type { Supervision } from "#base/progress.ts";
 
 export const EXIT = { done: 0, input: 1, usage: 2, platform: 3 } as const;
 
-/** One Ctrl-C can arrive twice within this time: from the terminal, and passed on by npm. */
-const ECHO_MS = 500;
+/** One Ctrl-C can arrive twice within this time: from the terminal, and forwarded by npm. */
+const DUPLICATE_SIGNAL_MS = 500;
 
 /**
- * Runs a subcommand or an action, and sets the exit status. The first signal asks it to
- * clean up, and the second ends it at once.
+ * Runs a subcommand or an action, and sets the exit status. The first signal aborts `main`,
+ * which can then clean up. A second signal exits immediately.
  */
 export async function supervise(
   main: (supervision: Supervision) => Promise<number>,
@@ -23,7 +23,7 @@ export async function supervise(
     process.on(name, () => {
       signalStatus = 128 + constants.signals[name];
       firstSignalAt ??= performance.now();
-      if (performance.now() - firstSignalAt > ECHO_MS) {
+      if (performance.now() - firstSignalAt > DUPLICATE_SIGNAL_MS) {
         process.exit(signalStatus);
       }
       stopping.abort();
@@ -31,7 +31,7 @@ export async function supervise(
   }
   for (const stream of [process.stdout, process.stderr]) {
     stream.on("error", (error) => {
-      // A reader that has seen enough, such as head, is no failure.
+      // A reader that closes the pipe early, such as head, is not an error.
       if (codeOf(error) !== "EPIPE" && codeOf(error) !== "EIO") {
         throw error;
       }

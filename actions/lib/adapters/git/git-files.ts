@@ -12,13 +12,15 @@ export interface GitFile {
   read: () => Promise<Uint8Array>;
 }
 
-export function gitFile(git: Git, name: string, entry: TreeEntry): GitFile {
-  const read = async (): Promise<Uint8Array> =>
-    (await git.read([entry])).get(entry.blob) ?? Buffer.alloc(0);
-  return { name, size: entry.size, read };
+export async function readBlob(git: Git, entry: TreeEntry): Promise<Buffer> {
+  return (await git.read([entry])).get(entry.blob) ?? Buffer.alloc(0);
 }
 
-/** Undefined for a path that the commit lacks, or that leads out of the repository. */
+export function gitFile(git: Git, name: string, entry: TreeEntry): GitFile {
+  return { name, size: entry.size, read: () => readBlob(git, entry) };
+}
+
+/** Returns undefined if the path is not in the commit, or points outside the repository. */
 export async function openGitFile(
   git: Git,
   commit: string,
@@ -32,52 +34,46 @@ export async function openGitFile(
   return entry && gitFile(git, path, entry);
 }
 
-/** Leaves out the paths that the tree lacks. */
+/** The text of every file in the tree, by path. */
 export async function readTexts(
   git: Git,
   tree: Tree,
-  paths: readonly string[],
 ): Promise<Map<string, string>> {
-  const entries = paths.flatMap((path) => {
-    const entry = tree.get(path);
-    return entry ? [{ path, ...entry }] : [];
-  });
-  const contents = await git.read(entries);
+  const contents = await git.read([...tree.values()]);
   return new Map(
-    entries.map(({ path, blob }) => [
+    [...tree].map(([path, { blob }]) => [
       path,
       contents.get(blob)?.toString() ?? "",
     ]),
   );
 }
 
-/** Keeps what was made of each blob, so that a later tip costs only what has changed. */
-export class Parsed<T> {
+/** Caches each file's parsed value, so that reading a newer commit parses only the changed files. */
+export class ParseCache<T> {
   #values = new Map<string, T>();
 
-  async of(
+  /** `keyPrefix` identifies any other input of `parse`. A new prefix invalidates the cache. */
+  async parseAll(
     git: Git,
     entries: readonly [string, TreeEntry][],
     parse: (path: string, bytes: Buffer) => T,
-    context = "",
+    keyPrefix = "",
   ): Promise<T[]> {
-    const keyOf = ([path, { blob }]: [string, TreeEntry]): string =>
-      `${context} ${blob} ${path}`;
-    const known = this.#values;
+    const files = entries.map(([path, entry]) => ({
+      ...entry,
+      path,
+      key: `${keyPrefix} ${entry.blob} ${path}`,
+    }));
+    const cached = this.#values;
     const contents = await git.read(
-      entries
-        .filter((entry) => !known.has(keyOf(entry)))
-        .map(([, entry]) => entry),
+      files.filter(({ key }) => !cached.has(key)),
     );
-    const values = entries.map((entry) => {
-      const [path, { blob }] = entry;
-      return [
-        keyOf(entry),
-        known.get(keyOf(entry)) ??
-          parse(path, contents.get(blob) ?? Buffer.alloc(0)),
-      ] as const;
-    });
-    this.#values = new Map(values);
-    return values.map(([, value]) => value);
+    this.#values = new Map(
+      files.map(({ key, path, blob }) => [
+        key,
+        cached.get(key) ?? parse(path, contents.get(blob) ?? Buffer.alloc(0)),
+      ]),
+    );
+    return [...this.#values.values()];
   }
 }

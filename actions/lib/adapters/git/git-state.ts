@@ -1,3 +1,4 @@
+import { memoize, union } from "es-toolkit";
 import type { OpenFile } from "#base/documents/json-lines.ts";
 import { valueOf } from "#base/documents/read-document.ts";
 import { LARGEST_BYTES, decodeText } from "#base/documents/read-text.ts";
@@ -25,55 +26,56 @@ import {
 } from "#spec/submission/managed-file.ts";
 import {
   type GitFile,
-  Parsed,
+  ParseCache,
   type Tree,
   gitFile,
   openGitFile,
+  readBlob,
   readTexts,
 } from "./git-files.ts";
 import type { Git, TreeEntry } from "./git.ts";
-import { KEPT, OWN_RECORD, changedFiles } from "./state-files.ts";
+import { RECORD_PATH, STATE_PATHS, changedFiles } from "./state-files.ts";
 
-const WISHED = ["submissions", ...SETTINGS_FILES];
+const SOURCE_PATHS = ["submissions", ...SETTINGS_FILES];
 
-interface Proposed {
-  /** Holds the data files. */
+interface ProposedChange {
+  /** The commit from which data files are read. */
   commit: string;
-  /** Replaces files of the default branch, and undefined removes one. */
+  /** Entries that replace the default branch's files. An undefined entry deletes its file. */
   overlay: ReadonlyMap<string, TreeEntry | undefined>;
 }
 
-/** The repository at one moment. */
+/** A snapshot of the repository: the latest commits of the default branch and the state branch. */
 export interface Tip extends RepoState, Setup {
   defaultBranch: string;
-  /** The commit of that branch. */
+  /** The default branch's latest commit. */
   head: string;
   gc: GcState | undefined;
-  /** Any file beside the submissions. */
+  /** Opens any file of the commit that holds the submissions. */
   openFile: OpenFile;
   folder(path: string): Promise<GitFile[]>;
   /** When a commit last changed one of these files. */
   changedMs(paths: readonly string[]): Promise<number>;
-  /** A file that the pipeline has committed. */
+  /** The text of a file that the pipeline committed, such as a record or the leaderboard. */
   stateText(path: string): Promise<string | undefined>;
   /** The commit that last added, changed or removed a file. */
   lastChange(path: string): Promise<string>;
   /** A live service's manifest, as it was committed. */
   manifestOf: (service: Service) => Promise<string>;
-  /** Commits the records and the manifests that follow from them, unless the branch has moved. */
+  /** Commits the records and their manifests. Throws a TransientError if the branch has moved. */
   commit(
     records: readonly SubmissionRecord[],
     message: string,
-    others?: ReadonlyMap<string, string>,
+    extraFiles?: ReadonlyMap<string, string>,
   ): Promise<void>;
 }
 
-/** Git as the only database: the files on the default branch, and the records on the state branch. */
+/** Paddock's database: submissions and settings on the default branch, records on the state branch. */
 export class GitState {
   readonly #git: Git;
-  readonly #setups = new Parsed<Setup>();
-  readonly #files = new Parsed<ManagedFile>();
-  readonly #records = new Parsed<SubmissionRecord>();
+  readonly #setups = new ParseCache<Setup>();
+  readonly #files = new ParseCache<ManagedFile>();
+  readonly #records = new ParseCache<SubmissionRecord>();
   #stateRefs: string[] = [];
   #reading: Promise<unknown> = Promise.resolve();
   #last: { key: string; tip: Tip } | undefined;
@@ -86,41 +88,37 @@ export class GitState {
     return this.#git.repository;
   }
 
-  async #setupOf(wished: Tree): Promise<Setup & { blob: string }> {
-    const entries = [...wished]
-      .filter(([path]) => SETTINGS_FILES.some((name) => name === path))
-      .slice(0, 1);
-    const [setup = valueOf("", readSetup(""))] = await this.#setups.of(
+  async #readSource(
+    sourceTree: Tree,
+  ): Promise<Setup & { files: ManagedFile[] }> {
+    const settingsFile = [...sourceTree].find(([path]) =>
+      SETTINGS_FILES.some((name) => name === path),
+    );
+    const [setup = valueOf("", readSetup(""))] = await this.#setups.parseAll(
       this.#git,
-      entries,
+      settingsFile ? [settingsFile] : [],
       (path, bytes) => valueOf(path, readSetup(decodeText(bytes))),
     );
-    return { ...setup, blob: entries[0]?.[1].blob ?? "" };
-  }
-
-  async #filesOf(wished: Tree): Promise<Setup & { files: ManagedFile[] }> {
-    const { blob, ...setup } = await this.#setupOf(wished);
-    const entries = [...wished].filter(([path]) => isManaged(path));
+    const entries = [...sourceTree].filter(([path]) => isManaged(path));
     const parse = (path: string, bytes: Buffer): ManagedFile =>
       readManagedFile(
         path,
         decodeText(bytes.subarray(0, LARGEST_BYTES + 1)),
         setup.settings,
       );
-    return {
-      ...setup,
-      files: await this.#files.of(this.#git, entries, parse, blob),
-    };
+    const blob = settingsFile?.[1].blob;
+    const files = await this.#files.parseAll(this.#git, entries, parse, blob);
+    return { ...setup, files };
   }
 
-  /** Reads take turns, so that a step and its watcher never fetch at once. */
+  /** Reads run one at a time, so that a step and its watcher never fetch concurrently. */
   read(): Promise<Tip> {
     const tip = this.#reading.then(() => this.#read());
     this.#reading = tip.catch(() => undefined);
     return tip;
   }
 
-  async #read(proposed?: Proposed): Promise<Tip> {
+  async #read(proposed?: ProposedChange): Promise<Tip> {
     const git = this.#git;
     const { head: defaultBranch, commits } = await git.tips(this.#stateRefs);
     const head = commits.get("HEAD");
@@ -134,42 +132,43 @@ export class GitState {
       return this.#last.tip;
     }
     await git.fetch(head);
-    const wished = await git.tree(head, WISHED);
+    const sourceTree = await git.tree(head, SOURCE_PATHS);
     for (const [path, entry] of proposed?.overlay ?? []) {
-      // Changed files come last, so that of two equal ones the changed one is refused.
-      wished.delete(path);
+      // Move changed files to the end, so that the changed file is the one refused as a duplicate.
+      sourceTree.delete(path);
       if (entry) {
-        wished.set(path, entry);
+        sourceTree.set(path, entry);
       }
     }
-    const wishes = await this.#filesOf(wished);
-    const branch = wishes.settings.pipeline.state_branch ?? defaultBranch;
+    const source = await this.#readSource(sourceTree);
+    const branch = source.settings.pipeline.state_branch ?? defaultBranch;
     const ref = branch === defaultBranch ? "HEAD" : `refs/heads/${branch}`;
     if (ref !== "HEAD" && !this.#stateRefs.includes(ref)) {
-      // Both tips must be of one moment.
+      // Start again, so that one ls-remote gives a consistent view of both branches.
       this.#stateRefs = [ref];
       return this.#read(proposed);
     }
     const parent = commits.get(ref);
     await git.fetch(parent ?? head);
-    // A new state branch starts from what the default branch has.
-    const kept = await git.tree(parent ?? head, KEPT);
-    const recordEntries = [...kept].filter(([path]) => OWN_RECORD.test(path));
-    const records = await this.#records.of(git, recordEntries, (path, bytes) =>
-      parseRecord(path, bytes.toString()),
+    // A new state branch starts with the default branch's records and manifests.
+    const stateTree = await git.tree(parent ?? head, STATE_PATHS);
+    const records = await this.#records.parseAll(
+      git,
+      [...stateTree].filter(([path]) => RECORD_PATH.test(path)),
+      (path, bytes) => parseRecord(path, bytes.toString()),
     );
 
-    const stateText = async (path: string): Promise<string | undefined> =>
-      (await readTexts(git, kept, [path])).get(path);
-    const changes = new Map<string, Promise<string>>();
+    const stateText = async (path: string): Promise<string | undefined> => {
+      const entry = stateTree.get(path);
+      return entry && (await readBlob(git, entry)).toString();
+    };
     const tip: Tip = {
-      ...wishes,
+      ...source,
       records,
       defaultBranch,
       head,
       gc: parseGcState(await stateText(GC_FILE)),
-      openFile: (path) =>
-        openGitFile(this.#git, proposed?.commit ?? head, path),
+      openFile: (path) => openGitFile(git, proposed?.commit ?? head, path),
       folder: async (path) =>
         [...(await git.tree(head, [`${path}/`]))].map(([name, entry]) =>
           gitFile(git, name, entry),
@@ -177,20 +176,17 @@ export class GitState {
       changedMs: async (paths) =>
         git.commitTimeMs(await git.lastChange(head, ...paths)),
       stateText,
-      lastChange: (path) => {
-        const commit = changes.get(path) ?? git.lastChange(head, path);
-        changes.set(path, commit);
-        return commit;
-      },
+      lastChange: memoize((path: string) => git.lastChange(head, path)),
       manifestOf: async (service) =>
         (await stateText(manifestPath(service))) ?? renderManifest(service),
-      commit: async (next, message, others = new Map()) => {
-        const files = new Map([...changedFiles(tip, kept, next), ...others]);
+      commit: async (next, message, extraFiles = new Map()) => {
+        const files = new Map([
+          ...changedFiles(tip, stateTree, next),
+          ...extraFiles,
+        ]);
         if (files.size > 0) {
           const inherited =
-            parent === undefined
-              ? await readTexts(git, kept, [...kept.keys()])
-              : [];
+            parent === undefined ? await readTexts(git, stateTree) : [];
           await git.push(branch, {
             parent,
             message,
@@ -203,7 +199,7 @@ export class GitState {
     return tip;
   }
 
-  /** The files of a pull request's commit, as data. */
+  /** Opens files of a pull request's commit. Nothing is checked out or run. */
   filesAt(commit: string): OpenFile {
     return async (path) => {
       await this.#git.fetch(commit);
@@ -211,19 +207,18 @@ export class GitState {
     };
   }
 
-  /** `merge` is the commit that GitHub prepares for a pull request. Its files are read as data. */
+  /** The repository as it would be after a pull request. `merge` is GitHub's test merge commit. */
   async propose(merge: string): Promise<Tip & Proposal> {
     await this.#git.fetch(merge);
-    return this.#proposal(`${merge}^1`, merge, WISHED);
+    return this.#proposal(`${merge}^1`, merge, SOURCE_PATHS);
   }
 
   /** The submissions that a pull request's branch has changed, under the default branch's settings. */
   async proposeHead(head: string): Promise<Tip & Proposal> {
     const { head: tip } = await this.read();
     await this.#git.fetch(head);
-    return this.#proposal(await this.#git.mergeBase(tip, head), head, [
-      "submissions",
-    ]);
+    const base = await this.#git.mergeBase(tip, head);
+    return this.#proposal(base, head, ["submissions"]);
   }
 
   async #proposal(
@@ -235,15 +230,12 @@ export class GitState {
       this.#git.tree(base, paths),
       this.#git.tree(commit, paths),
     ]);
-    const changedPaths = [
-      ...new Set([...before.keys(), ...after.keys()]),
-    ].filter((path) => before.get(path)?.blob !== after.get(path)?.blob);
-    return {
-      ...(await this.#read({
-        commit,
-        overlay: new Map(changedPaths.map((path) => [path, after.get(path)])),
-      })),
-      changedPaths,
-    };
+    const changedPaths = union([...before.keys()], [...after.keys()]).filter(
+      (path) => before.get(path)?.blob !== after.get(path)?.blob,
+    );
+    const overlay = new Map(
+      changedPaths.map((path) => [path, after.get(path)]),
+    );
+    return { ...(await this.#read({ commit, overlay })), changedPaths };
   }
 }

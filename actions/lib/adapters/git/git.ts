@@ -12,7 +12,7 @@ import {
 } from "#base/io/git-process.ts";
 import { retry } from "#base/retry.ts";
 
-/** Enough for nearly every question about who changed a file. The rest is fetched on demand. */
+/** Usually deep enough to find a file's last change. Older history is fetched on demand. */
 const FIRST_DEPTH = 50;
 const COMMITTER =
   "Paddock <41898282+github-actions[bot]@users.noreply.github.com>";
@@ -32,11 +32,11 @@ export interface TreeEntry {
 export interface NewCommit {
   parent: string | undefined;
   message: string;
-  /** Null deletes. */
+  /** Contents by path. Null deletes the file. */
   files: ReadonlyMap<string, string | null>;
 }
 
-/** A scratch copy of a remote repository, without a work tree. Nobody's checkout is touched. */
+/** A temporary bare clone of a remote repository, so that the user's checkout is never touched. */
 export class Git {
   readonly #folder: string;
   readonly #remote: Remote;
@@ -53,18 +53,18 @@ export class Git {
     const folder = await mkdtemp(join(tmpdir(), "paddock-git-"));
     scratchFolders.push(folder);
     const git = new Git(folder, remote, signal);
-    await git.#local(["init", "--bare", "--quiet", "--template="]);
+    await git.#runLocal(["init", "--bare", "--quiet", "--template="]);
     return git;
   }
 
-  /** As owner/name, however the remote's URL spells it. */
+  /** The repository as lower-case owner/name, for any form of remote URL. */
   get repository(): string {
     const path = this.#remote.url.toLowerCase().replace(/(\.git)?\/*$/, "");
     return path.split(/[/:]/).slice(-2).join("/");
   }
 
   #run(args: readonly string[], input?: string): Promise<Outcome> {
-    const own = [
+    const globalArgs = [
       "--git-dir",
       this.#folder,
       "--literal-pathspecs",
@@ -75,25 +75,25 @@ export class Git {
       "-c",
       "core.fsync=none",
     ];
-    return runGit([...own, ...args], {
+    return runGit([...globalArgs, ...args], {
       input,
       env: credentialsOf(this.#remote),
       signal: this.#signal,
     });
   }
 
-  async #local(args: readonly string[], input?: string): Promise<Buffer> {
+  async #runLocal(args: readonly string[], input?: string): Promise<Buffer> {
     const { ok, stdout, stderr } = await this.#run(args, input);
     if (!ok) {
       throw new PlatformError(`git ${args[0]} failed.`, {
-        fix: "Check the runner's git and its disk.",
+        fix: "Check the runner's git installation and free disk space.",
         log: stderr,
       });
     }
     return stdout;
   }
 
-  #download(args: readonly string[]): Promise<string> {
+  #runRemote(args: readonly string[]): Promise<string> {
     return retry(async () => {
       const { ok, stdout, stderr } = await this.#run(args);
       if (!ok) {
@@ -103,11 +103,11 @@ export class Git {
     }, this.#signal);
   }
 
-  /** The commits of these refs and of HEAD as they are now, and the branch that HEAD names. */
+  /** The remote's current commit for HEAD and each of `refs`. `head` is its default branch. */
   async tips(
     refs: readonly string[],
   ): Promise<{ head: string | undefined; commits: Map<string, string> }> {
-    const listing = await this.#download([
+    const listing = await this.#runRemote([
       "ls-remote",
       "--symref",
       "--",
@@ -124,19 +124,16 @@ export class Git {
     };
   }
 
+  async #fetchRef(refspec: string, options: readonly string[]): Promise<void> {
+    const command = ["fetch", "--quiet", "--no-tags", ...options];
+    await this.#runRemote([...command, "--", this.#remote.url, refspec]);
+  }
+
   async fetch(commit: string): Promise<void> {
     if (!this.#fetched.has(commit)) {
       const depth = this.#fetched.size === 0 ? [`--depth=${FIRST_DEPTH}`] : [];
-      // The ref tells later fetches what is here already.
-      await this.#download([
-        "fetch",
-        "--quiet",
-        "--no-tags",
-        ...depth,
-        "--",
-        this.#remote.url,
-        `${commit}:refs/seen/${commit}`,
-      ]);
+      // Keeping a ref lets later fetches skip the objects that this one downloads.
+      await this.#fetchRef(`${commit}:refs/seen/${commit}`, depth);
       this.#fetched.add(commit);
     }
   }
@@ -145,7 +142,7 @@ export class Git {
     commit: string,
     paths: readonly string[],
   ): Promise<Map<string, TreeEntry>> {
-    const listing = await this.#local([
+    const listing = await this.#runLocal([
       "ls-tree",
       "-r",
       "-l",
@@ -173,7 +170,7 @@ export class Git {
     if (entries.length === 0) {
       return contents;
     }
-    const output = await this.#local(
+    const output = await this.#runLocal(
       ["cat-file", "--batch"],
       entries.map(({ blob }) => `${blob}\n`).join(""),
     );
@@ -186,71 +183,47 @@ export class Git {
     return contents;
   }
 
-  /** The commit on the branch's own line that last added, changed or removed one of these files. */
+  /** Formats the newest commit that `args` select. */
+  async #logOne(format: string, args: readonly string[]): Promise<string> {
+    const command = ["log", "-1", `--format=${format}`, "--no-show-signature"];
+    return (await this.#runLocal([...command, ...args])).toString().trim();
+  }
+
+  /** The newest first-parent commit that added, changed or removed one of these files. */
   async lastChange(tip: string, ...paths: string[]): Promise<string> {
-    const ask = async (): Promise<string[]> =>
-      (
-        await this.#local([
-          "log",
-          "-1",
-          "--first-parent",
-          "--format=%H %P",
-          "--no-show-signature",
-          tip,
-          "--",
-          ...paths,
-        ])
-      )
-        .toString()
-        .trim()
-        .split(" ");
-    const [commit, parent] = await ask();
+    const args = ["--first-parent", tip, "--", ...paths];
+    const [commit, parent] = (await this.#logOne("%H %P", args)).split(" ");
     if (commit && parent) {
       return commit;
     }
+    // A shallow clone's oldest commit has no parent, and seems to add every file.
     await this.#fetchHistory(tip);
-    return (await ask())[0] || tip;
+    return (await this.#logOne("%H", args)) || tip;
   }
 
   async commitTimeMs(commit: string): Promise<number> {
-    const seconds = await this.#local([
-      "log",
-      "-1",
-      "--format=%ct",
-      "--no-show-signature",
-      commit,
-    ]);
-    return 1000 * Number(seconds.toString());
+    return 1000 * Number(await this.#logOne("%ct", [commit]));
   }
 
-  /** Where a branch left the tip's line. */
   async mergeBase(tip: string, branch: string): Promise<string> {
     const args = ["merge-base", tip, branch];
     if (!(await this.#run(args)).ok) {
       await this.#fetchHistory(tip);
     }
-    return (await this.#local(args)).toString().trim();
+    return (await this.#runLocal(args)).toString().trim();
   }
 
   async #fetchHistory(tip: string): Promise<void> {
-    const isShallow = await this.#local([
+    const isShallow = await this.#runLocal([
       "rev-parse",
       "--is-shallow-repository",
     ]);
     if (isShallow.includes("true")) {
-      await this.#download([
-        "fetch",
-        "--quiet",
-        "--no-tags",
-        "--unshallow",
-        "--",
-        this.#remote.url,
-        tip,
-      ]);
+      await this.#fetchRef(tip, ["--unshallow"]);
     }
   }
 
-  /** Throws a TransientError where the branch is no longer at the commit's parent. It never forces. */
+  /** Never force-pushes. Throws a TransientError if the branch has moved past `parent`. */
   async push(
     branch: string,
     { parent, message, files }: NewCommit,
@@ -266,7 +239,7 @@ export class Git {
           : `M 100644 inline ${path}\n${data(content)}`,
       ),
     ];
-    await this.#local(
+    await this.#runLocal(
       ["fast-import", "--quiet", "--force", "--date-format=now"],
       stream.join(""),
     );

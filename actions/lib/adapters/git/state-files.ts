@@ -1,4 +1,4 @@
-// The files that the pipeline commits, and how they follow from the records.
+// Turns records into the files to commit: record files and manifests.
 
 import { LEADERBOARD_PAGE } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
 import type { RepoState } from "#pipeline/planner/planner.ts";
@@ -12,20 +12,21 @@ import {
   renderPlaceholder,
 } from "#serving/manifest/render.ts";
 
-export const KEPT = ["records", "manifests", LEADERBOARD_PAGE];
-/** A hash ends the name of a service. Other files in manifests/ are the operator's. */
-const OWN_MANIFEST = /^manifests\/[a-z0-9-]+\/[a-z0-9-]+-[0-9a-f]{8}\.yaml$/;
-export const OWN_RECORD = /^records\/[a-z0-9_-]+_(v\d+|pr\d+-[0-9a-f]+)\.json$/;
+export const STATE_PATHS = ["records", "manifests", LEADERBOARD_PAGE];
+/** A service's name ends in a hash. Other files in manifests/ belong to the operator. */
+const MANIFEST_PATH = /^manifests\/[a-z0-9-]+\/[a-z0-9-]+-[0-9a-f]{8}\.yaml$/;
+export const RECORD_PATH =
+  /^records\/[a-z0-9_-]+_(v\d+|pr\d+-[0-9a-f]+)\.json$/;
 
-/** A manifest is written once, so that an upgrade or a new setting restarts nothing. */
+/** An existing manifest is never rewritten, so that an upgrade or a new setting restarts no service. */
 export function changedFiles(
   { records: before, settings }: RepoState,
-  kept: ReadonlyMap<string, unknown>,
+  stateTree: ReadonlyMap<string, unknown>,
   records: readonly SubmissionRecord[],
 ): Map<string, string | null> {
   const unchanged = new Set(before);
   const files = new Map<string, string | null>();
-  for (const record of records.filter((one) => !unchanged.has(one))) {
+  for (const record of records.filter((next) => !unchanged.has(next))) {
     files.set(recordPath(record.id), recordText(record));
   }
   const live = new Map(
@@ -34,8 +35,8 @@ export function changedFiles(
       service,
     ]),
   );
-  for (const path of kept.keys()) {
-    if (OWN_MANIFEST.test(path) && !live.has(path)) {
+  for (const path of stateTree.keys()) {
+    if (MANIFEST_PATH.test(path) && !live.has(path)) {
       files.set(path, null);
     }
   }
@@ -44,10 +45,10 @@ export function changedFiles(
       cluster: service.cluster,
       name: "placeholder",
     });
-    if (!kept.has(path)) {
+    if (!stateTree.has(path)) {
       files.set(path, renderManifest(service));
     }
-    if (!kept.has(placeholder)) {
+    if (!stateTree.has(placeholder)) {
       files.set(
         placeholder,
         renderPlaceholder(settings.installation, service.namespace),

@@ -1,16 +1,16 @@
-// The one comment on a pull request, that of its preview, and the one issue for the operator.
+// Maintains one report comment and one preview comment per pull request, and one alert issue per repository.
 
 import * as z from "zod";
 import { parseJson } from "#base/documents/parse-json.ts";
-import { type GitHub, ONCE, PAGE } from "./github.ts";
+import { type GitHub, NO_RETRY } from "./github.ts";
 
 const MARKER = "<!-- paddock -->\n";
 const PREVIEW_MARKER = "<!-- paddock preview -->\n";
-/** Right after the marker, where no user's text can stand. */
-const SHOWN = /^<!-- paddock -->\n(<!-- shown (\{.*\}) -->\n)/;
+/** The hidden line of Hub commits. It directly follows the marker, so user text cannot forge it. */
+const SHOWN_LINE = /^<!-- paddock -->\n(<!-- shown (\{.*\}) -->\n)/;
 const ALERT_TITLE = "Paddock needs an operator";
-/** With the longest report, this keeps within a comment's size. */
-const MOST_SHOWN = 100;
+/** Keeps even the longest report within GitHub's size limit for a comment. */
+const MAX_SHOWN_COMMITS = 100;
 const KEY_LENGTH = 16;
 
 const shownSchema = z.record(z.string(), z.string().regex(/^[0-9a-f]{40}$/));
@@ -18,7 +18,7 @@ const shownSchema = z.record(z.string(), z.string().regex(/^[0-9a-f]{40}$/));
 export interface Thread {
   github: GitHub;
   pull: number;
-  /** Whose comments are ours. Anyone can quote the marker. */
+  /** Paddock's login. The marker alone proves nothing, since anyone can copy it. */
   author: string;
   isPreview?: boolean;
 }
@@ -28,7 +28,7 @@ interface Post {
   user: { login: string } | null;
 }
 
-function isOurs(
+function isPaddockPost(
   { body, user }: Post,
   author: string,
   marker = MARKER,
@@ -40,18 +40,17 @@ function markerOf({ isPreview }: Thread): string {
   return isPreview ? PREVIEW_MARKER : MARKER;
 }
 
-async function ownComments(
+async function paddockComments(
   thread: Thread,
 ): Promise<{ id: number | bigint; body?: string }[]> {
   const { github, pull, author } = thread;
-  const { api, repo } = github;
+  const { api, paged } = github;
   const comments = await api.paginate(api.rest.issues.listComments, {
-    ...repo,
-    ...PAGE,
+    ...paged,
     issue_number: pull,
   });
   return comments.filter((comment) =>
-    isOurs(comment, author, markerOf(thread)),
+    isPaddockPost(comment, author, markerOf(thread)),
   );
 }
 
@@ -62,59 +61,59 @@ export async function shownCommit(
 ): Promise<string | undefined> {
   const [comment] = await thread.github.call(
     `read the comments of pull request ${thread.pull}`,
-    () => ownComments(thread),
+    () => paddockComments(thread),
   );
-  const json = SHOWN.exec(comment?.body ?? "")?.[2] ?? "{}";
+  const json = SHOWN_LINE.exec(comment?.body ?? "")?.[2] ?? "{}";
   return parseJson(json, shownSchema)?.[fingerprint.slice(0, KEY_LENGTH)];
 }
 
 function shownLine(shown: ReadonlyMap<string, string>): string {
   const entries = [...shown]
-    .slice(0, MOST_SHOWN)
+    .slice(0, MAX_SHOWN_COMMITS)
     .map(([fingerprint, commit]) => [fingerprint.slice(0, KEY_LENGTH), commit]);
   return `<!-- shown ${JSON.stringify(Object.fromEntries(entries))} -->\n`;
 }
 
 export interface Comment {
   text: string;
-  /** Hub commits by fingerprint. Without it, the comment keeps those that it has. */
+  /** Hub commits by fingerprint. If absent, the comment's existing commits are kept. */
   shown?: ReadonlyMap<string, string>;
-  /** It only corrects a comment that is there. */
-  editsOnly?: boolean;
+  /** Updates an existing comment, but never creates one. */
+  updateOnly?: boolean;
 }
 
 export function writeComment(
   thread: Thread,
-  { text, shown, editsOnly }: Comment,
+  { text, shown, updateOnly }: Comment,
 ): Promise<void> {
   const { api, repo } = thread.github;
-  const bodyAfter = (old = ""): string =>
+  const newBody = (old = ""): string =>
     markerOf(thread) +
-    (shown ? shownLine(shown) : (SHOWN.exec(old)?.[1] ?? "")) +
+    (shown ? shownLine(shown) : (SHOWN_LINE.exec(old)?.[1] ?? "")) +
     text;
   return thread.github.call(
     `comment on pull request ${thread.pull}`,
     async () => {
-      let comments = await ownComments(thread);
-      if (comments.length === 0 && !editsOnly) {
+      let comments = await paddockComments(thread);
+      if (comments.length === 0 && !updateOnly) {
         await api.rest.issues.createComment({
           ...repo,
           issue_number: thread.pull,
-          body: bodyAfter(),
+          body: newBody(),
         });
-        // Another job, or a repeated request, may have made a second one. The oldest stays.
-        comments = await ownComments(thread);
+        // Another job or a retry may have created a duplicate. The oldest comment is kept.
+        comments = await paddockComments(thread);
       }
-      const [kept, ...extras] = comments;
-      if (kept && kept.body !== bodyAfter(kept.body)) {
+      const [kept, ...duplicates] = comments;
+      if (kept && kept.body !== newBody(kept.body)) {
         await api.rest.issues.updateComment({
           ...repo,
           comment_id: kept.id,
-          body: bodyAfter(kept.body),
+          body: newBody(kept.body),
         });
       }
-      for (const { id } of extras) {
-        // That job may have deleted it already.
+      for (const { id } of duplicates) {
+        // Another job may have deleted the duplicate already.
         await api.rest.issues
           .deleteComment({ ...repo, comment_id: id })
           .catch(() => undefined);
@@ -123,29 +122,28 @@ export function writeComment(
   );
 }
 
-/** Keeps one issue open with this text, or none where there is no text. */
+/** Opens or updates the alert issue with `text`. Closes the issue if `text` is undefined. */
 export function writeAlert(
   github: GitHub,
   author: string,
   text: string | undefined,
 ): Promise<void> {
   const { api, repo } = github;
-  return github.call("update the operator's issue", async () => {
+  return github.call("update the alert issue", async () => {
     const open = await api.paginate(api.rest.issues.listForRepo, {
-      ...repo,
-      ...PAGE,
+      ...github.paged,
       state: "open",
       creator: author,
     });
     const alerts = open.filter(
-      (issue) => !issue.pull_request && isOurs(issue, author),
+      (issue) => !issue.pull_request && isPaddockPost(issue, author),
     );
     const body = text && MARKER + text;
     const kept = body ? alerts.pop() : undefined;
     if (body && kept === undefined) {
       await api.rest.issues.create({
         ...repo,
-        ...ONCE,
+        ...NO_RETRY,
         title: ALERT_TITLE,
         body,
       });

@@ -7,13 +7,12 @@ import type { Proxies } from "#base/io/http-reply.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Change } from "#pipeline/record/record.ts";
 
-const REQUEST_LIMIT_MS = 30_000;
+const REQUEST_TIMEOUT_MS = 30_000;
 const RETRIES = 5;
-/** The longest rate limit that is waited out. */
-const LONGEST_WAIT_S = { patient: 900, hurried: 5 };
-export const PAGE = { per_page: 100 } as const;
-/** For a request whose repeat would create a second object, if only the reply was lost. */
-export const ONCE = { request: { retries: 0 } } as const;
+/** The longest wait for a rate limit to reset, with and without `canWait`. */
+const MAX_WAIT_S = { long: 900, short: 5 };
+/** For a request that creates an object: a retry after a lost response would create a duplicate. */
+export const NO_RETRY = { request: { retries: 0 } } as const;
 
 export interface GitHubAccess {
   apiUrl: string;
@@ -22,28 +21,30 @@ export interface GitHubAccess {
   repository: string;
   token: string;
   proxies: Proxies;
-  /** The job only reports, so it can space out its writes and wait for a rate limit to end. */
-  isPatient: boolean;
+  /** True for a job that only reports, and so has time to throttle its writes and wait out a rate limit. */
+  canWait: boolean;
 }
 
-/** The status with which GitHub refused a call. */
+/** The HTTP status of a failed `GitHub.call`. */
 export function refusedWith(error: unknown): number | undefined {
   const cause = error instanceof Error ? error.cause : undefined;
   return cause instanceof RequestError ? cause.status : undefined;
 }
 
-/** One repository's API. Octokit retries, throttles and pages. */
+/** One repository's API. Octokit handles retries, throttling and pagination. */
 export class GitHub {
   readonly api: Octokit;
   readonly repo: { owner: string; repo: string };
+  /** `repo` with the largest page size, for list requests. */
+  readonly paged: { owner: string; repo: string; per_page: number };
   readonly #url: string;
   readonly #signal: AbortSignal;
-  readonly #isPatient: boolean;
-  /** No request is sent until then, so that GitHub cannot hold up a deployment. */
+  readonly #canWait: boolean;
+  /** Calls fail immediately until this time, so that a GitHub outage cannot delay a deployment. */
   #pausedUntil = 0;
 
   constructor(
-    { apiUrl, serverUrl, repository, token, proxies, isPatient }: GitHubAccess,
+    { apiUrl, serverUrl, repository, token, proxies, canWait }: GitHubAccess,
     signal: AbortSignal,
   ) {
     const [owner = "", repo = ""] = repository.split("/");
@@ -53,13 +54,12 @@ export class GitHub {
       ...[, , retries]: [object, object, number]
     ): boolean => {
       const waits =
-        retries < RETRIES &&
-        seconds <= LONGEST_WAIT_S[isPatient ? "patient" : "hurried"];
+        retries < RETRIES && seconds <= MAX_WAIT_S[canWait ? "long" : "short"];
       this.#pausedUntil = waits ? 0 : Date.now() + seconds * 1000;
       return waits;
     };
-    // Octokit's own groups allow one write a second.
-    const unspaced = {
+    // Replaces Octokit's default limiters, which allow one write a second.
+    const unthrottled = {
       write: new Bottleneck.Group(),
       notifications: new Bottleneck.Group(),
     };
@@ -71,31 +71,32 @@ export class GitHub {
           fetch(url, {
             ...init,
             dispatcher,
-            signal: withDeadline(signal, REQUEST_LIMIT_MS),
+            signal: withDeadline(signal, REQUEST_TIMEOUT_MS),
           }),
       },
       retry: { retries: RETRIES, retryAfterBaseValue: 100 },
       throttle: {
         onRateLimit,
         onSecondaryRateLimit: onRateLimit,
-        ...(isPatient ? {} : unspaced),
+        ...(canWait ? {} : unthrottled),
       },
     });
     this.repo = { owner, repo };
+    this.paged = { owner, repo, per_page: 100 };
     this.#url = `${serverUrl}/${repository}`;
     this.#signal = signal;
-    this.#isPatient = isPatient;
+    this.#canWait = canWait;
   }
 
-  /** Explains a failure. `action` completes "Could not …". */
+  /** Runs `send`, and turns its failure into a PlatformError that begins "Could not <action>". */
   async call<T>(action: string, send: () => Promise<T>): Promise<T> {
-    const later = this.#isPatient
+    const retryAdvice = this.#canWait
       ? "Try again later."
-      : "The run's last job will catch up.";
+      : "The run's Finish job will post any missed updates.";
     if (Date.now() < this.#pausedUntil) {
       throw new PlatformError(
         `Could not ${action}: GitHub's API is down or rate-limited.`,
-        { fix: later },
+        { fix: retryAdvice },
       );
     }
     try {
@@ -103,12 +104,12 @@ export class GitHub {
     } catch (cause) {
       this.#signal.throwIfAborted();
       const isDown = cause instanceof RequestError && cause.status >= 500;
-      if (isDown && !this.#isPatient) {
+      if (isDown && !this.#canWait) {
         this.#pausedUntil = Date.now() + MINUTE_MS;
       }
       const fix =
         isDown || Date.now() < this.#pausedUntil
-          ? later
+          ? retryAdvice
           : "Check the job's permissions.";
       throw new PlatformError(
         `Could not ${action}: ${messageOf(cause).replace(/\.$/, "")}.`,
@@ -117,7 +118,7 @@ export class GitHub {
     }
   }
 
-  /** A run in a terminal has no page. */
+  /** Undefined for a run started from a terminal, whose id is not a number. */
   runUrl(run: string | undefined): string | undefined {
     return /^\d+$/.test(run ?? "")
       ? `${this.#url}/actions/runs/${run}`
@@ -137,7 +138,7 @@ export class GitHub {
     return data.status === "completed";
   }
 
-  /** GitHub may not know for some seconds after the merge. */
+  /** The pull request that merged a commit. GitHub may return none for a few seconds after the merge. */
   async mergedPull(
     commit: string,
   ): Promise<NonNullable<Change["pull"]> | undefined> {
@@ -165,7 +166,7 @@ export class GitHub {
   }
 
   async mayWrite(username: string): Promise<boolean> {
-    const { data } = await this.call(`look up the rights of ${username}`, () =>
+    const { data } = await this.call(`look up ${username}'s role`, () =>
       this.api.rest.repos.getCollaboratorPermissionLevel({
         ...this.repo,
         username,
@@ -175,7 +176,7 @@ export class GitHub {
   }
 
   async removeLabel(pull: number, name: string): Promise<void> {
-    await this.call(`take ${name} off pull request ${pull}`, () =>
+    await this.call(`remove ${name} from pull request ${pull}`, () =>
       this.api.rest.issues
         .removeLabel({ ...this.repo, issue_number: pull, name })
         .catch((error: unknown) => {

@@ -1,10 +1,11 @@
-// What a repository's administrator has set. Lists are asked for wherever there is one,
-// because GitHub answers 404 both for what is absent and for what a token may not see.
+// Reads a repository's settings. List endpoints are used where possible, because for a single
+// item GitHub returns 404 both when it does not exist and when the token may not see it.
 
+import { pickBy } from "es-toolkit";
 import * as z from "zod";
-import { PAGE, type GitHub } from "./github.ts";
+import type { GitHub } from "./github.ts";
 
-/** Octokit's types lose the items of this list when it is paged. */
+/** Octokit's types lose the item type of this list when it is paginated. */
 const environmentSchema = z.object({
   name: z.string(),
   deployment_branch_policy: z
@@ -15,19 +16,19 @@ const environmentSchema = z.object({
     .nullish(),
 });
 
-/** The types of the rulesets' rules for a branch, which need not exist. */
+/** The type of each ruleset rule that applies to a branch. The branch need not exist. */
 export async function rulesOf(
   github: GitHub,
   branch: string,
 ): Promise<string[]> {
-  const { api, repo } = github;
+  const { api, paged } = github;
   const rules = await github.call(`read the rules of ${branch}`, () =>
-    api.paginate(api.rest.repos.getBranchRules, { ...repo, ...PAGE, branch }),
+    api.paginate(api.rest.repos.getBranchRules, { ...paged, branch }),
   );
   return rules.map(({ type }) => type);
 }
 
-/** What a classic protection demands of a push, as the types of the rules that do the same. */
+/** A branch's classic protections, expressed as the equivalent ruleset rule types. */
 export async function protectionsOf(
   github: GitHub,
   branch: string,
@@ -44,13 +45,13 @@ export async function protectionsOf(
   const { data } = await github.call(action, () =>
     repos.getBranchProtection(target),
   );
-  const demands = {
+  const protections = {
     pull_request: data.required_pull_request_reviews,
     required_status_checks: data.required_status_checks?.contexts.length,
     required_signatures: data.required_signatures?.enabled,
     update: data.restrictions ?? data.lock_branch?.enabled,
   };
-  return Object.entries(demands).flatMap(([type, isOn]) => (isOn ? type : []));
+  return Object.keys(pickBy(protections, Boolean));
 }
 
 export async function hasActions(github: GitHub): Promise<boolean> {
@@ -60,19 +61,19 @@ export async function hasActions(github: GitHub): Promise<boolean> {
   return data.enabled;
 }
 
-/** Which refs may use an environment, or undefined where there is none. A tag's pattern begins with "tag ". */
+/** The refs that may use an environment, or undefined if it does not exist. Tag patterns begin with "tag ". */
 export async function refsAllowedIn(
   github: GitHub,
   name: string,
 ): Promise<"all" | "protected" | string[] | undefined> {
-  const { api, repo } = github;
+  const { api, paged } = github;
   const action = `read the environment ${name}`;
   const pages = await github.call<unknown>(action, () =>
-    api.paginate(api.rest.repos.getAllEnvironments, { ...repo, ...PAGE }),
+    api.paginate(api.rest.repos.getAllEnvironments, paged),
   );
   const environments = z.array(environmentSchema).parse(pages);
   const environment = environments.find(
-    (one) => one.name.toLowerCase() === name,
+    (listed) => listed.name.toLowerCase() === name,
   );
   const policy = environment?.deployment_branch_policy;
   if (!policy?.custom_branch_policies) {
@@ -80,32 +81,28 @@ export async function refsAllowedIn(
   }
   const patterns = await github.call(action, () =>
     api.paginate(api.rest.repos.listDeploymentBranchPolicies, {
-      ...repo,
-      ...PAGE,
+      ...paged,
       environment_name: name,
     }),
   );
   return patterns.map(
-    (one) => `${one.type === "tag" ? "tag " : ""}${one.name}`,
+    (pattern) => `${pattern.type === "tag" ? "tag " : ""}${pattern.name}`,
   );
 }
 
 export async function labelsOf(github: GitHub): Promise<string[]> {
-  const { api, repo } = github;
+  const { api, paged } = github;
   const labels = await github.call("list the labels", () =>
-    api.paginate(api.rest.issues.listLabelsForRepo, { ...repo, ...PAGE }),
+    api.paginate(api.rest.issues.listLabelsForRepo, paged),
   );
   return labels.map(({ name }) => name);
 }
 
-/** The labels of each of the repository's own runners that is online, in lower case. */
+/** The lower-case labels of each online self-hosted runner of the repository. */
 export async function onlineRunners(github: GitHub): Promise<string[][]> {
-  const { api, repo } = github;
+  const { api, paged } = github;
   const runners = await github.call("list the runners", () =>
-    api.paginate(api.rest.actions.listSelfHostedRunnersForRepo, {
-      ...repo,
-      ...PAGE,
-    }),
+    api.paginate(api.rest.actions.listSelfHostedRunnersForRepo, paged),
   );
   return runners
     .filter(({ status }) => status === "online")

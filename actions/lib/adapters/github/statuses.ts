@@ -1,37 +1,36 @@
-// Commit statuses and Deployments. Each write compares first, so it can be repeated.
+// Commit statuses and Deployments. Each write is skipped if nothing changed, so it is safe to repeat.
 
 import { excerpt } from "#base/documents/printable.ts";
 import type {
   CommitStatus,
   DeploymentView,
 } from "#pipeline/report/commit-statuses.ts";
-import { type GitHub, ONCE, PAGE } from "./github.ts";
+import { type GitHub, NO_RETRY } from "./github.ts";
 
-const LONGEST_DESCRIPTION = 140;
+const MAX_DESCRIPTION_LENGTH = 140;
 
-/** GitHub refuses characters of four bytes here. */
-function describe(text: string): string {
+/** GitHub rejects four-byte UTF-8 characters, such as emoji, in a description. */
+function toDescription(text: string): string {
   return excerpt(
     text
       .replaceAll(/[\u{10000}-\u{10FFFF}]/gu, "")
       .replaceAll(/\s+/g, " ")
       .trim(),
-    LONGEST_DESCRIPTION,
+    MAX_DESCRIPTION_LENGTH,
   );
 }
 
-/** A pending status under one of `prefixes` that is not among `wanted` is closed. */
+/** Sets the `wanted` statuses. Any other pending status under one of `prefixes` is set to error. */
 export async function writeStatuses(
   github: GitHub,
   commit: string,
   wanted: readonly CommitStatus[],
   prefixes: readonly string[] = [],
 ): Promise<void> {
-  const { api, repo } = github;
+  const { api, repo, paged } = github;
   const listed = await github.call(`read the statuses of ${commit}`, () =>
     api.paginate(api.rest.repos.listCommitStatusesForRef, {
-      ...repo,
-      ...PAGE,
+      ...paged,
       ref: commit,
     }),
   );
@@ -48,13 +47,13 @@ export async function writeStatuses(
     .map(({ context }): CommitStatus => ({
       context,
       state: "error",
-      description: "Stopped before it ended.",
+      description: "Stopped before this stage finished.",
     }));
 
   for (const { context, state, run, ...status } of [...wanted, ...abandoned]) {
-    const description = describe(status.description);
-    const present = latest.get(context);
-    if (present?.state !== state || present.description !== description) {
+    const description = toDescription(status.description);
+    const existing = latest.get(context);
+    if (existing?.state !== state || existing.description !== description) {
       await github.call(`set the status ${context}`, () =>
         api.rest.repos.createCommitStatus({
           ...repo,
@@ -69,7 +68,7 @@ export async function writeStatuses(
   }
 }
 
-/** A version has one Deployment for each commit that started it. Those of earlier commits are inactive. */
+/** A version has one Deployment for each commit that started it. Earlier Deployments are set to inactive. */
 export function writeDeployment(
   github: GitHub,
   view: DeploymentView,
@@ -80,12 +79,12 @@ export function writeDeployment(
   return github.call(`report the Deployment of ${view.id}`, async () => {
     const list = async (): Promise<{ ids: number[]; current?: number }> => {
       const { data } = await api.rest.repos.listDeployments({ ...repo, task });
-      const own = data.findLast(
-        (one) => one.sha === commit && one.environment === environment,
+      const match = data.findLast(
+        (found) => found.sha === commit && found.environment === environment,
       );
       return {
         ids: data.map(({ id }) => Number(id)),
-        current: own && Number(own.id),
+        current: match && Number(match.id),
       };
     };
     let { ids, current } = await list();
@@ -93,7 +92,7 @@ export function writeDeployment(
       try {
         const { data } = await api.rest.repos.createDeployment({
           ...repo,
-          ...ONCE,
+          ...NO_RETRY,
           ref: commit,
           task,
           environment,
@@ -112,22 +111,21 @@ export function writeDeployment(
     for (const deployment_id of new Set([...ids, current ?? []].flat())) {
       const isCurrent = deployment_id === current;
       const state = isCurrent ? view.state : "inactive";
-      const [last] = (
-        await api.rest.repos.listDeploymentStatuses({
-          ...repo,
-          deployment_id,
-          per_page: 1,
-        })
-      ).data;
+      const { data } = await api.rest.repos.listDeploymentStatuses({
+        ...repo,
+        deployment_id,
+        per_page: 1,
+      });
+      const [last] = data;
       const details = isCurrent && {
-        description: describe(view.description),
+        description: toDescription(view.description),
         environment_url: view.url,
         log_url: github.runUrl(view.run),
       };
-      const hasMoved =
+      const hasNewUrl =
         isCurrent && state === "success" && last?.environment_url !== view.url;
-      if (last?.state !== state || hasMoved) {
-        // Otherwise a success would end every other submission in the environment.
+      if (last?.state !== state || hasNewUrl) {
+        // With auto_inactive, a success would deactivate the environment's other submissions.
         await api.rest.repos.createDeploymentStatus({
           ...repo,
           deployment_id,

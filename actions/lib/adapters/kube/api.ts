@@ -9,29 +9,29 @@ import { rememberSecret } from "#base/documents/secrets.ts";
 import { PlatformError, TransientError, messageOf } from "#base/errors.ts";
 import { retry } from "#base/retry.ts";
 
-const REQUEST_LIMIT_MS = 20_000;
+const REQUEST_TIMEOUT_MS = 20_000;
 const ACCESS_FIX =
   "Check the kubeconfig, and the cluster's context in paddock.yaml.";
-/** A field that the server does not know is a 500, though no retry can help. */
-const WRONG_FIELD =
+/** The server returns 500 for an unknown field, but that error is not transient. */
+const UNKNOWN_FIELD =
   /failed to create typed patch object|field not declared in schema/;
 
 const statusSchema = z.object({ message: z.string() });
 
 export interface KubeAccess {
-  /** A kubeconfig's text. Absent for KUBECONFIG, ~/.kube/config or the pod's own account. */
+  /** A kubeconfig's text. If undefined, KUBECONFIG, ~/.kube/config or the pod's service account is used. */
   kubeconfig: string | undefined;
   context: string | undefined;
 }
 
 export interface KubeRequest {
-  /** As in "list pods". */
+  /** Completes "Could not …" in an error, for example "list pods". */
   action: string;
   path: string;
   method?: "POST" | "PATCH" | "DELETE";
   body?: object;
-  /** Statuses that mean "not there". */
-  absent?: readonly number[];
+  /** HTTP statuses that mean the object does not exist. They are not errors. */
+  absentOn?: readonly number[];
 }
 
 function loadConfig({ kubeconfig, context }: KubeAccess): {
@@ -48,12 +48,12 @@ function loadConfig({ kubeconfig, context }: KubeAccess): {
   } catch {
     // The parser's message would quote the file, credentials included.
     throw new PlatformError("The kubeconfig cannot be read.", {
-      fix: "Check that kubectl accepts it. A secret holds the file's text, not base64.",
+      fix: "Check that kubectl accepts it. KUBECONFIG_TEXT must hold the file's text, not base64.",
     });
   }
   config.setCurrentContext(context ?? config.getCurrentContext());
   const server = config.getCurrentCluster()?.server;
-  // Where it finds no kubeconfig, the library makes up http://localhost:8080.
+  // Without a kubeconfig, the library falls back to http://localhost:8080.
   if (!server?.startsWith("https://")) {
     const which =
       context === undefined ? "current context" : `context ${context}`;
@@ -66,19 +66,15 @@ function loadConfig({ kubeconfig, context }: KubeAccess): {
   return { config, server: server.replace(/\/+$/, "") };
 }
 
-function refusalOf(
-  action: string,
-  status: number,
-  body: string,
-): PlatformError {
-  const said = parseJson(body, statusSchema)?.message;
-  const message = `Could not ${action}: ${(said ?? `status ${status}`).replace(/\.$/, "")}.`;
+function errorOf(action: string, status: number, body: string): PlatformError {
+  const reason = parseJson(body, statusSchema)?.message;
+  const message = `Could not ${action}: ${(reason ?? `status ${status}`).replace(/\.$/, "")}.`;
   if (status === 401 || status === 403) {
     return new PlatformError(message, {
       fix: "Check the kubeconfig's credentials, and apply cluster/rbac.yaml.",
     });
   }
-  if (status === 429 || (status >= 500 && !WRONG_FIELD.test(message))) {
+  if (status === 429 || (status >= 500 && !UNKNOWN_FIELD.test(message))) {
     return new TransientError(message, {
       fix: "Check the cluster's API server.",
     });
@@ -88,23 +84,25 @@ function refusalOf(
   });
 }
 
-/** The library's generated clients drop fields that they do not know, so only its logins are used. */
+/** The Kubernetes library is used only to authenticate, because its generated clients drop unknown fields. */
 export class KubeApi {
   readonly #config: KubeConfig;
   readonly #server: string;
+  readonly #signal: AbortSignal;
 
-  constructor(access: KubeAccess) {
+  constructor(access: KubeAccess, signal: AbortSignal) {
     ({ config: this.#config, server: this.#server } = loadConfig(access));
+    this.#signal = signal;
   }
 
-  async #exchange(
-    { path, method, body }: KubeRequest,
-    signal: AbortSignal,
+  async #sendOnce(
+    call: KubeRequest,
   ): Promise<{ status: number; reply: string }> {
+    const { path, method, body } = call;
     const content = JSON.stringify(body) ?? "";
     const options: RequestOptions = {
       method,
-      signal: withDeadline(signal, REQUEST_LIMIT_MS),
+      signal: withDeadline(this.#signal, REQUEST_TIMEOUT_MS),
       headers: {
         "content-type":
           method === "PATCH"
@@ -122,24 +120,36 @@ export class KubeApi {
     return { status: response.statusCode ?? 0, reply: await text(response) };
   }
 
-  send(call: KubeRequest, signal: AbortSignal): Promise<string | undefined> {
+  /** Returns the response body, or undefined for a status in `absentOn`. */
+  send(call: KubeRequest): Promise<string | undefined> {
     return retry(async () => {
-      const { status, reply } = await this.#exchange(call, signal).catch(
+      const { status, reply } = await this.#sendOnce(call).catch(
         (cause: unknown) => {
-          signal.throwIfAborted();
+          this.#signal.throwIfAborted();
           throw new TransientError(
             `Could not ${call.action} at ${this.#server}: ${messageOf(cause)}.`,
             { fix: ACCESS_FIX, cause },
           );
         },
       );
-      if (call.absent?.includes(status)) {
+      if (call.absentOn?.includes(status)) {
         return undefined;
       }
       if (status >= 300) {
-        throw refusalOf(call.action, status, reply);
+        throw errorOf(call.action, status, reply);
       }
       return reply;
-    }, signal);
+    }, this.#signal);
+  }
+
+  /** Parses the JSON response. A status in `absentOn` is parsed as null. */
+  async json<T>(call: KubeRequest, schema: z.ZodType<T>): Promise<T> {
+    return schema.parse(JSON.parse((await this.send(call)) ?? "null"));
+  }
+
+  /** The items of a list. A status in `absentOn` gives an empty list. */
+  async list<T>(call: KubeRequest, item: z.ZodType<T>): Promise<T[]> {
+    const schema = z.object({ items: z.array(item) }).nullable();
+    return (await this.json(call, schema))?.items ?? [];
   }
 }

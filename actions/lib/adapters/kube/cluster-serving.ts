@@ -24,7 +24,7 @@ export interface Clusters {
     place: Pick<Service, "cluster" | "namespace">,
     signal: AbortSignal,
   ) => Promise<Namespace>;
-  /** From the branch tip as it is now. Undefined where no record holds the service any more. */
+  /** Reads the manifest from the latest commit. Undefined if no record uses the service any more. */
   manifestOf: (
     service: Service,
   ) => Promise<{ text: string; isPreviewed: boolean } | undefined>;
@@ -34,32 +34,32 @@ export function clusterOf({ clusters }: Settings, name: string): Cluster {
   const cluster = clusters[name];
   if (cluster === undefined) {
     throw new PlatformError(`paddock.yaml no longer has the cluster ${name}.`, {
-      fix: "Put it back until its services have been torn down.",
+      fix: "Restore that cluster until its services have been torn down.",
     });
   }
   return cluster;
 }
 
-/** Applies the committed manifest, unless that is another's job or a revert has come. */
+/** Applies the committed manifest. Returns false if Argo CD or Flux applies it, or if it was reverted. */
 export async function applyService(
   { settings, manifestOf }: Clusters,
   namespace: Namespace,
   service: Service,
 ): Promise<boolean> {
   const manifest = await manifestOf(service);
-  // Argo CD and Flux see only what is committed, and a preview's manifest never is.
-  const isOurs =
+  // Argo CD and Flux see only committed manifests, so Paddock itself applies a preview's manifest.
+  const paddockApplies =
     manifest?.isPreviewed ||
     clusterOf(settings, service.cluster).applied_by === "paddock";
-  if (manifest === undefined || !isOurs) {
+  if (manifest === undefined || !paddockApplies) {
     return false;
   }
   await namespace.apply(manifest.text);
   return true;
 }
 
-/** The pod pulls its image and copies the weights, which may take as long as loading them. */
-export function startLimitSeconds(
+/** Defaults to twice the load time, since pulling the image and copying the weights may take as long again. */
+export function startTimeoutSeconds(
   service: Service,
   settings: Settings,
 ): number {
@@ -74,33 +74,33 @@ function urlOf(
   { status }: Workload,
   { endpoint }: Cluster,
 ): string {
-  const inside = status.address?.url ?? `http://${name}.${namespace}.svc`;
+  const internalUrl = status.address?.url ?? `http://${name}.${namespace}.svc`;
   if (endpoint === "internal") {
-    return inside;
+    return internalUrl;
   }
   const url =
     endpoint === "ingress"
-      ? (status.url ?? inside)
+      ? (status.url ?? internalUrl)
       : endpoint
           .replaceAll("{name}", name)
           .replaceAll("{namespace}", namespace);
   return url.replace(/\/+$/, "");
 }
 
-/** Adds the events and the log. Where they cannot be had, the cause still stands. */
-async function explainBreakdown(
+/** Adds the Kubernetes events and the pod's log to a failure. Failing to read them does not hide the failure. */
+async function rolloutError(
   namespace: Namespace,
-  seen: Observation,
-  breakdown: RolloutFailure,
+  observed: Observation,
+  failure: RolloutFailure,
 ): Promise<PaddockError> {
-  const [pod] = seen.pods;
+  const [pod] = observed.pods;
   const [container] = pod?.status.containerStatuses ?? [];
-  const speaker =
-    breakdown.culprit ??
+  const logSource =
+    failure.culprit ??
     (pod && container && { pod: pod.metadata.name, container });
-  const events = await namespace.warnings(seen).catch(messageOf);
-  const log = speaker && (await namespace.log(speaker).catch(messageOf));
-  const { fault, message, fix } = inLightOfLog(breakdown, log ?? "");
+  const events = await namespace.warnings(observed).catch(messageOf);
+  const log = logSource && (await namespace.log(logSource).catch(messageOf));
+  const { fault, message, fix } = inLightOfLog(failure, log ?? "");
   return new PaddockError(fault, message, {
     fix,
     events: events || undefined,
@@ -108,7 +108,7 @@ async function explainBreakdown(
   });
 }
 
-/** Serves from Kubernetes. It only starts services: what the records let go of is pruned. */
+/** Starts services on Kubernetes. Deleting them is left to `prune`. */
 export class ClusterServing implements Serving {
   readonly isLocal = false;
   readonly #clusters: Clusters;
@@ -133,17 +133,17 @@ export class ClusterServing implements Serving {
 
   async assertAlive(service: Service, signal: AbortSignal): Promise<void> {
     const namespace = await this.#clusters.open(service, signal);
-    const seen = await namespace.observe(service.name);
-    const verdict = rolloutStateOf(service, seen);
-    if (verdict.state === "failed") {
-      throw await explainBreakdown(namespace, seen, verdict);
+    const observed = await namespace.observe(service.name);
+    const rollout = rolloutStateOf(service, observed);
+    if (rollout.state === "failed") {
+      throw await rolloutError(namespace, observed, rollout);
     }
-    if (verdict.state !== "ready") {
-      const message = `${service.name} stopped serving: ${verdict.detail}.`;
-      throw await explainBreakdown(namespace, seen, {
+    if (rollout.state !== "ready") {
+      const message = `${service.name} stopped serving: ${rollout.detail}.`;
+      throw await rolloutError(namespace, observed, {
         fault: "platform",
         message,
-        fix: "Read its events and its log.",
+        fix: "Read the service's events and its pod's log.",
       });
     }
   }
@@ -160,47 +160,47 @@ export class ClusterServing implements Serving {
       applyService(this.#clusters, namespace, service);
     let url = "";
     let last = {
-      seen: { workloads: [], pods: [], ended: [] } as Observation,
+      observed: { workloads: [], pods: [], ended: [] } as Observation,
       detail: "",
     };
 
     const isUp = async (): Promise<boolean> => {
-      const seen = await namespace.observe(service.name);
-      const verdict = rolloutStateOf(service, seen);
-      if (verdict.state === "failed") {
-        throw await explainBreakdown(namespace, seen, verdict);
+      const observed = await namespace.observe(service.name);
+      const rollout = rolloutStateOf(service, observed);
+      if (rollout.state === "failed") {
+        throw await rolloutError(namespace, observed, rollout);
       }
-      if (verdict.state === "missing") {
+      if (rollout.state === "missing") {
         await apply();
       }
       url =
-        verdict.state === "ready" ? urlOf(service, verdict.owner, cluster) : "";
+        rollout.state === "ready" ? urlOf(service, rollout.owner, cluster) : "";
       last = {
-        seen,
+        observed,
         detail:
-          verdict.state === "ready"
+          rollout.state === "ready"
             ? `its pods are ready, but ${url}/health does not answer`
-            : verdict.detail,
+            : rollout.detail,
       };
       task.describe(last.detail);
       return url !== "" && isHealthy(url);
     };
-    const limitSeconds = startLimitSeconds(service, settings);
-    const applier =
+    const timeoutSeconds = startTimeoutSeconds(service, settings);
+    const syncAdvice =
       cluster.applied_by === "paddock"
         ? ""
-        : ` Check that ${cluster.applied_by} follows manifests/${service.cluster}/.`;
+        : ` Check that ${cluster.applied_by} syncs manifests/${service.cluster}/.`;
 
     await apply();
     await waitUntil(() => retry(isUp, signal, "long"), {
-      limitMs: limitSeconds * 1000,
+      limitMs: timeoutSeconds * 1000,
       intervalMs: settings.pipeline.poll_s * 250,
       signal,
       timeoutError: () =>
-        explainBreakdown(namespace, last.seen, {
+        rolloutError(namespace, last.observed, {
           fault: "platform",
-          message: `${service.name} was not up after ${formatDuration(limitSeconds)}: ${last.detail.replace(/\.$/, "")}.`,
-          fix: `The operator should check the cluster's free GPUs and its endpoint setting, or raise its start_timeout_s.${applier}`,
+          message: `${service.name} was not up after ${formatDuration(timeoutSeconds)}: ${last.detail.replace(/\.$/, "")}.`,
+          fix: `The operator should check the cluster's free GPUs and its endpoint setting, or raise its start_timeout_s.${syncAdvice}`,
         }),
     });
     return url;

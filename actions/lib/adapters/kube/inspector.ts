@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { KubeApi, KubeRequest } from "./api.ts";
+import type { KubeApi } from "./api.ts";
 import type { Right } from "./namespace.ts";
 
 const reviewSchema = z.object({ status: z.object({ allowed: z.boolean() }) });
@@ -16,28 +16,20 @@ const nodeSchema = z.object({
 
 export type ClusterNode = z.infer<typeof nodeSchema>;
 
-/** Questions about a cluster's set-up. None changes it. */
+/** Read-only queries about a cluster's setup, for `paddock doctor`. */
 export class Inspector {
   readonly #api: KubeApi;
   readonly #namespace: string;
-  readonly #signal: AbortSignal;
 
-  constructor(api: KubeApi, namespace: string, signal: AbortSignal) {
+  constructor(api: KubeApi, namespace: string) {
     this.#api = api;
     this.#namespace = namespace;
-    this.#signal = signal;
   }
 
-  /** A reply that means "not there" is parsed as null. */
-  async #ask<T>(call: KubeRequest, schema: z.ZodType<T>): Promise<T> {
-    const reply = await this.#api.send(call, this.#signal);
-    return schema.parse(JSON.parse(reply ?? "null"));
-  }
-
-  async #review(resourceAttributes: object): Promise<boolean> {
-    const { status } = await this.#ask(
+  async #isAllowed(resourceAttributes: object): Promise<boolean> {
+    const { status } = await this.#api.json(
       {
-        action: "ask what these credentials may do",
+        action: "check these credentials' permissions",
         method: "POST",
         path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
         body: { spec: { resourceAttributes } },
@@ -48,20 +40,20 @@ export class Inspector {
   }
 
   async version(): Promise<string> {
-    const call = { action: "read the version", path: "/version" };
-    return (await this.#ask(call, versionSchema)).gitVersion;
+    const call = { action: "read the Kubernetes version", path: "/version" };
+    return (await this.#api.json(call, versionSchema)).gitVersion;
   }
 
   may(right: Right): Promise<boolean> {
-    return this.#review({ ...right, namespace: this.#namespace });
+    return this.#isAllowed({ ...right, namespace: this.#namespace });
   }
 
   async hasKserve(): Promise<boolean> {
-    const group = await this.#ask(
+    const group = await this.#api.json(
       {
         action: "look for KServe",
         path: "/apis/serving.kserve.io/v1beta1",
-        absent: [404],
+        absentOn: [404],
       },
       groupSchema.nullable(),
     );
@@ -70,7 +62,7 @@ export class Inspector {
     );
   }
 
-  /** Undefined where these credentials may not look. */
+  /** Whether the object exists. Undefined if these credentials may not read it. */
   async has(
     resource: "namespaces" | "serviceaccounts" | "secrets",
     name: string,
@@ -78,29 +70,23 @@ export class Inspector {
     if (!(await this.may({ verb: "get", group: "", resource, name }))) {
       return undefined;
     }
-    const within =
+    const scope =
       resource === "namespaces" ? "" : `/namespaces/${this.#namespace}`;
-    const reply = await this.#api.send(
-      {
-        action: `look for ${resource}/${name}`,
-        path: `/api/v1${within}/${resource}/${name}`,
-        absent: [404],
-      },
-      this.#signal,
-    );
+    const reply = await this.#api.send({
+      action: `look for ${resource}/${name}`,
+      path: `/api/v1${scope}/${resource}/${name}`,
+      absentOn: [404],
+    });
     return reply !== undefined;
   }
 
-  /** Undefined where these credentials may not list nodes. */
+  /** Undefined if these credentials may not list nodes. */
   async nodes(labelSelector: string): Promise<ClusterNode[] | undefined> {
-    if (!(await this.#review({ verb: "list", resource: "nodes" }))) {
+    if (!(await this.#isAllowed({ verb: "list", resource: "nodes" }))) {
       return undefined;
     }
     const query = new URLSearchParams({ labelSelector }).toString();
-    const { items } = await this.#ask(
-      { action: "list nodes", path: `/api/v1/nodes?${query}` },
-      z.object({ items: z.array(nodeSchema) }),
-    );
-    return items;
+    const call = { action: "list nodes", path: `/api/v1/nodes?${query}` };
+    return this.#api.list(call, nodeSchema);
   }
 }

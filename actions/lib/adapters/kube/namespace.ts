@@ -1,3 +1,4 @@
+import { partition, uniq } from "es-toolkit";
 import { parseAllDocuments } from "yaml";
 import * as z from "zod";
 import { LABELS } from "#serving/manifest/render.ts";
@@ -40,7 +41,7 @@ export interface Right {
   name?: string;
 }
 
-/** The rights that `Namespace` uses. It lists every kind on either platform, and an apply may create. */
+/** The permissions that `Namespace` needs. It lists every kind on both platforms, and an apply needs `create`. */
 export function rightsOn(platform: Cluster["platform"]): Right[] {
   const right = (verb: string, kind: keyof typeof RESOURCES): Right => {
     const [path, resource] = RESOURCES[kind];
@@ -58,16 +59,14 @@ export function rightsOn(platform: Cluster["platform"]): Right[] {
   ];
 }
 
-/** What Paddock does in one namespace. cluster/rbac.yaml grants just this. */
+/** Paddock's operations in one namespace. cluster/rbac.yaml grants the permissions for only these. */
 export class Namespace {
   readonly #api: KubeApi;
   readonly #name: string;
-  readonly #signal: AbortSignal;
 
-  constructor(api: KubeApi, name: string, signal: AbortSignal) {
+  constructor(api: KubeApi, name: string) {
     this.#api = api;
     this.#name = name;
-    this.#signal = signal;
   }
 
   #path(kind: keyof typeof RESOURCES, rest: string): string {
@@ -75,24 +74,19 @@ export class Namespace {
     return `/${group}/namespaces/${this.#name}/${resource}${rest}`;
   }
 
-  async #list<T>(
+  #list<T>(
     kind: keyof typeof RESOURCES,
     query: Record<string, string>,
     schema: z.ZodType<T>,
   ): Promise<T[]> {
     const path = this.#path(kind, `?${new URLSearchParams(query).toString()}`);
-    // A cluster of plain Deployments need not know KServe.
-    const absent = kind === "InferenceService" ? [404] : [];
-    const reply = await this.#api.send(
-      { action: `list ${RESOURCES[kind][1]}`, path, absent },
-      this.#signal,
-    );
-    return reply === undefined
-      ? []
-      : z.object({ items: z.array(schema) }).parse(JSON.parse(reply)).items;
+    // A cluster that runs plain Deployments may not have KServe installed.
+    const absentOn = kind === "InferenceService" ? [404] : [];
+    const action = `list ${RESOURCES[kind][1]}`;
+    return this.#api.list({ action, path, absentOn }, schema);
   }
 
-  /** One service's objects, or those of every installation. Owners are read before what they make. */
+  /** Lists one service's objects, or all services of all installations. Owners are listed before their dependents. */
   async observe(service?: string): Promise<Observation> {
     const query = {
       labelSelector:
@@ -100,25 +94,17 @@ export class Namespace {
     };
     const workloads: Workload[] = [];
     for (const kind of KINDS) {
-      workloads.push(
-        ...(await this.#list(kind, query, workloadSchema)).map((workload) => ({
-          ...workload,
-          kind,
-        })),
-      );
+      const items = await this.#list(kind, query, workloadSchema);
+      workloads.push(...items.map((item) => ({ ...item, kind })));
     }
-    const pods = await this.#list("Pod", query, podSchema);
-    const ended = pods.filter(
+    const [ended, pods] = partition(
+      await this.#list("Pod", query, podSchema),
       ({ status }) => status.phase === "Failed" || status.phase === "Succeeded",
     );
-    return {
-      workloads,
-      pods: pods.filter((pod) => !ended.includes(pod)),
-      ended,
-    };
+    return { workloads, pods, ended };
   }
 
-  /** Server-side, so it changes nothing where nothing differs. */
+  /** Uses server-side apply, so an unchanged manifest is a no-op. */
   async apply(manifest: string): Promise<void> {
     for (const document of parseAllDocuments(manifest, { version: "1.1" })) {
       const body = manifestSchema.parse(document.toJS());
@@ -127,34 +113,24 @@ export class Namespace {
         kind,
         `/${metadata.name}?fieldManager=paddock&force=true&fieldValidation=Strict`,
       );
-      await this.#api.send(
-        {
-          action: `apply the ${kind} ${metadata.name}`,
-          method: "PATCH",
-          path,
-          body,
-        },
-        this.#signal,
-      );
+      const action = `apply the ${kind} ${metadata.name}`;
+      await this.#api.send({ action, method: "PATCH", path, body });
     }
   }
 
-  /** Spares a newer object of the same name. */
+  /** The uid precondition protects a newer object with the same name. */
   async delete({ kind, metadata: { name, uid } }: Workload): Promise<void> {
     const body = { propagationPolicy: "Background", preconditions: { uid } };
-    await this.#api.send(
-      {
-        action: `delete the ${kind} ${name}`,
-        method: "DELETE",
-        path: this.#path(kind, `/${name}`),
-        body,
-        absent: [404, 409],
-      },
-      this.#signal,
-    );
+    await this.#api.send({
+      action: `delete the ${kind} ${name}`,
+      method: "DELETE",
+      path: this.#path(kind, `/${name}`),
+      body,
+      absentOn: [404, 409],
+    });
   }
 
-  /** The warnings about these objects, a line each. */
+  /** The Warning events of these objects, one per line. */
   async warnings({ workloads, pods, ended }: Observation): Promise<string> {
     const uids = new Set(
       [...workloads, ...pods, ...ended].map(({ metadata }) => metadata.uid),
@@ -170,10 +146,10 @@ export class Namespace {
         ({ reason, message, count }) =>
           `${reason}${(count ?? 1) > 1 ? ` (${count}×)` : ""}: ${message}`,
       );
-    return [...new Set(lines)].join("\n");
+    return uniq(lines).join("\n");
   }
 
-  /** The end of the run that failed, or else of the present one. */
+  /** The last lines of a container's log: from the run that terminated, if any, or else from the current run. */
   log({
     pod,
     container,
@@ -185,10 +161,8 @@ export class Namespace {
       "Pod",
       `/${pod}/log?container=${container.name}&tailLines=${LOG_LINES}&previous=${previous}`,
     );
+    const action = `read the log of ${pod}`;
     // A container that never ran has no log.
-    return this.#api.send(
-      { action: `read the log of ${pod}`, path, absent: [400, 404] },
-      this.#signal,
-    );
+    return this.#api.send({ action, path, absentOn: [400, 404] });
   }
 }

@@ -1,4 +1,4 @@
-// Makes GitHub show what the records say.
+// Updates comments, commit statuses and Deployments on GitHub to match the records.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Tip } from "#adapters/git/git-state.ts";
@@ -21,37 +21,32 @@ import {
 import type { SyncRun } from "./run.ts";
 import { changedIds, update } from "./update.ts";
 
-const PATIENT_LOOKS = 5;
+const PULL_LOOKUP_TRIES = 5;
 
 async function post(
   github: GitHub,
   { comments, statuses, deployments }: Announcement,
   author: string,
 ): Promise<void> {
-  const writes = [
-    ...statuses.map(
-      ({ commit, wanted, prefixes }) =>
-        () =>
-          writeStatuses(github, commit, wanted, prefixes),
-    ),
-    ...comments.map(
-      ({ pull, text, isPreview }) =>
-        () =>
-          writeComment({ github, pull, author, isPreview }, { text }),
-    ),
-    ...deployments.map((view) => () => writeDeployment(github, view)),
-  ];
-  // A locked pull request must not keep the others from being told.
+  // One failure, such as a locked pull request, must not block the other updates.
   const errors: unknown[] = [];
-  for (const write of writes) {
-    await write().catch((error: unknown) => errors.push(error));
+  const collect = (error: unknown): number => errors.push(error);
+  for (const { commit, wanted, prefixes } of statuses) {
+    await writeStatuses(github, commit, wanted, prefixes).catch(collect);
+  }
+  for (const { pull, text, isPreview } of comments) {
+    const thread = { github, pull, author, isPreview };
+    await writeComment(thread, { text }).catch(collect);
+  }
+  for (const view of deployments) {
+    await writeDeployment(github, view).catch(collect);
   }
   if (errors.length > 0) {
     throw errors[0];
   }
 }
 
-/** Jobs write without a lock, so each goes on until what it wrote is what the tip says. */
+/** Jobs post without a lock, so each repeats until its last post matches the latest records. */
 export async function announce(
   { github, state }: SyncRun,
   ids: readonly string[],
@@ -72,8 +67,8 @@ export async function announce(
   }
 }
 
-/** Commits, then tells GitHub. An outage of its API holds no deployment up. */
-export async function advance(
+/** Commits a plan and posts its changes. A failed post only warns, so a GitHub outage blocks no deployment. */
+export async function commitAndAnnounce(
   run: SyncRun,
   optionsOf?: (tip: Tip) => PlanOptions,
 ): Promise<Plan> {
@@ -83,12 +78,12 @@ export async function advance(
 }
 
 /**
- * Finds the pull requests of the commits that the records name, and gives the ids that it changed.
- * GitHub may need some seconds, so only the last look takes a commit for a direct push.
+ * Looks up the pull request of each commit in the records, and returns the ids of the updated records.
+ * GitHub can lag a merge by seconds, so only a "final" lookup records an unmatched commit as a direct push.
  */
-export async function tracePulls(
+export async function linkPullRequests(
   run: SyncRun,
-  look: "once" | "patient" | "last",
+  mode: "once" | "retry" | "final",
 ): Promise<string[]> {
   const { github, signal } = run;
   const { records, settings } = await run.state.read();
@@ -103,20 +98,21 @@ export async function tracePulls(
     return [];
   }
   const pulls = new Map<string, Change["pull"]>();
-  for (let looks = look === "once" ? 1 : PATIENT_LOOKS; looks > 0; looks -= 1) {
+  const maxTries = mode === "once" ? 1 : PULL_LOOKUP_TRIES;
+  for (let tries = 1; tries <= maxTries; tries += 1) {
     for (const commit of commits) {
       const pull = await github.mergedPull(commit);
-      pulls.set(commit, pull ?? (look === "last" ? null : undefined));
+      pulls.set(commit, pull ?? (mode === "final" ? null : undefined));
       if (pull) {
         commits.delete(commit);
       }
     }
-    if (looks > 1 && commits.size > 0) {
+    if (tries < maxTries && commits.size > 0) {
       await sleep(settings.pipeline.poll_s * 250, undefined, { signal });
     }
   }
 
-  const newsOf = (tip: Tip): PendingEvent[] =>
+  const eventsOf = (tip: Tip): PendingEvent[] =>
     tip.records.flatMap(({ id, changes }) => {
       const value = changes.map((change) =>
         change.pull === undefined
@@ -127,5 +123,5 @@ export async function tracePulls(
         ? []
         : { id, event: { type: "noted", field: "changes", value } };
     });
-  return changedIds(await update(run, (tip) => ({ events: newsOf(tip) })));
+  return changedIds(await update(run, (tip) => ({ events: eventsOf(tip) })));
 }

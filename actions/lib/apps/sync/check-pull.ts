@@ -21,7 +21,7 @@ import type { SyncRun } from "./run.ts";
 export interface Pull {
   number: number;
   head: string;
-  /** The commit that GitHub has prepared as its merge. */
+  /** GitHub's test merge commit. */
   merge: string;
   isFork: boolean;
 }
@@ -31,14 +31,14 @@ export interface PullCheck extends Review {
   state: CommitStatus["state"];
 }
 
-interface Reviewed {
+interface ReviewedPull {
   result: Review;
   setup: Setup;
   /** Hub commits by fingerprint. */
   shown: Map<string, string>;
 }
 
-/** A cluster that paddock.yaml has lost could no longer be pruned. */
+/** Refuses to remove a cluster that still runs services, because they could then never be deleted. */
 function assertKeepsClusters({
   settings,
   hasClusters,
@@ -52,7 +52,7 @@ function assertKeepsClusters({
     )
     .map(({ service }) => ({
       ...FILE_START,
-      message: `${service.name} still runs on the cluster ${service.cluster}; keep that cluster until it has been torn down`,
+      message: `${service.name} still runs on the cluster ${service.cluster}; keep the cluster in this file until the service has been torn down`,
     }));
   if (file && errors.length > 0) {
     throw new InvalidFileError(file, { errors, warnings: [] });
@@ -62,7 +62,7 @@ function assertKeepsClusters({
 async function reviewPull(
   run: SyncRun,
   { merge, isFork }: Pull,
-): Promise<Reviewed> {
+): Promise<ReviewedPull> {
   try {
     const proposal = await run.state.propose(merge);
     assertKeepsClusters(proposal);
@@ -108,32 +108,29 @@ function stateOf({ files }: Review, isFork: boolean): CommitStatus["state"] {
     : "success";
 }
 
-/** A branch rule that requires a preview must let through what has nothing to preview. */
-async function awaitedPreview(
+/** The status until a preview starts. It passes if there is nothing to preview, as a branch rule may require it. */
+async function previewStatus(
   run: SyncRun,
   { files }: Review,
   { head }: Pull,
 ): Promise<CommitStatus[]> {
-  if (
-    (await run.state.read()).records.some(
-      ({ preview }) => preview?.head === head,
-    )
-  ) {
+  const { records } = await run.state.read();
+  if (records.some(({ preview }) => preview?.head === head)) {
     return [];
   }
-  const isIdle = files.every(({ action }) =>
+  const needsNoPreview = files.every(({ action }) =>
     ["route", "keep", "pause", "teardown"].includes(action),
   );
   return [
     {
       context: PREVIEW_CONTEXT,
-      state: isIdle ? "success" : "pending",
-      description: isIdle ? NOTHING_TO_PREVIEW : AWAITS_LABEL,
+      state: needsNoPreview ? "success" : "pending",
+      description: needsNoPreview ? NOTHING_TO_PREVIEW : AWAITS_LABEL,
     },
   ];
 }
 
-/** Says on a pull request what its merge would do. A fork's token cannot write, so it gets no comment. */
+/** Reports what merging a pull request would do. A fork's token is read-only, so a fork gets no comment. */
 export async function checkPull(run: SyncRun, pull: Pull): Promise<PullCheck> {
   const { github } = run;
   const { result, setup, shown } = await reviewPull(run, pull);
@@ -149,24 +146,19 @@ export async function checkPull(run: SyncRun, pull: Pull): Promise<PullCheck> {
           run: run.id,
         },
         ...(setup.settings.preview.required
-          ? await awaitedPreview(run, result, pull)
+          ? await previewStatus(run, result, pull)
           : []),
       ]),
     );
     await tolerate(run, async () => {
-      // A late or repeated check must not overwrite a newer one, or the merge's report.
+      // A late or repeated check must not overwrite a newer check's comment, or the post-merge report.
       const { isOpen, head } = await github.readPull(pull.number);
       if (isOpen && head === pull.head) {
-        const thread = {
-          github,
-          pull: pull.number,
-          author: setup.settings.pipeline.bot_login,
-        };
-        await writeComment(thread, {
-          text: report,
-          shown,
-          editsOnly: result.files.length === 0,
-        });
+        const author = setup.settings.pipeline.bot_login;
+        await writeComment(
+          { github, pull: pull.number, author },
+          { text: report, shown, updateOnly: result.files.length === 0 },
+        );
       }
     });
   }

@@ -1,4 +1,4 @@
-// A run's last job, which runs however the others ended.
+// A run's last job, which runs even if the other jobs failed or were cancelled.
 
 import { writeAlert } from "#adapters/github/comments.ts";
 import { explain } from "#base/errors.ts";
@@ -9,83 +9,88 @@ import type { Plan } from "#pipeline/planner/planner.ts";
 import { problemsOf } from "#pipeline/planner/problems.ts";
 import { alertReport } from "#pipeline/report/plan-report.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
-import { announce, tracePulls } from "./announce.ts";
+import { announce, linkPullRequests } from "./announce.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
 
-const NO_FINDINGS =
+const RECONCILE_UNFINISHED =
   "The job that repairs the clusters did not finish. Check its log, and that its runners are online.";
-const NO_RANKING =
+const RANKING_FAILED =
   "The leaderboard job failed, so nothing is ranked or retired. Its log names the battle file or the store at fault.";
 
-export interface Ending {
+export interface RunOutcome {
   plan: Plan;
-  /** The records that this run changed last. */
+  /** The records whose latest change was made by this run. */
   ids: string[];
-  /** Another run could take some step now. */
-  leavesWork: boolean;
-  /** It has let go of a service that is still there. */
-  leavesService: boolean;
+  /** True if a step is unclaimed and ready for another run. */
+  hasWorkLeft: boolean;
+  /** True if this run tore down a service that is not yet deleted from its cluster. */
+  hasServicesToDelete: boolean;
 }
 
-export interface Finish {
-  /** The file of the workflow that goes on with what is left. */
+export interface FinishOptions {
+  /** The workflow file to dispatch if work is left. */
   workflow: string;
-  /** It keeps the operator's issue, and reports what other runs may not have. */
+  /** Whether to update the alert issue, and repost recent changes that other runs may have failed to post. */
   alerts: boolean;
-  /** What `reconcile` gave, if it ended. */
+  /** The problems that `reconcile` found. Undefined if it did not finish. */
   findings: readonly string[] | undefined;
   hasRankingFailed: boolean;
 }
 
-/** Fails what this run left unfinished, so that nothing stays pending or holds a GPU for it. */
-export async function endRun(run: SyncRun): Promise<Ending> {
+/** Marks this run's unfinished steps as failed, so that none stays pending or keeps its GPUs. */
+export async function endRun(run: SyncRun): Promise<RunOutcome> {
   const ended = await update(run, () => ({ finishedRuns: new Set([run.id]) }));
   const { records, unconfirmed } = ended;
-  const own = records.filter(({ updated }) => updated?.run === run.id);
+  const changed = records.filter(({ updated }) => updated?.run === run.id);
   return {
     plan: ended,
-    ids: own.map(({ id }) => id),
-    leavesWork: unconfirmed.length === 0 && freeWork(records).length > 0,
-    leavesService: own.some(({ leaving }) => leaving.length > 0),
+    ids: changed.map(({ id }) => id),
+    hasWorkLeft: unconfirmed.length === 0 && freeWork(records).length > 0,
+    hasServicesToDelete: changed.some(({ leaving }) => leaving.length > 0),
   };
 }
 
-/** Gives the ids that the run changed. Here a failure to tell GitHub is an error, as no job follows. */
+/** Returns the ids that the run changed. Failing to post to GitHub is an error here, as no later job can retry. */
 export async function finishRun(
   run: SyncRun,
-  { workflow, alerts, findings = [NO_FINDINGS], hasRankingFailed }: Finish,
+  {
+    workflow,
+    alerts,
+    findings = [RECONCILE_UNFINISHED],
+    hasRankingFailed,
+  }: FinishOptions,
 ): Promise<string[]> {
   const { github } = run;
-  const alert = async (troubles: readonly string[]): Promise<void> => {
+  const alert = async (problems: readonly string[]): Promise<void> => {
     if (github && alerts) {
-      // The settings may be what is broken.
+      // Fall back to the defaults, since paddock.yaml itself may be broken.
       const { pipeline } =
         (await run.state.read().catch(() => undefined))?.settings ??
         settingsSchema.parse({});
       await tolerate(run, () =>
-        writeAlert(github, pipeline.bot_login, alertReport(troubles)),
+        writeAlert(github, pipeline.bot_login, alertReport(problems)),
       );
     }
   };
-  const { plan, ids, leavesWork, leavesService } = await endRun(run).catch(
-    async (error: unknown) => {
-      const { message, fix } = explain(error);
-      await alert([
-        `No run can do anything. ${message} ${fix} The scheduled run's log has more.`,
-      ]);
-      throw error;
-    },
-  );
+  const { plan, ids, hasWorkLeft, hasServicesToDelete } = await endRun(
+    run,
+  ).catch(async (error: unknown) => {
+    const { message, fix } = explain(error);
+    await alert([
+      `Every sync run is blocked. ${message} ${fix} See the scheduled run's log for details.`,
+    ]);
+    throw error;
+  });
   const now = Date.now();
-  if (github && (leavesWork || leavesService)) {
+  if (github && (hasWorkLeft || hasServicesToDelete)) {
     await tolerate(run, async () =>
       github.dispatch(workflow, (await run.state.read()).defaultBranch),
     );
   }
   await alert([
     ...findings,
-    ...(hasRankingFailed ? [NO_RANKING] : []),
+    ...(hasRankingFailed ? [RANKING_FAILED] : []),
     ...problemsOf(plan, now),
   ]);
   const recent = plan.records.filter(
@@ -93,7 +98,7 @@ export async function finishRun(
   );
   await announce(run, [
     ...ids,
-    ...(await tracePulls(run, "last")),
+    ...(await linkPullRequests(run, "final")),
     ...recent.map(({ id }) => id),
   ]);
   return ids;

@@ -1,4 +1,4 @@
-// The jobs of a run, in their order. Each can be killed or repeated at any moment.
+// The jobs of a run, in order. Each is safe to kill or repeat at any moment.
 
 import pMap from "p-map";
 import type { Tip } from "#adapters/git/git-state.ts";
@@ -18,7 +18,7 @@ import { UNCLAIMED, tearDown } from "#pipeline/record/events.ts";
 import { openWork } from "#pipeline/record/queries.ts";
 import { nextJob } from "#pipeline/record/steps.ts";
 import { PARALLEL_CHECKS } from "#pipeline/stages/check-step.ts";
-import { advance, announce, tracePulls } from "./announce.ts";
+import { announce, commitAndAnnounce, linkPullRequests } from "./announce.ts";
 import {
   type PullEvent,
   previewRequest,
@@ -40,14 +40,13 @@ export interface SyncOptions extends Pick<
 
 async function finishedRuns(run: SyncRun): Promise<Set<string>> {
   const { records } = await run.state.read();
-  const finished = new Set<string>();
-  for (const id of new Set(
+  const claimants = new Set(
     openWork(records).flatMap(({ attempt }) => attempt.claim?.run ?? []),
-  )) {
-    if (
-      id !== run.id &&
-      (await tolerate(run, async () => run.github?.hasEnded(id)))
-    ) {
+  );
+  claimants.delete(run.id);
+  const finished = new Set<string>();
+  for (const id of claimants) {
+    if (await tolerate(run, async () => run.github?.hasEnded(id))) {
       finished.add(id);
     }
   }
@@ -56,9 +55,8 @@ async function finishedRuns(run: SyncRun): Promise<Set<string>> {
 
 async function firstPlanOptions(
   run: SyncRun,
-  wishes: SyncOptions,
+  { request, confirmed, pullEvent }: SyncOptions,
 ): Promise<(tip: Tip) => PlanOptions> {
-  const { request, confirmed, pullEvent } = wishes;
   const preview = pullEvent && (await previewRequest(run, pullEvent));
   const withdrawn = await withdrawnPreviews(run);
   const finished = await finishedRuns(run);
@@ -76,29 +74,30 @@ async function firstPlanOptions(
 }
 
 /** What `startRun` would commit. */
-export async function dryRun(run: SyncRun, wishes: SyncOptions): Promise<Plan> {
+export async function dryRun(
+  run: SyncRun,
+  options: SyncOptions,
+): Promise<Plan> {
   const tip = await run.state.read();
-  return plan(tip, stampOf(run), (await firstPlanOptions(run, wishes))(tip));
+  return plan(tip, stampOf(run), (await firstPlanOptions(run, options))(tip));
 }
 
-/** Commits what the files ask for, claims the free work and checks it. It needs no cluster. */
+/** Updates the records to match the files, claims unclaimed work and runs its check stage. Needs no cluster. */
 export async function startRun(
   run: SyncRun,
-  wishes: SyncOptions,
+  options: SyncOptions,
 ): Promise<Plan> {
-  const started = await update(run, await firstPlanOptions(run, wishes));
+  const started = await update(run, await firstPlanOptions(run, options));
   if (started.unconfirmed.length > 0) {
     throw new InputError(confirmationNotice(started), {
-      fix: "Confirm it (in a terminal, with --confirm), or put the files back.",
+      fix: "Run Sync with confirm (in a terminal, pass --confirm), or restore the files.",
       log: started.unconfirmed.join("\n"),
     });
   }
-  // A teardown does not wait for GitHub to find its pull request.
-  const look =
-    claimedSteps(started.records, run, ["plan"]).length > 0
-      ? "patient"
-      : "once";
-  const traced = (await tolerate(run, () => tracePulls(run, look))) ?? [];
+  // Only a check needs its pull request, so a teardown does not wait for the lookup to succeed.
+  const mode =
+    claimedSteps(started.records, run, ["plan"]).length > 0 ? "retry" : "once";
+  const linked = (await tolerate(run, () => linkPullRequests(run, mode))) ?? [];
 
   const tip = await run.state.read();
   const steps = claimedSteps(tip.records, run, ["plan"]);
@@ -112,33 +111,29 @@ export async function startRun(
       }),
       { concurrency: PARALLEL_CHECKS },
     );
+  const label = `Checking ${plural(steps.length, "submission")}`;
   const events =
-    steps.length === 0
-      ? []
-      : await run.progress.during(
-          { label: `Checking ${plural(steps.length, "submission")}` },
-          check,
-        );
+    steps.length === 0 ? [] : await run.progress.during({ label }, check);
   const checked = await update(run, () => ({ events }));
   await tolerate(run, () =>
-    announce(run, [...changedIds(started), ...traced, ...changedIds(checked)]),
+    announce(run, [...changedIds(started), ...linked, ...changedIds(checked)]),
   );
   return { ...checked, entries: [...started.entries, ...checked.entries] };
 }
 
-/** Makes the clusters hold what the records do, and gives what is wrong in them. */
+/** Makes the clusters match the records, and returns the problems found. */
 export async function reconcile(
   run: SyncRun,
   { confirmed }: SyncOptions,
 ): Promise<string[]> {
-  await advance(run);
-  // Traffic leaves a service before it goes.
-  const unrouted = await publishRouting(run);
+  await commitAndAnnounce(run);
+  // Route traffic away from a service before deleting it.
+  const routingProblems = await publishRouting(run);
   await prune(run, { confirmed });
-  const dead = await repair(run);
-  // This also takes away what a revert overtook while it was applied.
-  const { troubles } = await prune(run, { confirmed, waits: true });
-  return [...unrouted, ...dead, ...troubles];
+  const serviceProblems = await repair(run);
+  // Pruning again also deletes any service that was reverted while `repair` was applying it.
+  const { problems } = await prune(run, { confirmed, wait: true });
+  return [...routingProblems, ...serviceProblems, ...problems];
 }
 
 export async function upload(
@@ -150,32 +145,29 @@ export async function upload(
   }
 }
 
-/** Starts and stresses these submissions in turn, and frees what they replace or fail on. */
+/** Deploys and stresses these versions one at a time, and deletes the services that failed or were replaced. */
 export async function deploy(
   run: SyncRun,
   ids: readonly string[],
 ): Promise<void> {
-  const warn = (trouble: string): void => run.progress.warn(trouble);
+  const warn = (problem: string): void => run.progress.warn(problem);
   for (;;) {
-    const worked = await doNextStep(run, ids, ["deploy"]);
-    if (worked) {
+    const didStep = await doNextStep(run, ids, ["deploy"]);
+    if (didStep) {
       (await publishRouting(run)).forEach(warn);
     }
-    const { released, troubles } = await prune(run, { waits: !worked });
-    if (!worked && !released) {
-      troubles.forEach(warn);
+    const { released, problems } = await prune(run, { wait: !didStep });
+    if (!didStep && !released) {
+      problems.forEach(warn);
       break;
     }
   }
-  // Those that wait for GPUs go to whichever run finds room for them.
-  const yielded = ({ records }: Tip): PendingEvent[] =>
+  // Unclaim versions that are still waiting for GPUs, so that any run can deploy them when GPUs are free.
+  const unclaimEvents = ({ records }: Tip): PendingEvent[] =>
     claimedBy(records, run.id)
       .filter(
         ({ record }) => ids.includes(record.id) && nextJob(record) !== "upload",
       )
-      .map(({ record: { id } }) => ({
-        id,
-        event: UNCLAIMED,
-      }));
-  await advance(run, (tip) => ({ events: yielded(tip) }));
+      .map(({ record: { id } }) => ({ id, event: UNCLAIMED }));
+  await commitAndAnnounce(run, (tip) => ({ events: unclaimEvents(tip) }));
 }

@@ -1,4 +1,4 @@
-// Finds what a label asks to preview, and which previews have lost their pull request.
+// Turns the preview label into a preview request, and finds the previews that are no longer wanted.
 
 import type { GitHub } from "#adapters/github/github.ts";
 import { writeStatuses } from "#adapters/github/statuses.ts";
@@ -19,7 +19,7 @@ import {
 } from "#pipeline/report/preview-report.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 
-/** What happened to a pull request. `labeller` is set where someone has just added the label. */
+/** A pull request event. `labeller` is the user who added the preview label, if that was the event. */
 export interface PullEvent {
   pull: number;
   head: string;
@@ -30,19 +30,21 @@ async function isWanted(
   github: GitHub,
   { pull, head }: PullEvent,
 ): Promise<boolean> {
-  const now = await github.readPull(pull);
-  return now.isOpen && now.head === head && now.labels.includes(PREVIEW_LABEL);
+  const current = await github.readPull(pull);
+  return (
+    current.isOpen &&
+    current.head === head &&
+    current.labels.includes(PREVIEW_LABEL)
+  );
 }
 
-/** The ids of previews whose pull request has closed, moved on or lost the label. Events may be dropped, so every run asks. */
+/** The ids of previews whose pull request was closed, pushed to or unlabelled. Polled, as events can be lost. */
 export async function withdrawnPreviews(run: SyncRun): Promise<Set<string>> {
   const { github } = run;
   const live = livePreviews((await run.state.read()).records);
+  const byHead = groupBy(live, ({ preview }) => preview?.head);
   const ids = new Set<string>();
-  for (const records of groupBy(
-    live,
-    ({ preview }) => preview?.head,
-  ).values()) {
+  for (const records of byHead.values()) {
     const preview = records[0]?.preview;
     if (
       github &&
@@ -61,7 +63,7 @@ async function requestOf(
   event: PullEvent & { labeller: string },
 ): Promise<PreviewRequest | undefined> {
   const { pull, head, labeller } = event;
-  const conclude = async (
+  const setStatus = async (
     state: CommitStatus["state"],
     description: string,
   ): Promise<undefined> => {
@@ -73,10 +75,10 @@ async function requestOf(
   if (!(await isWanted(github, event))) {
     return undefined;
   }
-  // Those who only triage may add labels too.
+  // Users with only the triage role can add labels too.
   if (!(await github.mayWrite(labeller))) {
     run.progress.note(
-      `${labeller} may not write here, so the label starts no preview.`,
+      `${labeller} has no write access to this repository, so no preview was started.`,
     );
     await github.removeLabel(pull, PREVIEW_LABEL);
     return undefined;
@@ -91,7 +93,7 @@ async function requestOf(
       problemLines(path, { errors, warnings: [] }),
     );
   if (problem !== undefined) {
-    return conclude("failure", problem);
+    return setStatus("failure", problem);
   }
   const ids = new Set(
     planned.assignments
@@ -103,10 +105,10 @@ async function requestOf(
   );
   return versions.length > 0
     ? { pull, head, versions }
-    : conclude("success", NOTHING_TO_PREVIEW);
+    : setStatus("success", NOTHING_TO_PREVIEW);
 }
 
-/** The commit's files are only read as data, under the default branch's settings. */
+/** The pull request's files are only parsed, never run, and use the default branch's settings. */
 export async function previewRequest(
   run: SyncRun,
   event: PullEvent,
@@ -119,7 +121,7 @@ export async function previewRequest(
   if (labeller !== undefined) {
     return requestOf(run, github, { ...event, labeller });
   }
-  // A label speaks for one commit. Taking it off lets it be added for the next.
+  // The label approves one commit. Remove it after a push, so that it can be added again for the new commit.
   await tolerate(run, async () => {
     const { isOpen, head, labels } = await github.readPull(pull);
     const { records } = await run.state.read();

@@ -1,8 +1,8 @@
-// Deletes what the records no longer hold, and frees its GPUs once its pods are gone.
+// Deletes services that no record uses, and frees their GPUs once their pods are gone.
 
+import { partition, uniqBy } from "es-toolkit";
 import type { Tip } from "#adapters/git/git-state.ts";
 import { clusterOf } from "#adapters/kube/cluster-serving.ts";
-import { groupBy } from "#base/grouping.ts";
 import { orElse } from "#base/tolerate.ts";
 import { comesTrue } from "#base/wait.ts";
 import {
@@ -14,25 +14,25 @@ import { mainAttempt } from "#pipeline/record/record.ts";
 import { LABELS } from "#serving/manifest/render.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import type { Pod, Workload } from "#serving/rollout/objects.ts";
-import { advance } from "./announce.ts";
+import { commitAndAnnounce } from "./announce.ts";
 import { publishRouting } from "./publish-routing.ts";
 import type { SyncRun } from "./run.ts";
 
-/** A pod has 30 seconds to stop, and Argo CD looks every three minutes. */
-const PATIENT_POLLS = 24;
+/** Long enough for a pod to stop (30 seconds) and for Argo CD to sync (every three minutes). */
+const MAX_WAIT_POLLS = 24;
 
 type Place = Pick<Service, "cluster" | "namespace">;
 
-export interface Pruning {
-  /** Some GPUs were freed. */
+export interface PruneResult {
+  /** True if any GPUs were freed. */
   released: boolean;
-  troubles: string[];
+  problems: string[];
 }
 
-interface Sweep {
+interface SweepResult {
   gone: string[];
   lingering: string[];
-  troubles: string[];
+  problems: string[];
 }
 
 function serviceOf({ metadata }: Workload | Pod): string {
@@ -43,12 +43,12 @@ function leavingServices({ records }: Tip): Service[] {
   return [...byName(records.flatMap(({ leaving }) => leaving)).values()];
 }
 
-async function sweepPlace(
+async function sweepNamespace(
   run: SyncRun,
   tip: Tip,
   place: Place,
   confirmed: boolean,
-): Promise<Sweep> {
+): Promise<SweepResult> {
   const { installation } = tip.settings;
   const namespace = await run.connect(tip).clusters.open(place, run.signal);
   const { workloads, pods } = await namespace.observe();
@@ -58,7 +58,7 @@ async function sweepPlace(
         cluster === place.cluster && name === place.namespace,
     ),
   );
-  const ours = workloads.filter((workload) => {
+  const managed = workloads.filter((workload) => {
     const { labels, ownerReferences } = workload.metadata;
     return (
       ownerReferences.length === 0 &&
@@ -66,29 +66,29 @@ async function sweepPlace(
         (leaving.get(serviceOf(workload))?.installation ?? installation)
     );
   });
-  const names = new Set(ours.map(serviceOf));
+  const names = new Set(managed.map(serviceOf));
   const live = liveServices(tip.records);
   const orphans = [...names].filter(
     (name) => !live.has(name) && !leaving.has(name),
   );
-  // So many point to lost records, or to another repository with this installation's name.
-  const sparesOrphans =
+  // Many orphans suggest lost records, or another repository that uses the same installation name.
+  const keepsOrphans =
     !confirmed && needsConfirmation(orphans.length, names.size);
 
-  const isOurJob =
+  const paddockApplies =
     clusterOf(tip.settings, place.cluster).applied_by === "paddock";
   const previewed = new Set(
     tip.records.map(
       (record) => record.preview && mainAttempt(record).service?.name,
     ),
   );
-  for (const workload of ours) {
+  for (const workload of managed) {
     const name = serviceOf(workload);
-    const isDoomed =
-      leaving.has(name) || (orphans.includes(name) && !sparesOrphans);
+    const shouldDelete =
+      leaving.has(name) || (orphans.includes(name) && !keepsOrphans);
     if (
-      isDoomed &&
-      (isOurJob || previewed.has(name)) &&
+      shouldDelete &&
+      (paddockApplies || previewed.has(name)) &&
       !workload.metadata.deletionTimestamp &&
       !liveServices((await run.state.read()).records).has(name)
     ) {
@@ -97,37 +97,33 @@ async function sweepPlace(
     }
   }
   const present = new Set([...workloads, ...pods].map(serviceOf));
-  return {
-    gone: [...leaving.keys()].filter((name) => !present.has(name)),
-    lingering: [...leaving.keys()].filter((name) => present.has(name)),
-    troubles: sparesOrphans
-      ? [
-          `${orphans.length} services in ${place.cluster} have this installation's label and no record. Dispatch a run with confirm to delete them.`,
-        ]
-      : [],
-  };
+  const [lingering, gone] = partition([...leaving.keys()], (name) =>
+    present.has(name),
+  );
+  const orphanWarning = `${orphans.length} services in ${place.cluster} have this installation's label but no record. To delete them, run Sync with confirm.`;
+  return { gone, lingering, problems: keepsOrphans ? [orphanWarning] : [] };
 }
 
-/** A cluster that cannot be reached holds up no other. */
-async function sweep(run: SyncRun, confirmed: boolean): Promise<Sweep> {
+/** Sweeps every namespace. An unreachable cluster does not block the others. */
+async function sweep(run: SyncRun, confirmed: boolean): Promise<SweepResult> {
   const tip = await run.state.read();
   const configured = Object.entries(tip.settings.clusters).map(
     ([cluster, { namespace }]) => ({ cluster, namespace }),
   );
-  const places = groupBy(
+  const places = uniqBy(
     [...configured, ...leavingServices(tip)],
     ({ cluster, namespace }) => `${cluster} ${namespace}`,
   );
-  const sweeps: Sweep[] = [];
-  for (const place of [...places.values()].flatMap(([one]) => one ?? [])) {
+  const sweeps: SweepResult[] = [];
+  for (const place of places) {
     sweeps.push(
       await orElse(
         run.signal,
-        () => sweepPlace(run, tip, place, confirmed),
+        () => sweepNamespace(run, tip, place, confirmed),
         (cause) => ({
           gone: [],
           lingering: [],
-          troubles: [`The cluster ${place.cluster} cannot be pruned. ${cause}`],
+          problems: [`Could not prune the cluster ${place.cluster}. ${cause}`],
         }),
       ),
     );
@@ -135,11 +131,14 @@ async function sweep(run: SyncRun, confirmed: boolean): Promise<Sweep> {
   return {
     gone: sweeps.flatMap(({ gone }) => gone),
     lingering: sweeps.flatMap(({ lingering }) => lingering),
-    troubles: sweeps.flatMap(({ troubles }) => troubles),
+    problems: sweeps.flatMap(({ problems }) => problems),
   };
 }
 
-function releases({ records }: Tip, gone: readonly string[]): PendingEvent[] {
+function releaseEvents(
+  { records }: Tip,
+  gone: readonly string[],
+): PendingEvent[] {
   return records.flatMap(({ id, leaving }) =>
     leaving
       .filter(({ name }) => gone.includes(name))
@@ -149,35 +148,37 @@ function releases({ records }: Tip, gone: readonly string[]): PendingEvent[] {
 
 export async function prune(
   run: SyncRun,
-  { waits = false, confirmed = false } = {},
-): Promise<Pruning> {
+  { wait = false, confirmed = false } = {},
+): Promise<PruneResult> {
   const pollMs = (await run.state.read()).settings.pipeline.poll_s * 1000;
-  const result: Pruning = { released: false, troubles: [] };
-  const isClear = async (): Promise<boolean> => {
-    const { gone, lingering, troubles } = await sweep(run, confirmed);
+  const result: PruneResult = { released: false, problems: [] };
+  const isAllDeleted = async (): Promise<boolean> => {
+    const { gone, lingering, problems } = await sweep(run, confirmed);
     if (gone.length > 0) {
-      await advance(run, (tip) => ({ events: releases(tip, gone) }));
+      await commitAndAnnounce(run, (tip) => ({
+        events: releaseEvents(tip, gone),
+      }));
       result.released = true;
     }
-    result.troubles = [
-      ...troubles,
+    result.problems = [
+      ...problems,
       ...lingering.map(
         (name) =>
-          `${name} was torn down, but it or its pods are still there, and its GPUs count as held.`,
+          `${name} was torn down, but it or its pods still exist, so its GPUs count as held.`,
       ),
     ];
     return lingering.length === 0;
   };
-  await comesTrue(isClear, {
-    limitMs: waits ? PATIENT_POLLS * pollMs : 0,
+  await comesTrue(isAllDeleted, {
+    limitMs: wait ? MAX_WAIT_POLLS * pollMs : 0,
     intervalMs: pollMs / 2,
     signal: run.signal,
   });
   return result;
 }
 
-/** Takes traffic off what has just been stopped, and then deletes it. It gives what went wrong. */
-export async function withdraw(run: SyncRun): Promise<string[]> {
-  const unrouted = await publishRouting(run);
-  return [...unrouted, ...(await prune(run, { waits: true })).troubles];
+/** Routes traffic away from stopped versions, then deletes their services. Returns the problems found. */
+export async function unrouteAndPrune(run: SyncRun): Promise<string[]> {
+  const routingProblems = await publishRouting(run);
+  return [...routingProblems, ...(await prune(run, { wait: true })).problems];
 }

@@ -13,8 +13,8 @@ import { deployedAmong } from "#pipeline/record/queries.ts";
 import { rewardModelOf } from "#spec/settings/reward-schema.ts";
 import type { SyncRun } from "./run.ts";
 
-/** A teardown does not wait longer for the store. */
-const STORE_LIMIT_MS = 10_000;
+/** Short, so that an unreachable store does not delay a teardown. */
+const STORE_TIMEOUT_MS = 10_000;
 
 function routingOf(repo: RepoState): Routing {
   const { settings, records } = repo;
@@ -60,11 +60,11 @@ function routingOf(repo: RepoState): Routing {
 }
 
 /**
- * Tells the gateway what is deployed, and gives what went wrong. Jobs write without a lock, so
- * each goes on until what it wrote is what the tip says.
+ * Writes the gateway's routing table to the store, and returns any problem. Jobs write without
+ * a lock, so each repeats until its last write matches the latest records.
  */
 export function publishRouting(run: SyncRun): Promise<string[]> {
-  const signal = withDeadline(run.signal, STORE_LIMIT_MS);
+  const signal = withDeadline(run.signal, STORE_TIMEOUT_MS);
   const publish = async (): Promise<string[]> => {
     for (let written: string | undefined; ;) {
       const tip = await run.state.read();
@@ -77,15 +77,15 @@ export function publishRouting(run: SyncRun): Promise<string[]> {
       written = text;
     }
   };
-  const inTime = (): Promise<string[]> =>
+  const publishOrTimeOut = (): Promise<string[]> =>
     publish().catch((error: unknown) => {
       throw signal.aborted
         ? new PlatformError("The store did not answer in time.", {
-            fix: "Check that the cluster's runners reach it.",
+            fix: "Check that the cluster's runners can reach the store.",
           })
         : error;
     });
-  return orElse(run.signal, inTime, (cause) => [
-    `The gateway cannot be told what is deployed. ${cause}`,
+  return orElse(run.signal, publishOrTimeOut, (cause) => [
+    `Could not update the gateway's routing. ${cause}`,
   ]);
 }

@@ -1,12 +1,12 @@
 import { excerpt } from "#base/documents/printable.ts";
 import { orElse } from "#base/tolerate.ts";
 import { publishableAmong } from "#pipeline/planner/publication.ts";
-import { advance } from "./announce.ts";
+import { commitAndAnnounce } from "./announce.ts";
 import type { SyncRun } from "./run.ts";
 
-const LONGEST_FAILURE = 1000;
+const MAX_FAILURE_LENGTH = 1000;
 
-/** Publishes the weights of one leg, and notes the outcome on its records. It gives the failure, if any. */
+/** Publishes the weights that these versions share, and records the outcome. Returns the error message, if any. */
 export async function publish(
   run: SyncRun,
   ids: readonly string[],
@@ -26,14 +26,14 @@ export async function publish(
       await run.connect(tip).publish(placement, model_repo, run);
       return undefined;
     },
-    (cause) => excerpt(cause, LONGEST_FAILURE),
+    (cause) => excerpt(cause, MAX_FAILURE_LENGTH),
   );
   const event = {
     type: "noted",
     field: "publication",
     value: { repo, failure },
   } as const;
-  await advance(run, () => ({
+  await commitAndAnnounce(run, () => ({
     events: publishable.map(({ id }) => ({ id, event })),
   }));
   return failure;

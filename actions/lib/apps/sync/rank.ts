@@ -1,5 +1,6 @@
 // The leaderboard job: counts the battles, retires the losers, and writes the leaderboard.
 
+import { partition } from "es-toolkit";
 import type { Tip } from "#adapters/git/git-state.ts";
 import { jsonText, parseStored } from "#base/documents/parse-json.ts";
 import type { ObjectStore } from "#base/object-store.ts";
@@ -24,8 +25,8 @@ import type { Judgement } from "#pipeline/arena/leaderboard/retirement.ts";
 import { applyStandings } from "#pipeline/arena/leaderboard/standings.ts";
 import { readVotes } from "#pipeline/arena/votes/votes.ts";
 import { leaderboardPage } from "#pipeline/report/leaderboard-page.ts";
-import { advance } from "./announce.ts";
-import { withdraw } from "./prune.ts";
+import { commitAndAnnounce } from "./announce.ts";
+import { unrouteAndPrune } from "./prune.ts";
 import type { SyncRun } from "./run.ts";
 
 const BATTLES_FOLDER = "battles";
@@ -33,7 +34,7 @@ const BATTLE_FILE = /\.(jsonl|ndjson|json|csv|tsv)$/i;
 
 export interface Ranking {
   leaderboard: Leaderboard;
-  /** In a dry run, those that would be. */
+  /** In a dry run, the versions that would be retired. */
   retired: Judgement["retired"];
   notes: string[];
 }
@@ -44,15 +45,17 @@ interface Battles {
   notes: string[];
 }
 
-/** An import is as new as the commit that last changed one. */
+/** Reads the votes and the imported battle files. Imports are dated by the last commit that changed any of them. */
 async function gatherBattles(
   tip: Tip,
   store: ObjectStore,
   compacts: boolean,
 ): Promise<Battles> {
   const votes = await readVotes(store, { compacts, now: Date.now() });
-  const all = await tip.folder(BATTLES_FOLDER);
-  const files = all.filter(({ name }) => BATTLE_FILE.test(name));
+  const [files, others] = partition(
+    await tip.folder(BATTLES_FOLDER),
+    ({ name }) => BATTLE_FILE.test(name),
+  );
   checkSizes(files);
   const contents = [];
   for (const { name, read } of files) {
@@ -62,26 +65,24 @@ async function gatherBattles(
   const importedMs =
     tally.battles > 0 ? await tip.changedMs(files.map(({ name }) => name)) : 0;
   tally.merge(votes.tally);
-  const skipped = all.filter(
-    (file) => !files.includes(file) && !/(\.md|\/\.\w+)$/i.test(file.name),
-  );
-  const notes = [
-    ...warnings,
-    ...skipped.map(
-      ({ name }) =>
-        `${name} is not read. Save it as CSV or JSON Lines, with that ending.`,
-    ),
-    ...(votes.leftOut > 0
-      ? [
-          `${votes.leftOut} votes are left out, because the reward model was down.`,
-        ]
-      : []),
-  ];
+  const notes = [...warnings];
+  for (const { name } of others) {
+    if (!/(\.md|\/\.\w+)$/i.test(name)) {
+      notes.push(
+        `${name} was skipped. Save it as CSV or JSON Lines, with the extension .csv or .jsonl.`,
+      );
+    }
+  }
+  if (votes.leftOut > 0) {
+    notes.push(
+      `${votes.leftOut} votes are left out, because the reward model was down.`,
+    );
+  }
   return { tally, newestMs: Math.max(importedMs, votes.newestMs ?? 0), notes };
 }
 
-/** Why these battles should cost no model its place. */
-function doubtAbout(
+/** Why the battles are too incomplete or too old to retire a model on. Undefined if they are usable. */
+function reasonNotToRetire(
   { newestMs }: Battles,
   { former_battles = {} }: RatedBattles,
   staleHours: number,
@@ -95,7 +96,7 @@ function doubtAbout(
     : undefined;
 }
 
-/** Commits only what has changed, and nothing before there is a row. */
+/** Commits the leaderboard if it changed. The first commit waits until there is a row. */
 async function writeLeaderboard(
   run: SyncRun,
   rated: RatedBattles,
@@ -105,20 +106,17 @@ async function writeLeaderboard(
     const tip = await run.state.read();
     const leaderboard = leaderboardOf(tip, rated);
     const json = jsonText(leaderboard);
-    const present = await tip.stateText(LEADERBOARD_JSON);
+    const committed = await tip.stateText(LEADERBOARD_JSON);
     if (
-      json !== present &&
-      (present !== undefined || leaderboard.rows.length > 0)
+      json !== committed &&
+      (committed !== undefined || leaderboard.rows.length > 0)
     ) {
       const files = new Map([
         [LEADERBOARD_JSON, json],
         [LEADERBOARD_PAGE, leaderboardPage(leaderboard)],
       ]);
-      await tip.commit(
-        tip.records,
-        `Update the leaderboard\n\nRun: ${run.id}\n`,
-        files,
-      );
+      const message = `Update the leaderboard\n\nRun: ${run.id}\n`;
+      await tip.commit(tip.records, message, files);
     }
     if (json !== (await store.read(LEADERBOARD_KEY))) {
       await store.write(LEADERBOARD_KEY, json);
@@ -128,7 +126,7 @@ async function writeLeaderboard(
   return retry(attempt, run.signal, "long");
 }
 
-/** Where any battles cannot be read it throws, and so retires nothing on a part of them. */
+/** Throws if any battles cannot be read, so that no model is retired on partial data. */
 export async function rank(
   run: SyncRun,
   { isDry = false, confirmed = false } = {},
@@ -147,27 +145,25 @@ export async function rank(
   if (anchor !== undefined && anchor !== rated.anchor) {
     notes.push(`The anchor ${anchor} has had no battle yet.`);
   }
-  const doubt = doubtAbout(battles, rated, tip.settings.retirement.stale_hours);
-  notes.push(...(doubt ? [`${doubt}, so nothing is retired.`] : []));
-  const terms = {
-    isTrusted: doubt === undefined,
+  const { stale_hours } = tip.settings.retirement;
+  const reason = reasonNotToRetire(battles, rated, stale_hours);
+  notes.push(...(reason ? [`${reason}, so nothing is retired.`] : []));
+  const options = {
+    isTrusted: reason === undefined,
     at: new Date().toISOString(),
   };
   if (isDry) {
-    const { retired } = applyStandings(tip, rated, terms);
+    const { retired } = applyStandings(tip, rated, options);
     return { leaderboard: leaderboardOf(tip, rated), retired, notes };
   }
 
   let retired: Ranking["retired"] = [];
-  await advance(run, (latest) => {
-    const outcome = applyStandings(latest, rated, terms);
+  await commitAndAnnounce(run, (latest) => {
+    const outcome = applyStandings(latest, rated, options);
     retired = outcome.retired;
     return { events: outcome.events };
   });
-  notes.push(...(retired.length > 0 ? await withdraw(run) : []));
-  return {
-    leaderboard: await writeLeaderboard(run, rated, store),
-    retired,
-    notes,
-  };
+  notes.push(...(retired.length > 0 ? await unrouteAndPrune(run) : []));
+  const leaderboard = await writeLeaderboard(run, rated, store);
+  return { leaderboard, retired, notes };
 }

@@ -1,11 +1,10 @@
-// Keeps what is deployed as it was committed, and finds what has died.
+// Reapplies the committed manifests of deployed services, and finds the services that are down.
 
 import {
   type Clusters,
   applyService,
-  startLimitSeconds,
+  startTimeoutSeconds,
 } from "#adapters/kube/cluster-serving.ts";
-import { groupBy } from "#base/grouping.ts";
 import { orElse } from "#base/tolerate.ts";
 import { comesTrue } from "#base/wait.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
@@ -14,79 +13,81 @@ import { isHealthy } from "#serving/replies/completions.ts";
 import { rolloutStateOf } from "#serving/rollout/rollout-state.ts";
 import type { SyncRun } from "./run.ts";
 
-const SILENT = "Its /health does not answer.";
+const NO_HEALTH_REPLY = "Its /health does not answer.";
 
-/** Applies a service again. It gives the reason why it would not serve, or null while it is starting. */
+/** Reapplies a service. Returns the cause to report if its health check then fails, or null if it is starting. */
 async function repairService(
   clusters: Clusters,
   service: Service,
   { signal, progress }: SyncRun,
 ): Promise<string | null> {
   const namespace = await clusters.open(service, signal);
-  const seen = await namespace.observe(service.name);
-  const verdict = rolloutStateOf(service, seen);
+  const observed = await namespace.observe(service.name);
+  const rollout = rolloutStateOf(service, observed);
   const isApplied = await applyService(clusters, namespace, service);
-  if (verdict.state === "missing" && isApplied) {
+  if (rollout.state === "missing" && isApplied) {
     progress.note(`${service.name} was missing, and has been applied again.`);
     return null;
   }
-  if (verdict.state === "failed") {
-    return verdict.message;
+  if (rollout.state === "failed") {
+    return rollout.message;
   }
-  if (verdict.state === "ready") {
+  if (rollout.state === "ready") {
     return "Its pods are ready, but its /health does not answer.";
   }
   const newest = Math.max(
-    ...[...seen.workloads, ...seen.pods].map(({ metadata }) =>
+    ...[...observed.workloads, ...observed.pods].map(({ metadata }) =>
       Date.parse(metadata.creationTimestamp),
     ),
   );
-  const hasTime =
-    verdict.state === "starting" &&
-    Date.now() - newest < startLimitSeconds(service, clusters.settings) * 1000;
-  return hasTime ? null : `It is not up: ${verdict.detail}.`;
+  const isStillStarting =
+    rollout.state === "starting" &&
+    Date.now() - newest <
+      startTimeoutSeconds(service, clusters.settings) * 1000;
+  return isStillStarting ? null : `It is not up: ${rollout.detail}.`;
 }
 
-/** Repairs and probes each deployed service. It gives a line for each dead one, and for each cluster that refuses. */
+/** Repairs and probes each deployed service. Returns a message for each service that is down and each cluster error. */
 export async function repair(run: SyncRun): Promise<string[]> {
   const { signal } = run;
   const tip = await run.state.read();
   const { clusters } = run.connect(tip);
   const pollMs = tip.settings.pipeline.poll_s * 1000;
   const deployed = deployedAmong(tip.records);
-  const refusals = new Map<string, string>();
-  const dead: string[] = [];
-  const sharers = groupBy(deployed, ({ serving }) => serving.service.name);
+  const clusterErrors = new Map<string, string>();
+  const outages: string[] = [];
   const servers = new Map(
     deployed.map(({ serving }) => [serving.service.name, serving]),
   );
   for (const { service, endpoint } of servers.values()) {
-    const records = sharers.get(service.name) ?? [];
-    const refuse = (why: string): string => {
+    const onClusterError = (why: string): string => {
       const line = `The cluster ${service.cluster} cannot be repaired. ${why}`;
-      refusals.set(service.cluster, line);
-      return SILENT;
+      clusterErrors.set(service.cluster, line);
+      return NO_HEALTH_REPLY;
     };
-    const cause = refusals.has(service.cluster)
-      ? SILENT
+    const cause = clusterErrors.has(service.cluster)
+      ? NO_HEALTH_REPLY
       : await orElse(
           signal,
           () => repairService(clusters, service, run),
-          refuse,
+          onClusterError,
         );
-    const isDead =
+    const isDown =
       cause !== null &&
       !(await comesTrue(() => isHealthy(endpoint.url), {
         limitMs: pollMs,
         intervalMs: pollMs / 2,
         signal,
       }));
-    // A revert may have come meanwhile.
-    if (isDead && (await clusters.manifestOf(service))) {
-      dead.push(
-        `${service.name} is dead, and with it ${records.map(({ id }) => id).join(", ")}. ${cause}`,
+    // The service may have been reverted in the meantime.
+    if (isDown && (await clusters.manifestOf(service))) {
+      const ids = deployed
+        .filter(({ serving }) => serving.service.name === service.name)
+        .map(({ id }) => id);
+      outages.push(
+        `${service.name} is not responding, which affects ${ids.join(", ")}. ${cause}`,
       );
     }
   }
-  return [...refusals.values(), ...dead];
+  return [...clusterErrors.values(), ...outages];
 }

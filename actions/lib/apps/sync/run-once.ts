@@ -23,31 +23,26 @@ export interface LocalRun {
   adapters: Adapters & { stopServers: () => Promise<void> };
 }
 
-/** Checks the model and the formatter. A submission that is refused here takes no version. */
+/** Checks the model and the formatter. A submission that fails here gets no version number. */
 async function checkAndAdmit(
-  { wish, state, adapters }: LocalRun,
+  run: LocalRun,
   signal: AbortSignal,
 ): Promise<SubmissionRecord> {
+  const { state, adapters } = run;
   const start = performance.now();
-  const { file, submission, fingerprint } = wish;
+  const { file, submission, fingerprint } = run.wish;
   const revision =
-    pinnedCommit(await state.readRecords(), wish) ?? submission.revision;
+    pinnedCommit(await state.readRecords(), run.wish) ?? submission.revision;
+  const model = { ...submission, revision };
   const checked = await performCheck(
-    {
-      model: { ...submission, revision },
-      submission,
-      calibration_sha256: undefined,
-    },
+    { model, submission, calibration_sha256: undefined },
     adapters,
     signal,
   );
 
   return state.addRecord((records) => {
-    const { id, existing } = chooseVersion(
-      records,
-      wish,
-      checked.preflight.model.commit,
-    );
+    const { commit } = checked.preflight.model;
+    const { id, existing } = chooseVersion(records, run.wish, commit);
     const at = new Date().toISOString();
     const seconds = (performance.now() - start) / 1000;
     const admitted = admit({ id, file, fingerprint, submission, at });
@@ -60,7 +55,7 @@ async function checkAndAdmit(
   });
 }
 
-/** Takes a submission through every stage, then frees its server, however that went. */
+/** Runs every stage of a submission on this machine, then stops its server, even after a failure. */
 export async function runOnce(
   run: LocalRun,
   supervision: Supervision,
@@ -96,7 +91,7 @@ export async function runOnce(
           await performStep(step, adapters, supervision, { baseline }),
         );
       } else {
-        // One machine has no queue for GPUs.
+        // A local run does not queue for GPUs.
         await state.saveManifest(record.candidate.service);
         await apply(endStage("render", new Date().toISOString()));
       }

@@ -9,7 +9,7 @@ import type { Adapters } from "#pipeline/stages/adapters.ts";
 
 export interface Connections extends Adapters {
   clusters: Clusters;
-  /** Each prefix that holds weights, by its URL. */
+  /** Opens each S3 prefix that holds weights, keyed by its URL. */
   weightStores: Map<string, (signal: AbortSignal) => Promise<S3Objects>>;
   publish: (
     placement: Placement,
@@ -18,14 +18,14 @@ export interface Connections extends Adapters {
   ) => Promise<void>;
 }
 
-/** One workflow run, or one `paddock sync`, as a job of it sees the world. */
+/** The context of a job in one workflow run or one `paddock sync`. */
 export interface SyncRun extends Supervision {
-  /** Names its claims. */
+  /** The run's id, which its claims carry. */
   id: string;
   state: GitState;
   /** The adapters for a tip's settings. */
   connect: (tip: Tip) => Connections;
-  /** Absent in a terminal. */
+  /** Undefined when run from a terminal. */
   github?: GitHub;
 }
 

@@ -1,4 +1,4 @@
-// The score job. Its checkpoint in the store makes a repeat cheap, so it takes no claim.
+// The score job. It needs no claim, because its checkpoint in the store makes repeating it cheap.
 
 import { excerpt } from "#base/documents/printable.ts";
 import { explain } from "#base/errors.ts";
@@ -10,29 +10,31 @@ import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import { findDeployed, openReplier } from "#pipeline/stages/open-replier.ts";
 import type { Score } from "#serving/score/result.ts";
 import { scoreModel } from "#serving/score/score-model.ts";
-import { advance } from "./announce.ts";
-import { withdraw } from "./prune.ts";
+import { commitAndAnnounce } from "./announce.ts";
+import { unrouteAndPrune } from "./prune.ts";
 import type { SyncRun } from "./run.ts";
 
-const LONGEST_FAILURE = 1000;
+const MAX_FAILURE_LENGTH = 1000;
 
 async function commitOutcome(
   run: SyncRun,
   id: string,
   eventFor: (record: SubmissionRecord) => RecordEvent,
 ): Promise<void> {
-  // One that was stopped meanwhile has only lost its server.
-  const { entries } = await advance(run, ({ records }) => ({
+  // Record nothing for a version that was stopped meanwhile: its scoring only failed for lack of a server.
+  const { entries } = await commitAndAnnounce(run, ({ records }) => ({
     events: deployedAmong(records)
       .filter((record) => record.id === id)
       .map((record) => ({ id, event: eventFor(record) })),
   }));
   if (entries.some(({ event }) => event.type === "stopped" && event.retired)) {
-    (await withdraw(run)).forEach((trouble) => run.progress.warn(trouble));
+    (await unrouteAndPrune(run)).forEach((problem) =>
+      run.progress.warn(problem),
+    );
   }
 }
 
-/** Scores a deployed version. It commits the score, or the failure that it throws. */
+/** Scores a deployed version and commits the score. A failure is committed too, and then rethrown. */
 export async function scoreVersion(
   run: SyncRun,
   target: string,
@@ -64,7 +66,7 @@ export async function scoreVersion(
       type: "noted",
       field: "score_failure",
       value: {
-        message: excerpt(`${message} ${fix}`, LONGEST_FAILURE),
+        message: excerpt(`${message} ${fix}`, MAX_FAILURE_LENGTH),
         tries: (score_failure?.tries ?? 0) + 1,
         at,
       },
@@ -79,7 +81,7 @@ export async function scoreVersion(
   return result;
 }
 
-/** Tries once each version that awaits its score, and gives why any has none. */
+/** Tries once to score each unscored version. Returns their ids, and a message for each failure. */
 export async function scoreAll(
   run: SyncRun,
 ): Promise<{ ids: string[]; failures: string[] }> {
@@ -96,7 +98,7 @@ export async function scoreAll(
     await orElse(
       run.signal,
       () => scoreVersion(run, next.id),
-      (cause) => failures.push(`${next.id} has no score. ${cause}`),
+      (cause) => failures.push(`Could not score ${next.id}. ${cause}`),
     );
   }
 }

@@ -1,3 +1,4 @@
+import { union } from "es-toolkit";
 import { inBackground } from "#base/progress.ts";
 import { tolerate } from "#base/tolerate.ts";
 import { matrixJobsOf } from "#pipeline/planner/claims.ts";
@@ -16,31 +17,35 @@ import { publish } from "./publish.ts";
 import type { SyncRun } from "./run.ts";
 import { scoreAll } from "./score.ts";
 
-export interface Synced {
+export interface SyncResult {
   plan: Plan;
   ids: string[];
+  /** The problems found, named as in the output of `paddock sync --json`. */
   troubles: string[];
 }
 
-async function syncRounds(run: SyncRun, wishes: SyncOptions): Promise<Synced> {
-  for (let { request } = wishes; ; request = undefined) {
-    const started = await startRun(run, { ...wishes, request });
-    const findings = await reconcile(run, wishes);
-    for (const leg of matrixJobsOf(started, run.id)) {
-      await upload(run, leg.ids);
+async function syncRounds(
+  run: SyncRun,
+  options: SyncOptions,
+): Promise<SyncResult> {
+  for (let { request } = options; ; request = undefined) {
+    const started = await startRun(run, { ...options, request });
+    const findings = await reconcile(run, options);
+    for (const job of matrixJobsOf(started, run.id)) {
+      await upload(run, job.ids);
       await Promise.all([
-        deploy(run, leg.ids),
-        leg.publish &&
-          publish({ ...run, progress: inBackground(run.progress) }, leg.ids),
+        deploy(run, job.ids),
+        job.publish &&
+          publish({ ...run, progress: inBackground(run.progress) }, job.ids),
       ]);
     }
-    const { plan, ids, leavesWork } = await endRun(run);
-    if (!leavesWork) {
+    const { plan, ids, hasWorkLeft } = await endRun(run);
+    if (!hasWorkLeft) {
       const scored = await scoreAll(run);
       const latest = { ...plan, records: (await run.state.read()).records };
       return {
         plan: latest,
-        ids: [...new Set([...ids, ...scored.ids])],
+        ids: union(ids, scored.ids),
         troubles: [
           ...findings,
           ...scored.failures,
@@ -51,19 +56,20 @@ async function syncRounds(run: SyncRun, wishes: SyncOptions): Promise<Synced> {
   }
 }
 
-/** A workflow's jobs in one process. `reopen` gives the same run with a signal that has not fired. */
+/** Runs all the workflow's jobs in one process. `reopen` returns the run with a fresh signal, for cleanup. */
 export async function syncOnce(
   run: SyncRun,
-  wishes: SyncOptions,
+  options: SyncOptions,
   reopen: () => Promise<SyncRun>,
-): Promise<Synced> {
+): Promise<SyncResult> {
   try {
-    return await syncRounds(run, wishes);
+    return await syncRounds(run, options);
   } catch (error) {
-    const ending = await reopen();
+    const cleanupRun = await reopen();
     await tolerate(
-      ending,
-      async () => (await endRun(ending)).leavesService && prune(ending),
+      cleanupRun,
+      async () =>
+        (await endRun(cleanupRun)).hasServicesToDelete && prune(cleanupRun),
     ).catch(() => undefined);
     throw error;
   }

@@ -11,8 +11,8 @@ import { Ledger } from "#pipeline/record/ledger.ts";
 import { commitMessage } from "#pipeline/report/plan-report.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 
-/** Notes which commit started or stopped each version, so that its pull request can be told. */
-async function attribute(
+/** Records which commit started or stopped each version, so that the report can go to that commit's pull request. */
+async function recordSourceCommits(
   planned: Plan,
   tip: Tip,
   stamp: Ledger["stamp"],
@@ -32,12 +32,12 @@ async function attribute(
   return { ...planned, records: ledger.records, entries: ledger.entries };
 }
 
-/** No cluster is named, and none was left with a service on it. */
+/** True if paddock.yaml names no cluster, and no service remains on a cluster that it used to name. */
 export function isUnconfigured({ hasClusters, records }: Tip): boolean {
   return !hasClusters && holdersOf(records).size === 0;
 }
 
-/** Plans from the branch tip and commits the result. A rejected push is planned again. */
+/** Plans from the branch tip and commits the result. If the push is rejected, plans again from the new tip. */
 export function update(
   run: SyncRun,
   optionsOf: (tip: Tip) => PlanOptions = () => ({}),
@@ -46,18 +46,15 @@ export function update(
     const tip = await run.state.read();
     if (!tip.hasClusters) {
       throw new InputError(
-        "paddock.yaml names no cluster, so Paddock cannot reach what it has deployed.",
+        "paddock.yaml names no cluster, so Paddock cannot reach the deployed services.",
         {
           fix: "Put the clusters back until their services have been torn down.",
         },
       );
     }
     const stamp = stampOf(run);
-    const planned = await attribute(
-      plan(tip, stamp, optionsOf(tip)),
-      tip,
-      stamp,
-    );
+    const draft = plan(tip, stamp, optionsOf(tip));
+    const planned = await recordSourceCommits(draft, tip, stamp);
     await tip.commit(planned.records, commitMessage(planned, run.id));
     return planned;
   };

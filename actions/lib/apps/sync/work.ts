@@ -13,12 +13,12 @@ import type { Step } from "#pipeline/record/steps.ts";
 import { latestPreviews } from "#pipeline/report/preview-report.ts";
 import { performStep } from "#pipeline/stages/perform.ts";
 import { stressContextOf } from "#pipeline/stages/stress-step.ts";
-import { advance, announce } from "./announce.ts";
+import { commitAndAnnounce, announce } from "./announce.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 
-/** Heartbeats slow down, since a repository has 1,000 requests an hour. */
-const FIRST_BEAT_POLLS = 6;
-const MOST_POLLS_BETWEEN_BEATS = 18;
+/** Heartbeats back off, because GitHub allows a repository 1,000 API requests an hour. */
+const FIRST_HEARTBEAT_POLLS = 6;
+const MAX_POLLS_BETWEEN_HEARTBEATS = 18;
 
 export interface ClaimedStep {
   record: SubmissionRecord;
@@ -38,7 +38,10 @@ export function claimedSteps(
   });
 }
 
-/** The Hub commit that a pull request's reviewers saw: in the preview of its last commit, in its check, or in an earlier preview. */
+/**
+ * The Hub commit that a pull request's reviewers saw. In order of preference, it comes from the
+ * preview of the pull request's last commit, from the check's comment, or from an earlier preview.
+ */
 async function reviewedCommit(
   run: SyncRun,
   { settings, records }: Tip,
@@ -49,34 +52,30 @@ async function reviewedCommit(
   const { fingerprint } = record;
   const [previewed] = latestPreviews(
     records.filter(
-      (one) =>
-        one.preview?.pull === pull &&
-        one.fingerprint === fingerprint &&
-        one.model,
+      (other) =>
+        other.preview?.pull === pull &&
+        other.fingerprint === fingerprint &&
+        other.model,
     ),
   );
-  const ask = async (): Promise<string | undefined> => {
+  const commitFromCheck = async (): Promise<string | undefined> => {
     if (github === undefined) {
       return undefined;
     }
-    const isDecisive =
+    const isPreviewCurrent =
       !record.preview &&
       previewed &&
       previewed.preview?.head === (await github.readPull(pull)).head;
-    return isDecisive
-      ? undefined
-      : shownCommit(
-          { github, pull, author: settings.pipeline.bot_login },
-          fingerprint,
-        );
+    const thread = { github, pull, author: settings.pipeline.bot_login };
+    return isPreviewCurrent ? undefined : shownCommit(thread, fingerprint);
   };
   return (
-    (await tolerate(run, ask)) ??
+    (await tolerate(run, commitFromCheck)) ??
     (record.preview ? undefined : previewed?.model?.commit)
   );
 }
 
-/** A new version's first check takes the Hub commit that was reviewed. */
+/** Performs a step. A new version's first check is pinned to the Hub commit that was reviewed, if possible. */
 export async function perform(
   run: SyncRun,
   tip: Tip,
@@ -93,49 +92,32 @@ export async function perform(
     record.resubmitted_by ||
     merged === null
   ) {
-    return performStep(
-      step,
-      adapters,
-      run,
-      stressContextOf(record, tip.records),
-    );
+    const context = stressContextOf(record, tip.records);
+    return performStep(step, adapters, run, context);
   }
   const pull = preview?.pull ?? merged?.number;
-  const shown =
+  const reviewed =
     pull !== undefined && (await reviewedCommit(run, tip, record, pull));
-  const pinned =
-    shown &&
-    (await performStep(
-      {
-        ...step,
-        input: {
-          ...step.input,
-          model: { ...step.input.model, revision: shown },
-        },
-      },
-      adapters,
-      run,
-    ));
-  if (pinned && pinned.failure?.fault !== "input") {
-    return pinned;
+  if (reviewed) {
+    const model = { ...step.input.model, revision: reviewed };
+    const pinnedStep = { ...step, input: { ...step.input, model } };
+    const pinnedEvent = await performStep(pinnedStep, adapters, run);
+    if (pinnedEvent.failure?.fault !== "input") {
+      return pinnedEvent;
+    }
   }
   const event = await performStep(step, adapters, run);
-  const warning = shown
-    ? `The model moved: the pull request's check showed the commit ${shown.slice(0, 7)}, which can no longer be used.`
-    : "No commit of the model was found from a pull request's check, so its revision was resolved after the merge.";
-  const { results } = event;
-  return results && (shown || !preview)
-    ? {
-        ...event,
-        results: {
-          ...results,
-          warnings: [...(results.warnings ?? []), warning],
-        },
-      }
-    : event;
+  if (!event.results || (preview && !reviewed)) {
+    return event;
+  }
+  const warning = reviewed
+    ? `The model changed after review: the pull request's check showed the commit ${reviewed.slice(0, 7)}, which can no longer be used.`
+    : "No pull request check recorded the model's Hub commit, so its revision was resolved after the merge.";
+  const warnings = [...(event.results.warnings ?? []), warning];
+  return { ...event, results: { ...event.results, warnings } };
 }
 
-/** Returns once the tip no longer wants this step of this run. Until then it beats. */
+/** Polls the branch tip, and returns once this run should no longer do the step. Posts heartbeats meanwhile. */
 async function watch(
   run: SyncRun,
   { record: { id }, step }: ClaimedStep,
@@ -144,22 +126,17 @@ async function watch(
 ): Promise<void> {
   const isWanted = async (): Promise<boolean> => {
     const { records } = plan(await run.state.read(), stampOf(run));
-    return isSameStep(
-      step,
-      claimedStep(
-        records.find((record) => record.id === id),
-        run.id,
-      ),
-    );
+    const latest = records.find((record) => record.id === id);
+    return isSameStep(step, claimedStep(latest, run.id));
   };
-  let nextBeat = FIRST_BEAT_POLLS;
+  let nextHeartbeat = FIRST_HEARTBEAT_POLLS;
   for (let polls = 1; ; polls += 1) {
     await sleep(pollMs, undefined, { signal });
     if ((await tolerate(run, isWanted)) === false) {
       return;
     }
-    if (polls === nextBeat && !signal.aborted) {
-      nextBeat += Math.min(polls, MOST_POLLS_BETWEEN_BEATS);
+    if (polls === nextHeartbeat && !signal.aborted) {
+      nextHeartbeat += Math.min(polls, MAX_POLLS_BETWEEN_HEARTBEATS);
       const activity = {
         id,
         text: run.progress.describe() ?? "Working",
@@ -170,29 +147,25 @@ async function watch(
   }
 }
 
-/** Gives undefined where a revert, an edit or another run overtook the step. */
+/** Returns undefined if a revert, an edit or another run made the step obsolete. */
 async function performWatched(
   run: SyncRun,
   tip: Tip,
   work: ClaimedStep,
 ): Promise<StageEvent | undefined> {
-  const ending = new AbortController();
-  const signal = AbortSignal.any([run.signal, ending.signal]);
-  const end = (): void => ending.abort();
-  const watching = watch(
-    run,
-    work,
-    tip.settings.pipeline.poll_s * 1000,
-    signal,
-  ).then(end, end);
+  const controller = new AbortController();
+  const signal = AbortSignal.any([run.signal, controller.signal]);
+  const end = (): void => controller.abort();
+  const pollMs = tip.settings.pipeline.poll_s * 1000;
+  const watching = watch(run, work, pollMs, signal).then(end, end);
   try {
     return await perform({ ...run, signal }, tip, work);
   } catch (error) {
-    if (run.signal.aborted || !ending.signal.aborted) {
+    if (run.signal.aborted || !controller.signal.aborted) {
       throw error;
     }
     run.progress.note(
-      `${work.record.id} no longer needs this ${work.step.stage}.`,
+      `Cancelled the ${work.step.stage} stage of ${work.record.id}, which is no longer needed.`,
     );
     return undefined;
   } finally {
@@ -201,13 +174,13 @@ async function performWatched(
   }
 }
 
-/** Does the next step of these jobs for one of these submissions, and says whether there was one. */
+/** Performs one claimed step that belongs to `jobs`, for the first of `ids` that has one. False if none has. */
 export async function doNextStep(
   run: SyncRun,
   ids: readonly string[],
   jobs: readonly Job[],
 ): Promise<boolean> {
-  const { records } = await advance(run);
+  const { records } = await commitAndAnnounce(run);
   const claimed = claimedSteps(records, run, jobs);
   const [work] = ids.flatMap((id) =>
     claimed.filter(({ record }) => record.id === id),
@@ -216,7 +189,7 @@ export async function doNextStep(
     return false;
   }
   const event = await performWatched(run, await run.state.read(), work);
-  await advance(run, () => ({
+  await commitAndAnnounce(run, () => ({
     events: event && [{ id: work.record.id, event, step: work.step }],
   }));
   return true;
