@@ -35,7 +35,7 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, create, patch, delete]
-  # Only pods, their events and their logs say why a server did not start.
+  # Needed to report why a model server did not start.
   - apiGroups: [""]
     resources: [pods, events]
     verbs: [list]

@@ -1,12 +1,12 @@
-# How model servers read the weights. Fill in a copy outside git, with keys that can only read:
+# The credentials with which model servers read the weights. Fill in a copy outside git, with read-only keys:
 #   kubectl apply --filename my-store-secret.yaml
-# Where pods get a role from the cloud, give that to the account paddock-weights instead.
+# If pods get a cloud IAM role, give the role to the service account paddock-weights instead.
 apiVersion: v1
 kind: Secret
 metadata:
   name: paddock-store
   namespace: paddock
-  # KServe reads these, and plain Deployments and the streamer read the variables below.
+  # KServe reads these annotations. Plain Deployments and the streamer read the variables below.
   annotations:
     serving.kserve.io/s3-region: us-east-1
     # serving.kserve.io/s3-endpoint: store.example.com

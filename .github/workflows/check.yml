@@ -24,7 +24,7 @@ jobs:
           persist-credentials: false
       - uses: ./actions/setup
       - uses: ./actions/check
-        # This job runs the pull request's own code, so these secrets must only be able to read.
+        # This job runs the pull request's own code, so these credentials must be read-only.
         env:
           HF_TOKEN: ${{ secrets.CHECK_HF_TOKEN }} # zizmor: ignore[secrets-outside-env]
           AWS_ACCESS_KEY_ID: ${{ secrets.CHECK_AWS_ACCESS_KEY_ID }} # zizmor: ignore[secrets-outside-env]

@@ -1,6 +1,6 @@
 name: Release
 
-# Raise the version in package.json first. A tag that exists is never moved.
+# Raise the version in package.json first. An existing tag is never moved.
 on: workflow_dispatch
 
 permissions: {}

@@ -1,6 +1,6 @@
 name: Submit
 
-# One leg of sync.yml: the submissions that have one set of weights.
+# One matrix job of sync.yml: the submissions that share a set of weights.
 on:
   workflow_call:
     inputs:

@@ -1,6 +1,6 @@
 name: Sync
 
-# Runs may overlap, and any may be dropped: each works from the branch tip, and git is the lock.
+# Runs may overlap or be dropped. Each plans from the latest commit, and plans again if its push is rejected.
 # A preview runs this branch's code and settings. Its pull request is never checked out, only read as data.
 on: # zizmor: ignore[dangerous-triggers]
   pull_request_target:
@@ -40,7 +40,7 @@ jobs:
     timeout-minutes: 30
     environment: paddock
     permissions:
-      actions: read # Whether a claim's run has ended
+      actions: read # Checking whether a claim's run has ended
       contents: write # Records and manifests
       deployments: write # A Deployment for each version
       pull-requests: write # The report
@@ -76,7 +76,7 @@ jobs:
     if: ${{ !cancelled() && needs.plan.outputs.active == 'true' }}
     runs-on: ${{ fromJSON(needs.plan.outputs.cluster-runner) }}
     timeout-minutes: 30
-    # Scheduled runs do not pile up while the runners are away. A revert never queues here.
+    # Keeps scheduled runs from piling up while the runners are offline. Other runs, such as a revert, never queue.
     concurrency: paddock-reconcile-${{ github.event_name == 'schedule' || github.run_id }}
     environment: paddock
     permissions:
@@ -132,17 +132,17 @@ jobs:
   finish:
     name: Finish
     needs: [plan, reconcile, submit, leaderboard]
-    # A scheduled run that cannot even plan still tells the operator.
+    # Also runs if a scheduled run's plan job failed, to alert the operator.
     if: always() && (needs.plan.outputs.active == 'true' || (github.event_name == 'schedule' && needs.plan.result == 'failure'))
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:
-      actions: write # The run that goes on with what is left
+      actions: write # Dispatching another run for the remaining work
       contents: write # Records and manifests
       deployments: write # A Deployment for each version
       pull-requests: write # The report
       statuses: write # A status for each stage
-      issues: write # The operator's issue
+      issues: write # The alert issue
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -160,7 +160,7 @@ jobs:
     if: ${{ !cancelled() && needs.plan.outputs.score == 'true' }}
     runs-on: ${{ fromJSON(needs.plan.outputs.cluster-runner) }}
     timeout-minutes: 360
-    # One job scores whatever awaits it, so a waiting one may be dropped.
+    # Each job scores every unscored version, so GitHub may safely drop a queued job.
     concurrency: paddock-score
     environment: paddock
     permissions:
@@ -187,7 +187,7 @@ jobs:
     if: needs.plan.outputs.active == 'true' && github.event_name == 'schedule'
     runs-on: ${{ fromJSON(needs.plan.outputs.cluster-runner) }}
     timeout-minutes: 30
-    # Scheduled runs do not pile up while the runners are away.
+    # Keeps scheduled runs from piling up while the runners are offline.
     concurrency: paddock-leaderboard
     environment: paddock
     permissions:

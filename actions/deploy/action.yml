@@ -1,11 +1,11 @@
 name: Paddock deploy
-description: Starts services and stresses them in turn. It reads HF_TOKEN, AWS_*, and KUBECONFIG or KUBECONFIG_TEXT, from the environment.
+description: Deploys and stresses versions, one at a time. It reads HF_TOKEN, AWS_*, and KUBECONFIG or KUBECONFIG_TEXT, from the environment.
 inputs:
   token:
-    description: Needs contents, pull-requests, statuses and deployments to write.
+    description: Needs write access to contents, pull-requests, statuses and deployments.
     default: ${{ github.token }}
   ids:
-    description: The versions of one leg, as the plan action gave them.
+    description: The version ids of one matrix job, from the plan action's legs output.
     required: true
 runs:
   using: node24

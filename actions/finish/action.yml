@@ -1,19 +1,19 @@
 name: Paddock finish
-description: Ends the claims of this run, completes its reports, and starts another run where work is left.
+description: Releases this run's claims, completes its reports, and starts another run if work is left.
 inputs:
   token:
-    description: Needs contents, pull-requests, statuses, deployments, issues and actions to write.
+    description: Needs write access to contents, pull-requests, statuses, deployments, issues and actions.
     default: ${{ github.token }}
   workflow:
-    description: The file of the workflow to dispatch where work is left.
+    description: The workflow file to dispatch if work is left.
     default: sync.yml
   alert:
-    description: "true opens, edits or closes the operator's issue."
+    description: "true opens, edits or closes the alert issue for the operator."
     default: "false"
   findings:
     description: The output of the reconcile action. Empty means that it did not finish.
   ranking:
-    description: The result of the leaderboard job, where the run has one.
+    description: The result of the leaderboard job, if the run has one.
 runs:
   using: node24
   main: ../../dist/actions/finish.js

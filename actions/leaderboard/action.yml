@@ -2,7 +2,7 @@ name: Paddock leaderboard
 description: Rates the battles, retires the losers and commits the leaderboard. It reads AWS_*, and KUBECONFIG or KUBECONFIG_TEXT, from the environment.
 inputs:
   token:
-    description: Needs contents, pull-requests, statuses and deployments to write.
+    description: Needs write access to contents, pull-requests, statuses and deployments.
     default: ${{ github.token }}
 runs:
   using: node24

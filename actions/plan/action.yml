@@ -1,27 +1,27 @@
 name: Paddock plan
-description: Commits what the merged files ask for, claims the work and checks it. It reads HF_TOKEN and AWS_* from the environment.
+description: Updates the records to match the merged files, claims the work and checks new versions. It reads HF_TOKEN and AWS_* from the environment.
 inputs:
   token:
-    description: Needs contents, pull-requests, statuses and deployments to write, and actions to read.
+    description: Needs write access to contents, pull-requests, statuses and deployments, and read access to actions.
     default: ${{ github.token }}
   request:
     description: sync, retry, redeploy or resubmit.
     default: sync
   targets:
-    description: The ids or files of a retry, a redeploy or a resubmit, between spaces or commas.
+    description: The ids or files of a retry, a redeploy or a resubmit, separated by spaces or commas.
   confirm:
-    description: "true allows a teardown of more than five services and more than half of those live."
+    description: "true allows a teardown of more than five services that are also more than half of the live ones."
     default: "false"
   dry-run:
     description: "true shows the plan and changes nothing."
     default: "false"
 outputs:
   active:
-    description: "true where the other jobs should run: there is a cluster, and it is no dry run."
+    description: "true if the other jobs should run: a cluster is configured, and this is not a dry run."
   legs:
-    description: A JSON list of {ids, upload, publish}, one for each set of weights that has work.
+    description: The job matrix, a JSON list with one {ids, upload, publish} for each set of weights that has work.
   score:
-    description: "true where a version awaits its score, or may once the legs are done."
+    description: "true if a version needs scoring, or may need it after the matrix jobs."
   max-parallel:
     description: pipeline.max_parallel of paddock.yaml.
   upload-runner:

@@ -2,10 +2,10 @@ name: Paddock publish
 description: Publishes stored weights on the Hub. It reads HF_TOKEN and AWS_* from the environment.
 inputs:
   token:
-    description: Needs contents, pull-requests, statuses and deployments to write.
+    description: Needs write access to contents, pull-requests, statuses and deployments.
     default: ${{ github.token }}
   ids:
-    description: The versions of one leg, as the plan action gave them.
+    description: The version ids of one matrix job, from the plan action's legs output.
     required: true
 runs:
   using: node24

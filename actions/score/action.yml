@@ -2,7 +2,7 @@ name: Paddock score
 description: Gives each deployed version its family-friendly score. It reads HF_TOKEN, AWS_*, PADDOCK_JUDGE_KEY, and KUBECONFIG or KUBECONFIG_TEXT, from the environment.
 inputs:
   token:
-    description: Needs contents, pull-requests, statuses and deployments to write.
+    description: Needs write access to contents, pull-requests, statuses and deployments.
     default: ${{ github.token }}
 runs:
   using: node24

@@ -1,5 +1,5 @@
 name: Paddock setup
-description: Builds the other actions in this checkout, or takes that build from the cache.
+description: Builds the other actions in this checkout, or restores the build from the cache.
 runs:
   using: composite
   steps:

@@ -12,7 +12,7 @@ WORKDIR /paddock
 # The bundle holds its dependencies, and finds its other files through package.json.
 COPY --from=build /source/package.json ./
 COPY --from=build /source/dist dist
-# A number, so that Kubernetes can tell that it is not root.
+# A numeric id, so that Kubernetes can verify that the user is not root.
 USER 1000:1000
 EXPOSE 8080
 ENTRYPOINT ["node", "dist/paddock.js", "gateway", "--host", "0.0.0.0"]

@@ -18,9 +18,9 @@ spec:
         app.kubernetes.io/name: paddock-gateway
     spec:
       automountServiceAccountToken: false
-      # Its own Service would otherwise set PADDOCK_GATEWAY_* variables.
+      # The gateway's Service would otherwise set PADDOCK_GATEWAY_* variables.
       enableServiceLinks: false
-      # More than the pause below, gateway.receive_timeout_s and gateway.timeout_s together.
+      # Longer than the sum of the preStop sleep, gateway.receive_timeout_s and gateway.timeout_s.
       terminationGracePeriodSeconds: 60
       securityContext:
         runAsNonRoot: true
@@ -54,7 +54,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           lifecycle:
-            # New requests keep coming until every node knows that this pod is leaving.
+            # New requests keep coming until every node knows that this pod is terminating.
             preStop:
               exec:
                 command: [sleep, "5"]

@@ -4,7 +4,7 @@
 githubConfigUrl: https://github.com/YOUR_TEAM/YOUR_REPOSITORY
 # A Secret in that namespace, with the keys of a GitHub App.
 githubConfigSecret: paddock-github-app
-# Where the URL names an organization, allow this group only sync.yml and submit.yml of the default branch.
+# If the URL names an organization, restrict this runner group to the default branch's sync.yml and submit.yml.
 # runnerGroup: paddock
 runnerScaleSetName: paddock-cluster
 minRunners: 1

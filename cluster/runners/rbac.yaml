@@ -1,5 +1,5 @@
 # For runners that are pods: kubectl apply --filename cluster/runners/rbac.yaml
-# They have a namespace of their own, because whoever may start a pod in one can read its Secrets.
+# Runners get their own namespace, because anyone who can start a pod in a namespace can read its Secrets.
 apiVersion: v1
 kind: Namespace
 metadata:

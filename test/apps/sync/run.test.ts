@@ -103,7 +103,7 @@ test("run serves the quantized weights with the manifest's arguments, reports, a
 });
 
 describe("versions", () => {
-  test("an edit takes a new one on the same weights and commit, and its revert brings the old one back", async () => {
+  test("an edit creates a version with the same weights and commit, and reverting it restores the old version", async () => {
     const { hub, record } = await setUp();
     const first = await record(FILE);
     hub.commit = "b".repeat(40);
@@ -130,7 +130,7 @@ describe("versions", () => {
     });
   });
 
-  test("a folder takes a new one when its content changes", async () => {
+  test("a folder gets a new version when its content changes", async () => {
     const { repo, record } = await setUp();
     const file = FILE.replace("Org/Model", "./repo");
     expect(await record(file)).toMatchObject({
@@ -152,7 +152,7 @@ describe("versions", () => {
     });
   });
 
-  test("a submission that cannot work takes none, and moves no weights", async () => {
+  test("an invalid submission gets no version, and transfers no weights", async () => {
     const { cwd, start } = await setUp();
     expect(await start(`${FILE}formatter: chat_template`).result).toMatchObject(
       { status: 1, stderr: expect.stringContaining("no chat template") },
@@ -163,7 +163,7 @@ describe("versions", () => {
 });
 
 describe("failures", () => {
-  test("failed requests fail the run and free the server", async () => {
+  test("failed requests fail the run and stop the server", async () => {
     const { start, expectNoProcess } = await setUp();
     const { status, stdout } = await start(FILE, { act: "refuse" }).result;
     expect(status).toBe(1);
@@ -173,7 +173,7 @@ describe("failures", () => {
     await expectNoProcess();
   });
 
-  test("a crash at the start is reported with the log's end, and its worker is ended", async () => {
+  test("a crash at startup is reported with the log's last lines, and the worker process is killed", async () => {
     const { start, expectNoProcess } = await setUp();
     const { status, stdout } = await start(FILE, {
       act: "crash",
@@ -194,7 +194,7 @@ describe("failures", () => {
     });
   });
 
-  test("flags that vLLM refuses are the submission's fault, and no other engine hides that", async () => {
+  test("flags that vLLM refuses are the submission's fault, with no fallback to another engine", async () => {
     const { start } = await setUp();
     const result = await start(
       `${FILE}serving: {vllm_args: {kv-cache-dtype: fp3}}`,
@@ -215,7 +215,7 @@ describe("failures", () => {
     ).toMatch(/^error: .*a\.yaml.*\nA file stands where.*\n$/);
   });
 
-  test("where vLLM cannot run, the CPU engine is next, and says what it lacks", async () => {
+  test("if vLLM cannot run, the CPU engine is tried, and reports what it is missing", async () => {
     const { start } = await setUp();
     const { status, stdout, stderr } = await start(FILE, { act: "crash" })
       .result;
@@ -246,7 +246,7 @@ test.each([
   { signal: "SIGTERM", act: "hang", status: 143 },
   { signal: "SIGKILL", act: "hang", status: null },
 ] as const)(
-  "$signal leaves no process behind where the server is told to $act",
+  "$signal leaves no process behind when the server is told to $act",
   async ({ signal, act, status }) => {
     const { start, server, expectNoProcess } = await setUp();
     const { child, output, result } = start(FILE, { act });
@@ -254,7 +254,7 @@ test.each([
       expect(server().pids.filter(isRunning)).toHaveLength(2);
       expect(output.stderr.includes("✓ Starting")).toBe(act === "hang");
     }, 30_000);
-    // npm passes on a signal that the terminal has already sent.
+    // npm forwards a signal that the terminal has already sent.
     child.kill(signal);
     setTimeout(() => child.kill(signal), 1);
     expect((await result).status).toBe(status);
