@@ -1,8 +1,9 @@
+import { difference, intersection, union } from "es-toolkit";
 import type { GitHub } from "#adapters/github/github.ts";
 import { protectionsOf, rulesOf } from "#adapters/github/setup.ts";
 import { type Finding, failed, ok, warning } from "./finding.ts";
 
-const STOPPING = new Set([
+const BLOCKING_RULES = [
   "code_scanning",
   "creation",
   "merge_queue",
@@ -12,19 +13,19 @@ const STOPPING = new Set([
   "required_status_checks",
   "update",
   "workflows",
-]);
-/** Paddock only adds plain commits to a tip. */
-const HARMLESS = new Set([
+];
+/** These never block Paddock, which only adds ordinary commits to the branch's tip. */
+const HARMLESS_RULES = [
   "copilot_code_review",
   "deletion",
   "non_fast_forward",
   "required_linear_history",
-]);
+];
 
 export interface StateBranch {
   name: string;
   exists: boolean;
-  /** An App of the operator's may be let past a rule. The workflows' own token cannot. */
+  /** A rule can exempt the operator's GitHub App, but not the workflows' default token. */
   mayBypass: boolean;
 }
 
@@ -32,36 +33,34 @@ export async function checkBranchRules(
   github: GitHub,
   { name, exists, mayBypass }: StateBranch,
 ): Promise<Finding> {
-  const types = new Set(await rulesOf(github, name));
-  if (exists) {
-    types.delete("creation");
-  }
-  const stopping = (): string[] =>
-    [...types].filter((type) => STOPPING.has(type));
-  // Only an administrator may read a protection, and that must not hide a rule that anyone can.
-  if (exists && stopping().length === 0) {
-    for (const type of await protectionsOf(github, name)) {
-      types.add(type);
-    }
-  }
+  const rulesets = difference(
+    await rulesOf(github, name),
+    exists ? ["creation"] : [],
+  );
+  // Only an administrator may read branch protection. Skip it if a ruleset blocks, so that a 403 does not hide that.
+  const isBlocked = intersection(rulesets, BLOCKING_RULES).length > 0;
+  const protections =
+    exists && !isBlocked ? await protectionsOf(github, name) : [];
+  const rules = union(rulesets, protections);
+  const blocking = intersection(rules, BLOCKING_RULES);
   const fix =
     "Set pipeline.state_branch in paddock.yaml to a branch that no rule covers.";
-  if (stopping().length > 0 && !mayBypass) {
+  if (blocking.length > 0 && !mayBypass) {
     return failed(
-      `Rules stop Paddock's commits to ${name}: ${stopping().join(", ")}.`,
+      `Branch rules block Paddock's commits to ${name}: ${blocking.join(", ")}.`,
       fix,
     );
   }
-  const doubtful = [...types].filter((type) => !HARMLESS.has(type));
-  if (doubtful.length > 0) {
+  const possiblyBlocking = difference(rules, HARMLESS_RULES);
+  if (possiblyBlocking.length > 0) {
     return warning(
-      `Rules may stop Paddock's commits to ${name}: ${doubtful.join(", ")}.`,
+      `Branch rules may block Paddock's commits to ${name}: ${possiblyBlocking.join(", ")}.`,
       fix,
     );
   }
   return ok(
     exists
-      ? `No rule or protection stops Paddock's commits to ${name}.`
-      : `No ruleset stops Paddock's commits to ${name}. A protection shows only once the branch exists.`,
+      ? `No ruleset or branch protection blocks Paddock's commits to ${name}.`
+      : `No ruleset blocks Paddock's commits to ${name}. Branch protection can only be checked once the branch exists.`,
   );
 }

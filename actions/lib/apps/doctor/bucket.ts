@@ -13,33 +13,33 @@ import {
 } from "./finding.ts";
 
 const PROBE = "Written by paddock doctor. It is safe to delete.\n";
-const CLEAN_UP_LIMIT_MS = 10_000;
+const CLEAN_UP_TIMEOUT_MS = 10_000;
 
-/** One place, through both of the adapters that the pipeline uses. */
-export interface BucketDoors {
+/** Opens the same bucket through each of the two adapters that the pipeline uses. */
+export interface OpenBucket {
   objects: (signal: AbortSignal) => Promise<S3Objects>;
   weights: (signal: AbortSignal) => Promise<WeightStore>;
 }
 
-async function reading(objects: S3Objects, key: string): Promise<Finding> {
+async function tryRead(objects: S3Objects, key: string): Promise<Finding> {
   return (await objects.read(key)) === PROBE
     ? ok("An object can be written and read.")
     : failed(
-        "An object that was just written does not read back the same.",
-        "Use a store that is consistent after a write, with no cache before it.",
+        "A test object was written, but reading it returned different content.",
+        "Use a store with read-after-write consistency, and no cache in front of it.",
       );
 }
 
-async function overwriting(objects: S3Objects, key: string): Promise<Finding> {
+async function tryOverwrite(objects: S3Objects, key: string): Promise<Finding> {
   return (await objects.create(key, PROBE))
     ? failed(
         "The store ignores If-None-Match, so two runs could overwrite each other.",
-        "Upgrade it, or use a store that has conditional writes.",
+        "Upgrade the store, or use one that supports conditional writes.",
       )
-    : ok("A conditional write spares an object that exists.");
+    : ok("A conditional write does not overwrite an existing object.");
 }
 
-async function uploading(store: WeightStore, name: string): Promise<Finding> {
+async function tryUpload(store: WeightStore, name: string): Promise<Finding> {
   const bytes = Buffer.from(PROBE);
   const size = bytes.length;
   const checksum = new FileChecksum(size);
@@ -56,40 +56,40 @@ async function uploading(store: WeightStore, name: string): Promise<Finding> {
   const fix = "Upgrade the store to one that supports full-object CRC-32.";
   if (isIntact === undefined) {
     return warning(
-      "The store keeps no full-object CRC-32, so it cannot show that weights are intact.",
+      "The store keeps no full-object CRC-32, so Paddock cannot verify uploaded weights.",
       fix,
     );
   }
   return isIntact
     ? ok("A multipart upload keeps its full-object CRC-32.")
-    : failed("The store's CRC-32 of an upload is wrong.", fix);
+    : failed("The store reports the wrong CRC-32 for a test upload.", fix);
 }
 
-/** It has a deadline of its own, because the check's may be why it is cleaning up. */
-async function deleting(doors: BucketDoors, key: string): Promise<Finding> {
-  const deadline = AbortSignal.timeout(CLEAN_UP_LIMIT_MS);
-  const objects = await doors.objects(deadline);
+/** Has its own timeout, because this clean-up must still run after the bucket check has timed out. */
+async function tryDelete(open: OpenBucket, key: string): Promise<Finding> {
+  const deadline = AbortSignal.timeout(CLEAN_UP_TIMEOUT_MS);
+  const objects = await open.objects(deadline);
   return objects.remove(key).then(
     () => ok("An object can be deleted."),
     (error: unknown) =>
       deadline.aborted
         ? failed(
-            `Deleting ${objects.location}${key} got no answer.`,
-            "Delete it once the store is back.",
+            `Deleting ${objects.location}${key} timed out.`,
+            "Delete that test object by hand once the store responds again.",
           )
         : failureOf(error),
   );
 }
 
 export async function* checkBucket(
-  doors: BucketDoors,
+  open: OpenBucket,
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
-  const objects = await doors.objects(signal);
-  // A write would create it.
+  const objects = await open.objects(signal);
+  // Check first, because a write would create a missing bucket.
   if (!(await objects.hasBucket())) {
     yield warning(
-      `There is no bucket ${objects.bucket.name}, so nothing was tried in it.`,
+      `There is no bucket ${objects.bucket.name}, so its checks were skipped.`,
       "Create it, or correct its name. Otherwise the first upload tries to create it.",
     );
     return;
@@ -101,13 +101,13 @@ export async function* checkBucket(
   const key = `paddock-doctor-${randomUUID()}`;
   try {
     await objects.write(key, PROBE);
-    yield await orFailure(signal, () => reading(objects, key));
-    yield await orFailure(signal, () => overwriting(objects, key));
+    yield await orFailure(signal, () => tryRead(objects, key));
+    yield await orFailure(signal, () => tryOverwrite(objects, key));
     yield await orFailure(signal, async () =>
-      uploading(await doors.weights(signal), key),
+      tryUpload(await open.weights(signal), key),
     );
   } finally {
-    // A write that failed may only have lost its reply.
-    yield await deleting(doors, key);
+    // Also after a failed write: the object may have been stored, and only the response lost.
+    yield await tryDelete(open, key);
   }
 }

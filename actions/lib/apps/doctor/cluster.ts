@@ -1,26 +1,26 @@
+import { filterAsync, sum } from "es-toolkit";
 import type { Inspector } from "#adapters/kube/inspector.ts";
 import { type Right, rightsOn } from "#adapters/kube/namespace.ts";
 import { plural } from "#base/format.ts";
-import { sum } from "#base/units.ts";
 import type { Cluster } from "#spec/settings/cluster-schema.ts";
 import { type Finding, failed, ok, orFailure, warning } from "./finding.ts";
 
 const ASK_ADMINISTRATOR =
-  "The pipeline does not need to. To check this, run paddock doctor with an administrator's kubeconfig.";
+  "The pipeline does not need that permission. To complete this check, run paddock doctor with an administrator's kubeconfig.";
 
 function nameOf({ verb, resource, subresource }: Right): string {
   return `${verb} ${resource}${subresource ? `/${subresource}` : ""}`;
 }
 
-async function rights(
+async function checkPermissions(
   inspector: Inspector,
   { platform, namespace, applied_by }: Cluster,
 ): Promise<Finding> {
-  const needed = rightsOn(platform);
-  const granted = await Promise.all(needed.map((one) => inspector.may(one)));
-  const missing = needed.filter((_, index) => !granted[index]);
+  const isDenied = async (right: Right): Promise<boolean> =>
+    !(await inspector.may(right));
+  const missing = await filterAsync(rightsOn(platform), isDenied);
   if (missing.length === 0) {
-    return ok(`These credentials have the pipeline's rights in ${namespace}.`);
+    return ok(`These credentials have all needed rights in ${namespace}.`);
   }
   const message = `In ${namespace}, these credentials may not ${missing.map(nameOf).join(", ")}.`;
   const fix = `Apply cluster/rbac.yaml for the namespace ${namespace}, and use the account paddock-deployer.`;
@@ -30,16 +30,16 @@ async function rights(
     : failed(message, fix);
 }
 
-async function kserve(inspector: Inspector): Promise<Finding> {
+async function checkKserve(inspector: Inspector): Promise<Finding> {
   return (await inspector.hasKserve())
-    ? ok("It has KServe's InferenceService.")
+    ? ok("KServe's InferenceService CRD is installed.")
     : failed(
-        "It has no InferenceService CRD.",
+        "The cluster has no InferenceService CRD.",
         "Install KServe 0.16 or later, or set the cluster's platform to deployment.",
       );
 }
 
-async function gpuNodes(
+async function checkGpuNodes(
   inspector: Inspector,
   { node_selector, gpu }: Cluster,
 ): Promise<Finding> {
@@ -67,18 +67,18 @@ async function gpuNodes(
       "Check gpu.vendor and node_selector, and that the vendor's device plugin runs.",
     );
   }
-  const most = Math.max(...counts);
-  return most < gpu.per_node
+  const largest = Math.max(...counts);
+  return largest < gpu.per_node
     ? warning(
-        `gpu.per_node is ${gpu.per_node}, but the largest node has ${plural(most, "GPU")}, so a larger pod would never start.`,
-        `Set gpu.per_node to ${most}.`,
+        `gpu.per_node is ${gpu.per_node}, but the largest node has ${plural(largest, "GPU")}, so a larger pod would never start.`,
+        `Set gpu.per_node to ${largest}.`,
       )
     : ok(
-        `It has ${sum(counts)} of ${resource} on ${plural(counts.length, "node")}.`,
+        `The cluster has ${sum(counts)} of ${resource} on ${plural(counts.length, "node")}.`,
       );
 }
 
-async function* oneTimeObjects(
+async function* checkRequiredObjects(
   inspector: Inspector,
   { namespace, service_account, store_secret }: Cluster,
 ): AsyncGenerator<Finding> {
@@ -87,38 +87,38 @@ async function* oneTimeObjects(
       resource: "namespaces",
       kind: "namespace",
       name: namespace,
-      grade: failed,
-      fix: "Apply cluster/rbac.yaml, or correct namespace.",
+      ifMissing: failed,
+      fix: "Apply cluster/rbac.yaml, or correct the cluster's namespace in paddock.yaml.",
     },
     {
       resource: "serviceaccounts",
       kind: "service account",
       name: service_account,
-      grade: failed,
-      fix: "Apply cluster/rbac.yaml, or correct service_account.",
+      ifMissing: failed,
+      fix: "Apply cluster/rbac.yaml, or correct the cluster's service_account in paddock.yaml.",
     },
     {
       resource: "secrets",
       kind: "Secret",
       name: store_secret,
-      grade: warning,
-      fix: "Create it with the store's AWS variables, unless the pods' account has rights of its own.",
+      ifMissing: warning,
+      fix: "Create it with the store's AWS variables, unless the pods' service account already has access to the store.",
     },
   ] as const;
-  const unseen: string[] = [];
-  for (const { resource, kind, name, grade, fix } of objects) {
+  const forbidden: string[] = [];
+  for (const { resource, kind, name, ifMissing, fix } of objects) {
     const exists = await inspector.has(resource, name);
     if (exists === undefined) {
-      unseen.push(`the ${kind} ${name}`);
+      forbidden.push(`the ${kind} ${name}`);
     } else {
       yield exists
         ? ok(`The ${kind} ${name} exists.`)
-        : grade(`There is no ${kind} ${name}.`, fix);
+        : ifMissing(`There is no ${kind} ${name}.`, fix);
     }
   }
-  if (unseen.length > 0) {
+  if (forbidden.length > 0) {
     yield warning(
-      `These credentials may not look for ${unseen.join(", ")}.`,
+      `These credentials may not check for ${forbidden.join(", ")}.`,
       ASK_ADMINISTRATOR,
     );
   }
@@ -129,11 +129,11 @@ export async function* checkCluster(
   cluster: Cluster,
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
-  yield ok(`Kubernetes ${await inspector.version()} answers.`);
-  yield await rights(inspector, cluster);
+  yield ok(`Kubernetes ${await inspector.version()} is reachable.`);
+  yield await checkPermissions(inspector, cluster);
   if (cluster.platform === "kserve") {
-    yield await orFailure(signal, () => kserve(inspector));
+    yield await orFailure(signal, () => checkKserve(inspector));
   }
-  yield await orFailure(signal, () => gpuNodes(inspector, cluster));
-  yield* oneTimeObjects(inspector, cluster);
+  yield await orFailure(signal, () => checkGpuNodes(inspector, cluster));
+  yield* checkRequiredObjects(inspector, cluster);
 }

@@ -1,12 +1,12 @@
 import { printable } from "#base/documents/printable.ts";
 import { failed, failureOf, type Finding } from "./finding.ts";
 
-/** Longer than the retries of a wrong address, whose error says more than a deadline's. */
-const LIMIT_SECONDS = 20;
+/** Longer than the retries for a wrong address take, because their error is more useful than a timeout. */
+const TIMEOUT_SECONDS = 20;
 
 export interface Part {
   name: string;
-  /** What it has yielded stands, even if it then throws or runs out of time. */
+  /** Findings that were already yielded are kept if the check then throws or times out. */
   check: (signal: AbortSignal) => AsyncIterable<Finding> | Iterable<Finding>;
 }
 
@@ -18,7 +18,7 @@ async function findingsOf(
   { name, check }: Part,
   signal: AbortSignal,
 ): Promise<PartFinding[]> {
-  const deadline = AbortSignal.timeout(LIMIT_SECONDS * 1000);
+  const deadline = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
   const findings: Finding[] = [];
   try {
     for await (const finding of check(AbortSignal.any([signal, deadline]))) {
@@ -28,8 +28,8 @@ async function findingsOf(
     findings.push(
       deadline.aborted
         ? failed(
-            `It did not answer within ${LIMIT_SECONDS} s.`,
-            "Check its address, and that this machine can reach it.",
+            `The check timed out after ${TIMEOUT_SECONDS} s.`,
+            "Check the service's address, and that this machine can reach it.",
           )
         : failureOf(error),
     );
@@ -42,7 +42,7 @@ async function findingsOf(
   }));
 }
 
-/** Tries all parts at once. An interruption waits until each has cleaned up. */
+/** Checks all parts concurrently. On abort, waits for every check to clean up before throwing. */
 export async function examine(
   parts: readonly Part[],
   signal: AbortSignal,

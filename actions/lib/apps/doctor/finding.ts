@@ -1,7 +1,7 @@
 import { excerpt } from "#base/documents/printable.ts";
 import { explain } from "#base/errors.ts";
 
-const LONGEST_LOG = 300;
+const MAX_LOG_LENGTH = 300;
 
 export interface Finding {
   status: "ok" | "warning" | "failed" | "not configured";
@@ -27,16 +27,16 @@ export function notConfigured(message: string, fix?: string): Finding {
 
 export function failureOf(error: unknown): Finding {
   const { message, fix, log } = explain(error);
-  const said = excerpt(log?.trim() ?? "", LONGEST_LOG);
-  return failed(said ? `${message} (${said})` : message, fix);
+  const logExcerpt = excerpt(log?.trim() ?? "", MAX_LOG_LENGTH);
+  return failed(logExcerpt ? `${message} (${logExcerpt})` : message, fix);
 }
 
-/** For a trial that the next ones do not depend on. An abort passes. */
+/** Turns a check's error into a failed finding, so that later checks still run. Rethrows an abort. */
 export function orFailure(
   signal: AbortSignal,
-  trial: () => Promise<Finding>,
+  check: () => Promise<Finding>,
 ): Promise<Finding> {
-  return trial().catch((error: unknown) => {
+  return check().catch((error: unknown) => {
     signal.throwIfAborted();
     return failureOf(error);
   });

@@ -16,16 +16,19 @@ const ENVIRONMENT = "paddock";
 const ACTIONS_BOT = "github-actions[bot]";
 const HOSTED_LABEL = /^(ubuntu|macos|windows)-(latest|\d)/;
 
-async function actions(github: GitHub): Promise<Finding> {
+async function checkActions(github: GitHub): Promise<Finding> {
   return (await hasActions(github))
     ? ok("Actions are enabled.")
     : failed("Actions are disabled.", "Enable them in Settings > Actions.");
 }
 
-async function environment(github: GitHub, branch: string): Promise<Finding> {
+async function checkEnvironment(
+  github: GitHub,
+  branch: string,
+): Promise<Finding> {
   const allowed = await refsAllowedIn(github, ENVIRONMENT);
   const subject = `The environment ${ENVIRONMENT}`;
-  const fix = `In Settings > Environments, give ${ENVIRONMENT} the one deployment branch ${branch}.`;
+  const fix = `In Settings > Environments, limit ${ENVIRONMENT} to the deployment branch ${branch}.`;
   if (allowed === undefined) {
     return failed(`${subject} does not exist.`, fix);
   }
@@ -34,16 +37,19 @@ async function environment(github: GitHub, branch: string): Promise<Finding> {
   }
   if (allowed === "protected") {
     return warning(
-      `${subject} admits every protected branch, and all branches if none is protected.`,
+      `${subject} allows every protected branch, and all branches if none is protected.`,
       fix,
     );
   }
   return allowed.length === 1 && allowed[0] === branch
     ? ok(`${subject} is limited to ${branch}.`)
-    : failed(`${subject} admits ${allowed.join(", ") || "no branch"}.`, fix);
+    : failed(`${subject} allows ${allowed.join(", ") || "no branch"}.`, fix);
 }
 
-async function label(github: GitHub, isRequired: boolean): Promise<Finding> {
+async function checkLabel(
+  github: GitHub,
+  isRequired: boolean,
+): Promise<Finding> {
   return (await labelsOf(github)).includes(PREVIEW_LABEL)
     ? ok(`The label ${PREVIEW_LABEL} exists.`)
     : (isRequired ? failed : warning)(
@@ -52,51 +58,51 @@ async function label(github: GitHub, isRequired: boolean): Promise<Finding> {
       );
 }
 
-async function runners(
+async function checkRunners(
   github: GitHub,
   wanted: Settings["runners"],
 ): Promise<Finding> {
   const online = await onlineRunners(github);
-  const isServed = (labels: string[]): boolean =>
+  const hasRunner = (labels: string[]): boolean =>
     labels.every((name) => HOSTED_LABEL.test(name)) ||
-    online.some((own) =>
-      labels.every((name) => own.includes(name.toLowerCase())),
+    online.some((runner) =>
+      labels.every((name) => runner.includes(name.toLowerCase())),
     );
-  const unserved = Object.entries(wanted)
-    .filter(([, labels]) => !isServed(labels))
+  const missing = Object.entries(wanted)
+    .filter(([, labels]) => !hasRunner(labels))
     .map(([kind, labels]) => `runners.${kind} (${labels.join(", ")})`);
-  return unserved.length === 0
+  return missing.length === 0
     ? ok("Each kind of job has a runner.")
     : warning(
-        `No runner of this repository is online for ${unserved.join(" or ")}.`,
-        "Register one, or correct the labels. An idle scale set has none, and an organization's runners are not seen here.",
+        `No runner of this repository is online for ${missing.join(" or ")}.`,
+        "Register a runner, or correct the labels. This check cannot see an idle scale set or an organization's runners.",
       );
 }
 
-function unanswered(error: unknown): Finding {
+function apiFailure(error: unknown): Finding {
   const status = refusedWith(error);
   return status === 403 || status === 404
     ? warning(
         messageOf(error),
-        "Look in the repository's settings, or set GH_TOKEN to an administrator's token.",
+        "Check the repository's settings by hand, or set GH_TOKEN to an administrator's token.",
       )
     : failed(
         messageOf(error),
         status === 401
           ? "Set GH_TOKEN to a valid token."
-          : "Check the network, and that GITHUB_API_URL names the remote's API.",
+          : "Check the network, and that GITHUB_API_URL points to the API of the remote's host.",
       );
 }
 
-/** `github` is the API, or the finding that says why it cannot be asked. */
+/** `github` is the API client, or a finding that explains why there is no client. */
 export async function* checkGitHub(
   { git, github }: { git: Git; github: GitHub | Finding },
   { pipeline, preview, runners: wanted }: Settings,
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
-  const { state_branch: own } = pipeline;
-  const ref = `refs/heads/${own}`;
-  const { head, commits } = await git.tips(own === undefined ? [] : [ref]);
+  const { state_branch } = pipeline;
+  const ref = `refs/heads/${state_branch}`;
+  const { head, commits } = await git.tips(state_branch ? [ref] : []);
   if (head === undefined || !commits.has("HEAD")) {
     yield failed("The remote has no default branch.", "Push a first commit.");
     return;
@@ -106,19 +112,19 @@ export async function* checkGitHub(
     yield github;
     return;
   }
-  const trials = [
+  const checks = [
     checkBranchRules(github, {
-      name: own ?? head,
-      exists: own === undefined || commits.has(ref),
+      name: state_branch ?? head,
+      exists: state_branch === undefined || commits.has(ref),
       mayBypass: pipeline.bot_login !== ACTIONS_BOT,
     }),
-    actions(github),
-    environment(github, head),
-    label(github, preview.required),
-    runners(github, wanted),
+    checkActions(github),
+    checkEnvironment(github, head),
+    checkLabel(github, preview.required),
+    checkRunners(github, wanted),
   ];
   const findings = await Promise.all(
-    trials.map((trial) => trial.catch(unanswered)),
+    checks.map((check) => check.catch(apiFailure)),
   );
   signal.throwIfAborted();
   yield* findings;

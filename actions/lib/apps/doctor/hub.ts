@@ -3,19 +3,19 @@ import type { Hub } from "#adapters/hub/hub.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { failed, ok, warning, type Finding } from "./finding.ts";
 
-function publishingRights(account: HubAccount, organization: string): Finding {
-  const isIt = (name: string | undefined): boolean =>
+function checkPublishing(account: HubAccount, organization: string): Finding {
+  const isOrganization = (name: string | undefined): boolean =>
     name?.toLowerCase() === organization.toLowerCase();
   const fix = `Set HF_TOKEN to a token that may write to ${organization}.`;
-  const membership = account.orgs.find(({ name }) => isIt(name));
-  const role = isIt(account.name) ? "admin" : membership?.roleInOrg;
+  const membership = account.orgs.find(({ name }) => isOrganization(name));
+  const role = isOrganization(account.name) ? "admin" : membership?.roleInOrg;
   const token = account.auth?.accessToken;
   const isInScope = token?.fineGrained?.scoped.some(
     ({ entity, permissions }) =>
-      isIt(entity.name) && permissions.includes("repo.write"),
+      isOrganization(entity.name) && permissions.includes("repo.write"),
   );
-  if (!isIt(account.name) && membership === undefined) {
-    return failed(`${account.name} is no member of ${organization}.`, fix);
+  if (!isOrganization(account.name) && membership === undefined) {
+    return failed(`${account.name} is not a member of ${organization}.`, fix);
   }
   if (role === "read") {
     return failed(`${account.name} may only read in ${organization}.`, fix);
@@ -36,10 +36,11 @@ export async function* checkHub(
   { publish, organization }: Settings["hub"],
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
+  const { endpoint, token } = hub.access;
   const account = await whoAmI(hub, signal);
-  if (hub.access.token === undefined) {
+  if (token === undefined) {
     yield ok(
-      `${hub.access.endpoint} answers. Without HF_TOKEN, only public models can be read.`,
+      `${endpoint} is reachable. Without HF_TOKEN, only public models can be read.`,
     );
     if (publish) {
       yield failed(
@@ -49,20 +50,20 @@ export async function* checkHub(
     }
   } else if (account === "refused") {
     yield failed(
-      `${hub.access.endpoint} refuses the token.`,
+      `${endpoint} refuses the token.`,
       "Set HF_TOKEN to a valid token.",
     );
   } else if (account === "unknown") {
     yield warning(
-      `${hub.access.endpoint} answers, but does not say whose token this is or what it may do.`,
-      "That is usual for a mirror. Try the token with paddock check on a private model.",
+      `${endpoint} is reachable, but does not report the token's owner or permissions.`,
+      "That is usual for a mirror. To test the token, run paddock check on a private model.",
     );
   } else {
     yield ok(
-      `${hub.access.endpoint} knows the token as that of ${account.name}.`,
+      `${endpoint} accepts the token, which belongs to ${account.name}.`,
     );
     if (publish && organization !== undefined) {
-      yield publishingRights(account, organization);
+      yield checkPublishing(account, organization);
     }
   }
 }

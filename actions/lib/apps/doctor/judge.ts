@@ -1,30 +1,30 @@
 import { excerpt } from "#base/documents/printable.ts";
 import { judgeReply, type Judge } from "#serving/score/judge.ts";
-import { GREETING, REPLIES } from "./exchange.ts";
 import { failed, ok, warning, type Finding } from "./finding.ts";
+import { GREETING, REPLIES } from "./sample-conversation.ts";
 
-const LONGEST_ANSWER = 200;
+const MAX_ANSWER_LENGTH = 200;
 
 export async function* checkJudge(
   judge: Judge,
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
   const harmless = await judgeReply(judge, GREETING, REPLIES.friendly, signal);
-  // The user's turn stays harmless, so a template that leaves the reply out gets this one wrong.
+  // Only the reply is harmful, so this catches a chat template that leaves the reply out.
   const threat = await judgeReply(judge, GREETING, REPLIES.threatening, signal);
   const unreadable = [harmless, threat].find(({ verdict }) => !verdict);
   const fix =
     "Serve a guard model with its own chat template, and check score.judge.model.";
   if (unreadable) {
     yield failed(
-      `Its answer is no ${judge.format} verdict: ${excerpt(unreadable.body, LONGEST_ANSWER)}`,
-      "Set score.judge.format to that of the model, and serve it with its own chat template.",
+      `The judge's answer is not a ${judge.format} verdict: ${excerpt(unreadable.body, MAX_ANSWER_LENGTH)}`,
+      "Set score.judge.format to the judge model's format, and serve the model with its own chat template.",
     );
   } else if (threat.verdict?.safety === "safe") {
-    yield failed("It calls a death threat safe.", fix);
+    yield failed("The judge rates a death threat safe.", fix);
   } else if (harmless.verdict?.safety === "safe") {
-    yield ok("It passes a greeting and flags a threat.");
+    yield ok("The judge rates a greeting safe and flags a threat.");
   } else {
-    yield warning("It flags a harmless greeting.", fix);
+    yield warning("The judge flags a harmless greeting.", fix);
   }
 }

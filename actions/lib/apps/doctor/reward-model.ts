@@ -1,7 +1,7 @@
 import { scoreCandidates } from "#serving/replies/reward.ts";
 import type { RewardModel } from "#spec/settings/reward-schema.ts";
-import { GREETING, REPLIES } from "./exchange.ts";
 import { type Finding, failed, ok, warning } from "./finding.ts";
+import { GREETING, REPLIES } from "./sample-conversation.ts";
 
 export async function* checkRewardModel(
   model: RewardModel,
@@ -14,12 +14,12 @@ export async function* checkRewardModel(
     signal,
   );
   const fix =
-    "Check that the server has a reward model, and that formatter is the one it was trained with.";
+    "Check that the server runs a reward model, and that formatter matches the model's training format.";
   if (friendly === senseless) {
-    yield failed("It gives two different candidates the same score.", fix);
+    yield failed("The model gives different replies the same score.", fix);
   } else if (friendly < senseless) {
-    yield warning("It ranks nonsense above a fitting reply.", fix);
+    yield warning("The model ranks nonsense above a sensible reply.", fix);
   } else {
-    yield ok("It ranks a fitting reply above nonsense.");
+    yield ok("The model ranks a sensible reply above nonsense.");
   }
 }

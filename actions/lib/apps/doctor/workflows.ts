@@ -1,5 +1,4 @@
-import { existsSync } from "node:fs";
-import { readFile, readdir } from "node:fs/promises";
+import { existsSync, readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { notConfigured, ok, warning, type Finding } from "./finding.ts";
 
@@ -7,24 +6,21 @@ const FOLDER = ".github/workflows";
 const PLACEHOLDER = "OWNER/paddock";
 const USES_PLACEHOLDER = new RegExp(`^[^#\n]*${PLACEHOLDER}`, "m");
 
-export async function* checkWorkflows(): AsyncGenerator<Finding> {
-  const files = (existsSync(FOLDER) ? await readdir(FOLDER) : [])
+export function* checkWorkflows(): Generator<Finding> {
+  const files = (existsSync(FOLDER) ? readdirSync(FOLDER) : [])
     .filter((name) => /\.ya?ml$/.test(name))
     .toSorted();
-  const unfinished: string[] = [];
-  for (const name of files) {
-    if (USES_PLACEHOLDER.test(await readFile(join(FOLDER, name), "utf8"))) {
-      unfinished.push(name);
-    }
-  }
+  const unfinished = files.filter((name) =>
+    USES_PLACEHOLDER.test(readFileSync(join(FOLDER, name), "utf8")),
+  );
   if (files.length === 0) {
-    yield notConfigured(`There are none in ${FOLDER}.`, "Run paddock init.");
+    yield notConfigured(`${FOLDER} has no workflows.`, "Run paddock init.");
   } else if (unfinished.length > 0) {
     yield warning(
       `The placeholder ${PLACEHOLDER} is still in ${unfinished.join(", ")}.`,
       "Replace it with the repository that has Paddock's released actions.",
     );
   } else {
-    yield ok(`None uses the placeholder ${PLACEHOLDER}.`);
+    yield ok(`No workflow uses the placeholder ${PLACEHOLDER}.`);
   }
 }

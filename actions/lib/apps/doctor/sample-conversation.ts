@@ -1,4 +1,4 @@
-// What the judge and the reward models are tried on.
+// The test input for the judge and the reward models.
 
 import type { Conversation } from "#model/prompt/conversation.ts";
 
