@@ -96,7 +96,7 @@ describe.skipIf(program === undefined)("with a bucket", () => {
     return arena(store, minio.env);
   }
 
-  test("two replicas count one vote once, and take no forged or expired one", async () => {
+  test("two replicas count one vote once, and reject forged or expired battle ids", async () => {
     const { store, start } = await bucketArena();
     const [one, other] = await Promise.all([start(), start()]);
     const { id, reply_a } = (await one.battle()).body;
@@ -225,7 +225,7 @@ test("serves through an outage of the store, but acknowledges no vote", async ()
   expect((await gateway.vote(id, "tie")).status).toBe(200);
 });
 
-test("routes blends by weight, truncates, and favours those that need battles", async () => {
+test("routes blends by weight, truncates, and favours models with few battles", async () => {
   const { engine, store, route, start } = await arena();
   const members = [
     { id: ANT, weight: 4 },
@@ -254,10 +254,10 @@ test("routes blends by weight, truncates, and favours those that need battles", 
   const votes = await times(100, async () =>
     gateway.vote((await gateway.battle()).body.id, "tie"),
   );
-  const ofNeedy = votes.filter(
+  const betweenNew = votes.filter(
     ({ text }) => text.includes("mix_v1") && text.includes("new_v1"),
   );
-  expect(ofNeedy.length).toBeGreaterThan(50);
+  expect(betweenNew.length).toBeGreaterThan(50);
 
   const content = `${"old ".repeat(500)}{bot_name}`;
   const long = await gateway.chat(ANT, {
@@ -278,30 +278,30 @@ test("sides are random, and a blend keeps its weights against every opponent", (
     { id: "mix", members: [a, b] },
     { id: "other mix", members: [a, b] },
   ];
-  const need = { budget: 10, battles: new Map([["b", 10]]) };
+  const counts = { budget: 10, battles: new Map([["b", 10]]) };
   const random = seededRandom(1);
   const battles = Array.from(
     { length: 10_000 },
-    () => drawBattle(contenders, need, random) ?? [],
+    () => drawBattle(contenders, counts, random) ?? [],
   );
   expect(battles.filter(([one, other]) => one?.id === other?.id)).toEqual([]);
   const onSide = (side: number) =>
     battles.filter((sides) => sides[side]?.id === "b").length;
   expect(onSide(0) / onSide(1)).toBeCloseTo(1, 0.6);
   for (const opponent of ["a", "b", "other mix"]) {
-    const speakers = battles
+    const blendSides = battles
       .filter((sides) => sides.some(({ id }) => id === opponent))
       .flatMap((sides) => sides.filter(({ id }) => id === "mix"));
-    const ofA = speakers.filter(({ member }) => member === a);
-    expect(ofA.length / speakers.length, `against ${opponent}`).toBeCloseTo(
+    const ofA = blendSides.filter(({ member }) => member === a);
+    expect(ofA.length / blendSides.length, `against ${opponent}`).toBeCloseTo(
       0.9,
       1,
     );
   }
-  expect(drawBattle(contenders.slice(0, 1), need)).toBeUndefined();
+  expect(drawBattle(contenders.slice(0, 1), counts)).toBeUndefined();
 });
 
-test("says how a reply was picked, and rates no battle of a reward outage", async () => {
+test("says how a reply was picked, and does not rate a battle held during a reward model outage", async () => {
   const { engine, store, route, start } = await arena();
   const reward = rewardModelSchema.parse(engine.url);
   await store.write(
@@ -358,7 +358,7 @@ test("a battle reveals nothing of its models, even when they fail", async () => 
   expect(gateway.output.stderr).toContain("bee_v1 is down");
 });
 
-test("answers as its OpenAPI description says, and keeps its labels bounded", async () => {
+test("answers as its OpenAPI description says, and keeps its metric labels bounded", async () => {
   const { store, start } = await arena();
   await store.write(LEADERBOARD_KEY, leaderboardOf([{ submission_id: ANT }]));
   const gateway = await start();
@@ -401,16 +401,23 @@ describe("limits", () => {
       { PADDOCK_GATEWAY_TOKEN: SECRET, PADDOCK_GATEWAY_SECRET: SECRET },
       "equals the token",
     ],
-  ])("it does not start beyond loopback with %j", async (env, message) => {
-    // Were the guard broken, this store would still stop it before it listened.
-    const { status, stderr } = await paddock(
-      ["gateway", "--host=0.0.0.0", "--port=0", "--store=s3://"],
-      {
-        env: { PADDOCK_GATEWAY_TOKEN: "", PADDOCK_GATEWAY_SECRET: "", ...env },
-      },
-    );
-    expect([status, stderr]).toEqual([1, expect.stringContaining(message)]);
-  });
+  ])(
+    "does not start on a non-loopback address with %j",
+    async (env, message) => {
+      // If the secrets check were broken, the invalid store URL would still stop the gateway before it listened.
+      const { status, stderr } = await paddock(
+        ["gateway", "--host=0.0.0.0", "--port=0", "--store=s3://"],
+        {
+          env: {
+            PADDOCK_GATEWAY_TOKEN: "",
+            PADDOCK_GATEWAY_SECRET: "",
+            ...env,
+          },
+        },
+      );
+      expect([status, stderr]).toEqual([1, expect.stringContaining(message)]);
+    },
+  );
 
   test("without a token, other sites and other host names are refused", async () => {
     const { url } = await (
@@ -430,7 +437,7 @@ describe("limits", () => {
     expect(await Promise.all(statuses)).toEqual([200, 200, 403, 403, 403, 403]);
   });
 
-  test("token, body and rate", async () => {
+  test("enforces the token, the body limits and the rate limit", async () => {
     const settings = {
       max_body_kib: 1,
       requests_per_minute: 5,
@@ -470,7 +477,7 @@ describe("limits", () => {
     expect((await call("/ready")).status).toBe(200);
   });
 
-  test("slow clients and slow models", async () => {
+  test("times out slow clients and slow models", async () => {
     const { start, hold } = await arena();
     const gateway = await start({
       settings: { receive_timeout_s: 0.5, timeout_s: 1.5 },
@@ -491,7 +498,7 @@ describe("limits", () => {
     );
   });
 
-  test("a full gateway refuses more, and a stopped one finishes what it took", async () => {
+  test("rejects requests over max_concurrent, and finishes open ones on SIGTERM", async () => {
     const { engine, start, hold } = await arena();
     const gateway = await start({ settings: { max_concurrent: 1 } });
     const release = hold();

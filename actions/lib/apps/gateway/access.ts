@@ -1,20 +1,20 @@
-// Who may use the gateway.
+// Authentication: checks the gateway's secrets at start-up, and each request's token.
 
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
 import { InputError } from "#base/errors.ts";
-import { Refusal } from "./refusal.ts";
+import { HttpError } from "./http-error.ts";
 
-const SHORTEST = { token: 16, secret: 32 };
+const MIN_LENGTH = { token: 16, secret: 32 };
 const VARIABLES = {
   token: "PADDOCK_GATEWAY_TOKEN",
   secret: "PADDOCK_GATEWAY_SECRET",
 };
 
 export interface Secrets {
-  /** What users present. */
+  /** The bearer token that users send. */
   token: string | undefined;
-  /** What seals battles. Replicas share it, and users never see it. */
+  /** The key that encrypts battle ids. Replicas share it, and users never see it. */
   secret: string | undefined;
 }
 
@@ -32,16 +32,16 @@ export function checkSecrets(secrets: Secrets, host: string): void {
         { fix },
       );
     }
-    if (value !== undefined && value.length < SHORTEST[name]) {
+    if (value !== undefined && value.length < MIN_LENGTH[name]) {
       throw new InputError(
-        `${VARIABLES[name]} is shorter than ${SHORTEST[name]} characters.`,
+        `${VARIABLES[name]} is shorter than ${MIN_LENGTH[name]} characters.`,
         { fix },
       );
     }
   }
   if (/[^!-~]/.test(secrets.token ?? "")) {
     throw new InputError(
-      `${VARIABLES.token} has a space, or a character that no header can carry.`,
+      `${VARIABLES.token} contains a space, or a character that is not printable ASCII.`,
       { fix },
     );
   }
@@ -53,20 +53,20 @@ export function checkSecrets(secrets: Secrets, host: string): void {
   }
 }
 
-/** Any web page can send requests to loopback, and can read the answers once its own name points there. */
-function admitLocal({
+/** Blocks cross-site requests and DNS rebinding, which would let any web page use a gateway on loopback. */
+function assertLocalRequest({
   host = "",
   origin,
   ...headers
 }: IncomingHttpHeaders): void {
-  const isOwn =
+  const isLocal =
     isLoopback(host.replace(/:\d+$/, "")) &&
     (origin === undefined || origin === `http://${host}`) &&
     !["cross-site", "same-site"].includes(headers["sec-fetch-site"] ?? "");
-  if (!isOwn) {
-    throw new Refusal(
+  if (!isLocal) {
+    throw new HttpError(
       403,
-      "This gateway has no token, so it serves no other site and no other host name.",
+      "This gateway has no token, so it accepts only same-origin requests to localhost.",
       `Open it at localhost, or start it with ${VARIABLES.token}.`,
     );
   }
@@ -76,23 +76,23 @@ function hashOf(text: string): Buffer {
   return createHash("sha256").update(text).digest();
 }
 
-/** Gives a function that throws a Refusal for a request that may not pass. */
-export function doorkeeper(
+/** Throws unless the request has the token or, if no token is configured, is local. */
+export function authorize(
+  headers: IncomingHttpHeaders,
   token: string | undefined,
-): (headers: IncomingHttpHeaders) => void {
+): void {
   if (token === undefined) {
-    return admitLocal;
+    assertLocalRequest(headers);
+    return;
   }
-  const expected = hashOf(token);
-  return ({ authorization = "" }) => {
-    const [, given = ""] = /^Bearer +(\S+)$/i.exec(authorization) ?? [];
-    if (!timingSafeEqual(hashOf(given), expected)) {
-      throw new Refusal(
-        401,
-        "The token is missing or wrong.",
-        "Send the team's token as Authorization: Bearer TOKEN.",
-        { "www-authenticate": "Bearer" },
-      );
-    }
-  };
+  const [, given = ""] =
+    /^Bearer +(\S+)$/i.exec(headers.authorization ?? "") ?? [];
+  if (!timingSafeEqual(hashOf(given), hashOf(token))) {
+    throw new HttpError(
+      401,
+      "The token is missing or wrong.",
+      "Send the team's token as Authorization: Bearer TOKEN.",
+      { "www-authenticate": "Bearer" },
+    );
+  }
 }

@@ -2,23 +2,23 @@
 
 import { readFileSync } from "node:fs";
 import type { HttpBindings } from "@hono/node-server";
-import { Hono, type Context } from "hono";
+import { pick } from "es-toolkit";
+import { Hono } from "hono";
 import { routePath } from "hono/route";
 import { assetPath } from "#base/assets.ts";
 import { explain } from "#base/errors.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Progress, Supervision } from "#base/progress.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
-import { doorkeeper, type Secrets } from "./access.ts";
-import { ballotBox } from "./ballot-box.ts";
+import { authorize, type Secrets } from "./access.ts";
 import { BattleSeal } from "./battle-seal.ts";
-import { Conversations } from "./conversations.ts";
-import type { Directory } from "./directory.ts";
+import { Handlers } from "./handlers.ts";
+import { HttpError } from "./http-error.ts";
 import { Limits } from "./limits.ts";
 import { createMetrics } from "./metrics.ts";
 import { openApiDescription } from "./openapi.ts";
-import { OPERATIONS, type Operation, type RefusalBody } from "./operations.ts";
-import { Refusal } from "./refusal.ts";
+import { OPERATIONS, type Operation } from "./operations.ts";
+import type { StoreWatcher } from "./store-watcher.ts";
 
 const PAGE_FILES = [
   ["/", "gateway.html", "text/html"],
@@ -43,48 +43,35 @@ const HEADERS = Object.entries({
 
 type Environment = { Bindings: HttpBindings };
 
-interface Parts {
+interface Dependencies {
   store: ObjectStore;
-  directory: Directory;
+  watcher: StoreWatcher;
   settings: GatewaySettings;
   secrets: Secrets;
 }
 
-function refusalOf(error: unknown, progress: Progress): Refusal {
-  if (error instanceof Refusal) {
+function toHttpError(error: unknown, progress: Progress): HttpError {
+  if (error instanceof HttpError) {
     return error;
   }
   const { message, fix, log = "" } = explain(error);
   progress.note(`error: ${message} ${fix} ${log}`);
-  return new Refusal(500, "The gateway has failed.", "Its log has the cause.");
-}
-
-function refuse(
-  context: Context<Environment>,
-  { status, message, fix, headers }: Refusal,
-): Response {
-  const body: RefusalBody = { error: { message, fix } };
-  return context.json(body, status, headers);
+  return new HttpError(500, "Internal error.", "See the gateway's log.");
 }
 
 export function createApp(
-  { store, directory, settings, secrets }: Parts,
+  { store, watcher, settings, secrets }: Dependencies,
   supervision: Supervision,
 ): Hono<Environment> {
   const { progress } = supervision;
-  const { catalog } = directory;
-  const admit = doorkeeper(secrets.token);
+  const { catalog } = watcher;
   const seal = new BattleSeal(secrets.secret);
   const limits = new Limits(settings);
-  const metrics = createMetrics(directory, limits);
-  const conversations = new Conversations({
-    directory,
-    seal,
-    settings,
-    metrics,
-    progress,
-  });
-  const vote = ballotBox({ store, seal, catalog, metrics }, supervision);
+  const metrics = createMetrics(watcher, limits);
+  const handlers = new Handlers(
+    { store, watcher, seal, settings, metrics },
+    supervision,
+  );
 
   const app = new Hono<Environment>();
   app.use(async (context, next) => {
@@ -95,15 +82,13 @@ export function createApp(
     await next();
     stop({ route: routePath(context, -1), status: context.res.status });
   });
-  app.onError((error, context) => refuse(context, refusalOf(error, progress)));
-  app.notFound((context) =>
-    refuse(
-      context,
-      new Refusal(404, "There is no such route.", "See /openapi.json."),
-    ),
-  );
+  app.onError((error) => toHttpError(error, progress).response);
+  app.notFound(() => {
+    const fix = "See /openapi.json.";
+    return new HttpError(404, "There is no such route.", fix).response;
+  });
 
-  function offer<Body, Result>(
+  function addRoute<Body, Result>(
     { method, path, body: schema }: Operation<Body, Result>,
     handle: (request: {
       id: string;
@@ -113,41 +98,37 @@ export function createApp(
   ): void {
     app.on(method, path.replace("{id}", ":id"), async (context) => {
       const { incoming, outgoing } = context.env;
-      // Strangers come first, so that they cannot use up the share of those behind the same address.
-      admit(incoming.headers);
+      // Authorize first, so that requests without the token do not use up the rate limit of users at the same address.
+      authorize(incoming.headers, secrets.token);
       limits.countRequest(incoming);
       const body =
         method === "post"
           ? await limits.readBody(incoming, schema)
           : schema.parse(undefined);
       const id = context.req.param("id") ?? "";
-      const result = await limits.run(outgoing, (signal) =>
+      const result: unknown = await limits.run(outgoing, (signal) =>
         handle({ id, body, signal }),
       );
-      return context.body(JSON.stringify(result), 200, {
-        "content-type": "application/json",
-      });
+      return context.json(result);
     });
   }
 
-  offer(OPERATIONS.models, () => ({
-    models: [...catalog.offers.values()].map(({ id, name, type }) => ({
-      id,
-      name,
-      type,
-    })),
+  addRoute(OPERATIONS.models, () => ({
+    models: [...catalog.available.values()].map((model) =>
+      pick(model, ["id", "name", "type"]),
+    ),
   }));
-  offer(OPERATIONS.chat, ({ id, body, signal }) =>
-    conversations.chat(id, body, signal),
+  addRoute(OPERATIONS.chat, ({ id, body, signal }) =>
+    handlers.chat(id, body, signal),
   );
-  offer(OPERATIONS.battle, ({ body, signal }) =>
-    conversations.battle(body, signal),
+  addRoute(OPERATIONS.battle, ({ body, signal }) =>
+    handlers.battle(body, signal),
   );
-  offer(OPERATIONS.vote, ({ id, body }) => vote(id, body.winner));
-  offer(OPERATIONS.leaderboard, () => {
-    const { value } = directory.leaderboard;
+  addRoute(OPERATIONS.vote, ({ id, body }) => handlers.vote(id, body.winner));
+  addRoute(OPERATIONS.leaderboard, () => {
+    const { value } = watcher.leaderboard;
     if (value === undefined) {
-      throw new Refusal(
+      throw new HttpError(
         404,
         "There is no leaderboard yet.",
         "Wait for the leaderboard job to run.",
@@ -159,16 +140,16 @@ export function createApp(
   app.get("/health", (context) => context.json({ status: "alive" }));
   app.get("/ready", (context) => {
     if (!catalog.isReady) {
-      throw new Refusal(
+      throw new HttpError(
         503,
-        "The routing snapshot or its tokenizers have not been read.",
+        "The gateway has not yet loaded the routing snapshot or the models' tokenizers.",
         "If this lasts, see the gateway's log.",
       );
     }
     return context.json({ status: "ready" });
   });
   app.get("/metrics", async (context) => {
-    admit(context.env.incoming.headers);
+    authorize(context.env.incoming.headers, secrets.token);
     const { registry } = metrics;
     return context.body(await registry.metrics(), 200, {
       "content-type": registry.contentType,

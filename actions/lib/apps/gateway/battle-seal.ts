@@ -1,4 +1,4 @@
-// A battle's id is the battle itself, encrypted and authenticated, so that no replica has to remember it.
+// A battle's id is its own data, encrypted and authenticated, so that replicas need no shared state.
 
 import {
   createCipheriv,
@@ -7,14 +7,13 @@ import {
   randomBytes,
 } from "node:crypto";
 import * as z from "zod";
-import { parseJson } from "#base/documents/parse-json.ts";
 import type { Vote } from "#pipeline/arena/votes/vote.ts";
 
 const CIPHER = "aes-256-gcm";
 const KEY_BYTES = 32;
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
-/** Every battle is padded to this, or its length would tell the models. It holds two ids of 64 bytes. */
+/** The plaintext is padded to this size, so that its length does not reveal the models. Fits two 64-byte ids. */
 const TEXT_BYTES = 160;
 
 const textSchema = z.tuple([z.string(), z.string(), z.int(), z.boolean()]);
@@ -27,7 +26,7 @@ export type ServedBattle = Pick<
 export class BattleSeal {
   readonly #key: Buffer;
 
-  /** Without a secret, only this process can open what it seals. */
+  /** Without a secret the key is random, so only this process can decrypt its battle ids. */
   constructor(secret: string | undefined) {
     const material = secret ?? randomBytes(KEY_BYTES);
     this.#key = Buffer.from(
@@ -38,7 +37,7 @@ export class BattleSeal {
   seal({ model_a, model_b, expires_ms, reward_outage }: ServedBattle): string {
     const json = JSON.stringify([model_a, model_b, expires_ms, reward_outage]);
     if (Buffer.byteLength(json) > TEXT_BYTES) {
-      throw new RangeError(`${model_a} and ${model_b} are too long as ids`);
+      throw new RangeError(`The ids ${model_a} and ${model_b} are too long`);
     }
     const text = Buffer.alloc(TEXT_BYTES, " ");
     text.write(json);
@@ -52,7 +51,7 @@ export class BattleSeal {
     ]).toString("base64url");
   }
 
-  /** Undefined unless this secret sealed it. `battle` is the same however the id is spelled. */
+  /** Undefined if the id was not sealed with this secret. `battle` is the same for every base64 spelling of an id. */
   open(id: string): (ServedBattle & Pick<Vote, "battle">) | undefined {
     const bytes = Buffer.from(id, "base64url");
     if (bytes.length !== NONCE_BYTES + TEXT_BYTES + TAG_BYTES) {
@@ -64,15 +63,12 @@ export class BattleSeal {
     const text = decipher.update(bytes.subarray(NONCE_BYTES, -TAG_BYTES));
     try {
       decipher.final();
+      const fields = textSchema.parse(JSON.parse(text.toString()));
+      const [model_a, model_b, expires_ms, reward_outage] = fields;
+      const battle = nonce.toString("hex");
+      return { battle, model_a, model_b, expires_ms, reward_outage };
     } catch {
       return undefined;
     }
-    const fields = parseJson(text.toString(), textSchema);
-    if (fields === undefined) {
-      return undefined;
-    }
-    const [model_a, model_b, expires_ms, reward_outage] = fields;
-    const battle = nonce.toString("hex");
-    return { battle, model_a, model_b, expires_ms, reward_outage };
   }
 }

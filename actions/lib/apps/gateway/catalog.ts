@@ -1,4 +1,4 @@
-// What can be served now: the routing snapshot, less the models whose tokenizers are not at hand.
+// The models that can be served now: those in the routing snapshot whose tokenizers are loaded.
 
 import pMap from "p-map";
 import { explain } from "#base/errors.ts";
@@ -10,11 +10,11 @@ import type { Contender, Member } from "./matchmaking.ts";
 
 const PARALLEL_LOADS = 4;
 
-export interface Speaker extends Member {
+export interface LoadedMember extends Member {
   replier: Replier;
 }
 
-export interface Offer extends Contender<Speaker> {
+export interface AvailableModel extends Contender<LoadedMember> {
   name: string;
   type: "basic" | "blend";
 }
@@ -22,15 +22,15 @@ export interface Offer extends Contender<Speaker> {
 type LoadTokenizer = (weights: Route["weights"]) => Promise<ModelTokenizer>;
 
 export class Catalog {
-  offers: ReadonlyMap<string, Offer> = new Map();
-  /** Deployed, but not among the offers. */
+  available: ReadonlyMap<string, AvailableModel> = new Map();
+  /** The ids of models and blends that are deployed but not yet available. */
   waiting: ReadonlySet<string> = new Set();
-  /** Each tokenizer of the first snapshot has been tried, and something can be served if anything is deployed. */
+  /** True once loading the tokenizers has been tried, and either a model is available or none is deployed. */
   isReady = false;
   readonly #load: LoadTokenizer;
   readonly #progress: Progress;
   readonly #tokenizers = new Map<string, ModelTokenizer>();
-  readonly #noted = new Set<string>();
+  readonly #warned = new Set<string>();
   #repliers = new WeakMap<Route, Replier>();
   #routing: Routing | undefined;
   #isLoading = false;
@@ -44,12 +44,12 @@ export class Catalog {
     return this.#tokenizers.size;
   }
 
-  /** Takes effect at once for all that needs no new tokenizer. Each call tries the missing ones again. */
-  async follow(routing: Routing): Promise<void> {
+  /** Applies a snapshot. Models with a loaded tokenizer are available at once. Each call retries missing tokenizers. */
+  async update(routing: Routing): Promise<void> {
     if (routing !== this.#routing) {
       this.#routing = routing;
       this.#repliers = new WeakMap();
-      this.#noted.clear();
+      this.#warned.clear();
       this.#rebuild();
     }
     if (this.#isLoading) {
@@ -61,25 +61,25 @@ export class Catalog {
         .filter(({ weights }) => !this.#tokenizers.has(weights.url))
         .map((route) => [route.weights.url, route]),
     );
-    await pMap(missing.values(), (route) => this.#fetch(route), {
+    await pMap(missing.values(), (route) => this.#loadTokenizer(route), {
       concurrency: PARALLEL_LOADS,
     });
     this.#isLoading = false;
-    this.isReady ||= this.offers.size > 0 || this.waiting.size === 0;
+    this.isReady ||= this.available.size > 0 || this.waiting.size === 0;
   }
 
-  async #fetch({ id, weights }: Route): Promise<void> {
+  async #loadTokenizer({ id, weights }: Route): Promise<void> {
     try {
       this.#tokenizers.set(weights.url, await this.#load(weights));
       this.#rebuild();
     } catch (error) {
-      this.#warn(id, error);
+      this.#warnOnce(id, error);
     }
   }
 
-  #warn(id: string, error: unknown): void {
-    if (!this.#noted.has(id)) {
-      this.#noted.add(id);
+  #warnOnce(id: string, error: unknown): void {
+    if (!this.#warned.has(id)) {
+      this.#warned.add(id);
       const { message, fix } = explain(error);
       this.#progress.warn(`${id} cannot be served. ${message} ${fix}`);
     }
@@ -93,7 +93,7 @@ export class Catalog {
         const target = { endpoint, submission: route, tokenizer, reward };
         this.#repliers.set(route, new Replier(target));
       } catch (error) {
-        this.#warn(route.id, error);
+        this.#warnOnce(route.id, error);
       }
     }
     return this.#repliers.get(route);
@@ -120,7 +120,7 @@ export class Catalog {
       })),
       ...blends.map((blend) => ({ ...blend, type: "blend" as const })),
     ];
-    const offers = new Map<string, Offer>();
+    const available = new Map<string, AvailableModel>();
     const waiting = new Set<string>();
     for (const entry of deployed) {
       const wanted = entry.members.filter(({ weight }) => weight > 0);
@@ -128,14 +128,14 @@ export class Catalog {
         const replier = repliers.get(member.id);
         return replier ? { ...member, replier } : [];
       });
-      // Without one of its members, a blend would be rated as something that it is not.
+      // A blend needs all its members, or its rating would describe a different blend.
       if (members.length > 0 && members.length === wanted.length) {
-        offers.set(entry.id, { ...entry, members });
+        available.set(entry.id, { ...entry, members });
       } else {
         waiting.add(entry.id);
       }
     }
-    this.offers = offers;
+    this.available = available;
     this.waiting = waiting;
   }
 }

@@ -1,4 +1,4 @@
-// What one client may cost the gateway.
+// Limits on request rate, body size, concurrency and time.
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 import * as z from "zod";
@@ -8,11 +8,11 @@ import { excerpt } from "#base/documents/printable.ts";
 import { pathText } from "#base/documents/problem.ts";
 import { KIB, MINUTE_MS } from "#base/units.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
-import { Refusal } from "./refusal.ts";
+import { HttpError } from "./http-error.ts";
 
-const LONGEST_PROBLEM = 300;
+const MAX_MESSAGE_LENGTH = 300;
 
-/** A client can write the start of X-Forwarded-For, so only the entries that proxies added count. */
+/** A client can forge the start of X-Forwarded-For, so only the entries that trusted proxies added are used. */
 function addressOf(request: IncomingMessage, proxies: number): string {
   const forwarded =
     proxies === 0
@@ -25,13 +25,13 @@ function readBytes(request: IncomingMessage, kib: number): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let size = 0;
-    const take = (chunk: Buffer): void => {
+    const onData = (chunk: Buffer): void => {
       size += chunk.length;
       chunks.push(chunk);
       if (size > kib * KIB) {
-        request.off("data", take);
+        request.off("data", onData);
         reject(
-          new Refusal(
+          new HttpError(
             413,
             `The body is over the limit of ${kib} KiB.`,
             "Leave out the oldest messages, or raise gateway.max_body_kib.",
@@ -40,30 +40,27 @@ function readBytes(request: IncomingMessage, kib: number): Promise<Buffer> {
       }
     };
     request
-      .on("data", take)
+      .on("data", onData)
       .on("end", () => resolve(Buffer.concat(chunks)))
       .on("error", () =>
-        reject(new Refusal(400, "The body broke off.", "Send it again.")),
+        reject(new HttpError(400, "The body was cut off.", "Send it again.")),
       );
   });
 }
 
 export class Limits {
+  /** The number of requests in progress. */
+  running = 0;
   readonly #settings: GatewaySettings;
   readonly #requests = new Map<string, number>();
   #minuteEndMs = 0;
-  #running = 0;
 
   constructor(settings: GatewaySettings) {
     this.#settings = settings;
   }
 
-  get running(): number {
-    return this.#running;
-  }
-
   countRequest(request: IncomingMessage): void {
-    const { requests_per_minute: most, trusted_proxies } = this.#settings;
+    const { requests_per_minute: limit, trusted_proxies } = this.#settings;
     const now = performance.now();
     if (now >= this.#minuteEndMs) {
       this.#requests.clear();
@@ -72,11 +69,11 @@ export class Limits {
     const address = addressOf(request, trusted_proxies);
     const count = (this.#requests.get(address) ?? 0) + 1;
     this.#requests.set(address, count);
-    if (count > most) {
+    if (count > limit) {
       const seconds = Math.ceil((this.#minuteEndMs - now) / 1000);
-      throw new Refusal(
+      throw new HttpError(
         429,
-        `This address has sent more than ${most} requests in a minute.`,
+        `This address has sent more than ${limit} requests in a minute.`,
         `Wait ${seconds} s, or raise gateway.requests_per_minute.`,
         { "retry-after": String(seconds) },
       );
@@ -90,69 +87,69 @@ export class Limits {
     if (
       !/^application\/json\s*(;|$)/i.test(request.headers["content-type"] ?? "")
     ) {
-      throw new Refusal(
+      throw new HttpError(
         415,
-        "The body is not marked as JSON.",
+        "The request's Content-Type is not JSON.",
         "Send Content-Type: application/json.",
       );
     }
     const bytes = await readBytes(request, this.#settings.max_body_kib);
-    const fix = "See /openapi.json for what this route takes.";
+    const fix = "See /openapi.json for this route's request schema.";
     const { text, encoding } = decode(bytes);
     const json =
       encoding === "utf-8" ? parseJson(text, z.unknown()) : undefined;
     if (json === undefined) {
-      throw new Refusal(400, "The body is not JSON in UTF-8.", fix);
+      throw new HttpError(400, "The body is not JSON in UTF-8.", fix);
     }
     const result = schema.safeParse(json);
     if (result.success) {
       return result.data;
     }
     const { path = [], message = "" } = result.error.issues[0] ?? {};
-    const place = pathText(path) || "The body";
-    throw new Refusal(
+    const field = pathText(path) || "The body";
+    throw new HttpError(
       400,
-      `${place}: ${excerpt(message, LONGEST_PROBLEM)}.`,
+      `${field}: ${excerpt(message, MAX_MESSAGE_LENGTH)}.`,
       fix,
     );
   }
 
-  /** The signal fires at the deadline, or when the client leaves. Neither waits for `work` to notice. */
+  /** Aborts the signal on timeout or when the client disconnects, and rejects at once without waiting for `work`. */
   async run<T>(
     response: ServerResponse,
     work: (signal: AbortSignal) => Promise<T> | T,
   ): Promise<T> {
     const { max_concurrent, timeout_s } = this.#settings;
-    if (this.#running >= max_concurrent) {
-      throw new Refusal(
+    if (this.running >= max_concurrent) {
+      throw new HttpError(
         503,
         `The gateway is already working on ${max_concurrent} requests.`,
         "Try again, or raise gateway.max_concurrent.",
         { "retry-after": "1" },
       );
     }
-    const ending = new AbortController();
-    const ended = new Promise<never>((_resolve, reject) => {
-      ending.signal.addEventListener("abort", () =>
-        reject(ending.signal.reason),
+    const controller = new AbortController();
+    const aborted = new Promise<never>((_resolve, reject) => {
+      controller.signal.addEventListener("abort", () =>
+        reject(controller.signal.reason),
       );
     });
-    const end = (): void =>
-      ending.abort(
-        new Refusal(
+    const abort = (): void =>
+      controller.abort(
+        new HttpError(
           504,
-          `There was no answer within ${timeout_s} s.`,
+          `The request timed out after ${timeout_s} s.`,
           "Try again. A vote that is sent twice counts once.",
         ),
       );
-    const timer = setTimeout(end, timeout_s * 1000);
-    response.once("close", end);
-    this.#running += 1;
+    const timer = setTimeout(abort, timeout_s * 1000);
+    response.once("close", abort);
+    this.running += 1;
     try {
-      return await Promise.race([work(ending.signal), ended]);
+      return await Promise.race([work(controller.signal), aborted]);
     } finally {
-      this.#running -= 1;
-      response.off("close", end);
+      this.running -= 1;
+      response.off("close", abort);
       clearTimeout(timer);
     }
   }

@@ -1,29 +1,29 @@
-// Which model answers: a blend's member, and the two sides of a battle.
+// Weighted random choices: which member of a blend answers, and which two models battle.
 
-import { sum } from "#base/units.ts";
+import { sum } from "es-toolkit";
 
-/** What one that has had its budget weighs beside a new one. It still serves as an opponent. */
-const SATED_WEIGHT = 0.1;
+/** The weight of a model that has used up its battle budget (a new model has 1). It is still needed as an opponent. */
+const MIN_WEIGHT = 0.1;
 
 export interface Member {
   id: string;
   weight: number;
 }
 
-/** A blend, or a model as a blend of itself alone. */
+/** A blend, or a single model treated as a blend with one member. */
 export interface Contender<M extends Member> {
   id: string;
   members: readonly M[];
 }
 
 export interface Side<M extends Member> {
-  /** Whose battle it is. */
+  /** The model or blend that is rated for this battle. */
   id: string;
-  /** Who writes the reply. */
+  /** The model that writes the reply. */
   member: M;
 }
 
-export interface Need {
+export interface BattleCounts {
   budget: number;
   battles: ReadonlyMap<string, number>;
 }
@@ -46,18 +46,18 @@ export function drawMember<M extends Member>(
 }
 
 /**
- * Two contenders in random order, or undefined where there are none. A blend may draw its own
- * opponent: ruling that out would bend its weights, and with them every rating.
+ * Two contenders in random order, or undefined if there are fewer than two. A blend may draw the same
+ * model as its opponent: excluding that would skew the blend's weights, and so every rating.
  */
 export function drawBattle<M extends Member>(
   contenders: readonly Contender<M>[],
-  { budget, battles }: Need,
+  { budget, battles }: BattleCounts,
   random: () => number = Math.random,
 ): [Side<M>, Side<M>] | undefined {
-  const needOf = ({ id }: Contender<M>): number =>
-    Math.max(SATED_WEIGHT, 1 - (battles.get(id) ?? 0) / Math.max(1, budget));
+  const weightOf = ({ id }: Contender<M>): number =>
+    Math.max(MIN_WEIGHT, 1 - (battles.get(id) ?? 0) / Math.max(1, budget));
   const drawSide = (among: readonly Contender<M>[]): Side<M> | undefined => {
-    const contender = draw(among, needOf, random);
+    const contender = draw(among, weightOf, random);
     const member = contender && drawMember(contender.members, random);
     return contender && member && { id: contender.id, member };
   };

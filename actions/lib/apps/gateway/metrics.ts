@@ -1,4 +1,4 @@
-// No label names a model: whoever compared two scrapes would know the sides of their battle.
+// No label contains a model id, because comparing two scrapes would then reveal the models in a battle.
 
 import {
   Counter,
@@ -7,8 +7,8 @@ import {
   Registry,
   collectDefaultMetrics,
 } from "prom-client";
-import type { Directory } from "./directory.ts";
 import type { Limits } from "./limits.ts";
+import type { StoreWatcher } from "./store-watcher.ts";
 
 const PREFIX = "paddock_gateway_";
 const BUCKETS_S = [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32];
@@ -21,7 +21,7 @@ export interface Metrics {
   votes: Counter<"outcome">;
 }
 
-export function createMetrics(directory: Directory, limits: Limits): Metrics {
+export function createMetrics(watcher: StoreWatcher, limits: Limits): Metrics {
   const registry = new Registry();
   const registers = [registry];
   collectDefaultMetrics({ register: registry });
@@ -41,17 +41,17 @@ export function createMetrics(directory: Directory, limits: Limits): Metrics {
   ): Counter<Label> =>
     new Counter({ name: PREFIX + name, help, labelNames, registers });
 
-  const { catalog, routing } = directory;
-  gauge("models", "Models and blends on offer.", () => catalog.offers.size);
+  const { catalog, routing } = watcher;
+  gauge("models", "Available models and blends.", () => catalog.available.size);
   gauge(
     "models_waiting",
-    "Deployed, but not on offer.",
+    "Models and blends that are deployed but not yet available.",
     () => catalog.waiting.size,
   );
   gauge("tokenizers", "Tokenizers in memory.", () => catalog.tokenizerCount);
-  gauge("running", "Requests that are being worked on.", () => limits.running);
-  gauge("routing_stale", "1 where the last read of the snapshot failed.", () =>
-    Number(routing.trouble !== undefined),
+  gauge("running", "Requests in progress.", () => limits.running);
+  gauge("routing_stale", "1 if the last routing read failed.", () =>
+    Number(routing.problem !== undefined),
   );
   return {
     registry,
@@ -67,13 +67,7 @@ export function createMetrics(directory: Directory, limits: Limits): Metrics {
       "Replies to chats, by how they were picked.",
       ["pick"],
     ),
-    failures: counter(
-      "model_failures_total",
-      "Replies that a model did not give.",
-      [],
-    ),
-    votes: counter("votes_total", "Votes, by what became of them.", [
-      "outcome",
-    ]),
+    failures: counter("model_failures_total", "Failed requests to models.", []),
+    votes: counter("votes_total", "Votes, by outcome.", ["outcome"]),
   };
 }

@@ -1,20 +1,22 @@
+import { mapValues, pick } from "es-toolkit";
 import * as z from "zod";
 import packageJson from "../../../../package.json" with { type: "json" };
-import { OPERATIONS, refusalSchema, type Operation } from "./operations.ts";
-import { REFUSALS, type RefusalStatus } from "./refusal.ts";
+import { HTTP_ERRORS, errorSchema, type ErrorStatus } from "./http-error.ts";
+import { OPERATIONS, type Operation } from "./operations.ts";
 
-const OF_ANY: RefusalStatus[] = [401, 403, 429, 500, 503, 504];
-const OF_A_BODY: RefusalStatus[] = [400, 413, 415];
+const BASE_ERRORS: ErrorStatus[] = [401, 403, 429, 500, 503, 504];
+const BODY_ERRORS: ErrorStatus[] = [400, 413, 415];
 
 function jsonOf(schema: object): object {
   return { "application/json": { schema } };
 }
 
 function describe(operationId: string, operation: Operation): object {
-  const { method, path, summary, body, result, refusals } = operation;
+  const { method, path, summary, body, result, errors } = operation;
   const hasBody = method === "post";
-  const statuses = [...OF_ANY, ...(hasBody ? OF_A_BODY : []), ...refusals];
-  const refused = jsonOf({ $ref: "#/components/schemas/Refusal" });
+  const statuses = [...BASE_ERRORS, ...(hasBody ? BODY_ERRORS : []), ...errors];
+  const descriptions = pick(HTTP_ERRORS, statuses);
+  const content = jsonOf({ $ref: "#/components/schemas/Refusal" });
   return {
     operationId,
     summary,
@@ -29,12 +31,7 @@ function describe(operationId: string, operation: Operation): object {
       : undefined,
     responses: {
       200: { description: summary, content: jsonOf(z.toJSONSchema(result)) },
-      ...Object.fromEntries(
-        statuses.map((status) => [
-          status,
-          { description: REFUSALS[status], content: refused },
-        ]),
-      ),
+      ...mapValues(descriptions, (description) => ({ description, content })),
     },
   };
 }
@@ -52,7 +49,7 @@ export function openApiDescription(): object {
     ),
     components: {
       securitySchemes: { token: { type: "http", scheme: "bearer" } },
-      schemas: { Refusal: z.toJSONSchema(refusalSchema) },
+      schemas: { Refusal: z.toJSONSchema(errorSchema) },
     },
   };
 }

@@ -1,21 +1,21 @@
-// The API, as the schemas that both check requests and describe them.
+// The API's schemas, which both validate requests and generate the OpenAPI description.
 
 import * as z from "zod";
 import { conversationSchema } from "#model/prompt/conversation.ts";
 import { leaderboardSchema } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
 import { winnerSchema } from "#pipeline/arena/votes/vote.ts";
-import type { RefusalStatus } from "./refusal.ts";
+import type { ErrorStatus } from "./http-error.ts";
 
 export interface Operation<Body = unknown, Result = unknown> {
   method: "get" | "post";
-  /** In OpenAPI's form. */
+  /** In OpenAPI's syntax, such as /models/{id}/chat. */
   path: string;
   summary: string;
-  /** Read only for a POST. */
+  /** Used only for a POST. */
   body: z.ZodType<Body>;
   result: z.ZodType<Result>;
-  /** Beside those that any operation may give. */
-  refusals: readonly RefusalStatus[];
+  /** Error statuses in addition to those that every operation can return. */
+  errors: readonly ErrorStatus[];
 }
 
 const named = z.object({ id: z.string(), name: z.string() });
@@ -24,12 +24,12 @@ export const OPERATIONS = {
   models: {
     method: "get",
     path: "/models",
-    summary: "The models and blends that can be talked to",
+    summary: "The models and blends that are available for chat",
     body: z.undefined(),
     result: z.object({
       models: z.array(named.extend({ type: z.enum(["basic", "blend"]) })),
     }),
-    refusals: [],
+    errors: [],
   },
   chat: {
     method: "post",
@@ -38,15 +38,15 @@ export const OPERATIONS = {
     body: conversationSchema,
     result: z.object({
       reply: z.string(),
-      model: z.string().describe("Who wrote it: for a blend, the member."),
+      model: z.string().describe("The author: for a blend, the member."),
       pick: z
         .enum(["reward", "single", "unconfigured", "outage"])
         .describe(
-          "With unconfigured and outage, the first of several candidates was taken in place of a reward model's pick.",
+          "With unconfigured and outage, no reward model was available, so the first candidate was used.",
         ),
       prompt_tokens: z.int(),
     }),
-    refusals: [404, 422, 502],
+    errors: [404, 422, 502],
   },
   battle: {
     method: "post",
@@ -59,20 +59,20 @@ export const OPERATIONS = {
       reply_b: z.string(),
       expires_at: z.iso.datetime(),
     }),
-    refusals: [502],
+    errors: [502],
   },
   vote: {
     method: "post",
     path: "/battles/{id}/vote",
-    summary: "Stores a battle's one vote, and reveals its sides",
+    summary: "Stores a battle's only vote, and reveals its two models",
     body: z.object({ winner: winnerSchema }),
     result: z.object({
       winner: winnerSchema,
       model_a: named,
       model_b: named,
-      rated: z.boolean().describe("False where a reward model was down."),
+      rated: z.boolean().describe("False if a reward model was down."),
     }),
-    refusals: [404, 409, 410],
+    errors: [404, 409, 410],
   },
   leaderboard: {
     method: "get",
@@ -80,16 +80,11 @@ export const OPERATIONS = {
     summary: "The leaderboard, as it was last published",
     body: z.undefined(),
     result: leaderboardSchema,
-    refusals: [404],
+    errors: [404],
   },
 } as const satisfies Record<string, Operation>;
-
-export const refusalSchema = z.object({
-  error: z.object({ message: z.string(), fix: z.string() }),
-});
 
 export type OperationName = keyof typeof OPERATIONS;
 export type ResultOf<Name extends OperationName> = z.infer<
   (typeof OPERATIONS)[Name]["result"]
 >;
-export type RefusalBody = z.infer<typeof refusalSchema>;

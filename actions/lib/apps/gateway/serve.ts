@@ -1,4 +1,4 @@
-// The gateway's life: listening, following the store, and finishing what it began.
+// Starts the gateway's HTTP server, polls the store, and shuts down gracefully.
 
 import { once, setMaxListeners } from "node:events";
 import { type Server, createServer } from "node:http";
@@ -13,13 +13,13 @@ import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import { type Secrets, checkSecrets } from "./access.ts";
 import { createApp } from "./app.ts";
 import { Catalog } from "./catalog.ts";
-import { Directory } from "./directory.ts";
+import { StoreWatcher } from "./store-watcher.ts";
 import { loadStoredTokenizer } from "./stored-tokenizer.ts";
 
 const CHECK_INTERVAL_MS = 250;
-/** Longer than the minute for which proxies keep an idle connection, so that they close it first. */
+/** Longer than the usual 60 s idle timeout of proxies, so that the proxy closes the connection first. */
 const KEEP_ALIVE_MS = 65_000;
-const MOST_CONNECTIONS = 10_000;
+const MAX_CONNECTIONS = 10_000;
 
 export interface GatewayStores {
   openObjects: (signal: AbortSignal) => Promise<ObjectStore>;
@@ -31,7 +31,7 @@ export interface GatewayStores {
 
 export interface GatewaySetup {
   host: string;
-  /** 0 takes any that is free. */
+  /** 0 picks a free port. */
   port: number;
   settings: GatewaySettings;
   secrets: Secrets;
@@ -51,8 +51,8 @@ function createLimitedServer(settings: GatewaySettings): Server {
     connectionsCheckingInterval: CHECK_INTERVAL_MS,
     keepAliveTimeout: KEEP_ALIVE_MS,
   });
-  server.maxConnections = MOST_CONNECTIONS;
-  // For a client that never reads its answer.
+  server.maxConnections = MAX_CONNECTIONS;
+  // Drops a client that never reads the response.
   return server.setTimeout(longestRequestMs(settings));
 }
 
@@ -87,7 +87,7 @@ async function drain(server: Server, limitMs: number): Promise<void> {
   clearTimeout(deadline);
 }
 
-/** Serves until the signal fires, and then answers the requests that it has taken. */
+/** Serves until the signal fires, and then finishes the requests in progress. */
 export async function serveGateway(
   setup: GatewaySetup,
   { signal: stopping, progress }: Supervision,
@@ -96,13 +96,13 @@ export async function serveGateway(
   checkSecrets(secrets, setup.host);
   if (secrets.secret === undefined) {
     progress.note(
-      "warning: PADDOCK_GATEWAY_SECRET is not set, so only this process can take the votes on its battles.",
+      "warning: PADDOCK_GATEWAY_SECRET is not set, so only this process can accept votes on the battles that it starts.",
     );
   }
 
-  // The store must outlast the stop signal, for the votes that are on their way.
-  const life = new AbortController();
-  const { signal } = life;
+  // The store gets its own signal: it must stay open after the stop signal, to save votes in flight.
+  const lifetime = new AbortController();
+  const { signal } = lifetime;
   setMaxListeners(0, signal);
   const store = await stores.openObjects(signal);
   const catalog = new Catalog(
@@ -110,24 +110,24 @@ export async function serveGateway(
       loadStoredTokenizer(await stores.openWeights(weights, signal)),
     progress,
   );
-  const directory = new Directory(store, catalog);
+  const watcher = new StoreWatcher(store, catalog);
   const app = createApp(
-    { store, directory, settings, secrets },
+    { store, watcher, settings, secrets },
     { signal, progress },
   );
-  const answer = getRequestListener(app.fetch);
+  const handle = getRequestListener(app.fetch);
   const server = createLimitedServer(settings);
-  server.on("request", (request, response) => void answer(request, response));
+  server.on("request", (request, response) => void handle(request, response));
 
   setup.onListening(await listen(server, setup));
   try {
     await Promise.race([
-      directory.follow(settings.poll_s * 1000, { signal, progress }),
+      watcher.watch(settings.poll_s * 1000, { signal, progress }),
       stopping.aborted || once(stopping, "abort"),
     ]);
   } finally {
     progress.note("Finishing the open requests.");
     await drain(server, longestRequestMs(settings));
-    life.abort();
+    lifetime.abort();
   }
 }

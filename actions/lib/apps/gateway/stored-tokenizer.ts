@@ -3,19 +3,19 @@ import type { WeightStore } from "#model/weights/store/store.ts";
 import { filesPlace, readIndex } from "#model/weights/store/stored-weights.ts";
 import { INDEX_FILE } from "#model/weights/store/weights-index.ts";
 
-/** The tokenizer that lies with a set of weights, or in the folder that their index names. */
+/** Loads the tokenizer stored with a set of weights, from the subfolder that their index names, if any. */
 export async function loadStoredTokenizer(
   weights: WeightStore,
 ): Promise<ModelTokenizer> {
-  const top = await weights.list();
-  const place = top.has(INDEX_FILE)
+  const root = await weights.list();
+  const store = root.has(INDEX_FILE)
     ? filesPlace(weights, await readIndex(weights))
     : weights;
-  const sizes = place === weights ? top : await place.list();
+  const sizes = store === weights ? root : await store.list();
   return loadTokenizer({
-    name: place.location,
+    name: store.location,
     files: new Map([...sizes].map(([name, size]) => [name, { name, size }])),
     read: async ({ name }, start, length) =>
-      length === 0 ? new Uint8Array() : place.read(name, start, start + length),
+      length === 0 ? new Uint8Array() : store.read(name, start, start + length),
   });
 }

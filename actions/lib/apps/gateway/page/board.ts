@@ -47,14 +47,10 @@ export function boardOf({ rows, min_battles }: Leaderboard): HTMLElement[] {
   const groups = [...new Set(rows.map(({ group }) => group))];
   const tables = groups.map((group, index) => {
     const caption = group === null ? "Not rated" : `Group ${index + 1}`;
+    const headers = COLUMNS.map((name) => create("th", [name]));
     return create("table", [
       create("caption", [groups.length > 1 ? caption : ""]),
-      create("thead", [
-        create(
-          "tr",
-          COLUMNS.map((name) => create("th", [name])),
-        ),
-      ]),
+      create("thead", [create("tr", headers)]),
       create("tbody", rows.filter((row) => row.group === group).map(rowOf)),
     ]);
   });

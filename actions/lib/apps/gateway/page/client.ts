@@ -1,8 +1,9 @@
-import type { OperationName, RefusalBody, ResultOf } from "../operations.ts";
+import type { ErrorBody } from "../http-error.ts";
+import type { OperationName, ResultOf } from "../operations.ts";
 
 const TOKEN_KEY = "paddock-token";
 
-export class Refused extends Error {
+export class ApiError extends Error {
   readonly status: number;
 
   constructor(status: number, message: string) {
@@ -11,8 +12,8 @@ export class Refused extends Error {
   }
 }
 
-/** It lasts as long as the tab. */
-export function keepToken(token: string): void {
+/** The token is kept until the tab is closed. */
+export function saveToken(token: string): void {
   sessionStorage.setItem(TOKEN_KEY, token.replaceAll(/[^!-~]/g, ""));
 }
 
@@ -44,8 +45,8 @@ export async function call<Name extends OperationName>(
   if (response.ok) {
     return bodyOf(response);
   }
-  const explanation = await bodyOf<RefusalBody>(response)
+  const explanation = await bodyOf<ErrorBody>(response)
     .then(({ error }) => `${error.message} ${error.fix}`)
     .catch(() => `The gateway answered ${response.status}. Try again.`);
-  throw new Refused(response.status, explanation);
+  throw new ApiError(response.status, explanation);
 }

@@ -6,7 +6,7 @@ export function byId<T extends HTMLElement>(id: string, kind: new () => T): T {
   return found;
 }
 
-/** Strings become text, never markup. */
+/** String children are inserted as text, never parsed as HTML. */
 export function create(
   tag: keyof HTMLElementTagNameMap,
   children: readonly (Node | string)[],

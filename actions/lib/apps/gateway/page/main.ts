@@ -1,7 +1,7 @@
 // Switches the views, and binds the page's controls.
 
 import { boardOf } from "./board.ts";
-import { Refused, call, hasToken, keepToken } from "./client.ts";
+import { ApiError, call, hasToken, saveToken } from "./client.ts";
 import { byId } from "./elements.ts";
 import { restart, send, vote } from "./talk.ts";
 
@@ -20,14 +20,14 @@ function currentView(): string {
     : "#battle";
 }
 
-async function showingProblems(
+async function withErrorDisplay(
   work: () => Promise<void> | void,
 ): Promise<void> {
   problem.textContent = "";
   try {
     await work();
   } catch (error) {
-    if (error instanceof Refused && error.status === 401) {
+    if (error instanceof ApiError && error.status === 401) {
       login.hidden = false;
       talk.hidden = true;
       board.hidden = true;
@@ -43,7 +43,7 @@ async function showingProblems(
   }
 }
 
-/** One change to the conversation at a time. Disabling the buttons would lose the keyboard's place. */
+/** Allows one change to the conversation at a time. Buttons stay enabled, because disabling one loses keyboard focus. */
 async function change(
   label: string,
   work: () => Promise<void> | void,
@@ -53,7 +53,7 @@ async function change(
   }
   talk.ariaBusy = "true";
   status.textContent = label;
-  await showingProblems(work);
+  await withErrorDisplay(work);
   talk.ariaBusy = "false";
   status.textContent = "";
 }
@@ -61,17 +61,11 @@ async function change(
 async function listModels(): Promise<void> {
   const { models } = await call<"models">("models");
   const chosen = model.value;
-  model.replaceChildren(
-    ...models.map(
-      ({ id, name }) =>
-        new Option(
-          name === id ? id : `${name} (${id})`,
-          id,
-          false,
-          id === chosen,
-        ),
-    ),
-  );
+  const options = models.map(({ id, name }) => {
+    const label = name === id ? id : `${name} (${id})`;
+    return new Option(label, id, false, id === chosen);
+  });
+  model.replaceChildren(...options);
   if (models.length === 0) {
     throw new Error(
       "No model is deployed yet. Merge a submission, then reload.",
@@ -98,9 +92,9 @@ async function showView(): Promise<void> {
 
 login.addEventListener("submit", (event) => {
   event.preventDefault();
-  keepToken(token.value);
+  saveToken(token.value);
   login.reset();
-  void showingProblems(async () => {
+  void withErrorDisplay(async () => {
     await showView();
     (talk.hidden ? board : byId("message", HTMLElement)).focus();
   });
@@ -127,5 +121,5 @@ byId("restart", HTMLElement).addEventListener(
   "click",
   () => void change("", restart),
 );
-addEventListener("hashchange", () => void showingProblems(showView));
-void showingProblems(showView);
+addEventListener("hashchange", () => void withErrorDisplay(showView));
+void withErrorDisplay(showView);

@@ -1,18 +1,18 @@
-// The conversation, which chats and battles both continue.
+// The page's conversation, which the chat and battle views share.
 
 import type { Conversation, Message } from "#model/prompt/conversation.ts";
 import type { ResultOf } from "../operations.ts";
-import { Refused, call } from "./client.ts";
+import { ApiError, call } from "./client.ts";
 import { byId, create } from "./elements.ts";
 
 const PICK_NOTES = {
   reward: "",
   single: "",
-  unconfigured: " · first candidate, as it has no reward model",
+  unconfigured: " · first candidate, as this model has no reward model",
   outage: " · first candidate, as the reward model is down",
 };
-/** After these, sending the vote again cannot help. */
-const CLOSED = [404, 409, 410];
+/** HTTP statuses after which resending the vote cannot succeed. */
+const FINAL_STATUSES = [404, 409, 410];
 
 const log = byId("log", HTMLElement);
 const ballot = byId("ballot", HTMLElement);
@@ -22,7 +22,7 @@ const draft = byId("message", HTMLTextAreaElement);
 let messages: Message[] = [];
 let battle: ResultOf<"battle"> | undefined;
 
-function setting(): Omit<Conversation, "messages"> {
+function character(): Omit<Conversation, "messages"> {
   return {
     bot_name: byId("bot-name", HTMLInputElement).value.trim() || "Bot",
     user_name: byId("user-name", HTMLInputElement).value.trim() || "User",
@@ -31,11 +31,11 @@ function setting(): Omit<Conversation, "messages"> {
   };
 }
 
-function say(message: Message, note = ""): void {
+function addMessage(message: Message, note = ""): void {
   messages.push(message);
   const text = create("p", [message.text]);
   text.dir = "auto";
-  const name = create("h2", [setting()[`${message.role}_name`]]);
+  const name = create("h2", [character()[`${message.role}_name`]]);
   log.append(
     create("article", [name, text, create("p", [note], "note")], message.role),
   );
@@ -51,21 +51,21 @@ function showBattle(next: typeof battle): void {
   (next ? ballot : composer).scrollIntoView({ block: "nearest" });
 }
 
-/** Without a model, it starts a battle. After a failure, the draft is still there. */
+/** Sends the draft to `model`, or starts a battle if there is none. The draft is kept if sending fails. */
 export async function send(model: string | undefined): Promise<void> {
   const message: Message = { role: "user", text: draft.value };
-  const conversation = { ...setting(), messages: [...messages, message] };
+  const conversation = { ...character(), messages: [...messages, message] };
   draft.readOnly = true;
   try {
     if (model === undefined) {
       const next = await call<"battle">("battles", conversation);
-      say(message);
+      addMessage(message);
       showBattle(next);
     } else {
       const path = `models/${encodeURIComponent(model)}/chat`;
       const answer = await call<"chat">(path, conversation);
-      say(message);
-      say(
+      addMessage(message);
+      addMessage(
         { role: "bot", text: answer.reply },
         answer.model + PICK_NOTES[answer.pick],
       );
@@ -77,18 +77,21 @@ export async function send(model: string | undefined): Promise<void> {
   }
 }
 
-/** The conversation goes on with the winner's reply, or else with A. */
+/** The conversation continues with the winning reply, or with reply A after a tie or a skip. */
 export async function vote(winner: string): Promise<void> {
   if (battle === undefined) {
     return;
   }
   const { id, reply_a, reply_b } = battle;
-  const goOn = (note: string): void => {
-    say({ role: "bot", text: winner === "model_b" ? reply_b : reply_a }, note);
+  const proceed = (note: string): void => {
+    addMessage(
+      { role: "bot", text: winner === "model_b" ? reply_b : reply_a },
+      note,
+    );
     showBattle(undefined);
   };
   if (winner === "skip") {
-    goOn("Skipped.");
+    proceed("Skipped.");
     return;
   }
   try {
@@ -100,15 +103,15 @@ export async function vote(winner: string): Promise<void> {
       winner === "tie"
         ? "A tie"
         : `You chose ${winner === "model_a" ? "A" : "B"}`;
-    const doubt = rated
+    const unrated = rated
       ? ""
       : " A reward model was down, so this battle is not rated.";
-    goOn(
-      `${verdict}. A was ${model_a.name}, and B was ${model_b.name}.${doubt}`,
+    proceed(
+      `${verdict}. A was ${model_a.name}, and B was ${model_b.name}.${unrated}`,
     );
   } catch (error) {
-    if (error instanceof Refused && CLOSED.includes(error.status)) {
-      goOn("This vote was not taken.");
+    if (error instanceof ApiError && FINAL_STATUSES.includes(error.status)) {
+      proceed("This vote was not counted.");
     }
     throw error;
   }

@@ -4,11 +4,11 @@ import type { ObjectStore } from "#base/object-store.ts";
 import type { Supervision } from "#base/progress.ts";
 import { orElse } from "#base/tolerate.ts";
 
-/** The last good content of a file in the store, through outages, damage and removal. */
-export class FollowedFile<T> {
+/** Caches a file in the store. Keeps the last valid content if the file is unreachable, damaged or deleted. */
+export class PolledFile<T> {
   value: T | undefined;
-  /** Why the last read gave nothing. */
-  trouble: string | undefined;
+  /** Why the last read failed, if it did. */
+  problem: string | undefined;
   readonly #store: ObjectStore;
   readonly #key: string;
   readonly #schema: z.ZodType<T>;
@@ -20,7 +20,7 @@ export class FollowedFile<T> {
     this.#schema = schema;
   }
 
-  /** A trouble is noted when it begins, not on every read. */
+  /** Logs a problem only when it first appears or changes, not on every poll. */
   async refresh({ progress, signal }: Supervision): Promise<void> {
     const path = this.#store.location + this.#key;
     const read = async (): Promise<string | undefined> => {
@@ -34,14 +34,14 @@ export class FollowedFile<T> {
       }
       return undefined;
     };
-    const trouble = await orElse(signal, read, (explanation) => explanation);
-    if (trouble !== this.trouble) {
-      if (trouble) {
-        progress.warn(trouble);
+    const problem = await orElse(signal, read, (explanation) => explanation);
+    if (problem !== this.problem) {
+      if (problem) {
+        progress.warn(problem);
       } else {
         progress.note(`Read ${path}.`);
       }
     }
-    this.trouble = trouble;
+    this.problem = problem;
   }
 }

@@ -1,4 +1,4 @@
-// What the gateway learns from the store, kept up to date.
+// Polls the store for the routing snapshot and the leaderboard.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ObjectStore } from "#base/object-store.ts";
@@ -14,41 +14,34 @@ import {
   routingSchema,
 } from "#pipeline/arena/leaderboard/routing.ts";
 import type { Catalog } from "./catalog.ts";
-import { FollowedFile } from "./followed-file.ts";
-import type { Need } from "./matchmaking.ts";
+import type { BattleCounts } from "./matchmaking.ts";
+import { PolledFile } from "./polled-file.ts";
 
-export class Directory {
+export class StoreWatcher {
   readonly catalog: Catalog;
-  readonly routing: FollowedFile<Routing>;
-  readonly leaderboard: FollowedFile<Leaderboard>;
-  need: Need = { budget: 0, battles: new Map() };
+  readonly routing: PolledFile<Routing>;
+  readonly leaderboard: PolledFile<Leaderboard>;
+  battleCounts: BattleCounts = { budget: 0, battles: new Map() };
 
   constructor(store: ObjectStore, catalog: Catalog) {
     this.catalog = catalog;
-    this.routing = new FollowedFile(store, ROUTING_KEY, routingSchema);
-    this.leaderboard = new FollowedFile(
+    this.routing = new PolledFile(store, ROUTING_KEY, routingSchema);
+    this.leaderboard = new PolledFile(
       store,
       LEADERBOARD_KEY,
       leaderboardSchema,
     );
   }
 
-  /** Runs until the signal fires. */
-  async follow(intervalMs: number, supervision: Supervision): Promise<void> {
-    const { signal } = supervision;
-    try {
-      for (;;) {
-        await Promise.all([
-          this.routing.refresh(supervision),
-          this.leaderboard.refresh(supervision),
-        ]);
-        this.#apply();
-        await sleep(intervalMs, undefined, { signal });
-      }
-    } catch (error) {
-      if (!signal.aborted) {
-        throw error;
-      }
+  /** Polls until the signal fires, and then rejects. */
+  async watch(intervalMs: number, supervision: Supervision): Promise<never> {
+    for (;;) {
+      await Promise.all([
+        this.routing.refresh(supervision),
+        this.leaderboard.refresh(supervision),
+      ]);
+      this.#apply();
+      await sleep(intervalMs, undefined, { signal: supervision.signal });
     }
   }
 
@@ -61,7 +54,7 @@ export class Directory {
     const before = new Map(
       routing.models.map(({ id, battles_before }) => [id, battles_before]),
     );
-    this.need = {
+    this.battleCounts = {
       budget: routing.battle_budget,
       battles: new Map(
         rows.map((row) => [
@@ -70,7 +63,7 @@ export class Directory {
         ]),
       ),
     };
-    // A slow tokenizer must not hold back the next snapshot.
-    void this.catalog.follow(routing);
+    // Not awaited, so that a slow tokenizer download does not delay the next poll.
+    void this.catalog.update(routing);
   }
 }
