@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { sortPlaces } from "#apps/gc/garbage.ts";
+import { planGc } from "#apps/gc/garbage.ts";
 import { DAY_MS } from "#base/units.ts";
 import { parseRecord } from "#pipeline/record/record-file.ts";
 import { DEPLOYED } from "../../support/outcomes.ts";
@@ -19,7 +19,7 @@ function record(fields: object, days = 30) {
   return parseRecord("", JSON.stringify({ ...stored, updated, ...fields }));
 }
 
-function fate(
+function outcomeOf(
   records: ReturnType<typeof record>[],
   { written = 30, unnamed = {} } = {},
 ) {
@@ -28,8 +28,8 @@ function fate(
     size: 1,
     modifiedMs: now - written * DAY_MS,
   };
-  const place = { url, objects: [index], lost: [], uploads: [] };
-  const { garbage, waiting } = sortPlaces([place], {
+  const folder = { url, objects: [index], superseded: [], uploads: [] };
+  const { garbage, waiting } = planGc([folder], {
     records,
     unnamed,
     graceMs: 7 * DAY_MS,
@@ -38,7 +38,7 @@ function fate(
   return garbage[0]?.kind ?? waiting[0]?.due_at ?? "needed";
 }
 
-const gone = { status: "torndown", reason: "removed" };
+const tornDown = { status: "torndown", reason: "removed" };
 
 test.each([
   { status: "pending" },
@@ -46,52 +46,53 @@ test.each([
   { status: "inactive", reason: "paused" },
   { status: "inactive", reason: "retired" },
   { status: "inactive", reason: "paused", service: undefined, stages: [] },
-  { ...gone, leaving: [stored.service] },
+  { ...tornDown, leaving: [stored.service] },
 ])("weights stay for a version that is $status", (fields) => {
-  expect(fate([record(gone), record(fields)])).toBe("needed");
+  expect(outcomeOf([record(tornDown), record(fields)])).toBe("needed");
 });
 
 test("the grace period counts from the last use, or the last write", () => {
-  expect(fate([record(gone), record({ status: "failed", failure })])).toBe(
-    "weights",
-  );
-  expect(fate([record(gone), record(gone, 2)])).toBe(daysAgo(-5));
-  expect(fate([record(gone)], { written: 1 })).toBe(daysAgo(-6));
+  expect(
+    outcomeOf([record(tornDown), record({ status: "failed", failure })]),
+  ).toBe("weights");
+  expect(outcomeOf([record(tornDown), record(tornDown, 2)])).toBe(daysAgo(-5));
+  expect(outcomeOf([record(tornDown)], { written: 1 })).toBe(daysAgo(-6));
 });
 
-test("weights that no record names get their grace from when gc first saw that", () => {
-  expect(fate([])).toBe(daysAgo(-7));
-  expect(fate([], { unnamed: { [url]: daysAgo(8) } })).toBe("weights");
+test("weights that no record names start their grace period when gc first finds them", () => {
+  expect(outcomeOf([])).toBe(daysAgo(-7));
+  expect(outcomeOf([], { unnamed: { [url]: daysAgo(8) } })).toBe("weights");
 });
 
-test("nothing goes while a check may have found it stored", () => {
+test("no weights are deleted while a pending check might reuse them", () => {
   const unchecked = record({
     status: "pending",
     service: undefined,
     stages: [],
   });
-  expect(fate([record(gone), unchecked])).toBe(daysAgo(23));
+  expect(outcomeOf([record(tornDown), unchecked])).toBe(daysAgo(23));
 });
 
-test("an attempt that lost its index stays while a service reads it", () => {
-  const lost = ["attempt-0000000a", "attempt-0000000b"].map((folder) => ({
+test("a superseded attempt's folder is kept while a service reads it", () => {
+  const superseded = ["attempt-0000000a", "attempt-0000000b"].map((folder) => ({
     key: `name/${folder}/model.safetensors`,
     size: 1,
     modifiedMs: 0,
   }));
   const service = { ...stored.service, weights_url: `${url}attempt-0000000a/` };
-  const sorter = {
+  const context = {
     records: [record({ ...DEPLOYED, service })],
     unnamed: {},
     graceMs: 0,
     now,
   };
   expect(
-    sortPlaces([{ url, objects: lost, lost, uploads: [] }], sorter).garbage,
-  ).toMatchObject([{ kind: "leftovers", objects: lost.slice(1) }]);
+    planGc([{ url, objects: superseded, superseded, uploads: [] }], context)
+      .garbage,
+  ).toMatchObject([{ kind: "leftovers", objects: superseded.slice(1) }]);
 });
 
-test("a deadline outlives a collection of garbage", () => {
+test("a deadline still fires after V8's garbage collection", () => {
   const script = `import { withDeadline } from "./actions/lib/base/deadline.ts";
     const signal = withDeadline(new AbortController().signal, 200);
     setTimeout(gc, 10);

@@ -5,7 +5,7 @@ import { parse } from "yaml";
 import { runGit } from "../../support/github/repository.ts";
 import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
 
-test("init writes workflows that use the released actions alone, on the team's branch", async () => {
+test("init writes workflows that use only the released actions, on the team's branch", async () => {
   const cwd = scratchFolder();
   runGit(cwd, ["init", "--initial-branch=trunk"]);
   expect(

@@ -1,6 +1,7 @@
-// Surveys the stores, commits a tombstone for each set of weights that goes, and deletes.
+// Scans the stores, commits a tombstone for each set of weights to be deleted, and then deletes them.
 
 import { randomUUID } from "node:crypto";
+import { omit, sumBy } from "es-toolkit";
 import pMap from "p-map";
 import type { Tip } from "#adapters/git/git-state.ts";
 import type { S3Objects } from "#adapters/s3/objects.ts";
@@ -11,7 +12,7 @@ import { PlatformError } from "#base/errors.ts";
 import { plural } from "#base/format.ts";
 import { retry } from "#base/retry.ts";
 import { orElse } from "#base/tolerate.ts";
-import { DAY_MS, MINUTE_MS, sum } from "#base/units.ts";
+import { DAY_MS, MINUTE_MS } from "#base/units.ts";
 import { PARALLEL_LOOKUPS } from "#model/weights/store/receipts.ts";
 import {
   GC_FILE,
@@ -19,21 +20,21 @@ import {
   hasTombstone,
 } from "#pipeline/record/gc-state.ts";
 import type { SyncRun } from "../sync/run.ts";
-import { type Garbage, type Sorting, sortPlaces } from "./garbage.ts";
-import { OWNER_MARK, type Survey, surveyStore } from "./survey.ts";
+import { type Garbage, type GcPlan, planGc } from "./garbage.ts";
+import { OWNER_MARKER, type StoreScan, scanStore } from "./scan.ts";
 
-/** Deleting stops well before its tombstones expire, so that clocks may differ. */
-const DELETING_MS = 10 * MINUTE_MS;
-const TOMBSTONE_MS = 15 * MINUTE_MS;
+/** Deletion stops well before the tombstones expire, to allow for clock skew between machines. */
+const DELETE_TIMEOUT_MS = 10 * MINUTE_MS;
+const TOMBSTONE_TTL_MS = 15 * MINUTE_MS;
 
 export interface GcOptions {
   isDry?: boolean;
   graceDays?: number;
 }
 
-export interface Collection {
+export interface GcResult {
   dry_run: boolean;
-  /** In a dry run, what would be. */
+  /** In a dry run, what would be removed. */
   removed: {
     url: string;
     kind: Garbage["kind"];
@@ -41,12 +42,12 @@ export interface Collection {
     bytes: number;
     uploads: number;
   }[];
-  waiting: Sorting["waiting"];
+  waiting: GcPlan["waiting"];
   troubles: string[];
 }
 
-/** Changes the state at the tip, in a commit that a concurrent one makes start again. */
-function changeState<T>(
+/** Commits a change to gc's state. If another commit lands first, `change` runs again on the new tip. */
+function updateState<T>(
   run: SyncRun,
   change: (state: GcState, tip: Tip) => [GcState, string, T],
 ): Promise<T> {
@@ -65,8 +66,8 @@ function changeState<T>(
   return retry(attempt, run.signal, "long");
 }
 
-/** A copy of the repository has the same records, so its name is part of the mark. */
-function markOf({ owner }: GcState, { state }: SyncRun): string {
+/** Includes the repository's name, because a copy of the repository has the same `owner` in its records. */
+function ownerIdOf({ owner }: GcState, { state }: SyncRun): string {
   return digestOf([owner, state.repository]).slice(0, 16);
 }
 
@@ -81,29 +82,22 @@ function stateOf({ gc }: Tip): GcState {
   );
 }
 
-/** Another repository may need any of these weights, and its records are not ours to read. */
-function assertOwned({ store, owners }: Survey, owner: string): void {
-  const other = owners.find((one) => one !== owner);
+/** Refuses a shared store: gc cannot read the other repository's records to see which weights it needs. */
+function assertOwned({ store, owners }: StoreScan, owner: string): void {
+  const other = owners.find((id) => id !== owner);
   if (other !== undefined) {
     throw new PlatformError(
       "Another repository keeps weights there, or this one was renamed or has lost its records.",
       {
-        fix: `Give each repository a prefix of its own, then delete ${store.location}${OWNER_MARK}${other}.`,
+        fix: `Give each repository a prefix of its own, then delete ${store.location}${OWNER_MARKER}${other}.`,
       },
     );
   }
 }
 
-/** The entries of a state that are for other stores. */
-function elsewhere(
-  entries: Record<string, string>,
-  { location }: S3Objects,
-): Record<string, string> {
-  return Object.fromEntries(
-    Object.entries(entries).filter(
-      ([url]) => url.replace(/[^/]+\/$/, "") !== location,
-    ),
-  );
+/** The URLs of the folders that a plan deletes entirely. */
+function deletedUrls({ garbage }: GcPlan): string[] {
+  return garbage.filter(({ kind }) => kind === "weights").map(({ url }) => url);
 }
 
 async function remove(
@@ -112,19 +106,15 @@ async function remove(
   deadline: AbortSignal,
 ): Promise<void> {
   const keys = objects.map(({ key }) => key);
+  // The first key (the index) and the last (the started marker) are deleted on their own, to keep the order.
   const batches =
     kind === "weights"
       ? [keys.slice(0, 1), keys.slice(1, -1), keys.slice(1).slice(-1)]
       : [keys];
-  await pMap(uploads, (upload) => store.abortUpload(upload), {
-    concurrency: PARALLEL_LOOKUPS,
-    signal: deadline,
-  });
+  const options = { concurrency: PARALLEL_LOOKUPS, signal: deadline };
+  await pMap(uploads, (upload) => store.abortUpload(upload), options);
   for (const batch of batches) {
-    await pMap(batch, (key) => store.remove(key), {
-      concurrency: PARALLEL_LOOKUPS,
-      signal: deadline,
-    });
+    await pMap(batch, (key) => store.remove(key), options);
   }
 }
 
@@ -132,47 +122,43 @@ async function collectStore(
   run: SyncRun,
   open: (signal: AbortSignal) => Promise<S3Objects>,
   { isDry, graceDays }: GcOptions,
-): Promise<Sorting> {
-  const survey = await surveyStore(await open(run.signal));
-  const sort = (state: GcState, { records, settings }: Tip): Sorting => {
+): Promise<GcPlan> {
+  const scan = await scanStore(await open(run.signal));
+  const decide = (state: GcState, { records, settings }: Tip): GcPlan => {
     const now = Date.now();
     const graceMs = (graceDays ?? settings.gc.grace_days) * DAY_MS;
-    // Another gc is at work on those.
-    const places = survey.places.filter(
+    // A folder with a tombstone is being deleted by another gc run.
+    const folders = scan.folders.filter(
       ({ url }) => !hasTombstone(state, url, now),
     );
-    return sortPlaces(places, {
-      records,
-      unnamed: state.unnamed,
-      graceMs,
-      now,
-    });
+    return planGc(folders, { records, unnamed: state.unnamed, graceMs, now });
   };
-  if (isDry || survey.places.length === 0) {
+  if (isDry || scan.folders.length === 0) {
     const tip = await run.state.read();
-    assertOwned(survey, markOf(stateOf(tip), run));
-    return sort(stateOf(tip), tip);
+    assertOwned(scan, ownerIdOf(stateOf(tip), run));
+    return decide(stateOf(tip), tip);
   }
 
-  const owner = await changeState(run, (state) => [
+  const owner = await updateState(run, (state) => [
     state,
     "Start collecting unused weights",
-    markOf(state, run),
+    ownerIdOf(state, run),
   ]);
-  if (!survey.owners.includes(owner)) {
-    await survey.store.create(OWNER_MARK + owner, "");
+  if (!scan.owners.includes(owner)) {
+    await scan.store.create(OWNER_MARKER + owner, "");
   }
-  assertOwned(survey, owner);
-  const { sorting, doomed, deadline } = await changeState(run, (state, tip) => {
+  assertOwned(scan, owner);
+  const { plan, deadline } = await updateState(run, (state, tip) => {
     const now = Date.now();
-    const sorted = sort(state, tip);
-    const urls = sorted.garbage
-      .filter(({ kind }) => kind === "weights")
-      .map(({ url }) => url);
-    const until = new Date(now + TOMBSTONE_MS).toISOString();
+    const decided = decide(state, tip);
+    const urls = deletedUrls(decided);
+    const until = new Date(now + TOMBSTONE_TTL_MS).toISOString();
+    const inThisStore = Object.keys(state.unnamed).filter(
+      (url) => url.replace(/[^/]+\/$/, "") === scan.store.location,
+    );
     const next = {
       ...state,
-      unnamed: { ...elsewhere(state.unnamed, survey.store), ...sorted.unnamed },
+      unnamed: { ...omit(state.unnamed, inThisStore), ...decided.unnamed },
       tombstones: Object.fromEntries([
         ...Object.entries(state.tombstones).filter(([url]) =>
           hasTombstone(state, url, now),
@@ -184,43 +170,39 @@ async function collectStore(
       urls.length > 0
         ? `Delete ${plural(urls.length, "set")} of weights`
         : "Note which weights are unused";
-    const limit = withDeadline(run.signal, DELETING_MS);
-    return [next, subject, { sorting: sorted, doomed: urls, deadline: limit }];
+    const limit = withDeadline(run.signal, DELETE_TIMEOUT_MS);
+    return [next, subject, { plan: decided, deadline: limit }];
   });
 
-  // After a failure a request may still be on its way, so the tombstones are left to expire.
+  // After a failure, a delete request may still be in flight, so the tombstones are left to expire.
   const store = await open(deadline);
-  for (const garbage of sorting.garbage) {
+  for (const garbage of plan.garbage) {
     await remove(store, garbage, deadline).catch((cause: unknown) => {
       throw deadline.aborted
-        ? new PlatformError("Deleting took over ten minutes.", {
-            fix: "A later run goes on with it.",
+        ? new PlatformError("Deleting unused weights took over ten minutes.", {
+            fix: "A later gc run will delete the rest.",
             cause,
           })
         : cause;
     });
   }
-  const without = (entries: Record<string, string>): Record<string, string> =>
-    Object.fromEntries(
-      Object.entries(entries).filter(([url]) => !doomed.includes(url)),
-    );
-  return changeState(run, (state) => [
+  return updateState(run, (state) => [
     {
       ...state,
-      unnamed: without(state.unnamed),
-      tombstones: without(state.tombstones),
+      unnamed: omit(state.unnamed, deletedUrls(plan)),
+      tombstones: omit(state.tombstones, deletedUrls(plan)),
     },
     "Lift the tombstones of deleted weights",
-    sorting,
+    plan,
   ]);
 }
 
-/** A store that cannot be reached holds up no other. */
+/** A failure in one store is reported in `troubles`, and the other stores are still collected. */
 export async function collectGarbage(
   run: SyncRun,
   options: GcOptions = {},
-): Promise<Collection> {
-  const collection: Collection = {
+): Promise<GcResult> {
+  const result: GcResult = {
     dry_run: options.isDry ?? false,
     removed: [],
     waiting: [],
@@ -229,21 +211,21 @@ export async function collectGarbage(
   for (const [url, open] of run.connect(await run.state.read()).weightStores) {
     const collect = async (): Promise<void> => {
       const { garbage, waiting } = await collectStore(run, open, options);
-      collection.waiting.push(...waiting);
-      collection.removed.push(
-        ...garbage.map(({ objects, uploads, ...place }) => ({
-          ...place,
+      result.waiting.push(...waiting);
+      result.removed.push(
+        ...garbage.map(({ objects, uploads, ...rest }) => ({
+          ...rest,
           objects: objects.length,
-          bytes: sum(objects.map(({ size }) => size)),
+          bytes: sumBy(objects, ({ size }) => size),
           uploads: uploads.length,
         })),
       );
     };
     await orElse(run.signal, collect, (cause) =>
-      collection.troubles.push(
-        `Unused weights in ${url} cannot be collected. ${cause}`,
+      result.troubles.push(
+        `Unused weights in ${url} cannot be deleted. ${cause}`,
       ),
     );
   }
-  return collection;
+  return result;
 }

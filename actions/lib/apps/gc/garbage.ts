@@ -1,4 +1,4 @@
-// Decides what in a store is garbage. It is pure.
+// Decides what to delete from a store. It does no I/O.
 
 import type { OpenUpload } from "#adapters/s3/objects.ts";
 import type { StoredObject } from "#base/object-store.ts";
@@ -12,42 +12,47 @@ import {
   mainAttempt,
   publicStatus,
 } from "#pipeline/record/record.ts";
-import type { Place } from "./survey.ts";
+import type { WeightsFolder } from "./scan.ts";
 
 export interface Garbage {
   url: string;
-  /** `weights` is a whole place. `leftovers` are what killed attempts left in one that stays. */
+  /** `weights`: a whole weights folder. `leftovers`: what interrupted uploads left in a folder that is kept. */
   kind: "weights" | "leftovers";
   objects: StoredObject[];
   uploads: OpenUpload[];
 }
 
-export interface Sorting {
+export interface GcPlan {
   garbage: Garbage[];
-  /** Weights that nothing needs, and when their grace period ends. */
+  /** Unused weights that are not deleted yet, and when their grace period ends. */
   waiting: { url: string; due_at: string }[];
   unnamed: GcState["unnamed"];
 }
 
-export interface Sorter {
+export interface GcContext {
   records: readonly SubmissionRecord[];
   unnamed: GcState["unnamed"];
   graceMs: number;
   now: number;
 }
 
-/** By the URL of weights, and of an attempt's folder, until when it was needed: Infinity where it still is. */
+/** When each weights URL and attempt folder URL was last needed. Infinity if it is still needed. */
 function lastUses(records: readonly SubmissionRecord[]): Map<string, number> {
   const uses = new Map<string, number>();
   for (const record of records) {
     const { leaving, updated, created_at } = record;
     const status = publicStatus(record);
-    const attempts = [mainAttempt(record), latestAttempt(record)];
+    const services = [
+      mainAttempt(record).service,
+      latestAttempt(record).service,
+    ];
     const hasEnded =
       (status === "failed" || status === "torndown") && leaving.length === 0;
     const until = hasEnded ? Date.parse(updated?.at ?? created_at) : Infinity;
-    for (const one of [...attempts.map(({ service }) => service), ...leaving]) {
-      for (const url of one ? [placeOf(one), one.weights_url] : []) {
+    for (const service of [...services, ...leaving]) {
+      for (const url of service
+        ? [placeOf(service), service.weights_url]
+        : []) {
         uses.set(url, Math.max(until, uses.get(url) ?? 0));
       }
     }
@@ -55,16 +60,16 @@ function lastUses(records: readonly SubmissionRecord[]): Map<string, number> {
   return uses;
 }
 
-export function sortPlaces(
-  places: readonly Place[],
-  { records, unnamed, graceMs, now }: Sorter,
-): Sorting {
+export function planGc(
+  folders: readonly WeightsFolder[],
+  { records, unnamed, graceMs, now }: GcContext,
+): GcPlan {
   const uses = lastUses(records);
   const work = openWork(records).map(({ attempt }) => attempt);
-  // Only its check tells which weights a version has, and that check may just have found them stored.
-  const isUnsettled = work.some(({ service }) => service === undefined);
-  // A version that stopped before its check had passed names its weights, and not their store.
-  const unplaced = records.flatMap(({ status, last }) =>
+  // A version's weights are unknown until its check stage ends, and that check may be about to reuse stored ones.
+  const isCheckPending = work.some(({ service }) => service === undefined);
+  // A version deactivated before its check passed records its weights' name but no store, so match by name.
+  const namesWithoutStore = records.flatMap(({ status, last }) =>
     status === "inactive" && last.service === undefined
       ? (last.weights?.name ?? [])
       : [],
@@ -76,49 +81,49 @@ export function sortPlaces(
         : [],
     ),
   );
-  const isOld = (time: number): boolean => time + graceMs <= now;
-  const sorting: Sorting = { garbage: [], waiting: [], unnamed: {} };
+  const isPastGrace = (time: number): boolean => time + graceMs <= now;
+  const plan: GcPlan = { garbage: [], waiting: [], unnamed: {} };
 
-  for (const { url, objects, lost, uploads } of places) {
+  for (const { url, objects, superseded, uploads } of folders) {
     if (objects.length + uploads.length === 0) {
       continue;
     }
-    if (unplaced.some((name) => url.endsWith(`/${name}/`))) {
+    if (namesWithoutStore.some((name) => url.endsWith(`/${name}/`))) {
       uses.set(url, Infinity);
     }
     const firstSeen = unnamed[url] ?? new Date(now).toISOString();
     if (!uses.has(url)) {
-      sorting.unnamed[url] = firstSeen;
+      plan.unnamed[url] = firstSeen;
     }
     const unusedSince = Math.max(
       uses.get(url) ?? Date.parse(firstSeen),
       ...objects.map(({ modifiedMs }) => modifiedMs),
       ...uploads.map(({ startedMs }) => startedMs),
     );
-    if (isOld(unusedSince) && !isUnsettled) {
-      sorting.garbage.push({ url, kind: "weights", objects, uploads });
+    if (isPastGrace(unusedSince) && !isCheckPending) {
+      plan.garbage.push({ url, kind: "weights", objects, uploads });
       continue;
     }
     if (unusedSince < Infinity) {
-      sorting.waiting.push({
+      plan.waiting.push({
         url,
         due_at: new Date(unusedSince + graceMs).toISOString(),
       });
     }
     const leftovers = {
-      objects: lost.filter(({ key, modifiedMs }) =>
-        isOld(
+      objects: superseded.filter(({ key, modifiedMs }) =>
+        isPastGrace(
           Math.max(modifiedMs, uses.get(`${url}${key.split("/")[1]}/`) ?? 0),
         ),
       ),
-      uploads: uploads.filter(({ startedMs }) => isOld(startedMs)),
+      uploads: uploads.filter(({ startedMs }) => isPastGrace(startedMs)),
     };
     if (
       !beingWritten.has(url) &&
       leftovers.objects.length + leftovers.uploads.length > 0
     ) {
-      sorting.garbage.push({ url, kind: "leftovers", ...leftovers });
+      plan.garbage.push({ url, kind: "leftovers", ...leftovers });
     }
   }
-  return sorting;
+  return plan;
 }

@@ -1,11 +1,11 @@
+import { sumBy } from "es-toolkit";
 import { code, document, noteList, table } from "#base/documents/markdown.ts";
 import { formatBytes, plural } from "#base/format.ts";
-import { sum } from "#base/units.ts";
-import type { Collection } from "./collect.ts";
+import type { GcResult } from "./collect.ts";
 
 const KINDS = {
   weights: "Unused weights",
-  leftovers: "Left by killed uploads",
+  leftovers: "Left by interrupted uploads",
 };
 
 export function gcReport({
@@ -13,26 +13,26 @@ export function gcReport({
   removed,
   waiting,
   troubles,
-}: Collection): string {
-  const bytes = formatBytes(sum(removed.map((one) => one.bytes)));
-  const uploads = plural(sum(removed.map((one) => one.uploads)), "open upload");
+}: GcResult): string {
+  const bytes = sumBy(removed, (item) => item.bytes);
+  const uploads = sumBy(removed, (item) => item.uploads);
   return document([
     removed.length === 0
       ? "There is nothing to remove."
-      : `${dry_run ? "A real run would remove" : "Removed"} ${bytes} and ${uploads}.`,
+      : `${dry_run ? "A real run would remove" : "Removed"} ${formatBytes(bytes)} and ${plural(uploads, "open upload")}.`,
     removed.length > 0 &&
       table([
-        ["Place", "What", "Size", "Open uploads"],
-        ...removed.map((one) => [
-          code(one.url),
-          KINDS[one.kind],
-          formatBytes(one.bytes),
-          String(one.uploads),
+        ["Folder", "What", "Size", "Open uploads"],
+        ...removed.map((item) => [
+          code(item.url),
+          KINDS[item.kind],
+          formatBytes(item.bytes),
+          String(item.uploads),
         ]),
       ]),
     waiting.length > 0 &&
       table([
-        ["Unused", "Kept at least until"],
+        ["Unused weights", "Kept at least until"],
         ...waiting.map(({ url, due_at }) => [
           code(url),
           `${due_at.slice(0, 16).replace("T", " ")} UTC`,

@@ -7,34 +7,34 @@ import { runGit } from "#base/io/git-process.ts";
 import { TEMPLATE_FILES } from "./template-files.ts";
 
 /** A released action is built already, so its job needs neither a checkout nor a build. */
-const OWN_BUILD =
+const CHECKOUT_AND_BUILD =
   /^ +- uses: actions\/checkout@.*\n(?: {8,}.*\n)* +- uses: \.\/actions\/setup\n/gm;
 
 export interface InitRequest {
   folder: string;
   /** The released actions, as owner/repository@ref. */
   actions: string;
-  /** The team's default branch. Undefined to ask git. */
+  /** The team's default branch. If undefined, it is read from git. */
   branch: string | undefined;
 }
 
 export interface InitFile {
   path: string;
-  /** `kept`: another file stands there, and was left alone. */
+  /** `kept`: a different file already exists, and was not overwritten. */
   outcome: "written" | "unchanged" | "kept";
 }
 
-/** What the remote calls its default branch, or else the one that a repository without a remote is on. */
+/** The remote's default branch, else the current branch if it is the only one, else main. */
 async function defaultBranchOf(folder: string): Promise<string> {
-  const ask = async (...args: string[]): Promise<string> =>
+  const git = async (...args: string[]): Promise<string> =>
     (await runGit(["-C", folder, ...args])).stdout.toString().trim();
   const remote = (
-    await ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    await git("symbolic-ref", "--short", "refs/remotes/origin/HEAD")
   ).replace(/^origin\//, "");
-  const isAlone = (await ask("branch", "--all")).split("\n").length === 1;
+  const hasOneBranch = (await git("branch", "--all")).split("\n").length === 1;
   return (
     remote ||
-    (isAlone && (await ask("symbolic-ref", "--short", "HEAD"))) ||
+    (hasOneBranch && (await git("symbolic-ref", "--short", "HEAD"))) ||
     "main"
   );
 }
@@ -42,7 +42,7 @@ async function defaultBranchOf(folder: string): Promise<string> {
 function adaptWorkflow(text: string, actions: string, branch: string): string {
   const [repository, ref] = actions.split("@");
   return text
-    .replaceAll(OWN_BUILD, "")
+    .replaceAll(CHECKOUT_AND_BUILD, "")
     .replaceAll(
       /(?<=uses: )\.\/(actions\/\w+)/g,
       (_, path: string) => `${repository}/${path}@${ref}`,
@@ -53,7 +53,7 @@ function adaptWorkflow(text: string, actions: string, branch: string): string {
     );
 }
 
-async function writeUnlessTaken(
+async function writeIfAbsent(
   path: string,
   text: string,
 ): Promise<InitFile["outcome"]> {
@@ -85,14 +85,14 @@ export async function initRepository({
     const text = path.startsWith(".github/")
       ? adaptWorkflow(template, actions, branch)
       : template;
-    // A new paddock.yaml would hide the team's paddock.yml.
+    // A new paddock.yaml would take precedence over the team's existing paddock.yml.
     const isShadowing =
       path === "paddock.yaml" && existsSync(join(folder, "paddock.yml"));
     files.push({
       path,
       outcome: isShadowing
         ? "kept"
-        : await writeUnlessTaken(join(folder, path), text),
+        : await writeIfAbsent(join(folder, path), text),
     });
   }
   return { branch, files };

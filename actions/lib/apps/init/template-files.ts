@@ -1,4 +1,4 @@
-/** The files of this repository that a team's own needs too. The build copies them into dist/template/. */
+/** The files that `paddock init` writes into a team's repository. The build copies them into dist/template/. */
 export const TEMPLATE_FILES = [
   ".github/workflows/check.yml",
   ".github/workflows/submit.yml",

@@ -1,5 +1,6 @@
-// Finds what is Paddock's in a store.
+// Finds the objects in a store that Paddock wrote.
 
+import { difference } from "es-toolkit";
 import pMap from "p-map";
 import type { OpenUpload, S3Objects } from "#adapters/s3/objects.ts";
 import { parseJson } from "#base/documents/parse-json.ts";
@@ -13,32 +14,32 @@ import {
   weightsIndexSchema,
 } from "#model/weights/store/weights-index.ts";
 
-export const OWNER_MARK = ".paddock-owner-";
+export const OWNER_MARKER = ".paddock-owner-";
 const WEIGHTS_FOLDER = /^[0-9a-f]{32}\/$/;
 
-/** The folder of one set of weights, whole or not. Keys are from the top of the store. */
-export interface Place {
+/** The folder of one set of weights, complete or not. Keys are relative to the store's root. */
+export interface WeightsFolder {
   url: string;
-  /** In the order of deletion: the index first, and last the mark that makes the place ours. */
+  /** In deletion order: the index first, and last the started marker, which shows that Paddock made the folder. */
   objects: StoredObject[];
-  /** Those among them that are in the folder of an attempt that lost. */
-  lost: StoredObject[];
+  /** The subset of `objects` in attempt folders other than the one that the index points to. */
+  superseded: StoredObject[];
   uploads: OpenUpload[];
 }
 
-export interface Survey {
+export interface StoreScan {
   store: S3Objects;
-  /** The repositories whose gc has been here. */
+  /** The owner ids of the repositories that have run gc on this store. */
   owners: string[];
-  places: Place[];
+  folders: WeightsFolder[];
 }
 
-/** Undefined where Paddock did not make the folder, or cannot read its index. */
-async function surveyPlace(
+/** Undefined if Paddock did not create the folder, or cannot parse its index. */
+async function scanFolder(
   store: S3Objects,
   folder: string,
   uploads: readonly OpenUpload[],
-): Promise<Place | undefined> {
+): Promise<WeightsFolder | undefined> {
   const name = folder.slice(0, -1);
   const objects = await store.list(folder);
   const named = (file: string): StoredObject[] =>
@@ -48,22 +49,22 @@ async function surveyPlace(
       ? await store.read(folder + INDEX_FILE)
       : undefined;
   const index = parseJson(text ?? "", weightsIndexSchema);
-  const claimant =
+  const storedName =
     text === undefined ? await store.read(folder + STARTED_FILE) : index?.name;
-  if (claimant !== name) {
+  if (storedName !== name) {
     return undefined;
   }
   const attemptOf = (key: string): string | undefined => {
-    const steps = key.split("/");
-    return steps.length === 3 && ATTEMPT_FOLDER.test(steps[1] ?? "")
-      ? steps[1]
+    const segments = key.split("/");
+    return segments.length === 3 && ATTEMPT_FOLDER.test(segments[1] ?? "")
+      ? segments[1]
       : undefined;
   };
   const fileOf = (key: string): string => {
     const attempt = attemptOf(key);
     return key.slice(folder.length + (attempt ? attempt.length + 1 : 0));
   };
-  /** All that can be told of a key where no index speaks for it. */
+  /** Guesses from the file name alone, for a key that no index covers. */
   const looksOurs = ({ key }: { key: string }): boolean => {
     const file = fileOf(key);
     return !file.includes("/") && (isModelFile(file) || isReceipt(file));
@@ -71,25 +72,27 @@ async function surveyPlace(
   const isOurs = ({ key }: { key: string }): boolean => {
     const [attempt, file] = [attemptOf(key), fileOf(key)];
     if (index && attempt === index.folder) {
-      return index.files.some((one) => one.name === file) || isReceipt(file);
+      return (
+        index.files.some((entry) => entry.name === file) || isReceipt(file)
+      );
     }
     const isBesideIndex = index !== undefined && attempt === undefined;
     return !isBesideIndex && looksOurs({ key });
   };
   const files = objects.filter(isOurs);
-  const marks = [...named(INDEX_FILE), ...named(STARTED_FILE)];
-  const foreign = objects.filter((one) => !isOurs(one) && !marks.includes(one));
-  // The mark lets a later upload use a place that holds others' keys. It goes where a later
-  // survey, which has no index, would take one of those for ours.
-  const keepsMark = foreign.length > 0 && !foreign.some(looksOurs);
+  const markers = [...named(INDEX_FILE), ...named(STARTED_FILE)];
+  const foreign = difference(objects, [...files, ...markers]);
+  // Keep the started marker, so that a later upload can reuse a folder that holds foreign files. But if
+  // one looks like ours, drop the marker: the next scan has no index, and would delete that file.
+  const keepsMarker = foreign.length > 0 && !foreign.some(looksOurs);
   return {
     url: store.location + folder,
     objects: [
       ...named(INDEX_FILE),
       ...files,
-      ...(keepsMark ? [] : named(STARTED_FILE)),
+      ...(keepsMarker ? [] : named(STARTED_FILE)),
     ],
-    lost: files.filter(
+    superseded: files.filter(
       ({ key }) => index && (attemptOf(key) ?? index.folder) !== index.folder,
     ),
     uploads: uploads.filter(
@@ -98,19 +101,19 @@ async function surveyPlace(
   };
 }
 
-export async function surveyStore(store: S3Objects): Promise<Survey> {
+export async function scanStore(store: S3Objects): Promise<StoreScan> {
   const keys = (await store.listTop()).map(({ key }) => key);
   const uploads = await store.openUploads();
-  const places = await pMap(
+  const folders = await pMap(
     keys.filter((key) => WEIGHTS_FOLDER.test(key)),
-    (folder) => surveyPlace(store, folder, uploads),
+    (folder) => scanFolder(store, folder, uploads),
     { concurrency: PARALLEL_LOOKUPS },
   );
   return {
     store,
     owners: keys
-      .filter((key) => key.startsWith(OWNER_MARK))
-      .map((key) => key.slice(OWNER_MARK.length)),
-    places: places.filter((place) => place !== undefined),
+      .filter((key) => key.startsWith(OWNER_MARKER))
+      .map((key) => key.slice(OWNER_MARKER.length)),
+    folders: folders.filter((found) => found !== undefined),
   };
 }
