@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schemas/settings.schema.json
-# Nothing is deployed until a cluster is named. `paddock doctor` tries what is set here.
+# Nothing is deployed until a cluster is configured. `paddock doctor` tests these settings.
 
 # store: s3://my-bucket/weights
 # clusters:
@@ -8,5 +8,5 @@
 # policy:
 #   max_gpus: 16
 
-# The names in cluster/runners/, or the labels of your own runners.
+# Runner labels for each kind of job: the scale sets in cluster/runners/, or the labels of your own runners.
 runners: { upload: paddock-upload, cluster: paddock-cluster }

@@ -17,7 +17,7 @@ export interface SyncFlags
 }
 
 export function syncOptionsOf(options: SyncFlags): SyncOptions {
-  const type = REQUESTS.find((one) => options[one]);
+  const type = REQUESTS.find((name) => options[name]);
   return {
     request: type && { type, targets: options[type] ?? [] },
     confirmed: options.confirm,
@@ -32,7 +32,7 @@ export interface EngineOptions extends Omit<EngineRequest, "calibration"> {
 
 export function engineRequestOf(options: EngineOptions): EngineRequest {
   const { calibration: file, samples, sampleTokens } = options;
-  const usual = calibrationSchema.parse("any");
+  const defaults = calibrationSchema.parse("any");
   return {
     ...options,
     calibration:
@@ -40,19 +40,19 @@ export function engineRequestOf(options: EngineOptions): EngineRequest {
         ? undefined
         : {
             file,
-            samples: samples ?? usual.samples,
-            sample_tokens: sampleTokens ?? usual.sample_tokens,
+            samples: samples ?? defaults.samples,
+            sample_tokens: sampleTokens ?? defaults.sample_tokens,
           },
   };
 }
 
-/** A parser for one of some values, in any letter case. */
+/** Returns a parser that accepts one of `values`, ignoring case and treating _ as -. */
 export function oneOf<T extends string | number>(
   values: readonly T[],
 ): (text: string) => T {
   return (text) => {
     const value = values.find(
-      (one) => String(one) === text.toLowerCase().replaceAll("_", "-"),
+      (choice) => String(choice) === text.toLowerCase().replaceAll("_", "-"),
     );
     if (value === undefined) {
       throw new InvalidArgumentError(`Use one of ${values.join(", ")}.`);
@@ -91,7 +91,7 @@ export function parseRelease(text: string): string {
   return text;
 }
 
-/** Forgives a trailing slash or /v1. */
+/** Accepts and strips a trailing slash or /v1. */
 export function parseBaseUrl(text: string): string {
   if (!/^https?:\/\//i.test(text) || !URL.canParse(text)) {
     throw new InvalidArgumentError("Use a URL such as http://127.0.0.1:8000.");

@@ -6,7 +6,7 @@ import type { Conversation } from "#model/prompt/conversation.ts";
 import { type Reply, describeFallback } from "#serving/replies/replier.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
-import { deployedAs, servedAt } from "./served-model.ts";
+import { openDeployedModel, openServedModel } from "./served-model.ts";
 
 export interface ChatOptions extends RemoteOptions {
   url?: string;
@@ -45,8 +45,8 @@ export async function chat(
   const { progress, signal } = supervision;
   const { url, botName, userName, memory, scene } = options;
   const { submission, replier } = await (url === undefined
-    ? deployedAs(target, options.remote, supervision)
-    : servedAt(target, { ...options, url }, supervision));
+    ? openDeployedModel(target, options.remote, supervision)
+    : openServedModel(target, { ...options, url }, supervision));
   const sending = { timeoutSeconds: submission.stress.timeout_s, signal };
   let conversation: Conversation = {
     bot_name: botName,
@@ -56,19 +56,19 @@ export async function chat(
     messages: [],
   };
   let status: number = EXIT.done;
-  let told: string | undefined;
+  let lastWarning: string | undefined;
 
-  // Not as a terminal, which would keep Ctrl-C from stopping a reply.
+  // In terminal mode, readline would capture Ctrl-C, which could then not interrupt a reply.
   const lines = createInterface({
     input: process.stdin,
     terminal: false,
     signal,
   });
-  const invite = (): unknown =>
+  const printPrompt = (): unknown =>
     process.stdin.isTTY && process.stderr.write(`${printable(userName)}: `);
-  invite();
+  printPrompt();
   for await (const line of lines) {
-    const asked = {
+    const withUserMessage = {
       ...conversation,
       messages: [
         ...conversation.messages,
@@ -79,25 +79,28 @@ export async function chat(
       line.trim() &&
       (await orElse(
         signal,
-        () => replier.reply(asked, sending),
+        () => replier.reply(withUserMessage, sending),
         (cause) => cause,
       ));
     if (typeof reply === "object") {
       const fallback = describeFallback(reply.pick, submission.reward_model);
-      if (fallback !== undefined && fallback !== told) {
+      if (fallback !== undefined && fallback !== lastWarning) {
         progress.warn(fallback);
       }
-      told = fallback;
+      lastWarning = fallback;
       printResult(options, { json: reply, text: replyText(reply, options) });
       conversation = {
-        ...asked,
-        messages: [...asked.messages, { role: "bot", text: reply.text }],
+        ...withUserMessage,
+        messages: [
+          ...withUserMessage.messages,
+          { role: "bot", text: reply.text },
+        ],
       };
     } else if (reply !== "") {
       progress.note(`error: ${reply}`);
       status = EXIT.platform;
     }
-    invite();
+    printPrompt();
   }
   return status;
 }

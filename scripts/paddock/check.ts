@@ -16,13 +16,13 @@ export async function check(
     { setup, remote: options.remote },
     supervision,
   );
-  const [own] = result.files;
+  const [checked] = result.files;
   printResult(options, {
-    json: own,
+    json: checked,
     text: checkReport(result, { ...setup, hasClusters: true }),
   });
-  if (own?.action === "unchecked") {
+  if (checked?.action === "unchecked") {
     return EXIT.platform;
   }
-  return own?.action === "refuse" ? EXIT.input : EXIT.done;
+  return checked?.action === "refuse" ? EXIT.input : EXIT.done;
 }

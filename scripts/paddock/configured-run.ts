@@ -6,7 +6,7 @@ import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { printResult } from "./frame.ts";
 
-/** Undefined, after printing `empty` as the result, where paddock.yaml names no cluster yet. */
+/** If paddock.yaml has no cluster yet, prints `empty` as the result and returns undefined. */
 export async function openRunOrPrint(
   empty: object,
   options: RemoteOptions,

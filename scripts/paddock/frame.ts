@@ -1,4 +1,4 @@
-// What every subcommand shares: printing its result or its error.
+// Prints a subcommand's result or error.
 
 import { printable } from "#base/documents/printable.ts";
 import type { Supervision } from "#base/progress.ts";
@@ -11,12 +11,12 @@ export interface CommonOptions {
   json?: boolean;
 }
 
-/** Prints a result to stdout, as JSON or for a person. */
+/** Prints a result to stdout, as JSON or as text. */
 export function printResult(
   options: CommonOptions,
   result: { json: unknown; text: string },
 ): void {
-  // An escape keeps a runner from finding a command within a string.
+  // Escapes ##[ so that a GitHub Actions runner does not run a string as a workflow command.
   const json = (): string =>
     `${JSON.stringify(result.json, null, 2).replaceAll("##[", "#\\u0023[")}\n`;
   process.stdout.write(options.json ? json() : result.text);

@@ -12,13 +12,13 @@ export interface InitOptions extends CommonOptions {
 const NEXT_STEPS = `
 Next:
   1. Try the example on this machine: paddock run submissions/examples/smollm2.yaml
-  2. Name your bucket and cluster in paddock.yaml.
+  2. Set your bucket and cluster in paddock.yaml.
   3. Apply cluster/rbac.yaml. The other files in cluster/ say what they are for.
   4. On GitHub, create the environment paddock with its secrets, and the label paddock:preview.
   5. Run paddock doctor, then commit these files.`;
 
-/** A release names the repository that it was made in. */
-function ownActions(): string | undefined {
+/** This build's actions, as owner/repository@ref. Only a release has `repository` in its package.json. */
+function releasedActions(): string | undefined {
   const repository = z.object({ repository: z.string() }).safeParse(packageJson)
     .data?.repository;
   return (
@@ -31,7 +31,7 @@ export async function init(
   folder: string,
   options: InitOptions,
 ): Promise<number> {
-  const known = options.actions ?? ownActions();
+  const known = options.actions ?? releasedActions();
   const actions = known ?? `OWNER/paddock@v${packageJson.version}`;
   const { branch, files } = await initRepository({
     folder,
@@ -42,7 +42,7 @@ export async function init(
     ...(known
       ? []
       : [
-          "This build is of no release, so the workflows say OWNER/paddock. Put in the repository that has Paddock's releases.",
+          "This build is not a release, so the workflows use the placeholder OWNER/paddock. Replace it with the repository that has Paddock's releases.",
         ]),
     ...(files.some(({ outcome }) => outcome === "kept")
       ? [
@@ -52,7 +52,7 @@ export async function init(
   ];
   const lines = [
     ...files.map(({ path, outcome }) => `${outcome.padEnd(9)} ${path}`),
-    `\nThe workflows follow the branch ${branch}, and use the actions of ${actions}.`,
+    `\nThe workflows run on the branch ${branch}, and use the actions of ${actions}.`,
     ...warnings.map((warning) => `warning: ${warning}`),
     NEXT_STEPS,
   ];

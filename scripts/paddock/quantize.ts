@@ -34,7 +34,7 @@ export interface QuantizeOptions extends CommonOptions, EngineOptions {
   subfolder?: string;
 }
 
-/** On a command line, whatever exists on disk is a folder, with or without ./ before it. */
+/** On the command line, any existing path is treated as a folder, even without a leading ./. */
 function modelOf(source: string, options: QuantizeOptions): ModelReference {
   const reference = parseModelReference(
     existsSync(source) ? resolve(source) : source,
@@ -78,12 +78,12 @@ export async function quantize(
     },
     supervision,
   );
-  const what = `${result.architecture}, ${formatParameters(result.parameters)} parameters, ${describeRecipe(result.recipe)}`;
+  const summary = `${result.architecture}, ${formatParameters(result.parameters)} parameters, ${describeRecipe(result.recipe)}`;
   const sizes = `${formatBytes(result.source_bytes)} → ${formatBytes(result.output_bytes)}`;
-  const where = `${result.reused ? "Already in" : "Written to"} ${result.location}`;
+  const destination = `${result.reused ? "Already in" : "Written to"} ${result.location}`;
   printResult(options, {
     json: result,
-    text: printable(`${what}: ${sizes}\n${where}\n`),
+    text: printable(`${summary}: ${sizes}\n${destination}\n`),
   });
   return EXIT.done;
 }

@@ -17,7 +17,7 @@ export async function rateFiles(
   options: RateFilesOptions,
   { progress }: Supervision,
 ): Promise<number> {
-  // Nothing needs cleaning up, and no handler could run before the fit is done.
+  // The fit blocks the event loop, so no signal handler could run. There is nothing to clean up, so let signals kill the process.
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
     process.removeAllListeners(signal);
   }

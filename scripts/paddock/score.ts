@@ -9,7 +9,7 @@ import { scoreModel } from "#serving/score/score-model.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
-import { servedAt } from "./served-model.ts";
+import { openServedModel } from "./served-model.ts";
 
 export interface ScoreOptions extends RemoteOptions {
   url?: string;
@@ -22,7 +22,7 @@ async function scoreFile(
   options: ScoreOptions & { url: string },
   supervision: Supervision,
 ): Promise<[Score, Settings]> {
-  const { submission, fingerprint, replier, adapters } = await servedAt(
+  const { submission, fingerprint, replier, adapters } = await openServedModel(
     file,
     options,
     supervision,

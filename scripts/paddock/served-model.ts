@@ -1,4 +1,4 @@
-// The model that a subcommand talks to: a deployed version, or a file on a server of the user's own.
+// The model that a subcommand talks to: a deployed version, or a submission file served by the user's own server.
 
 import { filesBeside } from "#base/io/disk-files.ts";
 import type { Supervision } from "#base/progress.ts";
@@ -21,7 +21,7 @@ export interface ServedModel extends Fingerprinted<ModelSubmission> {
   adapters: Omit<Adapters, "serving">;
 }
 
-export async function servedAt(
+export async function openServedModel(
   file: string,
   options: CommonOptions & { url: string },
   { progress, signal }: Supervision,
@@ -42,7 +42,7 @@ export async function servedAt(
   };
 }
 
-export async function deployedAs(
+export async function openDeployedModel(
   target: string,
   remote: string,
   supervision: Supervision,

@@ -21,19 +21,19 @@ export async function status(
   const tip = await (
     await openTerminalRun(options.remote, supervision)
   ).state.read();
-  const named = tip.records.filter(
+  const matching = tip.records.filter(
     ({ id, file }) => target === undefined || id === target || file === target,
   );
-  if (target !== undefined && named.length === 0) {
+  if (target !== undefined && matching.length === 0) {
     throw new InputError(`No record has the id or the file ${target}.`, {
-      fix: "paddock status --all lists them.",
+      fix: "Run paddock status --all to list every version.",
     });
   }
-  const living = named.filter((record) => record.status !== "torndown");
+  const active = matching.filter((record) => record.status !== "torndown");
   const shown =
-    options.all || (target !== undefined && living.length === 0)
-      ? named
-      : living;
+    options.all || (target !== undefined && active.length === 0)
+      ? matching
+      : active;
   const context = reportContextOf(tip);
   const text =
     target === undefined

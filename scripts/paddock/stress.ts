@@ -12,7 +12,7 @@ import { fullResults, runStressCheck } from "#serving/stress/stress-check.ts";
 import { gateFailure } from "#serving/stress/verdict.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
-import { servedAt } from "./served-model.ts";
+import { openServedModel } from "./served-model.ts";
 
 export interface StressOptions extends CommonOptions {
   url: string;
@@ -28,7 +28,7 @@ async function readBaseline(path: string): Promise<StressResult> {
   );
   if (result === undefined) {
     throw new InputError(
-      `${path} is missing, or is no result of a stress check.`,
+      `${path} is missing, or is not the result of a stress check.`,
       { fix: "Name a file that --out or --json wrote." },
     );
   }
@@ -41,7 +41,7 @@ export async function stress(
   supervision: Supervision,
 ): Promise<number> {
   const baseline = options.baseline && (await readBaseline(options.baseline));
-  const { submission, replier, adapters } = await servedAt(
+  const { submission, replier, adapters } = await openServedModel(
     file,
     options,
     supervision,

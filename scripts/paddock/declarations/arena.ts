@@ -5,30 +5,35 @@ import type { GatewayOptions } from "../gateway.ts";
 import type { LeaderboardOptions } from "../leaderboard.ts";
 import type { RateFilesOptions } from "../rate.ts";
 import type { ScoreOptions } from "../score.ts";
-import { common, gitOpsCommand, program, subcommand } from "./program.ts";
+import {
+  globalOptions,
+  gitOpsCommand,
+  program,
+  subcommand,
+} from "./program.ts";
 
-const OWN_SERVER = "a vLLM server of your own, which serves that file";
+const OWN_SERVER = "your own vLLM server, running the submission file's model";
 
 export function declareArenaCommands(): void {
   program.commandsGroup("After deployment:");
 
   gitOpsCommand(
     "chat <id-or-file>",
-    "talk to a deployed model, a message on each line",
+    "chat with a deployed model, one message per input line",
     "chat org-model_v1 --bot-name Keeper --show-candidates",
   )
     .option("--url <url>", OWN_SERVER, parseBaseUrl)
     .option("--bot-name <name>", "the character's name", "Bot")
     .option("--user-name <name>", "your name", "User")
     .option("--memory <text>", "the character's persona", "")
-    .option("--scene <text>", "what the conversation opens with", "")
+    .option("--scene <text>", "the scenario that opens the conversation", "")
     .option("--show-prompt", "print each prompt")
     .option("--show-candidates", "print the candidates and their scores")
     .action((target: string, options: ChatOptions) =>
       supervised(async (supervision) =>
         (await import("../chat.ts")).chat(
           target,
-          { ...common(), ...options },
+          { ...globalOptions(), ...options },
           supervision,
         ),
       ),
@@ -45,12 +50,12 @@ export function declareArenaCommands(): void {
       "with --url, where the checkpoint and flagged replies are kept",
       ".paddock",
     )
-    .option("--fresh", "start again, whatever the checkpoint holds")
+    .option("--fresh", "ignore the checkpoint and start again")
     .action((target: string, options: ScoreOptions) =>
       supervised(async (supervision) =>
         (await import("../score.ts")).score(
           target,
-          { ...common(), ...options },
+          { ...globalOptions(), ...options },
           supervision,
         ),
       ),
@@ -63,15 +68,15 @@ export function declareArenaCommands(): void {
   )
     .option(
       "--host <address>",
-      "any but loopback needs a token and a secret",
+      "a non-loopback address needs PADDOCK_GATEWAY_TOKEN and PADDOCK_GATEWAY_SECRET",
       "127.0.0.1",
     )
-    .option("--port <port>", "0 takes any that is free", parsePort, 8080)
+    .option("--port <port>", "0 picks a free port", parsePort, 8080)
     .option("--store <place>", "a folder or an s3:// URL (default: store.url)")
     .action((options: GatewayOptions) =>
       supervised(async (supervision) =>
         (await import("../gateway.ts")).gateway(
-          { ...common(), ...options },
+          { ...globalOptions(), ...options },
           supervision,
         ),
       ),
@@ -82,16 +87,19 @@ export function declareArenaCommands(): void {
     "rate models from JSON Lines or CSV with model_a, model_b and winner",
     "rate battles/*.csv --anchor my-baseline_v1",
   )
-    .option("--no-prior", "fit the battles alone, without the weak prior")
+    .option(
+      "--no-prior",
+      "fit ratings to the battles only, without the weak prior",
+    )
     .option(
       "--anchor <id>",
-      "the model that stands at 1000 (default: the id that sorts first)",
+      "the model whose rating is fixed at 1000 (default: the id that sorts first)",
     )
     .action((files: string[], options: RateFilesOptions) =>
       supervised(async (supervision) =>
         (await import("../rate.ts")).rateFiles(
           files,
-          { ...common(), ...options },
+          { ...globalOptions(), ...options },
           supervision,
         ),
       ),
@@ -104,13 +112,16 @@ export function declareArenaCommands(): void {
   )
     .option(
       "--dry-run",
-      "print it and who would be retired, and change nothing",
+      "print the leaderboard and planned retirements, and change nothing",
     )
-    .option("--confirm", "accept that battles it once counted are gone")
+    .option(
+      "--confirm",
+      "continue even if previously counted battles are missing",
+    )
     .action((options: LeaderboardOptions) =>
       supervised(async (supervision) =>
         (await import("../leaderboard.ts")).leaderboard(
-          { ...common(), ...options },
+          { ...globalOptions(), ...options },
           supervision,
         ),
       ),

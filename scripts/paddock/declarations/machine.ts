@@ -16,7 +16,7 @@ import { supervised } from "../frame.ts";
 import type { QuantizeOptions } from "../quantize.ts";
 import type { RunOptions } from "../run.ts";
 import type { StressOptions } from "../stress.ts";
-import { common, program, subcommand } from "./program.ts";
+import { globalOptions, program, subcommand } from "./program.ts";
 
 export function declareMachineCommands(): void {
   program.commandsGroup("On this machine:");
@@ -34,20 +34,20 @@ export function declareMachineCommands(): void {
     .addOption(
       new Option(
         "--engine <name>",
-        "auto takes vLLM where it starts, else transformers",
+        "auto uses vLLM if it can start, otherwise transformers",
       )
         .choices(["auto", "vllm", "transformers"])
         .default("auto"),
     )
     .option(
       "--resubmit",
-      "take a new version, at the revision's present commit",
+      "create a new version from the model revision's latest commit",
     )
     .action((file: string, options: RunOptions) =>
       supervised(async (supervision) =>
         (await import("../run.ts")).run(
           file,
-          { ...common(), ...options },
+          { ...globalOptions(), ...options },
           supervision,
         ),
       ),
@@ -59,7 +59,7 @@ export function declareMachineCommands(): void {
     "validate submissions/*.yaml",
   ).action((files: string[]) =>
     supervised(async () =>
-      (await import("../validate.ts")).validate(files, common()),
+      (await import("../validate.ts")).validate(files, globalOptions()),
     ),
   );
 
@@ -86,8 +86,16 @@ export function declareMachineCommands(): void {
       oneOf(METHODS),
     )
     .option("--calibration <file>", "JSON Lines of texts or chat messages")
-    .option("--samples <count>", "the most calibration samples", parseCount)
-    .option("--sample-tokens <count>", "the length of a sample", parseCount)
+    .option(
+      "--samples <count>",
+      "the maximum number of calibration samples",
+      parseCount,
+    )
+    .option(
+      "--sample-tokens <count>",
+      "the length of a calibration sample, in tokens",
+      parseCount,
+    )
     .option(
       "--iterations <count>",
       "for auto-round: steps for each layer",
@@ -100,13 +108,15 @@ export function declareMachineCommands(): void {
       1,
     )
     .option("--revision <revision>", "a branch, tag or commit (default: main)")
-    .option("--subfolder <path>", "where in the repo the model is")
+    .option("--subfolder <path>", "the repo's subfolder that holds the model")
     .action((source: string, options: QuantizeOptions, command: Command) => {
       if (options.groupSize !== undefined && options.mode !== "w4a16") {
-        command.error("error: --group-size goes only with --mode w4a16");
+        command.error("error: --group-size requires --mode w4a16");
       }
       if (!options.calibration && (options.samples ?? options.sampleTokens)) {
-        command.error("error: samples need --calibration");
+        command.error(
+          "error: --samples and --sample-tokens require --calibration",
+        );
       }
       for (const [name, message] of engineConflicts(engineRequestOf(options))) {
         command.error(`error: --${name}: ${message}`);
@@ -114,7 +124,7 @@ export function declareMachineCommands(): void {
       return supervised(async (supervision) =>
         (await import("../quantize.ts")).quantize(
           source,
-          { ...common(), ...options },
+          { ...globalOptions(), ...options },
           supervision,
         ),
       );
@@ -126,7 +136,7 @@ export function declareMachineCommands(): void {
     "render submissions/examples/smollm2.yaml",
   ).action((file: string) =>
     supervised(async (supervision) =>
-      (await import("../render.ts")).render(file, common(), supervision),
+      (await import("../render.ts")).render(file, globalOptions(), supervision),
     ),
   );
 
@@ -138,7 +148,7 @@ export function declareMachineCommands(): void {
     .requiredOption("--url <url>", "the server, without /v1", parseBaseUrl)
     .option(
       "--out <file>",
-      "keep the results as JSON, with every request and reply",
+      "save the results as JSON, with every request and reply",
     )
     .option(
       "--baseline <file>",
@@ -146,14 +156,14 @@ export function declareMachineCommands(): void {
     )
     .option(
       "--cost-per-hour <price>",
-      "what the server costs, for the cost of a thousand replies",
+      "the server's hourly price, used to compute the cost per thousand replies",
       parseAmount,
     )
     .action((file: string, options: StressOptions) =>
       supervised(async (supervision) =>
         (await import("../stress.ts")).stress(
           file,
-          { ...common(), ...options },
+          { ...globalOptions(), ...options },
           supervision,
         ),
       ),

@@ -40,4 +40,4 @@ export function gitOpsCommand(
   );
 }
 
-export const common = (): CommonOptions => program.opts<CommonOptions>();
+export const globalOptions = (): CommonOptions => program.opts<CommonOptions>();

@@ -10,7 +10,12 @@ import { supervised } from "../frame.ts";
 import type { GcOptions } from "../gc.ts";
 import type { InitOptions } from "../init.ts";
 import type { StatusOptions } from "../status.ts";
-import { common, gitOpsCommand, program, subcommand } from "./program.ts";
+import {
+  globalOptions,
+  gitOpsCommand,
+  program,
+  subcommand,
+} from "./program.ts";
 
 function withRequests(command: Command): Command {
   const request = (name: Request["type"], description: string): Option =>
@@ -18,17 +23,23 @@ function withRequests(command: Command): Command {
       REQUESTS.filter((other) => other !== name),
     );
   return command
-    .addOption(request("retry", "start failed or stuck versions again"))
+    .addOption(request("retry", "restart failed or stuck versions"))
     .addOption(
-      request("redeploy", "move to a service made from today's settings"),
+      request(
+        "redeploy",
+        "move versions to services built from the current settings",
+      ),
     )
     .addOption(
       request(
         "resubmit",
-        "take a new version, at the revision's present commit",
+        "create a new version from the model revision's latest commit",
       ),
     )
-    .option("--confirm", "allow a teardown of most live services");
+    .option(
+      "--confirm",
+      "allow a change that tears down most of the live services",
+    );
 }
 
 export function declareRepositoryCommands(): void {
@@ -36,7 +47,7 @@ export function declareRepositoryCommands(): void {
 
   subcommand(
     "init [folder]",
-    "set up a team's own repository, and overwrite nothing",
+    "set up a team's repository, without overwriting any file",
     "init --actions my-team/paddock@v0.1.0",
   )
     .option(
@@ -48,7 +59,7 @@ export function declareRepositoryCommands(): void {
     .action((folder: string | undefined, options: InitOptions) =>
       supervised(async () =>
         (await import("../init.ts")).init(folder ?? ".", {
-          ...common(),
+          ...globalOptions(),
           ...options,
         }),
       ),
@@ -56,12 +67,12 @@ export function declareRepositoryCommands(): void {
 
   gitOpsCommand(
     "doctor",
-    "try each part that the local paddock.yaml configures, and say what to fix",
+    "test each service that the local paddock.yaml configures, and say what to fix",
     "doctor",
   ).action((options: RemoteOptions) =>
     supervised(async (supervision) =>
       (await import("../doctor.ts")).doctor(
-        { ...common(), ...options },
+        { ...globalOptions(), ...options },
         supervision,
       ),
     ),
@@ -75,7 +86,7 @@ export function declareRepositoryCommands(): void {
     supervised(async (supervision) =>
       (await import("../check.ts")).check(
         file,
-        { ...common(), ...options },
+        { ...globalOptions(), ...options },
         supervision,
       ),
     ),
@@ -90,7 +101,7 @@ export function declareRepositoryCommands(): void {
   ).action((options: SyncFlags) =>
     supervised(async (supervision) =>
       (await import("../plan.ts")).plan(
-        { ...common(), ...options },
+        { ...globalOptions(), ...options },
         supervision,
       ),
     ),
@@ -99,13 +110,13 @@ export function declareRepositoryCommands(): void {
   withRequests(
     gitOpsCommand(
       "sync",
-      "bring records and clusters into line with the merged files",
+      "update the records and clusters to match the merged submission files",
       "sync --retry submissions/qwen.yaml",
     ),
   ).action((options: SyncFlags) =>
     supervised(async (supervision) =>
       (await import("../sync.ts")).sync(
-        { ...common(), ...options },
+        { ...globalOptions(), ...options },
         supervision,
       ),
     ),
@@ -113,15 +124,15 @@ export function declareRepositoryCommands(): void {
 
   gitOpsCommand(
     "status [id-or-file]",
-    "list the versions, or print the report of one",
+    "list the versions, or print one version's report",
     "status submissions/qwen.yaml",
   )
-    .option("--all", "list those that are torn down too")
+    .option("--all", "include versions that are torn down")
     .action((target: string | undefined, options: StatusOptions) =>
       supervised(async (supervision) =>
         (await import("../status.ts")).status(
           target,
-          { ...common(), ...options },
+          { ...globalOptions(), ...options },
           supervision,
         ),
       ),
@@ -132,15 +143,18 @@ export function declareRepositoryCommands(): void {
     "delete the weights that no submission needs, and abandoned uploads",
     "gc --dry-run",
   )
-    .option("--dry-run", "say what would go, and change nothing")
+    .option("--dry-run", "list what would be deleted, and change nothing")
     .option(
       "--grace-days <days>",
-      "how long unused weights stay (default: gc.grace_days, or 7)",
+      "how long unused weights are kept (default: gc.grace_days, or 7)",
       parseAmount,
     )
     .action((options: GcOptions) =>
       supervised(async (supervision) =>
-        (await import("../gc.ts")).gc({ ...common(), ...options }, supervision),
+        (await import("../gc.ts")).gc(
+          { ...globalOptions(), ...options },
+          supervision,
+        ),
       ),
     );
 }
