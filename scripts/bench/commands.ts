@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { totalmem } from "node:os";
 import * as z from "zod";
 import { PlatformError } from "#base/errors.ts";
-import { runToEnd } from "#base/io/child-process.ts";
+import { runUntilExit } from "#base/io/child-process.ts";
 import { GIB } from "#base/units.ts";
 
 export const PADDOCK = [process.execPath, "dist/paddock.js"];
@@ -14,7 +14,7 @@ export async function jsonLinesOf<T>(
   signal: AbortSignal,
 ): Promise<T[]> {
   const [program = "", ...args] = command;
-  const child = await runToEnd({ program, args }, signal);
+  const child = await runUntilExit({ program, args }, signal);
   if (!child.succeeded) {
     throw new PlatformError(
       `${command.join(" ")} ${child.outcome?.description}.`,

@@ -3,6 +3,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
+import { median } from "es-toolkit";
 import getPort from "get-port";
 import * as z from "zod";
 import { FolderObjects } from "#adapters/local/folder-objects.ts";
@@ -12,13 +13,13 @@ import { PlatformError } from "#base/errors.ts";
 import { ChildProcess } from "#base/io/child-process.ts";
 import { postJson } from "#base/io/json-post.ts";
 import type { Supervision } from "#base/progress.ts";
-import { median, percentilesOf, seededRandom } from "#base/statistics.ts";
+import { percentilesOf, seededRandom } from "#base/statistics.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import { waitUntil } from "#base/wait.ts";
 import { openSource } from "#connect/adapters.ts";
 import type { Conversation, Message } from "#model/prompt/conversation.ts";
 import { PRESETS } from "#model/prompt/presets.ts";
-import { readShipped } from "#model/prompt/read-conversations.ts";
+import { readBundledConversations } from "#model/prompt/read-conversations.ts";
 import { readText } from "#model/weights/checkpoint/source.ts";
 import {
   ROUTING_KEY,
@@ -105,7 +106,7 @@ async function fillStore(
 
 /** Each message is random words from the shipped conversations, so that no message repeats. */
 async function workloads(): Promise<Record<string, () => Conversation>> {
-  const shipped = await readShipped("conversations.jsonl");
+  const shipped = await readBundledConversations("conversations.jsonl");
   const words = shipped.flatMap(({ messages }) =>
     messages.flatMap(({ text }) => text.split(" ")),
   );

@@ -1,10 +1,10 @@
 // Plans a full-size GLM-4.6 from generated headers. Its weights are holes in sparse files.
 
 import { join } from "node:path";
+import { median } from "es-toolkit";
 import { document, table } from "#base/documents/markdown.ts";
 import { formatBytes } from "#base/format.ts";
 import type { Supervision } from "#base/progress.ts";
-import { median } from "#base/statistics.ts";
 import {
   readCheckpoint,
   tensorsOf,

@@ -1,5 +1,6 @@
 import { closeSync, openSync, writeFileSync } from "node:fs";
-import { MIB, sum } from "#base/units.ts";
+import { sum } from "es-toolkit";
+import { MIB } from "#base/units.ts";
 import { toBits } from "../../test/support/floats.ts";
 import {
   describeModel,

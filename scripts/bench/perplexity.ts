@@ -4,7 +4,7 @@ import * as z from "zod";
 import { document, table } from "#base/documents/markdown.ts";
 import type { Supervision } from "#base/progress.ts";
 import { PRESETS } from "#model/prompt/presets.ts";
-import { readShipped } from "#model/prompt/read-conversations.ts";
+import { readBundledConversations } from "#model/prompt/read-conversations.ts";
 import { renderTemplates } from "#model/prompt/templates.ts";
 import { peerPython } from "../peer/environment.ts";
 import { PADDOCK, jsonLinesOf } from "./commands.ts";
@@ -26,7 +26,7 @@ export async function benchmarkPerplexity(
   const { progress, signal } = supervision;
   const python = await peerPython(supervision);
   const longest = new Map(
-    (await readShipped("conversations.jsonl"))
+    (await readBundledConversations("conversations.jsonl"))
       .toReversed()
       .map((one) => [one.bot_name, one]),
   );

@@ -1,11 +1,11 @@
 import { join } from "node:path";
+import { median } from "es-toolkit";
 import { GitState } from "#adapters/git/git-state.ts";
 import { Git } from "#adapters/git/git.ts";
 import { document, table } from "#base/documents/markdown.ts";
 import { plural } from "#base/format.ts";
 import { runGit } from "#base/io/git-process.ts";
 import type { Supervision } from "#base/progress.ts";
-import { median } from "#base/statistics.ts";
 import {
   type PendingEvent,
   type RepoState,
@@ -37,7 +37,7 @@ function settle(start: RepoState): RepoState {
     });
     const planned = plan(repo, STAMP, {
       events,
-      takesWork: true,
+      claimsWork: true,
       confirmed: true,
     });
     if (planned.entries.length === 0) {
@@ -113,7 +113,9 @@ export async function benchmarkPlanning(
         new GitState(await Git.open({ url }, signal)).read(),
       );
       const [, planMs] = await timed(() =>
-        plan({ ...tip, files: tip.files.slice(1) }, STAMP, { takesWork: true }),
+        plan({ ...tip, files: tip.files.slice(1) }, STAMP, {
+          claimsWork: true,
+        }),
       );
       reads.push(readMs);
       plans.push(planMs);

@@ -1,9 +1,9 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
+import { median } from "es-toolkit";
 import { document, table } from "#base/documents/markdown.ts";
 import { formatBytes, plural } from "#base/format.ts";
 import type { Supervision } from "#base/progress.ts";
-import { median } from "#base/statistics.ts";
 import { MIB } from "#base/units.ts";
 import { peerArguments, peerPython } from "../peer/environment.ts";
 import {

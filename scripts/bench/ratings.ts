@@ -1,12 +1,12 @@
 import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { median, sum } from "es-toolkit";
 import { build } from "esbuild";
 import * as z from "zod";
 import { document, table } from "#base/documents/markdown.ts";
 import { formatBytes, plural } from "#base/format.ts";
 import type { Supervision } from "#base/progress.ts";
-import { median } from "#base/statistics.ts";
-import { MIB, sum } from "#base/units.ts";
+import { MIB } from "#base/units.ts";
 import { simulateBattles } from "../../test/support/battles.ts";
 import { randomFrom } from "../../test/support/models.ts";
 import { PADDOCK, inTurn, jsonLinesOf } from "./commands.ts";

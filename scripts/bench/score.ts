@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { median } from "es-toolkit";
 import pLimit from "p-limit";
 import { FolderObjects } from "#adapters/local/folder-objects.ts";
 import { document, table } from "#base/documents/markdown.ts";
 import { plural } from "#base/format.ts";
 import { filesIn } from "#base/io/disk-files.ts";
 import type { Supervision } from "#base/progress.ts";
-import { median, seededRandom } from "#base/statistics.ts";
+import { seededRandom } from "#base/statistics.ts";
 import { readConversationSet } from "#serving/score/conversation-set.ts";
 import { Sampler } from "#serving/score/sampler.ts";
 import { type ScoreJob, scoreModel } from "#serving/score/score-model.ts";

@@ -2,11 +2,11 @@
 
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { median } from "es-toolkit";
 import * as z from "zod";
 import { document, table } from "#base/documents/markdown.ts";
 import { ensureEnvironment } from "#base/io/python-environment.ts";
 import type { Supervision } from "#base/progress.ts";
-import { median } from "#base/statistics.ts";
 import { pythonSettings } from "#connect/adapters.ts";
 import { stressResultSchema } from "#serving/stress/result.ts";
 import { simulateEngine } from "../../test/support/simulated-engine.ts";

@@ -6,13 +6,13 @@ import {
   ListObjectsV2Command,
   type S3Client,
 } from "@aws-sdk/client-s3";
+import { median, sum } from "es-toolkit";
 import { document, table } from "#base/documents/markdown.ts";
 import { PlatformError } from "#base/errors.ts";
 import { formatBytes, plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
 import type { Supervision } from "#base/progress.ts";
-import { median } from "#base/statistics.ts";
-import { MIB, sum } from "#base/units.ts";
+import { MIB } from "#base/units.ts";
 import { findMinio, startMinio } from "../../test/support/minio.ts";
 import { FROM_CONDA, findProgram } from "../../test/support/programs.ts";
 import { FAULTS, type Fault, proxyTo } from "../../test/support/proxy.ts";

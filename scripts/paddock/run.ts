@@ -39,7 +39,7 @@ export async function run(
     filesBeside(file),
   );
 
-  const record = await runOnce({ wish, state, adapters }, supervision);
+  const record = await runOnce({ input: wish, state, adapters }, supervision);
   const report = runReport(record);
   progress.note(
     `The report is in ${await state.saveReport(record.id, report)}\n`,

@@ -3,7 +3,7 @@ import { jsonText, parseJson } from "#base/documents/parse-json.ts";
 import { InputError } from "#base/errors.ts";
 import type { Supervision } from "#base/progress.ts";
 import { stressReport } from "#pipeline/report/stress-sections.ts";
-import { compared } from "#serving/stress/compare.ts";
+import { withComparison } from "#serving/stress/compare.ts";
 import {
   type StressResult,
   stressResultSchema,
@@ -58,7 +58,7 @@ export async function stress(
     supervision,
   );
   const result = baseline
-    ? compared(run.result, baseline, options.baseline ?? "")
+    ? withComparison(run.result, baseline, options.baseline ?? "")
     : run.result;
   printResult(options, {
     json: result,

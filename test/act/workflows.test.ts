@@ -220,7 +220,7 @@ describe.skipIf(unavailable || act === undefined)(
       expect(github.issues).toMatchObject([
         {
           state: "open",
-          body: expect.stringContaining("found 4 things dead or stuck"),
+          body: expect.stringContaining("found 4 problems"),
         },
       ]);
 
@@ -338,7 +338,7 @@ describe.skipIf(unavailable || act === undefined)(
         ends: ["Finish failed", "Plan failed"],
       });
       expect(world.github.issues).toMatchObject([
-        { body: expect.stringContaining("No run can do anything") },
+        { body: expect.stringContaining("Every sync run is blocked") },
       ]);
     });
   },

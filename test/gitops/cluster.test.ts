@@ -75,11 +75,11 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
       ),
       "platform: The pod cannot download the weights.",
       "input: It failed the gate. Failed requests: 100%, where the limit is 0%.",
-      "platform: The nodes keep ending its pods: The node was low on resource: ephemeral-storage.",
+      "platform: The nodes keep evicting or rejecting the service's pods: The node was low on resource: ephemeral-storage.",
       undefined,
     ]);
     expect(world.comment(1)).toMatch(
-      /## 6 versions\.[^]*Failed to pull image[^]*try 1 of 3\. Paddock will try again/,
+      /## 6 versions\.[^]*Failed to pull image[^]*try 1 of 3\. Paddock will retry/,
     );
   });
 
@@ -127,7 +127,7 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
     await world.run();
     const edit = github.openPull({ [FILE]: ownService(2) });
     expect((await world.check(edit)).log).toMatch(
-      /::error file=submissions\/a\.yaml,line=7,col=1::The GPU budget has no room for its 1 GPU beside org-model_v1/,
+      /::error file=submissions\/a\.yaml,line=7,col=1::The GPU budget has no room for this version's 1 GPU beside org-model_v1/,
     );
 
     github.push({
@@ -137,7 +137,7 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
       }),
     });
     expect((await world.check(edit)).summary).toContain(
-      "It fits only without org-model_v1, which will stop first.",
+      "This version needs the GPUs of org-model_v1, which will stop first.",
     );
     cluster.behave = ({ args }) =>
       args.includes("--max-num-seqs=2") ? "crash" : "ready";
@@ -169,7 +169,9 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
       v2: "deployed",
       v3: "failed",
     });
-    expect(world.comment(number)).toContain("any limit on throughput");
+    expect(world.comment(number)).toContain(
+      "the throughput limit were skipped",
+    );
   });
 
   test("no secret, mention or workflow command gets out of a log of 200 KB of emoji", async () => {
@@ -247,7 +249,7 @@ describe.skipIf(unavailable)("drift", () => {
       {
         state: "open",
         body: expect.stringMatching(
-          /is dead, and with it org-model_v1\. Its pods are ready, but/,
+          /is not responding, which affects org-model_v1\. Its pods are ready, but/,
         ),
       },
     ]);
@@ -268,7 +270,7 @@ describe.skipIf(unavailable)("drift", () => {
     expect(github.issues[1]?.body).toMatch(
       /cannot be repaired.* apply cluster\/rbac\.yaml/,
     );
-    expect(github.issues[1]?.body).not.toContain("is dead");
+    expect(github.issues[1]?.body).not.toContain("is not responding");
   });
 
   test("a teardown of most services stops until a dispatch confirms it", async () => {
@@ -284,13 +286,13 @@ describe.skipIf(unavailable)("drift", () => {
       Object.fromEntries(Object.keys(files).map((path) => [path, null])),
     );
     expect((await world.check(pull)).summary).toContain(
-      "This would tear down 6 services",
+      "they would tear down 6 services",
     );
     world.github.merge(1);
     const { plan, failed } = await world.run();
     expect(failed).toEqual(["plan"]);
     expect(plan.log).toMatch(
-      /::error::This would tear down 6 services.* dispatched with confirm/,
+      /::error::Submission changes are on hold, because they would tear down 6 services.* dispatch a run with confirm/,
     );
     await world.expectSettled(6);
     expect(world.github.dispatches).toEqual([]);

@@ -251,7 +251,7 @@ describe.skipIf(unavailable)("paddock doctor", () => {
       troubles: matching(
         /^warning Hub: .*usual for a mirror/,
         /^warning Cluster main: .*may not list nodes/,
-        /^warning Cluster main: .*may not look for the namespace .*Secret/,
+        /^warning Cluster main: .*may not check for the namespace .*Secret/,
         /^warning GitHub: .*Actions are enabled.*administrator's token/,
         /^warning GitHub: .*list the runners.*administrator's token/,
       ),
@@ -335,7 +335,7 @@ describe.skipIf(unavailable)("paddock doctor", () => {
     expect(troubles).toEqual(
       matching(
         /^failed Hub: The token may not write to team\. Set HF_TOKEN/,
-        /^failed Bucket .*list the open uploads.*what they may do/,
+        /^failed Bucket .*list the open uploads.*their permissions/,
         /^failed Bucket .*ignores If-None-Match.*conditional writes/,
         /^warning Bucket .*keeps no full-object CRC-32.*Upgrade/,
         /^warning Bucket s3:\/\/absent: There is no bucket.*Create it/,
@@ -417,7 +417,7 @@ describe.skipIf(unavailable)("paddock doctor", () => {
     expect(tokenless.troubles).toEqual(
       expect.arrayContaining(
         matching(
-          /^failed Hub: Could not reach.*HF_ENDPOINT/,
+          /^failed Hub: Could not read .*ECONNREFUSED.*HF_ENDPOINT/,
           /^warning GitHub: Without a token.*Set GH_TOKEN/,
         ),
       ),
@@ -432,13 +432,13 @@ describe.skipIf(unavailable)("paddock doctor", () => {
       status: 3,
       troubles: matching(
         /^failed Hub: .*refuses the token\. Set HF_TOKEN/,
-        /^failed Bucket .*Could not delete .*paddock-doctor-.*what they may do/,
-        /^failed Bucket .*Could not write .*what they may do/,
+        /^failed Bucket .*Could not delete .*paddock-doctor-.*their permissions/,
+        /^failed Bucket .*Could not write .*their permissions/,
         /^failed Cluster main: .*may not list inferenceservices.*get pods\/log.*cluster\/rbac\.yaml/,
         /^warning Cluster main: .*may not list nodes/,
-        /^warning Cluster main: .*may not look for/,
+        /^warning Cluster main: .*may not check for/,
         /^failed Cluster other: .*context absent.*Check the kubeconfig/,
-        /^failed Judge: .*no qwen3guard verdict.*Hello, \*\*\*.*score\.judge\.format/,
+        /^failed Judge: .*not a qwen3guard verdict.*Hello, \*\*\*.*score\.judge\.format/,
         /^failed Reward model gone: .*cannot be reached.*Check reward_models/,
         /^failed GitHub: .*to state: creation\. Set pipeline\.state_branch/,
         /^failed GitHub: The environment paddock does not exist/,
@@ -447,11 +447,11 @@ describe.skipIf(unavailable)("paddock doctor", () => {
     expect(hung).toMatchObject({
       status: 3,
       troubles: matching(
-        /^failed Hub: It did not answer within 20 s/,
+        /^failed Hub: The check timed out after 20 s/,
         /^failed Bucket .*Could not list.*AWS_SECRET_ACCESS_KEY/,
         /^failed Cluster main: The kubeconfig cannot be read.*kubectl/,
-        /^failed Judge: It did not answer within 20 s/,
-        /^failed GitHub: It did not answer within 20 s/,
+        /^failed Judge: The check timed out after 20 s/,
+        /^failed GitHub: The check timed out after 20 s/,
       ),
     });
   });

@@ -220,7 +220,7 @@ describe.skipIf(unavailable)("GitHub's ways", () => {
       {
         state: "open",
         body: expect.stringContaining(
-          "No run can do anything. paddock.yaml has 1 error.",
+          "Every sync run is blocked. paddock.yaml has 1 error.",
         ),
       },
     ]);

@@ -180,7 +180,7 @@ describe.skipIf(unavailable)("the loop", () => {
     await world.run();
     await world.expectSettled(1);
     expect(world.comment(most.number)).toContain(
-      "Its service stays, for org-model_v1.",
+      "Its service keeps running for org-model_v1.",
     );
     expect(hub.requests).toHaveLength(requests);
 
@@ -284,7 +284,7 @@ describe.skipIf(unavailable)("the loop", () => {
     await world.run();
     expect(world.comment(1)).toMatch(/Deployed[^]*`Org\/Model` at `aaaaaaa`/);
     expect(world.comment(2)).toMatch(
-      /Deployed[^]*The model moved: .* bbbbbbb[^]*`Org\/Model` at `ccccccc`/,
+      /Deployed[^]*The model changed after review: .* bbbbbbb[^]*`Org\/Model` at `ccccccc`/,
     );
 
     const report = world.comment(1);

@@ -171,7 +171,7 @@ describe.skipIf(unavailable)(
       await world.expectSettled(1);
       expect(world.states()).toEqual({ v1: "deployed", v2: "pending" });
       expect(world.comment(2)).toContain(
-        "It is number 1 in the queue for GPUs. They are held by org-model_v1 (2 GPUs).",
+        "This version is number 1 in the queue for GPUs. They are held by org-model_v1 (2 GPUs).",
       );
       expect(world.statuses(pulls[1]?.commit ?? "")).toEqual({
         "v2/upload": "success",

@@ -35,7 +35,7 @@ describe.skipIf(unavailable)("from a terminal", () => {
     });
     await world.expectSettled(1);
     expect((await terminal(["plan"])).stdout).toBe(
-      "The records say what the files do.\n",
+      "Nothing to do: the records match the submission files.\n",
     );
     expect((await terminal(["status"])).stdout).toMatch(
       /`org-model_v1` \| `submissions\/a.yaml` \| Deployed \| `http:[^]*1 service on 1 GPU\./,

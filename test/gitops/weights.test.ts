@@ -69,7 +69,7 @@ describe.skipIf(unavailable)("the operator's organization on the Hub", () => {
     github.push({ "paddock.yaml": settingsWith({ store }) });
     const pull = github.openPull({ "submissions/c.yaml": atTemperature(0.7) });
     expect((await world.check(pull)).summary).toContain(
-      "`Team/Model-FP8`, so nothing is computed",
+      "`Team/Model-FP8`, so quantization is skipped",
     );
     github.merge(pull.number);
     expect((await world.run()).failed).toEqual([]);
@@ -121,7 +121,7 @@ describe.skipIf(unavailable)("the operator's organization on the Hub", () => {
     const { status, summary } = await world.check(pull);
     expect(status).toBe(0);
     expect(summary).toMatch(
-      /Team\/Model-FP8 is on the Hub with another or an unknown origin.*submit it directly/,
+      /Team\/Model-FP8 already exists on the Hub with different or unknown contents.*submit it directly/,
     );
     world.github.merge(pull.number);
     await world.run();

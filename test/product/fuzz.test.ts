@@ -1,12 +1,12 @@
 // Seeded, so a failure repeats. For a longer search, set FUZZ_SEED, and FUZZ_SCALE to multiply the runs.
 
 import { Readable } from "node:stream";
+import { sum } from "es-toolkit";
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
 import { readJsonLines } from "#base/documents/json-lines.ts";
 import { InputError } from "#base/errors.ts";
-import { sum } from "#base/units.ts";
 import { conversationSchema } from "#model/prompt/conversation.ts";
 import { placeholdersIn, renderTemplates } from "#model/prompt/templates.ts";
 import { readCheckpoint } from "#model/weights/checkpoint/checkpoint.ts";

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { mean } from "es-toolkit";
 import { describe, expect, test } from "vitest";
 import { filesIn } from "#base/io/disk-files.ts";
-import { mean } from "#base/statistics.ts";
 import { promptBuilder } from "#model/prompt/build-prompt.ts";
 import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";

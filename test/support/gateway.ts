@@ -7,7 +7,7 @@ import type {
   Leaderboard,
   Row,
 } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
-import { bareRow } from "#pipeline/arena/leaderboard/leaderboard.ts";
+import { rowFromBattles } from "#pipeline/arena/leaderboard/leaderboard.ts";
 import type { Route, Routing } from "#pipeline/arena/leaderboard/routing.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
@@ -181,7 +181,7 @@ export function leaderboardOf(
     anchor: null,
     min_battles: 100,
     rows: rows.map((row) => ({
-      ...bareRow(row.submission_id, undefined, settingsSchema.parse({})),
+      ...rowFromBattles(row.submission_id, undefined, settingsSchema.parse({})),
       status: "deployed",
       timestamp: "2026-01-01T12:00:00Z",
       us_pacific_date: "2026-01-01",

@@ -12,13 +12,13 @@ const FIRST_DELAY_MS = 100;
 const MAX_DELAY_MS = 15_000;
 const MAX_REQUESTED_WAIT_MS = 330_000;
 
-export type Patience = keyof typeof RETRY_POLICIES;
+export type RetryPolicy = keyof typeof RETRY_POLICIES;
 
 /** Retries `attempt` while it throws a TransientError, with exponential backoff. */
 export function retry<T>(
   attempt: () => Promise<T>,
   signal: AbortSignal,
-  policy: Patience = "brief",
+  policy: RetryPolicy = "brief",
 ): Promise<T> {
   return pRetry(attempt, {
     ...RETRY_POLICIES[policy],

@@ -1,7 +1,5 @@
 import { createHash } from "node:crypto";
-import { mean, median, sortBy, sum } from "es-toolkit";
-
-export { mean, median };
+import { mean, sortBy, sum } from "es-toolkit";
 
 export const PERCENTILES = [5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99];
 

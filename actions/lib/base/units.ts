@@ -1,5 +1,3 @@
-export { sum } from "es-toolkit";
-
 export const KIB = 1024;
 export const MIB = 1024 * KIB;
 export const GIB = 1024 * MIB;

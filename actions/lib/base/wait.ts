@@ -8,7 +8,7 @@ interface PollOptions {
 }
 
 /** Polls until `isDone` returns true, or returns false on timeout. `isDone` may throw to give up early. */
-export async function comesTrue(
+export async function pollUntil(
   isDone: () => Promise<boolean>,
   wait: PollOptions,
 ): Promise<boolean> {
@@ -29,7 +29,7 @@ export async function waitUntil(
     timeoutError: () => PaddockError | Promise<PaddockError>;
   },
 ): Promise<void> {
-  if (!(await comesTrue(isDone, wait))) {
+  if (!(await pollUntil(isDone, wait))) {
     throw await wait.timeoutError();
   }
 }

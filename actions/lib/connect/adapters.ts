@@ -26,9 +26,9 @@ import type { PythonSetup } from "#model/weights/engines/python-engine.ts";
 import { limitsOf } from "#model/weights/recipe/transfer-limits.ts";
 import { openFolderStore } from "#model/weights/store/folder-store.ts";
 import type { WeightStore } from "#model/weights/store/store.ts";
-import { heldWeights } from "#model/weights/store/stored-weights.ts";
+import { findCompleteWeights } from "#model/weights/store/stored-weights.ts";
 import type { WeightsIndex } from "#model/weights/store/weights-index.ts";
-import { placeOf } from "#pipeline/record/placement.ts";
+import { weightsRootOf } from "#pipeline/record/placement.ts";
 import type { Adapters } from "#pipeline/stages/adapters.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 
@@ -189,7 +189,7 @@ export function bucketAdapters(
 ): Omit<Adapters, "serving"> {
   const storeOf: Adapters["openStore"] = ({ service }, signal) => {
     const store = settings.clusters[service.cluster]?.store ?? settings.store;
-    return openStore(placeOf(service), { ...settings, store }, signal);
+    return openStore(weightsRootOf(service), { ...settings, store }, signal);
   };
   return {
     settings,
@@ -200,7 +200,9 @@ export function bucketAdapters(
       const deadline = withDeadline(signal, STORE_LOOKUP_TIMEOUT_MS);
       const find = async (): Promise<WeightsIndex | null> => {
         const store = await storeOf(placement, deadline);
-        return (await heldWeights(store, placement.weights.name)) ?? null;
+        return (
+          (await findCompleteWeights(store, placement.weights.name)) ?? null
+        );
       };
       return orElse(signal, find, () => undefined);
     },

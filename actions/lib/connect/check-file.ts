@@ -71,7 +71,7 @@ export async function checkFile(
   };
   return review(proposal, {
     adapters,
-    isBlind: false,
+    lacksHubToken: false,
     signal: supervision.signal,
   });
 }

@@ -20,7 +20,7 @@ import { waitUntil } from "#base/wait.ts";
 import { publishWeights } from "#model/weights/transfer/publish.ts";
 import { livePreviews } from "#pipeline/planner/previews.ts";
 import { GC_FILE, hasTombstone } from "#pipeline/record/gc-state.ts";
-import { type Placement, placeOf } from "#pipeline/record/placement.ts";
+import { type Placement, weightsRootOf } from "#pipeline/record/placement.ts";
 import { liveServices } from "#pipeline/record/queries.ts";
 import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
 import { type Adapters, organizationOf } from "#pipeline/stages/adapters.ts";
@@ -41,7 +41,7 @@ function tombstoneAwareAdapters(
 ): Omit<Adapters, "serving"> {
   const adapters = bucketAdapters(tip.settings, tip.openFile);
   const isBeingDeleted = ({ gc }: Tip, { service }: Placement): boolean =>
-    hasTombstone(gc, placeOf(service), Date.now());
+    hasTombstone(gc, weightsRootOf(service), Date.now());
   return {
     ...adapters,
     findStored: async (placement, signal) =>
@@ -52,7 +52,7 @@ function tombstoneAwareAdapters(
       const isWritable = async (): Promise<boolean> =>
         !isBeingDeleted(await state.read(), placement);
       if (!(await isWritable())) {
-        const place = placeOf(placement.service);
+        const place = weightsRootOf(placement.service);
         progress.note(`Waiting while gc is deleting ${place}`);
         await waitUntil(isWritable, {
           limitMs: HOUR_MS,

@@ -212,7 +212,9 @@ describe("failures", () => {
     const { start } = await setUp();
     expect(
       (await start(FILE, { args: ["--work-dir", "a.yaml"] }).result).stderr,
-    ).toMatch(/^error: .*a\.yaml.*\nA file stands where.*\n$/);
+    ).toMatch(
+      /^error: .*a\.yaml.*\nThat path is a file, but a folder is needed.*\n$/,
+    );
   });
 
   test("if vLLM cannot run, the CPU engine is tried, and reports what it is missing", async () => {

@@ -1,5 +1,5 @@
+import { sum } from "es-toolkit";
 import { describe, expect, test } from "vitest";
-import { sum } from "#base/units.ts";
 import { Tally, type Winner } from "#pipeline/arena/battles/battle.ts";
 import { rate } from "#pipeline/arena/ratings/ratings.ts";
 import published from "../../cases/bradley-terry.json" with { type: "json" };

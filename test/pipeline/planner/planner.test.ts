@@ -1,8 +1,9 @@
 // Tests the planner alone, on far more event histories than real processes could run.
 
+import { sum } from "es-toolkit";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { DAY_MS, sum } from "#base/units.ts";
+import { DAY_MS } from "#base/units.ts";
 import { holdersOf } from "#pipeline/planner/gpu-queue.ts";
 import {
   type PlanOptions,
@@ -181,7 +182,7 @@ function simulate(replace: boolean, policy: object = {}) {
     let rounds = 0;
     while (
       update("last", {
-        takesWork: true,
+        claimsWork: true,
         finishedRuns: new Set(RUNS),
         ...options,
       }) +
@@ -213,7 +214,7 @@ function simulate(replace: boolean, policy: object = {}) {
     );
     update(by, {
       preview: { pull: 1, head: "a".repeat(40), versions },
-      takesWork: true,
+      claimsWork: true,
     });
   };
   return {
@@ -265,7 +266,7 @@ test.each([{ replace: false }, { replace: true }])(
               write(other, files.get(path)?.text ?? "");
               files.delete(path);
             } else if (move.type === "start") {
-              update(move.run, { takesWork: true });
+              update(move.run, { claimsWork: true });
             } else if (move.type === "end" || move.type === "vanish") {
               update(move.type === "end" ? move.run : "schedule", {
                 finishedRuns: new Set([move.run]),
@@ -285,7 +286,7 @@ test.each([{ replace: false }, { replace: true }])(
                 .map(({ id }) => id);
               update(move.run, {
                 request: { type: move.type, targets },
-                takesWork: true,
+                claimsWork: true,
               });
             }
           }
@@ -478,7 +479,7 @@ test("two edits with room for one at a time take turns, and neither stops early"
   [1, 2].forEach((number) => submit(number));
   settle();
   [1, 2].forEach((number) => submit(number, { quantization: "none" }));
-  update("one", { takesWork: true });
+  update("one", { claimsWork: true });
   [0, 1, 0, 1].forEach((pick) => step("one", pick));
   expect(state.records.map(({ status }) => status)).toEqual([
     "deployed",
@@ -492,7 +493,7 @@ test("two edits with room for one at a time take turns, and neither stops early"
 test("a version that failed starts again when a value in its file changes", () => {
   const { submit, settle, update, step } = simulate(false);
   submit(1);
-  update("one", { takesWork: true });
+  update("one", { claimsWork: true });
   step("one", 0, "input");
   expect(settle()).toEqual(["failed"]);
   submit(1, { model_name: "again" });
@@ -509,7 +510,7 @@ test("no version is displaced for GPUs that a preview will soon free", () => {
   step("one", 0);
   step("one", 0);
   submit(1, { quantization: "none" });
-  update("two", { takesWork: true });
+  update("two", { claimsWork: true });
   step("two", 0);
   step("two", 0);
   expect(state.records.map(({ status }) => status)).toEqual([
@@ -530,7 +531,7 @@ test("a merged version overtakes a preview that is still uploading", () => {
   preview("one");
   step("one", 0);
   submit(1);
-  update("two", { takesWork: true });
+  update("two", { claimsWork: true });
   [0, 0, 0, 0].forEach((pick) => step("two", pick));
   expect(state.records.map(({ status }) => status)).toEqual([
     "pending",
@@ -542,7 +543,7 @@ test("weights that a preview shares with a merged version are published", () => 
   const { state, submit, update, step, preview } = simulate(false);
   preview("one");
   submit(1);
-  update("one", { takesWork: true });
+  update("one", { claimsWork: true });
   [0, 1, 0, 1].forEach((pick) => step("one", pick));
   const settings = settingsSchema.parse({
     hub: { organization: "Team", publish: true },

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { parseRecord } from "#pipeline/record/record-file.ts";
 import { announcementOf } from "#pipeline/report/announcement.ts";
-import { compared } from "#serving/stress/compare.ts";
+import { withComparison } from "#serving/stress/compare.ts";
 import { applyGate } from "#serving/stress/gate.ts";
 import type { Batch } from "#serving/stress/generator.ts";
 import type { StressResult } from "#serving/stress/result.ts";
@@ -92,7 +92,7 @@ async function resultOf(slowdown: number): Promise<StressResult> {
 }
 
 async function commentOn(count: number) {
-  const stress = compared(
+  const stress = withComparison(
     await resultOf(1.2),
     await resultOf(1),
     "org-model_v1",

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
-import { valueOf } from "#base/documents/read-document.ts";
+import { valueOrThrow } from "#base/documents/read-document.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
 import { preflight } from "#pipeline/stages/preflight.ts";
 import { renderManifest } from "#serving/manifest/render.ts";
@@ -50,7 +50,7 @@ async function check(
   });
   const source = await openFolderSource(folder, new AbortController().signal);
   const settings = settingsSchema.parse(operator);
-  const { submission } = valueOf(
+  const { submission } = valueOrThrow(
     "file",
     readSubmission(`model_repo: ${repo}\n${file}`, settings),
   );

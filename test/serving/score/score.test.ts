@@ -1,11 +1,12 @@
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { mean } from "es-toolkit";
 import { describe, expect, test, vi } from "vitest";
 import { FolderObjects } from "#adapters/local/folder-objects.ts";
 import { InputError, PlatformError } from "#base/errors.ts";
 import { filesIn } from "#base/io/disk-files.ts";
 import type { Progress } from "#base/progress.ts";
-import { mean, seededRandom, shuffled } from "#base/statistics.ts";
+import { seededRandom, shuffled } from "#base/statistics.ts";
 import { scoreSection } from "#pipeline/report/score-section.ts";
 import { scoreSchema } from "#serving/score/result.ts";
 import { type ScoreJob, scoreModel } from "#serving/score/score-model.ts";
@@ -283,7 +284,9 @@ describe("scoring", () => {
     const score = await run();
     expect(score).toMatchObject({ sample_size: 50, target_reached: false });
     expect(seen.prompts).toBe(50);
-    expect(scoreSection(score)).toContain("short of the target error of 0.001");
+    expect(scoreSection(score)).toContain(
+      "before reaching the target standard error of 0.001",
+    );
   });
 
   test("Llama Guard gets the user's last turn and then the reply", async () => {

@@ -2,9 +2,10 @@
 
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { mean } from "es-toolkit";
 import { describe, expect, test } from "vitest";
-import { mean, seededRandom } from "#base/statistics.ts";
-import { compared } from "#serving/stress/compare.ts";
+import { seededRandom } from "#base/statistics.ts";
+import { withComparison } from "#serving/stress/compare.ts";
 import {
   arrivalTimes,
   replyRate,
@@ -313,9 +314,11 @@ describe("a comparison", () => {
     Array.from(
       { length: 200 },
       () =>
-        compared(resultOf(slowdown), resultOf(1), "v1").comparison?.changes.map(
-          ({ verdict }) => verdict,
-        ) ?? [],
+        withComparison(
+          resultOf(slowdown),
+          resultOf(1),
+          "v1",
+        ).comparison?.changes.map(({ verdict }) => verdict) ?? [],
     );
 
   test("reports a doubling as a regression, but not noise", () => {
@@ -337,15 +340,15 @@ describe("a comparison", () => {
       [failing, resultOf(1)],
       [resultOf(1), failing],
     ] as const) {
-      expect(compared(now, before, "v1").comparison?.changes).toMatchObject([
-        { metric: "broken_share" },
-      ]);
+      expect(
+        withComparison(now, before, "v1").comparison?.changes,
+      ).toMatchObject([{ metric: "broken_share" }]);
     }
   });
 
   test("is not made across workloads", () => {
     expect(
-      compared(resultOf(2, { best_of: 1 }), resultOf(1), "v1").comparison,
+      withComparison(resultOf(2, { best_of: 1 }), resultOf(1), "v1").comparison,
     ).toEqual({ against: "v1", obstacles: ["best_of"], changes: [] });
   });
 });

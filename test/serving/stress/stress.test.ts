@@ -1,8 +1,9 @@
 import { readFileSync } from "node:fs";
 import type { ServerResponse } from "node:http";
 import { text as readBody } from "node:stream/consumers";
+import { mean } from "es-toolkit";
 import { expect, test } from "vitest";
-import { mean, percentilesOf } from "#base/statistics.ts";
+import { percentilesOf } from "#base/statistics.ts";
 import { sendJson, serve } from "../../support/http.ts";
 import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
 import { stressServer } from "../../support/stress.ts";

@@ -1,7 +1,7 @@
 import { memoize, union } from "es-toolkit";
 import type { OpenFile } from "#base/documents/json-lines.ts";
-import { valueOf } from "#base/documents/read-document.ts";
-import { LARGEST_BYTES, decodeText } from "#base/documents/read-text.ts";
+import { valueOrThrow } from "#base/documents/read-document.ts";
+import { MAX_FILE_BYTES, decodeText } from "#base/documents/read-text.ts";
 import { PlatformError } from "#base/errors.ts";
 import type { RepoState } from "#pipeline/planner/planner.ts";
 import {
@@ -94,16 +94,17 @@ export class GitState {
     const settingsFile = [...sourceTree].find(([path]) =>
       SETTINGS_FILES.some((name) => name === path),
     );
-    const [setup = valueOf("", readSetup(""))] = await this.#setups.parseAll(
-      this.#git,
-      settingsFile ? [settingsFile] : [],
-      (path, bytes) => valueOf(path, readSetup(decodeText(bytes))),
-    );
+    const [setup = valueOrThrow("", readSetup(""))] =
+      await this.#setups.parseAll(
+        this.#git,
+        settingsFile ? [settingsFile] : [],
+        (path, bytes) => valueOrThrow(path, readSetup(decodeText(bytes))),
+      );
     const entries = [...sourceTree].filter(([path]) => isManaged(path));
     const parse = (path: string, bytes: Buffer): ManagedFile =>
       readManagedFile(
         path,
-        decodeText(bytes.subarray(0, LARGEST_BYTES + 1)),
+        decodeText(bytes.subarray(0, MAX_FILE_BYTES + 1)),
         setup.settings,
       );
     const blob = settingsFile?.[1].blob;

@@ -4,10 +4,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { PlatformError } from "#base/errors.ts";
 import {
-  type Outcome,
+  type GitResult,
   type Remote,
   credentialsOf,
-  refusalOf,
+  gitError,
   runGit,
 } from "#base/io/git-process.ts";
 import { retry } from "#base/retry.ts";
@@ -63,7 +63,7 @@ export class Git {
     return path.split(/[/:]/).slice(-2).join("/");
   }
 
-  #run(args: readonly string[], input?: string): Promise<Outcome> {
+  #run(args: readonly string[], input?: string): Promise<GitResult> {
     const globalArgs = [
       "--git-dir",
       this.#folder,
@@ -97,7 +97,7 @@ export class Git {
     return retry(async () => {
       const { ok, stdout, stderr } = await this.#run(args);
       if (!ok) {
-        throw refusalOf(`read ${this.#remote.url}`, stderr);
+        throw gitError(`read ${this.#remote.url}`, stderr);
       }
       return stdout.toString();
     }, this.#signal);
@@ -252,7 +252,7 @@ export class Git {
       `refs/draft:refs/heads/${branch}`,
     ]);
     if (!ok) {
-      throw refusalOf(`push to ${branch}`, `${stdout.toString()}${stderr}`);
+      throw gitError(`push to ${branch}`, `${stdout.toString()}${stderr}`);
     }
   }
 }

@@ -26,7 +26,7 @@ export interface GitHubAccess {
 }
 
 /** The HTTP status of a failed `GitHub.call`. */
-export function refusedWith(error: unknown): number | undefined {
+export function httpStatusOf(error: unknown): number | undefined {
   const cause = error instanceof Error ? error.cause : undefined;
   return cause instanceof RequestError ? cause.status : undefined;
 }

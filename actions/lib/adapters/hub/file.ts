@@ -3,14 +3,14 @@ import { once } from "node:events";
 import { PassThrough } from "node:stream";
 import { PlatformError, TransientError } from "#base/errors.ts";
 import { headerOf } from "#base/io/http-reply.ts";
-import type { SpareBuffers } from "#base/io/spare-buffers.ts";
-import { type Patience, retry, retryWhileAdvancing } from "#base/retry.ts";
+import type { BufferPool } from "#base/io/spare-buffers.ts";
+import { type RetryPolicy, retry, retryWhileAdvancing } from "#base/retry.ts";
 import type { FileReader } from "#model/weights/checkpoint/source.ts";
 import type { Hub, HubReply } from "./hub.ts";
 
 interface HubFileOptions {
   hub: Hub;
-  buffers: SpareBuffers;
+  buffers: BufferPool;
   url: URL;
   subject: string;
   size: number;
@@ -69,7 +69,7 @@ export class HubFile {
     start: number,
     target: Uint8Array,
     signal: AbortSignal,
-    patience?: Patience,
+    patience?: RetryPolicy,
   ): Promise<Uint8Array> {
     const { hub, subject } = this.#options;
     const headers = { range: `bytes=${start}-${start + target.length - 1}` };

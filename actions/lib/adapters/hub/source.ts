@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import { listFiles, modelInfo } from "@huggingface/hub";
 import { PlatformError } from "#base/errors.ts";
-import { SpareBuffers } from "#base/io/spare-buffers.ts";
+import { BufferPool } from "#base/io/spare-buffers.ts";
 import type {
   ModelSource,
   SourceFile,
@@ -56,7 +56,7 @@ export async function openHubSource(
     ...hub.client(`${name} at ${model.revision}`, signal),
   });
 
-  const buffers = new SpareBuffers(hub.access.limits.rangeBytes);
+  const buffers = new BufferPool(hub.access.limits.rangeBytes);
   const files = new Map<string, SourceFile & { remote: HubFile }>();
   let hasFolders = false;
   for await (const { type, path, size, lfs } of entries) {

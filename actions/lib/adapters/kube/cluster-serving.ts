@@ -11,7 +11,7 @@ import { isHealthy } from "#serving/replies/completions.ts";
 import type { Observation, Workload } from "#serving/rollout/objects.ts";
 import {
   type RolloutFailure,
-  inLightOfLog,
+  refineWithLog,
   rolloutStateOf,
 } from "#serving/rollout/rollout-state.ts";
 import type { Cluster } from "#spec/settings/cluster-schema.ts";
@@ -100,7 +100,7 @@ async function rolloutError(
     (pod && container && { pod: pod.metadata.name, container });
   const events = await namespace.warnings(observed).catch(messageOf);
   const log = logSource && (await namespace.log(logSource).catch(messageOf));
-  const { fault, message, fix } = inLightOfLog(failure, log ?? "");
+  const { fault, message, fix } = refineWithLog(failure, log ?? "");
   return new PaddockError(fault, message, {
     fix,
     events: events || undefined,

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import type { KubeApi } from "./api.ts";
-import type { Right } from "./namespace.ts";
+import type { Permission } from "./namespace.ts";
 
 const reviewSchema = z.object({ status: z.object({ allowed: z.boolean() }) });
 const versionSchema = z.object({ gitVersion: z.string() });
@@ -44,7 +44,7 @@ export class Inspector {
     return (await this.#api.json(call, versionSchema)).gitVersion;
   }
 
-  may(right: Right): Promise<boolean> {
+  may(right: Permission): Promise<boolean> {
     return this.#isAllowed({ ...right, namespace: this.#namespace });
   }
 

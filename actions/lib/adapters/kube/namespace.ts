@@ -33,7 +33,7 @@ const manifestSchema = z.looseObject({
   metadata: z.looseObject({ name: z.string() }),
 });
 
-export interface Right {
+export interface Permission {
   verb: string;
   group: string;
   resource: string;
@@ -42,8 +42,10 @@ export interface Right {
 }
 
 /** The permissions that `Namespace` needs. It lists every kind on both platforms, and an apply needs `create`. */
-export function rightsOn(platform: Cluster["platform"]): Right[] {
-  const right = (verb: string, kind: keyof typeof RESOURCES): Right => {
+export function requiredPermissions(
+  platform: Cluster["platform"],
+): Permission[] {
+  const right = (verb: string, kind: keyof typeof RESOURCES): Permission => {
     const [path, resource] = RESOURCES[kind];
     return { verb, group: /^apis\/(.+)\//.exec(path)?.[1] ?? "", resource };
   };

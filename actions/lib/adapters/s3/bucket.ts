@@ -6,7 +6,7 @@ import {
   messageOf,
   type PaddockError,
 } from "#base/errors.ts";
-import { retry, type Patience } from "#base/retry.ts";
+import { retry, type RetryPolicy } from "#base/retry.ts";
 import type { Limits } from "#model/weights/recipe/transfer-limits.ts";
 
 export interface S3Access {
@@ -126,7 +126,7 @@ export class Bucket {
     action: string,
     send: Send<T>,
     signal: AbortSignal,
-    patience?: Patience,
+    patience?: RetryPolicy,
   ): Promise<T> {
     const attempt = async (): Promise<T> => {
       try {

@@ -8,7 +8,7 @@ import {
   UploadPartCommand,
 } from "@aws-sdk/client-s3";
 import { PlatformError } from "#base/errors.ts";
-import { SpareBuffers } from "#base/io/spare-buffers.ts";
+import { BufferPool } from "#base/io/spare-buffers.ts";
 import { MIB, roundUp } from "#base/units.ts";
 import type { Limits } from "#model/weights/recipe/transfer-limits.ts";
 import { FileChecksum } from "#model/weights/store/file-checksum.ts";
@@ -51,7 +51,7 @@ export class Uploader {
   readonly #bucket: Bucket;
   readonly #limits: Limits;
   readonly #signal: AbortSignal;
-  readonly #buffers = new SpareBuffers(PART_BYTES);
+  readonly #buffers = new BufferPool(PART_BYTES);
   /** The part uploads in progress. These promises never reject. */
   readonly #inFlight = new Set<Promise<void>>();
 

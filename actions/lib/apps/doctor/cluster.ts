@@ -1,6 +1,9 @@
 import { filterAsync, sum } from "es-toolkit";
 import type { Inspector } from "#adapters/kube/inspector.ts";
-import { type Right, rightsOn } from "#adapters/kube/namespace.ts";
+import {
+  type Permission,
+  requiredPermissions,
+} from "#adapters/kube/namespace.ts";
 import { plural } from "#base/format.ts";
 import type { Cluster } from "#spec/settings/cluster-schema.ts";
 import { type Finding, failed, ok, orFailure, warning } from "./finding.ts";
@@ -8,7 +11,7 @@ import { type Finding, failed, ok, orFailure, warning } from "./finding.ts";
 const ASK_ADMINISTRATOR =
   "The pipeline does not need that permission. To complete this check, run paddock doctor with an administrator's kubeconfig.";
 
-function nameOf({ verb, resource, subresource }: Right): string {
+function nameOf({ verb, resource, subresource }: Permission): string {
   return `${verb} ${resource}${subresource ? `/${subresource}` : ""}`;
 }
 
@@ -16,9 +19,9 @@ async function checkPermissions(
   inspector: Inspector,
   { platform, namespace, applied_by }: Cluster,
 ): Promise<Finding> {
-  const isDenied = async (right: Right): Promise<boolean> =>
+  const isDenied = async (right: Permission): Promise<boolean> =>
     !(await inspector.may(right));
-  const missing = await filterAsync(rightsOn(platform), isDenied);
+  const missing = await filterAsync(requiredPermissions(platform), isDenied);
   if (missing.length === 0) {
     return ok(`These credentials have all needed rights in ${namespace}.`);
   }

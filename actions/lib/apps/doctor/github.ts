@@ -1,5 +1,5 @@
 import type { Git } from "#adapters/git/git.ts";
-import { type GitHub, refusedWith } from "#adapters/github/github.ts";
+import { type GitHub, httpStatusOf } from "#adapters/github/github.ts";
 import {
   hasActions,
   labelsOf,
@@ -80,7 +80,7 @@ async function checkRunners(
 }
 
 function apiFailure(error: unknown): Finding {
-  const status = refusedWith(error);
+  const status = httpStatusOf(error);
   return status === 403 || status === 404
     ? warning(
         messageOf(error),

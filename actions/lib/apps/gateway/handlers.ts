@@ -8,7 +8,7 @@ import { MINUTE_MS } from "#base/units.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import type { Winner } from "#pipeline/arena/battles/battle.ts";
 import { castVote } from "#pipeline/arena/votes/vote.ts";
-import type { Sending } from "#serving/replies/completions.ts";
+import type { CompletionOptions } from "#serving/replies/completions.ts";
 import type { Reply } from "#serving/replies/replier.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import type { BattleSeal } from "./battle-seal.ts";
@@ -177,7 +177,7 @@ export class Handlers {
   async #ask(
     { id, replier }: LoadedMember,
     conversation: Conversation,
-    sending: Sending,
+    sending: CompletionOptions,
   ): Promise<Reply | HttpError> {
     const { progress } = this.#supervision;
     try {

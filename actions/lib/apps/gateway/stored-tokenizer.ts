@@ -1,6 +1,9 @@
 import { loadTokenizer, type ModelTokenizer } from "#model/prompt/tokenizer.ts";
 import type { WeightStore } from "#model/weights/store/store.ts";
-import { filesPlace, readIndex } from "#model/weights/store/stored-weights.ts";
+import {
+  filesStoreOf,
+  readIndex,
+} from "#model/weights/store/stored-weights.ts";
 import { INDEX_FILE } from "#model/weights/store/weights-index.ts";
 
 /** Loads the tokenizer stored with a set of weights, from the subfolder that their index names, if any. */
@@ -9,7 +12,7 @@ export async function loadStoredTokenizer(
 ): Promise<ModelTokenizer> {
   const root = await weights.list();
   const store = root.has(INDEX_FILE)
-    ? filesPlace(weights, await readIndex(weights))
+    ? filesStoreOf(weights, await readIndex(weights))
     : weights;
   const sizes = store === weights ? root : await store.list();
   return loadTokenizer({

@@ -4,7 +4,7 @@ import type { OpenUpload } from "#adapters/s3/objects.ts";
 import type { StoredObject } from "#base/object-store.ts";
 import { hasPassed } from "#pipeline/record/attempt.ts";
 import type { GcState } from "#pipeline/record/gc-state.ts";
-import { placeOf } from "#pipeline/record/placement.ts";
+import { weightsRootOf } from "#pipeline/record/placement.ts";
 import { openWork } from "#pipeline/record/queries.ts";
 import {
   type SubmissionRecord,
@@ -51,7 +51,7 @@ function lastUses(records: readonly SubmissionRecord[]): Map<string, number> {
     const until = hasEnded ? Date.parse(updated?.at ?? created_at) : Infinity;
     for (const service of [...services, ...leaving]) {
       for (const url of service
-        ? [placeOf(service), service.weights_url]
+        ? [weightsRootOf(service), service.weights_url]
         : []) {
         uses.set(url, Math.max(until, uses.get(url) ?? 0));
       }
@@ -77,7 +77,7 @@ export function planGc(
   const beingWritten = new Set(
     work.flatMap((attempt) =>
       attempt.service && !hasPassed(attempt, "upload")
-        ? placeOf(attempt.service)
+        ? weightsRootOf(attempt.service)
         : [],
     ),
   );

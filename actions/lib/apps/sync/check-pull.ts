@@ -68,7 +68,7 @@ async function reviewPull(
     assertKeepsClusters(proposal);
     const result = await review(proposal, {
       adapters: run.connect(proposal),
-      isBlind: isFork,
+      lacksHubToken: isFork,
       signal: run.signal,
     });
     const fingerprints = new Map(

@@ -65,7 +65,7 @@ async function firstPlanOptions(
     request,
     confirmed,
     preview,
-    takesWork: true,
+    claimsWork: true,
     finishedRuns: finished,
     events: livePreviews(records).flatMap(({ id }) =>
       withdrawn.has(id) ? { id, event } : [],

@@ -4,7 +4,7 @@ import { partition, uniqBy } from "es-toolkit";
 import type { Tip } from "#adapters/git/git-state.ts";
 import { clusterOf } from "#adapters/kube/cluster-serving.ts";
 import { orElse } from "#base/tolerate.ts";
-import { comesTrue } from "#base/wait.ts";
+import { pollUntil } from "#base/wait.ts";
 import {
   type PendingEvent,
   needsConfirmation,
@@ -169,7 +169,7 @@ export async function prune(
     ];
     return lingering.length === 0;
   };
-  await comesTrue(isAllDeleted, {
+  await pollUntil(isAllDeleted, {
     limitMs: wait ? MAX_WAIT_POLLS * pollMs : 0,
     intervalMs: pollMs / 2,
     signal: run.signal,

@@ -6,7 +6,7 @@ import {
   startTimeoutSeconds,
 } from "#adapters/kube/cluster-serving.ts";
 import { orElse } from "#base/tolerate.ts";
-import { comesTrue } from "#base/wait.ts";
+import { pollUntil } from "#base/wait.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { isHealthy } from "#serving/replies/completions.ts";
@@ -74,7 +74,7 @@ export async function repair(run: SyncRun): Promise<string[]> {
         );
     const isDown =
       cause !== null &&
-      !(await comesTrue(() => isHealthy(endpoint.url), {
+      !(await pollUntil(() => isHealthy(endpoint.url), {
         limitMs: pollMs,
         intervalMs: pollMs / 2,
         signal,

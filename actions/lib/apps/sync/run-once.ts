@@ -15,7 +15,7 @@ import { performStep } from "#pipeline/stages/perform.ts";
 import { baselineOf } from "#pipeline/stages/stress-step.ts";
 
 export interface LocalRun {
-  wish: LocalSubmission;
+  input: LocalSubmission;
   state: Pick<
     WorkFolder,
     "readRecords" | "addRecord" | "saveRecord" | "saveManifest"
@@ -30,9 +30,9 @@ async function checkAndAdmit(
 ): Promise<SubmissionRecord> {
   const { state, adapters } = run;
   const start = performance.now();
-  const { file, submission, fingerprint } = run.wish;
+  const { file, submission, fingerprint } = run.input;
   const revision =
-    pinnedCommit(await state.readRecords(), run.wish) ?? submission.revision;
+    pinnedCommit(await state.readRecords(), run.input) ?? submission.revision;
   const model = { ...submission, revision };
   const checked = await performCheck(
     { model, submission, calibration_sha256: undefined },
@@ -42,7 +42,7 @@ async function checkAndAdmit(
 
   return state.addRecord((records) => {
     const { commit } = checked.preflight.model;
-    const { id, existing } = chooseVersion(records, run.wish, commit);
+    const { id, existing } = chooseVersion(records, run.input, commit);
     const at = new Date().toISOString();
     const seconds = (performance.now() - start) / 1000;
     const admitted = admit({ id, file, fingerprint, submission, at });
@@ -61,8 +61,8 @@ export async function runOnce(
   supervision: Supervision,
 ): Promise<SubmissionRecord> {
   const { state, adapters } = run;
-  const baseline = baselineOf(run.wish.file, await state.readRecords());
-  const label = `Checking ${run.wish.submission.model_repo}`;
+  const baseline = baselineOf(run.input.file, await state.readRecords());
+  const label = `Checking ${run.input.submission.model_repo}`;
   let record = await supervision.progress.during({ label }, () =>
     checkAndAdmit(run, supervision.signal),
   );

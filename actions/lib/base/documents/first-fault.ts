@@ -20,7 +20,7 @@ function shortened(value: unknown, kept: number, depth = DEPTH): unknown {
 }
 
 /** Validates large data, and reports only the first error, as " at <path>: <cause>" or, for the root, ": <cause>". */
-export function parseToFirstFault<T>(
+export function parseToFirstError<T>(
   schema: z.ZodType<T>,
   value: unknown,
 ): { data: T } | { fault: string } {

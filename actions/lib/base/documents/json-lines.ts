@@ -5,7 +5,7 @@ import { InputError, messageOf } from "../errors.ts";
 import { formatBytes } from "../format.ts";
 import { MIB } from "../units.ts";
 import { decode, withLineFeeds } from "./decode.ts";
-import { parseToFirstFault } from "./first-fault.ts";
+import { parseToFirstError } from "./first-fault.ts";
 
 const MAX_BYTES = 32 * MIB;
 
@@ -113,7 +113,7 @@ export async function readJsonLines<T>(
         fix,
       );
     }
-    const result = parseToFirstFault(schema, entry.value);
+    const result = parseToFirstError(schema, entry.value);
     if ("fault" in result) {
       throw invalid(`${place} of ${path} is invalid${result.fault}.`, fix);
     }

@@ -69,7 +69,7 @@ export function noteList(notes: readonly string[]): string {
   return notes.map((note) => `- ${plain(note)}`).join("\n");
 }
 
-export function folded(summary: string, body: string): string {
+export function collapsed(summary: string, body: string): string {
   return `<details><summary>${summary}</summary>\n\n${body}\n\n</details>`;
 }
 
@@ -86,5 +86,5 @@ export type Medium = "page" | "terminal";
 /** A collapsed section on a page, or a section under a heading in a terminal. */
 export function aside(title: string, blocks: Blocks, medium: Medium): string {
   const body = document(blocks).trimEnd();
-  return medium === "page" ? folded(title, body) : `### ${title}\n\n${body}`;
+  return medium === "page" ? collapsed(title, body) : `### ${title}\n\n${body}`;
 }

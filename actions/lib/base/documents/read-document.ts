@@ -13,7 +13,7 @@ import {
 } from "./problem.ts";
 
 /** The result of reading a file. `value` is set only if there are no errors. */
-export interface Reading<T> extends Problems {
+export interface ReadResult<T> extends Problems {
   value: T | undefined;
 }
 
@@ -38,7 +38,7 @@ function inFileOrder(problems: Problem[]): Problem[] {
 export function readDocument<T>(
   text: string | Problem,
   interpret: (value: YamlValue, placeOf: PlaceOf) => CheckResult<T>,
-): Reading<T> {
+): ReadResult<T> {
   if (typeof text !== "string") {
     return { value: undefined, errors: [text], warnings: [] };
   }
@@ -77,7 +77,7 @@ export class InvalidFileError extends InputError {
 }
 
 /** Returns the parsed value, or throws an InvalidFileError that lists the file's problems. */
-export function valueOf<T>(file: string, reading: Reading<T>): T {
+export function valueOrThrow<T>(file: string, reading: ReadResult<T>): T {
   if (reading.value === undefined) {
     throw new InvalidFileError(file, reading);
   }

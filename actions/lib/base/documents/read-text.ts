@@ -5,7 +5,7 @@ import { KIB } from "../units.ts";
 import { decode, withLineFeeds } from "./decode.ts";
 import { FILE_START, type Position, type Problem } from "./problem.ts";
 
-export const LARGEST_BYTES = 256 * KIB;
+export const MAX_FILE_BYTES = 256 * KIB;
 
 const READ_FAILURES: Record<string, string> = {
   ENOENT: "there is no such file; check the path",
@@ -40,7 +40,7 @@ function positionAt(text: string, offset: number): Position {
 
 /** Returns the text of a YAML file, or a Problem if the file is too large or damaged. */
 export function decodeText(bytes: Uint8Array): string | Problem {
-  if (bytes.length > LARGEST_BYTES) {
+  if (bytes.length > MAX_FILE_BYTES) {
     const message =
       "the file is over the limit of 256 KiB; remove everything that is not a setting";
     return { ...FILE_START, message };
@@ -64,7 +64,7 @@ export function decodeText(bytes: Uint8Array): string | Problem {
 export async function readTextFile(path: string): Promise<string | Problem> {
   try {
     return decodeText(
-      await buffer(createReadStream(path, { end: LARGEST_BYTES })),
+      await buffer(createReadStream(path, { end: MAX_FILE_BYTES })),
     );
   } catch (error) {
     const message = READ_FAILURES[codeOf(error) ?? ""] ?? messageOf(error);

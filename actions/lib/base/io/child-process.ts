@@ -122,7 +122,7 @@ export function hasEnded(pid: number): boolean {
 }
 
 /** Runs a program until it exits. An abort stops the program and throws. */
-export async function runToEnd(
+export async function runUntilExit(
   command: Command,
   signal: AbortSignal,
 ): Promise<ChildProcess> {

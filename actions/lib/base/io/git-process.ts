@@ -17,7 +17,7 @@ export interface Remote {
   token?: string;
 }
 
-export interface Outcome {
+export interface GitResult {
   ok: boolean;
   stdout: Buffer;
   stderr: string;
@@ -27,7 +27,7 @@ export interface Outcome {
 export async function runGit(
   args: readonly string[],
   options: { input?: string; env?: object; signal?: AbortSignal } = {},
-): Promise<Outcome> {
+): Promise<GitResult> {
   const env = {
     ...process.env,
     GIT_TERMINAL_PROMPT: "0",
@@ -73,7 +73,7 @@ export function credentialsOf({ token }: Remote): object {
       };
 }
 
-export function refusalOf(action: string, log: string): PlatformError {
+export function gitError(action: string, log: string): PlatformError {
   if (/GH006|GH013|protected branch|hook declined/.test(log)) {
     return new PlatformError(
       `Could not ${action}, because the branch is protected.`,

@@ -11,7 +11,7 @@ const MAX_ERROR_LENGTH = 300;
 /** For model servers. undici's timeouts are off, because each request sets its own. */
 export const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0 });
 
-export interface Post {
+export interface PostOptions {
   timeoutSeconds: number;
   signal: AbortSignal;
   key?: string;
@@ -20,7 +20,7 @@ export interface Post {
 /** Posts JSON. The timeout includes `read`. Errors go to `recover`, except an abort or a PlatformError. */
 export async function post<T>(
   { url, body }: { url: string; body: object },
-  { timeoutSeconds, signal, key }: Post,
+  { timeoutSeconds, signal, key }: PostOptions,
   read: (response: Dispatcher.ResponseData) => Promise<T>,
   recover: (cause: string, timedOut: boolean) => T,
 ): Promise<T> {
@@ -71,7 +71,10 @@ interface JsonRequest<T> {
 }
 
 /** Sends one request, without retries. If it fails, the error quotes the response body. */
-export function postJson<T>(call: JsonRequest<T>, options: Post): Promise<T> {
+export function postJson<T>(
+  call: JsonRequest<T>,
+  options: PostOptions,
+): Promise<T> {
   const { url, schema, subject, fix } = call;
   const read = async ({
     statusCode,

@@ -7,7 +7,7 @@ import { PlatformError, codeOf } from "../errors.ts";
 import type { Supervision, Task } from "../progress.ts";
 import { HOUR_MS } from "../units.ts";
 import { waitUntil } from "../wait.ts";
-import { runToEnd, type ChildProcess } from "./child-process.ts";
+import { runUntilExit, type ChildProcess } from "./child-process.ts";
 
 const PYTHON_NAMES = [
   "python3",
@@ -40,7 +40,7 @@ async function findPython(
   signal: AbortSignal,
 ): Promise<string> {
   for (const program of given === undefined ? PYTHON_NAMES : [given]) {
-    const probe = await runToEnd(
+    const probe = await runUntilExit(
       { program, args: ["-c", IS_SUPPORTED] },
       signal,
     );
@@ -92,7 +92,7 @@ async function install(
 ): Promise<void> {
   const python = await findPython(spec.python, signal);
   await rm(folder, { recursive: true, force: true });
-  const creation = await runToEnd(
+  const creation = await runUntilExit(
     { program: python, args: ["-m", "venv", folder] },
     signal,
   );
@@ -114,7 +114,7 @@ async function install(
   const program = join(folder, "bin", "python");
   const pip: Pip = (...pipArgs) => {
     const args = ["-m", "pip", "--no-input", ...pipArgs];
-    return runToEnd({ program, args, onLine }, signal);
+    return runUntilExit({ program, args, onLine }, signal);
   };
 
   if (!spec.usesGpu) {

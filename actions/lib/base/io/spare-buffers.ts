@@ -1,5 +1,5 @@
 /** A pool of large buffers, reused between files. Leaving them to the garbage collector would double peak memory. */
-export class SpareBuffers {
+export class BufferPool {
   readonly #minBytes: number;
   readonly #spare: ArrayBufferLike[] = [];
 

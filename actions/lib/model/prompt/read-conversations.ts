@@ -43,7 +43,9 @@ function prefixesOf(conversation: Conversation): Conversation[] {
 }
 
 /** Reads a bundled, model-written set in a fixed order: all conversations in full, then all one turn shorter, and so on. */
-export async function readShipped(name: string): Promise<Conversation[]> {
+export async function readBundledConversations(
+  name: string,
+): Promise<Conversation[]> {
   const all = await readConversations(filesIn("."), assetPath(name), "");
   return compact(zip(...all.map(prefixesOf)).flat());
 }

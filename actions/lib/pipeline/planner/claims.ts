@@ -7,7 +7,7 @@ import type { Settings } from "#spec/settings/schema.ts";
 import { stageOf } from "../record/attempt.ts";
 import { UNCLAIMED, endStage } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
-import { placeOf } from "../record/placement.ts";
+import { weightsRootOf } from "../record/placement.ts";
 import { type Work, openWork } from "../record/queries.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import { nextJob, nextStep } from "../record/steps.ts";
@@ -24,7 +24,7 @@ export interface MatrixJob {
 }
 
 function weightsKeyOf({ record, attempt }: Work): string {
-  return attempt.service ? placeOf(attempt.service) : record.id;
+  return attempt.service ? weightsRootOf(attempt.service) : record.id;
 }
 
 function failUnfinished(

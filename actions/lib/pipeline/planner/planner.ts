@@ -46,7 +46,7 @@ export interface PendingEvent {
 export interface PlanOptions {
   events?: readonly PendingEvent[];
   /** Claim unclaimed work, and retry platform failures. */
-  takesWork?: boolean;
+  claimsWork?: boolean;
   /** Runs that have ended, so their claims no longer count. May include the current run. */
   finishedRuns?: ReadonlySet<string>;
   request?: Request;
@@ -140,7 +140,7 @@ export function plan(
   for (const assignment of assignments) {
     syncWithFile(afterFiles, assignment);
   }
-  if (options.takesWork) {
+  if (options.claimsWork) {
     retryFailures(afterFiles, settings);
   }
   const paths = new Set(
@@ -174,7 +174,7 @@ export function plan(
   // Again, because `reserveGpus` fails a preview that can never fit.
   endPreviews(ledger);
   releaseShared(ledger);
-  claimWork(ledger, settings, !isHalted && options.takesWork === true);
+  claimWork(ledger, settings, !isHalted && options.claimsWork === true);
   return {
     settings,
     files,

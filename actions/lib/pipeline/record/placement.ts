@@ -15,7 +15,7 @@ export function attemptFolderOf({ weights_url }: Service): string | undefined {
 }
 
 /** The URL of the folder with the weights' index: `weights_url` without an attempt subfolder. */
-export function placeOf(service: Service): string {
+export function weightsRootOf(service: Service): string {
   const folder = attemptFolderOf(service);
   return folder
     ? service.weights_url.slice(0, -folder.length - 1)
@@ -34,6 +34,6 @@ export function withAttemptFolder(
   const { name: _, ...spec } = service;
   return nameService(idStem(modelRepo), {
     ...spec,
-    weights_url: `${placeOf(service)}${folder}/`,
+    weights_url: `${weightsRootOf(service)}${folder}/`,
   });
 }

@@ -3,7 +3,7 @@ import {
   code,
   document,
   fenced,
-  folded,
+  collapsed,
   noteList,
   plain,
 } from "#base/documents/markdown.ts";
@@ -77,13 +77,13 @@ function manifestBlock({
   previous_manifest: previous,
 }: Forecast): string {
   if (previous === undefined || previous === manifest) {
-    return folded(
+    return collapsed(
       previous ? "The manifest, unchanged" : "The manifest",
       fenced(manifest.trimEnd(), "yaml"),
     );
   }
   const patch = createTwoFilesPatch("now", "merged", previous, manifest);
-  return folded(
+  return collapsed(
     "The manifest's changes",
     fenced(patch.slice(patch.indexOf("@@")).trimEnd(), "diff"),
   );

@@ -1,7 +1,7 @@
 import {
   code,
   document,
-  folded,
+  collapsed,
   htmlCode,
   plain,
   tableRow,
@@ -70,7 +70,7 @@ export function fitSections(
   ];
   const head = `## ${heading}\n\n${rows.join("\n")}`;
   const texts = ordered.map(({ subject, body, isUrgent }) =>
-    isUrgent ? body : folded(htmlCode(subject), body),
+    isUrgent ? body : collapsed(htmlCode(subject), body),
   );
   const bodies = takeWithin(texts, MAX_COMMENT_BYTES - Buffer.byteLength(head));
   const missing = sections.length - bodies.length;

@@ -5,7 +5,7 @@ import { foreignTokens } from "#model/prompt/foreign-tokens.ts";
 import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { readCalibration } from "#model/weights/recipe/calibration.ts";
 import {
-  describeForeign,
+  describeForeignRepo,
   findPublished,
 } from "#model/weights/transfer/published.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
@@ -81,7 +81,7 @@ export async function performCheck(
   const hubWarnings =
     published?.state === "foreign"
       ? [
-          `${describeForeign(published.repo)} If it is the model that you want, submit it directly.`,
+          `${describeForeignRepo(published.repo)} If it is the model that you want, submit it directly.`,
         ]
       : [];
   return {

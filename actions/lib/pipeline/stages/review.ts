@@ -62,7 +62,7 @@ interface CheckedFile {
 export interface ReviewOptions {
   adapters: CheckAdapters;
   /** There is no Hub token, so a private model cannot be told from a missing one. */
-  isBlind: boolean;
+  lacksHubToken: boolean;
   signal: AbortSignal;
 }
 
@@ -147,7 +147,7 @@ function stopsOf(path: string, planned: Plan): FileReview["stops"] {
 /** Commits nothing, and reads no weights. */
 export async function review(
   proposal: Proposal,
-  { adapters, isBlind, signal }: ReviewOptions,
+  { adapters, lacksHubToken: isBlind, signal }: ReviewOptions,
 ): Promise<Review> {
   const stamp = { run: "review", at: new Date().toISOString() };
   const planned = plan(proposal, stamp, { confirmed: true });

@@ -6,7 +6,7 @@ import { listOf } from "#base/format.ts";
 import type { Supervision } from "#base/progress.ts";
 import { tolerate } from "#base/tolerate.ts";
 import { type Service, costPerHour } from "#serving/manifest/service.ts";
-import { compared } from "#serving/stress/compare.ts";
+import { withComparison } from "#serving/stress/compare.ts";
 import type { StressResult } from "#serving/stress/result.ts";
 import { fullResults, runStressCheck } from "#serving/stress/stress-check.ts";
 import { gateFailure } from "#serving/stress/verdict.ts";
@@ -133,7 +133,7 @@ export async function performStress(
     );
   }
   const result = baseline
-    ? compared(measured, baseline.stress, baseline.id)
+    ? withComparison(measured, baseline.stress, baseline.id)
     : measured;
   const kept_at = await tolerate(supervision, async () => {
     const store = await adapters.openObjects(signal);

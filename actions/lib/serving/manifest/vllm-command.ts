@@ -1,11 +1,11 @@
 import { toBoolean } from "#base/documents/fields.ts";
 import { flagName } from "#spec/settings/vllm-flags.ts";
-import { MOST_STOP_WORDS } from "#spec/submission/schema.ts";
+import { MAX_STOP_WORDS } from "#spec/submission/schema.ts";
 import type { Service } from "./service.ts";
 
 export const VLLM_ENVIRONMENT = {
   // By default, vLLM refuses a request with more than four stop words.
-  VLLM_MAX_STOP_STRINGS: String(MOST_STOP_WORDS),
+  VLLM_MAX_STOP_STRINGS: String(MAX_STOP_WORDS),
   VLLM_NO_USAGE_STATS: "1",
   HF_HUB_OFFLINE: "1",
 };

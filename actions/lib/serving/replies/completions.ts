@@ -4,7 +4,7 @@ import { withDeadline } from "#base/deadline.ts";
 import { parseJson } from "#base/documents/parse-json.ts";
 import { PlatformError, messageOf } from "#base/errors.ts";
 import { headerOf } from "#base/io/http-reply.ts";
-import { type Post, dispatcher, post } from "#base/io/json-post.ts";
+import { type PostOptions, dispatcher, post } from "#base/io/json-post.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
 import { type Completion, CompletionReader } from "./completion-reader.ts";
 
@@ -14,7 +14,7 @@ const OVERLOADED = [429, 503, 504];
 
 const modelsSchema = z.object({ data: z.array(z.object({ id: z.string() })) });
 
-export interface Sending extends Post {
+export interface CompletionOptions extends PostOptions {
   /** When the request was scheduled, as a `performance.now()` timestamp. Default: now. */
   start?: number;
 }
@@ -23,7 +23,7 @@ export interface Sending extends Post {
 export async function complete(
   endpoint: Endpoint,
   body: object,
-  options: Sending,
+  options: CompletionOptions,
 ): Promise<Completion> {
   const reader = new CompletionReader(options.start ?? performance.now());
   await post(

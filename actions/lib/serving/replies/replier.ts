@@ -9,7 +9,7 @@ import type { RewardModel } from "#spec/settings/reward-schema.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
 import type { Completion } from "./completion-reader.ts";
-import { type Sending, complete } from "./completions.ts";
+import { type CompletionOptions, complete } from "./completions.ts";
 import { completionRequest, replyText } from "./request.ts";
 import { scoreCandidates } from "./reward.ts";
 
@@ -67,7 +67,7 @@ export class Replier {
   /** Requests the candidates. Server and network errors are returned in `error`, not thrown. */
   async draw(
     prompt: Prompt,
-    options: Sending & { streams?: boolean },
+    options: CompletionOptions & { streams?: boolean },
   ): Promise<Completion> {
     const { endpoint, submission } = this.target;
     const params = submission.generation_params;
@@ -109,7 +109,10 @@ export class Replier {
   }
 
   /** Throws a TransientError if the model does not answer. */
-  async reply(conversation: Conversation, options: Sending): Promise<Reply> {
+  async reply(
+    conversation: Conversation,
+    options: CompletionOptions,
+  ): Promise<Reply> {
     const prompt = this.promptOf(conversation);
     const completion = await this.draw(prompt, options);
     if (completion.error) {

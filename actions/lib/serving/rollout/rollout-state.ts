@@ -174,7 +174,7 @@ export function rolloutStateOf(
     : { state: "ready", owner };
 }
 
-export function inLightOfLog(
+export function refineWithLog(
   failure: RolloutFailure,
   log: string,
 ): RolloutFailure {

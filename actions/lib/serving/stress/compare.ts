@@ -104,7 +104,7 @@ function brokenChange(
 }
 
 /** Returns `result` with a comparison to `baseline`. `against` is the baseline's name in reports. */
-export function compared(
+export function withComparison(
   result: StressResult,
   baseline: StressResult,
   against: string,

@@ -4,7 +4,7 @@ import { shuffled } from "#base/statistics.ts";
 import type { Conversation, Message } from "#model/prompt/conversation.ts";
 import {
   readConversations,
-  readShipped,
+  readBundledConversations,
 } from "#model/prompt/read-conversations.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 
@@ -64,7 +64,7 @@ export async function readWorkload(
     // Shuffled, because the file may be sorted by length or by bot.
     return shuffled(own, "workload").slice(0, MOST_CONVERSATIONS);
   }
-  const shipped = (await readShipped("conversations.jsonl")).slice(
+  const shipped = (await readBundledConversations("conversations.jsonl")).slice(
     0,
     MOST_CONVERSATIONS,
   );

@@ -4,8 +4,8 @@ import { isMapping } from "#base/documents/parse-yaml.ts";
 import type { Problem } from "#base/documents/problem.ts";
 import {
   readDocument,
-  valueOf,
-  type Reading,
+  valueOrThrow,
+  type ReadResult,
 } from "#base/documents/read-document.ts";
 import { readTextFile } from "#base/documents/read-text.ts";
 import { settingsSchema, type Settings } from "./schema.ts";
@@ -18,7 +18,7 @@ export interface Setup {
   hasClusters: boolean;
 }
 
-export function readSetup(text: string | Problem): Reading<Setup> {
+export function readSetup(text: string | Problem): ReadResult<Setup> {
   return readDocument(text, (given) => {
     const { value, findings } = checkSchema(settingsSchema, given ?? {});
     const hasClusters = isMapping(given) && Boolean(given["clusters"]);
@@ -30,7 +30,7 @@ export function readSetup(text: string | Problem): Reading<Setup> {
 export async function loadSetup(givenFile: string | undefined): Promise<Setup> {
   const file = givenFile ?? SETTINGS_FILES.find((name) => existsSync(name));
   const text = file === undefined ? "" : await readTextFile(file);
-  return valueOf(file ?? "", readSetup(text));
+  return valueOrThrow(file ?? "", readSetup(text));
 }
 
 export async function readSettings(

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { problemLines } from "#base/documents/problem.ts";
-import { valueOf } from "#base/documents/read-document.ts";
+import { valueOrThrow } from "#base/documents/read-document.ts";
 import { readTextFile } from "#base/documents/read-text.ts";
 import { InputError } from "#base/errors.ts";
 import type { Progress } from "#base/progress.ts";
@@ -28,7 +28,7 @@ export async function loadModelSubmission(
   progress: Progress,
 ): Promise<Fingerprinted<ModelSubmission>> {
   const reading = readSubmission(await readTextFile(file), settings);
-  const { submission, fingerprint } = valueOf(file, reading);
+  const { submission, fingerprint } = valueOrThrow(file, reading);
   for (const line of problemLines(file, reading)) {
     progress.note(line);
   }

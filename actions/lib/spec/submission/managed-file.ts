@@ -1,5 +1,5 @@
 import type { Problem } from "#base/documents/problem.ts";
-import { type Reading, locateField } from "#base/documents/read-document.ts";
+import { type ReadResult, locateField } from "#base/documents/read-document.ts";
 import { sourceOf } from "#model/weights/checkpoint/model-reference.ts";
 import type { Settings } from "../settings/schema.ts";
 import { readSubmission } from "./read-submission.ts";
@@ -10,7 +10,9 @@ import type {
 } from "./submission.ts";
 
 /** A submission file that is deployed when it is merged. */
-export interface ManagedFile extends Reading<Fingerprinted<ModelSubmission>> {
+export interface ManagedFile extends ReadResult<
+  Fingerprinted<ModelSubmission>
+> {
   path: string;
   /** Empty if the file could not be decoded. */
   text: string;

@@ -1,7 +1,10 @@
 import { checkSchema } from "#base/documents/check-schema.ts";
 import { isMapping } from "#base/documents/parse-yaml.ts";
 import { errorAt, type Problem } from "#base/documents/problem.ts";
-import { readDocument, type Reading } from "#base/documents/read-document.ts";
+import {
+  readDocument,
+  type ReadResult,
+} from "#base/documents/read-document.ts";
 import type { Settings } from "../settings/schema.ts";
 import { crossCheck } from "./cross-checks.ts";
 import { adaptPastedHeader, atOriginalPath } from "./pasted-header.ts";
@@ -13,7 +16,7 @@ import { resolveSubmission, type Fingerprinted } from "./submission.ts";
 export function readSubmission(
   text: string | Problem,
   settings: Settings,
-): Reading<Fingerprinted> {
+): ReadResult<Fingerprinted> {
   return readDocument(text, (value, placeOf) => {
     const given = value ?? {};
     if (!isMapping(given)) {

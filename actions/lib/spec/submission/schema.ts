@@ -9,7 +9,7 @@ import {
 import { GROUP_SIZES, MODES } from "#model/weights/recipe/recipe.ts";
 import { stressSchema } from "../settings/stress-schema.ts";
 
-export const MOST_STOP_WORDS = 64;
+export const MAX_STOP_WORDS = 64;
 const MAX_CANDIDATES = 64;
 
 function template(description: string): z.ZodOptional<z.ZodString> {
@@ -21,9 +21,9 @@ const stoppingWords = z.preprocess(
   z
     .array(
       z.string("text that is not empty").min(1),
-      `a list of at most ${MOST_STOP_WORDS} texts`,
+      `a list of at most ${MAX_STOP_WORDS} texts`,
     )
-    .max(MOST_STOP_WORDS),
+    .max(MAX_STOP_WORDS),
 );
 
 export const generationSchema = field.mapping({

@@ -105,7 +105,7 @@ test.each([
   [
     GPTQ,
     '{"prompt": "a"}',
-    /Line 1 of data.jsonl has a fault: it has neither a text nor messages/,
+    /Line 1 of data.jsonl is invalid: it has neither a text nor messages/,
   ],
 ])("%s is refused (%#)", async (quantization, data, message) => {
   expect(await render(quantization, data)).toMatchObject({

@@ -1,6 +1,6 @@
 import type { z } from "zod";
 import { decode } from "#base/documents/decode.ts";
-import { parseToFirstFault } from "#base/documents/first-fault.ts";
+import { parseToFirstError } from "#base/documents/first-fault.ts";
 import { InputError, messageOf } from "#base/errors.ts";
 import { formatBytes } from "#base/format.ts";
 import { MIB } from "#base/units.ts";
@@ -111,7 +111,7 @@ export function parseModelJson<T>(
       fix,
     });
   }
-  const result = parseToFirstFault(schema, value);
+  const result = parseToFirstError(schema, value);
   if ("fault" in result) {
     throw new InputError(`${subject} is malformed${result.fault}.`, { fix });
   }

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import which from "which";
 import { assetPath } from "#base/assets.ts";
 import { InputError, PlatformError } from "#base/errors.ts";
-import { runToEnd } from "#base/io/child-process.ts";
+import { runUntilExit } from "#base/io/child-process.ts";
 import { ensureEnvironment } from "#base/io/python-environment.ts";
 import { withScratch } from "#base/io/scratch.ts";
 import type { Supervision } from "#base/progress.ts";
@@ -77,7 +77,7 @@ async function runDriver(
         task.describe(message ?? `${step} ${done} of ${total}`.trim());
       }
     };
-    const driver = await runToEnd(
+    const driver = await runUntilExit(
       {
         program: join(paths.bin, "python"),
         args: ["-P", assetPath("driver.py"), jobFile],

@@ -14,7 +14,7 @@ import {
   writeReceipt,
 } from "../store/receipts.ts";
 import type { FileWriter, WeightStore } from "../store/store.ts";
-import { filesPlace, readIndex, verify } from "../store/stored-weights.ts";
+import { filesStoreOf, readIndex, verify } from "../store/stored-weights.ts";
 import {
   INDEX_FILE,
   STARTED_FILE,
@@ -166,7 +166,7 @@ async function storePerAttempt(
   const { origin, plan, store, limits, isFlat } = job;
   const attempt = `attempt-${randomBytes(4).toString("hex")}`;
   const folder = isFlat ? undefined : attempt;
-  const filesStore = filesPlace(store, { folder });
+  const filesStore = filesStoreOf(store, { folder });
   const claim = async (): Promise<void> =>
     claimLocation(job, isFlat ? attempt : name, await store.list());
   let claiming: Promise<void> | undefined = claim();
@@ -256,7 +256,7 @@ export async function storeWeights(
     );
   }
   // If the store keeps no checksum, a file in the index is trusted. A file with only a receipt is not.
-  const filesStore = filesPlace(store, index);
+  const filesStore = filesStoreOf(store, index);
   const isIntact = await verify(filesStore, index.files);
   const kept = index.files.filter(
     (_, position) => isIntact[position] !== false,

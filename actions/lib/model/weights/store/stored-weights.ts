@@ -19,7 +19,7 @@ export async function readIndex(store: WeightStore): Promise<WeightsIndex> {
   );
 }
 
-export function filesPlace(
+export function filesStoreOf(
   store: WeightStore,
   { folder }: Pick<WeightsIndex, "folder">,
 ): WeightStore {
@@ -41,7 +41,7 @@ export async function verify(
 }
 
 /** Returns the weights' index if the store holds complete weights with this name. */
-export async function heldWeights(
+export async function findCompleteWeights(
   store: WeightStore,
   name: string,
 ): Promise<WeightsIndex | undefined> {
@@ -51,6 +51,6 @@ export async function heldWeights(
   const index = await readIndex(store);
   const isComplete =
     index.name === name &&
-    !(await verify(filesPlace(store, index), index.files)).includes(false);
+    !(await verify(filesStoreOf(store, index), index.files)).includes(false);
   return isComplete ? index : undefined;
 }

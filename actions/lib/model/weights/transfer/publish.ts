@@ -5,14 +5,14 @@ import type { Supervision } from "#base/progress.ts";
 import { describeRecipe } from "../recipe/recipe.ts";
 import type { WeightStore } from "../store/store.ts";
 import { StoredBlob } from "../store/stored-blob.ts";
-import { filesPlace, heldWeights } from "../store/stored-weights.ts";
+import { filesStoreOf, findCompleteWeights } from "../store/stored-weights.ts";
 import { INDEX_FILE } from "../store/weights-index.ts";
 import { modelCard } from "./model-card.ts";
 import {
   type Organization,
   type Published,
   type WantedWeights,
-  describeForeign,
+  describeForeignRepo,
   findPublished,
 } from "./published.ts";
 
@@ -42,7 +42,7 @@ export async function publishWeights(
   const findUnlessForeign = async (): Promise<Published | undefined> => {
     const published = await findPublished(organization, wanted);
     if (published?.state === "foreign") {
-      throw new PlatformError(describeForeign(published.repo), {
+      throw new PlatformError(describeForeignRepo(published.repo), {
         fix: "Rename that repo so that Paddock can publish these weights.",
       });
     }
@@ -53,13 +53,13 @@ export async function publishWeights(
     return;
   }
   const { repo } = published;
-  const stored = await heldWeights(store, wanted.name);
+  const stored = await findCompleteWeights(store, wanted.name);
   if (stored === undefined) {
     throw new PlatformError(`${store.location} has incomplete weights.`, {
       fix: "Redeploy the version, which stores them again.",
     });
   }
-  const location = filesPlace(store, stored);
+  const location = filesStoreOf(store, stored);
   const index = { ...stored, folder: undefined };
   const files = new Map<string, Blob>([
     ...index.files.map(

@@ -94,7 +94,7 @@ export async function findPublished(
   }
 }
 
-export function describeForeign(repo: string): string {
+export function describeForeignRepo(repo: string): string {
   return `${repo} already exists on the Hub with different or unknown contents, so Paddock neither uses nor overwrites it.`;
 }
 

@@ -79,7 +79,7 @@ export class Repeats {
   }
 
   isNew(battle: Battle, columns: Columns, cells: readonly unknown[]): boolean {
-    if (this.#ids.size + this.#rows.size > MOST_REMEMBERED) {
+    if (this.#ids.size + this.#rows.size >= MOST_REMEMBERED) {
       throw new RowError(
         "the files hold over 10 million battles, which is the limit",
         { fix: "Leave out the oldest exports." },

@@ -28,7 +28,7 @@ function rounded(value: number | undefined, decimals: number): number | null {
 }
 
 /** A row built from battles alone, without a record or a blend. */
-export function bareRow(
+export function rowFromBattles(
   id: string,
   rating: Rating | undefined,
   { leaderboard }: Settings,
@@ -170,7 +170,7 @@ export function leaderboardOf(
 
   const ranks = new Map<number | null, number>();
   const rows = union([...rated.keys()], unrated.toSorted()).map((id): Row => {
-    const bare = bareRow(id, rated.get(id), settings);
+    const bare = rowFromBattles(id, rated.get(id), settings);
     const [record, blend] = [records.get(id), blends.get(id)];
     const row = {
       ...bare,
