@@ -14,7 +14,7 @@ export interface TaskOptions {
 export interface Progress {
   note(text: string): void;
   warn(text: string): void;
-  /** A one-line summary of the running task and its progress. */
+  /** A one-line summary of the running task and its progress, or undefined if no task is running. */
   describe(): string | undefined;
   /** Shows a task for as long as `work` runs. */
   during<T>(options: TaskOptions, work: (task: Task) => Promise<T>): Promise<T>;

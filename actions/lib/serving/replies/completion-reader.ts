@@ -41,7 +41,7 @@ export interface Candidate {
 /** Times are in seconds since the request started. After an error, `candidates` holds the text received so far. */
 export interface Completion {
   seconds: number;
-  /** Both timings are absent if the response was not streamed. */
+  /** `first_token_s` and `per_token_s` are absent if the response was not streamed. */
   first_token_s?: number;
   per_token_s?: number;
   candidates: Candidate[];

@@ -24,7 +24,7 @@ const tallySchema = z.object({
   /** Mean tokens per request, as reported by the server. Absent if it reports no usage. */
   prompt_tokens: z.number().optional(),
   completion_tokens: z.number().optional(),
-  /** Both timings cover only successful, streamed requests. */
+  /** `first_token_s` and `per_token_s` cover only successful, streamed requests. */
   first_token_s: spreadSchema.optional(),
   per_token_s: spreadSchema.optional(),
 });

@@ -1,7 +1,7 @@
 import { crc32 as zlibCrc32 } from "node:zlib";
 import type { FloatDtype, Matrix } from "../recipe/plan.ts";
 
-/** Work on the bytes at the start of a slot. `codes` and `scales` are offsets in the slot. */
+/** A kernel's work on the input at the start of a slot (a shared buffer). `codes` (quantized values) and `scales` are output offsets in the slot. */
 export type KernelCall =
   | { kernel: "check"; dtype: FloatDtype; bytes: number }
   | { kernel: "quantize"; matrix: Matrix; codes: number; scales: number };

@@ -1,4 +1,4 @@
-// The three source formats. Every function takes the format as an argument. The build
+// The three source formats: bf16, f16 and f32. Every function takes the format as an argument. The build
 // inlines them all, so each kernel is compiled once per format, without the branches.
 
 import {
@@ -49,13 +49,13 @@ export function storeBits(format: i32, address: usize, bits: u32): void {
   else store<u16>(address, bits);
 }
 
-/** The value of a finite magnitude. */
+/** Converts the bits of a finite, non-negative value in the source format to an f32. */
 export function decode(format: i32, bits: u32): f32 {
   const value = reinterpret<f32>(bits << droppedBitsOf(format));
   return format === F16 ? value * f32x4.extract_lane(F16_REBIAS, 0) : value;
 }
 
-/** Rounds a magnitude that the format can hold, half to even. */
+/** Converts a non-negative f32 within the source format's range to that format's bits, rounding half to even. */
 export function encode(format: i32, value: f32): u32 {
   const bits = reinterpret<u32>(value);
   if (format === F32) return bits;
@@ -68,7 +68,7 @@ export function encode(format: i32, value: f32): u32 {
   return format === F16 ? rounded - (112 << 10) : rounded;
 }
 
-/** Four finite values, widened exactly to f32. */
+/** Loads four finite weights, and converts them exactly to f32. */
 export function loadFour(format: i32, address: usize): v128 {
   if (format === F32) return v128.load(address);
   if (format === BF16) return i32x4.shl(v128.load16x4_u(address), 16);

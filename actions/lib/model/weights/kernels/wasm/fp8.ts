@@ -16,7 +16,7 @@ import {
 export const FP8_LARGEST: f32 = 448;
 
 /**
- * The e4m3 codes of four magnitudes, not yet clamped.
+ * Rounds four absolute values to fp8 (e4m3) bit patterns, which are not yet clamped to its range.
  *
  * Adding 2^20 times a value's power of two makes the hardware round it to three mantissa
  * bits, half to even, and leaves the count of e4m3 steps in the low bits of the sum.
@@ -34,13 +34,13 @@ function codesOf(values: v128): v128 {
   return i32x4.add(steps, i32x4.shr_u(exponents, 20));
 }
 
-/** Eight codes in 16-bit lanes. */
+/** Packs two vectors of four fp8 values into one vector of eight 16-bit lanes. */
 function narrowCodes(low: v128, high: v128): v128 {
   const biased = i16x8.narrow_i32x4_s(codesOf(low), codesOf(high));
   return i16x8.sub(biased, FP8_CODE_BIAS);
 }
 
-/** Joins sixteen codes to their signs. Signed saturation keeps each sign, that of minus zero too. */
+/** Gives sixteen fp8 values the signs of their source weights. Signed saturation keeps each sign, even of minus zero. */
 function withSigns(
   lowCodes: v128,
   highCodes: v128,
@@ -66,7 +66,7 @@ function encodeSixteen(format: i32, address: usize, scale: v128): v128 {
   );
 }
 
-/** The codes of eight bf16 magnitudes that become normal e4m3 values, or zero. */
+/** Rounds eight absolute bf16 values to fp8. Valid only if each result is a normal number or zero. */
 function normalCodesOf(magnitudes: v128): v128 {
   const odd = i16x8.shr_u(i16x8.shl(magnitudes, 11), 15);
   return i16x8.shr_u(
@@ -100,7 +100,7 @@ function encodeSixteenBf16(address: usize, scale: v128): v128 {
   );
 }
 
-/** Writes one byte per value, sixteen at a time: up to fifteen more than asked. */
+/** Quantizes weights to fp8, sixteen at a time, so it may write up to fifteen bytes past the last value. */
 export function writeFp8(
   format: i32,
   start: usize,

@@ -107,7 +107,7 @@ function quantizeAs(
 }
 
 /**
- * Quantizes a matrix with one scale per tile, to e4m3 (8 code bits) or packed int4 (4).
+ * Quantizes a matrix to fp8 (e4m3) or packed int4, with one scale per tile. "Codes" are the quantized values.
  * It may read 64 bytes past the source and write 16 past the codes.
  * Returns false if the matrix holds a NaN or an infinity.
  */

@@ -14,7 +14,10 @@ function fourCodes(format: i32, address: usize, scale: v128): v128 {
   return i32x4.sub(sums, INT4_CODE_BIAS);
 }
 
-/** Sixteen codes, clamped to [0, 15] and paired in the low byte of each 16-bit lane. */
+/**
+ * Quantizes sixteen weights to 4 bits each, and packs each two neighbours into a byte, the first in
+ * the low bits. Returns the eight bytes, each zero-extended to a 16-bit lane.
+ */
 function eightPairs(format: i32, address: usize, scale: v128): v128 {
   const four: usize = 4 * bytesOf(format);
   const low = i16x8.narrow_i32x4_s(
@@ -29,7 +32,7 @@ function eightPairs(format: i32, address: usize, scale: v128): v128 {
   return v128.and(v128.or(codes, i16x8.shr_u(codes, 4)), LOW_BYTES);
 }
 
-/** Writes half a byte per value. The count must be a multiple of 32. */
+/** Quantizes the weights from `start` up to `end` to 4 bits each. Their count must be a multiple of 32. */
 export function writeInt4(
   format: i32,
   start: usize,

@@ -4,7 +4,7 @@ function larger(format: i32, a: v128, b: v128): v128 {
   return format === F32 ? i32x4.max_u(a, b) : i16x8.max_u(a, b);
 }
 
-/** Sixteen bytes with each sign shifted out, so that they order by magnitude. */
+/** Loads sixteen bytes of weights and shifts out the sign bits, so that integer order is the order of absolute values. */
 function loadUnsigned(format: i32, address: usize): v128 {
   const values = v128.load(address);
   return format === F32 ? i32x4.add(values, values) : i16x8.add(values, values);

@@ -24,7 +24,7 @@ export const BF16_MAGNITUDE = i16x8.splat(0x7fff);
 /** The bf16 magnitudes from 2^-10 up to 2^-6 round to subnormal e4m3 values. */
 export const BF16_SUBNORMAL_START = i16x8.splat((127 - 10) << 7);
 export const BF16_SUBNORMAL_WIDTH = i16x8.splat(4 << 7);
-/** The difference between the exponent biases, less just under half an e4m3 step. */
+/** Subtracted from a bf16 before the shift to fp8: the difference of the exponent biases, less just under half an fp8 step for rounding. */
 export const BF16_TO_FP8_BIAS = i16x8.splat(((127 - 7) << 7) - 7);
 
 /** 1.5 × 2^23. Adding it rounds to a whole number, half to even, in the sum's low bits. */
