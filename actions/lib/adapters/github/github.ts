@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import Bottleneck from "bottleneck";
 import { Octokit, RequestError } from "octokit";
 import { EnvHttpProxyAgent, fetch } from "undici";
@@ -9,6 +10,8 @@ import type { Change } from "#pipeline/record/record.ts";
 
 const REQUEST_TIMEOUT_MS = 30_000;
 const RETRIES = 5;
+/** Octokit's default list, and also 409 and 429, which an immediate retry cannot fix. */
+const NOT_RETRIED = [400, 401, 403, 404, 409, 410, 422, 429, 451];
 /** The longest wait for a rate limit to reset, with and without `canWait`. */
 const MAX_WAIT_S = { long: 900, short: 5 };
 /** For a request that creates an object: a retry after a lost response would create a duplicate. */
@@ -31,6 +34,11 @@ export function httpStatusOf(error: unknown): number | undefined {
   return cause instanceof RequestError ? cause.status : undefined;
 }
 
+function retryAfterOf(error: unknown): number {
+  const reply = error instanceof RequestError ? error.response : undefined;
+  return Number(reply?.headers["retry-after"] ?? 0);
+}
+
 /** One repository's API. Octokit handles retries, throttling and pagination. */
 export class GitHub {
   readonly api: Octokit;
@@ -48,16 +56,18 @@ export class GitHub {
     signal: AbortSignal,
   ) {
     const [owner = "", repo = ""] = repository.split("/");
-    const dispatcher = new EnvHttpProxyAgent(proxies);
+    // As in GitHub's own actions, an HTTPS request never falls back to HTTP_PROXY.
+    const proxy = apiUrl.startsWith("https:")
+      ? proxies.httpsProxy
+      : proxies.httpProxy;
+    const dispatcher = new EnvHttpProxyAgent({
+      httpProxy: proxy,
+      httpsProxy: proxy,
+    });
     const onRateLimit = (
       seconds: number,
       ...[, , retries]: [object, object, number]
-    ): boolean => {
-      const waits =
-        retries < RETRIES && seconds <= MAX_WAIT_S[canWait ? "long" : "short"];
-      this.#pausedUntil = waits ? 0 : Date.now() + seconds * 1000;
-      return waits;
-    };
+    ): Promise<boolean> => this.#waitOutLimit(seconds, retries);
     // Replaces Octokit's default limiters, which allow one write a second.
     const unthrottled = {
       write: new Bottleneck.Group(),
@@ -74,18 +84,53 @@ export class GitHub {
             signal: withDeadline(signal, REQUEST_TIMEOUT_MS),
           }),
       },
-      retry: { retries: RETRIES, retryAfterBaseValue: 100 },
+      retry: {
+        retries: RETRIES,
+        retryAfterBaseValue: 100,
+        doNotRetry: NOT_RETRIED,
+      },
       throttle: {
         onRateLimit,
         onSecondaryRateLimit: onRateLimit,
+        // The handlers do the waiting, because Octokit's own wait cannot be aborted.
+        retryAfterBaseValue: 0,
         ...(canWait ? {} : unthrottled),
       },
+    });
+    // Octokit obeys Retry-After only on a secondary rate limit, and GitHub asks that it always be obeyed.
+    this.api.hook.wrap("request", async (request, options) => {
+      for (let retries = 0; ; retries += 1) {
+        try {
+          return await request(options);
+        } catch (error) {
+          const seconds = retryAfterOf(error);
+          if (!(seconds && (await this.#waitOutLimit(seconds, retries)))) {
+            throw error;
+          }
+        }
+      }
     });
     this.repo = { owner, repo };
     this.paged = { owner, repo, per_page: 100 };
     this.#url = `${serverUrl}/${repository}`;
     this.#signal = signal;
     this.#canWait = canWait;
+  }
+
+  /** Waits and returns true, or pauses all calls and returns false if this job cannot wait that long. */
+  async #waitOutLimit(seconds: number, retries: number): Promise<boolean> {
+    const longest = MAX_WAIT_S[this.#canWait ? "long" : "short"];
+    if (
+      seconds > longest ||
+      retries >= RETRIES ||
+      Date.now() < this.#pausedUntil
+    ) {
+      this.#pausedUntil = Date.now() + seconds * 1000;
+      return false;
+    }
+    return sleep(seconds * 1000, true, { signal: this.#signal }).catch(
+      () => false,
+    );
   }
 
   /** Runs `send`, and turns its failure into a PlatformError that begins "Could not <action>". */
@@ -105,7 +150,7 @@ export class GitHub {
       this.#signal.throwIfAborted();
       const isDown = cause instanceof RequestError && cause.status >= 500;
       if (isDown && !this.#canWait) {
-        this.#pausedUntil = Date.now() + MINUTE_MS;
+        this.#pausedUntil = Math.max(this.#pausedUntil, Date.now() + MINUTE_MS);
       }
       const fix =
         isDown || Date.now() < this.#pausedUntil
