@@ -29,9 +29,15 @@ export function whoAmI(
   hub: Hub,
   signal: AbortSignal,
 ): Promise<HubAccount | "refused" | "unknown"> {
-  const url = new URL(`${hub.access.endpoint}/api/whoami-v2`);
+  const request = {
+    url: new URL(`${hub.access.endpoint}/api/whoami-v2`),
+    subject: "the token's account",
+    // A mirror may redirect to the real Hub, which would get no token.
+    maxRedirects: 0,
+    signal,
+  };
   const attempt = (): ReturnType<typeof whoAmI> =>
-    hub.send({ url, subject: "the token's account", signal }, async (reply) => {
+    hub.send(request, async (reply) => {
       const text = await reply.body.text();
       const status = reply.statusCode;
       // A mirror may mistake this route for a repo name, and answer 401 RepoNotFound.

@@ -44,6 +44,8 @@ export interface HubRequest {
   method?: string;
   headers?: Record<string, string>;
   body?: string | Blob;
+  /** How many redirects to follow. Default: five for a GET, and none otherwise. */
+  maxRedirects?: number;
   signal: AbortSignal;
 }
 
@@ -96,7 +98,7 @@ export class Hub {
     let { url } = call;
     try {
       let reply = await this.#request(url, call);
-      const maxRedirects = method === "GET" ? MAX_REDIRECTS : 0;
+      const { maxRedirects = method === "GET" ? MAX_REDIRECTS : 0 } = call;
       for (let redirects = 0; redirects < maxRedirects; redirects += 1) {
         const location = headerOf(reply, "location");
         const isRedirect = Math.floor(reply.statusCode / 100) === 3;
@@ -167,7 +169,12 @@ export class Hub {
       };
       const consume = async (reply: HubReply): Promise<Response> => {
         const text = await reply.body.text();
-        onUploaded?.(body instanceof Blob ? body.size : 0);
+        if (onUploaded) {
+          onUploaded(body instanceof Blob ? body.size : 0);
+        } else {
+          // Throws here for a reply that is not JSON, such as a proxy's error page, so that the read is retried.
+          JSON.parse(text);
+        }
         const headers = CLIENT_HEADERS.map((name): [string, string] => [
           name,
           headerOf(reply, name) ?? "",
