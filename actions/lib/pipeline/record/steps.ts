@@ -2,10 +2,8 @@ import { stageOf } from "./attempt.ts";
 import { type SubmissionRecord, mainAttempt, openAttempt } from "./record.ts";
 import { type Job, STAGES, type Stage, type StepInput } from "./stages.ts";
 
-/** The stages that a job performs. */
-export type JobStage = {
-  [S in Stage]: (typeof STAGES)[S]["job"] extends Job ? S : never;
-}[Stage];
+/** The stages that a job performs. The planner itself renders the manifest, once GPUs are free. */
+export type JobStage = Exclude<Stage, "render">;
 
 export type StepInputs = {
   [S in JobStage]: ReturnType<(typeof STAGES)[S]["step"]>;
@@ -24,15 +22,11 @@ function stepOf<S extends JobStage>(stage: S, input: StepInput): Step<S> {
   return { stage, input: BUILDERS[stage].step(input) };
 }
 
-function isJobStage(stage: Stage): stage is JobStage {
-  return STAGES[stage].job !== null;
-}
-
 /** Undefined if no stage is left, or if the version is waiting for GPUs. */
 export function nextStep(record: SubmissionRecord): Step | undefined {
   const attempt = openAttempt(record);
   const stage = attempt && stageOf(attempt);
-  if (attempt === undefined || stage === undefined || !isJobStage(stage)) {
+  if (attempt === undefined || stage === undefined || stage === "render") {
     return undefined;
   }
   const { model_repo, subfolder, revision } = attempt.submission;
