@@ -26,7 +26,7 @@ export async function run(
   const { progress } = supervision;
   const settings = await readSettings(options.config);
   const loaded = await loadModelSubmission(file, settings, progress);
-  const wish = {
+  const input = {
     ...loaded,
     file: relative(join(options.workDir, ".."), file),
     resubmit: options.resubmit ?? false,
@@ -39,7 +39,7 @@ export async function run(
     filesBeside(file),
   );
 
-  const record = await runOnce({ input: wish, state, adapters }, supervision);
+  const record = await runOnce({ input, state, adapters }, supervision);
   const report = runReport(record);
   progress.note(
     `The report is in ${await state.saveReport(record.id, report)}\n`,

@@ -113,7 +113,7 @@ export class S3Objects implements ObjectStore {
 
   read(key: string): Promise<string | undefined> {
     return this.readBytes(key).then(
-      (bytes) => decode(bytes).text,
+      (bytes) => decode(bytes),
       ifMissing(undefined),
     );
   }

@@ -16,7 +16,7 @@ export function openS3Store(
     location,
     list: async () =>
       new Map((await objects.listTop()).map(({ key, size }) => [key, size])),
-    readText: async (file) => decode(await objects.readBytes(file)).text,
+    readText: async (file) => decode(await objects.readBytes(file)),
     read: (file, start, end) =>
       objects.readBytes(file, `bytes=${start}-${end - 1}`),
     within: (folder) => openS3Store(location + folder, access, signal),

@@ -2,7 +2,7 @@
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 import * as z from "zod";
-import { decode } from "#base/documents/decode.ts";
+import { decodeStrictly, encodingOf } from "#base/documents/decode.ts";
 import { parseJson } from "#base/documents/parse-json.ts";
 import { excerpt } from "#base/documents/printable.ts";
 import { pathText } from "#base/documents/problem.ts";
@@ -95,9 +95,9 @@ export class Limits {
     }
     const bytes = await readBytes(request, this.#settings.max_body_kib);
     const fix = "See /openapi.json for this route's request schema.";
-    const { text, encoding } = decode(bytes);
-    const json =
-      encoding === "utf-8" ? parseJson(text, z.unknown()) : undefined;
+    const text =
+      encodingOf(bytes) === "utf-8" ? decodeStrictly(bytes) : undefined;
+    const json = parseJson(text ?? "", z.unknown());
     if (json === undefined) {
       throw new HttpError(400, "The body is not JSON in UTF-8.", fix);
     }

@@ -1,26 +1,39 @@
 import { isUtf8 } from "node:buffer";
 
 /** Paddock's inputs start with a byte order mark or an ASCII character, so two bytes identify UTF-16. */
-function encodingOf(bytes: Uint8Array): string {
-  const [first, second] = bytes;
+export function encodingOf([first, second]: Uint8Array): string {
   if ((first === 0xfe && second === 0xff) || first === 0) {
     return "utf-16be";
   }
-  if ((first === 0xff && second === 0xfe) || second === 0) {
-    return "utf-16le";
-  }
-  return isUtf8(bytes) ? "utf-8" : "windows-1252";
+  return (first === 0xff && second === 0xfe) || second === 0
+    ? "utf-16le"
+    : "utf-8";
 }
 
-/** Detects a file's encoding and decodes it. The caller decides which encodings to accept. */
-export function decode(bytes: Uint8Array): { text: string; encoding: string } {
+/**
+ * The one place where a file's bytes become text. Invalid bytes are replaced with U+FFFD by default.
+ * `onInvalid` may instead throw a TypeError, or read a file that is not UTF-8 as Windows-1252.
+ */
+export function decode(
+  bytes: Uint8Array,
+  onInvalid: "replace" | "throw" | "windows-1252" = "replace",
+): string {
   const encoding = encodingOf(bytes);
-  // Without `stream`, Node 20 decodes Windows-1252 as Latin-1.
-  const stream = encoding === "windows-1252";
-  return {
-    text: new TextDecoder(encoding).decode(bytes, { stream }),
-    encoding,
-  };
+  const isLegacy =
+    onInvalid === "windows-1252" && encoding === "utf-8" && !isUtf8(bytes);
+  // Unless it streams, Node 20 decodes Windows-1252 as Latin-1.
+  return new TextDecoder(isLegacy ? onInvalid : encoding, {
+    fatal: onInvalid === "throw",
+  }).decode(bytes, { stream: isLegacy });
+}
+
+/** Undefined if the bytes are not valid UTF-8 or UTF-16. */
+export function decodeStrictly(bytes: Uint8Array): string | undefined {
+  try {
+    return decode(bytes, "throw");
+  } catch {
+    return undefined;
+  }
 }
 
 export function withLineFeeds(text: string): string {

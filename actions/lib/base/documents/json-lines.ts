@@ -4,8 +4,8 @@ import type * as z from "zod";
 import { InputError, messageOf } from "../errors.ts";
 import { formatBytes } from "../format.ts";
 import { MIB } from "../units.ts";
-import { decode, withLineFeeds } from "./decode.ts";
-import { parseToFirstError } from "./first-fault.ts";
+import { decodeStrictly, withLineFeeds } from "./decode.ts";
+import { parseToFirstError } from "./first-error.ts";
 
 const MAX_BYTES = 32 * MIB;
 
@@ -100,8 +100,8 @@ export async function readJsonLines<T>(
       "Reduce the file to a sample of its lines.",
     );
   }
-  const { text, encoding } = decode(await file.read());
-  if (encoding === "windows-1252") {
+  const text = decodeStrictly(await file.read());
+  if (text === undefined) {
     throw invalid(`${path} is not UTF-8 or UTF-16.`, "Save it as UTF-8.");
   }
   const fix = `Write one JSON value on each line, such as ${example}`;

@@ -13,15 +13,12 @@ const READ_FAILURES: Record<string, string> = {
   EACCES: "permission to read the file was denied; check its permissions",
 };
 
-const NOT_UNICODE =
-  "this character is not UTF-8 or UTF-16; save the file as UTF-8";
-
 /** Damage from saving or pasting a file, for which the YAML parser would give a misleading error. */
 const DAMAGE: readonly (readonly [RegExp, string])[] = [
   [
     // oxlint-disable-next-line no-control-regex -- NUL marks UTF-32 and binary files.
     /[\uFFFD\u0000]/,
-    NOT_UNICODE,
+    "this character is not UTF-8 or UTF-16; save the file as UTF-8",
   ],
   [
     /^```/m,
@@ -45,13 +42,8 @@ export function decodeText(bytes: Uint8Array): string | Problem {
       "the file is over the limit of 256 KiB; remove everything that is not a setting";
     return { ...FILE_START, message };
   }
-  const decoded = decode(bytes);
-  const text = withLineFeeds(decoded.text);
-  const legacy =
-    decoded.encoding === "windows-1252"
-      ? [[/\P{ASCII}/u, NOT_UNICODE] as const]
-      : [];
-  for (const [pattern, message] of [...legacy, ...DAMAGE]) {
+  const text = withLineFeeds(decode(bytes));
+  for (const [pattern, message] of DAMAGE) {
     const offset = text.search(pattern);
     if (offset >= 0) {
       return { ...positionAt(text, offset), message };

@@ -16,7 +16,7 @@ import { needsPublishing } from "./publication.ts";
 /** GitHub's limit on the jobs in a matrix. */
 const MAX_CLAIMS = 256;
 
-/** Submissions with the same weights. One upload job and item deploy job handle them in sequence. */
+/** Submissions with the same weights. One upload job and one deploy job handle them in sequence. */
 export interface MatrixJob {
   ids: string[];
   upload: boolean;

@@ -147,7 +147,7 @@ function stopsOf(path: string, planned: Plan): FileReview["stops"] {
 /** Commits nothing, and reads no weights. */
 export async function review(
   proposal: Proposal,
-  { adapters, lacksHubToken: isBlind, signal }: ReviewOptions,
+  { adapters, lacksHubToken, signal }: ReviewOptions,
 ): Promise<Review> {
   const stamp = { run: "review", at: new Date().toISOString() };
   const planned = plan(proposal, stamp, { confirmed: true });
@@ -204,7 +204,12 @@ export async function review(
         return reviewBlend({ ...base, action: "route" }, file, after);
       }
       if (error !== undefined) {
-        return reviewError({ ...base, action: "refuse" }, file, error, isBlind);
+        return reviewError(
+          { ...base, action: "refuse" },
+          file,
+          error,
+          lacksHubToken,
+        );
       }
       if (record === undefined) {
         return { ...base, action: "refuse" };

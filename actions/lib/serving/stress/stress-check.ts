@@ -98,7 +98,10 @@ export async function runStressCheck(
   };
   const requests: StressRun["requests"] = {};
 
-  /** Runs one phase. The prompts at the indexes in `prepared` are built before timing starts. */
+  /**
+   * Runs one phase. The prompts at the indexes in `prepared` are built before timing starts.
+   * The label is also a key of the stored `requests`, so it must not be reworded.
+   */
   const phase = <T>(
     options: TaskOptions & { prepared: number[]; isCold?: boolean },
     work: (send: Send) => Promise<T>,

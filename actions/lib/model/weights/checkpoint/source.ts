@@ -1,6 +1,6 @@
 import type { z } from "zod";
-import { decode } from "#base/documents/decode.ts";
-import { parseToFirstError } from "#base/documents/first-fault.ts";
+import { decode, encodingOf } from "#base/documents/decode.ts";
+import { parseToFirstError } from "#base/documents/first-error.ts";
 import { InputError, messageOf } from "#base/errors.ts";
 import { formatBytes } from "#base/format.ts";
 import { MIB } from "#base/units.ts";
@@ -73,13 +73,12 @@ export async function readText(
   }
   const bytes = await source.read(file, 0, file.size);
   checkNotPointer(bytes, subject, "the file itself");
-  const { text, encoding } = decode(bytes);
-  if (encoding.startsWith("utf-16")) {
+  if (encodingOf(bytes) !== "utf-8") {
     throw new InputError(`${subject} is not UTF-8, which engines require.`, {
       fix: "Save it as UTF-8, without a byte order mark.",
     });
   }
-  return text;
+  return decode(bytes);
 }
 
 /** Python writes NaN and Infinity, which are not valid JSON. They are read as null: Paddock needs neither. */

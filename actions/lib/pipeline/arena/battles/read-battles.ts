@@ -32,7 +32,7 @@ function lineAt(text: string, offset: number): number {
 }
 
 function readRows(file: BattleFile, take: RowSink["take"]): void {
-  const text = withLineFeeds(decode(file.bytes).text);
+  const text = withLineFeeds(decode(file.bytes, "windows-1252"));
   if (text.trim() === "") {
     return;
   }

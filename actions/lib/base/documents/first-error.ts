@@ -1,3 +1,4 @@
+import { has } from "es-toolkit/compat";
 import type { z } from "zod";
 import { pathText } from "./problem.ts";
 
@@ -29,8 +30,11 @@ export function parseToFirstError<T>(
   }
   // zod collects every error, which takes gigabytes for a million bad items. So parse ever longer prefixes.
   for (let kept = 128; ; kept *= 2) {
-    const [issue] =
-      schema.safeParse(shortened(value, kept)).error?.issues ?? [];
+    const prefix = shortened(value, kept);
+    // A field that is missing only from the prefix is no error.
+    const issue = schema
+      .safeParse(prefix)
+      .error?.issues.find(({ path }) => has(prefix, path) === has(value, path));
     if (issue) {
       const place = issue.path.length > 0 ? ` at ${pathText(issue.path)}` : "";
       return { fault: `${place}: ${issue.message}` };
