@@ -74,7 +74,7 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
         /^platform: The image vllm\/vllm-openai:\S+ cannot be pulled\.$/,
       ),
       "platform: The pod cannot download the weights.",
-      "input: It failed the gate. Failed requests: 100%, where the limit is 0%.",
+      "input: The stress check failed. Failed requests: 100%, where the limit is 0%.",
       "platform: The nodes keep evicting or rejecting the service's pods: The node was low on resource: ephemeral-storage.",
       undefined,
     ]);

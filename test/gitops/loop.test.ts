@@ -296,7 +296,7 @@ describe.skipIf(unavailable)("the loop", () => {
     const tip = github.tip();
     const resubmit = { request: "resubmit", targets: FILE };
     const dry = await world.run({ inputs: { ...resubmit, "dry-run": "true" } });
-    expect(dry.plan.summary).toMatch(/org-model_v3.*admit/);
+    expect(dry.plan.summary).toMatch(/org-model_v3.*create/);
     expect([dry.jobs.length, github.tip()]).toEqual([1, tip]);
 
     const { id } = await world.run({ inputs: resubmit });
