@@ -89,13 +89,11 @@ export class Tally {
     const [ofA, ofB] = [this.#indexOf(modelA), this.#indexOf(modelB)];
     const [a, b] = [Math.min(ofA, ofB), Math.max(ofA, ofB)];
     const key = a * MOST_MODELS + b;
-    const pair = this.#pairs.get(key) ?? {
-      a,
-      b,
-      winsOfA: 0,
-      winsOfB: 0,
-      ties: 0,
-    };
+    let pair = this.#pairs.get(key);
+    if (pair === undefined) {
+      pair = { a, b, winsOfA: 0, winsOfB: 0, ties: 0 };
+      this.#pairs.set(key, pair);
+    }
     const wins =
       (winner === "model_a" ? ofA : ofB) === a ? "winsOfA" : "winsOfB";
     const outcome = winner === "tie" ? "ties" : wins;
@@ -103,7 +101,6 @@ export class Tally {
       throw new RangeError(`${modelA} and ${modelB} have too many battles`);
     }
     pair[outcome] += count;
-    this.#pairs.set(key, pair);
     this.#battles += count;
   }
 

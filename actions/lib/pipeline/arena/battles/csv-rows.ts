@@ -31,6 +31,11 @@ function findHeader(text: string): Header | undefined {
   return minBy(candidates, ({ cells }) => missingColumns(cells).length);
 }
 
+/** A quick test that rules out most rows as headers. */
+function mentionsWinner(cell: string): boolean {
+  return /winner/i.test(cell);
+}
+
 function isFilled(cell: string): boolean {
   return cell.trim() !== "";
 }
@@ -64,7 +69,7 @@ export function readCsvRows(text: string, sink: RowSink): void {
         });
       }
       // Concatenated exports repeat the header, perhaps with the columns in another order.
-      if (missingColumns(cells).length === 0) {
+      if (cells.some(mentionsWinner) && missingColumns(cells).length === 0) {
         names = cells;
         columns = columnsOf(names);
         return;

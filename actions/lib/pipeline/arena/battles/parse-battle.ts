@@ -1,3 +1,4 @@
+import { memoize } from "es-toolkit";
 import type { Battle, Winner } from "./battle.ts";
 import { RowError, quoted, normalizeName, type Columns } from "./rows.ts";
 
@@ -38,9 +39,18 @@ function parseModel(cell: unknown, column: string): string {
   return id;
 }
 
-function parseWinner(cell: unknown, modelA: string, modelB: string): Winner {
+/** A winner's cell may be a model's id, or a word for a side or a tie. */
+function readWinner(cell: unknown): { id: string; word?: Winner } {
   const id = cleanCell(cell);
-  const word = WINNER_WORDS.get(normalizeName(id));
+  return { id, word: WINNER_WORDS.get(normalizeName(id)) };
+}
+
+function parseWinner(
+  cell: unknown,
+  { id, word }: ReturnType<typeof readWinner>,
+  modelA: string,
+  modelB: string,
+): Winner {
   if (id !== modelA && id !== modelB) {
     if (word === undefined) {
       throw new RowError(`winner is ${describeCell(cell)}`, {
@@ -59,24 +69,19 @@ function parseWinner(cell: unknown, modelA: string, modelB: string): Winner {
   return side;
 }
 
-/** Returns a function that parses a row into a battle. It caches model ids, so battles share those strings. */
+/** Returns a function that parses a row into a battle. It parses each distinct id and winner once. */
 export function battleParser(): (
   columns: Columns,
   cells: readonly unknown[],
 ) => Battle {
-  const ids = new Map<unknown, string>();
-  const idOf = (cell: unknown, column: string): string => {
-    const id = ids.get(cell) ?? parseModel(cell, column);
-    ids.set(cell, id);
-    return id;
-  };
+  const modelAOf = memoize((cell: unknown) => parseModel(cell, "model_a"));
+  const modelBOf = memoize((cell: unknown) => parseModel(cell, "model_b"));
+  const winnerOf = memoize(readWinner);
   return (columns, cells) => {
-    const modelA = idOf(cells[columns.modelA], "model_a");
-    const modelB = idOf(cells[columns.modelB], "model_b");
-    return {
-      modelA,
-      modelB,
-      winner: parseWinner(cells[columns.winner], modelA, modelB),
-    };
+    const modelA = modelAOf(cells[columns.modelA]);
+    const modelB = modelBOf(cells[columns.modelB]);
+    const cell = cells[columns.winner];
+    const winner = parseWinner(cell, winnerOf(cell), modelA, modelB);
+    return { modelA, modelB, winner };
   };
 }

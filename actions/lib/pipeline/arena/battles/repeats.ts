@@ -49,9 +49,9 @@ function idOf(cell: unknown): string {
 /** A remembered battle takes about 125 bytes of heap, and a Map holds at most 16.7 million entries. */
 const MOST_REMEMBERED = 10_000_000;
 
-/** Hashes a value into a short key. A substring would keep the whole file's text in memory. */
-function keyOf(value: unknown): string {
-  return hash("sha1", JSON.stringify(value), "binary");
+/** A short key for a text. A substring would keep the whole file's text in memory. */
+function keyOf(text: string): string {
+  return hash("sha1", text, "binary");
 }
 
 /**
@@ -93,11 +93,12 @@ export class Repeats {
       return true;
     }
     // Column order and empty cells are ignored when rows are compared.
-    const others = columns.others
-      .map(({ index, name }) => [name, canonical(cells[index])] as const)
-      .filter(([, value]) => value !== "")
-      .toSorted(([a], [b]) => (a < b ? -1 : 1));
-    const isNew = this.#isNewRow(keyOf([battle, others]));
+    let row = `${battle.modelA}\n${battle.modelB}\n${battle.winner}`;
+    for (const { index, name } of columns.others) {
+      const value = canonical(cells[index]);
+      row += value === "" ? "" : `\n${name}\n${JSON.stringify(value)}`;
+    }
+    const isNew = this.#isNewRow(keyOf(row));
     this.hasAmbiguousRepeats ||= !isNew && columns.others.length === 0;
     return isNew;
   }

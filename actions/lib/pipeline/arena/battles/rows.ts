@@ -1,5 +1,6 @@
 // Column detection and errors, shared by the CSV and JSON readers.
 
+import { sortBy } from "es-toolkit";
 import { excerpt } from "#base/documents/printable.ts";
 import { InputError } from "#base/errors.ts";
 
@@ -11,6 +12,7 @@ export interface Columns {
   modelB: number;
   winner: number;
   id: number | undefined;
+  /** The remaining columns, sorted by name. */
   others: { index: number; name: string }[];
 }
 
@@ -77,5 +79,5 @@ export function columnsOf(header: readonly string[]): Columns {
   const others = names
     .map((name, index) => ({ index, name }))
     .filter(({ index, name }) => name !== "" && !taken.includes(index));
-  return { ...known, others };
+  return { ...known, others: sortBy(others, ["name"]) };
 }

@@ -1,7 +1,7 @@
 // Maximizes the Bradley-Terry likelihood by Newton's method, solving each step by conjugate gradients.
 
 import { PlatformError } from "#base/errors.ts";
-import type { Group } from "./groups.ts";
+import type { Group, Match } from "./groups.ts";
 
 const MOST_STEPS = 500;
 /** The fit stops at a step below this size. The remaining error is then far smaller than the step. */
@@ -15,7 +15,9 @@ const RESIDUAL_SHARE = 1e-6;
  * difference between strengths, nor its variance.
  */
 export interface Information {
-  edges: { a: number; b: number; weight: number }[];
+  matches: readonly Match[];
+  /** One for each match. */
+  weights: Float64Array;
   diagonal: Float64Array;
 }
 
@@ -25,9 +27,15 @@ export interface Fit {
   information: Information;
 }
 
-function dot(one: Float64Array, other: Float64Array): number {
+/** The dot product over the indexes from `start` up to `end`. */
+export function dot(
+  one: Float64Array,
+  other: Float64Array,
+  start = 0,
+  end = one.length,
+): number {
   let total = 0;
-  for (let index = 0; index < one.length; index += 1) {
+  for (let index = start; index < end; index += 1) {
     total += (one[index] ?? 0) * (other[index] ?? 0);
   }
   return total;
@@ -42,34 +50,39 @@ function addScaled(sum: Float64Array, term: Float64Array, scale: number): void {
 /** The gradient of the log-likelihood at these strengths, and the information there. */
 function differentiate(
   { matches }: Group,
+  virtualTies: Float64Array,
   strengths: Float64Array,
 ): { gradient: Float64Array; information: Information } {
   const gradient = new Float64Array(strengths.length);
   const diagonal = new Float64Array(strengths.length);
-  const edges = matches.map(({ a, b, battles, score }) => {
+  const weights = new Float64Array(matches.length);
+  matches.forEach(({ a, b, battles, score }, match) => {
     const odds = Math.exp((strengths[b] ?? 0) - (strengths[a] ?? 0));
     const chance = 1 / (1 + odds);
-    const expected = battles * chance;
+    const ties = (virtualTies[a] ?? 0) + (virtualTies[b] ?? 0);
+    const expected = (battles + ties) * chance;
+    const surplus = score + ties / 2 - expected;
     const weight = expected * chance * odds || 0;
-    gradient[a] = (gradient[a] ?? 0) + (score - expected);
-    gradient[b] = (gradient[b] ?? 0) - (score - expected);
+    gradient[a] = (gradient[a] ?? 0) + surplus;
+    gradient[b] = (gradient[b] ?? 0) - surplus;
     diagonal[a] = (diagonal[a] ?? 0) + weight;
     diagonal[b] = (diagonal[b] ?? 0) + weight;
-    return { a, b, weight };
+    weights[match] = weight;
   });
   diagonal[0] = 2 * (diagonal[0] ?? 0);
-  return { gradient, information: { edges, diagonal } };
+  return { gradient, information: { matches, weights, diagonal } };
 }
 
 function multiply(
-  { edges, diagonal }: Information,
+  { matches, weights, diagonal }: Information,
   vector: Float64Array,
 ): Float64Array {
   const product = vector.map((value, model) => value * (diagonal[model] ?? 0));
-  for (const { a, b, weight } of edges) {
+  matches.forEach(({ a, b }, match) => {
+    const weight = weights[match] ?? 0;
     product[a] = (product[a] ?? 0) - weight * (vector[b] ?? 0);
     product[b] = (product[b] ?? 0) - weight * (vector[a] ?? 0);
-  }
+  });
   return product;
 }
 
@@ -108,11 +121,21 @@ function largestGapChange({ matches }: Group, step: Float64Array): number {
   );
 }
 
-/** The group's maximum-likelihood strengths must be finite: see `checkFinite`. */
-export function fitStrengths(group: Group): Fit {
+/**
+ * The prior gives each model half a virtual tie, divided equally among the opponents that it has
+ * battled. Without it, the group's strengths must be finite: see `checkFinite`.
+ */
+export function fitStrengths(group: Group, prior: boolean): Fit {
+  const virtualTies = Float64Array.from(group.members, ({ opponents }) =>
+    prior ? 0.5 / opponents : 0,
+  );
   const strengths = new Float64Array(group.members.length);
   for (let round = 0; round < MOST_STEPS; round += 1) {
-    const { gradient, information } = differentiate(group, strengths);
+    const { gradient, information } = differentiate(
+      group,
+      virtualTies,
+      strengths,
+    );
     const step = solve(information, gradient);
     const change = largestGapChange(group, step);
     if (change < TOLERANCE) {

@@ -1,17 +1,21 @@
 // With the information factored as L·Lᵀ, the variance of the difference between two strengths is
 // the squared distance between their columns of L⁻¹. So the inverse itself is never needed.
-import type { Information } from "./bradley-terry.ts";
+import { type Information, dot } from "./bradley-terry.ts";
 
 const NONE = new Float64Array();
 
 /** The lower triangle, by rows. */
-function triangleOf({ edges, diagonal }: Information): Float64Array[] {
+function triangleOf({
+  matches,
+  weights,
+  diagonal,
+}: Information): Float64Array[] {
   const rows = Array.from(diagonal, (value, row) =>
     new Float64Array(row + 1).fill(value, row),
   );
-  for (const { a, b, weight } of edges) {
-    (rows[Math.max(a, b)] ?? NONE)[Math.min(a, b)] = -weight;
-  }
+  matches.forEach(({ a, b }, match) => {
+    (rows[Math.max(a, b)] ?? NONE)[Math.min(a, b)] = -(weights[match] ?? 0);
+  });
   return rows;
 }
 
@@ -24,10 +28,7 @@ function substitute(
 ): void {
   for (let index = start; index < end; index += 1) {
     const row = rows[index] ?? NONE;
-    let rest = vector[index] ?? 0;
-    for (let column = start; column < index; column += 1) {
-      rest -= (row[column] ?? 0) * (vector[column] ?? 0);
-    }
+    const rest = (vector[index] ?? 0) - dot(row, vector, start, index);
     vector[index] = rest / (row[index] ?? 1);
   }
 }
@@ -36,11 +37,17 @@ function substitute(
 function factor(rows: readonly Float64Array[]): void {
   for (const [index, row] of rows.entries()) {
     substitute(rows, row, 0, index);
-    const squares = row
-      .subarray(0, index)
-      .reduce((total, value) => total + value ** 2, 0);
-    row[index] = Math.sqrt((row[index] ?? 0) - squares);
+    row[index] = Math.sqrt((row[index] ?? 0) - dot(row, row, 0, index));
   }
+}
+
+function squaredDistance(one: Float64Array, other: Float64Array): number {
+  let total = 0;
+  for (let index = 0; index < one.length; index += 1) {
+    const gap = (one[index] ?? 0) - (other[index] ?? 0);
+    total += gap * gap;
+  }
+  return total;
 }
 
 /** Takes time cubic in the number of models. The returned function takes linear time. */
@@ -56,9 +63,5 @@ export function differenceVariances(
     return column;
   });
   return (one, other) =>
-    (columns[one] ?? NONE).reduce(
-      (total, value, index) =>
-        total + (value - (columns[other]?.[index] ?? 0)) ** 2,
-      0,
-    );
+    squaredDistance(columns[one] ?? NONE, columns[other] ?? NONE);
 }

@@ -5,18 +5,6 @@ import { listOf } from "#base/format.ts";
 import { quoted } from "../battles/rows.ts";
 import { type Group, reachedFrom } from "./groups.ts";
 
-/** Adds half a virtual tie for each model, divided equally among the opponents that it has battled. */
-export function withPrior({ members, matches }: Group): Group {
-  const shares = members.map(({ opponents }) => 0.5 / opponents);
-  return {
-    members,
-    matches: matches.map(({ a, b, battles, score }) => {
-      const ties = (shares[a] ?? 0) + (shares[b] ?? 0);
-      return { a, b, battles: battles + ties, score: score + ties / 2 };
-    }),
-  };
-}
-
 export function checkFinite({ members, matches }: Group): void {
   const scoredAgainst = members.map((): number[] => []);
   const concededTo = members.map((): number[] => []);

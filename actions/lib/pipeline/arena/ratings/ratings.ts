@@ -4,7 +4,7 @@ import type { Tally } from "../battles/battle.ts";
 import { quoted } from "../battles/rows.ts";
 import { fitStrengths } from "./bradley-terry.ts";
 import { differenceVariances } from "./covariance.ts";
-import { checkFinite, withPrior } from "./finite-fit.ts";
+import { checkFinite } from "./finite-fit.ts";
 import { type Group, groupsOf } from "./groups.ts";
 
 export const ANCHOR_RATING = 1000;
@@ -50,9 +50,7 @@ function compareWithin(group: Group, prior: boolean): Comparison {
   if (!prior) {
     checkFinite(group);
   }
-  const { strengths, information } = fitStrengths(
-    prior ? withPrior(group) : group,
-  );
+  const { strengths, information } = fitStrengths(group, prior);
   const varianceOf = differenceVariances(information);
   return (one, other) => ({
     points: POINTS_PER_LOG * ((strengths[one] ?? 0) - (strengths[other] ?? 0)),
