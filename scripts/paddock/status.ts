@@ -2,6 +2,7 @@ import { document } from "#base/documents/markdown.ts";
 import { InputError } from "#base/errors.ts";
 import type { Supervision } from "#base/progress.ts";
 import { openTerminalRun } from "#connect/run.ts";
+import { describeDamage } from "#pipeline/record/damaged.ts";
 import { recordJson } from "#pipeline/record/record-file.ts";
 import { reportContextOf } from "#pipeline/report/headline.ts";
 import { statusReport } from "#pipeline/report/plan-report.ts";
@@ -21,6 +22,9 @@ export async function status(
   const tip = await (
     await openTerminalRun(options.remote, supervision)
   ).state.read();
+  for (const file of tip.damaged ?? []) {
+    supervision.progress.warn(describeDamage(file));
+  }
   const matching = tip.records.filter(
     ({ id, file }) => target === undefined || id === target || file === target,
   );

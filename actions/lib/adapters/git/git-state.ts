@@ -1,15 +1,11 @@
 import { memoize, union } from "es-toolkit";
+import { decode } from "#base/documents/decode.ts";
 import type { OpenFile } from "#base/documents/json-lines.ts";
 import { valueOrThrow } from "#base/documents/read-document.ts";
 import { MAX_FILE_BYTES, decodeText } from "#base/documents/read-text.ts";
 import { PlatformError } from "#base/errors.ts";
 import type { RepoState } from "#pipeline/planner/planner.ts";
-import {
-  GC_FILE,
-  type GcState,
-  parseGcState,
-} from "#pipeline/record/gc-state.ts";
-import { parseRecord } from "#pipeline/record/record-file.ts";
+import type { GcState } from "#pipeline/record/gc-state.ts";
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import type { Proposal } from "#pipeline/stages/forecast.ts";
 import { manifestPath, renderManifest } from "#serving/manifest/render.ts";
@@ -34,7 +30,8 @@ import {
   readTexts,
 } from "./git-files.ts";
 import type { Git, TreeEntry } from "./git.ts";
-import { RECORD_PATH, STATE_PATHS, changedFiles } from "./state-files.ts";
+import { StateReader } from "./read-state.ts";
+import { STATE_PATHS, changedFiles } from "./state-files.ts";
 
 const SOURCE_PATHS = ["submissions", ...SETTINGS_FILES];
 
@@ -75,13 +72,14 @@ export class GitState {
   readonly #git: Git;
   readonly #setups = new ParseCache<Setup>();
   readonly #files = new ParseCache<ManagedFile>();
-  readonly #records = new ParseCache<SubmissionRecord>();
+  readonly #stateReader: StateReader;
   #stateRefs: string[] = [];
   #reading: Promise<unknown> = Promise.resolve();
   #last: { key: string; tip: Tip } | undefined;
 
   constructor(git: Git) {
     this.#git = git;
+    this.#stateReader = new StateReader(git);
   }
 
   get repository(): string {
@@ -153,22 +151,17 @@ export class GitState {
     await git.fetch(parent ?? head);
     // A new state branch starts with the default branch's records and manifests.
     const stateTree = await git.tree(parent ?? head, STATE_PATHS);
-    const records = await this.#records.parseAll(
-      git,
-      [...stateTree].filter(([path]) => RECORD_PATH.test(path)),
-      (path, bytes) => parseRecord(path, bytes.toString()),
-    );
+    const state = await this.#stateReader.read(parent ?? head, stateTree);
 
     const stateText = async (path: string): Promise<string | undefined> => {
       const entry = stateTree.get(path);
-      return entry && (await readBlob(git, entry)).toString();
+      return entry && decode(await readBlob(git, entry));
     };
     const tip: Tip = {
       ...source,
-      records,
+      ...state,
       defaultBranch,
       head,
-      gc: parseGcState(await stateText(GC_FILE)),
       openFile: (path) => openGitFile(git, proposed?.commit ?? head, path),
       folder: async (path) =>
         [...(await git.tree(head, [`${path}/`]))].map(([name, entry]) =>

@@ -201,6 +201,12 @@ export class Git {
     return (await this.#logOne("%H", args)) || tip;
   }
 
+  /** The first parent, or an empty string for a root commit. */
+  async parentOf(commit: string): Promise<string> {
+    const [parent = ""] = (await this.#logOne("%P", [commit])).split(" ");
+    return parent;
+  }
+
   async commitTimeMs(commit: string): Promise<number> {
     return 1000 * Number(await this.#logOne("%ct", [commit]));
   }

@@ -3,6 +3,7 @@
 import { LEADERBOARD_PAGE } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
 import type { RepoState } from "#pipeline/planner/planner.ts";
 import { versionsAmong } from "#pipeline/planner/previews.ts";
+import { lostNames } from "#pipeline/record/damaged.ts";
 import { liveServices } from "#pipeline/record/queries.ts";
 import { recordPath, recordText } from "#pipeline/record/record-file.ts";
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
@@ -20,7 +21,7 @@ export const RECORD_PATH =
 
 /** An existing manifest is never rewritten, so that an upgrade or a new setting restarts no service. */
 export function changedFiles(
-  { records: before, settings }: RepoState,
+  { records: before, settings, damaged }: RepoState,
   stateTree: ReadonlyMap<string, unknown>,
   records: readonly SubmissionRecord[],
 ): Map<string, string | null> {
@@ -35,8 +36,13 @@ export function changedFiles(
       service,
     ]),
   );
-  for (const path of stateTree.keys()) {
-    if (MANIFEST_PATH.test(path) && !live.has(path)) {
+  // A manifest that no readable record has used may belong to a damaged one.
+  const removable =
+    lostNames(damaged).length > 0
+      ? [...liveServices(before).values()].map(manifestPath)
+      : stateTree.keys();
+  for (const path of removable) {
+    if (MANIFEST_PATH.test(path) && stateTree.has(path) && !live.has(path)) {
       files.set(path, null);
     }
   }

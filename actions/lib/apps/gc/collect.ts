@@ -14,6 +14,7 @@ import { retry } from "#base/retry.ts";
 import { orElse } from "#base/tolerate.ts";
 import { DAY_MS, MINUTE_MS } from "#base/units.ts";
 import { PARALLEL_LOOKUPS } from "#model/weights/store/receipts.ts";
+import { lostNames } from "#pipeline/record/damaged.ts";
 import {
   GC_FILE,
   type GcState,
@@ -71,7 +72,14 @@ function ownerIdOf({ owner }: GcState, { state }: SyncRun): string {
   return digestOf([owner, state.repository]).slice(0, 16);
 }
 
-function stateOf({ gc }: Tip): GcState {
+/** Throws while a record is lost, since its weights would look unused. */
+function stateOf({ gc, damaged }: Tip): GcState {
+  const [lost] = lostNames(damaged);
+  if (lost !== undefined) {
+    throw new PlatformError(`records/${lost}.json is damaged.`, {
+      fix: "Restore or delete that file.",
+    });
+  }
   return (
     gc ?? {
       format_version: 1,

@@ -4,7 +4,12 @@ import { sortBy } from "es-toolkit";
 import { locateField } from "#base/documents/read-document.ts";
 import { InputError } from "#base/errors.ts";
 import { groupBy } from "#base/grouping.ts";
-import { idStem, parseId, submissionId } from "#spec/submission/id.ts";
+import {
+  idStem,
+  isVersionId,
+  parseId,
+  submissionId,
+} from "#spec/submission/id.ts";
 import type { ManagedFile } from "#spec/submission/managed-file.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Ledger } from "../record/ledger.ts";
@@ -120,11 +125,12 @@ function requestedFiles(
   return new Set(paths);
 }
 
-/** Creates a version for each new fingerprint, and for each file that is resubmitted. */
+/** Creates a version for each new fingerprint, and for each file that is resubmitted. New ids follow `reservedIds` too. */
 export function assignVersions(
   ledger: Ledger,
   files: readonly ManagedFile[],
   request: Request | undefined,
+  reservedIds: readonly string[],
 ): Assignment[] {
   const { run, at } = ledger.stamp;
   const versions = highestByFingerprint(ledger.records);
@@ -132,7 +138,8 @@ export function assignVersions(
   followRenames(ledger, files, versions);
   const live = liveVersionsByFile(ledger);
   const highestByStem = new Map<string, number>();
-  for (const { id } of versionsAmong(ledger.records)) {
+  const ids = versionsAmong(ledger.records).map(({ id }) => id);
+  for (const id of [...ids, ...reservedIds.filter(isVersionId)]) {
     const { stem, version } = parseId(id);
     highestByStem.set(stem, Math.max(version, highestByStem.get(stem) ?? 0));
   }

@@ -1,6 +1,7 @@
 import { digestOf } from "#base/digest.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import type { ManagedFile } from "#spec/submission/managed-file.ts";
+import { type DamagedFile, lostNames } from "../record/damaged.ts";
 import type { RecordEvent } from "../record/events.ts";
 import { Ledger, type LedgerEntry } from "../record/ledger.ts";
 import { heldServices, liveServices } from "../record/queries.ts";
@@ -34,6 +35,7 @@ export interface RepoState {
   settings: Settings;
   files: readonly ManagedFile[];
   records: readonly SubmissionRecord[];
+  damaged?: readonly DamagedFile[];
 }
 
 /** An event to apply. With `step`, it is ignored unless that is still the record's next step and this run's claim. */
@@ -119,7 +121,7 @@ export function plan(
   stamp: Ledger["stamp"],
   options: PlanOptions = {},
 ): Plan {
-  const { settings } = repo;
+  const { settings, damaged } = repo;
   const afterEvents = new Ledger(repo.records, stamp);
   for (const { id, event, step } of options.events ?? []) {
     if (
@@ -136,7 +138,12 @@ export function plan(
 
   const files = refuseDuplicates(repo.files, repo.records);
   const afterFiles = afterEvents.copy();
-  const assignments = assignVersions(afterFiles, files, options.request);
+  const assignments = assignVersions(
+    afterFiles,
+    files,
+    options.request,
+    lostNames(damaged),
+  );
   for (const assignment of assignments) {
     syncWithFile(afterFiles, assignment);
   }
@@ -178,6 +185,7 @@ export function plan(
   return {
     settings,
     files,
+    damaged,
     records: ledger.records,
     entries: ledger.entries,
     assignments,

@@ -1,6 +1,7 @@
 import { problemLines } from "#base/documents/problem.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import { stageOf } from "../record/attempt.ts";
+import { describeDamage } from "../record/damaged.ts";
 import { deployedAmong, openWork } from "../record/queries.ts";
 import { failedAttempt } from "../record/record.ts";
 import { nextStep } from "../record/steps.ts";
@@ -17,7 +18,7 @@ export function confirmationNotice({
 
 /** Problems for the operator that are visible in git. Leaves out failures caused by a submission, which its author fixes. */
 export function problemsOf(planned: Plan, now: number): string[] {
-  const { records, files, settings } = planned;
+  const { records, files, settings, damaged = [] } = planned;
   const unreadable = files.flatMap(({ path, errors }) =>
     problemLines(path, { errors: errors.slice(0, 1), warnings: [] }),
   );
@@ -58,6 +59,7 @@ export function problemsOf(planned: Plan, now: number): string[] {
           `${retiring} services, over half of those that are live, are past the maximum age or below the minimum score. Dispatch a run with confirm to retire them.`,
         ]
       : []),
+    ...damaged.map(describeDamage),
     ...blocked,
     ...outOfTries,
     ...deployedAmong(records)

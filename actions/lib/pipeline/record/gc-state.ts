@@ -17,10 +17,8 @@ const gcStateSchema = z.object({
 
 export type GcState = z.infer<typeof gcStateSchema>;
 
-export function parseGcState(text: string | undefined): GcState | undefined {
-  return text === undefined
-    ? undefined
-    : parseStored(GC_FILE, text, gcStateSchema);
+export function parseGcState(path: string, text: string): GcState {
+  return parseStored(path, text, gcStateSchema);
 }
 
 export function hasTombstone(

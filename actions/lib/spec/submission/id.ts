@@ -20,6 +20,10 @@ export function submissionId(stem: string, version: number): string {
   return `${stem}_v${version}`;
 }
 
+export function isVersionId(id: string): boolean {
+  return /_v\d+$/.test(id);
+}
+
 export function parseId(id: string): { stem: string; version: number } {
   const cut = id.lastIndexOf("_v");
   return { stem: id.slice(0, cut), version: Number(id.slice(cut + 2)) };
