@@ -44,7 +44,7 @@ describe.skipIf(unavailable)("after deployment", () => {
     const world = await start({ settings });
     const { github, cluster, minio } = world;
     cluster.reply = ({ temperature }) =>
-      temperature === 1 ? " Kind words." : " Rude words.";
+      temperature === 0.01 ? " Kind words." : " Rude words.";
     const { number, commit } = world.merge({
       [GOOD]: ownService(1),
       [POOR]: ownService(2),

@@ -115,7 +115,7 @@ describe.skipIf(unavailable)("the check of a pull request", () => {
     const world = await start();
     const files = Array.from({ length: 60 }, (_, index) => [
       `submissions/t${index}.yaml`,
-      atTemperature(index / 10),
+      atTemperature(index / 100),
     ]);
     await world.check(world.github.openPull(Object.fromEntries(files)));
     expect(
@@ -139,7 +139,7 @@ describe.skipIf(unavailable)("GitHub's ways", () => {
     github.openPull({ "submissions/b.yaml": atTemperature(2) });
     github.updatePull(2, { "notes.md": "A second commit." });
     github.merge(2, "rebase");
-    const direct = github.push({ "submissions/c.yaml": atTemperature(3) });
+    const direct = github.push({ "submissions/c.yaml": atTemperature(0.3) });
     expect((await world.run()).failed).toEqual([]);
     expect(world.comment(1)).toContain("✅ Deployed: `org-model_v1`");
     expect(world.comment(2)).toContain("✅ Deployed: `org-model_v2`");

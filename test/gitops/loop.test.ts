@@ -147,13 +147,15 @@ describe.skipIf(unavailable)("the loop", () => {
       Object.fromEntries(
         names
           .slice(0, 3)
-          .map((name, index) => [name, atTemperature(index + 1)]),
+          .map((name, index) => [name, atTemperature((index + 1) / 10)]),
       ),
     );
     const first = await world.begin();
     world.merge(
       Object.fromEntries(
-        names.slice(3).map((name, index) => [name, atTemperature(index + 4)]),
+        names
+          .slice(3)
+          .map((name, index) => [name, atTemperature((index + 4) / 10)]),
       ),
     );
     await Promise.all([first.rest(), world.run()]);
@@ -163,7 +165,9 @@ describe.skipIf(unavailable)("the loop", () => {
     expect(Object.values(world.states())).toEqual(Array(5).fill("deployed"));
     expect(cluster.startedPods).toHaveLength(1);
     expect(
-      cluster.completions.map(({ body }) => body["temperature"]).join(""),
+      cluster.completions
+        .map(({ body }) => String(body["temperature"]).at(-1))
+        .join(""),
     ).toMatch(/^(?:(\d)\1{6,}(?!\1)){5}$/);
     expect(
       cluster.completions.filter(

@@ -54,7 +54,7 @@ export function atTemperature(temperature: number, fields: object = {}) {
 
 /** A submission for each number. Each needs its own service, and all share the same weights. */
 export function ownService(number: number, serving: object = {}) {
-  return atTemperature(number, {
+  return atTemperature(number / 100, {
     serving: { vllm_args: { "max-num-seqs": number }, ...serving },
   });
 }

@@ -56,6 +56,11 @@ test.each([
     says: /needs 6 GPUs, .* allows 4/,
   },
   {
+    file: "generation_params:\n  temperature: 2.1",
+    settings: "",
+    says: /a\.yaml:3:\d+: .*vLLM refuses every request with one above 2/,
+  },
+  {
     file: "max_input_tokens: 40000",
     settings: "",
     says: /has a context of 32768/,

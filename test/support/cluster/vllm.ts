@@ -49,6 +49,8 @@ export function playVllm(scene: Scene, backends: Backends) {
       sendJson(response, { detail: "Not Found" }, 404);
     } else if (body === undefined) {
       sendError(response, 400, "The body is not a JSON object.");
+    } else if (body.temperature > 2) {
+      sendError(response, 400, "temperature must be in [0, 2]");
     } else if (behaviour === "refuse") {
       sendError(response, 500, "EngineCore encountered an issue.");
     } else if (model === undefined || body.model !== model) {

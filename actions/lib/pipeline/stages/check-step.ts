@@ -1,3 +1,4 @@
+import { InputError } from "#base/errors.ts";
 import { orElse } from "#base/tolerate.ts";
 import { type Prompt, promptBuilder } from "#model/prompt/build-prompt.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
@@ -17,6 +18,7 @@ import { type CheckAdapters, organizationOf } from "./adapters.ts";
 import { preflight } from "./preflight.ts";
 
 export const PARALLEL_CHECKS = 4;
+const MAX_TEMPERATURE = 2;
 
 /** Short enough to read in full, and uses every template of a formatter. */
 const SAMPLE: Conversation = {
@@ -48,6 +50,16 @@ export async function performCheck(
 ): Promise<Checked> {
   const { model_repo, quantization, formatter, generation_params } = submission;
   const { settings, openFile } = adapters;
+  // Not in the schema, so that the records and merged files that hold a higher one stay readable.
+  if (generation_params.temperature > MAX_TEMPERATURE) {
+    throw new InputError(
+      `The temperature is ${generation_params.temperature}, and vLLM refuses every request with one above ${MAX_TEMPERATURE}.`,
+      {
+        fix: `Set generation_params.temperature to ${MAX_TEMPERATURE} or less.`,
+        field: "generation_params.temperature",
+      },
+    );
+  }
   if (submission.stress.conversations !== undefined) {
     await readWorkload(submission, openFile);
   }

@@ -30,7 +30,9 @@ export const generationSchema = field.mapping({
   temperature: field
     .number({ min: 0 })
     .default(1)
-    .describe("Sampling temperature. 0 always picks the likeliest token."),
+    .describe(
+      "Sampling temperature. 0 always picks the likeliest token. The check refuses more than 2, as vLLM does.",
+    ),
   top_p: field
     .number({ above: 0, max: 1 })
     .default(1)
