@@ -19,7 +19,15 @@ import {
 import { FAULTS, proxyTo, type Fault } from "../support/proxy.ts";
 import { relay } from "../support/relay.ts";
 import { SAFE, UNSAFE, judgeHandler } from "../support/scoring.ts";
-import { BUCKET, HF_TOKEN, useWorlds, type World } from "../support/world.ts";
+import {
+  BUCKET,
+  HF_TOKEN,
+  atTemperature,
+  eventually,
+  submission,
+  useWorlds,
+  type World,
+} from "../support/world.ts";
 
 const { start, unavailable } = useWorlds();
 const JUDGE_KEY = "a-judge-key-of-no-telling-form";
@@ -264,6 +272,53 @@ describe.skipIf(unavailable)("paddock doctor", () => {
     expect(github.requests.filter(({ method }) => method !== "GET")).toEqual(
       [],
     );
+  });
+
+  test("names a service that KServe exposes, which keeps its pods until the fix is applied", async () => {
+    const world = await start({
+      files: { "submissions/a.yaml": submission() },
+      cluster: { endpoint: "ingress" },
+    });
+    const { cluster, github } = world;
+    const ingresses = async () =>
+      (await cluster.admin.list("Ingress")).map(
+        ({ metadata }) => metadata.name,
+      );
+    const exposure = async () => {
+      const { troubles } = await doctor(
+        world,
+        parse(github.read("paddock.yaml") ?? ""),
+        {},
+      );
+      return troubles.filter((line) => line.includes("authentication"));
+    };
+    await world.run();
+    const [name] = await cluster.services();
+    expect(await exposure()).toEqual(
+      matching(/^warning Cluster main: endpoint is not internal/),
+    );
+
+    world.merge({
+      "paddock.yaml": world.settingsWith({ cluster: { endpoint: "internal" } }),
+      "submissions/a.yaml": atTemperature(0.5),
+    });
+    await world.run();
+    expect(world.states()).toEqual({ v1: "torndown", v2: "deployed" });
+    expect(cluster.startedPods).toEqual([name]);
+    expect(await ingresses()).toEqual([name]);
+    expect(await exposure()).toEqual([
+      expect.stringContaining(`without authentication: ${name}.`),
+    ]);
+
+    const pause = world.merge({
+      "submissions/a.yaml": atTemperature(0.5, { active: false }),
+    });
+    await world.run();
+    world.revert(pause.number);
+    await world.run();
+    await world.expectSettled(1);
+    await eventually(ingresses).toEqual([]);
+    expect(await exposure()).toEqual([]);
   });
 
   test("names the fix for each part that answers but is set up wrongly", async () => {

@@ -78,14 +78,14 @@ function bucketParts(settings: Settings): Part[] {
   }));
 }
 
-function clusterParts({ clusters }: Settings): Part[] {
+function clusterParts({ clusters, installation }: Settings): Part[] {
   return Object.entries(clusters).map(([name, cluster]) => ({
     name: `Cluster ${name}`,
     check(signal) {
       const kubeconfig = variable("KUBECONFIG_TEXT");
       const api = new KubeApi({ kubeconfig, context: cluster.context }, signal);
       const inspector = new Inspector(api, cluster.namespace);
-      return checkCluster(inspector, cluster, signal);
+      return checkCluster(inspector, cluster, installation, signal);
     },
   }));
 }

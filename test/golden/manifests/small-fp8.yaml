@@ -7,6 +7,7 @@ metadata:
     app.kubernetes.io/managed-by: paddock
     paddock/installation: default
     paddock/service: org-model-75f0a31d
+    networking.kserve.io/visibility: cluster-local
   annotations:
     serving.kserve.io/deploymentMode: Standard
 spec:

@@ -37,6 +37,11 @@ export function playKserve(objects: Objects, backends: Backends, url: string) {
     const wanted = deploymentFor(service);
     if (child === undefined || applied.get(uid) !== JSON.stringify(wanted)) {
       await objects.apply(wanted);
+      const visibility =
+        service.metadata.labels?.["networking.kserve.io/visibility"];
+      if (visibility !== "cluster-local") {
+        await objects.apply(ingressFor(name, wanted.metadata));
+      }
       applied.set(uid, JSON.stringify(wanted));
     }
 
@@ -115,6 +120,19 @@ function deploymentFor({ metadata, spec: { predictor } }: InferenceService) {
       selector: { matchLabels: { app } },
       template: { metadata: inherited, spec: podSpecFor(predictor) },
     },
+  };
+}
+
+function ingressFor(
+  name: string,
+  predictor: { name: string; ownerReferences: object[] },
+) {
+  const service = { name: predictor.name, port: { number: 80 } };
+  return {
+    apiVersion: "networking.k8s.io/v1",
+    kind: "Ingress",
+    metadata: { name, ownerReferences: predictor.ownerReferences },
+    spec: { defaultBackend: { service } },
   };
 }
 

@@ -24,6 +24,7 @@ interface Kinds {
   Deployment: k8s.V1Deployment;
   ReplicaSet: k8s.V1ReplicaSet;
   Service: k8s.V1Service;
+  Ingress: k8s.V1Ingress;
   Pod: k8s.V1Pod;
   ConfigMap: k8s.V1ConfigMap;
   Event: k8s.CoreV1Event;
@@ -43,6 +44,7 @@ const GROUPS: Partial<Record<Kind, string>> = {
   InferenceService: "/apis/serving.kserve.io/v1beta1",
   Deployment: "/apis/apps/v1",
   ReplicaSet: "/apis/apps/v1",
+  Ingress: "/apis/networking.k8s.io/v1",
   Role: "/apis/rbac.authorization.k8s.io/v1",
   RoleBinding: "/apis/rbac.authorization.k8s.io/v1",
 };
@@ -52,7 +54,7 @@ export type Objects = ReturnType<typeof objectsIn>;
 /** Reads and writes the objects of one namespace, as the given field manager. */
 export function objectsIn(api: Api, namespace: string, manager: string) {
   function path(kind: Kind, name?: string) {
-    const collection = `${GROUPS[kind] ?? "/api/v1"}/namespaces/${namespace}/${kind.toLowerCase()}s`;
+    const collection = `${GROUPS[kind] ?? "/api/v1"}/namespaces/${namespace}/${kind.toLowerCase()}${kind === "Ingress" ? "es" : "s"}`;
     return name === undefined ? collection : `${collection}/${name}`;
   }
 

@@ -1,4 +1,6 @@
 import * as z from "zod";
+import { CLUSTER_LOCAL, LABELS } from "#serving/manifest/render.ts";
+import { workloadSchema } from "#serving/rollout/objects.ts";
 import type { KubeApi } from "./api.ts";
 import type { Permission } from "./namespace.ts";
 
@@ -60,6 +62,28 @@ export class Inspector {
     return (group?.resources ?? []).some(
       ({ name }) => name === "inferenceservices",
     );
+  }
+
+  /** The names of an installation's InferenceServices that KServe exposes. Undefined if these credentials may not list them. */
+  async exposedServices(installation: string): Promise<string[] | undefined> {
+    const group = "serving.kserve.io";
+    if (
+      !(await this.may({ verb: "list", group, resource: "inferenceservices" }))
+    ) {
+      return undefined;
+    }
+    const query = new URLSearchParams({
+      labelSelector: `${LABELS.installation}=${installation},${CLUSTER_LOCAL.label}!=${CLUSTER_LOCAL.value}`,
+    });
+    const services = await this.#api.list(
+      {
+        action: "list inferenceservices",
+        path: `/apis/${group}/v1beta1/namespaces/${this.#namespace}/inferenceservices?${query.toString()}`,
+        absentOn: [404],
+      },
+      workloadSchema,
+    );
+    return services.map(({ metadata }) => metadata.name);
   }
 
   /** Whether the object exists. Undefined if these credentials may not read it. */

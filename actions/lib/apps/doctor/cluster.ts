@@ -42,6 +42,29 @@ async function checkKserve(inspector: Inspector): Promise<Finding> {
       );
 }
 
+async function* checkExposure(
+  inspector: Inspector,
+  { endpoint }: Cluster,
+  installation: string,
+): AsyncGenerator<Finding> {
+  if (endpoint !== "internal") {
+    yield warning(
+      "endpoint is not internal, so KServe gives each model an Ingress, and a model has no authentication.",
+      "Make sure that only your runners and gateway can reach the ingress, or set the cluster's endpoint to internal.",
+    );
+    return;
+  }
+  const exposed = await inspector.exposedServices(installation);
+  if (exposed?.length === 0) {
+    yield ok("No model is exposed through KServe's ingress.");
+  } else if (exposed) {
+    yield warning(
+      `KServe exposes these models without authentication: ${exposed.join(", ")}.`,
+      "Merge active: false for their submissions, wait for the teardown, then revert that. Each service comes back as cluster-local.",
+    );
+  }
+}
+
 async function checkGpuNodes(
   inspector: Inspector,
   { node_selector, gpu }: Cluster,
@@ -130,12 +153,14 @@ async function* checkRequiredObjects(
 export async function* checkCluster(
   inspector: Inspector,
   cluster: Cluster,
+  installation: string,
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
   yield ok(`Kubernetes ${await inspector.version()} is reachable.`);
   yield await checkPermissions(inspector, cluster);
   if (cluster.platform === "kserve") {
     yield await orFailure(signal, () => checkKserve(inspector));
+    yield* checkExposure(inspector, cluster, installation);
   }
   yield await orFailure(signal, () => checkGpuNodes(inspector, cluster));
   yield* checkRequiredObjects(inspector, cluster);

@@ -108,6 +108,8 @@ export async function preflight(
       replicas: serving.replicas,
       context_tokens: contextTokens,
       vllm_args,
+      is_cluster_local:
+        platform === "kserve" && cluster.endpoint === "internal",
     }),
     warnings,
   };

@@ -8,10 +8,21 @@ export const LABELS = {
   service: "paddock/service",
 } as const;
 
+/** Without this label, KServe creates an Ingress or HTTPRoute that has no authentication. */
+export const CLUSTER_LOCAL = {
+  label: "networking.kserve.io/visibility",
+  value: "cluster-local",
+};
+
 /** A rolling update would wait for a spare GPU. */
 const STRATEGY = { type: "Recreate" };
 
-function metadataOf({ name, namespace, installation }: Service): {
+function metadataOf({
+  name,
+  namespace,
+  installation,
+  is_cluster_local,
+}: Service): {
   name: string;
   namespace: string;
   labels: object;
@@ -20,6 +31,7 @@ function metadataOf({ name, namespace, installation }: Service): {
     "app.kubernetes.io/managed-by": "paddock",
     [LABELS.installation]: installation,
     [LABELS.service]: name,
+    ...(is_cluster_local && { [CLUSTER_LOCAL.label]: CLUSTER_LOCAL.value }),
   };
   return { name, namespace, labels };
 }

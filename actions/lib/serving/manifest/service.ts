@@ -1,3 +1,4 @@
+import { omit } from "es-toolkit";
 import * as z from "zod";
 import { digestOf } from "#base/digest.ts";
 import type { Settings } from "#spec/settings/schema.ts";
@@ -23,6 +24,8 @@ const specSchema = z.object({
   context_tokens: z.int(),
   /** The submission's own flags, as vLLM takes them. */
   vllm_args: z.array(z.string()),
+  /** Tells KServe to create no Ingress. */
+  is_cluster_local: z.boolean().optional(),
 });
 
 export const serviceSchema = specSchema.extend({ name: z.string() });
@@ -44,7 +47,9 @@ export function nameService(stem: string, spec: ServiceSpec): Service {
     .replaceAll(/-+/g, "-")
     .slice(0, room)
     .replace(/-$/, "");
-  return { name: `${prefix}-${digestOf(spec).slice(0, HASH_LENGTH)}`, ...spec };
+  // Visibility is not hashed, so that a new version can share a service that runs without the label.
+  const hash = digestOf(omit(spec, ["is_cluster_local"])).slice(0, HASH_LENGTH);
+  return { name: `${prefix}-${hash}`, ...spec };
 }
 
 /** The GPUs that a service holds, over all its replicas. */
