@@ -300,8 +300,12 @@ describe.skipIf(unavailable)("paddock doctor", () => {
 
     world.merge({
       "paddock.yaml": world.settingsWith({ cluster: { endpoint: "internal" } }),
-      "submissions/a.yaml": atTemperature(0.5),
     });
+    const edit = github.openPull({ "submissions/a.yaml": atTemperature(0.5) });
+    await world.check(edit);
+    expect(world.comment(edit.number)).toContain("org-model_v2");
+    expect(world.comment(edit.number)).not.toContain("cluster-local");
+    github.merge(edit.number);
     await world.run();
     expect(world.states()).toEqual({ v1: "torndown", v2: "deployed" });
     expect(cluster.startedPods).toEqual([name]);

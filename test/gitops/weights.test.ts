@@ -319,9 +319,7 @@ describe.skipIf(unavailable)("gc", () => {
     expect(await gc(second, ...NOW)).toMatchObject({
       status: 3,
       removed: [],
-      troubles: [
-        expect.stringContaining("Another repository keeps weights there"),
-      ],
+      troubles: [expect.stringContaining("marked as another repository's")],
     });
     expect(await first.storedKeys()).toEqual(expect.arrayContaining(before));
   });

@@ -77,7 +77,7 @@ function stateOf({ gc, damaged }: Tip): GcState {
   const [lost] = lostNames(damaged);
   if (lost !== undefined) {
     throw new PlatformError(`records/${lost}.json is damaged.`, {
-      fix: "Restore or delete that file.",
+      fix: "Restore that file.",
     });
   }
   return (
@@ -95,9 +95,9 @@ function assertOwned({ store, owners }: StoreScan, owner: string): void {
   const other = owners.find((id) => id !== owner);
   if (other !== undefined) {
     throw new PlatformError(
-      "Another repository keeps weights there, or this one was renamed or has lost its records.",
+      "The store is marked as another repository's, so nothing was deleted.",
       {
-        fix: `Give each repository a prefix of its own, then delete ${store.location}${OWNER_MARKER}${other}.`,
+        fix: `If it is shared, give each repository its own store.url. If this repository lost its records, restore them. Then, or after a rename, delete the marker ${store.location}${OWNER_MARKER}${other}.`,
       },
     );
   }

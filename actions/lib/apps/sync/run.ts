@@ -20,7 +20,7 @@ export interface Connections extends Adapters {
 
 /** The context of a job in one workflow run or one `paddock sync`. */
 export interface SyncRun extends Supervision {
-  /** The run's id, which its claims carry. */
+  /** GitHub's id of the workflow run, or a random one in a terminal. The run's claims carry it. */
   id: string;
   state: GitState;
   /** The adapters for a tip's settings. */

@@ -17,5 +17,5 @@ export function lostNames(damaged: readonly DamagedFile[] = []): string[] {
 export function describeDamage({ path, intactAt }: DamagedFile): string {
   return intactAt
     ? `${path} is damaged, so Paddock uses its last intact copy. To restore that, run git checkout ${intactAt} -- ${path} on the state branch, and push.`
-    : `${path} is damaged, and git's history has no intact copy. Restore or delete the file. Until then, services and weights that no record uses are kept.`;
+    : `${path} is damaged, and git's history has no intact copy. Restore it from a clone. Deleting it would free its id for another model. Meanwhile, unused services and weights are kept.`;
 }

@@ -1,6 +1,5 @@
 // What a submission will become once it is merged.
 import type { Prompt } from "#model/prompt/build-prompt.ts";
-import { renderManifest } from "#serving/manifest/render.ts";
 import { type Service, costPerHour } from "#serving/manifest/service.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
@@ -58,7 +57,7 @@ export async function forecastOf(
     weights,
     service,
     prompt,
-    manifest: renderManifest(service),
+    manifest: await proposal.manifestOf(service),
     previous_manifest: incumbent && (await proposal.manifestOf(incumbent)),
     stored,
     published,
