@@ -58,7 +58,7 @@ describe.skipIf(unavailable)("merges, reverts and kills in any order", () => {
           ({ file, submission }) =>
             file === path &&
             github.read(path) ===
-              ownService(submission.serving.vllm_args["max-num-seqs"]),
+              ownService(Number(submission.serving.vllm_args["max-num-seqs"])),
         ),
       );
       expect(
