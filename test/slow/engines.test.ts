@@ -155,6 +155,10 @@ describe.skipIf(!findPython())("the Python engines", () => {
       expect(uploads).toMatchObject([{ status: 0 }, { status: 0 }]);
       await run.rest();
       await world.expectSettled(1);
+      // A job that is cancelled in mid-write cannot delete its files, and leaves them to gc.
+      if (uploads.some(({ log }) => log.includes("Cancelled the upload"))) {
+        await world.terminal(["gc", "--grace-days", "0"]);
+      }
       const { service } = world.records()["v1"];
       const shards = (await world.storedKeys()).filter((key) =>
         key.endsWith(".safetensors"),
