@@ -60,6 +60,7 @@ async function bundle(): Promise<void> {
         ACTIONS.map((name) => [`actions/${name}`, `actions/${name}/main.ts`]),
       ),
       "transfer-worker": "actions/lib/connect/transfer-worker.ts",
+      "prompt-worker": "actions/lib/apps/gateway/prompt-worker.ts",
     },
     outdir: "dist",
     chunkNames: "chunks/[name]-[hash]",

@@ -108,6 +108,7 @@ async function startWorld(minio: Minio, options: WorldOptions) {
           ...changes.cluster,
         },
       },
+      gateway: { poll_s: 0.1 },
       pipeline: {
         poll_s: 0.5,
         retry_minutes: 0,

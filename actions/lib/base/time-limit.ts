@@ -6,8 +6,18 @@ const sandbox = once(() => ({
   context: createContext({}),
 }));
 
+let isWatched = false;
+
+/** For a worker thread that its parent ends when it hangs. Each time limit would start a thread of its own. */
+export function leaveTimeLimitsToParent(): void {
+  isWatched = true;
+}
+
 /** Runs code that never yields, such as a user's template or pattern, and throws if it takes too long. */
 export function withinTime<T>(timeout: number, work: () => T): T {
+  if (isWatched) {
+    return work();
+  }
   const { script, context } = sandbox();
   const results: T[] = [];
   context["work"] = () => results.push(work());

@@ -42,6 +42,14 @@ export function playVllm(scene: Scene, backends: Backends) {
       response.writeHead(503).end("no healthy upstream");
     } else if (route === "GET /health") {
       response.end();
+    } else if (route === "GET /metrics") {
+      const open = scene.completions.filter(
+        (one) => one.service === service && one.end === Infinity,
+      );
+      const labels = `{engine="0",model_name="${model}"}`;
+      response.end(
+        `vllm:num_requests_running${labels} ${open.length}.0\nvllm:num_requests_waiting${labels} 0.0\n`,
+      );
     } else if (route === "GET /v1/models") {
       const data = [{ id: model, object: "model" }];
       sendJson(response, { object: "list", data });
@@ -57,7 +65,12 @@ export function playVllm(scene: Scene, backends: Backends) {
       sendError(response, 404, `The model \`${body.model}\` does not exist.`);
     } else {
       await sleep(scene.replyDelayMs);
-      sendJson(response, complete(body, scene.reply(body)));
+      if (backends.has(service)) {
+        sendJson(response, complete(body, scene.reply(body)));
+      } else {
+        // A pod that is deleted aborts its replies.
+        response.destroy();
+      }
     }
   };
 }

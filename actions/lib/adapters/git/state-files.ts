@@ -4,7 +4,7 @@ import { LEADERBOARD_PAGE } from "#pipeline/arena/leaderboard/leaderboard-file.t
 import type { RepoState } from "#pipeline/planner/planner.ts";
 import { versionsAmong } from "#pipeline/planner/previews.ts";
 import { lostFile } from "#pipeline/record/damaged.ts";
-import { liveServices } from "#pipeline/record/queries.ts";
+import { drainingServices, liveServices } from "#pipeline/record/queries.ts";
 import { recordPath, recordText } from "#pipeline/record/record-file.ts";
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import {
@@ -12,12 +12,22 @@ import {
   renderManifest,
   renderPlaceholder,
 } from "#serving/manifest/render.ts";
+import type { Service } from "#serving/manifest/service.ts";
 
 export const STATE_PATHS = ["records", "manifests", LEADERBOARD_PAGE];
 /** A service's name ends in a hash. Other files in manifests/ belong to the operator. */
 const MANIFEST_PATH = /^manifests\/[a-z0-9-]+\/[a-z0-9-]+-[0-9a-f]{8}\.yaml$/;
 export const RECORD_PATH =
   /^records\/[a-z0-9_-]+_(v\d+|pr\d+-[0-9a-f]+)\.json$/;
+
+function servicesWithManifests(
+  records: readonly SubmissionRecord[],
+): Service[] {
+  return [
+    ...liveServices(versionsAmong(records)).values(),
+    ...drainingServices(records).values(),
+  ];
+}
 
 /** An existing manifest is never rewritten, so that an upgrade or a new setting restarts no service. */
 export function changedFiles(
@@ -31,14 +41,14 @@ export function changedFiles(
     files.set(recordPath(record.id), recordText(record));
   }
   const live = new Map(
-    [...liveServices(versionsAmong(records)).values()].map((service) => [
+    servicesWithManifests(records).map((service) => [
       manifestPath(service),
       service,
     ]),
   );
   // A manifest that no readable record has used may belong to a damaged one.
   const removable = lostFile(damaged)
-    ? [...liveServices(before).values()].map(manifestPath)
+    ? servicesWithManifests(before).map(manifestPath)
     : stateTree.keys();
   for (const path of removable) {
     if (MANIFEST_PATH.test(path) && stateTree.has(path) && !live.has(path)) {

@@ -92,7 +92,7 @@ export function authorize(
       401,
       "The token is missing or wrong.",
       "Send the team's token as Authorization: Bearer TOKEN.",
-      { "www-authenticate": "Bearer" },
+      { headers: { "www-authenticate": "Bearer" }, code: "invalid_api_key" },
     );
   }
 }

@@ -2,6 +2,7 @@
 
 import { readFileSync } from "node:fs";
 import type { HttpBindings } from "@hono/node-server";
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { pick } from "es-toolkit";
 import { Hono } from "hono";
 import { routePath } from "hono/route";
@@ -12,12 +13,21 @@ import type { Progress, Supervision } from "#base/progress.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import { authorize, type Secrets } from "./access.ts";
 import { BattleSeal } from "./battle-seal.ts";
+import { type Exchange, endEvents, eventsTo } from "./events.ts";
 import { Handlers } from "./handlers.ts";
-import { HttpError } from "./http-error.ts";
+import { HttpError, isOpenAiPath, refusalOf } from "./http-error.ts";
 import { Limits } from "./limits.ts";
 import { createMetrics } from "./metrics.ts";
+import {
+  completeChat,
+  completeText,
+  describeModel,
+  listModels,
+} from "./openai.ts";
 import { openApiDescription } from "./openapi.ts";
 import { OPERATIONS, type Operation } from "./operations.ts";
+import { Replies } from "./replies.ts";
+import { Services } from "./services.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
 
 const PAGE_FILES = [
@@ -40,6 +50,9 @@ const HEADERS = Object.entries({
   "x-content-type-options": "nosniff",
   "cache-control": "no-store",
 });
+
+/** Lets a path's parameter hold slashes, as a name may. */
+const ANY_TEXT = "{.+}";
 
 type Environment = { Bindings: HttpBindings };
 
@@ -68,8 +81,10 @@ export function createApp(
   const seal = new BattleSeal(secrets.secret);
   const limits = new Limits(settings);
   const metrics = createMetrics(watcher, limits);
+  const services = new Services(settings.max_concurrent, catalog);
+  const replies = new Replies({ watcher, services, metrics, progress });
   const handlers = new Handlers(
-    { store, watcher, seal, settings, metrics },
+    { store, watcher, seal, settings, metrics, services, replies },
     supervision,
   );
 
@@ -80,23 +95,29 @@ export function createApp(
       context.env.outgoing.setHeader(name, value);
     }
     await next();
-    stop({ route: routePath(context, -1), status: context.res.status });
+    stop({
+      route: routePath(context, -1).replace(ANY_TEXT, ""),
+      status: context.res.status,
+    });
   });
-  app.onError((error) => toHttpError(error, progress).response);
+  app.onError((thrown, context) => {
+    const error = toHttpError(thrown, progress);
+    const { status, body } = refusalOf(error, context.req.path);
+    return Response.json(body, { status, headers: error.details.headers });
+  });
   app.notFound(() => {
-    const fix = "See /openapi.json.";
-    return new HttpError(404, "There is no such route.", fix).response;
+    throw new HttpError(404, "There is no such route.", "See /openapi.json.");
   });
 
   function addRoute<Body, Result>(
-    { method, path, body: schema }: Operation<Body, Result>,
-    handle: (request: {
-      id: string;
-      body: Body;
-      signal: AbortSignal;
-    }) => NoInfer<Promise<Result> | Result>,
+    { method, path, body: schema, stream }: Operation<Body, Result>,
+    handle: (
+      request: { id: string; body: Body },
+      exchange: Exchange<object>,
+    ) => NoInfer<Promise<Result> | Result>,
+    isStreamed?: (body: Body) => boolean,
   ): void {
-    app.on(method, path.replace("{id}", ":id"), async (context) => {
+    app.on(method, path.replace("{id}", `:id${ANY_TEXT}`), async (context) => {
       const { incoming, outgoing } = context.env;
       // Authorize first, so that requests without the token do not use up the rate limit of users at the same address.
       authorize(incoming.headers, secrets.token);
@@ -106,23 +127,61 @@ export function createApp(
           ? await limits.readBody(incoming, schema)
           : schema.parse(undefined);
       const id = context.req.param("id") ?? "";
-      const result: unknown = await limits.run(outgoing, (signal) =>
-        handle({ id, body, signal }),
+      const streams =
+        isStreamed?.(body) ??
+        (stream !== undefined && context.req.query("stream") === "true");
+      const result: Promise<unknown> = limits.run(outgoing, (signal, extend) =>
+        handle(
+          { id, body },
+          { signal, events: streams ? eventsTo(outgoing, extend) : undefined },
+        ),
       );
-      return context.json(result);
+      if (!streams) {
+        return context.json(await result);
+      }
+      const lastEvent = await result.then(
+        (value) =>
+          isOpenAiPath(path) ? "[DONE]" : JSON.stringify({ result: value }),
+        (error: unknown) => {
+          // Until the first event, an error still gets its status.
+          if (!outgoing.headersSent) {
+            throw error;
+          }
+          return JSON.stringify(
+            refusalOf(toHttpError(error, progress), path).body,
+          );
+        },
+      );
+      endEvents(outgoing, lastEvent);
+      return RESPONSE_ALREADY_SENT;
     });
   }
 
+  addRoute(OPERATIONS.listModels, () => ({
+    object: "list" as const,
+    data: listModels(catalog),
+  }));
+  addRoute(OPERATIONS.retrieveModel, ({ id }) => describeModel(catalog, id));
+  addRoute(
+    OPERATIONS.createChatCompletion,
+    ({ body }, exchange) => completeChat(replies, body, exchange),
+    ({ stream }) => stream === true,
+  );
+  addRoute(
+    OPERATIONS.createCompletion,
+    ({ body }, exchange) => completeText(replies, body, exchange),
+    ({ stream }) => stream === true,
+  );
   addRoute(OPERATIONS.models, () => ({
-    models: [...catalog.available.values()].map((model) =>
-      pick(model, ["id", "name", "type"]),
+    models: catalog.available.map((model) =>
+      pick(model, ["id", "name", "type", "aliases"]),
     ),
   }));
-  addRoute(OPERATIONS.chat, ({ id, body, signal }) =>
-    handlers.chat(id, body, signal),
+  addRoute(OPERATIONS.chat, ({ id, body }, exchange) =>
+    handlers.chat(id, body, exchange),
   );
-  addRoute(OPERATIONS.battle, ({ body, signal }) =>
-    handlers.battle(body, signal),
+  addRoute(OPERATIONS.battle, ({ body }, exchange) =>
+    handlers.battle(body, exchange),
   );
   addRoute(OPERATIONS.vote, ({ id, body }) => handlers.vote(id, body.winner));
   addRoute(OPERATIONS.leaderboard, () => {

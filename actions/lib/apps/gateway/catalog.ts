@@ -1,116 +1,159 @@
-// The models that can be served now: those in the routing snapshot whose tokenizers are loaded.
+// The deployed models, and what an id or a name means now.
 
-import pMap from "p-map";
 import { explain } from "#base/errors.ts";
+import { listOf } from "#base/format.ts";
+import { groupBy } from "#base/grouping.ts";
 import type { Progress } from "#base/progress.ts";
-import type { ModelTokenizer } from "#model/prompt/tokenizer.ts";
+import type { ModelFiles } from "#model/weights/checkpoint/source.ts";
 import type { Route, Routing } from "#pipeline/arena/leaderboard/routing.ts";
-import { Replier } from "#serving/replies/replier.ts";
+import { HttpError, notYet } from "./http-error.ts";
 import type { Contender, Member } from "./matchmaking.ts";
+import type { SharedTokenizer, Tokenizers } from "./tokenizers.ts";
+import { type Version, versionOf } from "./version.ts";
 
-const PARALLEL_LOADS = 4;
+export type VersionMember = Member & Version;
 
-export interface LoadedMember extends Member {
-  replier: Replier;
-}
-
-export interface AvailableModel extends Contender<LoadedMember> {
+export interface Model extends Contender<VersionMember> {
+  /** The submission's model_name, or else the id. */
   name: string;
   type: "basic" | "blend";
+  /** The names of its files. */
+  aliases: string[];
 }
 
-type LoadTokenizer = (weights: Route["weights"]) => Promise<ModelTokenizer>;
+type Target = Contender<VersionMember>;
+
+interface Load {
+  tokenizer: Promise<SharedTokenizer>;
+  /** Undefined while it is loading. */
+  outcome?: SharedTokenizer | "failed";
+}
 
 export class Catalog {
-  available: ReadonlyMap<string, AvailableModel> = new Map();
-  /** The ids of models and blends that are deployed but not yet available. */
-  waiting: ReadonlySet<string> = new Set();
+  /** The deployed models and blends, by id. */
+  models: ReadonlyMap<string, Model> = new Map();
+  /** The names of the submission files. One without members has a version on its way. */
+  names: ReadonlyMap<string, Target[]> = new Map();
+  serviceCount = 0;
   /** True once loading the tokenizers has been tried, and either a model is available or none is deployed. */
   isReady = false;
-  readonly #load: LoadTokenizer;
+  readonly tokenizers: Tokenizers;
+  readonly #openFiles: (weights: Route["weights"]) => Promise<ModelFiles>;
   readonly #progress: Progress;
-  readonly #tokenizers = new Map<string, ModelTokenizer>();
+  /** By the URL of the weights. */
+  #loads = new Map<string, Load>();
+  #byModelName: ReadonlyMap<string, Target[]> = new Map();
   readonly #warned = new Set<string>();
-  #repliers = new WeakMap<Route, Replier>();
   #routing: Routing | undefined;
-  #isLoading = false;
 
-  constructor(load: LoadTokenizer, progress: Progress) {
-    this.#load = load;
+  constructor(
+    tokenizers: Tokenizers,
+    openFiles: (weights: Route["weights"]) => Promise<ModelFiles>,
+    progress: Progress,
+  ) {
+    this.tokenizers = tokenizers;
+    this.#openFiles = openFiles;
     this.#progress = progress;
   }
 
-  get tokenizerCount(): number {
-    return this.#tokenizers.size;
+  /** The models whose tokenizers have been loaded. A blend needs all its members. */
+  get available(): Model[] {
+    return [...this.models.values()].filter(({ members }) =>
+      members.every(
+        ({ route }) =>
+          typeof this.#loads.get(route.weights.url)?.outcome === "object",
+      ),
+    );
   }
 
-  /** Applies a snapshot. Models with a loaded tokenizer are available at once. Each call retries missing tokenizers. */
-  async update(routing: Routing): Promise<void> {
-    if (routing !== this.#routing) {
-      this.#routing = routing;
-      this.#repliers = new WeakMap();
-      this.#warned.clear();
-      this.#rebuild();
+  /** What an id, a name or a model_name means, in that order of precedence. */
+  resolve(model: string): Target {
+    const byId = this.models.get(model);
+    const targets = byId
+      ? [byId]
+      : (this.names.get(model) ?? this.#byModelName.get(model));
+    const [target, ...others] = targets ?? [];
+    const notFound = { code: "model_not_found", param: "model" };
+    if (target === undefined) {
+      throw this.isReady
+        ? new HttpError(
+            404,
+            `${model} is not deployed.`,
+            "GET /models lists the deployed models.",
+            notFound,
+          )
+        : notYet(model, "The gateway is starting. Try again.");
     }
-    if (this.#isLoading) {
+    if (others.length > 0) {
+      const ids = [target, ...others].map(({ id }) => id);
+      throw new HttpError(
+        404,
+        `${model} is the name of ${listOf(ids)}.`,
+        "Use one of those ids.",
+        notFound,
+      );
+    }
+    return target;
+  }
+
+  /** Applies a snapshot at once, and then waits for its tokenizers. Each call tries those again that failed. */
+  async update(routing: Routing): Promise<void> {
+    const loads = (): Load[] => [...this.#loads.values()];
+    if (routing !== this.#routing) {
+      this.#warned.clear();
+    } else if (!loads().some(({ outcome }) => outcome === "failed")) {
       return;
     }
-    this.#isLoading = true;
-    const missing = new Map(
-      routing.models
-        .filter(({ weights }) => !this.#tokenizers.has(weights.url))
-        .map((route) => [route.weights.url, route]),
+    this.#routing = routing;
+    this.#rebuild(routing);
+    const started = this.#loads;
+    await Promise.allSettled(loads().map(({ tokenizer }) => tokenizer));
+    this.isReady ||= this.available.length > 0 || this.models.size === 0;
+    if (started === this.#loads) {
+      const digests = loads().flatMap(({ outcome }) =>
+        typeof outcome === "object" ? outcome.digest : [],
+      );
+      this.tokenizers.keepOnly(new Set(digests));
+    }
+  }
+
+  #load({ id, weights }: Route): Load {
+    const earlier = this.#loads.get(weights.url);
+    if (earlier && earlier.outcome !== "failed") {
+      return earlier;
+    }
+    const load: Load = {
+      tokenizer: this.tokenizers.open(() => this.#openFiles(weights)),
+    };
+    void load.tokenizer.then(
+      (tokenizer) => (load.outcome = tokenizer),
+      (error: unknown) => {
+        load.outcome = "failed";
+        if (!this.#warned.has(id)) {
+          this.#warned.add(id);
+          const { message, fix } = explain(error);
+          this.#progress.warn(`${id} cannot be served. ${message} ${fix}`);
+        }
+      },
     );
-    await pMap(missing.values(), (route) => this.#loadTokenizer(route), {
-      concurrency: PARALLEL_LOADS,
-    });
-    this.#isLoading = false;
-    this.isReady ||= this.available.size > 0 || this.waiting.size === 0;
+    return load;
   }
 
-  async #loadTokenizer({ id, weights }: Route): Promise<void> {
-    try {
-      this.#tokenizers.set(weights.url, await this.#load(weights));
-      this.#rebuild();
-    } catch (error) {
-      this.#warnOnce(id, error);
-    }
-  }
-
-  #warnOnce(id: string, error: unknown): void {
-    if (!this.#warned.has(id)) {
-      this.#warned.add(id);
-      const { message, fix } = explain(error);
-      this.#progress.warn(`${id} cannot be served. ${message} ${fix}`);
-    }
-  }
-
-  #replierOf(route: Route): Replier | undefined {
-    const { endpoint, reward, weights } = route;
-    const tokenizer = this.#tokenizers.get(weights.url);
-    if (tokenizer !== undefined && !this.#repliers.has(route)) {
-      try {
-        const target = { endpoint, submission: route, tokenizer, reward };
-        this.#repliers.set(route, new Replier(target));
-      } catch (error) {
-        this.#warnOnce(route.id, error);
-      }
-    }
-    return this.#repliers.get(route);
-  }
-
-  #rebuild(): void {
-    const { models = [], blends = [] } = this.#routing ?? {};
-    const used = new Set(models.map(({ weights }) => weights.url));
-    for (const url of this.#tokenizers.keys()) {
-      if (!used.has(url)) {
-        this.#tokenizers.delete(url);
-      }
-    }
-
-    const repliers = new Map(
-      models.map((route) => [route.id, this.#replierOf(route)]),
+  #rebuild({ models, blends, names = [] }: Routing): void {
+    const loads = new Map<string, Load>();
+    const versions = new Map(
+      models.map((route) => {
+        const load = loads.get(route.weights.url) ?? this.#load(route);
+        loads.set(route.weights.url, load);
+        return [route.id, versionOf(route, load.tokenizer)];
+      }),
     );
+    const withVersions = (members: readonly Member[]): VersionMember[] =>
+      members.flatMap((member) => {
+        const version = versions.get(member.id);
+        return version && member.weight > 0 ? { ...member, ...version } : [];
+      });
+    const namesById = groupBy(names, ({ id }) => id);
     const deployed = [
       ...models.map(({ id, name }) => ({
         id,
@@ -119,23 +162,24 @@ export class Catalog {
         members: [{ id, weight: 1 }],
       })),
       ...blends.map((blend) => ({ ...blend, type: "blend" as const })),
-    ];
-    const available = new Map<string, AvailableModel>();
-    const waiting = new Set<string>();
-    for (const entry of deployed) {
-      const wanted = entry.members.filter(({ weight }) => weight > 0);
-      const members = wanted.flatMap((member) => {
-        const replier = repliers.get(member.id);
-        return replier ? { ...member, replier } : [];
-      });
-      // A blend needs all its members, or its rating would describe a different blend.
-      if (members.length > 0 && members.length === wanted.length) {
-        available.set(entry.id, { ...entry, members });
-      } else {
-        waiting.add(entry.id);
-      }
-    }
-    this.available = available;
-    this.waiting = waiting;
+    ].map((model): Model => ({
+      ...model,
+      members: withVersions(model.members),
+      aliases: namesById.get(model.id)?.map(({ name }) => name) ?? [],
+    }));
+
+    this.#loads = loads;
+    this.models = new Map(deployed.map((model) => [model.id, model]));
+    this.#byModelName = groupBy(deployed, ({ name }) => name);
+    this.names = groupBy(
+      names.map((entry) => ({
+        ...entry,
+        members: withVersions(entry.members),
+      })),
+      ({ name }) => name,
+    );
+    this.serviceCount = new Set(
+      [...versions.values()].map(({ service }) => service),
+    ).size;
   }
 }

@@ -1,27 +1,29 @@
 // Handles chats with a chosen model, battles between two anonymous models, and votes on those battles.
 
-import { InputError, explain } from "#base/errors.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Supervision } from "#base/progress.ts";
 import { tolerate } from "#base/tolerate.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import type { Winner } from "#pipeline/arena/battles/battle.ts";
+import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import { castVote } from "#pipeline/arena/votes/vote.ts";
-import type { CompletionOptions } from "#serving/replies/completions.ts";
-import type { Reply } from "#serving/replies/replier.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import type { BattleSeal } from "./battle-seal.ts";
-import type { LoadedMember } from "./catalog.ts";
-import { HttpError } from "./http-error.ts";
-import { drawBattle, drawMember } from "./matchmaking.ts";
+import type { Model } from "./catalog.ts";
+import type { Exchange } from "./events.ts";
+import { HttpError, SEE_THE_LOG } from "./http-error.ts";
+import { inStep } from "./in-step.ts";
+import { drawBattle } from "./matchmaking.ts";
 import type { Metrics } from "./metrics.ts";
-import type { ResultOf } from "./operations.ts";
+import type { Piece, ResultOf } from "./operations.ts";
+import type { Answer, Listener, Question, Replies, Stream } from "./replies.ts";
+import type { Services } from "./services.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
+import type { Version } from "./version.ts";
 
-/** A model that is down finishes no battles, so matchmaking keeps favouring it. Retries go to other pairs. */
+/** Each try is with another pair. */
 const BATTLE_TRIES = 3;
-const SEE_THE_LOG = "Try again. The gateway's log has the cause.";
 const START_ANOTHER = "Start another battle.";
 const VOTE_ERRORS = {
   unknown: [
@@ -44,6 +46,15 @@ interface Dependencies {
   seal: BattleSeal;
   settings: GatewaySettings;
   metrics: Metrics;
+  services: Services;
+  replies: Replies;
+}
+
+function questionOf(
+  { generation_params: params }: Route,
+  conversation: Conversation,
+): Question {
+  return { inputs: [{ conversation }], params, count: 1 };
 }
 
 export class Handlers {
@@ -56,62 +67,57 @@ export class Handlers {
   }
 
   async chat(
-    id: string,
+    model: string,
     conversation: Conversation,
-    signal: AbortSignal,
+    { signal, events }: Exchange<Piece>,
   ): Promise<ResultOf<"chat">> {
-    const { catalog } = this.#deps.watcher;
-    const member = drawMember(catalog.available.get(id)?.members ?? []);
-    if (member === undefined) {
-      throw catalog.waiting.has(id) || !catalog.isReady
-        ? new HttpError(503, `${id} cannot be served yet.`, SEE_THE_LOG)
-        : new HttpError(
-            404,
-            `${id} is not deployed.`,
-            "GET /models lists the deployed models.",
-          );
-    }
-    const reply = await this.#ask(member, conversation, {
-      timeoutSeconds: this.#deps.settings.timeout_s,
-      signal,
-    });
-    if (reply instanceof HttpError) {
-      throw reply;
-    }
-    this.#deps.metrics.replies.inc({ pick: reply.pick.by });
+    const stream: Stream | undefined = events && {
+      hasBegun: events.hasBegun,
+      onText: (reply) => events.send({ reply }),
+      onThought: (reasoning) => events.send({ reasoning }),
+    };
+    const [{ candidates, version, pick, prompt }] =
+      await this.#deps.replies.fromModel(
+        model,
+        (route) => questionOf(route, conversation),
+        { signal, stream },
+      );
     return {
-      reply: reply.text,
-      model: member.id,
-      pick: reply.pick.by,
-      prompt_tokens: reply.prompt.tokens,
+      reply: candidates[0]?.text ?? "",
+      model: version,
+      pick: pick.by,
+      prompt_tokens: prompt.tokens,
     };
   }
 
   /** Neither the result nor an error reveals which models were drawn. */
   async battle(
     conversation: Conversation,
-    signal: AbortSignal,
+    exchange: Exchange<Piece>,
   ): Promise<ResultOf<"battle">> {
     const { watcher, seal, settings } = this.#deps;
-    // Half the timeout, so that a model that hangs leaves time to try another pair.
-    const sending = { timeoutSeconds: settings.timeout_s / 2, signal };
     const failed = new Set<string>();
     for (let tries = 0; tries < BATTLE_TRIES; tries += 1) {
-      const contenders = [...watcher.catalog.available.values()].filter(
-        ({ members }) => !members.some(({ id }) => failed.has(id)),
-      );
-      const sides = drawBattle(contenders, watcher.battleCounts);
+      const sides = drawBattle(this.#contenders(failed), watcher.battleCounts);
       if (sides === undefined) {
         break;
       }
+      if (exchange.events?.hasBegun()) {
+        exchange.events.send({ restart: true });
+      }
+      const streams = exchange.events && inStep(exchange.events);
       const [a, b] = await Promise.all(
-        sides.map(async ({ member }) => {
-          const reply = await this.#ask(member, conversation, sending);
-          if (reply instanceof HttpError) {
+        sides.map(async ({ member }, side) => {
+          const answer = await this.#contend(member, conversation, {
+            signal: exchange.signal,
+            stream: streams?.[side],
+          });
+          if (answer === undefined) {
             failed.add(member.id);
-            return undefined;
+          } else {
+            streams?.[side]?.end();
           }
-          return reply;
+          return answer;
         }),
       );
       if (a && b) {
@@ -125,8 +131,8 @@ export class Handlers {
             expires_ms,
             reward_outage: [a, b].some(({ pick }) => pick.by === "outage"),
           }),
-          reply_a: a.text,
-          reply_b: b.text,
+          reply_a: a.candidates[0]?.text ?? "",
+          reply_b: b.candidates[0]?.text ?? "",
           expires_at: new Date(expires_ms).toISOString(),
         };
       }
@@ -150,7 +156,7 @@ export class Handlers {
     };
     const withName = (id: string): { id: string; name: string } => ({
       id,
-      name: watcher.catalog.available.get(id)?.name ?? id,
+      name: watcher.catalog.models.get(id)?.name ?? id,
     });
 
     const battle = seal.open(battleId);
@@ -173,35 +179,41 @@ export class Handlers {
     };
   }
 
-  /** A failure's cause contains server addresses, so it is logged but not returned. */
-  async #ask(
-    { id, replier }: LoadedMember,
+  /** Models that are failing or have no room battle only if there are not two others. */
+  #contenders(failed: ReadonlySet<string>): Model[] {
+    const { watcher, services } = this.#deps;
+    const untried = watcher.catalog.available.filter(
+      ({ members }) => !members.some(({ id }) => failed.has(id)),
+    );
+    const fit = untried.filter(({ members }) =>
+      members.every(
+        ({ service }) =>
+          !services.isFailing(service) && services.hasRoom(service),
+      ),
+    );
+    return fit.length >= 2 ? fit : untried;
+  }
+
+  /** Undefined if the version does not answer. */
+  async #contend(
+    version: Version,
     conversation: Conversation,
-    sending: CompletionOptions,
-  ): Promise<Reply | HttpError> {
-    const { progress } = this.#supervision;
+    listener: Listener,
+  ): Promise<Answer | undefined> {
+    const { replies, settings } = this.#deps;
     try {
-      const reply = await replier.reply(conversation, sending);
-      if (reply.pick.outage !== undefined) {
-        progress.warn(`${id}: ${reply.pick.outage}`);
-      }
-      return reply;
+      const [answer] = await replies.fromVersion(
+        version,
+        questionOf(version.route, conversation),
+        // Half the timeout, so that a model that hangs leaves time to try another pair.
+        { ...listener, timeoutSeconds: settings.timeout_s / 2 },
+      );
+      return answer;
     } catch (error) {
-      if (sending.signal.aborted) {
-        progress.warn(`${id} did not answer before the request was aborted.`);
+      if (listener.signal.aborted || !(error instanceof HttpError)) {
         throw error;
       }
-      const { message, fix } = explain(error);
-      progress.warn(`${id}: ${message} ${fix}`);
-      if (error instanceof InputError) {
-        return new HttpError(
-          422,
-          message,
-          `Check the conversation, bot_name and user_name. If they are correct: ${fix}`,
-        );
-      }
-      this.#deps.metrics.failures.inc();
-      return new HttpError(502, `${id} did not answer.`, SEE_THE_LOG);
+      return undefined;
     }
   }
 }

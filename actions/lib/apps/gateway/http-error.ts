@@ -11,6 +11,7 @@ export const HTTP_ERRORS = {
   415: "The body is not application/json.",
   422: "The conversation cannot be made into a prompt for this model.",
   429: "The client has sent too many requests.",
+  499: "The client has left.",
   500: "The gateway hit an internal error.",
   502: "A model did not answer.",
   503: "The gateway is busy, or a model or the store is unavailable.",
@@ -21,21 +22,73 @@ export const errorSchema = z.object({
   error: z.object({ message: z.string(), fix: z.string() }),
 });
 
+export const openAiErrorSchema = z.object({
+  error: z.object({
+    message: z.string(),
+    type: z.string(),
+    param: z.string().nullable(),
+    code: z.string().nullable(),
+  }),
+});
+
 export type ErrorStatus = keyof typeof HTTP_ERRORS;
 export type ErrorBody = z.infer<typeof errorSchema>;
 
+export const SEE_THE_LOG = "Try again. The gateway's log has the cause.";
+const RETRY_AFTER_S = 5;
+
+interface Details {
+  headers?: Record<string, string>;
+  /** For OpenAI's routes: the field of the request that is at fault, and OpenAI's name for the error. */
+  param?: string;
+  code?: string;
+}
+
 /** The only kind of error whose message is sent to the client. */
 export class HttpError extends Error {
-  readonly response: Response;
+  readonly status: ErrorStatus;
+  readonly fix: string;
+  readonly details: Details;
 
   constructor(
     status: ErrorStatus,
     message: string,
     fix: string,
-    headers: Record<string, string> = {},
+    details: Details = {},
   ) {
     super(message);
-    const body: ErrorBody = { error: { message, fix } };
-    this.response = Response.json(body, { status, headers });
+    this.status = status;
+    this.fix = fix;
+    this.details = details;
   }
+}
+
+export function notYet(model: string, fix: string): HttpError {
+  return new HttpError(503, `${model} cannot be served yet.`, fix, {
+    headers: { "retry-after": String(RETRY_AFTER_S) },
+  });
+}
+
+export function isOpenAiPath(path: string): boolean {
+  return path.startsWith("/v1/");
+}
+
+/** An error as the route at `path` sends it. */
+export function refusalOf(
+  { status, message, fix, details }: HttpError,
+  path: string,
+): {
+  status: ErrorStatus;
+  body: ErrorBody | z.infer<typeof openAiErrorSchema>;
+} {
+  if (!isOpenAiPath(path)) {
+    return { status, body: { error: { message, fix } } };
+  }
+  const error = {
+    message: `${message} ${fix}`,
+    type: status < 500 ? "invalid_request_error" : "server_error",
+    param: details.param ?? null,
+    code: details.code ?? null,
+  };
+  return { status: status === 422 ? 400 : status, body: { error } };
 }

@@ -3,6 +3,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import * as z from "zod";
 import { decodeStrictly, encodingOf } from "#base/documents/decode.ts";
+import { parseToFirstError } from "#base/documents/first-error.ts";
 import { parseJson } from "#base/documents/parse-json.ts";
 import { excerpt } from "#base/documents/printable.ts";
 import { pathText } from "#base/documents/problem.ts";
@@ -75,7 +76,10 @@ export class Limits {
         429,
         `This address has sent more than ${limit} requests in a minute.`,
         `Wait ${seconds} s, or raise gateway.requests_per_minute.`,
-        { "retry-after": String(seconds) },
+        {
+          headers: { "retry-after": String(seconds) },
+          code: "rate_limit_exceeded",
+        },
       );
     }
   }
@@ -101,23 +105,31 @@ export class Limits {
     if (json === undefined) {
       throw new HttpError(400, "The body is not JSON in UTF-8.", fix);
     }
-    const result = schema.safeParse(json);
-    if (result.success) {
+    const result = parseToFirstError(schema, json);
+    if ("data" in result) {
       return result.data;
     }
-    const { path = [], message = "" } = result.error.issues[0] ?? {};
-    const field = pathText(path) || "The body";
+    const { issue } = result;
+    const keys = issue.code === "unrecognized_keys" ? issue.keys : [];
+    const param = excerpt(
+      pathText([...issue.path, ...keys.slice(0, 1)]),
+      MAX_MESSAGE_LENGTH,
+    );
     throw new HttpError(
       400,
-      `${field}: ${excerpt(message, MAX_MESSAGE_LENGTH)}.`,
+      `${param || "The body"}: ${excerpt(issue.message, MAX_MESSAGE_LENGTH)}.`,
       fix,
+      { param: param || undefined },
     );
   }
 
-  /** Aborts the signal on timeout or when the client disconnects, and rejects at once without waiting for `work`. */
+  /**
+   * Aborts the signal on timeout or when the client disconnects, and rejects at once without
+   * waiting for `work`. A stream calls `extend` for each event, which starts the time again.
+   */
   async run<T>(
     response: ServerResponse,
-    work: (signal: AbortSignal) => Promise<T> | T,
+    work: (signal: AbortSignal, extend: () => void) => Promise<T> | T,
   ): Promise<T> {
     const { max_concurrent, timeout_s } = this.#settings;
     if (this.running >= max_concurrent) {
@@ -125,7 +137,7 @@ export class Limits {
         503,
         `The gateway is already working on ${max_concurrent} requests.`,
         "Try again, or raise gateway.max_concurrent.",
-        { "retry-after": "1" },
+        { headers: { "retry-after": "1" } },
       );
     }
     const controller = new AbortController();
@@ -134,22 +146,29 @@ export class Limits {
         reject(controller.signal.reason),
       );
     });
-    const abort = (): void =>
+    const leave = (): void =>
+      controller.abort(new HttpError(499, "The client has left.", ""));
+    const timeOut = (): void =>
       controller.abort(
         new HttpError(
           504,
           `The request timed out after ${timeout_s} s.`,
-          "Try again. A vote that is sent twice counts once.",
+          "Try again, stream a long reply, or raise gateway.timeout_s. A vote that is sent twice counts once.",
         ),
       );
-    const timer = setTimeout(abort, timeout_s * 1000);
-    response.once("close", abort);
+    const timer = setTimeout(timeOut, timeout_s * 1000);
+    response.once("close", leave);
     this.running += 1;
     try {
-      return await Promise.race([work(controller.signal), aborted]);
+      const extend = (): void => void timer.refresh();
+      return await Promise.race([work(controller.signal, extend), aborted]);
+    } catch (error) {
+      // Cancels the request's other calls to models.
+      leave();
+      throw error;
     } finally {
       this.running -= 1;
-      response.off("close", abort);
+      response.off("close", leave);
       clearTimeout(timer);
     }
   }

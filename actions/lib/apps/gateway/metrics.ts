@@ -42,13 +42,17 @@ export function createMetrics(watcher: StoreWatcher, limits: Limits): Metrics {
     new Counter({ name: PREFIX + name, help, labelNames, registers });
 
   const { catalog, routing } = watcher;
-  gauge("models", "Available models and blends.", () => catalog.available.size);
+  gauge(
+    "models",
+    "Available models and blends.",
+    () => catalog.available.length,
+  );
   gauge(
     "models_waiting",
     "Models and blends that are deployed but not yet available.",
-    () => catalog.waiting.size,
+    () => catalog.models.size - catalog.available.length,
   );
-  gauge("tokenizers", "Tokenizers in memory.", () => catalog.tokenizerCount);
+  gauge("tokenizers", "Tokenizers in memory.", () => catalog.tokenizers.count);
   gauge("running", "Requests in progress.", () => limits.running);
   gauge("routing_stale", "1 if the last routing read failed.", () =>
     Number(routing.problem !== undefined),

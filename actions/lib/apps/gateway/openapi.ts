@@ -1,7 +1,13 @@
 import { mapValues, pick } from "es-toolkit";
 import * as z from "zod";
 import packageJson from "../../../../package.json" with { type: "json" };
-import { HTTP_ERRORS, errorSchema, type ErrorStatus } from "./http-error.ts";
+import {
+  HTTP_ERRORS,
+  errorSchema,
+  type ErrorStatus,
+  isOpenAiPath,
+  openAiErrorSchema,
+} from "./http-error.ts";
 import { OPERATIONS, type Operation } from "./operations.ts";
 
 const BASE_ERRORS: ErrorStatus[] = [401, 403, 429, 500, 503, 504];
@@ -12,11 +18,15 @@ function jsonOf(schema: object): object {
 }
 
 function describe(operationId: string, operation: Operation): object {
-  const { method, path, summary, body, result, errors } = operation;
+  const { method, path, summary, body, result, errors, stream } = operation;
   const hasBody = method === "post";
   const statuses = [...BASE_ERRORS, ...(hasBody ? BODY_ERRORS : []), ...errors];
   const descriptions = pick(HTTP_ERRORS, statuses);
-  const content = jsonOf({ $ref: "#/components/schemas/Refusal" });
+  const refusal = isOpenAiPath(path) ? "OpenAiError" : "Refusal";
+  const content = jsonOf({ $ref: `#/components/schemas/${refusal}` });
+  const events = stream && {
+    "text/event-stream": { schema: { type: "string", description: stream } },
+  };
   return {
     operationId,
     summary,
@@ -30,7 +40,10 @@ function describe(operationId: string, operation: Operation): object {
         }
       : undefined,
     responses: {
-      200: { description: summary, content: jsonOf(z.toJSONSchema(result)) },
+      200: {
+        description: summary,
+        content: { ...jsonOf(z.toJSONSchema(result)), ...events },
+      },
       ...mapValues(descriptions, (description) => ({ description, content })),
     },
   };
@@ -49,7 +62,10 @@ export function openApiDescription(): object {
     ),
     components: {
       securitySchemes: { token: { type: "http", scheme: "bearer" } },
-      schemas: { Refusal: z.toJSONSchema(errorSchema) },
+      schemas: {
+        Refusal: z.toJSONSchema(errorSchema),
+        OpenAiError: z.toJSONSchema(openAiErrorSchema),
+      },
     },
   };
 }

@@ -5,6 +5,12 @@ import { conversationSchema } from "#model/prompt/conversation.ts";
 import { leaderboardSchema } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
 import { winnerSchema } from "#pipeline/arena/votes/vote.ts";
 import type { ErrorStatus } from "./http-error.ts";
+import { chatRequestSchema, textRequestSchema } from "./openai-requests.ts";
+import {
+  chatCompletionSchema,
+  modelSchema,
+  textCompletionSchema,
+} from "./openai-results.ts";
 
 export interface Operation<Body = unknown, Result = unknown> {
   method: "get" | "post";
@@ -16,7 +22,11 @@ export interface Operation<Body = unknown, Result = unknown> {
   result: z.ZodType<Result>;
   /** Error statuses in addition to those that every operation can return. */
   errors: readonly ErrorStatus[];
+  /** How to ask for server-sent events, and what they are, if the operation can stream. */
+  stream?: string;
 }
+
+const OPENAI_STREAM = "With stream: true, OpenAI's chunks, and then [DONE].";
 
 const named = z.object({ id: z.string(), name: z.string() });
 
@@ -27,7 +37,14 @@ export const OPERATIONS = {
     summary: "The models and blends that are available for chat",
     body: z.undefined(),
     result: z.object({
-      models: z.array(named.extend({ type: z.enum(["basic", "blend"]) })),
+      models: z.array(
+        named.extend({
+          type: z.enum(["basic", "blend"]),
+          aliases: z
+            .array(z.string())
+            .describe("The names of its submission files."),
+        }),
+      ),
     }),
     errors: [],
   },
@@ -47,6 +64,8 @@ export const OPERATIONS = {
       prompt_tokens: z.int(),
     }),
     errors: [404, 422, 502],
+    stream:
+      "With ?stream=true: pieces as {reply} or {reasoning}, and then {result} or {error}.",
   },
   battle: {
     method: "post",
@@ -60,6 +79,8 @@ export const OPERATIONS = {
       expires_at: z.iso.datetime(),
     }),
     errors: [502],
+    stream:
+      "With ?stream=true: pieces as {reply_a, reply_b}, and then {result} or {error}. {restart} discards the pieces so far.",
   },
   vote: {
     method: "post",
@@ -82,9 +103,52 @@ export const OPERATIONS = {
     result: leaderboardSchema,
     errors: [404],
   },
+  listModels: {
+    method: "get",
+    path: "/v1/models",
+    summary: "OpenAI's list of models: each name, and each id",
+    body: z.undefined(),
+    result: z.object({ object: z.literal("list"), data: z.array(modelSchema) }),
+    errors: [],
+  },
+  retrieveModel: {
+    method: "get",
+    path: "/v1/models/{id}",
+    summary: "One of OpenAI's models",
+    body: z.undefined(),
+    result: modelSchema,
+    errors: [404],
+  },
+  createChatCompletion: {
+    method: "post",
+    path: "/v1/chat/completions",
+    summary: "OpenAI's chat completion",
+    body: chatRequestSchema,
+    result: chatCompletionSchema,
+    errors: [404, 502],
+    stream: OPENAI_STREAM,
+  },
+  createCompletion: {
+    method: "post",
+    path: "/v1/completions",
+    summary: "OpenAI's completion of a text, without the formatter",
+    body: textRequestSchema,
+    result: textCompletionSchema,
+    errors: [404, 502],
+    stream: OPENAI_STREAM,
+  },
 } as const satisfies Record<string, Operation>;
 
 export type OperationName = keyof typeof OPERATIONS;
 export type ResultOf<Name extends OperationName> = z.infer<
   (typeof OPERATIONS)[Name]["result"]
 >;
+
+/** An event of a streamed chat or battle. */
+export interface Piece {
+  reply?: string;
+  reasoning?: string;
+  reply_a?: string;
+  reply_b?: string;
+  restart?: true;
+}

@@ -8,13 +8,14 @@ import { PlatformError, messageOf } from "#base/errors.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Supervision } from "#base/progress.ts";
 import type { WeightStore } from "#model/weights/store/store.ts";
+import { storedFiles } from "#model/weights/store/stored-files.ts";
 import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import { type Secrets, checkSecrets } from "./access.ts";
 import { createApp } from "./app.ts";
 import { Catalog } from "./catalog.ts";
 import { StoreWatcher } from "./store-watcher.ts";
-import { loadStoredTokenizer } from "#model/prompt/stored-tokenizer.ts";
+import { Tokenizers } from "./tokenizers.ts";
 
 const CHECK_INTERVAL_MS = 250;
 /** Longer than the usual 60 s idle timeout of proxies, so that the proxy closes the connection first. */
@@ -106,11 +107,11 @@ export async function serveGateway(
   setMaxListeners(0, signal);
   const store = await stores.openObjects(signal);
   const catalog = new Catalog(
-    async (weights) =>
-      loadStoredTokenizer(await stores.openWeights(weights, signal)),
+    new Tokenizers(settings.max_tokenizers),
+    async (weights) => storedFiles(await stores.openWeights(weights, signal)),
     progress,
   );
-  const watcher = new StoreWatcher(store, catalog);
+  const watcher = new StoreWatcher(store, catalog, { signal, progress });
   const app = createApp(
     { store, watcher, settings, secrets },
     { signal, progress },
@@ -122,7 +123,7 @@ export async function serveGateway(
   setup.onListening(await listen(server, setup));
   try {
     await Promise.race([
-      watcher.watch(settings.poll_s * 1000, { signal, progress }),
+      watcher.watch(settings.poll_s * 1000),
       stopping.aborted || once(stopping, "abort"),
     ]);
   } finally {

@@ -22,8 +22,11 @@ export class StoreWatcher {
   readonly routing: PolledFile<Routing>;
   readonly leaderboard: PolledFile<Leaderboard>;
   battleCounts: BattleCounts = { budget: 0, battles: new Map() };
+  readonly #supervision: Supervision;
+  #refreshing: Promise<void> | undefined;
 
-  constructor(store: ObjectStore, catalog: Catalog) {
+  constructor(store: ObjectStore, catalog: Catalog, supervision: Supervision) {
+    this.#supervision = supervision;
     this.catalog = catalog;
     this.routing = new PolledFile(store, ROUTING_KEY, routingSchema);
     this.leaderboard = new PolledFile(
@@ -34,15 +37,24 @@ export class StoreWatcher {
   }
 
   /** Polls until the signal fires, and then rejects. */
-  async watch(intervalMs: number, supervision: Supervision): Promise<never> {
+  async watch(intervalMs: number): Promise<never> {
     for (;;) {
-      await Promise.all([
-        this.routing.refresh(supervision),
-        this.leaderboard.refresh(supervision),
-      ]);
-      this.#apply();
-      await sleep(intervalMs, undefined, { signal: supervision.signal });
+      await this.refresh();
+      await sleep(intervalMs, undefined, { signal: this.#supervision.signal });
     }
+  }
+
+  /** Reads both files now, or joins a read that has begun. */
+  refresh(): Promise<void> {
+    const read = async (): Promise<void> => {
+      await Promise.all([
+        this.routing.refresh(this.#supervision),
+        this.leaderboard.refresh(this.#supervision),
+      ]);
+      this.#refreshing = undefined;
+      this.#apply();
+    };
+    return (this.#refreshing ??= read());
   }
 
   #apply(): void {

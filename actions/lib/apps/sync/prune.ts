@@ -1,5 +1,6 @@
 // Deletes services that no record uses, and frees their GPUs once their pods are gone.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { partition, uniqBy } from "es-toolkit";
 import type { Tip } from "#adapters/git/git-state.ts";
 import { clusterOf } from "#adapters/kube/cluster-serving.ts";
@@ -10,12 +11,16 @@ import {
   needsConfirmation,
 } from "#pipeline/planner/planner.ts";
 import { lostFile } from "#pipeline/record/damaged.ts";
-import { byName, liveServices } from "#pipeline/record/queries.ts";
+import {
+  byName,
+  drainingServices,
+  liveServices,
+} from "#pipeline/record/queries.ts";
 import { mainAttempt } from "#pipeline/record/record.ts";
 import { LABELS } from "#serving/manifest/render.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import type { Pod, Workload } from "#serving/rollout/objects.ts";
-
+import { drainWatcher } from "./drain.ts";
 import { publishRouting } from "./publish-routing.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
@@ -80,6 +85,7 @@ async function sweepNamespace(
 
   const paddockApplies =
     clusterOf(tip.settings, place.cluster).applied_by === "paddock";
+  const draining = drainingServices(tip.records);
   const previewed = new Set(
     tip.records.map(
       (record) => record.preview && mainAttempt(record).service?.name,
@@ -91,6 +97,7 @@ async function sweepNamespace(
       leaving.has(name) || (orphans.includes(name) && !keepsOrphans);
     if (
       shouldDelete &&
+      !draining.has(name) &&
       (paddockApplies || previewed.has(name)) &&
       !workload.metadata.deletionTimestamp &&
       !liveServices((await run.state.read()).records).has(name)
@@ -172,7 +179,16 @@ export async function prune(
     ];
     return lingering.length === 0;
   };
-  await pollUntil(isAllDeleted, {
+  // A drain has its own deadline. Meanwhile other services are deleted as soon as they are torn down.
+  const isDraining = drainWatcher(run);
+  const isDone = async (): Promise<boolean> => {
+    while (await isDraining()) {
+      await isAllDeleted();
+      await sleep(pollMs / 2, undefined, { signal: run.signal });
+    }
+    return isAllDeleted();
+  };
+  await pollUntil(isDone, {
     limitMs: wait ? MAX_WAIT_POLLS * pollMs : 0,
     intervalMs: pollMs / 2,
     signal: run.signal,

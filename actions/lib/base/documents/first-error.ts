@@ -20,11 +20,11 @@ function shortened(value: unknown, kept: number, depth = DEPTH): unknown {
       );
 }
 
-/** Validates large data, and reports only the first error, as " at <path>: <cause>" or, for the root, ": <cause>". */
+/** Validates large data, and reports only the first error. `fault` is " at <path>: <cause>" or, for the root, ": <cause>". */
 export function parseToFirstError<T>(
   schema: z.ZodType<T>,
   value: unknown,
-): { data: T } | { fault: string } {
+): { data: T } | { fault: string; issue: z.core.$ZodIssue } {
   if (schema.validate(value)) {
     return { data: schema.parse(value) };
   }
@@ -37,7 +37,7 @@ export function parseToFirstError<T>(
       .error?.issues.find(({ path }) => has(prefix, path) === has(value, path));
     if (issue) {
       const place = issue.path.length > 0 ? ` at ${pathText(issue.path)}` : "";
-      return { fault: `${place}: ${issue.message}` };
+      return { fault: `${place}: ${issue.message}`, issue };
     }
   }
 }

@@ -5,7 +5,12 @@ import type { Conversation } from "./conversation.ts";
 import { renderTemplates } from "./templates.ts";
 import { opensThinking, thinkingMarksOf } from "./thinking.ts";
 import type { ModelTokenizer } from "./tokenizer.ts";
-import { MAX_TOKEN_CHARACTERS, truncate } from "./truncate.ts";
+import { truncate } from "./truncate.ts";
+
+/** About twice the length of a token in English. */
+const SAMPLED_CHARACTERS_PER_TOKEN = 8;
+/** A sample starts in the middle of a word, so its count may be a few tokens too high. */
+const SAMPLE_MARGIN = 16;
 
 const truncation = z.object({ truncate_by_message: z.boolean() });
 
@@ -43,6 +48,26 @@ function withOneBos(text: string, bos: string | undefined): string {
   return bos + rest;
 }
 
+/** The approximate tokens of a text whose end alone is over the limit. Counting all of it could take seconds. */
+function estimateIfTooLong(
+  text: string,
+  tokenizer: ModelTokenizer,
+  limit: number,
+): number | undefined {
+  const least = limit + SAMPLE_MARGIN;
+  for (
+    let length = least * SAMPLED_CHARACTERS_PER_TOKEN;
+    length < text.length;
+    length *= 2
+  ) {
+    const tokens = tokenizer.count(text.slice(-length));
+    if (tokens > least) {
+      return Math.round((tokens * text.length) / length);
+    }
+  }
+  return undefined;
+}
+
 /** Returns a function that renders a conversation as a prompt of at most `maxTokens` tokens. If the model `thinks`, the prompt opens its thinking. */
 export function promptBuilder(
   formatter: Formatter,
@@ -68,10 +93,9 @@ export function promptBuilder(
       render(conversation),
       prefix || tokenizer.specialTokens["bos_token"],
     );
-    const fewest = Math.floor(rendered.length / MAX_TOKEN_CHARACTERS);
-    // It cannot fit, and counting it could take minutes.
-    if (fewest > maxTokens) {
-      return { text: rendered, tokens: fewest };
+    const estimate = estimateIfTooLong(rendered, tokenizer, maxTokens);
+    if (estimate !== undefined) {
+      return { text: rendered, tokens: estimate };
     }
     const hasPrefix = prefix !== "" && rendered.startsWith(prefix);
     // If the tokenizer would repeat the prefix or append EOS, it must add no special tokens at all.

@@ -1,6 +1,6 @@
 // How a model that reasons before it answers marks its thinking.
 
-import type { ModelTokenizer } from "./tokenizer.ts";
+import type { Vocabulary } from "./tokenizer.ts";
 
 export interface ThinkingMarks {
   opening: string;
@@ -40,7 +40,7 @@ const MARKS: [token: string, marks: ThinkingMarks][] = [
 /** An upper bound on the tokens of a closing mark and its bridge. */
 export const CLOSING_TOKENS = 16;
 
-export function thinkingMarksOf(tokenizer: ModelTokenizer): ThinkingMarks {
+export function thinkingMarksOf(tokenizer: Vocabulary): ThinkingMarks {
   return (
     MARKS.find(([token]) => tokenizer.idOf(token) !== undefined)?.[1] ?? USUAL
   );

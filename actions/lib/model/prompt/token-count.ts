@@ -12,6 +12,8 @@ const OPENING = "a";
 const CACHE_CHARACTERS = 1_000_000;
 /** The memory overhead of a cache entry, in characters. */
 const ENTRY_CHARACTERS = 32;
+const LONGEST_WORD = 2048;
+const PIECE = 512;
 
 function memoized(count: Count): Count {
   const counts = new Map<string, number>();
@@ -36,6 +38,27 @@ function memoized(count: Count): Count {
 function nextGap(text: string, from: number): number {
   GAP.lastIndex = from;
   return GAP.exec(text)?.index ?? text.length;
+}
+
+/**
+ * Merging thousands of characters without a word gap takes seconds. So such a text is counted in
+ * cached pieces, with a token more for each cut. They are cut from the end, which truncation keeps.
+ */
+export function boundedCount(count: Count): Count {
+  const countPiece = memoized(count);
+  return (text) => {
+    if (
+      text.length <= LONGEST_WORD ||
+      text.split(GAP).every(({ length }) => length <= LONGEST_WORD)
+    ) {
+      return count(text);
+    }
+    let total = -1;
+    for (let end = text.length; end > 0; end -= PIECE) {
+      total += countPiece(text.slice(Math.max(0, end - PIECE), end)) + 1;
+    }
+    return total;
+  };
 }
 
 /** Returns an equivalent of `count` that caches per word and line, if that is exact for this tokenizer. */

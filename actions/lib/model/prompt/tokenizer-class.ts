@@ -14,6 +14,14 @@ const classSchema = z.object({
   legacy: z.boolean().nullish().catch(undefined),
 });
 
+/** The keys of tokenizer_config.json that decide on the tokens, here or in the tokenizer library. */
+export const SPLITTING_KEYS = [
+  ...Object.keys(classSchema.shape),
+  "remove_space",
+  "do_lowercase_and_remove_accent",
+  "fuse_unk",
+];
+
 /** The settings that change where a text is split. */
 const SETTINGS = [
   "normalizer",

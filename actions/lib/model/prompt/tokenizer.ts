@@ -1,4 +1,5 @@
 import { Tokenizer } from "@huggingface/tokenizers";
+import { pick } from "es-toolkit";
 import * as z from "zod";
 import { InputError, messageOf } from "#base/errors.ts";
 import {
@@ -6,10 +7,28 @@ import {
   readText,
   type ModelFiles,
 } from "../weights/checkpoint/source.ts";
-import { fasterCount } from "./token-count.ts";
-import { losesSpaces, splittingOfClass } from "./tokenizer-class.ts";
+import { boundedCount, fasterCount } from "./token-count.ts";
+import {
+  SPLITTING_KEYS,
+  losesSpaces,
+  splittingOfClass,
+} from "./tokenizer-class.ts";
 
-export interface ModelTokenizer {
+export const DEFINITION_FILE = "tokenizer.json";
+
+/** What fine-tunes of one model often change, and what costs nothing to load. */
+export interface ChatSettings {
+  /** `bos_token`, `eos_token` and the other `*_token` entries of the tokenizer's config. */
+  specialTokens: Record<string, string>;
+  chatTemplate: string | undefined;
+}
+
+export interface TokenizerConfig extends ChatSettings {
+  /** The entries of the tokenizer's config that change how a text is split. */
+  splitting: Record<string, unknown>;
+}
+
+export interface Vocabulary {
   /** The tokens in a text, without any that the tokenizer adds by itself. Never fewer than a server counts. */
   count(text: string): number;
   tokenize(text: string): string[];
@@ -18,12 +37,11 @@ export interface ModelTokenizer {
   losesSpaces: boolean;
   /** The tokens that the tokenizer adds before and after every input. */
   added: { before: string[]; after: string[] };
-  /** `bos_token`, `eos_token` and the other `*_token` entries of the tokenizer's config. */
-  specialTokens: Record<string, string>;
   /** Every token that is marked as special, and so should never appear in a reply. */
   controlTokens: string[];
-  chatTemplate: string | undefined;
 }
+
+export type ModelTokenizer = Vocabulary & ChatSettings;
 
 const tokenSchema = z.union([
   z.string(),
@@ -76,10 +94,9 @@ function counterOf(
   definition: Record<string, unknown>,
   config: object,
 ): ModelTokenizer["count"] {
-  const byFile = fasterCount((text) => tokenize(tokenizer, text).length, {
-    definition,
-    config,
-  });
+  const countWith = (one: Tokenizer): Vocabulary["count"] =>
+    boundedCount((text) => tokenize(one, text).length);
+  const byFile = fasterCount(countWith(tokenizer), { definition, config });
   const splitting = splittingOfClass(definition, config);
   if (splitting === undefined) {
     return byFile;
@@ -88,24 +105,35 @@ function counterOf(
   const other = new Tokenizer({ ...definition, ...splitting, model }, config);
   // The vocabulary takes most of the time to load, and most of the memory.
   other.model = tokenizer.model;
-  const byClass = fasterCount((text) => tokenize(other, text).length, {
+  const byClass = fasterCount(countWith(other), {
     definition: { ...definition, ...splitting },
     config,
   });
   return (text) => Math.max(byFile(text), byClass(text));
 }
 
-export async function loadTokenizer(
+export async function readTokenizerConfig(
   source: ModelFiles,
-): Promise<ModelTokenizer> {
-  const [definition, config = {}, tokenMap, templateFile, processorTemplate] =
-    await Promise.all([
-      readJson(source, "tokenizer.json", z.looseObject({})),
-      readJson(source, "tokenizer_config.json", configSchema),
-      readJson(source, "special_tokens_map.json", z.looseObject({})),
-      readText(source, "chat_template.jinja"),
-      readJson(source, "chat_template.json", configSchema),
-    ]);
+): Promise<TokenizerConfig> {
+  const [config = {}, tokenMap, template, processor] = await Promise.all([
+    readJson(source, "tokenizer_config.json", configSchema),
+    readJson(source, "special_tokens_map.json", z.looseObject({})),
+    readText(source, "chat_template.jinja"),
+    readJson(source, "chat_template.json", configSchema),
+  ]);
+  return {
+    splitting: pick(config, SPLITTING_KEYS),
+    specialTokens: { ...specialTokensOf(tokenMap), ...specialTokensOf(config) },
+    chatTemplate:
+      template ?? config.chat_template ?? processor?.chat_template ?? undefined,
+  };
+}
+
+export async function loadVocabulary(
+  source: ModelFiles,
+  config: TokenizerConfig["splitting"],
+): Promise<Vocabulary> {
+  const definition = await readJson(source, DEFINITION_FILE, z.looseObject({}));
   const fix =
     "Save the tokenizer next to the weights with AutoTokenizer.from_pretrained(...).save_pretrained(...), or name a model that has it in the field tokenizer.";
   if (definition === undefined) {
@@ -120,19 +148,10 @@ export async function loadTokenizer(
       tokenOf: (id) => tokenizer.id_to_token(id),
       losesSpaces: losesSpaces(definition, config),
       added: addedTokensOf(tokenizer),
-      specialTokens: {
-        ...specialTokensOf(tokenMap),
-        ...specialTokensOf(config),
-      },
       controlTokens: addedSchema
         .parse(definition["added_tokens"])
         .filter(({ special, content }) => special && content.trim().length > 1)
         .map(({ content }) => content),
-      chatTemplate:
-        templateFile ??
-        config.chat_template ??
-        processorTemplate?.chat_template ??
-        undefined,
     };
   } catch (cause) {
     throw new InputError(
@@ -140,4 +159,11 @@ export async function loadTokenizer(
       { fix, cause },
     );
   }
+}
+
+export async function loadTokenizer(
+  source: ModelFiles,
+): Promise<ModelTokenizer> {
+  const { splitting, ...chat } = await readTokenizerConfig(source);
+  return { ...(await loadVocabulary(source, splitting)), ...chat };
 }

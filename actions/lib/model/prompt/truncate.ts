@@ -9,7 +9,7 @@ interface Budget {
 }
 
 /** An upper bound on the length of one token. The longest tokens are runs of whitespace. */
-export const MAX_TOKEN_CHARACTERS = 256;
+const MAX_TOKEN_CHARACTERS = 256;
 /** The share of the budget that the newest message keeps if the persona is too long. */
 const NEWEST_MESSAGE_SHARE = 0.25;
 

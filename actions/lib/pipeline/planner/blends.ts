@@ -15,7 +15,9 @@ export interface Blend {
   missing: string[];
 }
 
-function blendId({ fingerprint }: Pick<Fingerprinted, "fingerprint">): string {
+export function blendId({
+  fingerprint,
+}: Pick<Fingerprinted, "fingerprint">): string {
   return `blend-${fingerprint.slice(0, 8)}_v1`;
 }
 

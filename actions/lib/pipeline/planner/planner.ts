@@ -19,6 +19,7 @@ import {
   refuseDuplicates,
 } from "./assign-versions.ts";
 import { claimWork, endClaims } from "./claims.ts";
+import { updateDrains } from "./drains.ts";
 import { type Waiting, reserveGpus } from "./gpu-queue.ts";
 import {
   tearDownRetired,
@@ -186,6 +187,7 @@ export function plan(
   // Again, because `reserveGpus` fails a preview that can never fit.
   endPreviews(ledger);
   releaseShared(ledger);
+  updateDrains(repo.records, ledger, settings);
   claimWork(ledger, settings, !isHalted && options.claimsWork === true);
   return {
     settings,

@@ -33,6 +33,7 @@ const NOTES = {
   },
   battles_before: { name: "budgetRenewed", words: "start a new battle budget" },
   provisional_id: { name: "idConfirmed", words: "confirm the id" },
+  draining: { name: "draining", words: "let the open replies end" },
   changes: { name: "attributed", words: "note the commit or pull request" },
 } satisfies Partial<Record<keyof History, EventName>>;
 
@@ -60,6 +61,8 @@ export type RecordEvent =
   | { type: "weightsLost"; at: string; tries: number }
   /** The weights are in the store again, by other means than this version's upload. */
   | { type: "weightsFound" }
+  /** The service that was draining may now be deleted. */
+  | { type: "drained"; service: string }
   /** The pods of a service in `leaving` are gone, so its GPUs are free. */
   | { type: "released"; service: string }
   /** An undefined `claim` releases the attempt. With `interrupted`, that uses up one of its tries. */
@@ -108,6 +111,7 @@ const NAMES = {
   resumed: { name: "revived", words: "resume" },
   weightsLost: { name: "weightsLost", words: "note the missing weights" },
   weightsFound: { name: "weightsFound", words: "note the restored weights" },
+  drained: { name: "drained", words: "stop waiting for open replies" },
   released: { name: "released", words: "free GPUs" },
   claimed: { name: "claimed", words: "claim" },
   unclaimed: { name: "unclaimed", words: "drop the claim" },

@@ -39,6 +39,21 @@ export function liveServices(
   return byName(records.flatMap(heldServices));
 }
 
+/** The services that serve no version any more, but keep their manifests until their open replies have ended. */
+export function drainingServices(
+  records: readonly SubmissionRecord[],
+): Map<string, Service & { url: string }> {
+  return new Map(
+    records.flatMap(({ leaving, draining }) =>
+      leaving.flatMap((service) =>
+        service.name === draining?.service
+          ? [[service.name, { ...service, url: draining.url }] as const]
+          : [],
+      ),
+    ),
+  );
+}
+
 export interface Work {
   record: SubmissionRecord;
   attempt: Attempt;

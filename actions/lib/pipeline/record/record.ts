@@ -39,6 +39,10 @@ const changeSchema = z.object({
 export const historySchema = z.object({
   /** Services that the version no longer uses. Their GPUs count as held until their pods are gone. */
   leaving: z.array(serviceSchema),
+  /** The service in `leaving` that an edit has replaced. It is not deleted until its replies have ended, or `until`. */
+  draining: z
+    .object({ service: z.string(), url: z.string(), until: z.iso.datetime() })
+    .optional(),
   /** The result of the last try to publish the weights on the Hub. */
   publication: z
     .object({ repo: z.string(), failure: z.string().optional() })

@@ -251,6 +251,10 @@ function transition(
       return startRestore(record, event);
     case "weightsFound":
       return { ...record, restore: undefined };
+    case "drained":
+      return record.draining?.service === event.service
+        ? { ...record, draining: undefined }
+        : record;
     case "released":
       return {
         ...record,

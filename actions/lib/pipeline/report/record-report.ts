@@ -11,6 +11,7 @@ import {
 } from "#base/documents/markdown.ts";
 import { formatDuration, listOf } from "#base/format.ts";
 import { completionRequest, outputTokensOf } from "#serving/replies/request.ts";
+import { nameOf } from "#spec/submission/managed-file.ts";
 import { willBeRetried } from "../planner/lifecycle.ts";
 import { PREVIEW_LABEL } from "../planner/previews.ts";
 import { awaitsScore } from "../planner/scoring.ts";
@@ -75,8 +76,30 @@ function shellQuote(text: string): string {
   return `'${text.replaceAll("'", String.raw`'\''`)}'`;
 }
 
-/** A curl command with the stress check's request, for one reply to the sample conversation. */
-function curlBlock({
+function curlBlock(url: string, request: object, flags = ""): Block {
+  // A report would alter these characters, but not their escapes.
+  const body = JSON.stringify(request).replaceAll(
+    /[\u007F-\u009F\u200B-\u200F\u2028-\u202E\u2066-\u2069\uFEFF]|(?<=##)\[/g,
+    (character) =>
+      `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+  return fenced(
+    `curl ${shellQuote(url)}${flags} -H 'content-type: application/json' -d ${shellQuote(body)}`,
+    "sh",
+  );
+}
+
+/** Calls a file's name through the gateway. */
+function callByName(gateway: string, file: string): Block {
+  return curlBlock(
+    `${gateway.replace(/(\/v1)?\/*$/, "")}/v1/chat/completions`,
+    { model: nameOf(file), messages: [{ role: "user", content: "Hello" }] },
+    ' -H "authorization: Bearer $PADDOCK_GATEWAY_TOKEN"',
+  );
+}
+
+/** Sends the service the stress check's request, for one reply to the sample conversation. */
+function callService({
   endpoint,
   sample_prompt,
   submission,
@@ -91,16 +114,7 @@ function curlBlock({
     // They would end the thinking.
     ...(submission.thinking && { stopping_words: [] }),
   });
-  // A report would alter these characters, but not their escapes.
-  const body = JSON.stringify({ ...request, cache_salt: undefined }).replaceAll(
-    /[\u007F-\u009F\u200B-\u200F\u2028-\u202E\u2066-\u2069\uFEFF]|(?<=##)\[/g,
-    (character) =>
-      `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  );
-  return fenced(
-    `curl ${shellQuote(`${endpoint.url}/v1/completions`)} -H 'content-type: application/json' -d ${shellQuote(body)}`,
-    "sh",
-  );
+  return curlBlock(`${endpoint.url}/v1/completions`, request);
 }
 
 function notesOf({ warnings, stress }: Attempt): string {
@@ -209,6 +223,7 @@ export function recordReport(
   const others = holders.includes(record.id)
     ? holders.filter((id) => id !== record.id)
     : [];
+  const { url: gateway } = context.settings.gateway;
   const blocks = [
     factsTable(facts, [
       ["Shared with", plain(listOf(others))],
@@ -216,7 +231,10 @@ export function recordReport(
       ...operatorFacts(facts, context.settings),
       ["Endpoint", serving && code(serving.endpoint.url)],
     ]),
-    serving && curlBlock(serving),
+    serving &&
+      (gateway === undefined
+        ? callService(serving)
+        : callByName(gateway, record.file)),
   ];
   return document([
     briefReport(record, context, heartbeat),

@@ -1,11 +1,12 @@
 import { InputError } from "#base/errors.ts";
-import { loadStoredTokenizer } from "#model/prompt/stored-tokenizer.ts";
 import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { isGathered } from "#model/weights/adapter/open-model.ts";
+import { storedFiles } from "#model/weights/store/stored-files.ts";
 import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { Replier } from "#serving/replies/replier.ts";
 import { rewardModelOf } from "#spec/settings/reward-schema.ts";
+import { nameOf } from "#spec/submission/managed-file.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { PassedAttempt } from "../record/attempt.ts";
 import { deployedAmong } from "../record/queries.ts";
@@ -29,10 +30,11 @@ export async function openReplier(
   }: Pick<Adapters, "settings" | "openSource" | "openStore">,
   signal: AbortSignal,
 ): Promise<Replier> {
-  const tokenizer =
+  const tokenizer = await loadTokenizer(
     service && isGathered(submission)
-      ? await loadStoredTokenizer(await openStore({ service }, signal))
-      : await loadTokenizer(await openSource(submission, signal));
+      ? await storedFiles(await openStore({ service }, signal))
+      : await openSource(submission, signal),
+  );
   return new Replier({
     endpoint,
     submission,
@@ -41,13 +43,13 @@ export async function openReplier(
   });
 }
 
-/** The deployed version that an id or a file names. Its submission is pinned to the model's commit. */
+/** The deployed version that an id, a name or a file means. Its submission is pinned to the model's commit. */
 export function findDeployed(
   records: readonly SubmissionRecord[],
   target: string,
 ): PassedAttempt & Pick<SubmissionRecord, "id" | "fingerprint"> {
-  const named = records.filter(
-    ({ id, file }) => id === target || file === target,
+  const named = records.filter(({ id, file }) =>
+    [id, file, nameOf(file)].includes(target),
   );
   const [record] = deployedAmong(named);
   const last = named.at(-1);

@@ -25,6 +25,7 @@ const chunkSchema = z.object({
       index: z.int().optional(),
       text: z.string(),
       finish_reason: z.string().nullish(),
+      logprobs: z.unknown().optional(),
     }),
   ),
   usage: z
@@ -36,7 +37,12 @@ const chunkSchema = z.object({
 export interface Candidate {
   text: string;
   finish_reason: string | undefined;
+  /** As the server sent them, if the request asked for them and is not streamed. */
+  logprobs?: unknown;
 }
+
+/** Gets each piece of a candidate's text as it arrives. */
+export type TextListener = (text: string, index: number) => void;
 
 /** Times are in seconds since the request started. After an error, `candidates` holds the text received so far. */
 export interface Completion {
@@ -49,11 +55,14 @@ export interface Completion {
   thinking?: Candidate & { tokens?: number; answer_s?: number };
   usage?: { prompt_tokens: number; completion_tokens: number };
   error?: { kind: ErrorKind; message: string };
+  /** The server's explanation, if it found the request invalid. */
+  refusal?: { message: string; param?: string | null };
 }
 
 /** With n > 1, the chunks of the candidates come interleaved. */
 export class CompletionReader {
   readonly #start: number;
+  readonly #onText: TextListener | undefined;
   readonly #candidates = new Map<
     number,
     Candidate & { index: number; first: number; last: number }
@@ -64,8 +73,9 @@ export class CompletionReader {
   #isStream = false;
 
   /** `start` is a `performance.now()` timestamp. */
-  constructor(start: number) {
+  constructor(start: number, onText?: TextListener) {
     this.#start = start;
+    this.#onText = onText;
   }
 
   /** Only the first failure is kept, as later ones follow from it. */
@@ -91,9 +101,11 @@ export class CompletionReader {
       };
       candidate.text += choice.text;
       candidate.finish_reason = choice.finish_reason ?? candidate.finish_reason;
+      candidate.logprobs = choice.logprobs ?? undefined;
       candidate.last = now;
       this.#candidates.set(index, candidate);
       this.#firstText ??= choice.text === "" ? undefined : now;
+      this.#onText?.(choice.text, index);
     }
     return chunk !== undefined;
   }
@@ -132,9 +144,10 @@ export class CompletionReader {
     const all = sortBy([...this.#candidates.values()], ["index"]);
     const completion: Completion = {
       seconds: (end - this.#start) / 1000,
-      candidates: all.map(({ text, finish_reason }) => ({
+      candidates: all.map(({ text, finish_reason, logprobs }) => ({
         text,
         finish_reason,
+        logprobs,
       })),
       usage: this.#usage,
       error: this.#error,

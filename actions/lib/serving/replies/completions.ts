@@ -6,17 +6,27 @@ import { PlatformError, messageOf } from "#base/errors.ts";
 import { headerOf } from "#base/io/http-reply.ts";
 import { type PostOptions, dispatcher, post } from "#base/io/json-post.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
-import { type Completion, CompletionReader } from "./completion-reader.ts";
+import {
+  type Completion,
+  CompletionReader,
+  type TextListener,
+} from "./completion-reader.ts";
 
 const HEALTH_TIMEOUT_MS = 5000;
 const DISCOVERY_TIMEOUT_MS = 20_000;
 const OVERLOADED = [429, 503, 504];
+const OPEN_REQUESTS =
+  /^vllm:num_requests_(?:running|waiting)(?:\{.*\})? (\S+)/gm;
 
 const modelsSchema = z.object({ data: z.array(z.object({ id: z.string() })) });
+const refusalSchema = z.object({
+  error: z.object({ message: z.string(), param: z.string().nullish() }),
+});
 
 export interface CompletionOptions extends PostOptions {
   /** When the request was scheduled, as a `performance.now()` timestamp. Default: now. */
   start?: number;
+  onText?: TextListener;
 }
 
 /** Sends one request and times it. Server and network errors are returned in `error`, not thrown. */
@@ -25,7 +35,11 @@ export async function complete(
   body: object,
   options: CompletionOptions,
 ): Promise<Completion> {
-  const reader = new CompletionReader(options.start ?? performance.now());
+  const reader = new CompletionReader(
+    options.start ?? performance.now(),
+    options.onText,
+  );
+  let refusal: Completion["refusal"];
   await post(
     { url: `${endpoint.url}/v1/completions`, body },
     options,
@@ -33,7 +47,10 @@ export async function complete(
       const { statusCode: status } = response;
       if (status !== 200) {
         const kind = OVERLOADED.includes(status) ? "overloaded" : "status";
-        reader.fail(kind, `status ${status}: ${await response.body.text()}`);
+        const text = await response.body.text();
+        reader.fail(kind, `status ${status}: ${text}`);
+        refusal =
+          status === 400 ? parseJson(text, refusalSchema)?.error : undefined;
       } else if (headerOf(response, "content-type")?.includes("event-stream")) {
         await reader.readStream(response.body);
       } else {
@@ -45,7 +62,7 @@ export async function complete(
       reader.fail(timedOut ? "timeout" : kind, cause);
     },
   );
-  return reader.result();
+  return { ...reader.result(), refusal };
 }
 
 /** Asks a vLLM server for the name of its model. */
@@ -69,6 +86,24 @@ export async function discoverEndpoint(
         cause,
       },
     );
+  }
+}
+
+/** Whether the vLLM replica that answers has no request running or waiting. False if its counters cannot be read. */
+export async function isQuiet(url: string): Promise<boolean> {
+  try {
+    const reply = await request(`${url}/metrics`, {
+      dispatcher,
+      signal: AbortSignal.timeout(HEALTH_TIMEOUT_MS),
+      // A new connection may reach another replica.
+      reset: true,
+    });
+    const gauges = [...(await reply.body.text()).matchAll(OPEN_REQUESTS)];
+    return (
+      gauges.length > 0 && gauges.every(([, value]) => Number(value) === 0)
+    );
+  } catch {
+    return false;
   }
 }
 

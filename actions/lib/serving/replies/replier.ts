@@ -1,23 +1,17 @@
-// Generates the reply that a user would get. Shared by the stress check, the scorer, the gateway and chat.
+// Generates the reply that a user would get. Shared by the stress check, the scorer and chat.
 
-import { randomUUID } from "node:crypto";
 import { TransientError } from "#base/errors.ts";
-import { orElse } from "#base/tolerate.ts";
 import { type Prompt, promptBuilder } from "#model/prompt/build-prompt.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import { thinkingMarksOf } from "#model/prompt/thinking.ts";
 import type { ModelTokenizer } from "#model/prompt/tokenizer.ts";
 import type { RewardModel } from "#spec/settings/reward-schema.ts";
-import {
-  type GenerationParams,
-  THINKING_TOKENS,
-} from "#spec/submission/schema.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
 import type { Completion } from "./completion-reader.ts";
-import { type CompletionOptions, complete } from "./completions.ts";
-import { completionRequest, replyText } from "./request.ts";
-import { scoreCandidates } from "./reward.ts";
+import type { CompletionOptions } from "./completions.ts";
+import { type DrawOptions, draw } from "./draw.ts";
+import { type Choice, pickCandidate } from "./reward.ts";
 
 export interface ReplyTarget {
   endpoint: Endpoint;
@@ -28,17 +22,6 @@ export interface ReplyTarget {
   tokenizer: ModelTokenizer;
   /** Undefined if paddock.yaml does not define the reward model that the submission names. */
   reward: RewardModel | undefined;
-}
-
-type DrawOptions = CompletionOptions & { streams?: boolean };
-
-export interface Choice {
-  index: number;
-  /** With `unconfigured` and `outage`, the first of several candidates was taken. */
-  by: "reward" | "single" | "unconfigured" | "outage";
-  scores?: number[];
-  /** Why the reward model could not be used. */
-  outage?: string;
 }
 
 export interface Reply {
@@ -57,7 +40,7 @@ export function describeFallback(
     return `The first candidate was taken. ${outage}`;
   }
   return by === "unconfigured"
-    ? `paddock.yaml has no reward model ${name}, so users get the first candidate.`
+    ? `paddock.yaml has no reward model ${name}, so the gateway draws one candidate for each reply, not best_of.`
     : undefined;
 }
 
@@ -76,103 +59,20 @@ export class Replier {
     );
   }
 
-  async #request(
-    prompt: Prompt,
-    params: GenerationParams,
-    options: DrawOptions,
-  ): Promise<Completion> {
-    const { endpoint } = this.target;
-    const body = completionRequest(endpoint, prompt, params, options);
-    const completion = await complete(endpoint, body, options);
-    for (const candidate of completion.candidates) {
-      candidate.text = replyText(endpoint, candidate.text, params);
-    }
-    return completion;
-  }
-
-  /**
-   * Thinks once, and then requests the candidates with the thinking closed. So stop words and
-   * max_output_tokens apply to the answer alone, and thinking that is cut off still gets one.
-   */
-  async #drawAfterThinking(
-    prompt: Prompt,
-    given: DrawOptions,
-  ): Promise<Completion> {
-    const { submission, tokenizer } = this.target;
-    const params = submission.generation_params;
-    const { closing, bridge } = thinkingMarksOf(tokenizer);
-    const options = {
-      ...given,
-      start: given.start ?? performance.now(),
-      salt: randomUUID(),
-    };
-    const max_output_tokens = params.max_thinking_tokens ?? THINKING_TOKENS;
-    const first = await this.#request(
-      prompt,
-      { ...params, best_of: 1, stopping_words: [closing], max_output_tokens },
-      options,
-    );
-    const [thought] = first.candidates;
-    if (first.error || thought === undefined) {
-      return { ...first, candidates: [], thinking: thought };
-    }
-    const answer = await this.#request(
-      { ...prompt, text: prompt.text + thought.text + closing + bridge },
-      params,
-      {
-        ...options,
-        timeoutSeconds: Math.max(0, options.timeoutSeconds - first.seconds),
-      },
-    );
-    const tokens = first.usage?.completion_tokens;
-    return {
-      ...answer,
-      first_token_s: first.first_token_s,
-      thinking: { ...thought, tokens, answer_s: answer.first_token_s },
-      usage: first.usage &&
-        answer.usage && {
-          ...first.usage,
-          completion_tokens:
-            first.usage.completion_tokens + answer.usage.completion_tokens,
-        },
-    };
-  }
-
   /** Requests the candidates. Server and network errors are returned in `error`, not thrown. */
   draw(prompt: Prompt, options: DrawOptions): Promise<Completion> {
-    const { thinking, generation_params } = this.target.submission;
-    return thinking
-      ? this.#drawAfterThinking(prompt, options)
-      : this.#request(prompt, generation_params, options);
+    const { endpoint, submission, tokenizer } = this.target;
+    const marks = submission.thinking ? thinkingMarksOf(tokenizer) : undefined;
+    const params = submission.generation_params;
+    return draw({ endpoint, params, marks }, prompt, options);
   }
 
-  async pick(
+  pick(
     conversation: Conversation,
     candidates: readonly string[],
     signal: AbortSignal,
   ): Promise<Choice> {
-    const { reward } = this.target;
-    if (candidates.length < 2) {
-      return { index: 0, by: "single" };
-    }
-    if (reward === undefined) {
-      return { index: 0, by: "unconfigured" };
-    }
-    const rank = async (): Promise<Choice> => {
-      const scores = await scoreCandidates(
-        reward,
-        conversation,
-        candidates,
-        signal,
-      );
-      const index = scores.indexOf(Math.max(...scores));
-      return { index, by: "reward", scores };
-    };
-    return orElse(signal, rank, (outage): Choice => ({
-      index: 0,
-      by: "outage",
-      outage,
-    }));
+    return pickCandidate(this.target.reward, conversation, candidates, signal);
   }
 
   /** Throws a TransientError if the model does not answer. */

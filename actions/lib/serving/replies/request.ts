@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import { pick } from "es-toolkit";
 import type { Prompt } from "#model/prompt/build-prompt.ts";
 import { CLOSING_TOKENS } from "#model/prompt/thinking.ts";
@@ -22,7 +21,7 @@ function vllmRequest(
   model: string | undefined,
   prompt: Prompt,
   params: GenerationParams,
-  cache_salt: string,
+  cache_salt: string | undefined,
 ): object {
   return {
     model,
@@ -66,15 +65,12 @@ function transformersRequest(prompt: Prompt, params: GenerationParams): object {
   };
 }
 
-/** The body of a request to /v1/completions. A new `salt` bypasses the prefix cache, which would make the measured latencies too low. */
+/** The body of a request to /v1/completions. A new `salt` bypasses the prefix cache. */
 export function completionRequest(
   endpoint: Endpoint,
   prompt: Prompt,
   params: GenerationParams,
-  {
-    streams = false,
-    salt = randomUUID(),
-  }: { streams?: boolean; salt?: string } = {},
+  { streams = false, salt }: { streams?: boolean; salt?: string } = {},
 ): object {
   const stream = streams || undefined;
   // transformers refuses stream_options, and reports token usage without that field.
@@ -127,19 +123,4 @@ export function engineLimits(
     );
   }
   return limits;
-}
-
-/** Cuts the reply at the first stop word. vLLM does so itself, but transformers includes the stop word. */
-export function replyText(
-  { engine }: Endpoint,
-  text: string,
-  params: GenerationParams,
-): string {
-  if (engine === "vllm") {
-    return text;
-  }
-  const stops = params.stopping_words
-    .map((word) => text.indexOf(word))
-    .filter((index) => index >= 0);
-  return text.slice(0, Math.min(text.length, ...stops));
 }

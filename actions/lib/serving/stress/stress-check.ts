@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import {
   setImmediate as nextTurn,
   setTimeout as sleep,
@@ -13,16 +14,13 @@ import {
   effectiveLimits,
 } from "#spec/settings/stress-schema.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
-import {
-  type Choice,
-  type Replier,
-  describeFallback,
-} from "../replies/replier.ts";
+import { type Replier, describeFallback } from "../replies/replier.ts";
 import {
   candidatesOf,
   engineLimits,
   outputTokensOf,
 } from "../replies/request.ts";
+import type { Choice } from "../replies/reward.ts";
 import { applyGate } from "./gate.ts";
 import {
   type Batch,
@@ -129,6 +127,8 @@ export async function runStressCheck(
           signal,
           start,
           streams: true,
+          // The prompts repeat, so the prefix cache would make the latencies too low.
+          salt: randomUUID(),
         });
         const exchange = { ...completion, conversation, lag_s };
         sent.push({ ...exchange, conversation: index % conversations.length });

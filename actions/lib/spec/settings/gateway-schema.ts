@@ -1,8 +1,14 @@
 import type * as z from "zod";
 import * as field from "#base/documents/fields.ts";
+import { httpUrl } from "./cluster-schema.ts";
 
 export const gatewaySchema = field
   .mapping({
+    url: httpUrl
+      .optional()
+      .describe(
+        "Where users reach the gateway. Reports then show how to call a model by its name.",
+      ),
     max_body_kib: field
       .integer({ min: 1, max: 16_384 })
       .default(256)
@@ -17,6 +23,12 @@ export const gatewaySchema = field
     max_concurrent: field.positiveInteger
       .default(256)
       .describe("The most requests that one replica handles at a time."),
+    max_tokenizers: field
+      .integer({ min: 1, max: 256 })
+      .default(8)
+      .describe(
+        "The most tokenizers that one replica holds. Others are loaded again when they are needed.",
+      ),
     receive_timeout_s: field
       .number({ above: 0, max: 3600 })
       .default(10)
@@ -24,7 +36,15 @@ export const gatewaySchema = field
     timeout_s: field
       .number({ above: 0, max: 3600 })
       .default(30)
-      .describe("How long the gateway may take to answer a request."),
+      .describe(
+        "How long the gateway may take to answer a request, or to stream its next piece.",
+      ),
+    drain_s: field
+      .number({ min: 0, max: 3600 })
+      .default(120)
+      .describe(
+        "How long a service that an edit has replaced may take to finish its open replies.",
+      ),
     vote_minutes: field
       .number({ above: 0, max: 10_080 })
       .default(60)
@@ -35,6 +55,6 @@ export const gatewaySchema = field
       .describe("How often the routing snapshot and the leaderboard are read."),
   })
   .prefault({})
-  .describe("The limits of paddock gateway.");
+  .describe("The address and the limits of paddock gateway.");
 
 export type GatewaySettings = z.infer<typeof gatewaySchema>;

@@ -28,6 +28,13 @@ export function isManaged(path: string): boolean {
   return /^submissions\/(?!examples\/).+\.ya?ml$/is.test(path);
 }
 
+/** What apps call a file's deployed version: its path under submissions/, or else its own name, without the extension. */
+export function nameOf(path: string): string {
+  return path
+    .replace(/^(?:(?:.*?\/)??submissions|.*)\//is, "")
+    .replace(/\.ya?ml$/i, "");
+}
+
 /** Whether a file seems meant as a submission, as `a.yaml.txt`, `a.ymal` and `a` do, but is not named like one. */
 export function isMisnamed(path: string): boolean {
   return (

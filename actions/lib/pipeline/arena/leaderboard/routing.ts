@@ -22,10 +22,14 @@ const routeSchema = z.object({
   formatter: formatterSchema,
   thinking: z.boolean().optional(),
   generation_params: generationSchema,
+  /** The most tokens that the service takes, prompt and reply together. */
+  context_tokens: z.int().optional(),
   reward: rewardModelSchema.optional(),
   /** Battles from before the model last resumed serving. They do not count against its budget. */
   battles_before: z.int().optional(),
 });
+
+const membersSchema = z.array(z.object({ id: z.string(), weight: z.number() }));
 
 export const routingSchema = z.object({
   format_version: z.literal(1),
@@ -38,9 +42,15 @@ export const routingSchema = z.object({
     z.object({
       id: z.string(),
       name: z.string(),
-      members: z.array(z.object({ id: z.string(), weight: z.number() })),
+      members: membersSchema,
     }),
   ),
+  /** Each submission file's name, its version or blend, and the deployed versions that answer for it. */
+  names: z
+    .array(
+      z.object({ name: z.string(), id: z.string(), members: membersSchema }),
+    )
+    .optional(),
 });
 
 export type Route = z.infer<typeof routeSchema>;

@@ -1,0 +1,36 @@
+import type { Events } from "./events.ts";
+import type { Piece } from "./operations.ts";
+import type { Stream } from "./replies.ts";
+
+/** Streams a battle's two replies at the pace of the slower, so that speed neither reveals a model nor wins a vote. */
+export function inStep(
+  events: Events<Piece>,
+): (Stream & { end: () => void })[] {
+  const sides = [0, 1].map(() => ({ unsent: "", hasEnded: false }));
+  const flush = (): void => {
+    const length = Math.min(
+      ...sides.map(({ unsent, hasEnded }) =>
+        hasEnded ? Infinity : unsent.length,
+      ),
+    );
+    const [reply_a, reply_b] = sides.map((side) => {
+      const piece = side.unsent.slice(0, length);
+      side.unsent = side.unsent.slice(piece.length);
+      return piece;
+    });
+    if (reply_a || reply_b) {
+      events.send({ reply_a, reply_b });
+    }
+  };
+  return sides.map((side) => ({
+    hasBegun: events.hasBegun,
+    onText(text) {
+      side.unsent += text;
+      flush();
+    },
+    end() {
+      side.hasEnded = true;
+      flush();
+    },
+  }));
+}

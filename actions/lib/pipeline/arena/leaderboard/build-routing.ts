@@ -1,0 +1,73 @@
+import { sortBy } from "es-toolkit";
+import { rewardModelOf } from "#spec/settings/reward-schema.ts";
+import { nameOf } from "#spec/submission/managed-file.ts";
+import { blendId, liveBlends } from "../../planner/blends.ts";
+import type { RepoState } from "../../planner/planner.ts";
+import { versionsAmong } from "../../planner/previews.ts";
+import { deployedAmong } from "../../record/queries.ts";
+import { type DeployedRecord, openAttempt } from "../../record/record.ts";
+import type { Route, Routing } from "./routing.ts";
+
+/**
+ * A name means its file's deployed version, or nothing yet while one is on its way. A blend's name
+ * means the members that are deployed, so that it answers while a new one starts, or after it fails.
+ */
+function namesOf({ records, files }: RepoState): Routing["names"] {
+  const byFile = new Map<string, Omit<Routing["blends"][number], "name">>();
+  const deployed = sortBy(deployedAmong(records), ["deployed_at"]);
+  for (const { file, id } of versionsAmong(records).filter(openAttempt)) {
+    byFile.set(file, { id, members: [] });
+  }
+  for (const { file, id } of deployed) {
+    byFile.set(file, { id, members: [{ id, weight: 1 }] });
+  }
+  const ids = new Set(deployed.map(({ id }) => id));
+  for (const { path, blend } of files) {
+    if (blend?.submission.active) {
+      const members = blend.submission.members.filter(({ id }) => ids.has(id));
+      byFile.set(path, { id: blendId(blend), members });
+    }
+  }
+  return sortBy([...byFile], [0]).map(([file, target]) => ({
+    name: nameOf(file),
+    ...target,
+  }));
+}
+
+export function routingOf(
+  repo: RepoState,
+  weightsOf: (serving: DeployedRecord["serving"]) => Route["weights"],
+): Routing {
+  const { settings, records } = repo;
+  const models = deployedAmong(records).map(
+    ({ id, serving, battles_before }): Route => {
+      const { submission, service, endpoint } = serving;
+      return {
+        id,
+        name: submission.model_name ?? id,
+        endpoint,
+        weights: weightsOf(serving),
+        formatter: submission.formatter,
+        thinking: submission.thinking,
+        generation_params: submission.generation_params,
+        context_tokens: service.context_tokens,
+        reward: rewardModelOf(settings.reward_models, submission.reward_model),
+        battles_before: battles_before ?? undefined,
+      };
+    },
+  );
+  const blends = liveBlends(repo).map(
+    ({ id, submission: { model_name: name = id, members } }) => ({
+      id,
+      name,
+      members,
+    }),
+  );
+  return {
+    format_version: 1,
+    battle_budget: settings.retirement.battle_budget,
+    models,
+    blends,
+    names: namesOf(repo),
+  };
+}
