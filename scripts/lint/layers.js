@@ -42,6 +42,7 @@ const FOLDERS = [
   "apps/gc",
   "apps/gateway",
   "apps/gateway/page",
+  "apps/local",
   "apps/doctor",
   "apps/init",
   "apps/new",

@@ -5,10 +5,10 @@ formatter: chatml
 generation_params:
   temperature: 0.7
   stopping_words: ["\n", "<|im_end|>"]
-  max_input_tokens: 384
-  max_output_tokens: 32
+  max_input_tokens: 256
+  max_output_tokens: 16
   best_of: 1
 stress: # Short enough for a CPU
-  requests: 12
+  requests: 6
   timeout_s: 60
-  load: { levels: [2], requests: 6 }
+  load: none

@@ -3,14 +3,12 @@
 
 import { readFile } from "node:fs/promises";
 import { homedir, tmpdir } from "node:os";
-import { basename, join, resolve } from "node:path";
+import { join, resolve } from "node:path";
 import envPaths from "env-paths";
 import { uniqBy } from "es-toolkit";
 import type { IdTokenAccess } from "#adapters/github/id-token.ts";
 import type { Hub } from "#adapters/hub/hub.ts";
 import type { KubeAccess } from "#adapters/kube/api.ts";
-import type { EngineChoice } from "#adapters/local/local-serving.ts";
-import type { WorkFolder } from "#adapters/local/work-folder.ts";
 import type { S3Access } from "#adapters/s3/bucket.ts";
 import type { S3Objects } from "#adapters/s3/objects.ts";
 import type { S3Store } from "#adapters/s3/store.ts";
@@ -336,36 +334,5 @@ export function bucketAdapters(
     openObjects: (signal) => openBucket(settings, signal),
     judgeKey: variable("PADDOCK_JUDGE_KEY"),
     pythonSetup: pythonSetupOf(settings),
-  };
-}
-
-/** The adapters of `paddock run`: a work folder, and an engine as a child process. */
-export async function localAdapters(
-  settings: Settings,
-  work: WorkFolder,
-  engine: EngineChoice,
-  openFile: OpenFile,
-): Promise<Adapters & { stopServers: () => Promise<void> }> {
-  const { LocalServing } = await import("#adapters/local/local-serving.ts");
-  const serving = new LocalServing({
-    engine,
-    weightsFolder: (name) => work.weightsFolder(name),
-    logFolder: work.logFolder,
-    ...pythonSettings(),
-  });
-  return {
-    ...bucketAdapters(settings, openFile),
-    openStore: ({ service }, signal) =>
-      openStore(
-        work.weightsFolder(basename(weightsRootOf(service))),
-        settings,
-        signal,
-      ),
-    // Left to the upload stage, which verifies the folder's checksums.
-    findStored: () => Promise.resolve(undefined),
-    findElsewhere: () => Promise.resolve([]),
-    openObjects: () => Promise.resolve(work.objects),
-    serving,
-    stopServers: () => serving.stop(),
   };
 }

@@ -12,6 +12,7 @@ import {
   parseBaseUrl,
   parseCount,
   parseAmount,
+  parsePort,
 } from "../arguments.ts";
 import { supervised } from "../frame.ts";
 import type { NewOptions } from "../new.ts";
@@ -44,8 +45,8 @@ export function declareMachineCommands(): void {
     );
 
   subcommand(
-    "run <file>",
-    "quantize, serve and stress a submission on this machine",
+    "run <files...>",
+    "quantize, serve and stress submissions on this machine",
     "run submissions/examples/smollm2.yaml",
   )
     .option(
@@ -65,10 +66,19 @@ export function declareMachineCommands(): void {
       "--resubmit",
       "create a new version from the model revision's latest commit",
     )
-    .action((file: string, options: RunOptions) =>
+    .option("--serve", "leave the models and the gateway running until Ctrl-C")
+    .addOption(
+      new Option(
+        "--port <port>",
+        "the gateway's port; implies --serve (default: 8080, or else a free one)",
+      )
+        .argParser(parsePort)
+        .implies({ serve: true }),
+    )
+    .action((files: string[], options: RunOptions) =>
       supervised(async (supervision) =>
         (await import("../run.ts")).run(
-          file,
+          files,
           { ...globalOptions(), ...options },
           supervision,
         ),

@@ -1,7 +1,7 @@
 import { mkdir, readFile, writeFile } from "node:fs/promises";
-import { totalmem } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { difference } from "es-toolkit";
 import getPort from "get-port";
 import which from "which";
 import { assetPath } from "#base/assets.ts";
@@ -11,7 +11,7 @@ import { ensureEnvironment } from "#base/io/python-environment.ts";
 import type { Supervision } from "#base/progress.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import { waitUntil } from "#base/wait.ts";
-import { type Placement, attemptFolderOf } from "#pipeline/record/placement.ts";
+import type { Placement } from "#pipeline/record/placement.ts";
 import type { Serving, Started } from "#pipeline/stages/adapters.ts";
 import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { Service } from "#serving/manifest/service.ts";
@@ -22,6 +22,8 @@ import {
 import { isHealthy } from "#serving/replies/completions.ts";
 import { blameFor } from "#serving/rollout/blame.ts";
 import { readCrashLog } from "#serving/rollout/crash-log.ts";
+import { transformersCommand } from "./transformers-command.ts";
+import type { WorkFolder } from "./work-folder.ts";
 
 const HOST = "127.0.0.1";
 /** The exit status of Python's argparse for invalid arguments. */
@@ -33,14 +35,13 @@ export type EngineChoice = Endpoint["engine"] | "auto";
 
 interface Options {
   engine: EngineChoice;
-  weightsFolder: (name: string) => string;
-  logFolder: string;
+  work: WorkFolder;
   cacheFolder: string;
   python: string | undefined;
 }
 
 interface Server {
-  engine: Endpoint["engine"];
+  endpoint: Endpoint;
   child: ChildProcess;
   logFile: string;
 }
@@ -49,7 +50,7 @@ interface Server {
 class RefusedArguments extends InputError {}
 
 async function serverError(
-  { engine, child, logFile }: Server,
+  { endpoint: { engine }, child, logFile }: Server,
   service: Service,
   ending: string,
 ): Promise<PaddockError> {
@@ -86,14 +87,6 @@ async function serverError(
   );
 }
 
-/** Without bf16 instructions, torch is about twice as fast in f32, if memory allows. */
-async function cpuDtype({ weights_bytes }: Service): Promise<string> {
-  const features = await readFile("/proc/cpuinfo", "utf8").catch(() => "");
-  // In the worst case, 4-bit weights take eight times their size as f32.
-  const fits = 8 * weights_bytes < totalmem() / 2;
-  return fits && !features.includes("bf16") ? "float32" : "auto";
-}
-
 /** Serves weights from a folder, with an engine that runs as a child process. */
 export class LocalServing implements Serving {
   readonly isLocal = true;
@@ -105,15 +98,16 @@ export class LocalServing implements Serving {
   }
 
   async start(
-    { service, weights }: Placement,
+    { service }: Placement,
     supervision: Supervision,
   ): Promise<Started> {
-    const { engine } = this.#options;
-    const folder = join(
-      this.#options.weightsFolder(weights.name),
-      attemptFolderOf(service) ?? "",
-    );
+    const { engine, work } = this.#options;
+    const folder = work.servedFolder(service);
     const warnings: string[] = [];
+    const shared = this.#servers.get(service.name);
+    if (shared) {
+      return { endpoint: shared.endpoint, warnings };
+    }
     if (
       engine === "vllm" ||
       (engine === "auto" && (await which("vllm", { nothrow: true })))
@@ -150,11 +144,15 @@ export class LocalServing implements Serving {
     }
   }
 
-  async stop(): Promise<void> {
-    await Promise.all(
-      [...this.#servers.values()].map(({ child }) => child.stop()),
-    );
-    this.#servers.clear();
+  /** Stops the servers of all services but those named. */
+  async stop(except: readonly string[] = []): Promise<void> {
+    const names = difference([...this.#servers.keys()], except);
+    await Promise.all(names.map((name) => this.#stopServer(name)));
+  }
+
+  async #stopServer(name: string): Promise<void> {
+    await this.#servers.get(name)?.child.stop();
+    this.#servers.delete(name);
   }
 
   async #startVllm(
@@ -182,29 +180,20 @@ export class LocalServing implements Serving {
     folder: string,
     supervision: Supervision,
   ): Promise<Endpoint> {
-    const { cacheFolder, python } = this.#options;
+    const { cacheFolder, python, work } = this.#options;
     const requirementsFile = assetPath("cpu-engine.txt");
     const bin = await ensureEnvironment(
       { name: "cpu-engine", requirementsFile, cacheFolder, python },
       supervision,
     );
     const port = await getPort({ host: HOST });
-    const command = {
-      program: join(bin, "transformers"),
-      args: [
-        "serve",
-        folder,
-        `--host=${HOST}`,
-        `--port=${port}`,
-        "--device=cpu",
-        `--dtype=${await cpuDtype(service)}`,
-      ],
-      env: {
-        HF_HUB_OFFLINE: "1",
-        HF_HUB_DISABLE_UPDATE_CHECK: "1",
-        HF_HUB_DISABLE_PROGRESS_BARS: "1",
-      },
-    };
+    const command = await transformersCommand(service, {
+      bin,
+      folder,
+      links: work.linksFolder(service),
+      host: HOST,
+      port,
+    });
     return this.#launch(
       service,
       command,
@@ -220,14 +209,12 @@ export class LocalServing implements Serving {
     supervision: Supervision,
   ): Promise<Endpoint> {
     const { progress, signal } = supervision;
-    const logFile = join(
-      this.#options.logFolder,
-      `${service.name}.${endpoint.engine}.log`,
-    );
-    await mkdir(this.#options.logFolder, { recursive: true });
+    const { logFolder } = this.#options.work;
+    const logFile = join(logFolder, `${service.name}.${endpoint.engine}.log`);
+    await mkdir(logFolder, { recursive: true });
     await writeFile(logFile, "");
     const child = new ChildProcess({ ...command, logFile });
-    const server = { engine: endpoint.engine, child, logFile };
+    const server = { endpoint, child, logFile };
     this.#servers.set(service.name, server);
 
     const isReady = async (): Promise<boolean> => {
@@ -249,7 +236,7 @@ export class LocalServing implements Serving {
       );
       return endpoint;
     } catch (error) {
-      await this.stop();
+      await this.#stopServer(service.name);
       throw error;
     }
   }

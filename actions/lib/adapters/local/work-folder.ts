@@ -1,6 +1,7 @@
 import { mkdir, readFile, readdir, writeFile } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { lock } from "proper-lockfile";
+import { attemptFolderOf, weightsRootOf } from "#pipeline/record/placement.ts";
 import {
   parseRecord,
   recordPath,
@@ -35,8 +36,17 @@ export class WorkFolder {
     return join(this.#root, "logs");
   }
 
-  weightsFolder(name: string): string {
-    return join(this.#root, "weights", name);
+  weightsFolder(service: Service): string {
+    return join(this.#root, "weights", basename(weightsRootOf(service)));
+  }
+
+  /** The folder that holds config.json, which is deeper if an engine quantized the weights. */
+  servedFolder(service: Service): string {
+    return join(this.weightsFolder(service), attemptFolderOf(service) ?? "");
+  }
+
+  linksFolder(service: Service): string {
+    return join(this.#root, "links", service.name);
   }
 
   async readRecords(): Promise<SubmissionRecord[]> {

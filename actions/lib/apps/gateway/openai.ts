@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { range, sumBy } from "es-toolkit";
 import type { Catalog } from "./catalog.ts";
 import type { Exchange } from "./events.ts";
+import { notYet } from "./http-error.ts";
 import { chatQuestion, textQuestion } from "./openai-questions.ts";
 import type { ChatRequest, TextRequest } from "./openai-requests.ts";
 import type {
@@ -19,7 +20,10 @@ function modelOf(id: string, root: string): OpenAiModel {
 }
 
 /** The names come first, since an app should use one. */
-export function listModels({ available }: Catalog): OpenAiModel[] {
+export function listModels({ available, isReady }: Catalog): OpenAiModel[] {
+  if (!isReady) {
+    throw notYet("The list of models", "The gateway is starting. Try again.");
+  }
   return [
     ...available.flatMap(({ id, aliases }) =>
       aliases.map((name) => modelOf(name, id)),

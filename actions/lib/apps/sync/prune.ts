@@ -181,14 +181,14 @@ export async function prune(
   };
   // A drain has its own deadline. Meanwhile other services are deleted as soon as they are torn down.
   const isDraining = drainWatcher(run);
-  const isDone = async (): Promise<boolean> => {
+  const awaitDrains = async (): Promise<void> => {
     while (await isDraining()) {
       await isAllDeleted();
       await sleep(pollMs / 2, undefined, { signal: run.signal });
     }
-    return isAllDeleted();
   };
-  await pollUntil(isDone, {
+  await awaitDrains();
+  await pollUntil(() => awaitDrains().then(isAllDeleted), {
     limitMs: wait ? MAX_WAIT_POLLS * pollMs : 0,
     intervalMs: pollMs / 2,
     signal: run.signal,

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
-import { mkdir, readFile, rm, writeFile } from "node:fs/promises";
+import { mkdir, readFile, readdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { partition } from "es-toolkit";
 import { lock } from "proper-lockfile";
 import { digestOf } from "../digest.ts";
 import { PlatformError, codeOf } from "../errors.ts";
@@ -18,8 +19,9 @@ const PYTHON_NAMES = [
 ];
 const IS_SUPPORTED =
   "import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))";
-const PIP_STEP =
-  /^(Collecting|Downloading|Processing) (\S+\/)?[\w.-]+|^Installing collected packages/;
+const PIN = /^[\w.-]+==\S+/gm;
+const INSTALL = ["install", "--no-compile"];
+const PROGRESS_INTERVAL_MS = 500;
 const TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu";
 const INSTALL_LIMIT_MS = HOUR_MS;
 
@@ -67,12 +69,11 @@ type Pip = (...args: string[]) => Promise<ChildProcess>;
  * user's pip index, then from PyTorch's index unless the user has configured their own.
  * If both fail, the requirements file installs the default build.
  */
-async function preferCpuTorch(pip: Pip, requirements: string): Promise<void> {
-  const pin = /^torch==[\d.]+/m.exec(requirements)?.[0];
+async function preferCpuTorch(pip: Pip, pin?: string): Promise<void> {
   if (pin === undefined || process.platform !== "linux") {
     return;
   }
-  const installTorch = ["install", "--no-compile", "--no-deps", `${pin}+cpu`];
+  const installTorch = [...INSTALL, "--no-deps", `${pin}+cpu`];
   if ((await pip(...installTorch)).succeeded) {
     return;
   }
@@ -82,6 +83,13 @@ async function preferCpuTorch(pip: Pip, requirements: string): Promise<void> {
   if (!hasOwnIndex) {
     await pip(...installTorch, "--retries=1", `--index-url=${TORCH_CPU_INDEX}`);
   }
+}
+
+/** pip prints nothing while it unpacks, so this looks at the folder. */
+async function countInstalled(folder: string): Promise<number> {
+  const [python = ""] = await readdir(join(folder, "lib"));
+  const names = await readdir(join(folder, "lib", python, "site-packages"));
+  return names.filter((name) => /^(?!pip-).*\.dist-info$/.test(name)).length;
 }
 
 async function install(
@@ -105,10 +113,12 @@ async function install(
       },
     );
   }
+  const pins = (await readFile(spec.requirementsFile, "utf8")).match(PIN) ?? [];
+  const fetched = new Set<string>();
   const onLine = (line: string): void => {
-    const step = PIP_STEP.exec(line);
-    if (step) {
-      task.describe(step[0].replace(/ \S+\//, " "));
+    const [, name] = /^Collecting ([\w.-]+)/.exec(line) ?? [];
+    if (name !== undefined) {
+      fetched.add(name);
     }
   };
   const program = join(folder, "bin", "python");
@@ -116,16 +126,23 @@ async function install(
     const args = ["-m", "pip", "--no-input", ...pipArgs];
     return runUntilExit({ program, args, onLine }, signal);
   };
+  const describe = (installed: number): void =>
+    task.describe(
+      `${fetched.size} fetched and ${installed} installed of ${Math.max(pins.length, fetched.size, installed)}`,
+    );
+  const timer = setInterval(
+    () => void countInstalled(folder).then(describe, () => undefined),
+    PROGRESS_INTERVAL_MS,
+  ).unref();
 
-  if (!spec.usesGpu) {
-    await preferCpuTorch(pip, await readFile(spec.requirementsFile, "utf8"));
-  }
-  const installation = await pip(
-    "install",
-    "--no-compile",
-    "--requirement",
-    spec.requirementsFile,
-  );
+  const [[torch], others] = partition(pins, (pin) => pin.startsWith("torch=="));
+  // pip uses one core. The last call adds whatever these two could not, and checks the whole.
+  const installation = await Promise.all([
+    preferCpuTorch(pip, spec.usesGpu ? undefined : torch),
+    pip(...INSTALL, "--no-deps", ...others),
+  ])
+    .then(() => pip(...INSTALL, "--requirement", spec.requirementsFile))
+    .finally(() => clearInterval(timer));
   if (!installation.succeeded) {
     throw new PlatformError(
       `pip could not install the ${spec.name} environment.`,

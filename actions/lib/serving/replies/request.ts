@@ -105,7 +105,7 @@ export function engineLimits(
     return [];
   }
   const limits = [
-    "transformers served this on the CPU, so the latencies do not predict those of vLLM on a GPU.",
+    "transformers served this on the CPU, without quantizing activations, so the latencies do not predict those of vLLM on a GPU.",
   ];
   if (candidatesOf({ engine: "vllm" }, params) > 1) {
     limits.push(

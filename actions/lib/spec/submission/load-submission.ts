@@ -32,17 +32,25 @@ export function locateModel<Model extends ModelReference>(
   return located;
 }
 
-/** Reads a submission file for a command to use. Prints its warnings, and throws if it has errors or is a blend. */
-export async function loadModelSubmission(
+/** Reads a submission file for a command to use. Prints its warnings, and throws if it has errors. */
+export async function loadSubmission(
   file: string,
   settings: Settings,
   progress: Progress,
-): Promise<Fingerprinted<ModelSubmission>> {
+): Promise<Fingerprinted> {
   const reading = readSubmission(await readTextFile(file), settings);
-  const { submission, fingerprint } = valueOrThrow(file, reading);
+  const loaded = valueOrThrow(file, reading);
   for (const line of problemLines(file, reading)) {
     progress.note(line);
   }
+  return loaded;
+}
+
+/** The submission with its folders located. Throws if it is a blend. */
+export function modelIn(
+  file: string,
+  { submission, fingerprint }: Fingerprinted,
+): Fingerprinted<ModelSubmission> {
   if (submission.submission_type === "blend") {
     throw new InputError(
       `${file} is a blend, which has no model or server of its own.`,
@@ -52,4 +60,12 @@ export async function loadModelSubmission(
     );
   }
   return { submission: locateModel(submission, file), fingerprint };
+}
+
+export async function loadModelSubmission(
+  file: string,
+  settings: Settings,
+  progress: Progress,
+): Promise<Fingerprinted<ModelSubmission>> {
+  return modelIn(file, await loadSubmission(file, settings, progress));
 }
