@@ -60,7 +60,8 @@ async function bundle(): Promise<void> {
         ACTIONS.map((name) => [`actions/${name}`, `actions/${name}/main.ts`]),
       ),
       "transfer-worker": "actions/lib/connect/transfer-worker.ts",
-      "prompt-worker": "actions/lib/apps/gateway/prompt-worker.ts",
+      "prompt-worker": "actions/lib/apps/gateway/prompts/prompt-worker.ts",
+      "body-worker": "actions/lib/apps/gateway/http/body-worker.ts",
     },
     outdir: "dist",
     chunkNames: "chunks/[name]-[hash]",
@@ -88,6 +89,7 @@ async function bundlePage(): Promise<void> {
     outfile: "dist/gateway-page.js",
     bundle: true,
     format: "esm",
+    minify: true,
     target: "es2022",
     logLevel: "warning",
   });

@@ -6,6 +6,7 @@ import type { Supervision } from "#base/progress.ts";
 import { GIB } from "#base/units.ts";
 import { parseCount } from "../paddock/arguments.ts";
 import { supervised } from "../paddock/frame.ts";
+import { benchmarkGatewayLoad } from "./gateway-load.ts";
 import { benchmarkGateway } from "./gateway.ts";
 import { benchmarkHeaders } from "./headers.ts";
 import { benchmarkPerplexity } from "./perplexity.ts";
@@ -43,6 +44,7 @@ const BENCHMARKS: Record<
   stress: benchmarkStress,
   score: benchmarkScore,
   gateway: benchmarkGateway,
+  "gateway-load": benchmarkGatewayLoad,
   ratings: benchmarkRatings,
 };
 

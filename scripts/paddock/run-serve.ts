@@ -2,7 +2,7 @@
 
 import { randomBytes } from "node:crypto";
 import getPort from "get-port";
-import { checkSecrets } from "#apps/gateway/access.ts";
+import { checkSecrets } from "#apps/gateway/http/access.ts";
 import { serveGateway } from "#apps/gateway/serve.ts";
 import { LocalArena } from "#apps/local/local-arena.ts";
 import type { LocalRun } from "#apps/local/local-run.ts";

@@ -8,38 +8,75 @@ import {
   onTestFinished,
   test,
 } from "vitest";
-import { FolderObjects } from "#adapters/local/folder-objects.ts";
 import { LEADERBOARD_KEY } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
 import { ROUTING_KEY } from "#pipeline/arena/leaderboard/routing.ts";
 import { readVotes } from "#pipeline/arena/votes/votes.ts";
 import {
   PATIENTLY,
   TOKEN,
+  arena,
   leaderboardOf,
-  routeOf,
-  routingOf,
-  startEngine,
-  startGateway,
+  nameFor,
 } from "../support/gateway.ts";
-import { scratchFolder } from "../support/paddock.ts";
 import { findProgram } from "../support/programs.ts";
-import { writeTokenizer } from "../support/tokenizer.ts";
 
 const executablePath = findProgram("chromium", "apt-get install chromium");
 const MARKUP = '<img src="x" onerror="document.title=1"><b>bold</b>';
+const DESKTOP = { viewport: { width: 1200, height: 760 } };
+const PHONE = { viewport: { width: 360, height: 700 }, hasTouch: true };
+const ROWS = leaderboardOf(
+  [
+    {
+      submission_id: "ant_v2",
+      display_name: "Ant",
+      rank: 1,
+      group: 0,
+      celo_rating: 1042.4,
+      ci95: [1021, 1063],
+      num_battles: 1200,
+      win_ratio: 0.56,
+      family_friendly_score: 0.93,
+    },
+    {
+      submission_id: "ant_v1",
+      display_name: "Ant",
+      rank: 2,
+      group: 0,
+      celo_rating: 1000,
+      ci95: [1000, 1000],
+      num_battles: 5400,
+      win_ratio: 0.49,
+    },
+    {
+      submission_id: "an-organization-with-a-long-model-na_47351_v12",
+      status: "torndown",
+      group: 0,
+      celo_rating: 958,
+      ci95: [937, 979],
+      num_battles: 900,
+      win_ratio: 0.44,
+      ineligible_reason: "num_battles<5000",
+    },
+    {
+      submission_id: "bee_v1",
+      display_name: MARKUP,
+      group: 0,
+      num_battles: 12,
+      ineligible_reason: "max_output_tokens!=64",
+    },
+  ],
+  "ant_v1",
+);
 
+/** In both colour schemes, if PADDOCK_TEST_SCREENSHOTS names a folder. */
 async function photograph(page: Page, name: string) {
   const folder = process.env["PADDOCK_TEST_SCREENSHOTS"];
-  if (folder) {
+  for (const colorScheme of folder ? (["dark", "light"] as const) : []) {
+    await page.emulateMedia({ colorScheme });
     await page.screenshot({
-      path: join(folder, `${name}.png`),
-      fullPage: true,
+      path: join(folder ?? "", `${name}-${colorScheme}.png`),
     });
   }
-}
-
-function textOf(page: Page, selector: string) {
-  return expect.poll(() => page.locator(selector).innerText(), PATIENTLY);
 }
 
 describe.skipIf(executablePath === undefined)("the gateway's page", () => {
@@ -52,51 +89,23 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
   });
   afterAll(() => browser.close());
 
-  async function open(
-    token: string,
-    options: Parameters<Browser["newPage"]>[0],
-  ) {
-    const engine = await startEngine();
-    engine.textOf = (model) =>
-      `${model} here. *pats out a small fire* ${MARKUP} ${"Hm".repeat(40)}`;
-    const store = new FolderObjects(scratchFolder());
-    const weights = writeTokenizer(scratchFolder());
-    await store.write(
-      ROUTING_KEY,
-      routingOf(
-        ["ant_v1", "bee_v1"].map((id) => routeOf(id, engine.url, weights)),
-      ),
+  /** Both models have the model_name Ant. */
+  async function open({ token = "", view = "", device = DESKTOP } = {}) {
+    const world = await arena(undefined, { PADDOCK_GATEWAY_TOKEN: token });
+    const ant = (id: string) => ({ ...world.route(id), name: "Ant" });
+    await world.publish(
+      ["ant_v1", "ant_v2"].map(ant),
+      [],
+      [nameFor("support", "ant_v2")],
     );
-    await store.write(
-      LEADERBOARD_KEY,
-      leaderboardOf([
-        {
-          submission_id: "ant_v1",
-          display_name: "Ant",
-          rank: 1,
-          group: 0,
-          celo_rating: 1042.4,
-          ci95: [1021, 1063],
-          num_battles: 1200,
-          win_ratio: 0.56,
-          family_friendly_score: 0.93,
-        },
-        {
-          submission_id: "bee_v1",
-          display_name: MARKUP,
-          group: 0,
-          num_battles: 12,
-          ineligible_reason: "max_output_tokens!=64",
-        },
-      ]),
-    );
-    const { url } = await startGateway({
-      store: store.location,
-      env: { PADDOCK_GATEWAY_TOKEN: token },
-    });
-    const page = await browser.newPage(options);
-    onTestFinished(() => page.close());
+    const gateway = await world.start();
+    const context = await browser.newContext(device);
+    const page = await context.newPage();
     const troubles: string[] = [];
+    onTestFinished(async () => {
+      await context.close();
+      expect(troubles).toEqual([]);
+    });
     page.on("pageerror", (error) => troubles.push(error.message));
     page.on(
       "console",
@@ -107,83 +116,273 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     page.on(
       "request",
       (request) =>
-        request.url().startsWith(url) || troubles.push(request.url()),
+        request.url().startsWith(gateway.url) || troubles.push(request.url()),
     );
-    const response = await page.goto(url);
+    const response = await page.goto(gateway.url + view);
     expect(response?.headers()["content-security-policy"]).toContain(
       "default-src 'none'",
     );
-    return { engine, store, page, troubles };
+    await page
+      .locator(token ? "#token:focus" : "#model option")
+      .first()
+      .waitFor({ state: "attached" });
+    const message = page.getByLabel("Message", { exact: true });
+    return {
+      ...world,
+      ant,
+      gateway,
+      page,
+      message,
+      button: (name: string) => page.getByRole("button", { name, exact: true }),
+      text: (selector: string) =>
+        expect.poll(() => page.locator(selector).innerText(), PATIENTLY),
+      draft: () => expect.poll(() => message.inputValue(), PATIENTLY),
+      say: async (text: string) => {
+        await message.fill(text);
+        await message.press("Enter");
+      },
+      votes: async () =>
+        (await readVotes(world.store, { compacts: false, now: 0 })).tally,
+      overflowing: () =>
+        page.evaluate(
+          "[...document.querySelectorAll('html, #scroller, #board')].filter((one) => one.scrollWidth > one.clientWidth).length",
+        ),
+    };
   }
 
-  test("signs in, battles and votes by keyboard alone", async () => {
-    const { engine, store, page, troubles } = await open(TOKEN, {
-      viewport: { width: 1000, height: 700 },
-    });
-    const enter = async (text: string) => {
-      await page.keyboard.type(text);
+  test("signs in, battles and votes by keyboard alone, and tells namesakes apart", async () => {
+    const { engine, page, text, votes } = await open({ token: TOKEN });
+    const enter = async (words: string) => {
+      await page.keyboard.type(words);
       await page.keyboard.press("Enter");
     };
-    await page.locator("#token:focus").waitFor();
     await enter("wrong");
-    await textOf(page, "#problem").toContain("token is wrong");
+    await text("#login").toContain("token is wrong");
+    await photograph(page, "login");
     await enter(TOKEN);
     await page.locator("#message:focus").waitFor();
+    await photograph(page, "welcome");
     await enter("Is this the post office?");
-    await page.locator("#ballot:focus").waitFor();
-    await photograph(page, "battle");
-    const reply = await page.locator("#reply-b").innerText();
-    const model = reply.split(" ")[0];
-    expect(reply).toContain(MARKUP);
-    await page.keyboard.press("Tab");
-    await page.keyboard.press("Tab");
-    await page.keyboard.press("Enter");
-    await textOf(page, "#log").toContain(`B was The ${model}.`);
-    const { tally } = await readVotes(store, { compacts: false, now: 0 });
-    expect(tally.toJSON().pairs).toEqual([
+    await page.locator("#ballot").waitFor();
+    const reply = await page.locator(".formatted").last().innerText();
+    const [model] = reply.split(" ");
+    expect(await page.locator("#log h3").allInnerTexts()).toEqual([
+      "A\nAnonymous",
+      "B\nAnonymous",
+    ]);
+    for (const key of ["Shift+Tab", "Shift+Tab", "Enter"]) {
+      await page.keyboard.press(key);
+    }
+    await text(".won h3").toBe(`B\nAnt\n${model}\nYour choice`);
+    expect((await votes()).toJSON().pairs).toEqual([
       model === "ant_v1" ? [0, 1, 1, 0, 0] : [0, 1, 0, 1, 0],
     ]);
 
     await enter("And then?");
-    await page.locator("#ballot:focus").waitFor();
+    await page.locator("#ballot").waitFor();
+    await photograph(page, "battle");
     expect(engine.prompts.at(-1)).toContain(`Bot: ${reply}\nUser: And then?`);
-    expect(await page.locator("main img, main b").count()).toBe(0);
-    expect(troubles).toEqual([]);
+    expect(await page.locator("#model option").allTextContents()).toEqual([
+      "Ant (ant_v1)",
+      "support · Ant (ant_v2)",
+    ]);
   });
 
-  test("chats, survives a failure and shows the leaderboard on a phone", async () => {
-    const viewport = { width: 360, height: 700 };
-    const { engine, page, troubles } = await open("", {
-      viewport,
-      hasTouch: true,
-      colorScheme: "dark",
-    });
-    const width = () => page.evaluate("document.documentElement.scrollWidth");
-    await page.getByRole("link", { name: "Chat" }).tap();
-    await page.getByLabel("Model").selectOption("bee_v1");
-    await page.getByLabel("Message").fill("Hello");
-    engine.down.add("bee_v1");
-    await page.getByRole("button", { name: "Send" }).tap();
-    await textOf(page, "#problem").toContain("bee_v1 did not answer");
-    engine.down.clear();
-    await page.getByRole("button", { name: "Send" }).tap();
-    await textOf(page, "#log").toMatch(/Hello.*bee_v1 here.*first candidate/s);
+  test("a reload keeps the conversation, the character, the draft and an open vote", async () => {
+    const { page, say, message, text, draft, button, votes } = await open();
+    await page.getByText("Character and scene").click();
+    await page.getByLabel("Persona").fill("A postman");
+    await say("Hello");
+    await page.locator("#ballot").waitFor();
+    await message.fill("Half a thou");
+    await page.reload();
+    await text("#log").toMatch(/Hello.*says 0.*says 0/s);
+    await draft().toBe("Half a thou");
+    expect(await page.getByLabel("Persona").inputValue()).toBe("A postman");
+    await button("Tie").click();
+    await text("#log").toContain("A tie.");
+    expect((await votes()).battles).toBe(1);
+  });
 
-    await page.getByRole("link", { name: "Battle" }).tap();
-    await page.locator("#rules").waitFor();
-    await page.getByLabel("Message").fill("Again");
-    await page.getByRole("button", { name: "Send" }).tap();
+  test("the second click of a double click does nothing, and a new conversation keeps the old", async () => {
+    const { page, say, text, button, votes } = await open();
+    await say("First of all");
+    await button("A is better").dblclick();
+    await text("#log").toContain("You chose A.");
+    await button("New conversation").dispatchEvent("click", { detail: 2 });
+    await text("#log").toContain("First of all");
+    expect((await votes()).battles).toBe(1);
+
+    await button("New conversation").click();
+    await text("#log").toBe("");
+    await button("First of all").click();
+    await text("#log").toContain("You chose A.");
+    // Without a listener, the question is answered with no.
+    await button("Delete First of all").click();
+    await text("#log").toContain("You chose A.");
+    page.on("dialog", (dialog) => void dialog.accept());
+    await button("Delete First of all").click();
+    await page.reload();
+    await text("#history").toBe("");
+  });
+
+  test("two tabs do not overwrite each other", async () => {
+    const { page, say, text } = await open({ view: "#chat" });
+    await say("One");
+    await text("#log").toContain("says 0");
+    const other = await page.context().newPage();
+    await other.goto(page.url());
+    await say("Two");
+    await other.locator(".turn[aria-busy=false]").nth(1).waitFor();
+    await other.getByLabel("Message", { exact: true }).fill("Three");
+    await page.reload();
+    await text("#log").toMatch(/One.*Two/s);
+  });
+
+  test("replies stream, and neither Stop nor a reload loses what was said", async () => {
+    const { engine, page, say, text, draft, button } = await open({
+      view: "#chat",
+    });
+    engine.hold("midway");
+    await say("One");
+    await text(".formatted").toBe("ant_v1");
+    await button("Stop").click();
+    await text("#log").toMatch(/ant_v1\s+Stopped\./);
+    await expect.poll(() => engine.cancelled, PATIENTLY).toBe(1);
+    await say("Two");
+    await page.locator(".formatted").nth(1).waitFor();
+    await page.reload();
+    await text("#log").toMatch(/Two.*ant_v1\s+Cut off\./s);
+
+    engine.hold();
+    await say("Three");
+    await text("#log").toContain("Three");
+    await page.reload();
+    await draft().toBe("Three");
+  });
+
+  test("shows a reply's formatting, and its HTML as text", async () => {
+    const { engine, page, say, text } = await open({ view: "#chat" });
+    engine.textOf = () =>
+      `*pats out a fire* **Well** & \`a < b\` ${MARKUP}\n\n1. [safe](https://example.org/)\n2. [not](javascript:alert(1)) ![pixel](https://example.org/a.png)\n\n> Quoted\n\n\`\`\`js\nif (a) <b>\n\`\`\`\n\n| a | b |\n|---|---|\n| 1 | 2 |`;
+    await say(`**plain** ${MARKUP}`);
+    await text(".formatted td:last-child").toBe("2");
+    await photograph(page, "chat");
+    await text(".message").toBe(`**plain** ${MARKUP}`);
+    await text(".formatted em").toBe("pats out a fire");
+    await text(".formatted > p").toBe(`pats out a fire Well & a < b ${MARKUP}`);
+    await text(".formatted pre").toBe("if (a) <b>");
+    expect(await page.locator("#log a").allInnerTexts()).toEqual(["safe"]);
+    expect(await page.locator("#log img, #log b").count()).toBe(0);
+
+    engine.textOf = () => `${">".repeat(20_000)} deep`;
+    await say("Again");
+    await text("#log").toContain("> deep");
+  });
+
+  test("says when a model fails or is torn down, keeps the draft, and follows the name", async () => {
+    const { engine, page, ant, publish, gateway, say, message, text, draft } =
+      await open({ view: "#chat" });
+    await page.getByLabel("Model", { exact: true }).selectOption("ant_v2");
+    engine.down.add("ant_v2");
+    await say("Hello");
+    await text("#problem").toBe(
+      "The model did not answer. Try again. Your message is kept below.",
+    );
+    await draft().toBe("Hello");
+
+    await publish(
+      ["ant_v1", "ant_v3"].map(ant),
+      [],
+      [nameFor("support", "ant_v3")],
+    );
+    await expect.poll(gateway.models, PATIENTLY).toContain("ant_v3");
+    await message.press("Enter");
+    await text("#notice").toBe(
+      "Ant (ant_v2) is no longer deployed. Your next message goes to Ant (ant_v3).",
+    );
+    await draft().toBe("Hello");
+    await photograph(page, "torn-down");
+    await message.press("Enter");
+    await text("#log").toContain("ant_v3 says 0");
+    await text("#notice").toBe("");
+  });
+
+  test("says when the gateway restarts or is starting, keeps the draft, and recovers by itself", async () => {
+    const { store, ant, publish, gateway, start, say, message, text, draft } =
+      await open();
+    gateway.child.kill("SIGKILL");
+    await gateway.result;
+    await say("Anyone there?");
+    await text("#notice").toContain(
+      "The gateway cannot be reached. It may be restarting.",
+    );
+    await store.remove(ROUTING_KEY);
+    await start({ port: new URL(gateway.url).port, awaitsReady: false });
+    await text("#notice").toContain("The gateway is starting.");
+    await publish([ant("ant_v1")]);
+    await text("#notice").toContain("A battle needs two models");
+    await publish(["ant_v1", "ant_v2"].map(ant));
+    await text("#notice").toBe("");
+    await text("#problem").toBe("");
+    await draft().toBe("Anyone there?");
+    await message.press("Enter");
+    await text("#ballot").toContain("A is better");
+  });
+
+  test("the leaderboard draws intervals, marks the anchor and explains a missing rank", async () => {
+    const { store, gateway, page, text } = await open({ view: "#leaderboard" });
+    await text("#board").toContain("There is no leaderboard yet.");
+    await store.write(LEADERBOARD_KEY, ROWS);
+    await expect
+      .poll(async () => (await gateway.call("/leaderboard")).status, PATIENTLY)
+      .toBe(200);
+    await page.reload();
+    await text("#board").toContain("Anchor");
+    await photograph(page, "leaderboard");
+    const rows = await page.locator("tbody tr").allInnerTexts();
+    expect(rows[0]).toMatch(
+      /Ant\s+ant_v2\s+1042 1021–1063\s+1,200\s+56.0%\s+93.0%/,
+    );
+    expect(rows[1]).toMatch(/Anchor\s+ant_v1\s+1000 fixed/);
+    expect(rows[2]).toContain(
+      "No rank: it stopped before it had 5000 battles.",
+    );
+    expect(rows[3]).toContain(MARKUP);
+    expect(rows[3]).toContain(
+      "No rank: it has 12 of the 100 battles that a rating needs, and its replies are not limited to the ranking's 64 tokens.",
+    );
+    // The first interval is the last third of the scale from 937 to 1063.
+    const [plot, bar] = await Promise.all(
+      [".plot", ".interval"].map((one) =>
+        page.locator(one).first().boundingBox(),
+      ),
+    );
+    const width = plot?.width ?? 0;
+    expect(((bar?.x ?? 0) - (plot?.x ?? 0)) / width).toBeCloseTo(2 / 3);
+    expect((bar?.width ?? 0) / width).toBeCloseTo(1 / 3);
+  });
+
+  test("nothing scrolls sideways on a phone", async () => {
+    const { engine, store, page, say, button, text, overflowing } = await open({
+      device: PHONE,
+    });
+    await store.write(LEADERBOARD_KEY, ROWS);
+    engine.textOf = (model) =>
+      `${model} here. *pats out a small fire* ${"Hm".repeat(40)}`;
+    await say("Is this the post office?");
     await page.locator("#ballot").waitFor();
     await photograph(page, "phone-battle");
-    expect(await width()).toBe(viewport.width);
-
+    expect(await overflowing()).toBe(0);
+    await button("Skip").tap();
+    await page.getByRole("link", { name: "Chat" }).tap();
+    await button("History").tap();
+    await button("Is this the post office?").waitFor();
+    await photograph(page, "phone-chat");
+    expect(await overflowing()).toBe(0);
     await page.getByRole("link", { name: "Leaderboard" }).tap();
-    await textOf(page, "#board").toMatch(
-      /1042\s+1021–1063\s+1,200\s+56.0%\s+93.0%/,
-    );
-    await textOf(page, "#board").toContain(MARKUP);
+    await text("#board").toContain("1021–1063");
     await photograph(page, "phone-leaderboard");
-    expect(await width()).toBe(viewport.width);
-    expect(troubles).toEqual([]);
+    expect(await overflowing()).toBe(0);
   });
 });

@@ -1,7 +1,7 @@
 // The gateway's stores and secrets.
 
 import { FolderObjects } from "#adapters/local/folder-objects.ts";
-import type { Secrets } from "#apps/gateway/access.ts";
+import type { Secrets } from "#apps/gateway/http/access.ts";
 import type { GatewayStores } from "#apps/gateway/serve.ts";
 import { rememberSecret } from "#base/documents/secrets.ts";
 import type { ObjectStore } from "#base/object-store.ts";

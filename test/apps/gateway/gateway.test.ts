@@ -1,15 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { readFileSync, rmSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { connect } from "node:net";
-import { join } from "node:path";
 import { Ajv2020 } from "ajv/dist/2020.js";
 import { request } from "undici";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { FolderObjects } from "#adapters/local/folder-objects.ts";
 import { S3Objects } from "#adapters/s3/objects.ts";
 import { BattleSeal } from "#apps/gateway/battle-seal.ts";
-import { drawBattle } from "#apps/gateway/matchmaking.ts";
+import { drawBattle } from "#apps/gateway/models/matchmaking.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import { seededRandom } from "#base/statistics.ts";
 import { DAY_MS } from "#base/units.ts";
@@ -23,48 +21,20 @@ import { SINGLE_VOTES } from "#pipeline/record/store-keys.ts";
 import { readVotes } from "#pipeline/arena/votes/votes.ts";
 import { rewardModelSchema } from "#spec/settings/reward-schema.ts";
 import {
-  type GatewayOptions,
+  ANT,
+  CATERPILLAR,
+  NAMES,
+  arena,
   HELLO,
   PATIENTLY,
   SECRET,
   TOKEN,
   leaderboardOf,
-  routeOf,
   routingOf,
-  startEngine,
-  startGateway,
 } from "../../support/gateway.ts";
 import { findMinio, startMinio } from "../../support/minio.ts";
 import { paddock, scratchFolder } from "../../support/paddock.ts";
 import { writeTokenizer } from "../../support/tokenizer.ts";
-
-const NAMES = ["ant_v1", "a-much-longer-caterpillar_v12"];
-const [ANT = "", CATERPILLAR = ""] = NAMES;
-
-async function arena(
-  store: ObjectStore = new FolderObjects(scratchFolder()),
-  env = {},
-) {
-  const engine = await startEngine();
-  const folder = writeTokenizer(scratchFolder());
-  for (const name of ["tokenizer.json", "tokenizer_config.json"]) {
-    await store.write(
-      `weights/${name}`,
-      readFileSync(join(folder, name), "utf8"),
-    );
-  }
-  const route = (id: string) =>
-    routeOf(id, engine.url, `${store.location}weights/`);
-  await store.write(ROUTING_KEY, routingOf(NAMES.map(route)));
-  const start = (options: Partial<GatewayOptions> = {}) =>
-    startGateway({ store: store.location, env, ...options });
-  const hold = () => {
-    let release = () => {};
-    engine.gate = new Promise((resolve) => (release = resolve));
-    return release;
-  };
-  return { engine, store, route, start, hold };
-}
 
 function times<T>(length: number, make: () => Promise<T>) {
   return Promise.all(Array.from({ length }, make));
@@ -194,7 +164,7 @@ test("follows the snapshot without a restart, and keeps the last good one", asyn
   expect((await gateway.chat("late_v1")).status).toBe(503);
   writeTokenizer(late.weights.url);
   await expect.poll(gateway.models, PATIENTLY).toContain("late_v1");
-  expect(await metrics()).toContain("paddock_gateway_tokenizers 2\n");
+  expect(await metrics()).toContain("paddock_gateway_tokenizers 1\n");
 
   rmSync(`${store.location}weights`, { recursive: true });
   await store.write(ROUTING_KEY, routingOf([route("new_v1")]));
@@ -370,6 +340,16 @@ test("answers as its OpenAPI description says, and keeps its metric labels bound
     "/battles": battle,
     "/battles/{id}/vote": await gateway.vote(battle.body.id, "tie"),
     "/leaderboard": await gateway.call("/leaderboard"),
+    "/v1/models": await gateway.call("/v1/models"),
+    "/v1/models/{id}": await gateway.call(`/v1/models/${ANT}`),
+    "/v1/chat/completions": await gateway.call("/v1/chat/completions", {
+      model: ANT,
+      messages: [{ role: "user", content: "Hello" }],
+    }),
+    "/v1/completions": await gateway.call("/v1/completions", {
+      model: ANT,
+      prompt: "Once",
+    }),
   };
   expect(Object.keys(paths)).toEqual(Object.keys(answers));
   const ajv = new Ajv2020({ validateFormats: false, strictTuples: false });

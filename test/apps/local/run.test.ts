@@ -1,7 +1,11 @@
 import { chmodSync, existsSync, readFileSync, readdirSync } from "node:fs";
 import { join, resolve } from "node:path";
+import { sumBy } from "es-toolkit";
+import OpenAI from "openai";
 import { describe, expect, test, vi } from "vitest";
 import { parse } from "yaml";
+import type { Leaderboard } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
+import { serve } from "../../support/http.ts";
 import { startHub } from "../../support/hub.ts";
 import {
   DENSE,
@@ -101,6 +105,74 @@ test("run serves the quantized weights with the manifest's arguments, reports, a
   expect(
     readTensors(folder).get("model.layers.0.mlp.up_proj.weight")?.dtype,
   ).toBe("F8_E4M3");
+});
+
+describe("several files", () => {
+  const OTHER = `${FILE}generation_params: {temperature: 0.5}`;
+  const BLEND =
+    "submission_type: blend\nmembers: [{id: org-model_v1}, {id: org-model_v2}]\n";
+
+  test("--serve leaves them behind the gateway until Ctrl-C, and the votes are there next time", async () => {
+    const { cwd, start, expectNoProcess, read } = await setUp();
+    writeFile(cwd, "b.yaml", OTHER);
+    writeFile(cwd, "mix.yaml", BLEND);
+    for (const votes of [1, 2]) {
+      const { child, output, result } = start(FILE, {
+        args: ["b.yaml", "mix.yaml", "--serve", "--port=0"],
+      });
+      await vi.waitFor(() => expect(output.stdout).toContain("Ctrl-C"), 30_000);
+      const [, baseURL = ""] = /base_url="(.*?)"/.exec(output.stdout) ?? [];
+      const client = new OpenAI({ baseURL, apiKey: "none" });
+      const messages = [{ role: "user" as const, content: "Hello" }];
+      expect(
+        await client.chat.completions.create({ model: "b", messages }),
+      ).toMatchObject({
+        model: "org-model_v2",
+        choices: [{ message: { content: "Well met." } }],
+      });
+      expect((await client.models.list()).data.map(({ id }) => id)).toContain(
+        "mix",
+      );
+      expect(
+        output.stderr.match(/✓ Starting/g),
+        "they share a server",
+      ).toHaveLength(1);
+
+      const site = client.withOptions({ baseURL: baseURL.replace("/v1", "") });
+      const { id } = await site.post<{ id: string }>("/battles", {
+        body: { messages },
+      });
+      await site.post(`/battles/${id}/vote`, { body: { winner: "tie" } });
+      await vi.waitFor(async () => {
+        const { rows } = await site.get<Leaderboard>("/leaderboard");
+        expect(sumBy(rows, ({ num_battles }) => num_battles)).toBe(2 * votes);
+      }, 30_000);
+      child.kill("SIGINT");
+      expect((await result).status).toBe(0);
+      await expectNoProcess();
+      expect(JSON.parse(read("records", "org-model_v2.json"))).toMatchObject({
+        status: "inactive",
+        leaving: [],
+      });
+    }
+  });
+
+  test("mistakes are found before any model starts", async () => {
+    const { cwd, start } = await setUp();
+    writeFile(cwd, "twin.yaml", `# The same\n${FILE}`);
+    writeFile(cwd, "mix.yaml", BLEND);
+    const { port } = new URL(await serve(() => undefined));
+    for (const [args, message] of [
+      [["twin.yaml"], "twin.yaml means the same version as a.yaml"],
+      [["mix.yaml"], "mix.yaml is a blend"],
+      [[`--port=${port}`], `Port ${port} is in use`],
+    ] as const) {
+      expect((await start(FILE, { args: [...args] }).result).stderr).toContain(
+        message,
+      );
+    }
+    expect(existsSync(join(cwd, ".paddock"))).toBe(false);
+  });
 });
 
 describe("versions", () => {

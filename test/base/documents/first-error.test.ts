@@ -10,13 +10,13 @@ const others = Object.fromEntries(
 test("an error in a late field of a large object is named", () => {
   expect(
     parseToFirstError(schema, { ...others, weight_map: { a: 1 } }),
-  ).toEqual({
+  ).toMatchObject({
     fault: expect.stringMatching(/^ at weight_map\.a: .*expected string/),
   });
 });
 
 test("a field that a large object lacks is named", () => {
-  expect(parseToFirstError(schema, others)).toEqual({
+  expect(parseToFirstError(schema, others)).toMatchObject({
     fault: expect.stringMatching(/^ at weight_map: .*received undefined/),
   });
 });

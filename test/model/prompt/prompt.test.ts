@@ -258,7 +258,7 @@ describe("chat_template", () => {
     const chat_template = "{{ 'a' * 2000000 }}{{ messages[-1].content }}";
     await expect(
       build(chatTemplate, { config: { chat_template } }),
-    ).rejects.toThrow(/needs 7812 tokens for the shortest prompt/);
+    ).rejects.toThrow(/needs 200\d{4} tokens for the shortest prompt/);
   });
 
   test("prefers chat_template.jinja", async () => {

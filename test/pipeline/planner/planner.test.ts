@@ -4,6 +4,7 @@ import { sum } from "es-toolkit";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { DAY_MS } from "#base/units.ts";
+import { routingOf } from "#pipeline/arena/leaderboard/build-routing.ts";
 import { holdersOf } from "#pipeline/planner/gpu-queue.ts";
 import {
   type PlanOptions,
@@ -13,7 +14,11 @@ import {
 import { problemsOf } from "#pipeline/planner/problems.ts";
 import { publishableAmong } from "#pipeline/planner/publication.ts";
 import { restoreEvents } from "#pipeline/planner/restores.ts";
-import { liveServices, openWork } from "#pipeline/record/queries.ts";
+import {
+  drainingServices,
+  liveServices,
+  openWork,
+} from "#pipeline/record/queries.ts";
 import { parseRecord, recordText } from "#pipeline/record/record-file.ts";
 import {
   type SubmissionRecord,
@@ -241,6 +246,21 @@ function simulate(replace: boolean, policy: object = {}) {
     submit,
     wait,
     preview,
+    /** Runs the stages, and deletes no service. */
+    deploy() {
+      while (update("one", { claimsWork: true }) + step("one", 0) > 0);
+    },
+    draining: () =>
+      state.records
+        .filter((one) => drainingServices([one]).size > 0)
+        .map(({ id }) => id),
+    names: () =>
+      routingOf(
+        { settings, files: [...files.values()], records: state.records },
+        () => ({ url: "" }),
+      ).names?.map(({ name, members }) =>
+        [name, ...members.map(({ id }) => id)].join(" "),
+      ),
   };
 }
 
@@ -698,4 +718,48 @@ test("a retry covers both a failed restore and a failed move", () => {
     restore: undefined,
     serving: { service: { gpus: 2 } },
   });
+});
+
+test.each(["a revert", "a deletion", "its deadline"])(
+  "the service that an edit has replaced drains until %s",
+  (end) => {
+    const { files, submit, settle, deploy, draining, update, wait } =
+      simulate(false);
+    submit(1);
+    settle();
+    submit(1, { quantization: "none" });
+    deploy();
+    expect(draining()).toEqual(["org-model-1_v1"]);
+    if (end === "a revert") {
+      submit(1);
+    } else if (end === "a deletion") {
+      files.clear();
+    } else {
+      wait(1 / 24 / 20);
+    }
+    update("one");
+    expect(draining()).toEqual([]);
+    deploy();
+    expect(draining()).toEqual([]);
+  },
+);
+
+test("a name moves when the next version has passed, and a blend's name means its deployed members", () => {
+  const { submit, write, settle, update, names } = simulate(false);
+  submit(1);
+  update("one");
+  expect(names()).toEqual(["1"]);
+  settle();
+  submit(1, { quantization: "none" });
+  update("one");
+  expect(names()).toEqual(["1 org-model-1_v1"]);
+  settle();
+  write(
+    "submissions/apps/canary.yaml",
+    "submission_type: blend\nmembers: [{id: org-model-1_v2, weight: 9}, {id: org-model-2_v1}]",
+  );
+  expect(names()).toEqual(["1 org-model-1_v2", "apps/canary org-model-1_v2"]);
+  submit(2);
+  settle();
+  expect(names()).toContain("apps/canary org-model-1_v2 org-model-2_v1");
 });

@@ -11,24 +11,25 @@ import { explain } from "#base/errors.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Progress, Supervision } from "#base/progress.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
-import { authorize, type Secrets } from "./access.ts";
+import { authorize, type Secrets } from "./http/access.ts";
 import { BattleSeal } from "./battle-seal.ts";
-import { type Exchange, endEvents, eventsTo } from "./events.ts";
+import { BodyReader } from "./http/body-reader.ts";
+import { type Exchange, endEvents, eventsTo } from "./http/events.ts";
 import { Handlers } from "./handlers.ts";
-import { HttpError, isOpenAiPath, refusalOf } from "./http-error.ts";
-import { Limits } from "./limits.ts";
-import { createMetrics } from "./metrics.ts";
+import { HttpError, isOpenAiPath, refusalOf } from "./http/http-error.ts";
+import { Limits } from "./http/limits.ts";
+import { createMetrics } from "./models/metrics.ts";
 import {
   completeChat,
   completeText,
   describeModel,
   listModels,
 } from "./openai.ts";
-import { openApiDescription } from "./openapi.ts";
-import { OPERATIONS, type Operation } from "./operations.ts";
-import { Replies } from "./replies.ts";
-import { Services } from "./services.ts";
-import type { StoreWatcher } from "./store-watcher.ts";
+import { openApiDescription } from "./http/openapi.ts";
+import { OPERATIONS, type Operation } from "./http/operations.ts";
+import { Replies } from "./models/replies.ts";
+import { Services } from "./models/services.ts";
+import type { StoreWatcher } from "./models/store-watcher.ts";
 
 const PAGE_FILES = [
   ["/", "gateway.html", "text/html"],
@@ -80,6 +81,7 @@ export function createApp(
   const { catalog } = watcher;
   const seal = new BattleSeal(secrets.secret);
   const limits = new Limits(settings);
+  const bodies = new BodyReader(settings.max_body_kib);
   const metrics = createMetrics(watcher, limits);
   const services = new Services(settings.max_concurrent, catalog);
   const replies = new Replies({ watcher, services, metrics, progress });
@@ -110,13 +112,14 @@ export function createApp(
   });
 
   function addRoute<Body, Result>(
-    { method, path, body: schema, stream }: Operation<Body, Result>,
+    operation: Operation<Body, Result>,
     handle: (
       request: { id: string; body: Body },
       exchange: Exchange<object>,
     ) => NoInfer<Promise<Result> | Result>,
     isStreamed?: (body: Body) => boolean,
   ): void {
+    const { method, path, body: schema, stream } = operation;
     app.on(method, path.replace("{id}", `:id${ANY_TEXT}`), async (context) => {
       const { incoming, outgoing } = context.env;
       // Authorize first, so that requests without the token do not use up the rate limit of users at the same address.
@@ -124,7 +127,7 @@ export function createApp(
       limits.countRequest(incoming);
       const body =
         method === "post"
-          ? await limits.readBody(incoming, schema)
+          ? await bodies.read(incoming, operation)
           : schema.parse(undefined);
       const id = context.req.param("id") ?? "";
       const streams =

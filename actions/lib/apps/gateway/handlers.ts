@@ -10,17 +10,23 @@ import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import { castVote } from "#pipeline/arena/votes/vote.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import type { BattleSeal } from "./battle-seal.ts";
-import type { Model } from "./catalog.ts";
-import type { Exchange } from "./events.ts";
-import { HttpError, SEE_THE_LOG } from "./http-error.ts";
+import type { Model } from "./models/catalog.ts";
+import type { Exchange } from "./http/events.ts";
+import { HttpError, SEE_THE_LOG } from "./http/http-error.ts";
 import { inStep } from "./in-step.ts";
-import { drawBattle } from "./matchmaking.ts";
-import type { Metrics } from "./metrics.ts";
-import type { Piece, ResultOf } from "./operations.ts";
-import type { Answer, Listener, Question, Replies, Stream } from "./replies.ts";
-import type { Services } from "./services.ts";
-import type { StoreWatcher } from "./store-watcher.ts";
-import type { Version } from "./version.ts";
+import { drawBattle } from "./models/matchmaking.ts";
+import type { Metrics } from "./models/metrics.ts";
+import type { Piece, ResultOf } from "./http/operations.ts";
+import type {
+  Answer,
+  Listener,
+  Question,
+  Replies,
+  Stream,
+} from "./models/replies.ts";
+import type { Services } from "./models/services.ts";
+import type { StoreWatcher } from "./models/store-watcher.ts";
+import type { Version } from "./prompts/version.ts";
 
 /** Each try is with another pair. */
 const BATTLE_TRIES = 3;

@@ -1,6 +1,6 @@
-import type { Events } from "./events.ts";
-import type { Piece } from "./operations.ts";
-import type { Stream } from "./replies.ts";
+import type { Events } from "./http/events.ts";
+import type { Piece } from "./http/operations.ts";
+import type { Stream } from "./models/replies.ts";
 
 /** Streams a battle's two replies at the pace of the slower, so that speed neither reveals a model nor wins a vote. */
 export function inStep(

@@ -5,13 +5,13 @@ import type { Conversation, Message } from "#model/prompt/conversation.ts";
 import { TOKEN_LIKE } from "#model/prompt/foreign-tokens.ts";
 import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import { MAX_STOP_WORDS } from "#spec/submission/schema.ts";
-import { HttpError } from "./http-error.ts";
+import { HttpError } from "./http/http-error.ts";
 import {
   type ChatRequest,
   MAX_REPLIES,
   type TextRequest,
-} from "./openai-requests.ts";
-import type { Input, Question } from "./replies.ts";
+} from "./http/openai-requests.ts";
+import type { Input, Question } from "./models/replies.ts";
 
 const SAMPLING = [
   "temperature",

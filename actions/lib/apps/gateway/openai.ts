@@ -2,17 +2,23 @@
 
 import { randomUUID } from "node:crypto";
 import { range, sumBy } from "es-toolkit";
-import type { Catalog } from "./catalog.ts";
-import type { Exchange } from "./events.ts";
-import { notYet } from "./http-error.ts";
+import type { Catalog } from "./models/catalog.ts";
+import type { Exchange } from "./http/events.ts";
+import { notYet } from "./http/http-error.ts";
 import { chatQuestion, textQuestion } from "./openai-questions.ts";
-import type { ChatRequest, TextRequest } from "./openai-requests.ts";
+import type { ChatRequest, TextRequest } from "./http/openai-requests.ts";
 import type {
   ChatCompletion,
   OpenAiModel,
   TextCompletion,
-} from "./openai-results.ts";
-import type { Answer, Answers, Listener, Replies, Stream } from "./replies.ts";
+} from "./http/openai-results.ts";
+import type {
+  Answer,
+  Answers,
+  Listener,
+  Replies,
+  Stream,
+} from "./models/replies.ts";
 
 function modelOf(id: string, root: string): OpenAiModel {
   const created = Math.floor(performance.timeOrigin / 1000);

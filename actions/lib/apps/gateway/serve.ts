@@ -11,11 +11,11 @@ import type { WeightStore } from "#model/weights/store/store.ts";
 import { storedFiles } from "#model/weights/store/stored-files.ts";
 import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
-import { type Secrets, checkSecrets } from "./access.ts";
+import { type Secrets, checkSecrets } from "./http/access.ts";
 import { createApp } from "./app.ts";
-import { Catalog } from "./catalog.ts";
-import { StoreWatcher } from "./store-watcher.ts";
-import { Tokenizers } from "./tokenizers.ts";
+import { Catalog } from "./models/catalog.ts";
+import { StoreWatcher } from "./models/store-watcher.ts";
+import { Tokenizers } from "./prompts/tokenizers.ts";
 
 const CHECK_INTERVAL_MS = 250;
 /** Longer than the usual 60 s idle timeout of proxies, so that the proxy closes the connection first. */

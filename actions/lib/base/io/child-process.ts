@@ -28,8 +28,9 @@ export class ChildProcess {
   outcome:
     | { status: number | null; signal?: string | null; description: string }
     | undefined;
+  /** Also the id of its process group. */
+  readonly pid: number | undefined;
   #output = "";
-  readonly #group: number | undefined;
 
   constructor({ program, args, env, cwd, logFile, onLine }: Command) {
     const child = spawn(program, args, {
@@ -38,7 +39,7 @@ export class ChildProcess {
       stdio: ["ignore", "pipe", "pipe"],
       detached: true,
     });
-    this.#group = child.pid;
+    this.pid = child.pid;
     const watchdog =
       child.pid === undefined
         ? undefined
@@ -103,8 +104,8 @@ export class ChildProcess {
 
   #signal(name: NodeJS.Signals): void {
     try {
-      if (this.#group !== undefined && this.outcome === undefined) {
-        process.kill(-this.#group, name);
+      if (this.pid !== undefined && this.outcome === undefined) {
+        process.kill(-this.pid, name);
       }
     } catch {
       // The group has already ended.

@@ -1,3 +1,4 @@
+import { memoize } from "es-toolkit";
 import * as z from "zod";
 import { InputError } from "#base/errors.ts";
 import { chatTemplateRenderer } from "./chat-template.ts";
@@ -88,7 +89,7 @@ export function promptBuilder(
   const { before, after } = tokenizer.added;
   const prefix = before.join("");
 
-  const promptOf = (conversation: Conversation): Prompt => {
+  const build = (conversation: Conversation): Prompt => {
     const rendered = withOneBos(
       render(conversation),
       prefix || tokenizer.specialTokens["bos_token"],
@@ -110,6 +111,7 @@ export function promptBuilder(
   };
 
   return (conversation) => {
+    const promptOf = memoize(build);
     const prompt = promptOf(
       truncate(conversation, {
         tokens: maxTokens,

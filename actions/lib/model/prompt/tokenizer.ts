@@ -1,4 +1,4 @@
-import { Tokenizer } from "@huggingface/tokenizers";
+import { BPE, Tokenizer } from "@huggingface/tokenizers";
 import { pick } from "es-toolkit";
 import * as z from "zod";
 import { InputError, messageOf } from "#base/errors.ts";
@@ -88,6 +88,20 @@ function tokenize(tokenizer: Tokenizer, text: string): string[] {
     : tokenizer.tokenize(text, { add_special_tokens: false });
 }
 
+/** The library's cache of merged words moves an entry on each hit, which costs more than the rest of a count. */
+function simplifyCache({ model }: Tokenizer): void {
+  if (model instanceof BPE) {
+    const words = new Map<string, string[]>();
+    model.cache.get = (word) => words.get(word);
+    model.cache.put = (word, tokens) => {
+      if (words.size >= model.cache_capacity) {
+        words.clear();
+      }
+      words.set(word, tokens);
+    };
+  }
+}
+
 /** A server splits a text as the file says or as its class does, depending on its version. This counts both ways. */
 function counterOf(
   tokenizer: Tokenizer,
@@ -141,6 +155,7 @@ export async function loadVocabulary(
   }
   try {
     const tokenizer = new Tokenizer(definition, config);
+    simplifyCache(tokenizer);
     return {
       count: counterOf(tokenizer, definition, config),
       tokenize: (text) => tokenize(tokenizer, text),

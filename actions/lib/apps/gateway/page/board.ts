@@ -1,63 +1,172 @@
+// Draws the leaderboard.
+
 import type {
   Leaderboard,
   Row,
 } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
-import { create } from "./elements.ts";
+import { type Child, create } from "./elements.ts";
 
-const COLUMNS = [
-  "#",
-  "Model",
-  "Rating",
-  "95% interval",
-  "Battles",
-  "Won",
-  "Family friendly",
-];
+const FIGURES = ["Battles", "Won", "Family friendly"];
 const UNKNOWN = "–";
+/** The stored reasons are in Chaiverse's notation. */
+const REASONS: [RegExp, string][] = [
+  [
+    /^max_output_tokens!=(\d+)$/,
+    "its replies are not limited to the ranking's $1 tokens",
+  ],
+  [/^max_input_tokens>(\d+)$/, "it reads more than the ranking's $1 tokens"],
+  [/^best_of>(\d+)$/, "it draws more than the ranking's $1 candidates"],
+  [/^family_friendly_score<(.+)$/, "its family-friendly score is below $1"],
+  [/^num_battles<(\d+)$/, "it stopped before it had $1 battles"],
+  [/^blend_ended$/, "the blend has ended"],
+];
 
 function percent(share: number | null): string {
   return share === null ? UNKNOWN : `${(100 * share).toFixed(1)}%`;
 }
 
-function rowOf(row: Row): HTMLElement {
-  const notes = [
-    row.display_name === row.submission_id ? "" : row.submission_id,
-    row.status === "deployed" ? "" : row.status,
-    row.ineligible_reason ?? "",
-  ];
-  const figures = [
-    row.celo_rating?.toFixed(0) ?? UNKNOWN,
-    row.ci95?.map((bound) => bound.toFixed(0)).join("–") ?? UNKNOWN,
-    row.num_battles.toLocaleString("en"),
-    percent(row.win_ratio),
-    percent(row.family_friendly_score),
-  ];
-  return create("tr", [
-    create("td", [String(row.rank ?? UNKNOWN)]),
-    create("th", [
-      row.display_name,
-      create("p", [notes.filter(Boolean).join(" · ")], "note"),
+function count(number: number): string {
+  return number.toLocaleString("en");
+}
+
+function span(className: string, ...children: Child[]): HTMLElement {
+  return create("span", children, { className });
+}
+
+function whyUnranked(
+  { rank, celo_rating, num_battles, ineligible_reason: reason }: Row,
+  least: number,
+): Child {
+  const [pattern = "", words = ""] =
+    REASONS.find(([one]) => one.test(reason ?? "")) ?? [];
+  const reasons = [
+    celo_rating === null &&
+      `it has ${count(num_battles)} of the ${count(least)} battles that a rating needs`,
+    reason?.replace(pattern, words),
+  ].filter(Boolean);
+  return (
+    rank === null &&
+    reasons.length > 0 &&
+    span("note", `No rank: ${reasons.join(", and ")}.`)
+  );
+}
+
+/** Draws a rating and its interval on a scale that holds those of all the rows. */
+function plotter(
+  rows: readonly Row[],
+  anchor: string | null,
+): (row: Row) => Child[] {
+  const values = rows.flatMap(
+    ({ ci95, celo_rating }) => ci95 ?? celo_rating ?? [],
+  );
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const fixed =
+    rows.find(({ submission_id }) => submission_id === anchor)?.celo_rating ??
+    null;
+  const mark = (className: string, from: number, to = from): HTMLElement => {
+    const element = span(className);
+    element.style.left = `${high === low ? 50 : (100 * (from - low)) / (high - low)}%`;
+    element.style.setProperty(
+      "--length",
+      `${(100 * (to - from)) / (high - low || 1)}%`,
+    );
+    return element;
+  };
+  return ({ celo_rating: rating, ci95, submission_id }) => {
+    if (rating === null) {
+      return [span("figure", UNKNOWN)];
+    }
+    const range =
+      submission_id === anchor
+        ? "fixed"
+        : ci95?.map((end) => end.toFixed(0)).join("–");
+    return [
+      span(
+        "figure",
+        create("b", [rating.toFixed(0)]),
+        " ",
+        span("note", range),
+      ),
+      span(
+        "plot",
+        fixed !== null && mark("baseline", fixed),
+        ci95 !== null && mark("interval", ...ci95),
+        mark("point", rating),
+      ),
+    ];
+  };
+}
+
+function tableOf(
+  rows: readonly Row[],
+  { anchor, min_battles }: Leaderboard,
+): HTMLElement {
+  const plot = plotter(rows, anchor);
+  const rowOf = (row: Row): HTMLElement => {
+    const { submission_id: id, display_name: name, status } = row;
+    const figures = [
+      count(row.num_battles),
+      percent(row.win_ratio),
+      percent(row.family_friendly_score),
+    ];
+    const model = [
+      span("name", name),
+      id === anchor && span("badge", "Anchor"),
+      status !== "deployed" &&
+        span("badge plain", status.replace("torndown", "torn down")),
+      name !== id && span("id", id),
+      whyUnranked(row, min_battles),
+    ];
+    return create("tr", [
+      create("td", [String(row.rank ?? UNKNOWN)], { className: "rank" }),
+      create("th", model, { scope: "row" }),
+      create("td", [create("div", plot(row))], { className: "rating" }),
+      ...figures.map((figure, index) =>
+        create("td", [span("label", FIGURES[index]), figure]),
+      ),
+    ]);
+  };
+  const headers = ["Rank", "Model", "Rating and 95% interval", ...FIGURES];
+  return create("table", [
+    create("thead", [
+      create(
+        "tr",
+        headers.map((name) => create("th", [name])),
+      ),
     ]),
-    ...figures.map((figure) => create("td", [figure])),
+    create("tbody", rows.map(rowOf)),
   ]);
 }
 
 /** A table for each group, since ratings from different groups cannot be compared. */
-export function boardOf({ rows, min_battles }: Leaderboard): HTMLElement[] {
+export function boardOf(leaderboard: Leaderboard | null): HTMLElement {
+  const rows = leaderboard?.rows ?? [];
   const groups = [...new Set(rows.map(({ group }) => group))];
-  const tables = groups.map((group, index) => {
-    const caption = group === null ? "Not rated" : `Group ${index + 1}`;
-    const headers = COLUMNS.map((name) => create("th", [name]));
-    return create("table", [
-      create("caption", [groups.length > 1 ? caption : ""]),
-      create("thead", [create("tr", headers)]),
-      create("tbody", rows.filter((row) => row.group === group).map(rowOf)),
-    ]);
-  });
-  const note = `A rating needs ${min_battles} battles, and compares only models in one table.`;
-  return [
-    ...tables,
-    create("p", [note], "note"),
-    create("p", ["Scroll sideways for more columns."], "note narrow"),
-  ];
+  const isSplit = groups.filter((group) => group !== null).length > 1;
+  const tables = groups.flatMap((group, index) => [
+    group === null
+      ? create("h3", ["No battles yet"])
+      : isSplit && create("h3", [`Group ${index + 1}`]),
+    leaderboard !== null &&
+      tableOf(
+        rows.filter((row) => row.group === group),
+        leaderboard,
+      ),
+  ]);
+  const introduction =
+    rows.length === 0
+      ? [
+          "There is no leaderboard yet. It appears here once the first battles have been counted.",
+        ]
+      : [
+          "Ratings come from the votes on battles. Where two intervals overlap much, the votes cannot yet tell the models apart.",
+          Boolean(leaderboard?.anchor) &&
+            " The anchor's rating is fixed, and the others are measured from it.",
+          isSplit && " No battle links the groups, so compare only within one.",
+        ];
+  return create(
+    "div",
+    [create("h2", ["Leaderboard"]), create("p", introduction), ...tables],
+    { className: "column" },
+  );
 }

@@ -6,14 +6,33 @@ export function byId<T extends HTMLElement>(id: string, kind: new () => T): T {
   return found;
 }
 
-/** String children are inserted as text, never parsed as HTML. */
-export function create(
-  tag: keyof HTMLElementTagNameMap,
-  children: readonly (Node | string)[],
-  className = "",
-): HTMLElement {
-  const element = document.createElement(tag);
-  element.className = className;
-  element.append(...children);
+export type Child = Node | string | false | undefined;
+
+/** String children are inserted as text, never parsed as HTML. Empty ones are left out. */
+export function create<Tag extends keyof HTMLElementTagNameMap>(
+  tag: Tag,
+  children: readonly Child[],
+  properties: Partial<HTMLElementTagNameMap[Tag]> = {},
+): HTMLElementTagNameMap[Tag] {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children.flatMap((child) => child || []));
   return element;
+}
+
+/** Leaves an unchanged text alone, which a screen reader would otherwise announce again. */
+export function setText(id: string, text: string): void {
+  const element = byId(id, HTMLElement);
+  if (element.textContent !== text) {
+    element.textContent = text;
+  }
+}
+
+export interface Named {
+  id: string;
+  name: string;
+}
+
+/** Always has the id, since several versions may have one name. */
+export function labelOf({ id, name }: Named): string {
+  return name === id ? id : `${name} (${id})`;
 }

@@ -1,18 +1,25 @@
-// Switches the views, and binds the page's controls.
+// Switches the views, signs in, and polls the gateway.
 
 import { boardOf } from "./board.ts";
-import { ApiError, call, hasToken, saveToken } from "./client.ts";
-import { byId } from "./elements.ts";
-import { restart, send, vote } from "./talk.ts";
+import { call, hasToken, saveToken, statusOf } from "./client.ts";
+import { checkConnection, connection, noticeFor } from "./connection.ts";
+import { current } from "./conversations.ts";
+import { byId, setText } from "./elements.ts";
+import { bindTalk } from "./talk.ts";
+
+const POLL_MS = { calm: 10_000, troubled: 1500 };
 
 const login = byId("login", HTMLFormElement);
 const token = byId("token", HTMLInputElement);
 const talk = byId("talk", HTMLElement);
 const board = byId("board", HTMLElement);
-const model = byId("model", HTMLSelectElement);
-const composer = byId("composer", HTMLFormElement);
-const status = byId("status", HTMLElement);
-const problem = byId("problem", HTMLElement);
+const drawTalk = bindTalk({
+  isChat: () => currentView() === "#chat",
+  draw,
+  refresh,
+});
+let timer: ReturnType<typeof setTimeout> | undefined;
+let drawnBoard = "";
 
 function currentView(): string {
   return ["#chat", "#leaderboard"].includes(location.hash)
@@ -20,106 +27,84 @@ function currentView(): string {
     : "#battle";
 }
 
-async function withErrorDisplay(
-  work: () => Promise<void> | void,
-): Promise<void> {
-  problem.textContent = "";
-  try {
-    await work();
-  } catch (error) {
-    if (error instanceof ApiError && error.status === 401) {
-      login.hidden = false;
-      talk.hidden = true;
-      board.hidden = true;
-      problem.textContent = hasToken()
-        ? "That token is wrong. Ask whoever runs the gateway."
-        : "";
-      token.focus();
-    } else {
-      problem.textContent =
-        error instanceof Error ? error.message : String(error);
-      problem.scrollIntoView({ block: "nearest" });
-    }
-  }
-}
-
-/** Allows one change to the conversation at a time. Buttons stay enabled, because disabling one loses keyboard focus. */
-async function change(
-  label: string,
-  work: () => Promise<void> | void,
-): Promise<void> {
-  if (talk.ariaBusy === "true") {
-    return;
-  }
-  talk.ariaBusy = "true";
-  status.textContent = label;
-  await withErrorDisplay(work);
-  talk.ariaBusy = "false";
-  status.textContent = "";
-}
-
-async function listModels(): Promise<void> {
-  const { models } = await call<"models">("models");
-  const chosen = model.value;
-  const options = models.map(({ id, name }) => {
-    const label = name === id ? id : `${name} (${id})`;
-    return new Option(label, id, false, id === chosen);
-  });
-  model.replaceChildren(...options);
-  if (models.length === 0) {
-    throw new Error(
-      "No model is deployed yet. Merge a submission, then reload.",
-    );
-  }
-}
-
-async function showView(): Promise<void> {
+function draw(): void {
   const view = currentView();
-  for (const link of document.querySelectorAll("a")) {
+  for (const link of document.querySelectorAll<HTMLAnchorElement>("nav a")) {
     link.ariaCurrent = link.hash === view ? "page" : null;
   }
-  login.hidden = true;
-  board.hidden = view !== "#leaderboard";
-  talk.hidden = view === "#leaderboard";
-  byId("choice", HTMLElement).hidden = view !== "#chat";
-  byId("rules", HTMLElement).hidden = view !== "#battle";
-  if (view === "#leaderboard") {
-    board.replaceChildren(...boardOf(await call<"leaderboard">("leaderboard")));
-  } else {
-    await listModels();
+  for (const element of document.querySelectorAll<HTMLElement>("[data-view]")) {
+    element.hidden = element.dataset["view"] !== view;
   }
+  login.hidden = connection.state !== "signed out";
+  board.hidden = !login.hidden || view !== "#leaderboard";
+  talk.hidden = !login.hidden || !board.hidden;
+  setText(
+    "login-help",
+    hasToken()
+      ? "That token is wrong. Ask whoever runs the gateway."
+      : "Whoever runs the gateway has the token.",
+  );
+  setText("notice", noticeFor(view, current()));
+  drawTalk();
+}
+
+/** Keeps the last leaderboard if the gateway does not answer. */
+async function refreshBoard(): Promise<void> {
+  const leaderboard = await call<"leaderboard">("leaderboard").catch(
+    (error: unknown) => (statusOf(error) === 404 ? null : undefined),
+  );
+  if (leaderboard !== undefined && JSON.stringify(leaderboard) !== drawnBoard) {
+    drawnBoard = JSON.stringify(leaderboard);
+    board.replaceChildren(boardOf(leaderboard));
+  }
+}
+
+async function refresh(): Promise<void> {
+  const before = connection.state;
+  await Promise.all([
+    checkConnection(),
+    currentView() === "#leaderboard" && refreshBoard(),
+  ]);
+  const { state } = connection;
+  if (state === "ready" && before !== "ready") {
+    setText("problem", "");
+  }
+  draw();
+  if (state !== before && [state, before].includes("signed out")) {
+    (login.hidden
+      ? byId(talk.hidden ? "board" : "message", HTMLElement)
+      : token
+    ).focus();
+  }
+  const isCalm = noticeFor(currentView(), current()) === "" || document.hidden;
+  clearTimeout(timer);
+  timer = setTimeout(
+    () => void refresh(),
+    isCalm ? POLL_MS.calm : POLL_MS.troubled,
+  );
 }
 
 login.addEventListener("submit", (event) => {
   event.preventDefault();
   saveToken(token.value);
   login.reset();
-  void withErrorDisplay(async () => {
-    await showView();
-    (talk.hidden ? board : byId("message", HTMLElement)).focus();
-  });
+  void refresh();
 });
-composer.addEventListener("submit", (event) => {
-  event.preventDefault();
-  void change("Waiting for the reply…", () =>
-    send(currentView() === "#chat" ? model.value : undefined),
-  );
-});
-byId("message", HTMLElement).addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
-    event.preventDefault();
-    composer.requestSubmit();
-  }
-});
-for (const button of byId("ballot", HTMLElement).querySelectorAll("button")) {
-  button.addEventListener(
-    "click",
-    () => void change("Storing your vote…", () => vote(button.value)),
-  );
-}
-byId("restart", HTMLElement).addEventListener(
+// The first click of a double click moves the controls, so the second would hit another.
+addEventListener(
   "click",
-  () => void change("", restart),
+  (event) => {
+    if (event.detail > 1) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  },
+  { capture: true },
 );
-addEventListener("hashchange", () => void withErrorDisplay(showView));
-void withErrorDisplay(showView);
+addEventListener("hashchange", () => {
+  draw();
+  void refresh();
+});
+draw();
+byId("message", HTMLElement).focus();
+void refresh();

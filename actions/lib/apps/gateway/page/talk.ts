@@ -1,124 +1,195 @@
-// The page's conversation, which the chat and battle views share.
+// The view that chats and battles share.
 
-import type { Conversation, Message } from "#model/prompt/conversation.ts";
-import type { ResultOf } from "../operations.ts";
-import { ApiError, call } from "./client.ts";
-import { byId, create } from "./elements.ts";
+import { connection, modelFor } from "./connection.ts";
+import {
+  type Talk,
+  breakOff,
+  current,
+  load,
+  save,
+  talks,
+} from "./conversations.ts";
+import { byId, labelOf, setText } from "./elements.ts";
+import { bindHistory } from "./history.ts";
+import { drawLog } from "./log.ts";
+import { busy, send, vote } from "./turns.ts";
 
-const PICK_NOTES = {
-  reward: "",
-  single: "",
-  unconfigured: " · first candidate, as this model has no reward model",
-  outage: " · first candidate, as the reward model is down",
-};
-/** HTTP statuses after which resending the vote cannot succeed. */
-const FINAL_STATUSES = [404, 409, 410];
+const CHARACTER_FIELDS = ["bot_name", "user_name", "memory", "prompt"] as const;
+const STORAGE_FULL =
+  "This browser has no room to keep the conversation. Delete an old one.";
+/** A reader who has scrolled further than this from the end is left there. */
+const FOLLOW_PX = 80;
 
-const log = byId("log", HTMLElement);
+const scroller = byId("scroller", HTMLElement);
 const ballot = byId("ballot", HTMLElement);
 const composer = byId("composer", HTMLFormElement);
 const draft = byId("message", HTMLTextAreaElement);
+const choice = byId("model", HTMLSelectElement);
+const fields = CHARACTER_FIELDS.flatMap((name) =>
+  [...document.querySelectorAll<HTMLInputElement>(`[name=${name}]`)].map(
+    (input) => ({ name, input }),
+  ),
+);
 
-let messages: Message[] = [];
-let battle: ResultOf<"battle"> | undefined;
-
-function character(): Omit<Conversation, "messages"> {
-  return {
-    bot_name: byId("bot-name", HTMLInputElement).value.trim() || "Bot",
-    user_name: byId("user-name", HTMLInputElement).value.trim() || "User",
-    memory: byId("memory", HTMLTextAreaElement).value,
-    prompt: byId("scene", HTMLTextAreaElement).value,
-  };
+interface Page {
+  isChat: () => boolean;
+  draw: () => void;
+  /** Checks the gateway now. */
+  refresh: () => Promise<void>;
 }
 
-function addMessage(message: Message, note = ""): void {
-  messages.push(message);
-  const text = create("p", [message.text]);
-  text.dir = "auto";
-  const name = create("h2", [character()[`${message.role}_name`]]);
-  log.append(
-    create("article", [name, text, create("p", [note], "note")], message.role),
+/** Setting even an equal value would move the caret, or end a composition. */
+function setValue(input: { value: string }, value: string): void {
+  if (input.value !== value) {
+    input.value = value;
+  }
+}
+
+function drawChoice(talk: Talk): void {
+  const options = connection.models.map(
+    (model) =>
+      new Option([...model.aliases, labelOf(model)].join(" · "), model.id),
   );
+  if (options.map(({ text }) => text).join("") !== choice.textContent) {
+    choice.replaceChildren(...options);
+  }
+  setValue(choice, modelFor(talk)?.id ?? "");
 }
 
-function showBattle(next: typeof battle): void {
-  battle = next;
-  byId("reply-a", HTMLElement).textContent = next?.reply_a ?? "";
-  byId("reply-b", HTMLElement).textContent = next?.reply_b ?? "";
-  ballot.hidden = next === undefined;
-  composer.hidden = next !== undefined;
-  (next ? ballot : draft).focus();
-  (next ? ballot : composer).scrollIntoView({ block: "nearest" });
-}
-
-/** Sends the draft to `model`, or starts a battle if there is none. The draft is kept if sending fails. */
-export async function send(model: string | undefined): Promise<void> {
-  const message: Message = { role: "user", text: draft.value };
-  const conversation = { ...character(), messages: [...messages, message] };
-  draft.readOnly = true;
-  try {
-    if (model === undefined) {
-      const next = await call<"battle">("battles", conversation);
-      addMessage(message);
-      showBattle(next);
-    } else {
-      const path = `models/${encodeURIComponent(model)}/chat`;
-      const answer = await call<"chat">(path, conversation);
-      addMessage(message);
-      addMessage(
-        { role: "bot", text: answer.reply },
-        answer.model + PICK_NOTES[answer.pick],
-      );
-      showBattle(undefined);
-    }
-    draft.value = "";
-  } finally {
-    draft.readOnly = false;
+function drawTalk(talk: Talk): void {
+  const { scrollHeight, scrollTop, clientHeight } = scroller;
+  const isStreaming = busy.has(talk.id) && talk.turns.at(-1)?.isOpen === true;
+  drawLog(byId("log", HTMLElement), talk.turns);
+  drawChoice(talk);
+  setValue(draft, talk.draft);
+  fields.forEach(({ name, input }) => setValue(input, talk.character[name]));
+  byId("welcome", HTMLElement).hidden = talk.turns.length > 0;
+  byId("send", HTMLElement).hidden = isStreaming;
+  byId("stop", HTMLElement).hidden = !isStreaming;
+  ballot.hidden = talk.turns.at(-1)?.battle === undefined;
+  if (
+    talk.turns.length > 0 &&
+    scrollHeight - scrollTop - clientHeight < FOLLOW_PX
+  ) {
+    scroller.scrollTop = scroller.scrollHeight;
   }
 }
 
-/** The conversation continues with the winning reply, or with reply A after a tie or a skip. */
-export async function vote(winner: string): Promise<void> {
-  if (battle === undefined) {
-    return;
+function keep(talk: Talk): void {
+  if (!save(talk)) {
+    setText("problem", STORAGE_FULL);
   }
-  const { id, reply_a, reply_b } = battle;
-  const proceed = (note: string): void => {
-    addMessage(
-      { role: "bot", text: winner === "model_b" ? reply_b : reply_a },
-      note,
-    );
-    showBattle(undefined);
+}
+
+function goToEnd(): void {
+  scroller.scrollTop = scroller.scrollHeight;
+  draft.focus();
+}
+
+/** Binds the view's controls, and returns the function that draws it. */
+export function bindTalk(page: Page): () => void {
+  const changed = (talk = current()): void => {
+    keep(talk);
+    page.draw();
   };
-  if (winner === "skip") {
-    proceed("Skipped.");
-    return;
-  }
-  try {
-    const { model_a, model_b, rated } = await call<"vote">(
-      `battles/${id}/vote`,
-      { winner },
-    );
-    const verdict =
-      winner === "tie"
-        ? "A tie"
-        : `You chose ${winner === "model_a" ? "A" : "B"}`;
-    const unrated = rated
-      ? ""
-      : " A reward model was down, so this battle is not rated.";
-    proceed(
-      `${verdict}. A was ${model_a.name}, and B was ${model_b.name}.${unrated}`,
-    );
-  } catch (error) {
-    if (error instanceof ApiError && FINAL_STATUSES.includes(error.status)) {
-      proceed("This vote was not counted.");
+  const act = async (
+    work: (talk: Talk) => Promise<string | undefined>,
+  ): Promise<void> => {
+    const talk = current();
+    if (busy.has(talk.id)) {
+      return;
     }
-    throw error;
-  }
-}
+    setText("problem", "");
+    setText("status", "");
+    const pending = work(talk);
+    goToEnd();
+    const problem = await pending;
+    const { battle, note, replies = [] } = talk.turns.at(-1) ?? {};
+    setText("problem", problem ?? "");
+    setText(
+      "status",
+      battle
+        ? "Both replies are in. Which is better?"
+        : note || (replies[0]?.text ?? ""),
+    );
+    changed(talk);
+    if (problem !== undefined) {
+      await page.refresh();
+    }
+  };
+  const sendDraft = async (talk: Talk): Promise<string | undefined> => {
+    const model = page.isChat() ? modelFor(talk) : undefined;
+    if (connection.models.length < (page.isChat() ? 1 : 2)) {
+      return "No model can answer that yet. Your message is kept below.";
+    }
+    talk.model = model ?? talk.model;
+    // Another tab may have been closed in the middle of a reply.
+    breakOff(talk, "Cut off.");
+    return send(talk, model, () => changed(talk));
+  };
 
-export function restart(): void {
-  messages = [];
-  log.replaceChildren();
-  showBattle(undefined);
+  composer.addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (!ballot.hidden) {
+      setText(
+        "problem",
+        "Vote or skip first, so that the conversation has one reply to go on with.",
+      );
+      ballot.querySelector("button")?.focus();
+    } else if (draft.value.trim() !== "") {
+      void act(sendDraft);
+    }
+  });
+  draft.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
+      event.preventDefault();
+      composer.requestSubmit();
+    }
+  });
+  draft.addEventListener("input", () => {
+    current().draft = draft.value;
+    changed();
+  });
+  for (const { name, input } of fields) {
+    input.addEventListener("input", () => {
+      current().character[name] = input.value;
+      changed();
+    });
+  }
+  choice.addEventListener("change", () => {
+    current().model = connection.models.find(({ id }) => id === choice.value);
+    changed();
+  });
+  for (const button of ballot.querySelectorAll("button")) {
+    // A key that is still down from the message must not vote.
+    button.addEventListener(
+      "keydown",
+      (event) =>
+        event.repeat && event.key === "Enter" && event.preventDefault(),
+    );
+    button.addEventListener(
+      "click",
+      () => void act((talk) => vote(talk, button.value)),
+    );
+  }
+  byId("stop", HTMLElement).addEventListener("click", () => {
+    busy.get(current().id)?.abort();
+    draft.focus();
+  });
+  addEventListener("storage", ({ key }) => {
+    load(key ?? "", (id) => busy.has(id));
+    page.draw();
+  });
+  const drawHistory = bindHistory(() => {
+    setText("problem", "");
+    page.draw();
+    goToEnd();
+  });
+
+  Object.keys(localStorage).forEach((key) => load(key));
+  talks.forEach((talk) => breakOff(talk, "Cut off."));
+  return () => {
+    drawTalk(current());
+    drawHistory();
+  };
 }

@@ -1,17 +1,9 @@
-// Limits on request rate, body size, concurrency and time.
+// Limits on request rate, concurrency and time.
 
 import type { IncomingMessage, ServerResponse } from "node:http";
-import * as z from "zod";
-import { decodeStrictly, encodingOf } from "#base/documents/decode.ts";
-import { parseToFirstError } from "#base/documents/first-error.ts";
-import { parseJson } from "#base/documents/parse-json.ts";
-import { excerpt } from "#base/documents/printable.ts";
-import { pathText } from "#base/documents/problem.ts";
-import { KIB, MINUTE_MS } from "#base/units.ts";
+import { MINUTE_MS } from "#base/units.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import { HttpError } from "./http-error.ts";
-
-const MAX_MESSAGE_LENGTH = 300;
 
 /** A client can forge the start of X-Forwarded-For, so only the entries that trusted proxies added are used. */
 function addressOf(request: IncomingMessage, proxies: number): string {
@@ -20,33 +12,6 @@ function addressOf(request: IncomingMessage, proxies: number): string {
       ? undefined
       : request.headersDistinct["x-forwarded-for"]?.join(",").split(",");
   return forwarded?.at(-proxies)?.trim() ?? request.socket.remoteAddress ?? "";
-}
-
-function readBytes(request: IncomingMessage, kib: number): Promise<Buffer> {
-  return new Promise((resolve, reject) => {
-    const chunks: Buffer[] = [];
-    let size = 0;
-    const onData = (chunk: Buffer): void => {
-      size += chunk.length;
-      chunks.push(chunk);
-      if (size > kib * KIB) {
-        request.off("data", onData);
-        reject(
-          new HttpError(
-            413,
-            `The body is over the limit of ${kib} KiB.`,
-            "Leave out the oldest messages, or raise gateway.max_body_kib.",
-          ),
-        );
-      }
-    };
-    request
-      .on("data", onData)
-      .on("end", () => resolve(Buffer.concat(chunks)))
-      .on("error", () =>
-        reject(new HttpError(400, "The body was cut off.", "Send it again.")),
-      );
-  });
 }
 
 export class Limits {
@@ -82,45 +47,6 @@ export class Limits {
         },
       );
     }
-  }
-
-  async readBody<T>(
-    request: IncomingMessage,
-    schema: z.ZodType<T>,
-  ): Promise<T> {
-    if (
-      !/^application\/json\s*(;|$)/i.test(request.headers["content-type"] ?? "")
-    ) {
-      throw new HttpError(
-        415,
-        "The request's Content-Type is not JSON.",
-        "Send Content-Type: application/json.",
-      );
-    }
-    const bytes = await readBytes(request, this.#settings.max_body_kib);
-    const fix = "See /openapi.json for this route's request schema.";
-    const text =
-      encodingOf(bytes) === "utf-8" ? decodeStrictly(bytes) : undefined;
-    const json = parseJson(text ?? "", z.unknown());
-    if (json === undefined) {
-      throw new HttpError(400, "The body is not JSON in UTF-8.", fix);
-    }
-    const result = parseToFirstError(schema, json);
-    if ("data" in result) {
-      return result.data;
-    }
-    const { issue } = result;
-    const keys = issue.code === "unrecognized_keys" ? issue.keys : [];
-    const param = excerpt(
-      pathText([...issue.path, ...keys.slice(0, 1)]),
-      MAX_MESSAGE_LENGTH,
-    );
-    throw new HttpError(
-      400,
-      `${param || "The body"}: ${excerpt(issue.message, MAX_MESSAGE_LENGTH)}.`,
-      fix,
-      { param: param || undefined },
-    );
   }
 
   /**
@@ -160,8 +86,10 @@ export class Limits {
     response.once("close", leave);
     this.running += 1;
     try {
-      const extend = (): void => void timer.refresh();
-      return await Promise.race([work(controller.signal, extend), aborted]);
+      // Async, so that `aborted` joins the race even if `work` throws at once. It would otherwise go unhandled.
+      const begin = async (): Promise<T> =>
+        work(controller.signal, () => void timer.refresh());
+      return await Promise.race([begin(), aborted]);
     } catch (error) {
       // Cancels the request's other calls to models.
       leave();

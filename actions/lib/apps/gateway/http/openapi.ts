@@ -1,6 +1,6 @@
 import { mapValues, pick } from "es-toolkit";
 import * as z from "zod";
-import packageJson from "../../../../package.json" with { type: "json" };
+import packageJson from "../../../../../package.json" with { type: "json" };
 import {
   HTTP_ERRORS,
   errorSchema,

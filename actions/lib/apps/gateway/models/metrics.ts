@@ -7,7 +7,7 @@ import {
   Registry,
   collectDefaultMetrics,
 } from "prom-client";
-import type { Limits } from "./limits.ts";
+import type { Limits } from "../http/limits.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
 
 const PREFIX = "paddock_gateway_";

@@ -18,12 +18,12 @@ import {
 import { candidatesOf } from "#serving/replies/request.ts";
 import { type Choice, pickCandidate } from "#serving/replies/reward.ts";
 import type { GenerationParams } from "#spec/submission/schema.ts";
-import { HttpError, SEE_THE_LOG, notYet } from "./http-error.ts";
+import { HttpError, SEE_THE_LOG, notYet } from "../http/http-error.ts";
 import { drawMember } from "./matchmaking.ts";
 import type { Metrics } from "./metrics.ts";
 import type { Services } from "./services.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
-import type { Prompter, Version } from "./version.ts";
+import type { Prompter, Version } from "../prompts/version.ts";
 
 /** For a reply that keeps streaming. The request's own time limit ends any other. */
 const LONGEST_REPLY_S = 3600;

@@ -1,8 +1,9 @@
 // Versions whose tokenizers have the same content share a thread. The threads that were used last are kept.
 
-import { subtle } from "node:crypto";
+import { createHash } from "node:crypto";
 import pLimit from "p-limit";
 import { digestOf } from "#base/digest.ts";
+import { MIB } from "#base/units.ts";
 import type { Prompt } from "#model/prompt/build-prompt.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import type { ThinkingMarks } from "#model/prompt/thinking.ts";
@@ -17,6 +18,7 @@ import { PromptThread } from "./prompt-thread.ts";
 import type { Definition, Format } from "./prompt-worker.ts";
 
 const PARALLEL_DOWNLOADS = 4;
+const PIECE_BYTES = MIB;
 
 export interface SharedTokenizer extends ChatSettings {
   digest: string;
@@ -30,22 +32,40 @@ interface Loaded {
   marks: ThinkingMarks;
 }
 
+/** In pieces, since copying or hashing tens of megabytes at once would hold up the event loop. */
+async function* piecesOfDefinition(
+  source: ModelFiles,
+): AsyncGenerator<Uint8Array> {
+  const file = source.files.get(DEFINITION_FILE);
+  for (let start = 0; file && start < file.size; start += PIECE_BYTES) {
+    yield source.read(file, start, Math.min(PIECE_BYTES, file.size - start));
+  }
+}
+
 async function readDefinition(
   source: ModelFiles,
   splitting: Definition["splitting"],
 ): Promise<Definition> {
-  const file = source.files.get(DEFINITION_FILE);
-  const bytes = file && (await source.read(file, 0, file.size));
-  return { location: source.name, bytes, splitting };
+  const pieces = [];
+  for await (const piece of piecesOfDefinition(source)) {
+    pieces.push(piece);
+  }
+  return { location: source.name, pieces, splitting };
 }
 
-async function digestOfDefinition({
-  bytes = new Uint8Array(),
-  splitting,
-}: Definition): Promise<string> {
-  // Unlike createHash, this works off the event loop.
-  const hash = await subtle.digest("SHA-256", bytes);
-  return digestOf([Buffer.from(hash).toString("hex"), splitting]);
+async function identify(
+  source: ModelFiles,
+): Promise<TokenizerConfig & { source: ModelFiles; digest: string }> {
+  const config = await readTokenizerConfig(source);
+  const hash = createHash("sha256");
+  for await (const piece of piecesOfDefinition(source)) {
+    hash.update(piece);
+  }
+  return {
+    ...config,
+    source,
+    digest: digestOf([hash.digest("hex"), config.splitting]),
+  };
 }
 
 export class Tokenizers {
@@ -65,10 +85,13 @@ export class Tokenizers {
   }
 
   async open(openFiles: () => Promise<ModelFiles>): Promise<SharedTokenizer> {
-    const { source, digest, marks, splitting, ...chat } =
-      await this.#downloading(async () => this.#identify(await openFiles()));
+    const { source, digest, splitting, ...chat } = await this.#downloading(
+      async () => identify(await openFiles()),
+    );
     const reload = (): Promise<Loaded> =>
       this.#load(digest, () => readDefinition(source, splitting));
+    // Its place in the order of use is left alone.
+    const { marks } = this.#loaded.get(digest) ?? (await reload());
     return {
       ...chat,
       digest,
@@ -87,22 +110,6 @@ export class Tokenizers {
         void this.#unload(digest);
       }
     }
-  }
-
-  /** Apart from `open`, so that no closure keeps the definition's bytes. */
-  async #identify(
-    source: ModelFiles,
-  ): Promise<
-    TokenizerConfig &
-      Pick<SharedTokenizer, "digest" | "marks"> & { source: ModelFiles }
-  > {
-    const config = await readTokenizerConfig(source);
-    const definition = await readDefinition(source, config.splitting);
-    const digest = await digestOfDefinition(definition);
-    const { marks } =
-      this.#loaded.get(digest) ??
-      (await this.#load(digest, () => Promise.resolve(definition)));
-    return { ...config, source, digest, marks };
   }
 
   #use(digest: string): Loaded | undefined {

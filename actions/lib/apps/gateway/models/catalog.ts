@@ -6,10 +6,10 @@ import { groupBy } from "#base/grouping.ts";
 import type { Progress } from "#base/progress.ts";
 import type { ModelFiles } from "#model/weights/checkpoint/source.ts";
 import type { Route, Routing } from "#pipeline/arena/leaderboard/routing.ts";
-import { HttpError, notYet } from "./http-error.ts";
+import { HttpError, notYet } from "../http/http-error.ts";
 import type { Contender, Member } from "./matchmaking.ts";
-import type { SharedTokenizer, Tokenizers } from "./tokenizers.ts";
-import { type Version, versionOf } from "./version.ts";
+import type { SharedTokenizer, Tokenizers } from "../prompts/tokenizers.ts";
+import { type Version, versionOf } from "../prompts/version.ts";
 
 export type VersionMember = Member & Version;
 

@@ -23,7 +23,8 @@ import {
 export interface Definition extends Pick<TokenizerConfig, "splitting"> {
   /** Where it is stored, for messages. */
   location: string;
-  bytes: Uint8Array | undefined;
+  /** None if the file is missing. */
+  pieces: Uint8Array[];
 }
 
 export interface Format extends ChatSettings {
@@ -53,13 +54,14 @@ const builderOf = memoize(
 );
 
 const calls: PromptCalls = {
-  async load({ location, bytes, splitting }) {
-    const file = { name: DEFINITION_FILE, size: bytes?.length ?? 0 };
+  async load({ location, pieces, splitting }) {
+    const bytes = Buffer.concat(pieces);
+    const file = { name: DEFINITION_FILE, size: bytes.length };
     vocabulary = await loadVocabulary(
       {
         name: location,
-        files: new Map(bytes && [[file.name, file]]),
-        read: () => Promise.resolve(bytes ?? new Uint8Array()),
+        files: new Map(pieces.length > 0 ? [[file.name, file]] : []),
+        read: () => Promise.resolve(bytes),
       },
       splitting,
     );

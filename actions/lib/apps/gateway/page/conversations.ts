@@ -1,0 +1,131 @@
+// The conversations, which only this browser keeps.
+
+import type { Conversation } from "#model/prompt/conversation.ts";
+import { parseOwn } from "./client.ts";
+import type { Named } from "./elements.ts";
+
+/** Each conversation has a key of its own, so that tabs do not overwrite each other's. */
+const PREFIX = "paddock-conversation-";
+const CURRENT_KEY = "paddock-current";
+
+export interface Reply {
+  text: string;
+  reasoning?: string;
+  /** Unknown in a battle until the vote. */
+  author?: Named;
+}
+
+/** A message, and its one reply or the two of a battle. */
+export interface Turn {
+  message: string;
+  replies: Reply[];
+  isOpen: boolean;
+  /** The id of a battle that awaits its vote. */
+  battle?: string;
+  /** The index of the reply that won. The conversation goes on with that one, or else with the first. */
+  winner?: number;
+  note?: string;
+}
+
+export type Character = Omit<Conversation, "messages">;
+
+export interface Talk {
+  id: string;
+  changedMs: number;
+  character: Character;
+  /** The model that the user chose for chats. */
+  model?: Named & { aliases: string[] };
+  turns: Turn[];
+  draft: string;
+}
+
+export const talks = new Map<string, Talk>();
+
+/** Takes in what is stored under a key, unless `isBusy` says that this tab is changing it. */
+export function load(key: string, isBusy = (_id: string) => false): void {
+  const id = key.slice(PREFIX.length);
+  if (key.startsWith(PREFIX) && !isBusy(id)) {
+    const text = localStorage.getItem(key);
+    if (text === null) {
+      talks.delete(id);
+    } else {
+      talks.set(id, Object.assign(talks.get(id) ?? {}, parseOwn<Talk>(text)));
+    }
+  }
+}
+
+export function newestFirst(): Talk[] {
+  return [...talks.values()].toSorted((a, b) => b.changedMs - a.changedMs);
+}
+
+export function select({ id }: Talk): void {
+  sessionStorage.setItem(CURRENT_KEY, id);
+}
+
+/** Keeps the character and the model of an earlier conversation. */
+export function begin(earlier?: Talk): Talk {
+  const blank = { bot_name: "", user_name: "", memory: "", prompt: "" };
+  const talk = {
+    id: crypto.getRandomValues(new Uint32Array(2)).join("-"),
+    changedMs: Date.now(),
+    character: { ...blank, ...earlier?.character },
+    model: earlier?.model,
+    turns: [],
+    draft: "",
+  };
+  talks.set(talk.id, talk);
+  return talk;
+}
+
+export function current(): Talk {
+  const id = sessionStorage.getItem(CURRENT_KEY) ?? "";
+  const talk = talks.get(id) ?? newestFirst()[0] ?? begin();
+  select(talk);
+  return talk;
+}
+
+/** False if the browser's storage is full. */
+export function save(talk: Talk): boolean {
+  talk.changedMs = Date.now();
+  try {
+    if (talks.has(talk.id)) {
+      localStorage.setItem(PREFIX + talk.id, JSON.stringify(talk));
+    }
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+export function remove({ id }: Talk): void {
+  talks.delete(id);
+  localStorage.removeItem(PREFIX + id);
+}
+
+/** Closes a turn whose replies will not come. If none had begun, its message goes back into the draft. */
+export function breakOff(talk: Talk, note: string): void {
+  const turn = talk.turns.at(-1);
+  if (!turn?.isOpen) {
+    return;
+  }
+  if (turn.replies.some(({ text, reasoning }) => text || reasoning)) {
+    Object.assign(turn, { isOpen: false, note });
+  } else {
+    talk.turns.pop();
+    talk.draft = [turn.message, talk.draft].filter(Boolean).join("\n");
+  }
+}
+
+export function conversationOf({ character, turns }: Talk): Conversation {
+  return {
+    ...character,
+    bot_name: character.bot_name.trim() || "Bot",
+    user_name: character.user_name.trim() || "User",
+    messages: turns.flatMap(({ message, replies, isOpen, winner = 0 }) => [
+      { role: "user", text: message },
+      ...(isOpen
+        ? []
+        : [{ role: "bot", text: replies[winner]?.text ?? "" } as const]),
+    ]),
+  };
+}

@@ -1,0 +1,103 @@
+// One model, one message or many versions must not starve the rest.
+
+import { range } from "es-toolkit";
+import { expect, test } from "vitest";
+import {
+  ANT,
+  CATERPILLAR,
+  NAMES,
+  PATIENTLY,
+  arena,
+} from "../../support/gateway.ts";
+import { scratchFolder } from "../../support/paddock.ts";
+import { writeTokenizer } from "../../support/tokenizer.ts";
+
+test("a hung model holds no more than its share of the places", async () => {
+  const { engine, start } = await arena();
+  const gateway = await start({ settings: { max_concurrent: 8 } });
+  engine.hung.add(ANT);
+  for (const count of range(1, 5)) {
+    void gateway.chat(ANT).catch(() => undefined);
+    await expect.poll(() => engine.requests, PATIENTLY).toHaveLength(count);
+  }
+  const refused = await gateway.chat(ANT);
+  expect([refused.status, refused.headers.get("retry-after")]).toEqual([
+    503,
+    "1",
+  ]);
+  expect((await gateway.chat(CATERPILLAR)).status).toBe(200);
+  gateway.child.kill("SIGKILL");
+});
+
+test("a model that has failed is left out of battles", async () => {
+  const { engine, route, publish, start } = await arena();
+  await publish([...NAMES, "bee_v1"].map(route));
+  const gateway = await start();
+  engine.down.add(ANT);
+  expect((await gateway.chat(ANT)).status).toBe(502);
+  for (const _ of range(20)) {
+    expect((await gateway.battle()).status).toBe(200);
+  }
+  expect(engine.requests.filter(({ model }) => model === ANT)).toHaveLength(1);
+});
+
+test("versions share a tokenizer by its content, keep their own templates, and only max_tokenizers are held", async () => {
+  const { engine, route, publish, start } = await arena();
+  const versions = [{}, {}, { addsBos: false }, { addsEos: true }].map(
+    (options, index) => ({
+      ...route(`model_v${index}`),
+      formatter: {
+        preset: "chat_template",
+        truncate_by_message: false,
+      } as const,
+      weights: {
+        url: writeTokenizer(scratchFolder(), {
+          ...options,
+          config: { chat_template: `template ${index}` },
+        }),
+      },
+    }),
+  );
+  await publish(versions);
+  for (const [max_tokenizers, held] of [
+    [8, 3],
+    [2, 2],
+  ]) {
+    const gateway = await start({ settings: { max_tokenizers } });
+    const counts = [];
+    for (const [index, { id }] of versions.entries()) {
+      counts.push((await gateway.chat(id)).body.prompt_tokens);
+      expect(engine.prompts.at(-1)).toContain(`template ${index}`);
+    }
+    expect(counts).toEqual([11, 11, 10, 11]);
+    expect((await gateway.call("/metrics")).text).toContain(
+      `paddock_gateway_tokenizers ${held}\n`,
+    );
+  }
+});
+
+test("a message that is one long word is truncated like any other", async () => {
+  const { engine, start } = await arena();
+  const gateway = await start();
+  const { body } = await gateway.chat(ANT, {
+    messages: [{ role: "user", text: `${"a".repeat(250_000)}z` }],
+  });
+  expect(body.prompt_tokens).toBe(1024);
+  expect(engine.prompts.at(-1)).toMatch(/aaaz\nBot:$/);
+});
+
+test("a battle streams at the pace of its slower reply", async () => {
+  const { start } = await arena();
+  const { text } = await (
+    await start()
+  ).call("/battles?stream=true", { messages: [] });
+  const events = text
+    .trim()
+    .split("\n\n")
+    .map((line) => JSON.parse(line.slice("data: ".length)));
+  const { result } = events.pop();
+  expect(events[0].reply_a).toHaveLength(events[0].reply_b.length);
+  for (const side of ["reply_a", "reply_b"]) {
+    expect(events.map((piece) => piece[side]).join("")).toBe(result[side]);
+  }
+});
