@@ -13,7 +13,7 @@ import { runReport } from "#pipeline/report/record-report.ts";
 import { readSettings } from "#spec/settings/read-settings.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { loadSubmission, modelIn } from "#spec/submission/load-submission.ts";
-import type { ManagedFile } from "#spec/submission/managed-file.ts";
+import { type ManagedFile, nameOf } from "#spec/submission/managed-file.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export interface RunOptions extends CommonOptions {
@@ -39,6 +39,7 @@ async function loadInputs(
 ): Promise<Inputs> {
   const inputs: Inputs = { models: new Map(), blends: [] };
   const byFingerprint = new Map<string, string>();
+  const byName = new Map<string, string>();
   for (const path of new Set(paths)) {
     const loaded = await loadSubmission(path, settings, progress);
     const { submission, fingerprint } = loaded;
@@ -50,6 +51,14 @@ async function loadInputs(
     }
     byFingerprint.set(fingerprint, path);
     const file = relative(join(workDir, ".."), path);
+    const namesake = byName.get(nameOf(file));
+    if (serve && namesake !== undefined) {
+      throw new InputError(
+        `${path} and ${namesake} would both be served as ${nameOf(file)}.`,
+        { fix: "Rename one of them." },
+      );
+    }
+    byName.set(nameOf(file), path);
     if (serve && submission.submission_type === "blend") {
       const blend = { submission, fingerprint };
       const empty = { text: "", value: undefined, errors: [], warnings: [] };

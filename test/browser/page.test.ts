@@ -134,9 +134,9 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
       page,
       message,
       button: (name: string) => page.getByRole("button", { name, exact: true }),
-      text: (selector: string) =>
+      expectText: (selector: string) =>
         expect.poll(() => page.locator(selector).innerText(), PATIENTLY),
-      draft: () => expect.poll(() => message.inputValue(), PATIENTLY),
+      expectDraft: () => expect.poll(() => message.inputValue(), PATIENTLY),
       say: async (text: string) => {
         await message.fill(text);
         await message.press("Enter");
@@ -151,13 +151,13 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
   }
 
   test("signs in, battles and votes by keyboard alone, and tells namesakes apart", async () => {
-    const { engine, page, text, votes } = await open({ token: TOKEN });
+    const { engine, page, expectText, votes } = await open({ token: TOKEN });
     const enter = async (words: string) => {
       await page.keyboard.type(words);
       await page.keyboard.press("Enter");
     };
     await enter("wrong");
-    await text("#login").toContain("token is wrong");
+    await expectText("#login").toContain("token is wrong");
     await photograph(page, "login");
     await enter(TOKEN);
     await page.locator("#message:focus").waitFor();
@@ -173,7 +173,7 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     for (const key of ["Shift+Tab", "Shift+Tab", "Enter"]) {
       await page.keyboard.press(key);
     }
-    await text(".won h3").toBe(`B\nAnt\n${model}\nYour choice`);
+    await expectText(".won h3").toBe(`B\nAnt\n${model}\nYour choice`);
     expect((await votes()).toJSON().pairs).toEqual([
       model === "ant_v1" ? [0, 1, 1, 0, 0] : [0, 1, 0, 1, 0],
     ]);
@@ -189,107 +189,127 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
   });
 
   test("a reload keeps the conversation, the character, the draft and an open vote", async () => {
-    const { page, say, message, text, draft, button, votes } = await open();
+    const { page, say, message, expectText, expectDraft, button, votes } =
+      await open();
     await page.getByText("Character and scene").click();
     await page.getByLabel("Persona").fill("A postman");
+    await expectText("#history").toContain("A postman");
     await say("Hello");
     await page.locator("#ballot").waitFor();
-    await message.fill("Half a thou");
+    // Typing on while a vote is open casts none.
+    await message.pressSequentially("Half\n\n a thou");
     await page.reload();
-    await text("#log").toMatch(/Hello.*says 0.*says 0/s);
-    await draft().toBe("Half a thou");
+    await expectText("#log").toMatch(/Hello.*says 0.*says 0/s);
+    await expectDraft().toBe("Half a thou");
     expect(await page.getByLabel("Persona").inputValue()).toBe("A postman");
     await button("Tie").click();
-    await text("#log").toContain("A tie.");
+    await expectText("#log").toContain("A tie.");
     expect((await votes()).battles).toBe(1);
   });
 
   test("the second click of a double click does nothing, and a new conversation keeps the old", async () => {
-    const { page, say, text, button, votes } = await open();
+    const { page, say, expectText, button, votes } = await open();
     await say("First of all");
     await button("A is better").dblclick();
-    await text("#log").toContain("You chose A.");
+    await expectText("#log").toContain("You chose A.");
     await button("New conversation").dispatchEvent("click", { detail: 2 });
-    await text("#log").toContain("First of all");
+    await expectText("#log").toContain("First of all");
     expect((await votes()).battles).toBe(1);
 
     await button("New conversation").click();
-    await text("#log").toBe("");
+    await expectText("#log").toBe("");
     await button("First of all").click();
-    await text("#log").toContain("You chose A.");
+    await expectText("#log").toContain("You chose A.");
     // Without a listener, the question is answered with no.
     await button("Delete First of all").click();
-    await text("#log").toContain("You chose A.");
+    await expectText("#log").toContain("You chose A.");
     page.on("dialog", (dialog) => void dialog.accept());
     await button("Delete First of all").click();
     await page.reload();
-    await text("#history").toBe("");
+    await expectText("#history").toBe("");
   });
 
-  test("two tabs do not overwrite each other", async () => {
-    const { page, say, text } = await open({ view: "#chat" });
+  test("a reply that streams in one tab does not overwrite what is typed in another", async () => {
+    const { engine, page, say, expectText, expectDraft } = await open({
+      view: "#chat",
+    });
     await say("One");
-    await text("#log").toContain("says 0");
+    await expectText("#log").toContain("says 0");
     const other = await page.context().newPage();
     await other.goto(page.url());
+    const release = engine.hold("midway");
     await say("Two");
-    await other.locator(".turn[aria-busy=false]").nth(1).waitFor();
+    await other.locator(".formatted").nth(1).waitFor();
     await other.getByLabel("Message", { exact: true }).fill("Three");
+    release();
+    await other.locator(".turn[aria-busy=false]").nth(1).waitFor();
     await page.reload();
-    await text("#log").toMatch(/One.*Two/s);
+    await expectText("#log").toMatch(/One.*Two.*says 0/s);
+    await expectDraft().toBe("Three");
   });
 
   test("replies stream, and neither Stop nor a reload loses what was said", async () => {
-    const { engine, page, say, text, draft, button } = await open({
+    const { engine, page, say, expectText, expectDraft, button } = await open({
       view: "#chat",
     });
     engine.hold("midway");
     await say("One");
-    await text(".formatted").toBe("ant_v1");
+    await expectText(".formatted").toBe("ant_v1");
     await button("Stop").click();
-    await text("#log").toMatch(/ant_v1\s+Stopped\./);
+    await expectText("#log").toMatch(/ant_v1\s+Stopped\./);
     await expect.poll(() => engine.cancelled, PATIENTLY).toBe(1);
     await say("Two");
     await page.locator(".formatted").nth(1).waitFor();
     await page.reload();
-    await text("#log").toMatch(/Two.*ant_v1\s+Cut off\./s);
+    await expectText("#log").toMatch(/Two.*ant_v1\s+Cut off\./s);
 
     engine.hold();
     await say("Three");
-    await text("#log").toContain("Three");
+    await expectText("#log").toContain("Three");
     await page.reload();
-    await draft().toBe("Three");
+    await expectDraft().toBe("Three");
   });
 
   test("shows a reply's formatting, and its HTML as text", async () => {
-    const { engine, page, say, text } = await open({ view: "#chat" });
+    const { engine, page, say, expectText } = await open({ view: "#chat" });
     engine.textOf = () =>
       `*pats out a fire* **Well** & \`a < b\` ${MARKUP}\n\n1. [safe](https://example.org/)\n2. [not](javascript:alert(1)) ![pixel](https://example.org/a.png)\n\n> Quoted\n\n\`\`\`js\nif (a) <b>\n\`\`\`\n\n| a | b |\n|---|---|\n| 1 | 2 |`;
     await say(`**plain** ${MARKUP}`);
-    await text(".formatted td:last-child").toBe("2");
+    await expectText(".formatted td:last-child").toBe("2");
     await photograph(page, "chat");
-    await text(".message").toBe(`**plain** ${MARKUP}`);
-    await text(".formatted em").toBe("pats out a fire");
-    await text(".formatted > p").toBe(`pats out a fire Well & a < b ${MARKUP}`);
-    await text(".formatted pre").toBe("if (a) <b>");
+    await expectText(".message").toBe(`**plain** ${MARKUP}`);
+    await expectText(".formatted em").toBe("pats out a fire");
+    await expectText(".formatted > p").toBe(
+      `pats out a fire Well & a < b ${MARKUP}`,
+    );
+    await expectText(".formatted pre").toBe("if (a) <b>");
     expect(await page.locator("#log a").allInnerTexts()).toEqual(["safe"]);
     expect(await page.locator("#log img, #log b").count()).toBe(0);
 
     engine.textOf = () => `${">".repeat(20_000)} deep`;
     await say("Again");
-    await text("#log").toContain("> deep");
+    await expectText("#log").toContain("> deep");
   });
 
   test("says when a model fails or is torn down, keeps the draft, and follows the name", async () => {
-    const { engine, page, ant, publish, gateway, say, message, text, draft } =
-      await open({ view: "#chat" });
+    const {
+      engine,
+      page,
+      ant,
+      publish,
+      gateway,
+      say,
+      message,
+      expectText,
+      expectDraft,
+    } = await open({ view: "#chat" });
     await page.getByLabel("Model", { exact: true }).selectOption("ant_v2");
     engine.down.add("ant_v2");
     await say("Hello");
-    await text("#problem").toBe(
+    await expectText("#problem").toBe(
       "The model did not answer. Try again. Your message is kept below.",
     );
-    await draft().toBe("Hello");
+    await expectDraft().toBe("Hello");
 
     await publish(
       ["ant_v1", "ant_v3"].map(ant),
@@ -298,47 +318,58 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     );
     await expect.poll(gateway.models, PATIENTLY).toContain("ant_v3");
     await message.press("Enter");
-    await text("#notice").toBe(
+    await expectText("#notice").toBe(
       "Ant (ant_v2) is no longer deployed. Your next message goes to Ant (ant_v3).",
     );
-    await draft().toBe("Hello");
+    await expectDraft().toBe("Hello");
     await photograph(page, "torn-down");
     await message.press("Enter");
-    await text("#log").toContain("ant_v3 says 0");
-    await text("#notice").toBe("");
+    await expectText("#log").toContain("ant_v3 says 0");
+    await expectText("#notice").toBe("");
   });
 
   test("says when the gateway restarts or is starting, keeps the draft, and recovers by itself", async () => {
-    const { store, ant, publish, gateway, start, say, message, text, draft } =
-      await open();
+    const {
+      store,
+      ant,
+      publish,
+      gateway,
+      start,
+      say,
+      message,
+      expectText,
+      expectDraft,
+    } = await open();
     gateway.child.kill("SIGKILL");
     await gateway.result;
     await say("Anyone there?");
-    await text("#notice").toContain(
+    await expectText("#notice").toContain(
       "The gateway cannot be reached. It may be restarting.",
     );
     await store.remove(ROUTING_KEY);
     await start({ port: new URL(gateway.url).port, awaitsReady: false });
-    await text("#notice").toContain("The gateway is starting.");
+    await expectText("#notice").toContain("The gateway is starting.");
     await publish([ant("ant_v1")]);
-    await text("#notice").toContain("A battle needs two models");
+    await expectText("#notice").toContain("A battle needs two models");
     await publish(["ant_v1", "ant_v2"].map(ant));
-    await text("#notice").toBe("");
-    await text("#problem").toBe("");
-    await draft().toBe("Anyone there?");
+    await expectText("#notice").toBe("");
+    await expectText("#problem").toBe("");
+    await expectDraft().toBe("Anyone there?");
     await message.press("Enter");
-    await text("#ballot").toContain("A is better");
+    await expectText("#ballot").toContain("A is better");
   });
 
   test("the leaderboard draws intervals, marks the anchor and explains a missing rank", async () => {
-    const { store, gateway, page, text } = await open({ view: "#leaderboard" });
-    await text("#board").toContain("There is no leaderboard yet.");
+    const { store, gateway, page, expectText } = await open({
+      view: "#leaderboard",
+    });
+    await expectText("#board").toContain("There is no leaderboard yet.");
     await store.write(LEADERBOARD_KEY, ROWS);
     await expect
       .poll(async () => (await gateway.call("/leaderboard")).status, PATIENTLY)
       .toBe(200);
     await page.reload();
-    await text("#board").toContain("Anchor");
+    await expectText("#board").toContain("Anchor");
     await photograph(page, "leaderboard");
     const rows = await page.locator("tbody tr").allInnerTexts();
     expect(rows[0]).toMatch(
@@ -364,9 +395,10 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
   });
 
   test("nothing scrolls sideways on a phone", async () => {
-    const { engine, store, page, say, button, text, overflowing } = await open({
-      device: PHONE,
-    });
+    const { engine, store, page, say, button, expectText, overflowing } =
+      await open({
+        device: PHONE,
+      });
     await store.write(LEADERBOARD_KEY, ROWS);
     engine.textOf = (model) =>
       `${model} here. *pats out a small fire* ${"Hm".repeat(40)}`;
@@ -381,7 +413,7 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     await photograph(page, "phone-chat");
     expect(await overflowing()).toBe(0);
     await page.getByRole("link", { name: "Leaderboard" }).tap();
-    await text("#board").toContain("1021–1063");
+    await expectText("#board").toContain("1021–1063");
     await photograph(page, "phone-leaderboard");
     expect(await overflowing()).toBe(0);
   });

@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { mean } from "es-toolkit";
 import { describe, expect, test } from "vitest";
 import { filesIn } from "#base/io/disk-files.ts";
@@ -9,8 +9,14 @@ import { readBundledConversations } from "#model/prompt/read-conversations.ts";
 import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
-import { paddock, scratchFolder, writeFile } from "../support/paddock.ts";
-import { runPeer } from "../support/peer.ts";
+import { expectClientsToWork } from "../support/openai-clients.ts";
+import {
+  paddock,
+  scratchFolder,
+  startPaddock,
+  writeFile,
+} from "../support/paddock.ts";
+import { cpuEngine, runPeer } from "../support/peer.ts";
 import { findPython } from "../support/programs.ts";
 
 const REQUESTS = 3;
@@ -75,6 +81,30 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
       ).toBe(mean(counted));
     },
   );
+
+  test("the example, with --serve, answers OpenAI's clients", async () => {
+    const { child, output, result } = startPaddock(
+      [
+        "run",
+        resolve("submissions/examples/smollm2.yaml"),
+        "--engine=transformers",
+        "--serve",
+        "--port=0",
+      ],
+      { cwd: scratchFolder(), env },
+    );
+    await expect
+      .poll(() => output.stdout, { timeout: 600_000 })
+      .toContain("Ctrl-C");
+    const [, url = ""] = /vote at (\S+)/.exec(output.stdout) ?? [];
+    await expectClientsToWork(
+      url,
+      "examples/smollm2",
+      join(await cpuEngine(), "python"),
+    );
+    child.kill("SIGINT");
+    expect((await result).status).toBe(0);
+  });
 
   test("an adapter that was trained for a few steps answers as it has learnt to, as fp8", async () => {
     const cwd = scratchFolder();

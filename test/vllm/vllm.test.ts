@@ -1,10 +1,13 @@
 import { existsSync, readFileSync, readdirSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import { describe, expect, test } from "vitest";
+import { isQuiet } from "#serving/replies/completions.ts";
+import { startGateway } from "../support/gateway.ts";
+import { expectClientsToWork } from "../support/openai-clients.ts";
 import { runPod } from "../support/pod-processes.ts";
 import { findProgram } from "../support/programs.ts";
 import { storeSecret } from "../support/store-secret.ts";
-import { submission, useWorlds } from "../support/world.ts";
+import { BUCKET, eventually, submission, useWorlds } from "../support/world.ts";
 
 const FOLDER = resolve(process.env["PADDOCK_TEST_VLLM"] ?? ".tools/vllm");
 const BIN = join(FOLDER, "bin");
@@ -90,7 +93,7 @@ describe.skipIf(unavailable || !vllm)("the loop on a real vLLM", () => {
     `Modes left out: ${FASTEST.leftOut}fp8-block needs AMX, and a model whose sizes 128 divides.\n`,
   );
 
-  test(`KServe's initializer fetches the weights (${FASTEST.mode}), and vLLM gives 8 replies to each request`, async () => {
+  test(`KServe's initializer fetches the weights (${FASTEST.mode}), vLLM gives 8 replies to each request, and OpenAI's clients reach it`, async () => {
     const { world, pod, stress, expectRevertToEndProcesses } = await deploy({
       ...FASTEST,
       loader: "initializer",
@@ -105,6 +108,36 @@ describe.skipIf(unavailable || !vllm)("the loop on a real vLLM", () => {
       { load: 1 },
       { load: 2, failed: 0 },
     ]);
+
+    const { url } = await startGateway({
+      store: `s3://${BUCKET}/${world.cluster.namespace}`,
+      env: world.minio.env,
+      settings: { timeout_s: 300 },
+    });
+    const model = "smollm2";
+    const client = await expectClientsToWork(url, model, join(BIN, "python"));
+    const echoed = await client.completions.create({
+      model,
+      prompt: [[504, 2644, 2643]],
+      echo: true,
+      logprobs: 1,
+      max_tokens: 1,
+    });
+    expect(echoed.choices[0]?.logprobs?.token_logprobs).toHaveLength(4);
+
+    // A drain waits on these counters, and a client that leaves must free the engine.
+    const { endpoint } = world.records()["v1"];
+    const long = await client.completions.create({
+      model,
+      prompt: "1, 2, 3,",
+      max_tokens: 4000,
+      temperature: 0,
+      stop: [],
+      stream: true,
+    });
+    await eventually(() => isQuiet(endpoint.url)).toBe(false);
+    long.controller.abort();
+    await eventually(() => isQuiet(endpoint.url)).toBe(true);
     await expectRevertToEndProcesses();
   });
 

@@ -1,5 +1,6 @@
 // One model, one message or many versions must not starve the rest.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { range } from "es-toolkit";
 import { expect, test } from "vitest";
 import {
@@ -100,4 +101,39 @@ test("a battle streams at the pace of its slower reply", async () => {
   for (const side of ["reply_a", "reply_b"]) {
     expect(events.map((piece) => piece[side]).join("")).toBe(result[side]);
   }
+});
+
+test("a streamed battle may outlast the timeout while its words keep coming", async () => {
+  const { engine, start } = await arena();
+  engine.textOf = () => " word".repeat(25);
+  Object.defineProperty(engine, "midway", { get: () => sleep(100) });
+  const { call } = await start({ settings: { timeout_s: 4 } });
+  const { text } = await call("/battles?stream=true", { messages: [] });
+  expect(text).toContain('{"result"');
+  expect(engine.requests).toHaveLength(2);
+});
+
+test("a chat template that never ends fails alone, and its tokenizer's thread lives on", async () => {
+  const { route, publish, start } = await arena();
+  const chat_template =
+    "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
+  const endless = {
+    ...route("endless_v1"),
+    formatter: { preset: "chat_template", truncate_by_message: false } as const,
+    weights: {
+      url: writeTokenizer(scratchFolder(), { config: { chat_template } }),
+    },
+  };
+  await publish([route(ANT), endless]);
+  const { chat } = await start();
+  const [failed, healthy] = await Promise.all([chat("endless_v1"), chat(ANT)]);
+  expect([failed.status, healthy.status]).toEqual([422, 200]);
+  expect(failed.text).toContain("timed out");
+});
+
+test("a large body that is deeply nested is answered", async () => {
+  const { call } = await (await arena()).start();
+  const nested = "[".repeat(50_000) + "]".repeat(50_000);
+  const body = `{"model": "${ANT}", "messages": [{"role": "user", "content": "Hi", "annotations": ${nested}}]}`;
+  expect((await call("/v1/chat/completions", body)).status).toBe(200);
 });

@@ -159,11 +159,13 @@ describe("several files", () => {
 
   test("mistakes are found before any model starts", async () => {
     const { cwd, start } = await setUp();
+    writeFile(cwd, "other/a.yaml", OTHER);
     writeFile(cwd, "twin.yaml", `# The same\n${FILE}`);
     writeFile(cwd, "mix.yaml", BLEND);
     const { port } = new URL(await serve(() => undefined));
     for (const [args, message] of [
       [["twin.yaml"], "twin.yaml means the same version as a.yaml"],
+      [["other/a.yaml", "--serve"], "would both be served as a"],
       [["mix.yaml"], "mix.yaml is a blend"],
       [[`--port=${port}`], `Port ${port} is in use`],
     ] as const) {

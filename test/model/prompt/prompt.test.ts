@@ -79,6 +79,18 @@ test("braces in users' text are kept, and doubled braces in a template become si
 });
 
 describe("truncation", () => {
+  test("keeps the end of a huge message before denser ones", async () => {
+    const messages: Conversation["messages"] = [
+      { role: "bot", text: `${"long ".repeat(20_000)}end` },
+      { role: "user", text: "海".repeat(100) },
+    ];
+    const formatter = { ...PRESETS.chatml, truncate_by_message: false };
+    const { text, tokens } = await build(formatter, {
+      given: { ...conversation, messages },
+    });
+    expect([tokens, text]).toEqual([1000, expect.stringContaining("long end")]);
+  });
+
   const exact = WHOLE.length + 1;
 
   test("leaves a prompt that just fits", async () => {

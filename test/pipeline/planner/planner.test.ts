@@ -5,6 +5,7 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { DAY_MS } from "#base/units.ts";
 import { routingOf } from "#pipeline/arena/leaderboard/build-routing.ts";
+import type { Routing } from "#pipeline/arena/leaderboard/routing.ts";
 import { holdersOf } from "#pipeline/planner/gpu-queue.ts";
 import {
   type PlanOptions,
@@ -98,6 +99,7 @@ function simulate(replace: boolean, policy: object = {}) {
     queue: new Map<string, unknown>(),
     assignments: [] as { id: string; file: string }[],
   };
+  let published: Routing["names"];
   let clock = Date.parse("2030-01-01T00:00:00Z");
 
   function update(by: string, options: PlanOptions = {}) {
@@ -247,20 +249,24 @@ function simulate(replace: boolean, policy: object = {}) {
     wait,
     preview,
     /** Runs the stages, and deletes no service. */
-    deploy() {
+    deploy: () => {
       while (update("one", { claimsWork: true }) + step("one", 0) > 0);
     },
     draining: () =>
       state.records
         .filter((one) => drainingServices([one]).size > 0)
         .map(({ id }) => id),
-    names: () =>
-      routingOf(
-        { settings, files: [...files.values()], records: state.records },
-        () => ({ url: "" }),
-      ).names?.map(({ name, members }) =>
+    names: () => {
+      const repo = {
+        settings,
+        files: [...files.values()],
+        records: state.records,
+      };
+      published = routingOf(repo, () => ({ url: "" }), published).names;
+      return published?.map(({ name, members }) =>
         [name, ...members.map(({ id }) => id)].join(" "),
-      ),
+      );
+    },
   };
 }
 
@@ -762,4 +768,32 @@ test("a name moves when the next version has passed, and a blend's name means it
   submit(2);
   settle();
   expect(names()).toContain("apps/canary org-model-1_v2 org-model-2_v1");
+});
+
+test("a canary takes over a name and hands it on, and the name always has a version", () => {
+  const { files, state, write, settle, update, names } = simulate(false);
+  const support = () => names()?.find((line) => line.startsWith("support "));
+  write("submissions/support.yaml", "model_repo: Org/Old");
+  settle();
+  write("submissions/support-old.yaml", "model_repo: Org/Old");
+  write(
+    "submissions/support.yaml",
+    "submission_type: blend\nmembers: [{id: org-old_v1}, {id: org-new_v1}]",
+  );
+  write("submissions/new.yaml", "model_repo: Org/New");
+  update("one");
+  expect(support()).toBe("support org-old_v1");
+  settle();
+  expect(support()).toBe("support org-old_v1 org-new_v1");
+
+  write("submissions/support.yaml", "model_repo: Org/Third");
+  update("one");
+  expect(support()).toBe("support org-old_v1 org-new_v1");
+  files.clear();
+  write("submissions/support.yaml", "model_repo: Org/New");
+  update("one");
+  expect(support()).toBe("support org-new_v1");
+  expect(
+    state.records.filter(({ status }) => status === "deployed"),
+  ).toHaveLength(1);
 });

@@ -79,6 +79,7 @@ function questionOf(
   const newLimit =
     "messages" in request ? request.max_completion_tokens : undefined;
   const limit = newLimit ?? request.max_tokens;
+  const lengthField = isNil(newLimit) ? "max_tokens" : "max_completion_tokens";
   const params = {
     ...route.generation_params,
     ...Object.fromEntries(
@@ -107,6 +108,11 @@ function questionOf(
       count > 1 && params.temperature === 0,
       "at temperature 0 every reply is the same",
     ],
+    [
+      lengthField,
+      route.thinking && "messages" in request && limit === 1,
+      "the thinking and the answer need a token each",
+    ],
     ["best_of", (best_of ?? count) < count, "it is less than n"],
     [
       "best_of",
@@ -126,11 +132,7 @@ function questionOf(
     params,
     count,
     hasClientParams: true,
-    lengthField: isNil(limit)
-      ? undefined
-      : isNil(newLimit)
-        ? "max_tokens"
-        : "max_completion_tokens",
+    lengthField: isNil(limit) ? undefined : lengthField,
     extra: {
       seed: seed ?? undefined,
       logit_bias: hasBias ? logit_bias : undefined,
@@ -163,6 +165,11 @@ function conversationOf(
         "messages",
         names.length > 1,
         `the formatter has one name for the ${role}, and these have ${names.length}`,
+      ],
+      [
+        "messages",
+        names.length > 0 && "preset" in formatter,
+        "a chat template gets no name",
       ],
     ]);
     return names[0] ?? undefined;

@@ -26,13 +26,17 @@ function modelOf(id: string, root: string): OpenAiModel {
 }
 
 /** The names come first, since an app should use one. */
-export function listModels({ available, isReady }: Catalog): OpenAiModel[] {
+export function listModels({
+  available,
+  names,
+  isReady,
+}: Catalog): OpenAiModel[] {
   if (!isReady) {
     throw notYet("The list of models", "The gateway is starting. Try again.");
   }
   return [
-    ...available.flatMap(({ id, aliases }) =>
-      aliases.map((name) => modelOf(name, id)),
+    ...[...names].flatMap(([name, [target]]) =>
+      target?.members.length ? modelOf(name, target.id) : [],
     ),
     ...available.map(({ id }) => modelOf(id, id)),
   ];

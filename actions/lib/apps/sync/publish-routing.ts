@@ -1,8 +1,11 @@
 import { omit } from "es-toolkit";
-import { jsonText } from "#base/documents/parse-json.ts";
+import { jsonText, parseJson } from "#base/documents/parse-json.ts";
 import { orElse } from "#base/tolerate.ts";
 import { routingOf } from "#pipeline/arena/leaderboard/build-routing.ts";
-import { ROUTING_KEY } from "#pipeline/arena/leaderboard/routing.ts";
+import {
+  ROUTING_KEY,
+  routingSchema,
+} from "#pipeline/arena/leaderboard/routing.ts";
 import { askStore } from "#pipeline/stages/ask-store.ts";
 import type { SyncRun } from "./run.ts";
 
@@ -18,14 +21,19 @@ export function publishRouting(run: SyncRun): Promise<string[]> {
     for (let written: string | undefined; ;) {
       const tip = await run.state.read();
       const { clusters, store: shared } = tip.settings;
-      const text = jsonText(
-        routingOf(tip, ({ service }) => ({
-          ...omit(clusters[service.cluster]?.store ?? shared, ["role_arn"]),
-          url: service.weights_url,
-        })),
-      );
       const store = await run.connect(tip).openObjects(signal);
-      if (text === (written ?? (await store.read(ROUTING_KEY)))) {
+      const stored = written ?? (await store.read(ROUTING_KEY));
+      const text = jsonText(
+        routingOf(
+          tip,
+          ({ service }) => ({
+            ...omit(clusters[service.cluster]?.store ?? shared, ["role_arn"]),
+            url: service.weights_url,
+          }),
+          parseJson(stored ?? "", routingSchema)?.names,
+        ),
+      );
+      if (text === stored) {
         return [];
       }
       await store.write(ROUTING_KEY, text);

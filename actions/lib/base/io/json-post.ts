@@ -17,11 +17,11 @@ export interface PostOptions {
   key?: string;
 }
 
-/** Posts JSON. The timeout includes `read`. Errors go to `recover`, except an abort or a PlatformError. */
+/** Posts JSON. The timeout includes `read`, unless that calls `extend` to start it again. Errors go to `recover`, except an abort or a PlatformError. */
 export async function post<T>(
   { url, body }: { url: string; body: object },
   { timeoutSeconds, signal, key }: PostOptions,
-  read: (response: Dispatcher.ResponseData) => Promise<T>,
+  read: (response: Dispatcher.ResponseData, extend: () => void) => Promise<T>,
   recover: (cause: string, timedOut: boolean) => T,
 ): Promise<T> {
   signal.throwIfAborted();
@@ -44,6 +44,7 @@ export async function post<T>(
         dispatcher,
         signal: controller.signal,
       }),
+      () => void timer.refresh(),
     );
   } catch (error) {
     signal.throwIfAborted();

@@ -111,7 +111,7 @@ function withPartOfFirst(
   const alone = memoize((part: string) => measure(before([], part)));
   const laterTokens = measure(full) - alone(first.text);
   const found = search((part) => alone(part) + laterTokens);
-  return found === kept ||
+  return found !== kept &&
     measure(found) === alone(found.messages[0]?.text ?? "") + laterTokens
     ? found
     : search((part) => measure(before(kept.messages, part)));

@@ -116,7 +116,10 @@ export class CompletionReader {
     }
   }
 
-  async readStream(body: AsyncIterable<Uint8Array>): Promise<void> {
+  async readStream(
+    body: AsyncIterable<Uint8Array>,
+    onBytes?: () => void,
+  ): Promise<void> {
     this.#isStream = true;
     const decoder = new TextDecoder();
     let now = 0;
@@ -130,6 +133,7 @@ export class CompletionReader {
     });
     for await (const bytes of body) {
       now = performance.now();
+      onBytes?.();
       parser.feed(decoder.decode(bytes, { stream: true }));
     }
     // Not every server sends [DONE], so a missing finish_reason is what marks a truncated stream.

@@ -27,6 +27,8 @@ export interface CompletionOptions extends PostOptions {
   /** When the request was scheduled, as a `performance.now()` timestamp. Default: now. */
   start?: number;
   onText?: TextListener;
+  /** Applies the timeout to each piece of a stream, not to the whole. */
+  timesPieces?: boolean;
 }
 
 /** Sends one request and times it. Server and network errors are returned in `error`, not thrown. */
@@ -43,7 +45,7 @@ export async function complete(
   await post(
     { url: `${endpoint.url}/v1/completions`, body },
     options,
-    async (response) => {
+    async (response, extend) => {
       const { statusCode: status } = response;
       if (status !== 200) {
         const kind = OVERLOADED.includes(status) ? "overloaded" : "status";
@@ -52,7 +54,10 @@ export async function complete(
         refusal =
           status === 400 ? parseJson(text, refusalSchema)?.error : undefined;
       } else if (headerOf(response, "content-type")?.includes("event-stream")) {
-        await reader.readStream(response.body);
+        await reader.readStream(
+          response.body,
+          options.timesPieces ? extend : undefined,
+        );
       } else {
         reader.readWhole(await response.body.text());
       }

@@ -126,7 +126,10 @@ async function drawAfterThinking(
     { ...prompt, text: prompt.text + thought.text + closing + bridge },
     {
       ...options,
-      timeoutSeconds: Math.max(0, options.timeoutSeconds - first.seconds),
+      timeoutSeconds: Math.max(
+        0,
+        options.timeoutSeconds - (options.timesPieces ? 0 : first.seconds),
+      ),
     },
   );
   return {

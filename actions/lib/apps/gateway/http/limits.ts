@@ -84,6 +84,9 @@ export class Limits {
       );
     const timer = setTimeout(timeOut, timeout_s * 1000);
     response.once("close", leave);
+    if (response.destroyed) {
+      leave();
+    }
     this.running += 1;
     try {
       // Async, so that `aborted` joins the race even if `work` throws at once. It would otherwise go unhandled.

@@ -80,7 +80,10 @@ const messageSchema = fields({
   // Clients send earlier replies back whole. As in chat templates, their thinking is left out of the prompt.
   reasoning: z.string().nullish(),
   reasoning_content: z.string().nullish(),
-  annotations: z.array(z.unknown()).nullish(),
+  annotations: z
+    .array(z.unknown())
+    .transform(() => undefined)
+    .nullish(),
   tool_calls: noTools,
   function_call: neutral(null),
   refusal: neutral(null),

@@ -25,7 +25,7 @@ import type { Services } from "./services.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
 import type { Prompter, Version } from "../prompts/version.ts";
 
-/** For a reply that keeps streaming. The request's own time limit ends any other. */
+/** A last resort, since the request has a time limit of its own. */
 const LONGEST_REPLY_S = 3600;
 const ROUTING_WAIT_MS = 2000;
 const MAX_REFUSAL_LENGTH = 300;
@@ -254,6 +254,7 @@ export class Replies {
       {
         signal,
         timeoutSeconds,
+        timesPieces: stream !== undefined,
         relaysRefusal: question.hasClientParams,
         // transformers notices only in a stream that its client has left.
         streams: stream !== undefined || endpoint.engine === "transformers",

@@ -31,7 +31,7 @@ export type Character = Omit<Conversation, "messages">;
 
 export interface Talk {
   id: string;
-  changedMs: number;
+  begunMs: number;
   character: Character;
   /** The model that the user chose for chats. */
   model?: Named & { aliases: string[] };
@@ -41,21 +41,41 @@ export interface Talk {
 
 export const talks = new Map<string, Talk>();
 
-/** Takes in what is stored under a key, unless `isBusy` says that this tab is changing it. */
+/** What this tab last read or wrote, by key. */
+const known = new Map<string, string>();
+
+/** Stored apart, so that a reply that streams in one tab does not overwrite what is typed in another. */
+function partsOf({
+  id,
+  turns,
+  ...typed
+}: Talk): [key: string, value: object][] {
+  return [
+    [`${PREFIX}${id}/said`, { turns }],
+    [`${PREFIX}${id}/typed`, typed],
+  ];
+}
+
+/** Takes in what is stored under a key, except the turns that `isBusy` says this tab is adding to. */
 export function load(key: string, isBusy = (_id: string) => false): void {
-  const id = key.slice(PREFIX.length);
-  if (key.startsWith(PREFIX) && !isBusy(id)) {
-    const text = localStorage.getItem(key);
-    if (text === null) {
-      talks.delete(id);
-    } else {
-      talks.set(id, Object.assign(talks.get(id) ?? {}, parseOwn<Talk>(text)));
-    }
+  const [id = "", part] = key.slice(PREFIX.length).split("/");
+  if (!key.startsWith(PREFIX) || (part === "said" && isBusy(id))) {
+    return;
+  }
+  const text = localStorage.getItem(key);
+  known.set(key, text ?? "");
+  if (text === null) {
+    talks.delete(id);
+  } else {
+    Object.assign(
+      talks.get(id) ?? begin(undefined, id),
+      parseOwn<object>(text),
+    );
   }
 }
 
 export function newestFirst(): Talk[] {
-  return [...talks.values()].toSorted((a, b) => b.changedMs - a.changedMs);
+  return [...talks.values()].toSorted((a, b) => b.begunMs - a.begunMs);
 }
 
 export function select({ id }: Talk): void {
@@ -63,11 +83,14 @@ export function select({ id }: Talk): void {
 }
 
 /** Keeps the character and the model of an earlier conversation. */
-export function begin(earlier?: Talk): Talk {
+export function begin(
+  earlier?: Talk,
+  id = crypto.getRandomValues(new Uint32Array(2)).join("-"),
+): Talk {
   const blank = { bot_name: "", user_name: "", memory: "", prompt: "" };
   const talk = {
-    id: crypto.getRandomValues(new Uint32Array(2)).join("-"),
-    changedMs: Date.now(),
+    id,
+    begunMs: Date.now(),
     character: { ...blank, ...earlier?.character },
     model: earlier?.model,
     turns: [],
@@ -86,10 +109,13 @@ export function current(): Talk {
 
 /** False if the browser's storage is full. */
 export function save(talk: Talk): boolean {
-  talk.changedMs = Date.now();
   try {
-    if (talks.has(talk.id)) {
-      localStorage.setItem(PREFIX + talk.id, JSON.stringify(talk));
+    for (const [key, value] of talks.has(talk.id) ? partsOf(talk) : []) {
+      const text = JSON.stringify(value);
+      if (text !== known.get(key)) {
+        localStorage.setItem(key, text);
+        known.set(key, text);
+      }
     }
     return true;
   } catch {
@@ -97,9 +123,9 @@ export function save(talk: Talk): boolean {
   }
 }
 
-export function remove({ id }: Talk): void {
-  talks.delete(id);
-  localStorage.removeItem(PREFIX + id);
+export function remove(talk: Talk): void {
+  talks.delete(talk.id);
+  partsOf(talk).forEach(([key]) => localStorage.removeItem(key));
 }
 
 /** Closes a turn whose replies will not come. If none had begun, its message goes back into the draft. */

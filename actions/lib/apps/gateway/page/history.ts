@@ -17,8 +17,19 @@ const list = byId("history", HTMLElement);
 const drawer = byId("drawer", HTMLElement);
 let drawn = "";
 
-function titleOf({ turns, draft }: Talk): string {
-  return (turns[0]?.message ?? draft).trim().slice(0, TITLE_LENGTH);
+/** Empty only if nothing was typed. */
+function titleOf({ turns, draft, character }: Talk): string {
+  const texts = [turns[0]?.message, draft, ...Object.values(character)];
+  return (
+    texts
+      .find((text) => text?.trim())
+      ?.trim()
+      .slice(0, TITLE_LENGTH) ?? ""
+  );
+}
+
+function hasBegun({ turns, draft }: Talk): boolean {
+  return turns.length > 0 || draft !== "";
 }
 
 /** `onSwitch` is called when another conversation becomes the current one. */
@@ -50,7 +61,7 @@ export function bindHistory(onSwitch: () => void): () => void {
     ]);
 
   byId("restart", HTMLElement).addEventListener("click", () =>
-    switchTo(titleOf(current()) === "" ? current() : begin(current())),
+    switchTo(hasBegun(current()) ? begin(current()) : current()),
   );
   drawer.addEventListener("click", () => {
     drawer.ariaExpanded = String(drawer.ariaExpanded !== "true");

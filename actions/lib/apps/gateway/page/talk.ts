@@ -135,7 +135,6 @@ export function bindTalk(page: Page): () => void {
         "problem",
         "Vote or skip first, so that the conversation has one reply to go on with.",
       );
-      ballot.querySelector("button")?.focus();
     } else if (draft.value.trim() !== "") {
       void act(sendDraft);
     }
@@ -161,12 +160,6 @@ export function bindTalk(page: Page): () => void {
     changed();
   });
   for (const button of ballot.querySelectorAll("button")) {
-    // A key that is still down from the message must not vote.
-    button.addEventListener(
-      "keydown",
-      (event) =>
-        event.repeat && event.key === "Enter" && event.preventDefault(),
-    );
     button.addEventListener(
       "click",
       () => void act((talk) => vote(talk, button.value)),

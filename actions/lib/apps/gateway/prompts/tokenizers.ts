@@ -1,6 +1,7 @@
 // Versions whose tokenizers have the same content share a thread. The threads that were used last are kept.
 
 import { createHash } from "node:crypto";
+import { range } from "es-toolkit";
 import pLimit from "p-limit";
 import { digestOf } from "#base/digest.ts";
 import { MIB } from "#base/units.ts";
@@ -37,7 +38,10 @@ async function* piecesOfDefinition(
   source: ModelFiles,
 ): AsyncGenerator<Uint8Array> {
   const file = source.files.get(DEFINITION_FILE);
-  for (let start = 0; file && start < file.size; start += PIECE_BYTES) {
+  if (file === undefined) {
+    return;
+  }
+  for (const start of range(0, file.size, PIECE_BYTES)) {
     yield source.read(file, start, Math.min(PIECE_BYTES, file.size - start));
   }
 }

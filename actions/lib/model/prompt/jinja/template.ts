@@ -1,6 +1,6 @@
 // Renders the Jinja of chat templates as transformers does, or throws. docs/performance.md says why no library does this.
 
-import { withinTime } from "#base/time-limit.ts";
+import { checkTime, withinTime } from "#base/time-limit.ts";
 import { call } from "./builtins.ts";
 import {
   type Expression,
@@ -38,6 +38,8 @@ type Statement = (
 type Assignment = (scope: Scope, value: Value) => void;
 
 function within(outer: Scope, variables: [string, Value][] = []): Scope {
+  // Each turn of a loop and each call of a macro comes here.
+  checkTime();
   return { variables: new Map(variables), outer };
 }
 

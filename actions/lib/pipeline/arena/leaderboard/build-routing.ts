@@ -11,8 +11,12 @@ import type { Route, Routing } from "./routing.ts";
 /**
  * A name means its file's deployed version, or nothing yet while one is on its way. A blend's name
  * means the members that are deployed, so that it answers while a new one starts, or after it fails.
+ * A blend has no record, so only the `earlier` names say what answers while a model takes over its file.
  */
-function namesOf({ records, files }: RepoState): Routing["names"] {
+function namesOf(
+  { records, files }: RepoState,
+  earlier: Routing["names"],
+): Routing["names"] {
   const byFile = new Map<string, Omit<Routing["blends"][number], "name">>();
   const deployed = sortBy(deployedAmong(records), ["deployed_at"]);
   for (const { file, id } of versionsAmong(records).filter(openAttempt)) {
@@ -22,10 +26,20 @@ function namesOf({ records, files }: RepoState): Routing["names"] {
     byFile.set(file, { id, members: [{ id, weight: 1 }] });
   }
   const ids = new Set(deployed.map(({ id }) => id));
-  for (const { path, blend } of files) {
+  for (const { path, blend, value } of files) {
     if (blend?.submission.active) {
       const members = blend.submission.members.filter(({ id }) => ids.has(id));
       byFile.set(path, { id: blendId(blend), members });
+    } else if (
+      !blend &&
+      value?.submission.active !== false &&
+      !byFile.get(path)?.members.length
+    ) {
+      const last = earlier?.find(({ name }) => name === nameOf(path));
+      const members = last?.members.filter(({ id }) => ids.has(id)) ?? [];
+      if (last && members.length > 0) {
+        byFile.set(path, { id: last.id, members });
+      }
     }
   }
   return sortBy([...byFile], [0]).map(([file, target]) => ({
@@ -37,6 +51,7 @@ function namesOf({ records, files }: RepoState): Routing["names"] {
 export function routingOf(
   repo: RepoState,
   weightsOf: (serving: DeployedRecord["serving"]) => Route["weights"],
+  earlierNames?: Routing["names"],
 ): Routing {
   const { settings, records } = repo;
   const models = deployedAmong(records).map(
@@ -68,6 +83,6 @@ export function routingOf(
     battle_budget: settings.retirement.battle_budget,
     models,
     blends,
-    names: namesOf(repo),
+    names: namesOf(repo, earlierNames),
   };
 }
