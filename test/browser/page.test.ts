@@ -230,7 +230,7 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
   });
 
   test("a reply that streams in one tab does not overwrite what is typed in another", async () => {
-    const { engine, page, say, expectText, expectDraft } = await open({
+    const { engine, page, say, expectText, message } = await open({
       view: "#chat",
     });
     await say("One");
@@ -245,7 +245,7 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     await other.locator(".turn[aria-busy=false]").nth(1).waitFor();
     await page.reload();
     await expectText("#log").toMatch(/One.*Two.*says 0/s);
-    await expectDraft().toBe("Three");
+    expect(await message.inputValue()).toBe("Three");
   });
 
   test("replies stream, and neither Stop nor a reload loses what was said", async () => {
@@ -329,17 +329,8 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
   });
 
   test("says when the gateway restarts or is starting, keeps the draft, and recovers by itself", async () => {
-    const {
-      store,
-      ant,
-      publish,
-      gateway,
-      start,
-      say,
-      message,
-      expectText,
-      expectDraft,
-    } = await open();
+    const { store, ant, publish, gateway, start, say, message, expectText } =
+      await open();
     gateway.child.kill("SIGKILL");
     await gateway.result;
     await say("Anyone there?");
@@ -354,7 +345,7 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     await publish(["ant_v1", "ant_v2"].map(ant));
     await expectText("#notice").toBe("");
     await expectText("#problem").toBe("");
-    await expectDraft().toBe("Anyone there?");
+    expect(await message.inputValue()).toBe("Anyone there?");
     await message.press("Enter");
     await expectText("#ballot").toContain("A is better");
   });

@@ -4,12 +4,9 @@ import { assetPath } from "#base/assets.ts";
 import { type Remote, connectThread } from "#base/io/threads.ts";
 import { KIB } from "#base/units.ts";
 import type { BodyCalls } from "./body-worker.ts";
-import { type Parsed, parseBody } from "./body.ts";
+import { type Parsed, SMALL_BYTES, parseBody } from "./body.ts";
 import { HttpError } from "./http-error.ts";
 import type { Operation } from "./operations.ts";
-
-/** A body of many tiny parts takes over a millisecond for each KiB, so larger ones go to a thread. */
-const MOST_INLINE_BYTES = 16 * KIB;
 
 function readBytes(request: IncomingMessage, kib: number): Promise<Buffer> {
   return new Promise((resolve, reject) => {
@@ -58,7 +55,7 @@ export class BodyReader {
     }
     const bytes = await readBytes(request, this.#maxKib);
     const parsed =
-      bytes.length <= MOST_INLINE_BYTES
+      bytes.length <= SMALL_BYTES
         ? parseBody(operation.body, bytes)
         : // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- The thread has the same schema for this path.
           ((await this.#connect().parse(operation.path, bytes)) as Parsed<T>);

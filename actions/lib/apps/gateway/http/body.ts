@@ -6,8 +6,11 @@ import { parseToFirstError } from "#base/documents/first-error.ts";
 import { parseJson } from "#base/documents/parse-json.ts";
 import { excerpt } from "#base/documents/printable.ts";
 import { pathText } from "#base/documents/problem.ts";
+import { KIB } from "#base/units.ts";
 
 const MAX_MESSAGE_LENGTH = 300;
+/** A body of many tiny parts takes over a millisecond for each KiB, so larger ones go to a thread. */
+export const SMALL_BYTES = 16 * KIB;
 
 /** Plain data, since it may come from another thread. `param` is the field at fault. */
 export type Parsed<T> = { data: T } | { message: string; param?: string };
@@ -22,7 +25,12 @@ export function parseBody<T>(
   if (json === undefined) {
     return { message: "The body is not JSON in UTF-8." };
   }
-  const result = parseToFirstError(schema, json);
+  // A small body cannot hold many errors, so it is spared the first of two passes.
+  const direct =
+    bytes.length <= SMALL_BYTES ? schema.safeParse(json) : undefined;
+  const result = direct?.success
+    ? { data: direct.data }
+    : parseToFirstError(schema, json);
   if ("data" in result) {
     return result;
   }
