@@ -22,6 +22,7 @@ const COPIED = [
   "actions/lib/apps/gateway/page/gateway.html",
   "actions/lib/apps/gateway/page/gateway.css",
   "actions/lib/serving/stress/conversations.jsonl",
+  "actions/lib/serving/evaluation/texts.jsonl",
   "actions/lib/serving/score/boundary-conversations.jsonl",
   "actions/lib/adapters/local/cpu-engine.txt",
   "actions/lib/model/weights/engines/driver.py",

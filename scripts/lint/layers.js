@@ -23,6 +23,7 @@ const FOLDERS = [
   "serving/replies",
   "serving/rollout",
   "serving/stress",
+  "serving/evaluation",
   "serving/score",
   "pipeline/record",
   "pipeline/planner",

@@ -32,6 +32,7 @@ export interface Vocabulary {
   /** The tokens in a text, without any that the tokenizer adds by itself. Never fewer than a server counts. */
   count(text: string): number;
   tokenize(text: string): string[];
+  decode(ids: number[]): string;
   idOf(token: string): number | undefined;
   tokenOf(id: number): string | undefined;
   losesSpaces: boolean;
@@ -159,6 +160,11 @@ export async function loadVocabulary(
     return {
       count: counterOf(tokenizer, definition, config),
       tokenize: (text) => tokenize(tokenizer, text),
+      decode: (ids) =>
+        tokenizer.decode(ids, {
+          skip_special_tokens: true,
+          clean_up_tokenization_spaces: false,
+        }),
       idOf: (token) => tokenizer.token_to_id(token),
       tokenOf: (id) => tokenizer.id_to_token(id),
       losesSpaces: losesSpaces(definition, config),

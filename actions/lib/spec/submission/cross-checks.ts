@@ -28,6 +28,7 @@ type Check = (fields: SubmissionFields, file: YamlMapping) => Iterable<Finding>;
 
 const MODEL_ONLY_FIELDS = [
   "model_repo",
+  "evaluation",
   "revision",
   "subfolder",
   "base_model",
@@ -214,6 +215,15 @@ const checkTemplates: Check = function* ({ formatter }) {
   }
 };
 
+function* checkEvaluation({ evaluation }: SubmissionFields): Iterable<Finding> {
+  if (Object.keys(evaluation?.limits ?? {}).length > 0) {
+    yield warningAt(
+      ["evaluation", "limits"],
+      "only paddock evaluate applies these limits; they do not stop a deployment",
+    );
+  }
+}
+
 export function crossCheck(
   fields: SubmissionFields,
   file: YamlMapping,
@@ -224,6 +234,7 @@ export function crossCheck(
     checkQuantization,
     checkSampling,
     checkLoad,
+    checkEvaluation,
     checkTemplates,
   ];
   return checks.flatMap((check) => [...check(fields, file)]);

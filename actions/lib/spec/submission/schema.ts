@@ -7,6 +7,7 @@ import {
   calibrationSchema,
 } from "#model/weights/recipe/engine-options.ts";
 import { GROUP_SIZES, MODES } from "#model/weights/recipe/recipe.ts";
+import { evaluationSchema } from "../settings/evaluation-schema.ts";
 import { stressSchema } from "../settings/stress-schema.ts";
 
 export const MAX_STOP_WORDS = 64;
@@ -262,6 +263,9 @@ export const submissionSchema = field.mapping({
     .prefault({})
     .describe("The cluster, GPUs and vLLM flags."),
   stress: stressSchema.prefault({}).describe("The stress check."),
+  evaluation: evaluationSchema
+    .optional()
+    .describe("For paddock evaluate. Deployments do not read it."),
   members: z
     .array(memberSchema, "a list of at least two {id, weight}")
     .min(2)

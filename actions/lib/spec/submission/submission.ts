@@ -37,6 +37,7 @@ export interface ModelSubmission
       | "quantization"
       | "generation_params"
       | "serving"
+      | "evaluation"
     > {
   submission_type: "basic";
   model_repo: string;
@@ -104,6 +105,7 @@ function resolveModel(
       generation_params,
       formatter,
       serving,
+      ...pick(fields, ["evaluation"]),
       ...shared,
     },
     fingerprint: digestOf({

@@ -30,6 +30,17 @@ export interface Calibration {
   sha256: string;
 }
 
+/** Reads the file of texts or chats that `field` names. */
+export function readTextEntries(
+  openFile: OpenFile,
+  path: string,
+  field: string,
+): Promise<Calibration["entries"]> {
+  const example =
+    '{"text": "Once upon a time"} or {"messages": [{"role": "user", "content": "Hello"}]}';
+  return readJsonLines(openFile, { path, field, schema: entrySchema, example });
+}
+
 /** `pinned` is the hash that the file had when this version was first checked. */
 export async function readCalibration(
   openFile: OpenFile,
@@ -40,13 +51,7 @@ export async function readCalibration(
     return undefined;
   }
   const field = "quantization.calibration";
-  const entries = await readJsonLines(openFile, {
-    path,
-    field,
-    schema: entrySchema,
-    example:
-      '{"text": "Once upon a time"} or {"messages": [{"role": "user", "content": "Hello"}]}',
-  });
+  const entries = await readTextEntries(openFile, path, field);
   const sha256 = digestOf(entries);
   if (sha256 !== (pinned ?? sha256)) {
     throw new InputError(`${path} has changed since this version was made.`, {

@@ -1,0 +1,114 @@
+// How far a model's predictions lie from a reference's.
+
+import {
+  maxBy,
+  mean,
+  meanBy,
+  orderBy,
+  range,
+  sum,
+  sumBy,
+  zip,
+} from "es-toolkit";
+import type { Logprobs, Position } from "./logprobs.ts";
+
+/** Log-probabilities come as 32-bit floats, so a smaller remainder is rounding error. */
+const LEAST_REST = 1e-6;
+const PASSAGE_TOKENS = 24;
+const PASSAGES = 3;
+
+export interface Damage {
+  /** The reference's. */
+  perplexity: number;
+  perplexity_ratio: number;
+  /** The mean of KL(reference ‖ model) over the positions, in nats. */
+  kl: number;
+  /** Undefined for a single text. */
+  kl_standard_error: number | undefined;
+  top1_agreement: number;
+  /** The passages that diverge most, at most one from each text. */
+  passages: { text: string; kl: number }[];
+}
+
+export function perplexityOf(texts: Logprobs): number {
+  return Math.exp(-meanBy(texts.flat(), ({ logprob }) => logprob));
+}
+
+/** Over the tokens that both list, with all others as one. Merging tokens can only lower a divergence. */
+function divergenceAt(reference: Position, model: Position): number {
+  const own = new Map(model.likeliest);
+  const pairs = reference.likeliest.flatMap(([id, p]) => {
+    const q = own.get(id);
+    return q === undefined ? [] : { p, q };
+  });
+  const restOf = (side: "p" | "q"): number =>
+    Math.log(
+      Math.max(LEAST_REST, 1 - sumBy(pairs, (pair) => Math.exp(pair[side]))),
+    );
+  const all = [...pairs, { p: restOf("p"), q: restOf("q") }];
+  return Math.max(
+    0,
+    sumBy(all, ({ p, q }) => Math.exp(p) * (p - q)),
+  );
+}
+
+/** Of the mean over all positions. Those of one text are not independent, so the texts are the sample. */
+function clusteredError(texts: readonly number[][]): number | undefined {
+  const all = texts.flat();
+  const middle = mean(all);
+  const squares = sumBy(
+    texts,
+    (values) => (sum(values) - middle * values.length) ** 2,
+  );
+  return texts.length > 1
+    ? Math.sqrt((squares * texts.length) / (texts.length - 1)) / all.length
+    : undefined;
+}
+
+function worstWindow(values: readonly number[]): { start: number; kl: number } {
+  const windows = range(Math.max(1, values.length - PASSAGE_TOKENS + 1)).map(
+    (start) => ({
+      start,
+      kl: mean(values.slice(start, start + PASSAGE_TOKENS)),
+    }),
+  );
+  return maxBy(windows, ({ kl }) => kl) ?? { start: 0, kl: 0 };
+}
+
+/** False if the servers spell most ids differently. A few may differ in how a part of a character is shown. */
+export function sharesTokenizer(reference: Logprobs, model: Logprobs): boolean {
+  const pairs = zip(reference.flat(), model.flat());
+  const different = pairs.filter(
+    ([a, b]) =>
+      a.spelling && b.spelling && a.spelling.trim() !== b.spelling.trim(),
+  );
+  return different.length < pairs.length / 2;
+}
+
+/** Both have scored the same tokens. `textOf` spells the tokens of a text from `start` to before `end`. */
+export function damageOf(
+  reference: Logprobs,
+  model: Logprobs,
+  textOf: (text: number, start: number, end: number) => string,
+): Damage {
+  const pairs = zip(reference, model).map(([theirs, own]) => zip(theirs, own));
+  const divergences = pairs.map((text) =>
+    text.map(([theirs, own]) => divergenceAt(theirs, own)),
+  );
+  const passages = divergences.map(worstWindow).map(({ start, kl }, index) => ({
+    // The position `start` predicts the token after it.
+    text: textOf(index, start, start + 1 + PASSAGE_TOKENS),
+    kl,
+  }));
+  const perplexity = perplexityOf(reference);
+  return {
+    perplexity,
+    perplexity_ratio: perplexityOf(model) / perplexity,
+    kl: mean(divergences.flat()),
+    kl_standard_error: clusteredError(divergences),
+    top1_agreement: meanBy(pairs.flat(), ([a, b]) =>
+      Number(a.likeliest[0]?.[0] === b.likeliest[0]?.[0]),
+    ),
+    passages: orderBy(passages, ["kl"], ["desc"]).slice(0, PASSAGES),
+  };
+}
