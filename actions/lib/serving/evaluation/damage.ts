@@ -96,8 +96,11 @@ export function damageOf(
     text.map(([theirs, own]) => divergenceAt(theirs, own)),
   );
   const passages = divergences.map(worstWindow).map(({ start, kl }, index) => ({
-    // The position `start` predicts the token after it.
-    text: textOf(index, start, start + 1 + PASSAGE_TOKENS),
+    // The position `start` predicts the token after it. A token at either end may be a part of a character.
+    text: textOf(index, start, start + 1 + PASSAGE_TOKENS).replaceAll(
+      /^\uFFFD+|\uFFFD+$/g,
+      "",
+    ),
     kl,
   }));
   const perplexity = perplexityOf(reference);
