@@ -228,7 +228,7 @@ describe.skipIf(unavailable)("after deployment", () => {
         /User: First\nKeeper: Hello there\.\nUser: Second\nKeeper:\n---\n→ +" Hello there\."[^]*Keeper: Hello there\.\n$/,
       ),
       stderr:
-        "warning: paddock.yaml has no reward model default, so users get the first candidate.\n",
+        "warning: paddock.yaml has no reward model default, so the gateway draws one candidate for each reply, not best_of.\n",
     });
   });
 

@@ -288,7 +288,7 @@ test("a name follows its file, even before the next poll, and answers 503 while 
   engine.down.add(ANT);
   expect((await chat(model)).body.model).toBe("ant_v2");
 
-  await publish([], [], [{ name: model, id: "ant_v3", members: [] }]);
+  await publish([], [], [{ name: model, id: "", members: [] }]);
   engine.down.add("ant_v2");
   const { status, headers } = await call("/v1/chat/completions", {
     model,

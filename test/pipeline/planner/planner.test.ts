@@ -751,10 +751,18 @@ test.each(["a revert", "a deletion", "its deadline"])(
 );
 
 test("a name moves when the next version has passed, and a blend's name means its deployed members", () => {
-  const { submit, write, settle, update, names } = simulate(false);
+  const { state, submit, write, settle, update, names } = simulate(false);
   submit(1);
   update("one");
   expect(names()).toEqual(["1"]);
+  const pending = routingOf(
+    { ...state, settings: settingsSchema.parse({}), files: [] },
+    () => ({ url: "" }),
+  );
+  expect(
+    JSON.stringify(pending),
+    "an id that is not yet confirmed",
+  ).not.toContain("_v1");
   settle();
   submit(1, { quantization: "none" });
   update("one");

@@ -19,8 +19,9 @@ function namesOf(
 ): Routing["names"] {
   const byFile = new Map<string, Omit<Routing["blends"][number], "name">>();
   const deployed = sortBy(deployedAmong(records), ["deployed_at"]);
-  for (const { file, id } of versionsAmong(records).filter(openAttempt)) {
-    byFile.set(file, { id, members: [] });
+  for (const { file } of versionsAmong(records).filter(openAttempt)) {
+    // An id in the routing counts as taken, so a provisional one would have to give way to itself.
+    byFile.set(file, { id: "", members: [] });
   }
   for (const { file, id } of deployed) {
     byFile.set(file, { id, members: [{ id, weight: 1 }] });

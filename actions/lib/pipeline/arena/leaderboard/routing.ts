@@ -45,7 +45,7 @@ export const routingSchema = z.object({
       members: membersSchema,
     }),
   ),
-  /** Each submission file's name, its version or blend, and the deployed versions that answer for it. */
+  /** Each submission file's name, its version or blend, and the deployed versions that answer for it. Both are empty until one has passed. */
   names: z
     .array(
       z.object({ name: z.string(), id: z.string(), members: membersSchema }),
