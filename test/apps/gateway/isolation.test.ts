@@ -88,7 +88,9 @@ test("a message that is one long word is truncated like any other", async () => 
 });
 
 test("a battle streams at the pace of its slower reply", async () => {
-  const { start } = await arena();
+  const { engine, start } = await arena();
+  // Of equal length, since the rest of a longer reply is sent alone.
+  engine.textOf = (model) => `${model.slice(0, 3)} says hello`;
   const { text } = await (
     await start()
   ).call("/battles?stream=true", { messages: [] });
@@ -97,7 +99,9 @@ test("a battle streams at the pace of its slower reply", async () => {
     .split("\n\n")
     .map((line) => JSON.parse(line.slice("data: ".length)));
   const { result } = events.pop();
-  expect(events[0].reply_a).toHaveLength(events[0].reply_b.length);
+  for (const { reply_a, reply_b } of events) {
+    expect(reply_a).toHaveLength(reply_b.length);
+  }
   for (const side of ["reply_a", "reply_b"]) {
     expect(events.map((piece) => piece[side]).join("")).toBe(result[side]);
   }
