@@ -23,8 +23,10 @@ const COPIED = [
   "actions/lib/apps/gateway/page/gateway.css",
   "actions/lib/serving/stress/conversations.jsonl",
   "actions/lib/serving/evaluation/texts.jsonl",
+  "actions/lib/serving/evaluation/judged-conversations.jsonl",
   "actions/lib/serving/score/boundary-conversations.jsonl",
   "actions/lib/adapters/local/cpu-engine.txt",
+  "actions/lib/adapters/local/logprobs.py",
   "actions/lib/model/weights/engines/driver.py",
   "actions/lib/model/weights/engines/quantizers.txt",
 ];

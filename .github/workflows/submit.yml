@@ -29,6 +29,7 @@ on:
       AWS_ACCESS_KEY_ID:
       AWS_SECRET_ACCESS_KEY:
       KUBECONFIG_TEXT:
+      PADDOCK_JUDGE_KEY:
 
 permissions: {}
 
@@ -123,6 +124,7 @@ jobs:
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
           KUBECONFIG_TEXT: ${{ secrets.KUBECONFIG_TEXT }}
+          PADDOCK_JUDGE_KEY: ${{ secrets.PADDOCK_JUDGE_KEY }}
 
   publish:
     name: Publish

@@ -17,10 +17,10 @@ on: # zizmor: ignore[dangerous-triggers]
       request:
         description: What to do
         type: choice
-        options: [sync, retry, redeploy, resubmit]
+        options: [sync, retry, redeploy, resubmit, evaluate]
         default: sync
       targets:
-        description: The ids or files to retry, redeploy or resubmit
+        description: The ids or files to retry, redeploy, resubmit or evaluate
         type: string
       confirm:
         description: Allow a teardown of most live services
@@ -139,6 +139,7 @@ jobs:
       AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
       AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
       KUBECONFIG_TEXT: ${{ secrets.KUBECONFIG_TEXT }}
+      PADDOCK_JUDGE_KEY: ${{ secrets.PADDOCK_JUDGE_KEY }}
 
   finish:
     name: Finish

@@ -1,5 +1,5 @@
 name: Paddock deploy
-description: Deploys and stresses versions, one at a time. It reads HF_TOKEN, AWS_*, and KUBECONFIG or KUBECONFIG_TEXT, from the environment.
+description: Deploys, stresses and evaluates versions, one at a time. It reads HF_TOKEN, AWS_*, PADDOCK_JUDGE_KEY, and KUBECONFIG or KUBECONFIG_TEXT, from the environment.
 inputs:
   token:
     description: Needs write access to contents, pull-requests, statuses and deployments.

@@ -1,40 +1,77 @@
+import { evaluateVersion } from "#apps/sync/evaluate.ts";
 import type { Supervision } from "#base/progress.ts";
+import { openConfiguredRun } from "#connect/run.ts";
 import { evaluationReport } from "#pipeline/report/evaluation-report.ts";
-import { evaluateModel } from "#serving/evaluation/evaluate.ts";
-import { readTexts } from "#serving/evaluation/texts.ts";
+import { evaluateServer } from "#serving/evaluation/evaluate-server.ts";
+import type { Evaluation } from "#serving/evaluation/result.ts";
+import { readTextSet } from "#serving/evaluation/sets.ts";
+import { evaluationFailure } from "#serving/evaluation/verdict.ts";
 import { discoverEndpoint } from "#serving/replies/completions.ts";
-import { type CommonOptions, EXIT, printResult } from "./frame.ts";
+import {
+  evaluationLimitsOf,
+  evaluationOptionsOf,
+} from "#spec/settings/evaluation-schema.ts";
+import type { RemoteOptions } from "./arguments.ts";
+import { withCleanup } from "./configured-run.ts";
+import { EXIT, printResult } from "./frame.ts";
 import { openServedModel } from "./served-model.ts";
 
-export interface EvaluateOptions extends CommonOptions {
-  url: string;
+export interface EvaluateOptions extends RemoteOptions {
+  url?: string;
   referenceUrl?: string;
 }
 
-export async function evaluate(
+async function evaluateFile(
   file: string,
-  options: EvaluateOptions,
+  options: EvaluateOptions & { url: string },
   supervision: Supervision,
-): Promise<number> {
+): Promise<Evaluation & { id: string }> {
   const { submission, replier, adapters } = await openServedModel(
     file,
     options,
     supervision,
   );
-  const { texts, limits = {} } = submission.evaluation ?? {};
   const { url, referenceUrl } = options;
-  const result = await evaluateModel(
-    {
-      ...replier.target,
-      reference:
-        referenceUrl === undefined
-          ? undefined
-          : await discoverEndpoint(referenceUrl, supervision.signal),
-      texts: await readTexts(adapters.openFile, texts),
-      limits,
-    },
-    supervision,
+  const texts = await readTextSet(
+    evaluationOptionsOf(submission),
+    adapters.openFile,
   );
-  printResult(options, { json: result, text: evaluationReport(url, result) });
-  return result.passed ? EXIT.done : EXIT.input;
+  const target = {
+    ...replier.target,
+    reference:
+      referenceUrl === undefined
+        ? undefined
+        : await discoverEndpoint(referenceUrl, supervision.signal),
+    texts: texts.items,
+    limits: evaluationLimitsOf(submission, adapters.settings.policy),
+  };
+  return { id: url, ...(await evaluateServer(target, supervision)) };
+}
+
+async function evaluateDeployed(
+  target: string,
+  { remote }: EvaluateOptions,
+  supervision: Supervision,
+): Promise<Evaluation & { id: string }> {
+  const run = await openConfiguredRun(remote, supervision);
+  return withCleanup(run, remote, () => evaluateVersion(run, target));
+}
+
+export async function evaluate(
+  target: string,
+  options: EvaluateOptions,
+  supervision: Supervision,
+): Promise<number> {
+  const { url } = options;
+  const result = await (url === undefined
+    ? evaluateDeployed(target, options, supervision)
+    : evaluateFile(target, { ...options, url }, supervision));
+  printResult(options, {
+    json: result,
+    text: evaluationReport(result.id, result),
+  });
+  const isComplete = result.unmeasured.length === 0;
+  return EXIT[
+    evaluationFailure(result)?.fault ?? (isComplete ? "done" : "platform")
+  ];
 }

@@ -1,13 +1,11 @@
 import { syncOnce } from "#apps/sync/sync-once.ts";
 import { document, noteList } from "#base/documents/markdown.ts";
 import type { Supervision } from "#base/progress.ts";
-import { MINUTE_MS } from "#base/units.ts";
-import { openTerminalRun } from "#connect/run.ts";
 import { faultAmong } from "#pipeline/record/queries.ts";
 import { recordJson } from "#pipeline/record/record-file.ts";
 import { summaryOf } from "#pipeline/report/announcement.ts";
 import { type SyncFlags, syncOptionsOf } from "./arguments.ts";
-import { openRunOrPrint } from "./configured-run.ts";
+import { openRunOrPrint, withCleanup } from "./configured-run.ts";
 import { EXIT, printResult } from "./frame.ts";
 
 export async function sync(
@@ -22,15 +20,8 @@ export async function sync(
   if (run === undefined) {
     return EXIT.done;
   }
-  const { plan, ids, troubles } = await syncOnce(
-    run,
-    syncOptionsOf(options),
-    () =>
-      openTerminalRun(
-        options.remote,
-        { ...supervision, signal: AbortSignal.timeout(MINUTE_MS) },
-        run.id,
-      ),
+  const { plan, ids, troubles } = await withCleanup(run, options.remote, () =>
+    syncOnce(run, syncOptionsOf(options)),
   );
   const records = plan.records.filter(({ id }) => ids.includes(id));
   printResult(options, {

@@ -12,3 +12,4 @@ stress: # Short enough for a CPU
   requests: 6
   timeout_s: 60
   load: none
+evaluation: { samples: 3 }

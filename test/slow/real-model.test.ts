@@ -39,7 +39,7 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
       writeFile(
         cwd,
         "a.yaml",
-        `${example}stress: {requests: ${REQUESTS}, timeout_s: 120, load: none, limits: {max_broken_share: 0.7}}\n`,
+        `${example}stress: {requests: ${REQUESTS}, timeout_s: 120, load: none, limits: {max_broken_share: 0.7}}\nevaluation: {against: source, samples: 3}\n`,
       );
       const result = await paddock(
         ["run", "a.yaml", "--engine", "transformers", "--json"],
@@ -47,12 +47,16 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
       );
       expect(result).toMatchObject({ status: 0 });
 
-      const { model, weights, submission, stress } = JSON.parse(result.stdout);
+      const { model, weights, submission, stress, evaluation } = JSON.parse(
+        result.stdout,
+      );
       expect(model).toMatchObject({
         architecture: "LlamaForCausalLM",
         parameters: 134_515_008,
       });
       expect(weights.recipe.mode).toBe(quantization);
+      expect(evaluation.reference.kl).toBeGreaterThan(0.005);
+      expect(evaluation.reference.kl > 0.1).toBe(quantization === "w4a16");
       expect(stress.rounds).toMatchObject([{ requests: REQUESTS, failed: 0 }]);
       expect(stress.rounds[0].first_token_s.p50).toBeLessThan(
         stress.rounds[0].percentiles[50],
@@ -137,7 +141,7 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
       "a.yaml",
       `model_repo: ./adapter\nbase_model: ${BASE}\nformatter: chatml\n` +
         "generation_params: {temperature: 0, best_of: 1, max_input_tokens: 64, max_output_tokens: 12}\n" +
-        `stress: {requests: ${REQUESTS}, timeout_s: 120, load: none}\n`,
+        `stress: {requests: ${REQUESTS}, timeout_s: 120, load: none}\nevaluation: none\n`,
     );
     const result = await paddock(
       ["run", "a.yaml", "--engine", "transformers", "--json"],

@@ -21,7 +21,8 @@ function outcomeOf(step: Step): StageOutcome {
     throw new Error(`${PATH} is not the record of a passed run.`);
   }
   if (step.stage === "check") {
-    const { model_repo, quantization, serving } = step.input.submission;
+    const { model_repo, quantization, serving, evaluation } =
+      step.input.submission;
     const { name: _, ...spec } = service;
     const own = nameService("model", {
       ...spec,
@@ -31,7 +32,23 @@ function outcomeOf(step: Step): StageOutcome {
       weights_url: `s3://weights/${model_repo}/${quantization.mode}/`,
     });
     const preflight = { model, weights, service: own, warnings: [] };
+    const unquantized = nameService("model", {
+      ...spec,
+      cluster: "main",
+      gpus: 2,
+      weights_url: `s3://weights/${model_repo}/source/`,
+    });
+    const needs = {
+      weights,
+      service: unquantized,
+      weights_reused: false,
+      is_missing: true,
+    };
+    const hasSource = step.input.evaluates && evaluation?.against === "source";
     return checkOutcome({
+      evaluation: hasSource
+        ? { source: { weights: model_repo, texts: "", needs } }
+        : undefined,
       preflight,
       prompt,
       formatterWarnings: [],
@@ -41,6 +58,13 @@ function outcomeOf(step: Step): StageOutcome {
   if (step.stage === "deploy") {
     const url = `http://${step.input.service.name}`;
     return { results: { endpoint: { url, engine: "vllm" }, engine: "vllm" } };
+  }
+  if (step.stage === "evaluate") {
+    return {
+      results: {
+        evaluation: { passed: true, gate: [], unmeasured: [], notes: [] },
+      },
+    };
   }
   return {
     results: step.stage === "stress" ? { stress } : { weights_reused: false },

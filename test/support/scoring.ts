@@ -59,6 +59,14 @@ export function judgeHandler(
   );
 }
 
+/** A chat judge of two replies. */
+export function pairJudge(verdict: (a: string, b: string) => Answer<string>) {
+  return judgeHandler((question) => {
+    const { reply_a, reply_b } = JSON.parse(question);
+    return verdict(reply_a, reply_b);
+  });
+}
+
 export async function replierAt(
   url: string,
   tokenizerFolder: string,

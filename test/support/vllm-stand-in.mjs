@@ -3,8 +3,9 @@
 // STAND_IN_OUTPUT is what it prints when it crashes or refuses its arguments.
 
 import { spawn } from "node:child_process";
-import { writeFileSync, writeSync } from "node:fs";
+import { readFileSync, writeFileSync, writeSync } from "node:fs";
 import { createServer } from "node:http";
+import { json } from "node:stream/consumers";
 
 const { STAND_IN_LOG = "", STAND_IN_ACT, VLLM_MAX_STOP_STRINGS } = process.env;
 const { STAND_IN_OUTPUT = "" } = process.env;
@@ -36,6 +37,16 @@ if (STAND_IN_ACT === "crash") {
   process.exit(1);
 }
 
+/** Quantized weights find each token less likely. */
+function answer({ prompt, prompt_logprobs, temperature }) {
+  if (!prompt_logprobs) {
+    return { text: temperature === 0.25 ? " Well met, friend." : " Well met." };
+  }
+  const config = readFileSync(`${args[1]}/config.json`, "utf8");
+  const logprob = Math.log(config.includes("quantization_config") ? 0.4 : 0.5);
+  return { prompt_logprobs: prompt.map((id) => ({ [id]: { logprob } })) };
+}
+
 createServer((request, response) => {
   if (request.url === "/health") {
     response.writeHead(STAND_IN_ACT === "start slowly" ? 503 : 200).end();
@@ -45,6 +56,9 @@ createServer((request, response) => {
   } else if (STAND_IN_ACT === "refuse") {
     response.writeHead(500).end("engine dead");
   } else if (STAND_IN_ACT !== "hang") {
-    response.end(JSON.stringify({ choices: [{ text: " Well met." }] }));
+    void json(request).then(
+      (body) => response.end(JSON.stringify({ choices: [answer(body)] })),
+      () => response.destroy(),
+    );
   }
 }).listen(Number(flag("port")), flag("host"));

@@ -41,11 +41,12 @@ interface RunOptions {
   event?: object;
 }
 
-/** A submission whose stress check is short. */
+/** A submission whose stress check is short, and that is not evaluated. */
 export function submission(fields: object = {}) {
   return stringify({
     model_repo: "Org/Model",
     stress: { requests: 2, load: "none" },
+    evaluation: "none",
     ...fields,
   });
 }
@@ -263,7 +264,7 @@ async function startWorld(minio: Minio, options: WorldOptions) {
     Object.fromEntries(
       github
         .list("records", branch)
-        .filter((path) => /_(v\d+|pr.+)\.json$/.test(path))
+        .filter((path) => /_(v\d+|pr.+|source.+)\.json$/.test(path))
         .map((path) => JSON.parse(github.read(path, branch) ?? ""))
         .map((record) => [record.id.replace("org-model_", ""), record]),
     );
@@ -365,7 +366,7 @@ async function startWorld(minio: Minio, options: WorldOptions) {
         }),
       );
       return Contents.map(({ Key = "" }) => Key).filter(
-        (key) => !/\/(results|arena|scores)\//.test(key),
+        (key) => !/\/(results|evaluations|arena|scores)\//.test(key),
       );
     },
     terminal: (args: string[], cwd?: string) =>

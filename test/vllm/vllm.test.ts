@@ -42,6 +42,7 @@ async function deploy({ loader, mode, dtype, sampling, load }: Options) {
     "submissions/smollm2.yaml": submission({
       quantization: mode,
       formatter: "chatml",
+      evaluation: { samples: 2 },
       generation_params: {
         stopping_words: STOP_WORDS,
         max_input_tokens: INPUT_TOKENS,
@@ -60,8 +61,11 @@ async function deploy({ loader, mode, dtype, sampling, load }: Options) {
   expect((await world.run()).failed).toEqual([]);
   await world.expectSettled(1);
 
-  const { stress, weights } = world.records()["v1"];
+  const { stress, weights, evaluation } = world.records()["v1"];
   expect(weights.recipe.mode).toBe(mode);
+  expect(evaluation.unmeasured).toEqual([]);
+  // Guessing among the vocabulary would give 49,152.
+  expect(evaluation.perplexity).toBeLessThan(40);
   expect(stress.rounds).toMatchObject([
     { failed: 0, first_token_s: {}, per_token_s: {} },
   ]);

@@ -20,12 +20,14 @@ import { checkGitHub } from "#apps/doctor/github.ts";
 import { checkHub } from "#apps/doctor/hub.ts";
 import { checkJudge } from "#apps/doctor/judge.ts";
 import { type OidcCheck, withOidc } from "#apps/doctor/oidc.ts";
+import { checkPairJudge } from "#apps/doctor/pair-judge.ts";
 import { checkRewardModel } from "#apps/doctor/reward-model.ts";
 import { checkWorkflows } from "#apps/doctor/workflows.ts";
 import { rememberSecret } from "#base/documents/secrets.ts";
 import { remoteUrl } from "#base/io/git-process.ts";
 import { retry } from "#base/retry.ts";
 import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
+import { pairJudgeOf } from "#serving/evaluation/judge.ts";
 import type { Setup } from "#spec/settings/read-settings.ts";
 import { type Settings, settingsSchema } from "#spec/settings/schema.ts";
 import {
@@ -182,6 +184,18 @@ function judgePart({ score: { judge } }: Settings): Part {
     : skipped("Judge", "Without score.judge, nothing is scored.");
 }
 
+function pairJudgeParts(settings: Settings): Part[] {
+  const judge = pairJudgeOf(settings, variable("PADDOCK_JUDGE_KEY"));
+  return judge
+    ? [
+        {
+          name: "Evaluation judge",
+          check: (signal) => checkPairJudge(judge, signal),
+        },
+      ]
+    : [];
+}
+
 function rewardParts({ reward_models }: Settings): Part[] {
   const parts = Object.entries(reward_models).map(([name, model]): Part => ({
     name: `Reward model ${name}`,
@@ -245,6 +259,7 @@ export function partsOf(setup: Setup, remote: string): Part[] {
       ? clusterParts(settings, remote)
       : skipped("Cluster", NO_CLUSTER, setupAdvice),
     judgePart(settings),
+    pairJudgeParts(settings),
     rewardParts(settings),
     hasClusters
       ? gitHubPart(settings, remote)

@@ -18,10 +18,10 @@ import type { Progress, Supervision } from "#base/progress.ts";
 import { HOUR_MS } from "#base/units.ts";
 import { waitUntil } from "#base/wait.ts";
 import { publishWeights } from "#model/weights/transfer/publish.ts";
-import { livePreviews } from "#pipeline/planner/previews.ts";
 import { GC_FILE, hasTombstone } from "#pipeline/record/gc-state.ts";
 import { type Placement, weightsRootOf } from "#pipeline/record/placement.ts";
 import { liveServices } from "#pipeline/record/queries.ts";
+import { isTemporary } from "#pipeline/record/record.ts";
 import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
 import { type Adapters, organizationOf } from "#pipeline/stages/adapters.ts";
 import type { Settings } from "#spec/settings/schema.ts";
@@ -95,10 +95,10 @@ function connect(tip: Tip, state: GitState, progress: Progress): Connections {
       if (!liveServices(latest.records).has(service.name)) {
         return undefined;
       }
-      const isPreviewed = liveServices(livePreviews(latest.records)).has(
-        service.name,
-      );
-      return { text: await latest.manifestOf(service), isPreviewed };
+      const isUncommitted = liveServices(
+        latest.records.filter(isTemporary),
+      ).has(service.name);
+      return { text: await latest.manifestOf(service), isUncommitted };
     },
     async open({ cluster, namespace }, signal) {
       const { KubeApi } = await import("#adapters/kube/api.ts");

@@ -1,5 +1,8 @@
+import { type Command, Option } from "commander";
 import { parseBaseUrl, parsePort } from "../arguments.ts";
 import type { ChatOptions } from "../chat.ts";
+import type { CompareOptions } from "../compare.ts";
+import type { EvaluateOptions } from "../evaluate.ts";
 import { supervised } from "../frame.ts";
 import type { GatewayOptions } from "../gateway.ts";
 import type { LeaderboardOptions } from "../leaderboard.ts";
@@ -33,6 +36,55 @@ export function declareArenaCommands(): void {
       supervised(async (supervision) =>
         (await import("../chat.ts")).chat(
           target,
+          { ...globalOptions(), ...options },
+          supervision,
+        ),
+      ),
+    );
+
+  gitOpsCommand(
+    "evaluate <id-or-file>",
+    "measure a deployed model's quality, or a running server's perplexity and divergence",
+    "evaluate org-model_v1",
+  )
+    .option("--url <url>", OWN_SERVER, parseBaseUrl)
+    .option(
+      "--reference-url <url>",
+      "with --url, a server to compare with, such as one of the unquantized model",
+      parseBaseUrl,
+    )
+    .action((target: string, options: EvaluateOptions, command: Command) => {
+      if (options.referenceUrl !== undefined && options.url === undefined) {
+        command.error("error: --reference-url requires --url");
+      }
+      return supervised(async (supervision) =>
+        (await import("../evaluate.ts")).evaluate(
+          target,
+          { ...globalOptions(), ...options },
+          supervision,
+        ),
+      );
+    });
+
+  subcommand(
+    "compare <a> <b>",
+    "judge two versions' stored replies, and give the first one's win rate",
+    "compare org-model_v2 org-model_v1",
+  )
+    .option(
+      "--remote <name>",
+      "the repository, as a git remote or a URL (default: origin)",
+    )
+    .addOption(
+      new Option(
+        "--work-dir <folder>",
+        "compare versions of paddock run (default: .paddock, if paddock.yaml names no cluster)",
+      ).conflicts("remote"),
+    )
+    .action((a: string, b: string, options: CompareOptions) =>
+      supervised(async (supervision) =>
+        (await import("../compare.ts")).compare(
+          [a, b],
           { ...globalOptions(), ...options },
           supervision,
         ),

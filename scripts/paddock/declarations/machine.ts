@@ -14,7 +14,6 @@ import {
   parseAmount,
   parsePort,
 } from "../arguments.ts";
-import type { EvaluateOptions } from "../evaluate.ts";
 import { supervised } from "../frame.ts";
 import type { NewOptions } from "../new.ts";
 import type { QuantizeOptions } from "../quantize.ts";
@@ -47,7 +46,7 @@ export function declareMachineCommands(): void {
 
   subcommand(
     "run <files...>",
-    "quantize, serve and stress submissions on this machine",
+    "quantize, serve, stress and evaluate submissions on this machine",
     "run submissions/examples/smollm2.yaml",
   )
     .option(
@@ -208,27 +207,6 @@ export function declareMachineCommands(): void {
     .action((file: string, options: StressOptions) =>
       supervised(async (supervision) =>
         (await import("../stress.ts")).stress(
-          file,
-          { ...globalOptions(), ...options },
-          supervision,
-        ),
-      ),
-    );
-
-  subcommand(
-    "evaluate <file>",
-    "measure a running vLLM server's perplexity, and its divergence from a reference",
-    "evaluate submissions/examples/smollm2.yaml --url http://127.0.0.1:8000 --reference-url http://127.0.0.1:8001",
-  )
-    .requiredOption("--url <url>", "the server, without /v1", parseBaseUrl)
-    .option(
-      "--reference-url <url>",
-      "a server to compare with, such as one of the unquantized model",
-      parseBaseUrl,
-    )
-    .action((file: string, options: EvaluateOptions) =>
-      supervised(async (supervision) =>
-        (await import("../evaluate.ts")).evaluate(
           file,
           { ...globalOptions(), ...options },
           supervision,

@@ -36,6 +36,7 @@ function withRequests(command: Command): Command {
         "create a new version from the model revision's latest commit",
       ),
     )
+    .addOption(request("evaluate", "measure the quality of deployed versions"))
     .option(
       "--confirm",
       "allow a change that tears down most of the live services",

@@ -15,10 +15,12 @@ import {
 } from "../../support/models.ts";
 import {
   isRunning,
+  paddock,
   scratchFolder,
   startPaddock,
   writeFile,
 } from "../../support/paddock.ts";
+import { pairJudge } from "../../support/scoring.ts";
 import { writeTokenizer } from "../../support/tokenizer.ts";
 import { failedStart } from "../../support/vllm-logs.ts";
 
@@ -108,7 +110,7 @@ test("run serves the quantized weights with the manifest's arguments, reports, a
 });
 
 describe("several files", () => {
-  const OTHER = `${FILE}generation_params: {temperature: 0.5}`;
+  const OTHER = `${FILE}generation_params: {temperature: 0.25}`;
   const BLEND =
     "submission_type: blend\nmembers: [{id: org-model_v1}, {id: org-model_v2}]\n";
 
@@ -182,7 +184,9 @@ describe("versions", () => {
     const { hub, record } = await setUp();
     const first = await record(FILE);
     hub.commit = "b".repeat(40);
-    const edited = await record(`${FILE}generation_params: {temperature: 0.5}`);
+    const edited = await record(
+      `${FILE}generation_params: {temperature: 0.25}`,
+    );
     expect(edited).toMatchObject({
       id: "org-model_v2",
       weights_reused: true,
@@ -349,3 +353,42 @@ test.each([
     await expectNoProcess();
   },
 );
+
+test("run measures the source once, gates on it, and compare judges two local versions", async () => {
+  const { cwd, start, record, expectNoProcess } = await setUp();
+  const url = await serve(
+    pairJudge((a, b) => (a.length > b.length ? "[[A]]" : "[[B]]")),
+  );
+  writeFile(cwd, "paddock.yaml", `evaluation: {judge: "${url}"}`);
+  const evaluation =
+    "evaluation: {against: source, samples: 8, limits: {max_kl: 0.1}}\n";
+  const first = await record(FILE + evaluation);
+  expect(first.evaluation.reference).toMatchObject({
+    id: "source",
+    perplexity_ratio: expect.closeTo(1.25, 4),
+  });
+
+  const { status, stdout, stderr } = await start(
+    `${FILE}${evaluation.replace("0.1", "0.01")}generation_params: {temperature: 0.25}`,
+  ).result;
+  expect([status, stdout]).toEqual([
+    1,
+    expect.stringMatching(
+      /^## ❌ Failed.*\n\n\*\*Better than org-model_v1: wins 100% .*25% higher than its source's[^]*max_kl is 0.01/,
+    ),
+  ]);
+  expect(stderr).not.toContain("Scoring the texts");
+  await expectNoProcess();
+  expect(readdirSync(join(cwd, ".paddock", "records"))).toHaveLength(2);
+
+  const compared = await paddock(
+    ["compare", "org-model_v1", "a.yaml", "--json"],
+    { cwd },
+  );
+  expect(JSON.parse(compared.stdout)).toMatchObject({
+    against: "org-model_v2",
+    win_rate: 0,
+    pairs: 8,
+    judge: url,
+  });
+});

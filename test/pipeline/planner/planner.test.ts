@@ -14,6 +14,7 @@ import {
 } from "#pipeline/planner/planner.ts";
 import { problemsOf } from "#pipeline/planner/problems.ts";
 import { publishableAmong } from "#pipeline/planner/publication.ts";
+import { liveReferences, waitingFor } from "#pipeline/planner/references.ts";
 import { restoreEvents } from "#pipeline/planner/restores.ts";
 import {
   drainingServices,
@@ -49,6 +50,7 @@ const moves = fc.oneof(
       gpus: fc.constantFrom(1, 2),
       mode: fc.constantFrom("fp8", "none"),
       active: fc.constantFrom(true, true, true, false),
+      evaluation: fc.constantFrom({}, "none", { against: "source" }),
     }),
   },
   {
@@ -61,7 +63,7 @@ const moves = fc.oneof(
   {
     weight: 1,
     arbitrary: fc.record({
-      type: fc.constantFrom("retry", "redeploy", "resubmit"),
+      type: fc.constantFrom("retry", "redeploy", "resubmit", "evaluate"),
       file,
       run,
     }),
@@ -149,11 +151,17 @@ function simulate(replace: boolean, policy: object = {}) {
       records.filter(
         ({ status, file: path }) =>
           status !== "torndown" &&
-          !path.startsWith("pull/") &&
+          path.startsWith("submissions/") &&
           !files.has(path) &&
           planned.unconfirmed.length === 0,
       ),
       "versions of removed files that are not torn down",
+    ).toEqual([]);
+    expect(
+      liveReferences(records).filter(
+        (one) => waitingFor(one, records).length === 0,
+      ),
+      "references that nothing waits for",
     ).toEqual([]);
     return planned.entries.length;
   }
@@ -291,6 +299,7 @@ test.each([{ replace: false }, { replace: true }])(
                   generation_params: { temperature: move.temperature },
                   serving: { gpus: move.gpus },
                   active: move.active,
+                  evaluation: move.evaluation,
                 }),
               );
             } else if (move.type === "remove") {
@@ -316,6 +325,20 @@ test.each([{ replace: false }, { replace: true }])(
               look(false);
             } else if (move.type === "release") {
               release();
+            } else if (move.type === "evaluate") {
+              update(move.run);
+              const targets = state.records
+                .filter(
+                  (one) =>
+                    one.file === path &&
+                    one.status === "deployed" &&
+                    !one.candidate,
+                )
+                .map(({ id }) => id);
+              update(move.run, {
+                request: { type: move.type, targets },
+                claimsWork: true,
+              });
             } else if (
               move.type === "retry" ||
               move.type === "redeploy" ||
@@ -334,6 +357,15 @@ test.each([{ replace: false }, { replace: true }])(
 
           settle();
           const { records, queue, assignments } = state;
+          const isQueued = (id: string) =>
+            queue.has(id) ||
+            liveReferences(records).some(
+              (reference) =>
+                queue.has(reference.id) &&
+                waitingFor(reference, records).some(
+                  ({ record }) => record.id === id,
+                ),
+            );
           const deployed = records.filter(
             ({ status }) => status === "deployed",
           );
@@ -345,13 +377,13 @@ test.each([{ replace: false }, { replace: true }])(
             new Set(deployed.map(({ serving }) => serving?.service.name)),
           );
           expect(
-            openWork(records).filter(({ record }) => !queue.has(record.id)),
+            openWork(records).filter(({ record }) => !isQueued(record.id)),
           ).toEqual([]);
           for (const { id, file: path } of assignments) {
             const record = records.find((one) => one.id === id);
             const submission = files.get(path)?.value?.submission;
             const isQueuedOrFailed =
-              record && (queue.has(id) || latestAttempt(record).failure);
+              record && (isQueued(id) || latestAttempt(record).failure);
             const served = isQueuedOrFailed
               ? { id }
               : { status: "deployed", serving: { submission } };
@@ -573,7 +605,7 @@ test("a merged version overtakes a preview that is still uploading", () => {
   step("one", 0);
   submit(1);
   update("two", { claimsWork: true });
-  [0, 0, 0, 0].forEach((pick) => step("two", pick));
+  [0, 0, 0, 0, 0].forEach((pick) => step("two", pick));
   expect(state.records.map(({ status }) => status)).toEqual([
     "pending",
     "deployed",
@@ -804,4 +836,68 @@ test("a canary takes over a name and hands it on, and the name always has a vers
   expect(
     state.records.filter(({ status }) => status === "deployed"),
   ).toHaveLength(1);
+});
+
+const SOURCE = { evaluation: { against: "source" } };
+
+test("a reference goes before its version where there is room for only one", () => {
+  const { state, submit, settle } = simulate(false, { max_gpus: 2 });
+  submit(1, SOURCE);
+  expect(settle()).toEqual(["deployed", "torndown"]);
+  expect(state.records[0]?.serving?.source).toEqual({
+    weights: "Org/Model-1",
+    texts: "",
+    seconds: 3,
+  });
+});
+
+test.each([{ replace: false }, { replace: true }])(
+  "a reference waits with its version, but holds up none that could run, with replace: $replace",
+  ({ replace }) => {
+    const { files, state, submit, settle } = simulate(replace, { max_gpus: 2 });
+    submit(1, { serving: { gpus: 2 } });
+    settle();
+    submit(2, SOURCE);
+    expect(settle()).toEqual(["deployed", "pending", "pending"]);
+    files.delete("submissions/1.yaml");
+    expect(settle()).toEqual(["torndown", "deployed", "torndown"]);
+    expect(state.records[1]?.serving?.source?.failure).toBeUndefined();
+
+    submit(3, SOURCE);
+    expect(settle().slice(3)).toEqual(["deployed", "torndown"]);
+    expect(state.records[3]?.serving?.source?.failure).toContain(
+      "no room for its 2 GPUs",
+    );
+  },
+);
+
+test("a version is evaluated until it has passed, and not again on a revert or a move", () => {
+  const { files, state, submit, update, step, release } = simulate(false);
+  const stagesRun = (until = "") => {
+    const stages = [];
+    for (;;) {
+      release();
+      update("one", { claimsWork: true });
+      const stage = claimedStep(state.records[0], "one")?.stage;
+      if (stage === undefined || stage === until) {
+        return stages;
+      }
+      stages.push(stage);
+      step("one", 0);
+    }
+  };
+  const revertAndRestore = () => {
+    files.clear();
+    update("one");
+    submit(1);
+  };
+  submit(1);
+  stagesRun("evaluate");
+  revertAndRestore();
+  expect(stagesRun().at(-1)).toBe("evaluate");
+  revertAndRestore();
+  expect(stagesRun().at(-1)).toBe("stress");
+  submit(1, { serving: { gpus: 2 } });
+  expect(stagesRun().at(-1)).toBe("stress");
+  expect(state.records[0]?.serving?.evaluation?.passed).toBe(true);
 });

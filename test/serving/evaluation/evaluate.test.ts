@@ -174,7 +174,7 @@ test("a limit is skipped without a reference, or with one that has another token
   expect([status, stdout]).toEqual([
     0,
     expect.stringMatching(
-      /another tokenizer[^]*Skipped: nothing to compare with/,
+      /Skipped: nothing to compare with[^]*another tokenizer/,
     ),
   ]);
 });

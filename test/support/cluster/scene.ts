@@ -19,6 +19,10 @@ export class Scene {
   holdTermination = false;
   replyDelayMs = 5;
   reply: (request: Record<string, unknown>) => string = () => " Hello there.";
+  /** How likely a service finds each token of a text. Undefined if it gives no log-probabilities. */
+  likelihood: (
+    service: string,
+  ) => Promise<number | undefined> | number | undefined = () => 0.5;
   /** Every container's log. */
   log = failedStart("ValueError: No available memory for the cache blocks.");
 

@@ -63,6 +63,11 @@ export function playVllm(scene: Scene, backends: Backends) {
       sendError(response, 500, "EngineCore encountered an issue.");
     } else if (model === undefined || body.model !== model) {
       sendError(response, 404, `The model \`${body.model}\` does not exist.`);
+    } else if (body.prompt_logprobs) {
+      const likelihood = await scene.likelihood(service);
+      const prompt_logprobs =
+        likelihood && promptLogprobs(body.prompt, likelihood);
+      sendJson(response, { choices: [{ text: "", prompt_logprobs }] });
     } else {
       await sleep(scene.replyDelayMs);
       if (backends.has(service)) {
@@ -73,6 +78,15 @@ export function playVllm(scene: Scene, backends: Backends) {
       }
     }
   };
+}
+
+/** One other token takes the rest of the probability. */
+function promptLogprobs([, ...ids]: number[], likelihood: number) {
+  const entries = ids.map((id) => ({
+    [id]: { logprob: Math.log(likelihood) },
+    [id + 1]: { logprob: Math.log(1 - likelihood) },
+  }));
+  return [null, ...entries];
 }
 
 function parse(sent: string) {

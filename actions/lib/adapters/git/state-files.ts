@@ -18,7 +18,7 @@ export const STATE_PATHS = ["records", "manifests", LEADERBOARD_PAGE];
 /** A service's name ends in a hash. Other files in manifests/ belong to the operator. */
 const MANIFEST_PATH = /^manifests\/[a-z0-9-]+\/[a-z0-9-]+-[0-9a-f]{8}\.yaml$/;
 export const RECORD_PATH =
-  /^records\/[a-z0-9_-]+_(v\d+|pr\d+-[0-9a-f]+)\.json$/;
+  /^records\/[a-z0-9_-]+_(v\d+|(pr\d+|source)-[0-9a-f]+)\.json$/;
 
 function servicesWithManifests(
   records: readonly SubmissionRecord[],

@@ -5,6 +5,7 @@ import { retry } from "#base/retry.ts";
 import { waitUntil } from "#base/wait.ts";
 import type { Placement } from "#pipeline/record/placement.ts";
 import type { Serving, Started } from "#pipeline/stages/adapters.ts";
+import { scoreTexts } from "#serving/evaluation/logprobs.ts";
 import { startupSeconds } from "#serving/manifest/pod.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { isHealthy } from "#serving/replies/completions.ts";
@@ -27,7 +28,7 @@ export interface Clusters {
   /** Reads the manifest from the latest commit. Undefined if no record uses the service any more. */
   manifestOf: (
     service: Service,
-  ) => Promise<{ text: string; isPreviewed: boolean } | undefined>;
+  ) => Promise<{ text: string; isUncommitted: boolean } | undefined>;
 }
 
 export function clusterOf({ clusters }: Settings, name: string): Cluster {
@@ -47,9 +48,9 @@ export async function applyService(
   service: Service,
 ): Promise<boolean> {
   const manifest = await manifestOf(service);
-  // Argo CD and Flux see only committed manifests, so Paddock itself applies a preview's manifest.
+  // Argo CD and Flux see only committed manifests, so Paddock itself applies a preview's or a reference's.
   const paddockApplies =
-    manifest?.isPreviewed ||
+    manifest?.isUncommitted ||
     clusterOf(settings, service.cluster).applied_by === "paddock";
   if (manifest === undefined || !paddockApplies) {
     return false;
@@ -134,6 +135,12 @@ export class ClusterServing implements Serving {
       warnings: [],
     };
   }
+
+  readonly scoreTexts: Serving["scoreTexts"] = (
+    { endpoint },
+    ids,
+    supervision,
+  ) => scoreTexts(endpoint, ids, supervision);
 
   async assertAlive(service: Service, signal: AbortSignal): Promise<void> {
     const namespace = await this.#clusters.open(service, signal);

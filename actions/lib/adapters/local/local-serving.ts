@@ -11,8 +11,9 @@ import { ensureEnvironment } from "#base/io/python-environment.ts";
 import type { Supervision } from "#base/progress.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import { waitUntil } from "#base/wait.ts";
-import type { Placement } from "#pipeline/record/placement.ts";
+import type { StepInputs } from "#pipeline/record/steps.ts";
 import type { Serving, Started } from "#pipeline/stages/adapters.ts";
+import { type Logprobs, scoreTexts } from "#serving/evaluation/logprobs.ts";
 import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import {
@@ -23,6 +24,7 @@ import { isHealthy } from "#serving/replies/completions.ts";
 import { blameFor } from "#serving/rollout/blame.ts";
 import { readCrashLog } from "#serving/rollout/crash-log.ts";
 import { transformersCommand } from "./transformers-command.ts";
+import { scoreWithTransformers } from "./transformers-logprobs.ts";
 import type { WorkFolder } from "./work-folder.ts";
 
 const HOST = "127.0.0.1";
@@ -98,7 +100,7 @@ export class LocalServing implements Serving {
   }
 
   async start(
-    { service }: Placement,
+    { service, isReference }: StepInputs["deploy"],
     supervision: Supervision,
   ): Promise<Started> {
     const { engine, work } = this.#options;
@@ -128,10 +130,24 @@ export class LocalServing implements Serving {
         warnings.push(warning);
       }
     }
-    return {
-      endpoint: await this.#startTransformers(service, folder, supervision),
-      warnings,
-    };
+    // A reference only scores texts, which transformers does without a server.
+    const endpoint = isReference
+      ? ({ engine: "transformers", url: "" } as const)
+      : await this.#startTransformers(service, folder, supervision);
+    return { endpoint, warnings };
+  }
+
+  async scoreTexts(
+    { service, endpoint }: { service: Service; endpoint: Endpoint },
+    ids: readonly number[][],
+    supervision: Supervision,
+  ): Promise<Logprobs> {
+    if (endpoint.engine === "vllm") {
+      return scoreTexts(endpoint, ids, supervision);
+    }
+    const bin = await this.#cpuEngine(supervision);
+    const folder = this.#options.work.servedFolder(service);
+    return scoreWithTransformers({ service, bin, folder }, ids, supervision);
   }
 
   async assertAlive(service: Service): Promise<void> {
@@ -175,22 +191,27 @@ export class LocalServing implements Serving {
     return this.#launch(service, command, endpoint, supervision);
   }
 
+  /** Installs the CPU engine if need be, and returns the folder of its programs. */
+  #cpuEngine(supervision: Supervision): Promise<string> {
+    const { cacheFolder, python } = this.#options;
+    const requirementsFile = assetPath("cpu-engine.txt");
+    return ensureEnvironment(
+      { name: "cpu-engine", requirementsFile, cacheFolder, python },
+      supervision,
+    );
+  }
+
   async #startTransformers(
     service: Service,
     folder: string,
     supervision: Supervision,
   ): Promise<Endpoint> {
-    const { cacheFolder, python, work } = this.#options;
-    const requirementsFile = assetPath("cpu-engine.txt");
-    const bin = await ensureEnvironment(
-      { name: "cpu-engine", requirementsFile, cacheFolder, python },
-      supervision,
-    );
+    const bin = await this.#cpuEngine(supervision);
     const port = await getPort({ host: HOST });
     const command = await transformersCommand(service, {
       bin,
       folder,
-      links: work.linksFolder(service),
+      links: this.#options.work.linksFolder(service),
       host: HOST,
       port,
     });

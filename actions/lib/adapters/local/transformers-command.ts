@@ -13,6 +13,14 @@ import type { Service } from "#serving/manifest/service.ts";
 
 const CONFIG_FILE = "config.json";
 
+export const ENVIRONMENT = {
+  HF_HUB_OFFLINE: "1",
+  HF_HUB_DISABLE_UPDATE_CHECK: "1",
+  HF_HUB_DISABLE_PROGRESS_BARS: "1",
+  // Some images set this, and every start then compiles torch and transformers again.
+  PYTHONDONTWRITEBYTECODE: "",
+};
+
 interface Place {
   /** The Python environment's. */
   bin: string;
@@ -24,7 +32,7 @@ interface Place {
 }
 
 /** Without bf16 instructions, torch is about twice as fast in f32, if memory allows. */
-async function cpuDtype({ weights_bytes }: Service): Promise<string> {
+export async function cpuDtype({ weights_bytes }: Service): Promise<string> {
   const features = await readFile("/proc/cpuinfo", "utf8").catch(() => "");
   // In the worst case, 4-bit weights take eight times their size as f32.
   const fits = 8 * weights_bytes < totalmem() / 2;
@@ -66,12 +74,6 @@ export async function transformersCommand(
       "--device=cpu",
       `--dtype=${await cpuDtype(service)}`,
     ],
-    env: {
-      HF_HUB_OFFLINE: "1",
-      HF_HUB_DISABLE_UPDATE_CHECK: "1",
-      HF_HUB_DISABLE_PROGRESS_BARS: "1",
-      // Some images set this, and every start then compiles torch and transformers again.
-      PYTHONDONTWRITEBYTECODE: "",
-    },
+    env: ENVIRONMENT,
   };
 }

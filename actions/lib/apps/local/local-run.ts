@@ -8,6 +8,8 @@ import {
   chooseVersion,
   pinnedCommit,
 } from "#pipeline/planner/local-versions.ts";
+import { referenceFor, sourceEnded } from "#pipeline/planner/references.ts";
+import type { Attempt } from "#pipeline/record/attempt.ts";
 import { type RecordEvent, endStage } from "#pipeline/record/events.ts";
 import { liveServices } from "#pipeline/record/queries.ts";
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
@@ -15,8 +17,10 @@ import { nextStep } from "#pipeline/record/steps.ts";
 import { admit, applyEvent } from "#pipeline/record/transitions.ts";
 import type { Adapters } from "#pipeline/stages/adapters.ts";
 import { checkOutcome, performCheck } from "#pipeline/stages/check-step.ts";
-import { performStep } from "#pipeline/stages/perform.ts";
+import { type StepContext, performStep } from "#pipeline/stages/perform.ts";
+import { rivalsOf } from "#pipeline/stages/rivals.ts";
 import { baselineOf } from "#pipeline/stages/stress-step.ts";
+import type { Service } from "#serving/manifest/service.ts";
 
 export interface LocalAdapters extends Omit<Adapters, "openFile"> {
   /** Stops the servers of all services but those named. */
@@ -56,30 +60,17 @@ export class LocalRun {
     supervision: Supervision,
   ): Promise<SubmissionRecord> {
     const adapters = { ...this.adapters, openFile };
-    const baseline = baselineOf(input.file, await this.work.readRecords());
+    const earlier = await this.work.readRecords();
     const label = `Checking ${input.submission.model_repo}`;
-    let record = await supervision.progress.during({ label }, () =>
+    const admitted = await supervision.progress.during({ label }, () =>
       this.#checkAndAdmit(input, adapters, supervision.signal),
     );
-    this.records.set(record.id, record);
-    const apply = async (event: RecordEvent): Promise<void> => {
-      record = await this.#save(applyEvent(record, event));
+    this.records.set(admitted.id, admitted);
+    const context = {
+      baseline: baselineOf(input.file, earlier),
+      ...rivalsOf(admitted, earlier),
     };
-    while (record.status === "pending" && record.candidate.service) {
-      const step = nextStep(record);
-      if (step) {
-        await apply(
-          await performStep(step, adapters, supervision, { baseline }),
-        );
-      } else {
-        // A local run does not queue for GPUs.
-        await this.work.saveManifest(record.candidate.service);
-        await apply(endStage("render", new Date().toISOString()));
-      }
-    }
-    const live = liveServices([...this.records.values()]);
-    await adapters.stopServers([...live.keys()]);
-    return record;
+    return this.#runStages(admitted, adapters, supervision, context);
   }
 
   async stop(): Promise<void> {
@@ -88,6 +79,49 @@ export class LocalRun {
       await this.#save(released(record));
     }
     this.records.clear();
+  }
+
+  /** A reference runs before the version that waits for it, and its record is not kept. */
+  async #runStages(
+    admitted: SubmissionRecord,
+    adapters: Adapters,
+    supervision: Supervision,
+    context: StepContext,
+  ): Promise<SubmissionRecord> {
+    let record = admitted;
+    const nextEvent = async (
+      attempt: Attempt,
+      service: Service,
+    ): Promise<RecordEvent> => {
+      const at = new Date().toISOString();
+      const step = nextStep(record);
+      if (step) {
+        return performStep(step, adapters, supervision, context);
+      }
+      const reference = referenceFor({ record, attempt }, at);
+      if (reference) {
+        return sourceEnded(
+          await this.#runStages(reference, adapters, supervision, context),
+        );
+      }
+      // A local run does not queue for GPUs.
+      if (!record.reference) {
+        await this.work.saveManifest(service);
+      }
+      return endStage("render", at);
+    };
+    while (record.status === "pending" && record.candidate.service) {
+      record = applyEvent(
+        record,
+        await nextEvent(record.candidate, record.candidate.service),
+      );
+      if (!record.reference) {
+        await this.#save(record);
+      }
+    }
+    const live = liveServices([...this.records.values()]);
+    await this.adapters.stopServers([...live.keys()]);
+    return record;
   }
 
   async #save(record: SubmissionRecord): Promise<SubmissionRecord> {
@@ -108,7 +142,7 @@ export class LocalRun {
       pinnedCommit(await this.work.readRecords(), input) ?? submission.revision;
     const model = { ...submission, revision };
     const checked = await performCheck(
-      { model, submission, calibration_sha256: undefined },
+      { model, submission, calibration_sha256: undefined, evaluates: true },
       adapters,
       signal,
     );

@@ -137,7 +137,12 @@ export async function newSubmissions(
     fileOfFingerprint.set(fingerprint, file);
     const submission = read(text);
     const { preflight, formatterWarnings } = await performCheck(
-      { model: submission, submission, calibration_sha256: undefined },
+      {
+        model: submission,
+        submission,
+        calibration_sha256: undefined,
+        evaluates: true,
+      },
       {
         ...adapters,
         openSource: (wanted) => open(wanted),

@@ -22,8 +22,8 @@ import {
 import { deploymentDigest } from "#pipeline/report/commit-statuses.ts";
 import type { SyncRun } from "./run.ts";
 
-/** A version takes up to six writes, and GitHub allows 500 an hour. Scheduled runs report the rest. */
-export const MAX_REPORTS_PER_RUN = 80;
+/** A version takes up to seven writes, and GitHub allows 500 an hour. Scheduled runs report the rest. */
+export const MAX_REPORTS_PER_RUN = 70;
 
 const MAX_PASSES = { progress: 2, report: 10 };
 

@@ -16,7 +16,7 @@ import {
   drainingServices,
   liveServices,
 } from "#pipeline/record/queries.ts";
-import { mainAttempt } from "#pipeline/record/record.ts";
+import { isTemporary, mainAttempt } from "#pipeline/record/record.ts";
 import { LABELS } from "#serving/manifest/render.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import type { Pod, Workload } from "#serving/rollout/objects.ts";
@@ -86,9 +86,9 @@ async function sweepNamespace(
   const paddockApplies =
     clusterOf(tip.settings, place.cluster).applied_by === "paddock";
   const draining = drainingServices(tip.records);
-  const previewed = new Set(
+  const uncommitted = new Set(
     tip.records.map(
-      (record) => record.preview && mainAttempt(record).service?.name,
+      (record) => isTemporary(record) && mainAttempt(record).service?.name,
     ),
   );
   for (const workload of managed) {
@@ -98,7 +98,7 @@ async function sweepNamespace(
     if (
       shouldDelete &&
       !draining.has(name) &&
-      (paddockApplies || previewed.has(name)) &&
+      (paddockApplies || uncommitted.has(name)) &&
       !workload.metadata.deletionTimestamp &&
       !liveServices((await run.state.read()).records).has(name)
     ) {

@@ -24,7 +24,8 @@ export interface SyncResult {
   troubles: string[];
 }
 
-async function syncRounds(
+/** Runs all the workflow's jobs in one process. */
+export async function syncOnce(
   run: SyncRun,
   options: SyncOptions,
 ): Promise<SyncResult> {
@@ -56,21 +57,10 @@ async function syncRounds(
   }
 }
 
-/** Runs all the workflow's jobs in one process. `reopen` returns the run with a fresh signal, for cleanup. */
-export async function syncOnce(
-  run: SyncRun,
-  options: SyncOptions,
-  reopen: () => Promise<SyncRun>,
-): Promise<SyncResult> {
-  try {
-    return await syncRounds(run, options);
-  } catch (error) {
-    const cleanupRun = await reopen();
-    await tolerate(
-      cleanupRun,
-      async () =>
-        (await endRun(cleanupRun)).hasServicesToDelete && prune(cleanupRun),
-    ).catch(() => undefined);
-    throw error;
-  }
+/** Fails the steps that an error or an interruption has left claimed, and deletes their services. */
+export async function cleanUp(run: SyncRun): Promise<void> {
+  await tolerate(
+    run,
+    async () => (await endRun(run)).hasServicesToDelete && prune(run),
+  );
 }

@@ -18,6 +18,7 @@ import { type Job, STAGES } from "#pipeline/record/stages.ts";
 import type { Step } from "#pipeline/record/steps.ts";
 import { latestPreviews } from "#pipeline/report/preview-report.ts";
 import { performStep } from "#pipeline/stages/perform.ts";
+import { rivalsOf } from "#pipeline/stages/rivals.ts";
 import { stressContextOf } from "#pipeline/stages/stress-step.ts";
 import { announceProgress } from "./announce.ts";
 import { type SyncRun, stampOf } from "./run.ts";
@@ -88,9 +89,10 @@ export async function perform(
   tip: Tip,
   { record, step, share }: ClaimedStep,
 ): Promise<StageEvent> {
-  const { preview } = record;
+  const { preview, reference } = record;
+  const head = (preview ?? reference)?.head;
   const adapters = run.connect(
-    preview ? { ...tip, openFile: run.state.filesAt(preview.head) } : tip,
+    head ? { ...tip, openFile: run.state.filesAt(head) } : tip,
   );
   const merged = lastStart(record)?.pull;
   if (
@@ -99,7 +101,11 @@ export async function perform(
     record.resubmitted_by ||
     merged === null
   ) {
-    const context = { ...stressContextOf(record, tip.records), share };
+    const context = {
+      ...stressContextOf(record, tip.records),
+      ...rivalsOf(record, tip.records),
+      share,
+    };
     return performStep(step, adapters, run, context);
   }
   const pull = preview?.pull ?? merged?.number;

@@ -163,7 +163,11 @@ export function assignVersions(
 ): Assignment[] {
   const { run, at } = ledger.stamp;
   const versions = highestByFingerprint(ledger.records);
-  const requested = requestedFiles(files, versions, request);
+  const requested = requestedFiles(
+    files,
+    versions,
+    request?.type === "evaluate" ? undefined : request,
+  );
   followRenames(ledger, files, versions);
   const live = liveVersionsByFile(ledger);
   const highestByStem = new Map<string, number>();

@@ -6,7 +6,7 @@ import { groupBy } from "#base/grouping.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { stageOf } from "../record/attempt.ts";
-import { UNCLAIMED, endStage } from "../record/events.ts";
+import { type RecordEvent, UNCLAIMED, endStage } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { weightsRootOf } from "../record/placement.ts";
 import { type Work, openWork } from "../record/queries.ts";
@@ -101,17 +101,22 @@ export function freeWork(
   );
 }
 
+export function claimFor(
+  { run, at }: Ledger["stamp"],
+  { pipeline }: Settings,
+): RecordEvent {
+  const expiry = new Date(Date.parse(at) + pipeline.claim_minutes * MINUTE_MS);
+  return { type: "claimed", claim: { run, expires_at: expiry.toISOString() } };
+}
+
 /** Renews this run's claims on the records that this plan changed. With `claimsWork`, also claims free work. */
 export function claimWork(
   ledger: Ledger,
   settings: Settings,
   claimsWork: boolean,
 ): void {
-  const { run, at } = ledger.stamp;
-  const expires_at = new Date(
-    Date.parse(at) + settings.pipeline.claim_minutes * MINUTE_MS,
-  ).toISOString();
-  const claimed = { type: "claimed", claim: { run, expires_at } } as const;
+  const { run } = ledger.stamp;
+  const claimed = claimFor(ledger.stamp, settings);
   const advanced = new Set(ledger.entries.map(({ id }) => id));
   const work = openWork(ledger.records);
   const taken = claimedByOthers(work, run);

@@ -14,8 +14,9 @@ import {
   heldServices,
   openWork,
 } from "../record/queries.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import { type SubmissionRecord, isTemporary } from "../record/record.ts";
 import { versionsAmong } from "./previews.ts";
+import { waitingFor } from "./references.ts";
 
 export interface Holder {
   service: Service;
@@ -78,14 +79,18 @@ function needsGpusNext({ attempt }: Work): boolean {
 }
 
 function isPreviewOnly({ members }: QueueEntry): boolean {
-  return members.every(({ record }) => record.preview);
+  return members.every(
+    ({ record }) => record.preview ?? record.reference?.head,
+  );
 }
 
-/** Oldest first, with previews after all merged versions. */
+/** Oldest first, with previews after all merged versions. A version goes after its reference, since there may be room for only one. */
 function queueEntriesOf(records: readonly SubmissionRecord[]): QueueEntry[] {
   const unreserved = openWork(records).filter(
     ({ record, attempt }) =>
-      attempt !== record.restore && !hasPassed(attempt, "render"),
+      attempt !== record.restore &&
+      !attempt.source?.needs &&
+      !hasPassed(attempt, "render"),
   );
   const byService = groupBy(unreserved, ({ attempt }) => attempt.service?.name);
   const entries = [...byService.values()].flatMap((members) => {
@@ -138,6 +143,16 @@ export function gpuBudgetError(
   };
 }
 
+function noRoomForReference(service: Service): {
+  message: string;
+  fix: string;
+} {
+  return {
+    message: `The GPU budget has no room for its ${plural(gpusHeldBy(service), "GPU")}.`,
+    fix: "Free some GPUs, or compare with something other than the source.",
+  };
+}
+
 /** Handles an entry that does not fit now: queues it, displaces its predecessors, or fails it if it can never fit. */
 function queueOrFail(
   entry: QueueEntry,
@@ -150,10 +165,16 @@ function queueOrFail(
   const place = 1 + Math.max(...applicable.map(({ waiters }) => waiters));
   const records = members.map(({ record }) => record);
   const versions = versionsAmong(records);
+  const waiting = records.flatMap((record) =>
+    waitingFor(record, ledger.records),
+  );
   // A preview never displaces a version, and never blocks the queue.
   const isPreview = isPreviewOnly(entry);
   const predecessors = predecessorsOf(
-    isPreview ? records : versions,
+    [
+      ...(isPreview ? records : versions),
+      ...waiting.map(({ record }) => record),
+    ],
     all,
     ledger,
   );
@@ -169,20 +190,38 @@ function queueOrFail(
       ),
   );
   const outgoing = new Set(predecessorsOf(versionsAmong(ahead), all, ledger));
-  // Previews will soon free their GPUs too.
+  // Previews and references will soon free their GPUs too.
   const staying = all.filter(
     (holder) =>
-      holder.ids.some((id) => !ledger.get(id).preview) && !outgoing.has(holder),
+      holder.ids.some((id) => !isTemporary(ledger.get(id))) &&
+      !outgoing.has(holder),
   );
   const ids = predecessors.flatMap((holder) => holder.ids);
   const fitsBeside = (holders: readonly Holder[]): boolean =>
     exceededBudgets(budgets, service, holders).length === 0;
-  const replaces = !isPreview && settings.clusters[service.cluster]?.replace;
+  const mayReplace = settings.clusters[service.cluster]?.replace;
+  const replaces = versions.length > 0 && mayReplace;
+  // A reference does not wait for other versions to stop, if that holds up one that could run now.
+  const holdsUp = ({ attempt: { service: own = service } }: Work): boolean => {
+    const others = staying.filter(
+      (holder) =>
+        holder.service.name !== own.name &&
+        !(mayReplace && predecessors.includes(holder)),
+    );
+    return (
+      !fitsBeside(staying) && exceededBudgets(budgets, own, others).length === 0
+    );
+  };
 
-  if (!fitsBeside(replaces ? [] : predecessors)) {
+  if (
+    !fitsBeside(replaces ? [] : predecessors) ||
+    (versions.length === 0 && waiting.some(holdsUp))
+  ) {
     const failure = {
       fault: "input",
-      ...gpuBudgetError(service, ids),
+      ...(waiting.length > 0 && versions.length === 0
+        ? noRoomForReference(service)
+        : gpuBudgetError(service, ids)),
     } as const;
     for (const { record } of members) {
       ledger.apply(record.id, endStage("render", ledger.stamp.at, failure));

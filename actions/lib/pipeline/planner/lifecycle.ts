@@ -2,6 +2,7 @@
 
 import { sortBy } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
+import { InputError } from "#base/errors.ts";
 import { formatScore } from "#base/format.ts";
 import { DAY_MS, MINUTE_MS } from "#base/units.ts";
 import { isBelowMinimum } from "#serving/score/result.ts";
@@ -9,6 +10,7 @@ import type { Settings } from "#spec/settings/schema.ts";
 import type { Attempt } from "../record/attempt.ts";
 import { retire, tearDown } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
+import { deployedNamed } from "../record/named.ts";
 import { deployedAmong } from "../record/queries.ts";
 import {
   type SubmissionRecord,
@@ -57,7 +59,8 @@ export function syncWithFile(
     requestType === "redeploy" ||
     (requestType === "retry" &&
       !stopReason &&
-      (latest.failure ?? openAttempt({ ...record, restore: undefined })))
+      (latest.failure ??
+        openAttempt({ ...record, restore: undefined, evaluating: undefined })))
   ) {
     ledger.apply(id, start);
   } else if (stopReason) {
@@ -71,6 +74,24 @@ export function syncWithFile(
     ledger.apply(id, { type: "moveCancelled" }, "start");
   } else if (servingChanged || (latest.failure && isEdited)) {
     ledger.apply(id, start, "start");
+  }
+}
+
+/** Starts an evaluation of each of these deployed versions. */
+export function askForEvaluations(
+  ledger: Ledger,
+  targets: readonly string[],
+): void {
+  for (const target of targets) {
+    const { id, evaluating, candidate } = deployedNamed(ledger.records, target);
+    if (candidate && !candidate.failure) {
+      throw new InputError(`${id} is moving to another service.`, {
+        fix: "Ask again once the move has ended.",
+      });
+    }
+    if (!evaluating) {
+      ledger.apply(id, { type: "evaluationAsked", at: ledger.stamp.at });
+    }
   }
 }
 

@@ -10,6 +10,7 @@ import type { Waiting } from "./gpu-queue.ts";
 /** A version's progress, as every report, commit status and table shows it. */
 export type Phase =
   | { kind: "working"; stage: Stage }
+  | { kind: "awaitingSource" }
   | { kind: "queued"; waiting: Waiting }
   | { kind: "failed"; failure: Failure }
   /** `passed` is for a preview or a local run, whose server has since stopped. */
@@ -42,6 +43,9 @@ export function phaseOf(
   if (reason === "previewed" || attempt.failure || stage === undefined) {
     return finalPhase(attempt);
   }
+  if (stage === "render" && attempt.source?.needs) {
+    return { kind: "awaitingSource" };
+  }
   const waiting = queue.get(record.id);
   return waiting && stage === "render"
     ? { kind: "queued", waiting }
@@ -49,5 +53,5 @@ export function phaseOf(
 }
 
 export function isUnderway({ kind }: Phase): boolean {
-  return kind === "working" || kind === "queued";
+  return kind === "working" || kind === "awaitingSource" || kind === "queued";
 }

@@ -22,6 +22,7 @@ import { claimWork, endClaims } from "./claims.ts";
 import { updateDrains } from "./drains.ts";
 import { type Waiting, reserveGpus } from "./gpu-queue.ts";
 import {
+  askForEvaluations,
   tearDownRetired,
   tearDownSuperseded,
   enforcePolicy,
@@ -29,6 +30,7 @@ import {
   retryFailures,
 } from "./lifecycle.ts";
 import { type PreviewRequest, admitPreviews, endPreviews } from "./previews.ts";
+import { admitReferences, endReferences } from "./references.ts";
 import type { Request } from "./request.ts";
 
 const MAX_UNCONFIRMED_TEARDOWNS = 5;
@@ -183,9 +185,17 @@ export function plan(
     tearDownSuperseded(ledger, paths, assignments);
   }
   endPreviews(ledger);
-  const queue = reserveGpus(ledger, settings);
-  // Again, because `reserveGpus` fails a preview that can never fit.
-  endPreviews(ledger);
+  if (options.request?.type === "evaluate") {
+    askForEvaluations(ledger, options.request.targets);
+  }
+  endReferences(ledger);
+  admitReferences(ledger);
+  let queue: Plan["queue"];
+  // `reserveGpus` fails what can never fit. If that is a reference, its versions then join the queue.
+  do {
+    queue = reserveGpus(ledger, settings);
+    endPreviews(ledger);
+  } while (endReferences(ledger));
   releaseShared(ledger);
   updateDrains(repo.records, ledger, settings);
   claimWork(ledger, settings, !isHalted && options.claimsWork === true);

@@ -7,6 +7,7 @@ import { tearDown } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import {
   type SubmissionRecord,
+  isTemporary,
   latestAttempt,
   mainAttempt,
 } from "../record/record.ts";
@@ -24,7 +25,7 @@ export interface PreviewRequest {
 export function versionsAmong(
   records: readonly SubmissionRecord[],
 ): SubmissionRecord[] {
-  return records.filter(({ preview }) => preview === undefined);
+  return records.filter((record) => !isTemporary(record));
 }
 
 export function livePreviews(

@@ -5,19 +5,20 @@ import { hasPassed } from "../record/attempt.ts";
 import type { Placement } from "../record/placement.ts";
 import {
   type SubmissionRecord,
+  isTemporary,
   latestAttempt,
   mainAttempt,
 } from "../record/record.ts";
 import type { RepoState } from "./planner.ts";
 
-/** The Hub repo for a version's weights. Undefined for a preview, if publishing is off, or if the Hub repo alone is not their origin. */
+/** The Hub repo for a version's weights. Undefined for a preview or a reference, if publishing is off, or if the Hub repo alone is not their origin. */
 function repoToPublish(
   record: SubmissionRecord,
   { hub }: Settings,
 ): string | undefined {
   const { weights, submission } = latestAttempt(record);
   const model = { ...submission, revision: record.model?.commit };
-  return weights && hub.publish && !record.preview && !isGathered(model)
+  return weights && hub.publish && !isTemporary(record) && !isGathered(model)
     ? publishedRepo(hub.organization, { ...submission, ...weights })
     : undefined;
 }

@@ -1,4 +1,4 @@
-export const REQUESTS = ["retry", "redeploy", "resubmit"] as const;
+export const REQUESTS = ["retry", "redeploy", "resubmit", "evaluate"] as const;
 
 /** A manual request, made by dispatching a run instead of editing a file. */
 export interface Request {

@@ -1,6 +1,7 @@
 // One attempt to deploy a version.
 import { z } from "zod";
 import { promptSchema } from "#model/prompt/build-prompt.ts";
+import { evaluationResultSchema } from "#serving/evaluation/result.ts";
 import { type Endpoint, endpointSchema } from "#serving/manifest/endpoint.ts";
 import { type Service, serviceSchema } from "#serving/manifest/service.ts";
 import { stressResultSchema } from "#serving/stress/result.ts";
@@ -10,6 +11,7 @@ import {
   resolveSubmission,
 } from "#spec/submission/submission.ts";
 import { preflightSchema } from "./preflight-schema.ts";
+import { sourceSchema } from "./source.ts";
 import { STAGE_NAMES, type Stage } from "./stages.ts";
 
 /** A resolved submission is also a valid submission file, so the same schema parses it. */
@@ -48,6 +50,8 @@ const resultsSchema = z.object({
   /** Set while the attempt has a running server. */
   endpoint: endpointSchema.optional(),
   stress: stressResultSchema.optional(),
+  source: sourceSchema.optional(),
+  evaluation: evaluationResultSchema.optional(),
 });
 
 export const attemptSchema = z.object({
@@ -56,6 +60,8 @@ export const attemptSchema = z.object({
   started_at: z.iso.datetime(),
   /** Counts from 1, and rises with each retry after a platform fault. */
   tries: z.int(),
+  /** Unless this is set, the evaluate stage is left out: the version has passed before, or is one of Paddock 0.1.0. */
+  evaluates: z.boolean().optional(),
   /** The stages that have ended, in order. */
   stages: z.array(
     z.object({ stage: z.enum(STAGE_NAMES), seconds: z.number() }),
@@ -109,5 +115,8 @@ export function hasPassed(attempt: Attempt, stage: Stage): boolean {
 
 /** The first stage that an attempt has not passed. */
 export function stageOf(attempt: Attempt): Stage | undefined {
-  return STAGE_NAMES.find((stage) => !hasPassed(attempt, stage));
+  return STAGE_NAMES.find(
+    (stage) =>
+      !hasPassed(attempt, stage) && (stage !== "evaluate" || attempt.evaluates),
+  );
 }

@@ -13,6 +13,8 @@ export interface StageOutcome {
   model?: SubmissionRecord["model"];
   /** A later stage to mark as passed, because its work is already done. */
   skips?: Stage;
+  /** The stage has not ended. It runs again once the source has been measured. */
+  repeats?: boolean;
 }
 
 export interface StageEvent extends StageOutcome {
@@ -61,6 +63,10 @@ export type RecordEvent =
   | { type: "weightsLost"; at: string; tries: number }
   /** The weights are in the store again, by other means than this version's upload. */
   | { type: "weightsFound" }
+  /** Starts the evaluation of a deployed version, which keeps serving whatever the result. */
+  | { type: "evaluationAsked"; at: string }
+  /** The attempt no longer waits for a reference. */
+  | { type: "sourceEnded"; seconds?: number; failure?: string }
   /** The service that was draining may now be deleted. */
   | { type: "drained"; service: string }
   /** The pods of a service in `leaving` are gone, so its GPUs are free. */
@@ -111,6 +117,8 @@ const NAMES = {
   resumed: { name: "revived", words: "resume" },
   weightsLost: { name: "weightsLost", words: "note the missing weights" },
   weightsFound: { name: "weightsFound", words: "note the restored weights" },
+  evaluationAsked: { name: "evaluationAsked", words: "start an evaluation" },
+  sourceEnded: { name: "sourceEnded", words: "stop waiting for the source" },
   drained: { name: "drained", words: "stop waiting for open replies" },
   released: { name: "released", words: "free GPUs" },
   claimed: { name: "claimed", words: "claim" },

@@ -8,6 +8,7 @@ import {
   type DeployedRecord,
   type SubmissionRecord,
   failedAttempt,
+  mainAttempt,
   openAttempt,
 } from "./record.ts";
 
@@ -78,6 +79,16 @@ export function faultAmong(
     (record) => (failedAttempt(record) ?? record.restore)?.failure?.fault,
   );
   return faults.includes("platform") ? "platform" : faults.find(Boolean);
+}
+
+/** Of one file's versions: the one that serves, or else the one that was started last. */
+export function latestServing(
+  records: readonly SubmissionRecord[],
+): SubmissionRecord | undefined {
+  return sortBy(records, [
+    ({ deployed_at }) => deployed_at !== undefined,
+    (record) => mainAttempt(record).started_at,
+  ]).at(-1);
 }
 
 export function deployedAmong(

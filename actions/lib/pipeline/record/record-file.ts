@@ -20,6 +20,7 @@ const stateFieldsSchema = z.object({
   deployed_at: z.iso.datetime().optional(),
   move: attemptSchema.optional(),
   restore: attemptSchema.optional(),
+  evaluating: attemptSchema.optional(),
 });
 
 function stateOf(json: unknown): State {
@@ -29,6 +30,7 @@ function stateOf(json: unknown): State {
     deployed_at,
     move: candidate,
     restore,
+    evaluating,
   } = stateFieldsSchema.parse(json);
   const main = attemptSchema.parse(json);
   if (status === "pending" || status === "failed") {
@@ -44,7 +46,7 @@ function stateOf(json: unknown): State {
   }
   const passed = { deployed_at: z.string().parse(deployed_at), candidate };
   return status === "deployed"
-    ? { status, serving: asPassed(main), restore, ...passed }
+    ? { status, serving: asPassed(main), restore, evaluating, ...passed }
     : { status: "displaced", last: main, ...passed };
 }
 
@@ -65,7 +67,7 @@ export function parseRecord(path: string, text: string): SubmissionRecord {
 /** The stored JSON, which `--json` also prints. Keys follow the schemas' order, to keep diffs small. */
 export function recordJson(record: SubmissionRecord): object {
   const { id, ...identity } = identitySchema.parse(record);
-  const { deployed_at, candidate, restore } = record;
+  const { deployed_at, candidate, restore, evaluating } = record;
   return {
     format_version: 1,
     id,
@@ -75,6 +77,7 @@ export function recordJson(record: SubmissionRecord): object {
     deployed_at,
     move: deployed_at && candidate && attemptSchema.parse(candidate),
     restore: restore && attemptSchema.parse(restore),
+    evaluating: evaluating && attemptSchema.parse(evaluating),
     ...historySchema.parse(record),
     reason: record.status === "displaced" ? "replaced" : record.reason,
   };

@@ -4,6 +4,7 @@ import { serviceSchema } from "#serving/manifest/service.ts";
 import { scoreSchema } from "#serving/score/result.ts";
 import type { Attempt, Failure, PassedAttempt } from "./attempt.ts";
 import { preflightSchema } from "./preflight-schema.ts";
+import { sourceSchema } from "./source.ts";
 
 export const identitySchema = z.object({
   id: z.string(),
@@ -22,6 +23,11 @@ export const identitySchema = z.object({
       run: z.string(),
       expires_at: z.iso.datetime(),
     })
+    .optional(),
+  /** Set only on a reference, which measures these weights on these texts. A preview's texts are at its commit `head`. */
+  reference: sourceSchema
+    .pick({ weights: true, texts: true })
+    .extend({ head: z.string().optional() })
     .optional(),
   /** The model's commit and size. The first check sets them, which pins the commit. */
   model: preflightSchema.shape.model.optional(),
@@ -85,6 +91,7 @@ export const stopSchema = z.discriminatedUnion("status", [
       "previewed",
       "expired",
       "withdrawn",
+      "unneeded",
     ]),
   }),
 ]);
@@ -101,6 +108,7 @@ type Only<Fields> = Fields & {
       | "candidate"
       | "restart"
       | "restore"
+      | "evaluating"
       | "last"
       | "deployed_at"
       | "reason",
@@ -118,12 +126,13 @@ interface HasPassed {
 export type State =
   | Only<{ status: "pending"; candidate: Attempt & { failure?: undefined } }>
   | Only<{ status: "failed"; candidate: Attempt & { failure: Failure } }>
-  /** `restore` stores the serving attempt's weights again, after the store lost them. It ends with its upload stage. */
+  /** `restore` stores the serving attempt's weights again, after the store lost them. It ends with its upload stage. `evaluating` is an evaluation that someone asked for. */
   | Only<
       {
         status: "deployed";
         serving: PassedAttempt;
         restore?: Attempt;
+        evaluating?: Attempt;
       } & HasPassed
     >
   /** Stopped to free GPUs for its successor or its own candidate. Resumes if that replacement fails. */
@@ -153,6 +162,7 @@ export function withState(
     candidate: undefined,
     restart: undefined,
     restore: undefined,
+    evaluating: undefined,
     last: undefined,
     deployed_at: undefined,
     reason: undefined,
@@ -177,8 +187,9 @@ export function openAttempt({
   restart,
   restore,
   candidate,
+  evaluating,
 }: State): Attempt | undefined {
-  return [restart, restore, candidate].find(
+  return [restart, restore, candidate, evaluating].find(
     (attempt) => attempt && !attempt.failure,
   );
 }
@@ -204,4 +215,9 @@ export function publicStatus(
 /** True for a version that is neither serving nor starting: torn down, inactive or displaced. */
 export function isStopped({ last }: State): boolean {
   return last !== undefined;
+}
+
+/** A preview or a reference. It gets no version number and no traffic, and its manifest is not committed. */
+export function isTemporary({ preview, reference }: SubmissionRecord): boolean {
+  return (preview ?? reference) !== undefined;
 }

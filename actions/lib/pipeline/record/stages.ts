@@ -1,8 +1,10 @@
 // The pipeline's stages, in the order in which an attempt goes through them.
+import { pick } from "es-toolkit";
 import type { ModelReference } from "#model/weights/checkpoint/model-reference.ts";
 import type { Recipe } from "#model/weights/recipe/recipe.ts";
 import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
+import type { Source } from "./source.ts";
 import type { Placement } from "./placement.ts";
 
 /** A model pinned to the commit in its record. */
@@ -19,6 +21,13 @@ export interface StepInput extends Partial<Placement> {
   /** The weights are for a service that is already running. */
   isRestore: boolean;
   hasProvisionalId: boolean;
+  fingerprint: string;
+  evaluates?: boolean;
+  source?: Source;
+  /** A reference only stores its log-probabilities. */
+  isReference: boolean;
+  /** Someone has asked for the evaluation of a deployed version. */
+  isAsked: boolean;
 }
 
 /** The workflow jobs that perform steps, in the order in which they run. */
@@ -64,7 +73,7 @@ export const STAGES = {
     },
     event: { name: "checked", words: "pass the check" },
     job: "plan",
-    step: ({ model, submission, recipe, hasProvisionalId }) => {
+    step: ({ model, submission, recipe, hasProvisionalId, evaluates }) => {
       // A version keeps its quantization mode when the operator's default changes.
       const mode = submission.quantization.mode ?? recipe?.mode;
       const quantization = { ...submission.quantization, mode };
@@ -73,6 +82,7 @@ export const STAGES = {
         model,
         submission: pinned,
         calibration_sha256: recipe?.engine?.calibration?.sha256,
+        evaluates,
         // The store has just failed to answer, or was not asked because a teardown is waiting.
         ...(hasProvisionalId && { avoidsStore: true }),
       };
@@ -110,7 +120,10 @@ export const STAGES = {
     },
     event: { name: "deployed", words: "start the service" },
     job: "deploy",
-    step: placementOf,
+    step: (input) => ({
+      ...placementOf(input),
+      isReference: input.isReference,
+    }),
   },
   stress: {
     status: "stress",
@@ -128,6 +141,28 @@ export const STAGES = {
       submission,
       service: required(service),
       endpoint: required(endpoint),
+    }),
+  },
+  evaluate: {
+    status: "evaluate",
+    label: {
+      name: "Evaluation",
+      state: "Evaluating",
+      detail: "The model's quality is being measured.",
+    },
+    event: { name: "evaluated", words: "end the evaluation" },
+    job: "deploy",
+    step: (input) => ({
+      ...placementOf(input),
+      ...pick(input, [
+        "fingerprint",
+        "model",
+        "submission",
+        "source",
+        "isReference",
+        "isAsked",
+      ]),
+      endpoint: required(input.endpoint),
     }),
   },
 } as const satisfies Record<string, StageDefinition>;

@@ -23,17 +23,23 @@ function stepOf<S extends JobStage>(stage: S, input: StepInput): Step<S> {
   return { stage, input: BUILDERS[stage].step(input) };
 }
 
-/** Undefined if no stage is left, or if the version is waiting for GPUs. */
+/** Undefined if no stage is left, or if the version is waiting for GPUs or for a reference. */
 export function nextStep(record: SubmissionRecord): Step | undefined {
   const attempt = openAttempt(record);
   const stage = attempt && stageOf(attempt);
   if (attempt === undefined || stage === undefined || stage === "render") {
     return undefined;
   }
+  if (stage === "evaluate" && attempt.source?.needs) {
+    return undefined;
+  }
   const { submission } = attempt;
   return stepOf(stage, {
     ...attempt,
     id: record.id,
+    fingerprint: record.fingerprint,
+    isReference: record.reference !== undefined,
+    isAsked: attempt === record.evaluating,
     hasProvisionalId: record.provisional_id ?? false,
     isRestore: attempt === record.restore,
     model: {

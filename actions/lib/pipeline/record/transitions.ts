@@ -1,9 +1,16 @@
 // Applies an event to a record. No other code changes a record.
+import { notMeasured } from "#serving/evaluation/verdict.ts";
 import type {
   Fingerprinted,
   ModelSubmission,
 } from "#spec/submission/submission.ts";
-import { type Attempt, asPassed, newAttempt, stageOf } from "./attempt.ts";
+import {
+  type Attempt,
+  asPassed,
+  hasPassed,
+  newAttempt,
+  stageOf,
+} from "./attempt.ts";
 import type { RecordEvent, StageEvent } from "./events.ts";
 import { byName, heldServices } from "./queries.ts";
 import {
@@ -26,24 +33,27 @@ export interface Admission extends Fingerprinted<ModelSubmission> {
   weights?: Attempt["weights"];
   resubmitted_by?: string;
   preview?: SubmissionRecord["preview"];
+  reference?: SubmissionRecord["reference"];
   changes?: Change[];
   provisional_id?: boolean;
 }
 
-/** The record of a new version or preview. */
-export function admit({
-  at,
-  submission,
-  weights,
-  changes = [],
-  ...identity
-}: Admission): SubmissionRecord {
+/** The record of a new version, preview or reference. `attempt` is what it starts with. */
+export function admit(
+  { at, submission, weights, changes = [], ...identity }: Admission,
+  attempt: Partial<Attempt> = {},
+): SubmissionRecord {
   return {
     ...identity,
     created_at: at,
     leaving: [],
     changes,
-    ...pendingOrFailed({ ...newAttempt(submission, at), weights }),
+    ...pendingOrFailed({
+      ...newAttempt(submission, at),
+      weights,
+      evaluates: true,
+      ...attempt,
+    }),
   };
 }
 
@@ -57,7 +67,7 @@ function requireOpenAttempt(record: SubmissionRecord): Attempt {
   return attempt;
 }
 
-/** Replaces the record's `restart` or `restore` with `next` if that is `old`. Otherwise `next` becomes the candidate. */
+/** Replaces `old` with `next`. If the record does not have `old`, `next` becomes the candidate. */
 function replaceAttempt(
   record: SubmissionRecord,
   old: Attempt,
@@ -69,35 +79,61 @@ function replaceAttempt(
   if (record.status === "deployed" && old === record.restore) {
     return { ...record, restore: next };
   }
+  if (record.status === "deployed" && old === record.evaluating) {
+    return { ...record, evaluating: next };
+  }
   return record.deployed_at === undefined
     ? withState(record, pendingOrFailed(next))
     : { ...record, candidate: next };
 }
 
-function afterStage(
-  before: SubmissionRecord,
-  {
-    stage,
-    seconds,
-    at,
-    results,
-    failure,
-    model = before.model,
-    skips,
-  }: StageEvent,
-): SubmissionRecord {
-  const record = { ...before, model };
-  const open = requireOpenAttempt(record);
+/** The attempt with a stage's results. */
+function withResults(
+  open: Attempt,
+  { stage, seconds, results, failure, skips, repeats }: StageEvent,
+): Attempt {
   const attempt = {
     ...open,
     ...results,
     warnings: [...open.warnings, ...(results?.warnings ?? [])],
     stages: [
       ...open.stages,
-      { stage, seconds },
+      ...(repeats ? [] : [{ stage, seconds }]),
       ...(skips ? [{ stage: skips, seconds: 0 }] : []),
     ],
   };
+  const { submission, weights, evaluation } = attempt;
+  if (
+    stage === "stress" &&
+    !failure &&
+    submission.evaluation?.mode === "none"
+  ) {
+    return { ...attempt, evaluates: undefined };
+  }
+  // A redeploy can make other weights, of which the earlier evaluation says nothing.
+  return evaluation?.measured && evaluation.measured.weights !== weights?.name
+    ? { ...attempt, evaluation: undefined }
+    : attempt;
+}
+
+function afterStage(
+  before: SubmissionRecord,
+  event: StageEvent,
+): SubmissionRecord {
+  const { stage, at, failure, model = before.model } = event;
+  const record = { ...before, model };
+  const open = requireOpenAttempt(record);
+  const attempt = withResults(open, event);
+  if (
+    record.status === "deployed" &&
+    open === record.evaluating &&
+    !event.repeats
+  ) {
+    const { stages, evaluation = notMeasured(failure?.message ?? "") } =
+      attempt;
+    const serving = { ...record.serving, stages, evaluation };
+    return { ...record, serving, evaluating: undefined };
+  }
   if (failure) {
     return replaceAttempt(record, open, {
       ...attempt,
@@ -122,9 +158,24 @@ function afterStage(
   );
 }
 
-function start(record: SubmissionRecord, attempt: Attempt): SubmissionRecord {
+/** A version is gated by its evaluation only until it has passed once, so no judge can hold up a revert or a move. */
+function evaluationAfter(
+  earlier: Attempt,
+): Pick<Attempt, "evaluates" | "evaluation"> {
+  return earlier.evaluates && !hasPassed(earlier, "evaluate")
+    ? { evaluates: true }
+    : { evaluates: undefined, evaluation: earlier.evaluation };
+}
+
+function start(record: SubmissionRecord, fresh: Attempt): SubmissionRecord {
+  const attempt = { ...fresh, ...evaluationAfter(mainAttempt(record)) };
   if (record.deployed_at !== undefined && !record.restart?.failure) {
-    return { ...record, candidate: attempt, score_failure: undefined };
+    return {
+      ...record,
+      candidate: attempt,
+      evaluating: undefined,
+      score_failure: undefined,
+    };
   }
   const { weights } = mainAttempt(record);
   return {
@@ -140,6 +191,7 @@ function retry(record: SubmissionRecord): SubmissionRecord {
   const { submission, started_at, tries, weights } = failed;
   return replaceAttempt(record, failed, {
     ...newAttempt(submission, started_at, tries + 1),
+    ...evaluationAfter(mainAttempt(record)),
     weights: failed === mainAttempt(record) ? weights : undefined,
   });
 }
@@ -161,6 +213,7 @@ function update<Same extends SubmissionRecord>(
     serving: edit(record.serving),
     candidate: edit(record.candidate),
     restart: edit(record.restart),
+    evaluating: edit(record.evaluating),
     last: edit(record.last),
   };
 }
@@ -181,6 +234,7 @@ function stop(
           status: "displaced",
           serving: undefined,
           restore: undefined,
+          evaluating: undefined,
           last,
         }
       : record;
@@ -204,7 +258,13 @@ function resume(record: SubmissionRecord): SubmissionRecord {
   }
   const kept = STAGE_NAMES.slice(0, STAGE_NAMES.indexOf("render"));
   const stages = record.last.stages.filter(({ stage }) => kept.includes(stage));
-  const restart = { ...record.last, stages, stress: undefined, tries: 1 };
+  const restart = {
+    ...record.last,
+    stages,
+    stress: undefined,
+    evaluates: undefined,
+    tries: 1,
+  };
   return { ...record, status: "resuming", last: undefined, restart };
 }
 
@@ -224,6 +284,26 @@ function startRestore(
     service,
   };
   return { ...record, restore };
+}
+
+/** The attempt has passed the other stages, on the service that is already in use. */
+function startEvaluation(
+  record: SubmissionRecord,
+  at: string,
+): SubmissionRecord {
+  if (record.status !== "deployed") {
+    return record;
+  }
+  const { submission, stages, weights, service, endpoint } = record.serving;
+  const evaluating: Attempt = {
+    ...newAttempt(submission, at),
+    stages: stages.filter(({ stage }) => stage !== "evaluate"),
+    evaluates: true,
+    weights,
+    service,
+    endpoint,
+  };
+  return { ...record, evaluating };
 }
 
 function transition(
@@ -251,6 +331,19 @@ function transition(
       return startRestore(record, event);
     case "weightsFound":
       return { ...record, restore: undefined };
+    case "evaluationAsked":
+      return startEvaluation(record, event.at);
+    case "sourceEnded": {
+      const open = requireOpenAttempt(record);
+      const { seconds, failure } = event;
+      const source = open.source && {
+        ...open.source,
+        needs: undefined,
+        seconds,
+        failure,
+      };
+      return replaceAttempt(record, open, { ...open, source });
+    }
     case "drained":
       return record.draining?.service === event.service
         ? { ...record, draining: undefined }

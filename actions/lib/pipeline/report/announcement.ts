@@ -1,9 +1,10 @@
-import { sortBy, uniq } from "es-toolkit";
+import { compact, sortBy, uniq, zipObject } from "es-toolkit";
 import { plain } from "#base/documents/markdown.ts";
 import { plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
 import type { RepoState } from "../planner/planner.ts";
 import { isUnderway } from "../planner/phase.ts";
+import type { Attempt } from "../record/attempt.ts";
 import { lastStart } from "../record/queries.ts";
 import {
   type SubmissionRecord,
@@ -17,6 +18,11 @@ import {
   statusPrefix,
   statusesOf,
 } from "./commit-statuses.ts";
+import {
+  placesOf,
+  qualityFigures,
+  verdictSentence,
+} from "./evaluation-summary.ts";
 import { type Section, fitSections } from "./fit.ts";
 import { type ReportContext, headlineOf, reportContextOf } from "./headline.ts";
 import {
@@ -25,7 +31,7 @@ import {
   previewStatus,
 } from "./preview-report.ts";
 import { briefReport, recordReport } from "./record-report.ts";
-import { keyFigures, stressWarnings } from "./stress-summary.ts";
+import { KEY_FIGURES, keyFigures, stressWarnings } from "./stress-summary.ts";
 
 /** In a pull request with more versions, only this many post their progress. Each post shows all of them. */
 const MAX_POSTING_VERSIONS = 5;
@@ -44,14 +50,18 @@ export interface Announcement {
   deployments: DeploymentView[];
 }
 
+type VersionSection = Section & Pick<Attempt, "evaluation">;
+
 function sectionOf(
   record: SubmissionRecord,
   context: ReportContext,
   isBrief: boolean,
   activity?: Activity,
-): Section {
+): VersionSection {
   const { phase, icon, title, line } = headlineOf(record, context);
-  const stress = isBrief ? undefined : latestAttempt(record).stress;
+  const { stress, evaluation }: Partial<Attempt> = isBrief
+    ? {}
+    : latestAttempt(record);
   const heartbeat =
     activity?.id === record.id && isUnderway(phase)
       ? `${activity.text} (at ${activity.at.slice(11, 19)} UTC)`
@@ -66,20 +76,39 @@ function sectionOf(
     verdict: `${icon} ${title}`,
     detail:
       heartbeat ??
-      (stress && "attempt" in phase ? stressWarnings(stress) : line),
-    figures: stress && keyFigures(stress),
+      (stress && "attempt" in phase
+        ? compact([
+            evaluation && verdictSentence(evaluation),
+            stressWarnings(stress),
+          ]).join(" ")
+        : line),
+    figures: stress && {
+      ...(evaluation && qualityFigures(evaluation)),
+      ...zipObject(KEY_FIGURES, keyFigures(stress)),
+    },
+    evaluation,
     body,
     isUrgent: phase.kind === "failed",
   };
 }
 
-function reportOf(sections: readonly Section[]): string {
+function reportOf(sections: readonly VersionSection[]): string {
+  const places = placesOf(
+    new Map(
+      sections.flatMap(({ subject, evaluation }) =>
+        evaluation ? [[subject, evaluation]] : [],
+      ),
+    ),
+  );
   const counts = [...groupBy(sections, ({ verdict }) => verdict)].map(
     ([verdict, { length }]) => `${verdict}: ${length}`,
   );
   return fitSections(
     `${plural(sections.length, "version")}. ${counts.join(", ")}`,
-    sections,
+    sections.map((section) => ({
+      ...section,
+      place: places.get(section.subject),
+    })),
   );
 }
 

@@ -9,7 +9,7 @@ import {
 } from "#base/documents/markdown.ts";
 import { excerpt } from "#base/documents/printable.ts";
 import { problemLines } from "#base/documents/problem.ts";
-import { formatParameters, listOf, plural } from "#base/format.ts";
+import { formatBytes, formatParameters, listOf, plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
 import { describeRecipe } from "#model/weights/recipe/recipe.ts";
 import type { Setup } from "#spec/settings/read-settings.ts";
@@ -56,7 +56,7 @@ function describeAction(review: FileReview): string {
     case "replace":
       return old === id
         ? `The merge moves ${id} to this service, once it has passed the stress check there.`
-        : `The merge deploys ${id}, which replaces ${old} once it has passed the stress check.`;
+        : `The merge deploys ${id}, which replaces ${old} once it has passed.`;
     case "route":
       return `After the merge, the gateway routes ${id} to its members.${old ? ` ${describeStops(review)}` : ""}`;
     case "keep":
@@ -92,6 +92,19 @@ function manifestBlock({
   );
 }
 
+function describeSource(source: NonNullable<Forecast["source"]>): string {
+  const { gpus, upload_bytes, cost_per_hour: cost, failure } = source;
+  if (failure !== undefined || gpus === 0) {
+    return failure
+      ? `⚠️ will not be measured. ${plain(failure)}`
+      : "already measured, so it is not served again";
+  }
+  const upload =
+    upload_bytes > 0 ? `${formatBytes(upload_bytes)} more to upload, and ` : "";
+  const price = cost === undefined ? "" : ` at ${cost.toFixed(2)} an hour`;
+  return `${upload}${plural(gpus, "GPU")}${price} until it has scored the texts, once for all versions of this model. This version starts after that`;
+}
+
 function forecastBlocks(
   forecast: Forecast,
   settings: Settings,
@@ -113,6 +126,7 @@ function forecastBlocks(
         "On the Hub",
         published && `${code(published)}, so quantization is skipped`,
       ],
+      ["Source", forecast.source && describeSource(forecast.source)],
       ...operatorFacts(forecast, settings),
     ]),
     `A sample conversation becomes this prompt of ${prompt.tokens} tokens:`,

@@ -22,6 +22,7 @@ import {
   publicStatus,
 } from "../record/record.ts";
 import { STAGES, STAGE_NAMES, type Stage } from "../record/stages.ts";
+import { verdictSentence } from "./evaluation-summary.ts";
 import { type ReportContext, headlineOf } from "./headline.ts";
 import { stressSummary } from "./stress-summary.ts";
 
@@ -67,6 +68,11 @@ export function failureState({ fault }: Failure): CommitStatus["state"] {
 function describePassed(attempt: Attempt, covers: readonly Stage[]): string {
   if (covers.includes("stress")) {
     return stressSummary(attempt.stress);
+  }
+  if (covers.includes("evaluate")) {
+    return attempt.evaluation
+      ? verdictSentence(attempt.evaluation)
+      : "Turned off.";
   }
   const ended = attempt.stages.filter(({ stage }) => covers.includes(stage));
   const seconds = sumBy(ended, (stage) => stage.seconds);

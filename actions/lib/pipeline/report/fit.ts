@@ -1,3 +1,4 @@
+import { sortBy, uniq } from "es-toolkit";
 import {
   code,
   document,
@@ -7,11 +8,10 @@ import {
   tableRow,
 } from "#base/documents/markdown.ts";
 import { excerpt } from "#base/documents/printable.ts";
-import { KEY_FIGURES } from "./stress-summary.ts";
 
 /** GitHub allows 65,536 characters in a comment. The remainder is reserved for hidden markers. */
 const MAX_COMMENT_BYTES = 56_000;
-const MAX_DETAIL_LENGTH = 160;
+const MAX_DETAIL_LENGTH = 200;
 
 /** One submission's part of a comment. */
 export interface Section {
@@ -19,8 +19,10 @@ export interface Section {
   subject: string;
   verdict: string;
   detail: string;
-  /** Plain text for the `KEY_FIGURES` columns, if the submission has been stressed. */
-  figures?: string[];
+  /** Plain text, by the name of its column. */
+  figures?: Record<string, string | undefined>;
+  /** From 1, if the submissions can be ranked. */
+  place?: number;
   body: string;
   /** Needs attention, so it is shown unfolded and is the last to be cut from a long comment. */
   isUrgent: boolean;
@@ -50,15 +52,18 @@ export function fitSections(
   ) {
     return document([only.body]);
   }
-  const ordered = sections.toSorted(
-    (a, b) => Number(b.isUrgent) - Number(a.isUrgent),
-  );
-  const names = sections.some(({ figures }) => figures) ? KEY_FIGURES : [];
-  const lines = ordered.map(({ subject, verdict, figures, detail }) =>
+  const ordered = sortBy(sections, [({ isUrgent }) => !isUrgent]);
+  const ranked = sortBy(ordered, [
+    ({ isUrgent, place = isUrgent ? 0 : Infinity }) => place,
+  ]);
+  const names = uniq(
+    sections.flatMap(({ figures = {} }) => Object.keys(figures)),
+  ).filter((name) => sections.some(({ figures }) => figures?.[name]));
+  const lines = ranked.map(({ subject, verdict, figures, detail, place }) =>
     tableRow([
-      code(subject),
+      `${place ? `${place}. ` : ""}${code(subject)}`,
       verdict,
-      ...names.map((_, column) => figures?.[column] ?? ""),
+      ...names.map((name) => figures?.[name] ?? ""),
       plain(excerpt(detail, MAX_DETAIL_LENGTH)),
     ]),
   );

@@ -29,6 +29,11 @@ const STOPPED = {
     "Withdrawn",
     "The pull request was closed, got a new commit or lost its preview label.",
   ],
+  unneeded: [
+    "🧹",
+    "Torn down",
+    "No version waits for this reference any more.",
+  ],
   paused: ["⏸️", "Paused", "The submission file says active: false."],
   retired: [
     "⏸️",
@@ -108,6 +113,12 @@ function wordsFor(
       const { state, detail } = STAGES[phase.stage].label;
       return ["⏳", state, detail];
     }
+    case "awaitingSource":
+      return [
+        "⏳",
+        "Measuring the source",
+        "The model is being served unquantized, until it has scored the texts.",
+      ];
     case "queued": {
       const { state } = STAGES.render.label;
       return ["⏳", state, describeWaiting(phase.waiting)];

@@ -24,6 +24,7 @@ import {
   mainAttempt,
 } from "../record/record.ts";
 import { STAGES } from "../record/stages.ts";
+import { evaluationBlocks, verdictBlock } from "./evaluation-report.ts";
 import { type ReportContext, describePhase, headlineOf } from "./headline.ts";
 import { factsTable, operatorFacts } from "./model-facts.ts";
 import { scoreSection } from "./score-section.ts";
@@ -64,9 +65,16 @@ function nextStepsOf(
   return incumbent ? `${code(incumbent)} is still serving. ${next}` : next;
 }
 
-function timesTable({ stages }: Attempt): Block {
-  const names = stages.map(({ stage }) => STAGES[stage].label.name);
-  const seconds = stages.map((stage) => stage.seconds);
+function timesTable({ stages, source }: Attempt): Block {
+  const all = [
+    ...stages.map(({ stage, seconds }) => ({
+      name: STAGES[stage].label.name,
+      seconds,
+    })),
+    ...(source?.seconds ? [{ name: "Source", seconds: source.seconds }] : []),
+  ];
+  const names = all.map(({ name }) => name);
+  const seconds = all.map((stage) => stage.seconds);
   const header = ["Stage", ...names, "Total"];
   const times = ["Time", ...[...seconds, sum(seconds)].map(formatDuration)];
   return stages.length > 0 && table([header, times], "right");
@@ -128,13 +136,14 @@ function bodyBlocks(
   medium: Medium,
   score?: Block,
 ): Block[] {
-  const { stress } = attempt;
+  const { stress, evaluation } = attempt;
   const details = [...facts, timesTable(attempt)];
   return stress
     ? [
         keyFiguresTable(stress),
         notesOf(attempt),
         score,
+        ...(evaluation ? evaluationBlocks(evaluation, medium) : []),
         ...stressSections(stress, medium),
         aside("Details", [...details, ...stressDetails(stress)], medium),
       ]
@@ -169,13 +178,14 @@ export function runReport(
   medium: Medium = "page",
 ): string {
   const attempt = mainAttempt(record);
-  const { failure, engine } = attempt;
+  const { failure, engine, evaluation } = attempt;
   const { icon, title, line } = describePhase(finalPhase(attempt));
   const facts = factsTable({ ...attempt, model: record.model }, [
     ["Served by", engine && code(`${engine} serve`)],
   ]);
   return document([
     `## ${icon} ${title}: ${code(record.id)}`,
+    evaluation && verdictBlock(evaluation),
     ...(failure ? failureBlocks(failure, "", medium) : [plain(line)]),
     ...bodyBlocks(attempt, [facts], medium),
   ]);
@@ -188,6 +198,7 @@ export function briefReport(
   heartbeat?: string,
 ): string {
   const { phase, icon, title, line } = headlineOf(record, context);
+  const { evaluation } = latestAttempt(record);
   const last = record.changes.at(-1);
   const stoppedBy =
     last?.effect === "stop" &&
@@ -195,9 +206,11 @@ export function briefReport(
     (last.pull ? `#${last.pull.number}` : last.commit);
   return document([
     `## ${icon} ${title}: ${code(record.id)}`,
+    phase.kind !== "stopped" && evaluation && verdictBlock(evaluation),
     ...(phase.kind === "failed"
       ? failureBlocks(phase.failure, nextStepsOf(record, context))
       : [plain(line)]),
+    record.evaluating && "⏳ An evaluation is under way.",
     stoppedBy && `It was stopped by ${stoppedBy}.`,
     heartbeat,
   ]).trimEnd();

@@ -8,10 +8,12 @@ import type { WeightStore } from "#model/weights/store/store.ts";
 import type { FoundWeights } from "#model/weights/store/stored-weights.ts";
 import type { WeightsIndex } from "#model/weights/store/weights-index.ts";
 import type { Organization } from "#model/weights/transfer/published.ts";
+import type { Logprobs } from "#serving/evaluation/logprobs.ts";
 import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import type { Placement } from "../record/placement.ts";
+import type { StepInputs } from "../record/steps.ts";
 
 export interface Started {
   endpoint: Endpoint;
@@ -22,7 +24,12 @@ export interface Started {
 export interface Serving {
   /** True if the server runs on this machine, whatever hardware the service specifies. */
   isLocal: boolean;
-  start(placement: Placement, supervision: Supervision): Promise<Started>;
+  start(step: StepInputs["deploy"], supervision: Supervision): Promise<Started>;
+  scoreTexts(
+    server: { service: Service; endpoint: Endpoint },
+    ids: readonly number[][],
+    supervision: Supervision,
+  ): Promise<Logprobs>;
   /** If the server has exited, throws an error with what is known of the cause. */
   assertAlive(service: Service, signal: AbortSignal): Promise<void>;
 }
@@ -49,7 +56,7 @@ export interface Adapters {
     signal: AbortSignal,
   ) => Promise<FoundWeights[]>;
   openFile: OpenFile;
-  /** Opens the object store for stress results, scores and votes. */
+  /** Opens the object store for stress results, evaluations, scores and votes. */
   openObjects: (signal: AbortSignal) => Promise<ObjectStore>;
   judgeKey: string | undefined;
   pythonSetup: PythonSetup;

@@ -20,6 +20,7 @@ import { withAttemptFolder } from "../record/placement.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 import type { StepInputs } from "../record/steps.ts";
 import { type CheckAdapters, organizationOf } from "./adapters.ts";
+import { type EvaluationCheck, checkEvaluation } from "./check-evaluation.ts";
 import { preflight } from "./preflight.ts";
 
 export const PARALLEL_CHECKS = 4;
@@ -41,6 +42,7 @@ export interface Checked {
   preflight: Preflight;
   prompt: Prompt;
   formatterWarnings: string[];
+  evaluation?: EvaluationCheck;
   /** Whether the weights are already stored. Undefined if the store could not be queried. */
   stored: boolean | undefined;
   /** The Hub repo that the weights can be copied from. */
@@ -87,7 +89,7 @@ function promptWarnings(
 
 /** Checks a submission against the model's headers and tokenizer, without reading any weights. */
 export async function performCheck(
-  { model, submission, calibration_sha256 }: StepInputs["check"],
+  { model, submission, calibration_sha256, evaluates }: StepInputs["check"],
   adapters: CheckAdapters,
   signal: AbortSignal,
 ): Promise<Checked> {
@@ -113,12 +115,8 @@ export async function performCheck(
     calibration_sha256,
   );
   const checkpoint = await readCheckpoint(source);
-  const planned = await preflight(
-    submission,
-    { source, checkpoint, isLocal: adapters.serving?.isLocal },
-    settings,
-    calibration,
-  );
+  const opened = { source, checkpoint, isLocal: adapters.serving?.isLocal };
+  const planned = await preflight(submission, opened, settings, calibration);
   const tokenizer = await loadTokenizer(source);
   const prompt = promptBuilder(
     formatter,
@@ -129,6 +127,14 @@ export async function performCheck(
   checkVocabulary(prompt, tokenizer, checkpoint);
 
   const { weights, service, warnings } = planned;
+  const evaluation = evaluates
+    ? await checkEvaluation(
+        submission,
+        { ...opened, tokenizer, weights },
+        adapters,
+        signal,
+      )
+    : undefined;
   const stored = await adapters.findStored(planned, signal);
   const published = await orElse(
     signal,
@@ -152,6 +158,7 @@ export async function performCheck(
       warnings: [...warnings, ...hubWarnings],
     },
     prompt,
+    evaluation,
     formatterWarnings: promptWarnings(submission, prompt, tokenizer),
     stored: stored === undefined ? undefined : stored !== null,
     published: published?.state === "same" ? published.repo : undefined,
@@ -159,10 +166,16 @@ export async function performCheck(
 }
 
 export function checkOutcome(checked: Checked): StageOutcome {
-  const { prompt, stored, formatterWarnings } = checked;
+  const { prompt, stored, formatterWarnings, evaluation } = checked;
   const { model, weights, service } = checked.preflight;
   const warnings = [...checked.preflight.warnings, ...formatterWarnings];
-  const results = { weights, service, warnings, sample_prompt: prompt };
+  const results = {
+    weights,
+    service,
+    warnings,
+    sample_prompt: prompt,
+    source: evaluation?.source,
+  };
   return stored
     ? { model, results: { ...results, weights_reused: true }, skips: "upload" }
     : { model, results };

@@ -33,13 +33,43 @@ export interface Forecast extends Omit<Preflight, "warnings"> {
   cost_per_hour?: number;
   ineligible_reason?: string;
   waiting?: Waiting;
+  /** What `against: source` costs. No GPUs if the source is already measured. */
+  source?: {
+    gpus: number;
+    upload_bytes: number;
+    cost_per_hour?: number;
+    failure?: string;
+  };
+}
+
+/** The plans after the checks: one as if no version waited for a reference, and one with the references. */
+export interface Outlook {
+  after: Plan;
+  withReferences: Plan;
+}
+
+function sourceForecast(
+  id: string,
+  { records, settings }: Plan,
+): Forecast["source"] {
+  const record = records.find((one) => one.id === id);
+  const source = record && latestAttempt(record).source;
+  const { service, weights, weights_reused } = source?.needs ?? {};
+  return (
+    source && {
+      gpus: service?.gpus ?? 0,
+      upload_bytes: weights_reused ? 0 : (weights?.bytes ?? 0),
+      cost_per_hour: service && costPerHour(service, settings),
+      failure: source.failure,
+    }
+  );
 }
 
 export async function forecastOf(
   { preflight, prompt, stored, published }: Checked,
   record: SubmissionRecord,
   proposal: Proposal,
-  after: Plan,
+  { after, withReferences }: Outlook,
 ): Promise<Forecast> {
   const { model, weights, service } = preflight;
   const { submission } = latestAttempt(record);
@@ -65,5 +95,6 @@ export async function forecastOf(
     cost_per_hour: costPerHour(service, after.settings),
     ineligible_reason: ineligibleReason(submission, after.settings),
     waiting: after.queue.get(record.id),
+    source: sourceForecast(record.id, withReferences),
   };
 }

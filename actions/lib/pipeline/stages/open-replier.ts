@@ -1,4 +1,3 @@
-import { InputError } from "#base/errors.ts";
 import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { isGathered } from "#model/weights/adapter/open-model.ts";
 import { storedFiles } from "#model/weights/store/stored-files.ts";
@@ -6,11 +5,10 @@ import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { Replier } from "#serving/replies/replier.ts";
 import { rewardModelOf } from "#spec/settings/reward-schema.ts";
-import { nameOf } from "#spec/submission/managed-file.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { PassedAttempt } from "../record/attempt.ts";
-import { deployedAmong } from "../record/queries.ts";
-import { type SubmissionRecord, publicStatus } from "../record/record.ts";
+import { deployedNamed } from "../record/named.ts";
+import type { SubmissionRecord } from "../record/record.ts";
 import type { Adapters } from "./adapters.ts";
 
 /**
@@ -48,22 +46,7 @@ export function findDeployed(
   records: readonly SubmissionRecord[],
   target: string,
 ): PassedAttempt & Pick<SubmissionRecord, "id" | "fingerprint"> {
-  const named = records.filter(({ id, file }) =>
-    [id, file, nameOf(file)].includes(target),
-  );
-  const [record] = deployedAmong(named);
-  const last = named.at(-1);
-  if (record === undefined) {
-    throw new InputError(
-      last
-        ? `${target} is ${publicStatus(last)}, not deployed.`
-        : `No record has the id or the file ${target}.`,
-      {
-        fix: "paddock status lists what is deployed. For a server of your own, name a file and add --url.",
-      },
-    );
-  }
-  const { id, fingerprint, model, serving } = record;
+  const { id, fingerprint, model, serving } = deployedNamed(records, target);
   const revision = model?.commit ?? serving.submission.revision;
   return {
     ...serving,

@@ -7,6 +7,8 @@ import type { StageEvent, StageOutcome } from "../record/events.ts";
 import type { JobStage, Step, StepInputs } from "../record/steps.ts";
 import type { Adapters } from "./adapters.ts";
 import { checkOutcome, performCheck } from "./check-step.ts";
+import { performEvaluate } from "./evaluate-step.ts";
+import type { Rivals } from "./rivals.ts";
 import { type StressContext, performStress } from "./stress-step.ts";
 import { performUpload } from "./upload-step.ts";
 
@@ -14,7 +16,7 @@ const MAX_MESSAGE_LENGTH = 1000;
 const MAX_LOG_LENGTH = 6000;
 
 /** What a step needs beyond its input. */
-export interface StepContext extends StressContext {
+export interface StepContext extends StressContext, Rivals {
   /** The share of an upload that this runner does. */
   share?: Share;
 }
@@ -41,6 +43,7 @@ const PERFORMERS: { [S in JobStage]: Performer<S> } = {
     return { results: { endpoint, engine: endpoint.engine, warnings } };
   },
   stress: performStress,
+  evaluate: performEvaluate,
 };
 
 /** A failure is committed and posted, so its text is shortened and secrets are masked. */

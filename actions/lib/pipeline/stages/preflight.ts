@@ -23,7 +23,7 @@ import { ownerRefusal } from "#spec/submission/policy.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 
-interface OpenedModel {
+export interface OpenedModel {
   source: ModelSource;
   checkpoint: Checkpoint;
   /** It is to be served on this machine, perhaps by transformers. */

@@ -36,6 +36,7 @@ import {
   planWithIds,
 } from "./known-ids.ts";
 import { type Forecast, type Proposal, forecastOf } from "./forecast.ts";
+import { assertRival, rivalsOf } from "./rivals.ts";
 
 export interface FileReview extends Problems {
   file: string;
@@ -177,11 +178,12 @@ export async function review(
     const id = planned.assignments.find(({ file }) => file === path)?.id;
     const record = planned.records.find((one) => one.id === id);
     const step = record && nextStep(record);
-    if (step?.stage !== "check") {
+    if (record === undefined || step?.stage !== "check") {
       return { path, record };
     }
     try {
       const checked = await performCheck(step.input, adapters, signal);
+      assertRival(step.input, rivalsOf(record, planned.records));
       return { path, record, checked };
     } catch (error) {
       signal.throwIfAborted();
@@ -191,16 +193,24 @@ export async function review(
   const results = await pMap(proposal.changedPaths, check, {
     concurrency: PARALLEL_CHECKS,
   });
-  const events = results.flatMap(({ record, checked }): PendingEvent[] => {
-    if (record === undefined || checked === undefined) {
-      return [];
-    }
-    // With `stored: false`, the planner queues the version without reserving GPUs.
-    const outcome = checkOutcome({ ...checked, stored: false });
-    const event = { ...endStage("check", stamp.at), ...outcome };
-    return [{ id: record.id, event }];
-  });
-  const after = plan(planned, stamp, { events, confirmed: true });
+  const planAfter = (changes: Partial<Checked>): Plan => {
+    const events = results.flatMap(({ record, checked }): PendingEvent[] => {
+      if (record === undefined || checked === undefined) {
+        return [];
+      }
+      // With `stored: false`, the planner queues the version without reserving GPUs.
+      const outcome = checkOutcome({ ...checked, ...changes, stored: false });
+      return [
+        {
+          id: record.id,
+          event: { ...endStage("check", stamp.at), ...outcome },
+        },
+      ];
+    });
+    return plan(planned, stamp, { events, confirmed: true });
+  };
+  const after = planAfter({ evaluation: undefined });
+  const outlook = { after, withReferences: planAfter({}) };
 
   const files = await pMap(
     results,
@@ -258,6 +268,9 @@ export async function review(
         ...checked.preflight.warnings.map((text) =>
           problemAt(file, "quantization", text),
         ),
+        ...compact([checked.evaluation?.warning]).map((text) =>
+          problemAt(file, "quantization", text),
+        ),
         ...checked.formatterWarnings.map((text) =>
           problemAt(file, "formatter", text),
         ),
@@ -271,7 +284,7 @@ export async function review(
         const errors = [problemAt(file, "serving", refusal)];
         return { ...base, action: "refuse", warnings, errors };
       }
-      const forecast = await forecastOf(checked, record, proposal, after);
+      const forecast = await forecastOf(checked, record, proposal, outlook);
       const replaced = after.records
         .filter((one) => one.file === path && one.status === "deployed")
         .map(({ id }) => ({ id, service_stays_for: [] }));

@@ -1,5 +1,4 @@
 import { hostname } from "node:os";
-import { sortBy } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
 import { jsonText } from "#base/documents/parse-json.ts";
 import { PlatformError } from "#base/errors.ts";
@@ -14,7 +13,7 @@ import { gateFailure } from "#serving/stress/verdict.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
 import { LIMIT_NAMES } from "#spec/settings/stress-schema.ts";
 import type { StageOutcome } from "../record/events.ts";
-import { deployedAmong } from "../record/queries.ts";
+import { deployedAmong, latestServing } from "../record/queries.ts";
 import {
   type SubmissionRecord,
   latestAttempt,
@@ -39,12 +38,10 @@ export function baselineOf(
   file: string,
   records: readonly SubmissionRecord[],
 ): StressContext["baseline"] {
-  const rank = (record: SubmissionRecord): string =>
-    `${Number(record.deployed_at !== undefined)} ${mainAttempt(record).started_at}`;
   const passed = records.filter(
     (record) => record.file === file && mainAttempt(record).stress?.passed,
   );
-  const last = sortBy(passed, [rank]).at(-1);
+  const last = latestServing(passed);
   const stress = last && mainAttempt(last).stress;
   return stress && { id: last.id, stress };
 }

@@ -10,25 +10,14 @@ import {
   sumBy,
   zip,
 } from "es-toolkit";
+import type { Vocabulary } from "#model/prompt/tokenizer.ts";
 import type { Logprobs, Position } from "./logprobs.ts";
+import type { Damage } from "./result.ts";
 
 /** Log-probabilities come as 32-bit floats, so a smaller remainder is rounding error. */
 const LEAST_REST = 1e-6;
 const PASSAGE_TOKENS = 24;
 const PASSAGES = 3;
-
-export interface Damage {
-  /** The reference's. */
-  perplexity: number;
-  perplexity_ratio: number;
-  /** The mean of KL(reference ‖ model) over the positions, in nats. */
-  kl: number;
-  /** Undefined for a single text. */
-  kl_standard_error: number | undefined;
-  top1_agreement: number;
-  /** The passages that diverge most, at most one from each text. */
-  passages: { text: string; kl: number }[];
-}
 
 export function perplexityOf(texts: Logprobs): number {
   return Math.exp(-meanBy(texts.flat(), ({ logprob }) => logprob));
@@ -85,11 +74,12 @@ export function sharesTokenizer(reference: Logprobs, model: Logprobs): boolean {
   return different.length < pairs.length / 2;
 }
 
-/** Both have scored the same tokens. `textOf` spells the tokens of a text from `start` to before `end`. */
+/** Both have scored the tokens `ids`. */
 export function damageOf(
-  reference: Logprobs,
+  { id, texts: reference }: { id: string; texts: Logprobs },
   model: Logprobs,
-  textOf: (text: number, start: number, end: number) => string,
+  ids: readonly number[][],
+  tokenizer: Vocabulary,
 ): Damage {
   const pairs = zip(reference, model).map(([theirs, own]) => zip(theirs, own));
   const divergences = pairs.map((text) =>
@@ -97,16 +87,21 @@ export function damageOf(
   );
   const passages = divergences.map(worstWindow).map(({ start, kl }, index) => ({
     // The position `start` predicts the token after it. A token at either end may be a part of a character.
-    text: textOf(index, start, start + 1 + PASSAGE_TOKENS).replaceAll(
-      /^\uFFFD+|\uFFFD+$/g,
-      "",
-    ),
+    text: tokenizer
+      .decode(ids[index]?.slice(start, start + 1 + PASSAGE_TOKENS) ?? [])
+      .replaceAll(/^\uFFFD+|\uFFFD+$/g, ""),
     kl,
   }));
   const perplexity = perplexityOf(reference);
   return {
+    id,
     perplexity,
     perplexity_ratio: perplexityOf(model) / perplexity,
+    perplexity_standard_error: clusteredError(
+      pairs.map((text) =>
+        text.map(([theirs, own]) => theirs.logprob - own.logprob),
+      ),
+    ),
     kl: mean(divergences.flat()),
     kl_standard_error: clusteredError(divergences),
     top1_agreement: meanBy(pairs.flat(), ([a, b]) =>

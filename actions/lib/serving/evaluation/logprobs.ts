@@ -1,31 +1,36 @@
 // Asks vLLM how likely it finds each token of a text.
 
 import { orderBy } from "es-toolkit";
-import pMap from "p-map";
 import * as z from "zod";
 import { PlatformError } from "#base/errors.ts";
 import { postJson } from "#base/io/json-post.ts";
 import type { Supervision } from "#base/progress.ts";
 import { retry } from "#base/retry.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
+import { mapRequests } from "./map-requests.ts";
 
 /** vLLM's default for --max-logprobs. */
-const LIKELIEST = 20;
+export const LIKELIEST = 20;
 /** The logits of one text can take half a gigabyte of the GPU's memory. */
 const CONCURRENCY = 2;
 const TIMEOUT_S = 300;
 
 /** What a model predicts at one position of a text. Logarithms are natural. */
-export interface Position {
+const positionSchema = z.object({
   /** Of the token that the text has there. */
-  logprob: number;
-  /** That token, as the server spells it. */
-  spelling: string | undefined;
-  /** The likeliest first. */
-  likeliest: [id: number, logprob: number][];
-}
+  logprob: z.number(),
+  /** Token ids with their log-probabilities, the likeliest first. */
+  likeliest: z.array(z.tuple([z.int(), z.number()])),
+});
 
 /** For each text, a position for each token after its first. */
+export const logprobsSchema = z.array(z.array(positionSchema));
+
+export interface Position extends z.infer<typeof positionSchema> {
+  /** The text's token, as the server spells it. It is not stored. */
+  spelling?: string;
+}
+
 export type Logprobs = Position[][];
 
 const entrySchema = z.object({
@@ -84,20 +89,12 @@ async function scoreText(
 export function scoreTexts(
   endpoint: Endpoint,
   texts: readonly (readonly number[])[],
-  { progress, signal }: Supervision,
+  supervision: Supervision,
 ): Promise<Logprobs> {
-  const total = { amount: texts.length, unit: "requests" } as const;
-  return progress.during(
-    { label: `Scoring the texts on ${endpoint.url}`, total },
-    (task) =>
-      pMap(
-        texts,
-        async (ids) => {
-          const positions = await scoreText(endpoint, ids, signal);
-          task.advance(1);
-          return positions;
-        },
-        { concurrency: CONCURRENCY },
-      ),
+  return mapRequests(
+    texts,
+    { label: `Scoring the texts on ${endpoint.url}`, concurrency: CONCURRENCY },
+    (ids) => scoreText(endpoint, ids, supervision.signal),
+    supervision,
   );
 }

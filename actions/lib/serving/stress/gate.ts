@@ -1,7 +1,7 @@
 import { sumBy } from "es-toolkit";
+import { isWithin } from "#spec/settings/limits.ts";
 import {
   LIMIT_NAMES,
-  isWithin,
   type LimitName,
   type Limits,
 } from "#spec/settings/stress-schema.ts";

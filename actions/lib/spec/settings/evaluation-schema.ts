@@ -1,27 +1,120 @@
-// The `evaluation` section of a submission.
+// The `evaluation` sections of a submission and of paddock.yaml.
 
 import type * as z from "zod";
 import * as field from "#base/documents/fields.ts";
+import { httpUrl, servedModelName } from "./cluster-schema.ts";
+import { stricterLimits } from "./limits.ts";
 
-const limitsSchema = field.mapping({
+const MOST_SAMPLES = 256;
+
+export const evaluationLimitsSchema = field.mapping({
   max_kl: field.positiveNumber
     .optional()
     .describe("The highest mean KL divergence from the reference, in nats."),
   max_perplexity_ratio: field.positiveNumber
     .optional()
     .describe("The highest perplexity, as a multiple of the reference's."),
+  min_win_rate: field.fraction
+    .optional()
+    .describe("The lowest win rate in the judged comparison."),
 });
 
-export const evaluationSchema = field.mapping({
-  texts: field
-    .path()
+export type EvaluationLimits = z.infer<typeof evaluationLimitsSchema>;
+
+export const EVALUATION_LIMITS = [
+  "max_kl",
+  "max_perplexity_ratio",
+  "min_win_rate",
+] as const satisfies readonly (keyof EvaluationLimits)[];
+
+export const evaluationSchema = field.mapping(
+  {
+    mode: field
+      .choice(["measure", "none"])
+      .default("measure")
+      .describe("none skips the stage."),
+    texts: field
+      .path()
+      .optional()
+      .describe(
+        "Texts or chats for perplexity and divergence, as JSON Lines. Default: a shipped set.",
+      ),
+    conversations: field
+      .path()
+      .optional()
+      .describe(
+        "Conversations for the judged comparison, as JSON Lines. Default: a shipped set.",
+      ),
+    samples: field
+      .integer({ min: 1, max: MOST_SAMPLES })
+      .default(MOST_SAMPLES)
+      .describe("The most texts, and the most conversations, that are used."),
+    against: field
+      .text(
+        /^(predecessor|source|[a-z0-9_-]+_v[1-9]\d*)$/,
+        "predecessor, source or a version's id, such as org-model_v1",
+      )
+      .default("predecessor")
+      .describe(
+        "The reference: predecessor, source (the same model unquantized) or a version's id.",
+      ),
+    limits: evaluationLimitsSchema
+      .prefault({})
+      .describe("The gate's limits. None may be looser than the operator's."),
+  },
+  { shorthand: "mode" },
+);
+
+export type EvaluationOptions = z.infer<typeof evaluationSchema>;
+
+const DEFAULTS = evaluationSchema.parse({});
+
+/** A submission holds no defaults for this section, so that the records of Paddock 0.1.0 still match their files. */
+export function evaluationOptionsOf({
+  evaluation = DEFAULTS,
+}: {
+  evaluation?: EvaluationOptions;
+}): EvaluationOptions {
+  return evaluation;
+}
+
+export function evaluationLimitsOf(
+  submission: { evaluation?: EvaluationOptions },
+  policy: { evaluation: { limits: EvaluationLimits } },
+): EvaluationLimits {
+  const { limits } = evaluationOptionsOf(submission);
+  return stricterLimits(EVALUATION_LIMITS, limits, policy.evaluation.limits);
+}
+
+const judgeSchema = field
+  .mapping(
+    {
+      url: httpUrl
+        .optional()
+        .describe("A server that has /v1/chat/completions."),
+      model: servedModelName,
+      timeout_s: field
+        .number({ above: 0, max: 3600 })
+        .default(120)
+        .describe("The timeout for one verdict."),
+      reward_model: field
+        .text(/^[\w.-]+$/, "a name in reward_models")
+        .optional()
+        .describe(
+          "One of reward_models, which judges instead of a chat model.",
+        ),
+    },
+    { shorthand: "url" },
+  )
+  .refine(
+    ({ url, reward_model }) => (url === undefined) !== !reward_model,
+    "a mapping with either url or reward_model",
+  );
+
+export const evaluationSettingsSchema = field.mapping({
+  judge: judgeSchema
     .optional()
     .describe(
-      "Your own texts or chats, as JSON Lines. Default: a shipped set.",
+      "The model that compares two versions' replies. Without one, replies are stored but not judged.",
     ),
-  limits: limitsSchema
-    .prefault({})
-    .describe("What makes paddock evaluate fail."),
 });
-
-export type EvaluationLimits = z.infer<typeof limitsSchema>;

@@ -12,6 +12,10 @@ import {
   shortName,
   storeSchema,
 } from "./cluster-schema.ts";
+import {
+  evaluationLimitsSchema,
+  evaluationSettingsSchema,
+} from "./evaluation-schema.ts";
 import { gatewaySchema } from "./gateway-schema.ts";
 import { rewardModelSchema } from "./reward-schema.ts";
 import { scoreSettingsSchema } from "./score-schema.ts";
@@ -91,6 +95,14 @@ const policySchema = field.mapping({
     })
     .prefault({})
     .describe("The minimum requirements for every stress check."),
+  evaluation: field
+    .mapping({
+      limits: evaluationLimitsSchema
+        .prefault({})
+        .describe("Gate limits that apply to every submission."),
+    })
+    .prefault({})
+    .describe("The minimum requirements for every evaluation."),
 });
 
 const labels = field.list(
@@ -144,114 +156,135 @@ const pipelineSchema = field.mapping({
     ),
 });
 
-export const settingsSchema = field.mapping({
-  installation: shortName
-    .default("default")
-    .describe(
-      "A label on the Kubernetes objects that Paddock may prune. Repositories that share a namespace need different names.",
-    ),
-  store: storeSchema
-    .prefault({})
-    .describe("Where weights are kept: a URL, or a mapping."),
-  hub: field
-    .mapping({
-      endpoint: httpUrl
-        .default("https://huggingface.co")
-        .describe("The Hub or a mirror, unless HF_ENDPOINT names another."),
-      organization: hubOwner
-        .optional()
-        .describe(
-          "A Hub organization. Its -FP8 and -W4A16 repos are copied instead of quantizing again, if their origin matches.",
-        ),
-      publish: field
-        .boolean()
-        .default(false)
-        .describe("Publishes quantized weights to hub.organization."),
-      private: field
-        .boolean()
-        .default(true)
-        .describe("Whether published repos are private."),
-    })
-    .refine(({ publish, organization }) => !publish || organization, {
-      path: ["organization"],
-      message: "the organization to publish in, because publish is true",
-    })
-    .prefault({})
-    .describe("Where models are downloaded from and published to."),
-  transfer: transferSchema
-    .prefault({})
-    .describe("How weights move from the Hub to the store."),
-  quantization: field
-    .choice(MODES)
-    .default("fp8")
-    .describe("The quantization mode for submissions that do not set one."),
-  clusters: z
-    .record(
-      shortName,
-      clusterSchema,
-      "a mapping of names to at least one cluster",
-    )
-    .refine(
-      (clusters) => Object.keys(clusters).length > 0,
-      "a mapping of names to at least one cluster",
-    )
-    .prefault({ default: {} })
-    .describe(
-      "The clusters, by name. The first is the default. Nothing is deployed until at least one is listed.",
-    ),
-  policy: policySchema.prefault({}).describe("What submissions may ask for."),
-  reward_models: z
-    .record(
-      field.text(/^[\w.-]+$/, "a name of letters, digits and hyphens"),
-      rewardModelSchema,
-      "a mapping of names to reward models",
-    )
-    .default({})
-    .describe(
-      "The models that rank candidates, by the name in a submission's reward_model. Without a match, the first candidate is used.",
-    ),
-  score: scoreSettingsSchema
-    .prefault({})
-    .describe("The family-friendly score."),
-  leaderboard: leaderboardSettingsSchema
-    .prefault({})
-    .describe("Which submissions are ranked, and how ratings are shown."),
-  retirement: retirementSettingsSchema
-    .prefault({})
-    .describe("When a model that loses its battles gives up its GPUs."),
-  preview: field
-    .mapping({
-      required: field
-        .boolean()
-        .default(false)
-        .describe(
-          "Gives every pull request the status paddock/preview, so that a branch rule can require it.",
-        ),
-      minutes: field
-        .number({ above: 0, max: 10_080 })
-        .default(180)
-        .describe("A preview with no result after this long is torn down."),
-    })
-    .prefault({})
-    .describe("Trial deployments of a pull request before it is merged."),
-  gc: field
-    .mapping({
-      grace_days: field
-        .number({ min: 0, max: 36_500 })
-        .default(7)
-        .describe(
-          "How long weights and unfinished uploads are kept after their last use.",
-        ),
-    })
-    .prefault({})
-    .describe("Garbage collection of unused weights."),
-  gateway: gatewaySchema,
-  runners: runnersSchema
-    .prefault({})
-    .describe("The labels of the runners for each kind of job."),
-  pipeline: pipelineSchema
-    .prefault({})
-    .describe("State, retries and timing of runs."),
-});
+export const settingsSchema = field
+  .mapping({
+    installation: shortName
+      .default("default")
+      .describe(
+        "A label on the Kubernetes objects that Paddock may prune. Repositories that share a namespace need different names.",
+      ),
+    store: storeSchema
+      .prefault({})
+      .describe("Where weights are kept: a URL, or a mapping."),
+    hub: field
+      .mapping({
+        endpoint: httpUrl
+          .default("https://huggingface.co")
+          .describe("The Hub or a mirror, unless HF_ENDPOINT names another."),
+        organization: hubOwner
+          .optional()
+          .describe(
+            "A Hub organization. Its -FP8 and -W4A16 repos are copied instead of quantizing again, if their origin matches.",
+          ),
+        publish: field
+          .boolean()
+          .default(false)
+          .describe("Publishes quantized weights to hub.organization."),
+        private: field
+          .boolean()
+          .default(true)
+          .describe("Whether published repos are private."),
+      })
+      .refine(({ publish, organization }) => !publish || organization, {
+        path: ["organization"],
+        message: "the organization to publish in, because publish is true",
+      })
+      .prefault({})
+      .describe("Where models are downloaded from and published to."),
+    transfer: transferSchema
+      .prefault({})
+      .describe("How weights move from the Hub to the store."),
+    quantization: field
+      .choice(MODES)
+      .default("fp8")
+      .describe("The quantization mode for submissions that do not set one."),
+    clusters: z
+      .record(
+        shortName,
+        clusterSchema,
+        "a mapping of names to at least one cluster",
+      )
+      .refine(
+        (clusters) => Object.keys(clusters).length > 0,
+        "a mapping of names to at least one cluster",
+      )
+      .prefault({ default: {} })
+      .describe(
+        "The clusters, by name. The first is the default. Nothing is deployed until at least one is listed.",
+      ),
+    policy: policySchema.prefault({}).describe("What submissions may ask for."),
+    reward_models: z
+      .record(
+        field.text(/^[\w.-]+$/, "a name of letters, digits and hyphens"),
+        rewardModelSchema,
+        "a mapping of names to reward models",
+      )
+      .default({})
+      .describe(
+        "The models that rank candidates, by the name in a submission's reward_model. Without a match, the first candidate is used.",
+      ),
+    evaluation: evaluationSettingsSchema
+      .prefault({})
+      .describe("How versions are compared before they take traffic."),
+    score: scoreSettingsSchema
+      .prefault({})
+      .describe("The family-friendly score."),
+    leaderboard: leaderboardSettingsSchema
+      .prefault({})
+      .describe("Which submissions are ranked, and how ratings are shown."),
+    retirement: retirementSettingsSchema
+      .prefault({})
+      .describe("When a model that loses its battles gives up its GPUs."),
+    preview: field
+      .mapping({
+        required: field
+          .boolean()
+          .default(false)
+          .describe(
+            "Gives every pull request the status paddock/preview, so that a branch rule can require it.",
+          ),
+        minutes: field
+          .number({ above: 0, max: 10_080 })
+          .default(180)
+          .describe("A preview with no result after this long is torn down."),
+      })
+      .prefault({})
+      .describe("Trial deployments of a pull request before it is merged."),
+    gc: field
+      .mapping({
+        grace_days: field
+          .number({ min: 0, max: 36_500 })
+          .default(7)
+          .describe(
+            "How long weights and unfinished uploads are kept after their last use.",
+          ),
+      })
+      .prefault({})
+      .describe("Garbage collection of unused weights."),
+    gateway: gatewaySchema,
+    runners: runnersSchema
+      .prefault({})
+      .describe("The labels of the runners for each kind of job."),
+    pipeline: pipelineSchema
+      .prefault({})
+      .describe("State, retries and timing of runs."),
+  })
+  .superRefine(({ evaluation: { judge }, policy, reward_models }, context) => {
+    const refuse = (path: string[], message: string): void =>
+      context.addIssue({ code: "custom", path, message });
+    const name = judge?.reward_model;
+    if (name !== undefined && !Object.hasOwn(reward_models, name)) {
+      refuse(
+        ["evaluation", "judge", "reward_model"],
+        "a name in reward_models",
+      );
+    }
+    if (!judge && policy.evaluation.limits.min_win_rate !== undefined) {
+      refuse(
+        ["policy", "evaluation", "limits", "min_win_rate"],
+        "left out until evaluation.judge is set",
+      );
+    }
+  });
 
 export type Settings = z.infer<typeof settingsSchema>;

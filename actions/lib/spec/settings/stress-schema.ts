@@ -2,6 +2,7 @@
 
 import * as z from "zod";
 import * as field from "#base/documents/fields.ts";
+import { stricterLimits } from "./limits.ts";
 
 export const limitsSchema = field.mapping({
   max_error_rate: field.fraction
@@ -82,23 +83,12 @@ export const LIMIT_NAMES = [
 ] as const satisfies readonly (keyof Limits)[];
 export type LimitName = (typeof LIMIT_NAMES)[number];
 
-export function isWithin(
-  name: LimitName,
-  value: number,
-  limit: number,
-): boolean {
-  return name.startsWith("max") ? value <= limit : value >= limit;
-}
-
-/** For each limit, the stricter of the submission's and the policy's, or the default if neither sets it. */
+/** The stricter of the submission's and the policy's limits, or the default if neither sets one. */
 export function effectiveLimits(own: Limits, policy: Limits): Limits {
-  const limits: Limits = { max_error_rate: 0, max_broken_share: 0.2 };
-  for (const name of LIMIT_NAMES) {
-    const [requested, required] = [own[name], policy[name]];
-    const isStricter =
-      requested !== undefined &&
-      isWithin(name, requested, required ?? requested);
-    limits[name] = isStricter ? requested : (required ?? limits[name]);
-  }
-  return limits;
+  const {
+    max_error_rate = 0,
+    max_broken_share = 0.2,
+    ...others
+  } = stricterLimits(LIMIT_NAMES, own, policy);
+  return { max_error_rate, max_broken_share, ...others };
 }

@@ -215,15 +215,6 @@ const checkTemplates: Check = function* ({ formatter }) {
   }
 };
 
-function* checkEvaluation({ evaluation }: SubmissionFields): Iterable<Finding> {
-  if (Object.keys(evaluation?.limits ?? {}).length > 0) {
-    yield warningAt(
-      ["evaluation", "limits"],
-      "only paddock evaluate applies these limits; they do not stop a deployment",
-    );
-  }
-}
-
 export function crossCheck(
   fields: SubmissionFields,
   file: YamlMapping,
@@ -234,7 +225,6 @@ export function crossCheck(
     checkQuantization,
     checkSampling,
     checkLoad,
-    checkEvaluation,
     checkTemplates,
   ];
   return checks.flatMap((check) => [...check(fields, file)]);

@@ -10,8 +10,10 @@ import {
   sourceOf,
   sourcesIn,
 } from "#model/weights/checkpoint/model-reference.ts";
+import { EVALUATION_LIMITS } from "../settings/evaluation-schema.ts";
+import { isWithin } from "../settings/limits.ts";
 import type { Settings } from "../settings/schema.ts";
-import { LIMIT_NAMES, isWithin } from "../settings/stress-schema.ts";
+import { LIMIT_NAMES } from "../settings/stress-schema.ts";
 import { DEFAULT_FLAGS, flagName } from "../settings/vllm-flags.ts";
 import type { SubmissionFields } from "./schema.ts";
 
@@ -37,12 +39,29 @@ export function ownerRefusal(
     : undefined;
 }
 
+function* checkLimits<Name extends string>(
+  section: string,
+  names: readonly Name[],
+  requested: Partial<Record<Name, number>>,
+  required: Partial<Record<Name, number>>,
+): Iterable<Finding> {
+  for (const name of names) {
+    const [own, limit] = [requested[name], required[name]];
+    if (own !== undefined && !isWithin(name, own, limit ?? own)) {
+      yield errorAt(
+        [section, "limits", name],
+        `the operator's policy has ${name}: ${limit}; set a stricter limit, or remove this line`,
+      );
+    }
+  }
+}
+
 /** Checks a submission against the policy, clusters and reward models in paddock.yaml. */
 export function* checkPolicy(
   fields: SubmissionFields,
   { clusters, policy, reward_models }: Settings,
 ): Iterable<Finding> {
-  const { serving, stress, reward_model } = fields;
+  const { serving, stress, evaluation, reward_model } = fields;
   for (const { field, text } of sourcesIn(fields)) {
     const refusal = ownerRefusal(text, policy);
     if (refusal) {
@@ -92,14 +111,24 @@ export function* checkPolicy(
       `the operator's policy requires stress.timeout_s of at most ${max_timeout_s}; lower it`,
     );
   }
-  for (const name of LIMIT_NAMES) {
-    const [own, limit] = [stress.limits[name], policy.stress.limits[name]];
-    if (own !== undefined && !isWithin(name, own, limit ?? own)) {
-      yield errorAt(
-        ["stress", "limits", name],
-        `the operator's policy has ${name}: ${limit}; set a stricter limit, or remove this line`,
-      );
-    }
+  yield* checkLimits(
+    "stress",
+    LIMIT_NAMES,
+    stress.limits,
+    policy.stress.limits,
+  );
+  const required = policy.evaluation.limits;
+  yield* checkLimits(
+    "evaluation",
+    EVALUATION_LIMITS,
+    evaluation?.limits ?? {},
+    required,
+  );
+  if (evaluation?.mode === "none" && Object.keys(required).length > 0) {
+    yield errorAt(
+      ["evaluation"],
+      "the operator's policy has limits for the evaluation, so it cannot be turned off; remove this line",
+    );
   }
 
   const rewards = Object.keys(reward_models);

@@ -265,7 +265,7 @@ export const submissionSchema = field.mapping({
   stress: stressSchema.prefault({}).describe("The stress check."),
   evaluation: evaluationSchema
     .optional()
-    .describe("For paddock evaluate. Deployments do not read it."),
+    .describe("How the version's quality is measured: none, or a mapping."),
   members: z
     .array(memberSchema, "a list of at least two {id, weight}")
     .min(2)
