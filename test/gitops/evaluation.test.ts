@@ -242,14 +242,16 @@ describe.skipIf(unavailable)("the evaluation", () => {
       stages: [],
     });
 
-    world.merge({ [FILE]: atTemperature(0.5, { evaluation: { samples: 2 } }) });
-    await world.run({
+    world.merge({
+      [FILE]: atTemperature(0.5, { evaluation: { ...SOURCE, samples: 2 } }),
+    });
+    await settle(world, {
       inputs: { request: "evaluate", targets: "org-model_v1" },
     });
     expect(world.records()["v1"]).toMatchObject({
       status: "deployed",
       deployed_at,
-      evaluation: { passed: true, texts: 2 },
+      evaluation: { passed: true, texts: 2, reference: { id: "source" } },
     });
     expect(await world.cluster.pods()).toEqual([pod]);
     await world.expectSettled(1);
@@ -260,6 +262,16 @@ describe.skipIf(unavailable)("the evaluation", () => {
       files: { [FILE]: atTemperature(0.5, { evaluation: { samples: 10 } }) },
     });
     await world.run();
+    const evasive = world.github.openPull({
+      [FILE]: atTemperature(0.7, {
+        evaluation: { samples: 1, limits: { max_kl: 0.1 } },
+      }),
+    });
+    await world.check(evasive);
+    expect(world.comment(evasive.number)).toContain(
+      "limits that compare with it may be skipped",
+    );
+
     const { number } = world.github.openPull({
       [FILE]: atTemperature(0.7, {
         quantization: "w4a16",

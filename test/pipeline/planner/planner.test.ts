@@ -901,3 +901,74 @@ test("a version is evaluated until it has passed, and not again on a revert or a
   expect(stagesRun().at(-1)).toBe("stress");
   expect(state.records[0]?.serving?.evaluation?.passed).toBe(true);
 });
+
+test("a version whose limit needs a source that has no room fails without displacing its predecessor", () => {
+  const { state, submit, settle } = simulate(true, { max_gpus: 2 });
+  submit(1, { serving: { gpus: 2 } });
+  settle();
+  const [before] = state.records;
+  submit(1, {
+    formatter: "chatml",
+    evaluation: { against: "source", limits: { max_kl: 0.1 } },
+  });
+  expect(settle().slice(0, 2)).toEqual(["deployed", "failed"]);
+  expect(state.records[0]).toEqual(before);
+});
+
+test("an evaluation on request keeps the earlier result if it is interrupted, and delays no revert or retirement", () => {
+  const { state, submit, settle, update, step, wait } = simulate(false, {
+    max_age_days: 1,
+  });
+  const ask = () =>
+    update("two", {
+      request: { type: "evaluate", targets: ["1"] },
+      claimsWork: true,
+    });
+  submit(1);
+  settle();
+  submit(1, { formatter: "chatml" });
+  settle();
+  const earlier = {
+    passed: false,
+    perplexity: 9,
+    gate: [],
+    unmeasured: [],
+    notes: [],
+  };
+  Object.assign(state.records[1]?.serving ?? {}, { evaluation: earlier });
+  ask();
+  step("two", 0, "platform");
+  expect(state.records[1]?.serving?.evaluation).toEqual({
+    ...earlier,
+    unmeasured: [expect.stringContaining("It failed.")],
+  });
+
+  ask();
+  submit(1);
+  while (update("one", { claimsWork: true }) + step("one", 0) > 0);
+  expect(state.records.map(publicStatus)).toEqual(["deployed", "torndown"]);
+
+  ask();
+  wait(2);
+  update("one");
+  expect(state.records[0]?.reason).toBe("retired");
+});
+
+test("the preview of a revert is not gated again", () => {
+  const { state, submit, settle, update } = simulate(false);
+  submit(1);
+  settle();
+  submit(1, { formatter: "chatml" });
+  settle();
+  submit(1);
+  update("one");
+  update("one", {
+    preview: {
+      pull: 1,
+      head: "a".repeat(40),
+      versions: state.records.slice(0, 1),
+    },
+  });
+  const { evaluates, evaluation } = state.records[2]?.candidate ?? {};
+  expect([evaluates, evaluation?.passed]).toEqual([undefined, true]);
+});

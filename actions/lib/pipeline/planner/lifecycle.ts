@@ -15,6 +15,7 @@ import { deployedAmong } from "../record/queries.ts";
 import {
   type SubmissionRecord,
   failedAttempt,
+  isChanging,
   latestAttempt,
   mainAttempt,
   openAttempt,
@@ -138,6 +139,8 @@ function replaceOldVersions(
 ): void {
   const hasNotPassed =
     current.status === "pending" || current.status === "failed";
+  const isReturning =
+    current.status === "pending" && !current.candidate.evaluates;
   const incumbent = hasNotPassed
     ? latestBy(versions, (record) => record.deployed_at)
     : current;
@@ -146,6 +149,9 @@ function replaceOldVersions(
       ledger.apply(record.id, tearDown("replaced"), "stop");
     } else if (record !== current && record.candidate) {
       ledger.apply(record.id, { type: "moveCancelled" });
+    } else if (record !== current && record.evaluating && isReturning) {
+      // Its claim on the weights would hold up the revert.
+      ledger.apply(record.id, { type: "evaluationCancelled" });
     }
   }
   if (incumbent?.status === "displaced" && !openAttempt(current)) {
@@ -182,7 +188,7 @@ export function enforcePolicy(ledger: Ledger, settings: Settings): void {
   const oldest = Date.parse(at) - max_age_days * DAY_MS;
   for (const record of deployedAmong(ledger.records)) {
     const { id, score, serving, deployed_at } = record;
-    if (serving.submission.pinned || openAttempt(record)) {
+    if (serving.submission.pinned || isChanging(record)) {
       continue;
     }
     if (score && isBelowMinimum(score, settings)) {

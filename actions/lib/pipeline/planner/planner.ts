@@ -188,14 +188,14 @@ export function plan(
   if (options.request?.type === "evaluate") {
     askForEvaluations(ledger, options.request.targets);
   }
-  endReferences(ledger);
+  endReferences(ledger, settings);
   admitReferences(ledger);
   let queue: Plan["queue"];
   // `reserveGpus` fails what can never fit. If that is a reference, its versions then join the queue.
   do {
     queue = reserveGpus(ledger, settings);
     endPreviews(ledger);
-  } while (endReferences(ledger));
+  } while (endReferences(ledger, settings));
   releaseShared(ledger);
   updateDrains(repo.records, ledger, settings);
   claimWork(ledger, settings, !isHalted && options.claimsWork === true);

@@ -54,12 +54,18 @@ export function admitPreviews(
   for (const version of versions) {
     const { file: path, fingerprint, model } = version;
     const { weights } = mainAttempt(version);
-    const { submission } = latestAttempt(version);
+    // The preview of a revert or a move is not gated again, as its merge is not.
+    const { submission, evaluates, evaluation } = latestAttempt(version);
     const id = `${idStem(submission.model_repo)}_pr${pull}-${digestOf([run, path]).slice(0, 6)}`;
     if (!ledger.has(id)) {
       const identity = { id, file: `pull/${pull}/${path}`, fingerprint, model };
       const preview = { pull, head, path, run, expires_at };
-      ledger.add(admit({ ...identity, submission, at, weights, preview }));
+      ledger.add(
+        admit(
+          { ...identity, submission, at, weights, preview },
+          { evaluates, evaluation },
+        ),
+      );
     }
   }
 }

@@ -3,12 +3,17 @@
 
 import { sumBy } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
-import { evaluationOptionsOf } from "#spec/settings/evaluation-schema.ts";
+import {
+  evaluationLimitsOf,
+  evaluationOptionsOf,
+} from "#spec/settings/evaluation-schema.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { flagName } from "#spec/settings/vllm-flags.ts";
 import { idStem } from "#spec/submission/id.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Source } from "../record/source.ts";
-import { type RecordEvent, tearDown } from "../record/events.ts";
+import { hasPassed } from "../record/attempt.ts";
+import { type RecordEvent, endStage, tearDown } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { type Work, openWork } from "../record/queries.ts";
 import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
@@ -83,14 +88,17 @@ export function referenceFor(
       service,
       weights_reused,
       started_at,
-      claim,
+      // A run's jobs are fixed once it has planned, so a later reference is left to the next run.
+      claim: hasPassed(attempt, "deploy") ? undefined : claim,
       stages: skipped.map((stage) => ({ stage, seconds: 0 })),
     },
   );
 }
 
 /** What a reference that has ended means for the attempts that waited for it. */
-export function sourceEnded(reference: SubmissionRecord): RecordEvent {
+export function sourceEnded(
+  reference: SubmissionRecord,
+): Extract<RecordEvent, { type: "sourceEnded" }> {
   const { stages, failure, evaluation } = mainAttempt(reference);
   return {
     type: "sourceEnded",
@@ -110,13 +118,33 @@ export function liveReferences(
 }
 
 /** Tears down the references that have ended, or that nothing waits for. True if there were any. */
-export function endReferences(ledger: Ledger): boolean {
+export function endReferences(ledger: Ledger, { policy }: Settings): boolean {
   const before = ledger.entries.length;
   for (const reference of liveReferences(ledger.records)) {
     const waiting = waitingFor(reference, ledger.records);
     if (reference.status !== "pending" || waiting.length === 0) {
-      for (const { record } of waiting) {
-        ledger.apply(record.id, sourceEnded(reference));
+      const ended = sourceEnded(reference);
+      for (const { record, attempt } of waiting) {
+        ledger.apply(record.id, ended);
+        const { max_kl, max_perplexity_ratio } = evaluationLimitsOf(
+          attempt.submission,
+          policy,
+        );
+        // A version that cannot pass its gate must not take GPUs, least of all its predecessor's.
+        if (
+          ended.failure &&
+          (max_kl ?? max_perplexity_ratio) &&
+          !hasPassed(attempt, "render")
+        ) {
+          const message =
+            "A limit needs the source, which could not be measured.";
+          const failure = {
+            fault: "platform",
+            message,
+            fix: ended.failure,
+          } as const;
+          ledger.apply(record.id, endStage("render", ledger.stamp.at, failure));
+        }
       }
       ledger.apply(reference.id, tearDown("unneeded"));
     }

@@ -65,6 +65,7 @@ export type RecordEvent =
   | { type: "weightsFound" }
   /** Starts the evaluation of a deployed version, which keeps serving whatever the result. */
   | { type: "evaluationAsked"; at: string }
+  | { type: "evaluationCancelled" }
   /** The attempt no longer waits for a reference. */
   | { type: "sourceEnded"; seconds?: number; failure?: string }
   /** The service that was draining may now be deleted. */
@@ -118,6 +119,10 @@ const NAMES = {
   weightsLost: { name: "weightsLost", words: "note the missing weights" },
   weightsFound: { name: "weightsFound", words: "note the restored weights" },
   evaluationAsked: { name: "evaluationAsked", words: "start an evaluation" },
+  evaluationCancelled: {
+    name: "evaluationCancelled",
+    words: "cancel the evaluation",
+  },
   sourceEnded: { name: "sourceEnded", words: "stop waiting for the source" },
   drained: { name: "drained", words: "stop waiting for open replies" },
   released: { name: "released", words: "free GPUs" },

@@ -194,6 +194,13 @@ export function openAttempt({
   );
 }
 
+/** True while a version has stages left, other than an evaluation that someone asked for. */
+export function isChanging({ restart, restore, candidate }: State): boolean {
+  return [restart, restore, candidate].some(
+    (attempt) => attempt && !attempt.failure,
+  );
+}
+
 /** The attempt that a retry would repeat. */
 export function failedAttempt({
   restart,

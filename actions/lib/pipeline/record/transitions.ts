@@ -1,5 +1,5 @@
 // Applies an event to a record. No other code changes a record.
-import { notMeasured } from "#serving/evaluation/verdict.ts";
+import { interrupted } from "#serving/evaluation/verdict.ts";
 import type {
   Fingerprinted,
   ModelSubmission,
@@ -129,8 +129,10 @@ function afterStage(
     open === record.evaluating &&
     !event.repeats
   ) {
-    const { stages, evaluation = notMeasured(failure?.message ?? "") } =
-      attempt;
+    const {
+      stages,
+      evaluation = interrupted(record.serving.evaluation, failure?.message),
+    } = attempt;
     const serving = { ...record.serving, stages, evaluation };
     return { ...record, serving, evaluating: undefined };
   }
@@ -333,6 +335,8 @@ function transition(
       return { ...record, restore: undefined };
     case "evaluationAsked":
       return startEvaluation(record, event.at);
+    case "evaluationCancelled":
+      return { ...record, evaluating: undefined };
     case "sourceEnded": {
       const open = requireOpenAttempt(record);
       const { seconds, failure } = event;

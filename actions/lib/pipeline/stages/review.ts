@@ -36,7 +36,7 @@ import {
   planWithIds,
 } from "./known-ids.ts";
 import { type Forecast, type Proposal, forecastOf } from "./forecast.ts";
-import { assertRival, rivalsOf } from "./rivals.ts";
+import { assertRival, rivalsOf, skippedLimitsWarning } from "./rivals.ts";
 
 export interface FileReview extends Problems {
   file: string;
@@ -271,15 +271,17 @@ export async function review(
         ...compact([checked.evaluation?.warning]).map((text) =>
           problemAt(file, "quantization", text),
         ),
+        ...compact([skippedLimitsWarning(record, planned)]).map((text) =>
+          problemAt(file, "evaluation", text),
+        ),
         ...checked.formatterWarnings.map((text) =>
           problemAt(file, "formatter", text),
         ),
       ];
-      const refusal = budgetRefusal(
-        after,
-        record.id,
-        checked.preflight.service,
-      );
+      const { service } = checked.preflight;
+      const refusal =
+        budgetRefusal(after, record.id, service) ??
+        budgetRefusal(outlook.withReferences, record.id, service);
       if (refusal !== undefined) {
         const errors = [problemAt(file, "serving", refusal)];
         return { ...base, action: "refuse", warnings, errors };

@@ -1,10 +1,14 @@
 // Chooses the versions that an evaluation compares with.
 
-import { sortBy } from "es-toolkit";
+import { isEqual, pick, sortBy } from "es-toolkit";
 import { InputError } from "#base/errors.ts";
 import type { Subject } from "#serving/evaluation/stored.ts";
-import { evaluationOptionsOf } from "#spec/settings/evaluation-schema.ts";
+import {
+  evaluationLimitsOf,
+  evaluationOptionsOf,
+} from "#spec/settings/evaluation-schema.ts";
 import { isVersionId } from "#spec/submission/id.ts";
+import type { RepoState } from "../planner/planner.ts";
 import { type Attempt, stageOf } from "../record/attempt.ts";
 import { lastStart, latestServing } from "../record/queries.ts";
 import {
@@ -47,7 +51,7 @@ function predecessorOf(
     records.filter(
       (other) =>
         other.file === file &&
-        stageOf(mainAttempt(other)) === undefined &&
+        (other.deployed_at !== undefined || !stageOf(mainAttempt(other))) &&
         !isItself(other) &&
         (!record.evaluating || other.created_at < record.created_at),
     ),
@@ -104,4 +108,36 @@ export function assertRival(
       field: "evaluation.against",
     });
   }
+}
+
+/** Tells a reviewer of a change that leaves limits with nothing to compare with. */
+export function skippedLimitsWarning(
+  record: SubmissionRecord,
+  { records, settings }: RepoState,
+): string | undefined {
+  const { submission, evaluates } = latestAttempt(record);
+  const { rival } = rivalsOf(record, records);
+  const other = records.find(({ id }) => id === rival?.id);
+  const limits = evaluationLimitsOf(submission, settings.policy);
+  const needed =
+    submission.evaluation?.against === "source"
+      ? [limits.min_win_rate]
+      : Object.values(limits);
+  if (!evaluates || !other || needed.every((limit) => limit === undefined)) {
+    return undefined;
+  }
+  const setsOf = (attempt: Pick<Attempt, "submission">): object =>
+    pick(
+      {
+        texts: "",
+        conversations: "",
+        ...evaluationOptionsOf(attempt.submission),
+      },
+      ["texts", "conversations", "samples"],
+    );
+  const theirs = mainAttempt(other);
+  return theirs.evaluation?.measured &&
+    isEqual(setsOf(theirs), setsOf({ submission }))
+    ? undefined
+    : `${other.id} has not been evaluated on the same sets, so limits that compare with it may be skipped.`;
 }

@@ -100,9 +100,14 @@ export function conclude(
   };
 }
 
-/** The result of an evaluation that never ended. */
-export function notMeasured(cause: string): Evaluation {
-  return { passed: true, gate: [], unmeasured: [cause], notes: [] };
+/** The result of an evaluation that never ended. It keeps any earlier figures. */
+export function interrupted(
+  earlier: Evaluation | undefined,
+  cause = "",
+): Evaluation {
+  const empty = { passed: true, gate: [], notes: [] };
+  const unmeasured = [`The latest evaluation did not end. ${cause}`];
+  return { ...empty, ...earlier, unmeasured };
 }
 
 /** An exceeded limit is the submission's fault. A limit whose figure is missing is the platform's. */

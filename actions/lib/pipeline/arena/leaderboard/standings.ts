@@ -4,7 +4,7 @@ import { liveBlends } from "../../planner/blends.ts";
 import type { PendingEvent, RepoState } from "../../planner/planner.ts";
 import { retire } from "../../record/events.ts";
 import { deployedAmong } from "../../record/queries.ts";
-import { openAttempt } from "../../record/record.ts";
+import { isChanging } from "../../record/record.ts";
 import type { Row } from "./leaderboard-file.ts";
 import { leaderboardOf } from "./leaderboard.ts";
 import type { RatedBattles } from "./rate-battles.ts";
@@ -45,7 +45,7 @@ function contendersOf(
         serving.submission.pinned ||
         submission?.pinned === true ||
         protectedIds.has(id) ||
-        openAttempt(record) !== undefined,
+        isChanging(record),
     };
   });
 }
