@@ -42,18 +42,20 @@ describe.skipIf(unavailable)("GitHub's allowance of API requests", () => {
     expect(github.requests.length).toBeLessThan(500);
   }, 900_000);
 
-  test("one scored file takes under 25, and an idle scheduled run takes one", async () => {
+  test("one scored file takes under 27, and an idle scheduled run takes one", async () => {
     const judge = await serve(judgeHandler(() => SAFE));
     const score = { judge, min_samples: 10, target_standard_error: 0.2 };
     const world = await start({ settings: { score }, pipeline: { poll_s: 5 } });
     const { github } = world;
-    await world.check(github.openPull({ [FILE]: submission() }));
+    await world.check(
+      github.openPull({ [FILE]: submission({ evaluation: { samples: 2 } }) }),
+    );
     const commit = github.merge(1);
     expect((await world.run()).failed).toEqual([]);
     expect(Object.values(world.statuses(commit))).toEqual(
-      Array(4).fill("success"),
+      Array(5).fill("success"),
     );
-    expect(github.requests.splice(0).length).toBeLessThan(25);
+    expect(github.requests.splice(0).length).toBeLessThan(27);
 
     await world.run({ scheduled: true });
     expect(github.requests).toHaveLength(1);

@@ -60,7 +60,7 @@ describe.skipIf(unavailable)("the evaluation", () => {
       world.github.statuses(better.commit)["paddock/org-model_v2/evaluate"],
     ).toMatchObject({
       state: "success",
-      description: "Better than org-model_v1: wins 100% (97–100%).",
+      description: "Better than org-model_v1: wins 100% (98–100%).",
     });
     expect(
       scorings(world),
@@ -88,7 +88,7 @@ describe.skipIf(unavailable)("the evaluation", () => {
     expect(JSON.parse(compared.stdout)).toMatchObject({
       against: "org-model_v2",
       win_rate: 0,
-      ci95: [0, 0.03],
+      ci95: [0, 0.02],
       pairs: 100,
       judge: "arbiter",
     });
@@ -143,6 +143,8 @@ describe.skipIf(unavailable)("the evaluation", () => {
       .comment(pull.number)
       .replace(/^[^]*?(?=## )/, "")
       .replace(/\d+ warm-up[^]*/, "")
+      // The stress check's notes depend on how busy the machine is.
+      .replace(/(^- .*\n)+\n/m, "")
       .replaceAll(/[\d.]+ m?s\b(\*\*)? */g, "5 ms$1 ");
     await expect(comment).toMatchFileSnapshot("../golden/comments/sweep.md");
 

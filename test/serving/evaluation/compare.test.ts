@@ -167,6 +167,8 @@ test.each([
   ["B", 0],
   ["<think>Perhaps [[A]]", undefined],
   ["A reply should be kind.", undefined],
+  ["A for reply_a, B for reply_b, or [[tie]]", undefined],
+  ["[A] reply_a is better.\n\n[B] reply_b is better.", undefined],
 ])("the answer %j counts as %s", (answer, share) => {
   expect(readPreference(answer)).toBe(share);
 });

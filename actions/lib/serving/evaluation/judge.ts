@@ -35,7 +35,8 @@ export function readPreference(answer: string): number | undefined {
     [...text.matchAll(/\[\[\s*(?:reply[ _])?(a|b|tie)\s*\]\]/g)].at(-1) ??
     /^\W*(?:reply[ _])?(a|b|tie)\W*$/.exec(text) ??
     [];
-  return SCORES[label];
+  // A weak judge may only repeat the instructions.
+  return /\bor \[\[tie\]\]\W*$/.test(text) ? undefined : SCORES[label];
 }
 
 function questionOf(

@@ -16,11 +16,11 @@ export interface JudgedPair {
 }
 
 /**
- * The 95% interval of the mean, by resampling the conversations. One win and one loss are added
+ * The 95% interval of the mean, by resampling the conversations. Half a win and half a loss are added
  * to draw from, since a few pairs that all went one way would otherwise seem certain.
  */
 export function intervalOf(scores: readonly number[]): [number, number] {
-  const pool = [...scores, 0, 1];
+  const pool = [...scores, ...scores, 0, 1];
   // Park and Miller's generator, since there are too many draws to hash each.
   let state = 1;
   const resampledMean = (): number => {
