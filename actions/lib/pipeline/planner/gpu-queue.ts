@@ -129,6 +129,28 @@ function predecessorsOf(
   );
 }
 
+/** The holders that will not free their GPUs by themselves. */
+function stayingAmong(all: readonly Holder[], ledger: Ledger): Holder[] {
+  // Rollouts that already hold GPUs will soon free the GPUs of their predecessors.
+  const ahead = all.flatMap((holder) =>
+    holder.ids
+      .map((id) => ledger.get(id))
+      .filter((record) =>
+        [record.restart, record.candidate].some(
+          (attempt) =>
+            !attempt?.failure && attempt?.service?.name === holder.service.name,
+        ),
+      ),
+  );
+  const outgoing = new Set(predecessorsOf(versionsAmong(ahead), all, ledger));
+  // Previews and references will soon free their GPUs too.
+  return all.filter(
+    (holder) =>
+      holder.ids.some((id) => !isTemporary(ledger.get(id))) &&
+      !outgoing.has(holder),
+  );
+}
+
 export function gpuBudgetError(
   service: Service,
   ids: readonly string[],
@@ -165,7 +187,8 @@ function queueOrFail(
   const place = 1 + Math.max(...applicable.map(({ waiters }) => waiters));
   const records = members.map(({ record }) => record);
   const versions = versionsAmong(records);
-  const waiting = records.flatMap((record) =>
+  // The attempts that wait for a reference. If a version needs the same service, the version's rules apply.
+  const waiting = (versions.length > 0 ? [] : records).flatMap((record) =>
     waitingFor(record, ledger.records),
   );
   // A preview never displaces a version, and never blocks the queue.
@@ -178,24 +201,7 @@ function queueOrFail(
     all,
     ledger,
   );
-  // Rollouts that already hold GPUs will soon free the GPUs of their predecessors.
-  const ahead = all.flatMap((holder) =>
-    holder.ids
-      .map((id) => ledger.get(id))
-      .filter((record) =>
-        [record.restart, record.candidate].some(
-          (attempt) =>
-            !attempt?.failure && attempt?.service?.name === holder.service.name,
-        ),
-      ),
-  );
-  const outgoing = new Set(predecessorsOf(versionsAmong(ahead), all, ledger));
-  // Previews and references will soon free their GPUs too.
-  const staying = all.filter(
-    (holder) =>
-      holder.ids.some((id) => !isTemporary(ledger.get(id))) &&
-      !outgoing.has(holder),
-  );
+  const staying = stayingAmong(all, ledger);
   const ids = predecessors.flatMap((holder) => holder.ids);
   const fitsBeside = (holders: readonly Holder[]): boolean =>
     exceededBudgets(budgets, service, holders).length === 0;
@@ -213,13 +219,10 @@ function queueOrFail(
     );
   };
 
-  if (
-    !fitsBeside(replaces ? [] : predecessors) ||
-    (versions.length === 0 && waiting.some(holdsUp))
-  ) {
+  if (!fitsBeside(replaces ? [] : predecessors) || waiting.some(holdsUp)) {
     const failure = {
       fault: "input",
-      ...(waiting.length > 0 && versions.length === 0
+      ...(waiting.length > 0
         ? noRoomForReference(service)
         : gpuBudgetError(service, ids)),
     } as const;

@@ -116,8 +116,8 @@ function wordsFor(
     case "awaitingSource":
       return [
         "⏳",
-        "Measuring the source",
-        "The model is being served unquantized, until it has scored the texts.",
+        "Waiting for the source",
+        "The unquantized model is measured first. paddock status shows how far it is.",
       ];
     case "queued": {
       const { state } = STAGES.render.label;
