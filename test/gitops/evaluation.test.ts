@@ -302,7 +302,7 @@ describe.skipIf(unavailable)("the evaluation", () => {
     const cases = {
       "cannot be turned off": "none",
       "policy has max_kl: 0.1": { limits: { max_kl: 0.2 } },
-      "No version has the id org-model_v77": { against: "org-model_v77" },
+      "No version has the id org-model_v77": { against: "Org-Model_v77" },
       "min_win_rate needs a judge": { limits: { min_win_rate: 0.5 } },
       "missing.jsonl": { conversations: "missing.jsonl" },
       "add evaluation: { against: source }": {},

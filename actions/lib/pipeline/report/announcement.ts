@@ -21,7 +21,7 @@ import {
 import {
   placesOf,
   qualityFigures,
-  verdictSentence,
+  shortVerdict,
 } from "./evaluation-summary.ts";
 import { type Section, fitSections } from "./fit.ts";
 import { type ReportContext, headlineOf, reportContextOf } from "./headline.ts";
@@ -78,7 +78,7 @@ function sectionOf(
       heartbeat ??
       (stress && "attempt" in phase
         ? compact([
-            evaluation && verdictSentence(evaluation),
+            evaluation && shortVerdict(evaluation),
             stressWarnings(stress),
           ]).join(" ")
         : line),

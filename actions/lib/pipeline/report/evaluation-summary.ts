@@ -76,6 +76,20 @@ export function verdictSentence(evaluation: Evaluation): string {
     : finding;
 }
 
+/** For a table that has the figures in other columns. */
+export function shortVerdict({
+  verdict,
+  comparison,
+  reference,
+  unmeasured,
+}: Evaluation): string {
+  const rival = comparison?.against ?? (reference && referenceName(reference));
+  return compact([
+    verdict && `${VERDICTS[verdict]} ${rival}.`,
+    unmeasured.length > 0 && "⚠️ Not fully measured.",
+  ]).join(" ");
+}
+
 /** The columns of a sweep's table. */
 export function qualityFigures({
   comparison,

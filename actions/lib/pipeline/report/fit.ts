@@ -11,7 +11,7 @@ import { excerpt } from "#base/documents/printable.ts";
 
 /** GitHub allows 65,536 characters in a comment. The remainder is reserved for hidden markers. */
 const MAX_COMMENT_BYTES = 56_000;
-const MAX_DETAIL_LENGTH = 200;
+const MAX_DETAIL_LENGTH = 160;
 
 /** One submission's part of a comment. */
 export interface Section {

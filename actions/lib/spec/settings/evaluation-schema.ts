@@ -1,6 +1,6 @@
 // The `evaluation` sections of a submission and of paddock.yaml.
 
-import type * as z from "zod";
+import * as z from "zod";
 import * as field from "#base/documents/fields.ts";
 import { httpUrl, servedModelName } from "./cluster-schema.ts";
 import { stricterLimits } from "./limits.ts";
@@ -49,11 +49,11 @@ export const evaluationSchema = field.mapping(
       .integer({ min: 1, max: MOST_SAMPLES })
       .default(MOST_SAMPLES)
       .describe("The most texts, and the most conversations, that are used."),
-    against: field
-      .text(
-        /^(predecessor|source|[a-z0-9_-]+_v[1-9]\d*)$/,
-        "predecessor, source or a version's id, such as org-model_v1",
-      )
+    against: z
+      .string("predecessor, source or a version's id, such as org-model_v1")
+      .trim()
+      .toLowerCase()
+      .regex(/^(predecessor|source|[a-z0-9_-]+_v[1-9]\d*)$/)
       .default("predecessor")
       .describe(
         "The reference: predecessor, source (the same model unquantized) or a version's id.",
