@@ -110,7 +110,7 @@ test("run serves the quantized weights with the manifest's arguments, reports, a
 });
 
 describe("several files", () => {
-  const OTHER = `${FILE}generation_params: {temperature: 0.25}`;
+  const OTHER = `${FILE}generation_params: {temperature: 0.5}`;
   const BLEND =
     "submission_type: blend\nmembers: [{id: org-model_v1}, {id: org-model_v2}]\n";
 
@@ -184,9 +184,7 @@ describe("versions", () => {
     const { hub, record } = await setUp();
     const first = await record(FILE);
     hub.commit = "b".repeat(40);
-    const edited = await record(
-      `${FILE}generation_params: {temperature: 0.25}`,
-    );
+    const edited = await record(`${FILE}generation_params: {temperature: 0.5}`);
     expect(edited).toMatchObject({
       id: "org-model_v2",
       weights_reused: true,
