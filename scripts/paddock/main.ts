@@ -6,9 +6,11 @@ import { declareArenaCommands } from "./declarations/arena.ts";
 import { declareMachineCommands } from "./declarations/machine.ts";
 import { program } from "./declarations/program.ts";
 import { declareRepositoryCommands } from "./declarations/repository.ts";
+import { declareSetupCommands } from "./declarations/setup.ts";
 import { EXIT } from "./frame.ts";
 
 declareMachineCommands();
+declareSetupCommands();
 declareRepositoryCommands();
 declareArenaCommands();
 

@@ -1,21 +1,14 @@
 import { type Command, Option } from "commander";
 import { REQUESTS, type Request } from "#pipeline/planner/request.ts";
 import {
-  parseRelease,
   parseAmount,
   type RemoteOptions,
   type SyncFlags,
 } from "../arguments.ts";
 import { supervised } from "../frame.ts";
 import type { GcOptions } from "../gc.ts";
-import type { InitOptions } from "../init.ts";
 import type { StatusOptions } from "../status.ts";
-import {
-  globalOptions,
-  gitOpsCommand,
-  program,
-  subcommand,
-} from "./program.ts";
+import { globalOptions, gitOpsCommand, program } from "./program.ts";
 
 function withRequests(command: Command): Command {
   const request = (name: Request["type"], description: string): Option =>
@@ -45,39 +38,6 @@ function withRequests(command: Command): Command {
 
 export function declareRepositoryCommands(): void {
   program.commandsGroup("In a repository:");
-
-  subcommand(
-    "init [folder]",
-    "set up a team's repository, without overwriting any file",
-    "init --actions my-team/paddock@v0.1.0",
-  )
-    .option(
-      "--actions <release>",
-      "the released actions, as owner/repository@ref (default: this build's)",
-      parseRelease,
-    )
-    .option("--branch <name>", "the default branch (default: git's)")
-    .action((folder: string | undefined, options: InitOptions) =>
-      supervised(async () =>
-        (await import("../init.ts")).init(folder ?? ".", {
-          ...globalOptions(),
-          ...options,
-        }),
-      ),
-    );
-
-  gitOpsCommand(
-    "doctor",
-    "test each service that the local paddock.yaml configures, and say what to fix",
-    "doctor",
-  ).action((options: RemoteOptions) =>
-    supervised(async (supervision) =>
-      (await import("../doctor.ts")).doctor(
-        { ...globalOptions(), ...options },
-        supervision,
-      ),
-    ),
-  );
 
   gitOpsCommand(
     "check <file>",
