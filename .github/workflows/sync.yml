@@ -17,10 +17,10 @@ on: # zizmor: ignore[dangerous-triggers]
       request:
         description: What to do
         type: choice
-        options: [sync, retry, redeploy, resubmit, evaluate]
+        options: [sync, retry, redeploy, resubmit, evaluate, wake]
         default: sync
       targets:
-        description: The ids or files to retry, redeploy, resubmit or evaluate
+        description: The ids, names or files. A redeploy also takes all, a folder or a glob
         type: string
       confirm:
         description: Allow a teardown of most live services
@@ -183,6 +183,7 @@ jobs:
     concurrency: paddock-score
     environment: { name: paddock, deployment: false }
     permissions:
+      actions: write # Dispatching another run for the GPUs that idle versions have freed
       contents: write # Records and manifests
       deployments: write # A Deployment for each version
       id-token: write # Signing in to the bucket and the clusters

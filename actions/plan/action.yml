@@ -5,10 +5,10 @@ inputs:
     description: Needs write access to contents, pull-requests, statuses and deployments, and read access to actions.
     default: ${{ github.token }}
   request:
-    description: sync, retry, redeploy, resubmit or evaluate.
+    description: sync, retry, redeploy, resubmit, evaluate or wake.
     default: sync
   targets:
-    description: The ids or files of a request other than sync, separated by spaces or commas.
+    description: The ids, names or files of a request other than sync, separated by spaces or commas. A redeploy also takes all, folders and globs.
   confirm:
     description: "true allows a teardown of more than five services that are also more than half of the live ones."
     default: "false"

@@ -1,4 +1,4 @@
-import { evaluateVersion } from "#apps/sync/evaluate.ts";
+import { evaluateVersion } from "#apps/sync/one-version.ts";
 import type { Supervision } from "#base/progress.ts";
 import { openConfiguredRun } from "#connect/run.ts";
 import { evaluationReport } from "#pipeline/report/evaluation-report.ts";

@@ -1,12 +1,12 @@
 import { document } from "#base/documents/markdown.ts";
-import { InputError } from "#base/errors.ts";
 import type { Supervision } from "#base/progress.ts";
 import { openTerminalRun } from "#connect/run.ts";
 import { describeDamage } from "#pipeline/record/damaged.ts";
+import { requireNamed } from "#pipeline/record/named.ts";
 import { recordJson } from "#pipeline/record/record-file.ts";
 import { reportContextOf } from "#pipeline/report/headline.ts";
-import { statusReport } from "#pipeline/report/plan-report.ts";
 import { recordReport } from "#pipeline/report/record-report.ts";
+import { standingsOf, statusReport } from "#pipeline/report/status-report.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 
@@ -25,24 +25,24 @@ export async function status(
   for (const file of tip.damaged ?? []) {
     supervision.progress.warn(describeDamage(file));
   }
-  const matching = tip.records.filter(
-    ({ id, file }) => target === undefined || id === target || file === target,
-  );
-  if (target !== undefined && matching.length === 0) {
-    throw new InputError(`No record has the id or the file ${target}.`, {
-      fix: "Run paddock status --all to list every version.",
-    });
-  }
+  const matching =
+    target === undefined ? tip.records : requireNamed(tip.records, target);
   const active = matching.filter((record) => record.status !== "torndown");
   const shown =
     options.all || (target !== undefined && active.length === 0)
       ? matching
       : active;
   const context = reportContextOf(tip);
+  const now = Date.now();
   const text =
     target === undefined
-      ? statusReport(tip, shown)
+      ? statusReport(tip, shown, now)
       : document(shown.map((record) => recordReport(record, context)));
-  printResult(options, { json: shown.map(recordJson), text });
+  const standingOf = standingsOf(tip, now);
+  const json = shown.map((record) => ({
+    ...recordJson(record),
+    ...standingOf(record),
+  }));
+  printResult(options, { json, text });
   return EXIT.done;
 }

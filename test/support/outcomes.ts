@@ -9,6 +9,8 @@ import { parseRecord } from "#pipeline/record/record-file.ts";
 import { mainAttempt } from "#pipeline/record/record.ts";
 import type { Step } from "#pipeline/record/steps.ts";
 import { checkOutcome } from "#pipeline/stages/check-step.ts";
+import { clusterSpecOf } from "#serving/manifest/cluster-spec.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { nameService } from "#serving/manifest/service.ts";
 
 const PATH = "test/golden/records/format-1.json";
@@ -16,7 +18,7 @@ const record = parseRecord(PATH, readFileSync(PATH, "utf8"));
 const { model } = record;
 const { weights, service, stress, sample_prompt: prompt } = mainAttempt(record);
 
-function outcomeOf(step: Step): StageOutcome {
+function outcomeOf(step: Step, settings?: Settings): StageOutcome {
   if (!model || !weights || !service || !stress || !prompt) {
     throw new Error(`${PATH} is not the record of a passed run.`);
   }
@@ -24,14 +26,32 @@ function outcomeOf(step: Step): StageOutcome {
     const { model_repo, quantization, serving, evaluation } =
       step.input.submission;
     const { name: _, ...spec } = service;
+    const stored = settings && {
+      ...weights,
+      name: `${model_repo}/${quantization.mode}`,
+    };
+    const cluster = settings?.clusters["main"];
     const own = nameService("model", {
       ...spec,
       cluster: "main",
       gpus: serving.gpus ?? 1,
       replicas: serving.replicas,
       weights_url: `s3://weights/${model_repo}/${quantization.mode}/`,
+      ...(stored &&
+        cluster && {
+          installation: settings.installation,
+          ...clusterSpecOf(cluster, settings.store, {
+            ...stored,
+            largestTensorBytes: 0,
+          }),
+        }),
     });
-    const preflight = { model, weights, service: own, warnings: [] };
+    const preflight = {
+      model,
+      weights: stored ?? weights,
+      service: own,
+      warnings: [],
+    };
     const unquantized = nameService("model", {
       ...spec,
       cluster: "main",
@@ -72,11 +92,16 @@ function outcomeOf(step: Step): StageOutcome {
 }
 
 /** The event that a step would end with, using a real run's figures and doing no work. */
-export function eventOf(step: Step, at: string, fault?: Fault): StageEvent {
+export function eventOf(
+  step: Step,
+  at: string,
+  fault?: Fault,
+  settings?: Settings,
+): StageEvent {
   const failure = fault && { fault, message: "It failed.", fix: "Mend it." };
   return {
     ...endStage(step.stage, at, failure),
-    ...(fault ? {} : outcomeOf(step)),
+    ...(fault ? {} : outcomeOf(step, settings)),
     seconds: 1,
   };
 }

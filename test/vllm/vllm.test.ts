@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, readdirSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import { describe, expect, test } from "vitest";
-import { isQuiet } from "#serving/replies/completions.ts";
+import { isQuiet, readCounters } from "#serving/replies/counters.ts";
 import { startGateway } from "../support/gateway.ts";
 import { expectClientsToWork } from "../support/openai-clients.ts";
 import { runPod } from "../support/pod-processes.ts";
@@ -113,6 +113,24 @@ describe.skipIf(unavailable || !vllm)("the loop on a real vLLM", () => {
       { load: 2, failed: 0 },
     ]);
 
+    // Paddock's own requests are in the first reading, and a run's probes add nothing.
+    const { endpoint, use } = world.records()["v1"];
+    const [[process = "", work = 0] = []] = Object.entries<number>(
+      use.counters,
+    );
+    expect(process).toMatch(/^\d{10}\.\d+ \d{10}\.\d+$/);
+    expect(work).toBeGreaterThan(0);
+    const metrics = await (await fetch(`${endpoint.url}/metrics`)).text();
+    for (const name of [
+      "request_success",
+      "prompt_tokens",
+      "generation_tokens",
+    ]) {
+      expect(metrics).toContain(`\nvllm:${name}_total{`);
+    }
+    await world.run({ scheduled: true });
+    expect(world.records()["v1"].use).toEqual(use);
+
     const { url } = await startGateway({
       store: `s3://${BUCKET}/${world.cluster.namespace}`,
       env: world.minio.env,
@@ -130,7 +148,6 @@ describe.skipIf(unavailable || !vllm)("the loop on a real vLLM", () => {
     expect(echoed.choices[0]?.logprobs?.token_logprobs).toHaveLength(4);
 
     // A drain waits on these counters, and a client that leaves must free the engine.
-    const { endpoint } = world.records()["v1"];
     const long = await client.completions.create({
       model,
       prompt: "1, 2, 3,",
@@ -142,6 +159,9 @@ describe.skipIf(unavailable || !vllm)("the loop on a real vLLM", () => {
     await eventually(() => isQuiet(endpoint.url)).toBe(false);
     long.controller.abort();
     await eventually(() => isQuiet(endpoint.url)).toBe(true);
+    expect(
+      (await readCounters(endpoint.url, 1))?.counters[process],
+    ).toBeGreaterThan(work);
     await expectRevertToEndProcesses();
   });
 

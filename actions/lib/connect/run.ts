@@ -92,13 +92,14 @@ function connect(tip: Tip, state: GitState, progress: Progress): Connections {
     settings,
     async manifestOf(service) {
       const latest = await state.read();
-      if (!liveServices(latest.records).has(service.name)) {
+      const live = liveServices(latest.records).get(service.name);
+      if (live === undefined) {
         return undefined;
       }
       const isUncommitted = liveServices(
         latest.records.filter(isTemporary),
       ).has(service.name);
-      return { text: await latest.manifestOf(service), isUncommitted };
+      return { text: await latest.manifestOf(live), isUncommitted };
     },
     async open({ cluster, namespace }, signal) {
       const { KubeApi } = await import("#adapters/kube/api.ts");

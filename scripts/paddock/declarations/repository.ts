@@ -20,7 +20,7 @@ function withRequests(command: Command): Command {
     .addOption(
       request(
         "redeploy",
-        "move versions to services built from the current settings",
+        "move versions to services built from the current settings; all, a folder or a quoted glob moves the outdated ones, a few at a time",
       ),
     )
     .addOption(
@@ -30,6 +30,7 @@ function withRequests(command: Command): Command {
       ),
     )
     .addOption(request("evaluate", "measure the quality of deployed versions"))
+    .addOption(request("wake", "bring back idle versions"))
     .option(
       "--confirm",
       "allow a change that tears down most of the live services",
@@ -57,7 +58,7 @@ export function declareRepositoryCommands(): void {
     gitOpsCommand(
       "plan",
       "say what a sync would do, and change nothing",
-      "plan --redeploy submissions/qwen.yaml",
+      "plan --redeploy all",
     ),
   ).action((options: SyncFlags) =>
     supervised(async (supervision) =>
@@ -85,7 +86,7 @@ export function declareRepositoryCommands(): void {
 
   gitOpsCommand(
     "status [id-or-file]",
-    "list the versions, or print one version's report",
+    "list the versions and each cluster's GPUs, or print one version's report",
     "status submissions/qwen.yaml",
   )
     .option("--all", "include versions that are torn down")
@@ -98,6 +99,34 @@ export function declareRepositoryCommands(): void {
         ),
       ),
     );
+
+  gitOpsCommand(
+    "logs <id-or-file>",
+    "print the logs and events of a version's pods",
+    "logs submissions/qwen.yaml",
+  ).action((target: string, options: RemoteOptions) =>
+    supervised(async (supervision) =>
+      (await import("../logs.ts")).logs(
+        target,
+        { ...globalOptions(), ...options },
+        supervision,
+      ),
+    ),
+  );
+
+  gitOpsCommand(
+    "wake <id-or-file>",
+    "bring back an idle version, without uploading or measuring it again",
+    "wake submissions/qwen.yaml",
+  ).action((target: string, options: RemoteOptions) =>
+    supervised(async (supervision) =>
+      (await import("../wake.ts")).wake(
+        target,
+        { ...globalOptions(), ...options },
+        supervision,
+      ),
+    ),
+  );
 
   gitOpsCommand(
     "gc",

@@ -71,6 +71,24 @@ test.each(RELEASED)(
   },
 );
 
+test.each([
+  ["vllm/vllm-openai:v0.17.1", false],
+  ["vllm/vllm-openai:v0.9.2", false],
+  ["vllm/vllm-openai:v0.18.0", true],
+  ["registry.example/vllm:team", true],
+])(
+  "a pod of %s is given time to end its replies: %s",
+  async (image, hasFlag) => {
+    const manifest = renderManifest(
+      await serviceToday({ clusters: { main: { image } } }),
+    );
+    expect(manifest.includes("--shutdown-timeout=120")).toBe(hasFlag);
+    expect(manifest.includes("terminationGracePeriodSeconds: 150")).toBe(
+      hasFlag,
+    );
+  },
+);
+
 test("KServe's initializer stays the default only where it has loaded a version", () => {
   const path = "records/org-model_v2.json";
   const records = [parseRecord(path, inGit(path))];
@@ -83,10 +101,11 @@ test("KServe's initializer stays the default only where it has loaded a version"
   expect(chosen({ store: { addressing: "path" } })).toBeUndefined();
 });
 
-test("with KServe's own initializer, a new pod is the release's", async () => {
+test("with KServe's own initializer, a new pod is the release's, but for its shutdown", async () => {
   const operator = parse(inGit("paddock.yaml"));
   operator.clusters.main.initializer_from = "kserve";
-  expect(parse(renderManifest(await serviceToday(operator))).spec).toEqual(
+  const service = { ...(await serviceToday(operator)), shutdown_s: undefined };
+  expect(parse(renderManifest(service)).spec).toEqual(
     parse(inGit(manifestPath(deployed))).spec,
   );
 });

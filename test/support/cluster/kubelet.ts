@@ -73,7 +73,11 @@ export function playKubelet({ api, objects, node, scene, backends }: Options) {
     for (const { pod, behaviour } of live) {
       if (isBound(pod) && (isReady(behaviour) || behaviour === "stale-ready")) {
         const { name, args } = serviceOf(pod);
-        backends.set(name, { args, behaviour });
+        const startTime = String(
+          Number.parseInt(pod.metadata.uid.slice(0, 8), 16),
+        );
+        const processes = [...(backends.get(name)?.processes ?? []), startTime];
+        backends.set(name, { args, behaviour, processes });
       }
     }
 

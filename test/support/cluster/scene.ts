@@ -4,6 +4,8 @@ import type { Service } from "./pods.ts";
 
 interface Completion {
   service: string;
+  /** The vLLM process that took it. */
+  process: string | undefined;
   body: Record<string, unknown>;
   /** By `performance.now()`. */
   start: number;
@@ -18,6 +20,9 @@ export class Scene {
   /** While this is true, deleted pods stay Terminating. */
   holdTermination = false;
   replyDelayMs = 5;
+  /** While this is false, /metrics is not found. */
+  hasMetrics = true;
+  metricsRequests = 0;
   reply: (request: Record<string, unknown>) => string = () => " Hello there.";
   /** How likely a service finds each token of a text. Undefined if it gives no log-probabilities. */
   likelihood: (
@@ -33,5 +38,8 @@ export class Scene {
   readonly completions: Completion[] = [];
 }
 
-/** The pod that answers at each service's URL, by the service's name. */
-export type Backends = Map<string, { args: string[]; behaviour: Behaviour }>;
+/** The pods that answer at each service's URL, by the service's name. */
+export type Backends = Map<
+  string,
+  { args: string[]; behaviour: Behaviour; processes: string[] }
+>;

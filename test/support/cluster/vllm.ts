@@ -14,6 +14,7 @@ const REPLY_TOKENS = 3;
 
 /** Gives a handler that plays the vLLM of every service, each under `/<service>`. */
 export function playVllm(scene: Scene, backends: Backends) {
+  let turn = 0;
   return async (request: IncomingMessage, response: ServerResponse) => {
     const start = performance.now();
     const [, service = "", path = ""] =
@@ -25,14 +26,19 @@ export function playVllm(scene: Scene, backends: Backends) {
     }
 
     const route = `${request.method} ${path}`;
+    const {
+      args = [],
+      behaviour = "dead",
+      processes = [],
+    } = backends.get(service) ?? {};
+    const process = processes[(turn += 1) % processes.length];
     const body = route === "POST /v1/completions" ? parse(sent) : undefined;
     if (body !== undefined) {
-      const completion = { service, body, start, end: Infinity };
+      const completion = { service, process, body, start, end: Infinity };
       scene.completions.push(completion);
       response.on("close", () => (completion.end = performance.now()));
     }
 
-    const { args = [], behaviour = "dead" } = backends.get(service) ?? {};
     const model = args
       .find((argument) => argument.startsWith(MODEL_FLAG))
       ?.slice(MODEL_FLAG.length);
@@ -42,13 +48,18 @@ export function playVllm(scene: Scene, backends: Backends) {
       response.writeHead(503).end("no healthy upstream");
     } else if (route === "GET /health") {
       response.end();
-    } else if (route === "GET /metrics") {
-      const open = scene.completions.filter(
-        (one) => one.service === service && one.end === Infinity,
-      );
+    } else if (route === "GET /metrics" && scene.hasMetrics) {
+      scene.metricsRequests += 1;
+      const own = scene.completions.filter((one) => one.process === process);
+      const open = own.filter(({ end }) => end === Infinity).length;
       const labels = `{engine="0",model_name="${model}"}`;
       response.end(
-        `vllm:num_requests_running${labels} ${open.length}.0\nvllm:num_requests_waiting${labels} 0.0\n`,
+        [
+          `process_start_time_seconds ${process}`,
+          `vllm:num_requests_running${labels} ${open}.0`,
+          `vllm:num_requests_waiting${labels} 0.0`,
+          `vllm:request_success_total${labels} ${own.length - open}.0`,
+        ].join("\n"),
       );
     } else if (route === "GET /v1/models") {
       const data = [{ id: model, object: "model" }];

@@ -8,6 +8,7 @@ import { PlatformError } from "#base/errors.ts";
 import type { RepoState } from "#pipeline/planner/planner.ts";
 import type { GcState } from "#pipeline/record/gc-state.ts";
 import { withProvenInitializers } from "#pipeline/record/proven-initializers.ts";
+import { covers, liveServices } from "#pipeline/record/queries.ts";
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import type { Proposal } from "#pipeline/stages/forecast.ts";
 import { manifestPath, renderManifest } from "#serving/manifest/render.ts";
@@ -61,7 +62,7 @@ export interface Tip extends RepoState, Setup {
   lastChange(path: string): Promise<string>;
   /** The id of every record in the history of both branches. Slow, as it fetches that history. */
   idsInHistory: () => Promise<string[]>;
-  /** A live service's manifest, as it was committed. */
+  /** A service's manifest: as it was committed, if it is live with enough replicas. */
   manifestOf: (service: Service) => Promise<string>;
   /** Commits the records and their manifests. Throws a TransientError if the branch has moved. */
   commit(
@@ -181,7 +182,9 @@ export class GitState {
           .filter((path) => RECORD_PATH.test(path))
           .map((path) => posix.basename(path, ".json")),
       manifestOf: async (service) =>
-        (await stateText(manifestPath(service))) ?? renderManifest(service),
+        (covers(liveServices(state.records), service) &&
+          (await stateText(manifestPath(service)))) ||
+        renderManifest(service),
       commit: async (next, message, extraFiles = new Map()) => {
         const files = new Map([
           ...changedFiles(tip, stateTree, next),

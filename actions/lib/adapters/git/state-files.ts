@@ -4,7 +4,11 @@ import { LEADERBOARD_PAGE } from "#pipeline/arena/leaderboard/leaderboard-file.t
 import type { RepoState } from "#pipeline/planner/planner.ts";
 import { versionsAmong } from "#pipeline/planner/previews.ts";
 import { lostFile } from "#pipeline/record/damaged.ts";
-import { drainingServices, liveServices } from "#pipeline/record/queries.ts";
+import {
+  byName,
+  drainingServices,
+  liveServices,
+} from "#pipeline/record/queries.ts";
 import { recordPath, recordText } from "#pipeline/record/record-file.ts";
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import {
@@ -23,13 +27,17 @@ export const RECORD_PATH =
 function servicesWithManifests(
   records: readonly SubmissionRecord[],
 ): Service[] {
+  const committed = liveServices(versionsAmong(records));
   return [
-    ...liveServices(versionsAmong(records)).values(),
+    // A preview that shares a version's service may need more replicas of it.
+    ...[...liveServices(records).values()].filter(({ name }) =>
+      committed.has(name),
+    ),
     ...drainingServices(records).values(),
   ];
 }
 
-/** An existing manifest is never rewritten, so that an upgrade or a new setting restarts no service. */
+/** An existing manifest is rewritten only for a new number of replicas, so that an upgrade or a new setting restarts no service. */
 export function changedFiles(
   { records: before, settings, damaged }: RepoState,
   stateTree: ReadonlyMap<string, unknown>,
@@ -46,9 +54,10 @@ export function changedFiles(
       service,
     ]),
   );
+  const earlier = byName(servicesWithManifests(before));
   // A manifest that no readable record has used may belong to a damaged one.
   const removable = lostFile(damaged)
-    ? servicesWithManifests(before).map(manifestPath)
+    ? [...earlier.values()].map(manifestPath)
     : stateTree.keys();
   for (const path of removable) {
     if (MANIFEST_PATH.test(path) && stateTree.has(path) && !live.has(path)) {
@@ -60,7 +69,8 @@ export function changedFiles(
       cluster: service.cluster,
       name: "placeholder",
     });
-    if (!stateTree.has(path)) {
+    const { replicas } = earlier.get(service.name) ?? service;
+    if (!stateTree.has(path) || replicas !== service.replicas) {
       files.set(path, renderManifest(service));
     }
     if (!stateTree.has(placeholder)) {

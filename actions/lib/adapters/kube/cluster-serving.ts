@@ -89,7 +89,7 @@ function urlOf(
 }
 
 /** Adds the Kubernetes events and the pod's log to a failure. Failing to read them does not hide the failure. */
-async function rolloutError(
+export async function rolloutError(
   namespace: Namespace,
   service: Service,
   observed: Observation,
@@ -100,7 +100,7 @@ async function rolloutError(
   const logSource =
     failure.culprit ??
     (pod && container && { pod: pod.metadata.name, container });
-  const events = await namespace.warnings(observed).catch(messageOf);
+  const events = await namespace.events(observed, "Warning").catch(messageOf);
   const text = logSource && (await namespace.log(logSource).catch(messageOf));
   const { fault, message, fix, log } =
     logSource && text

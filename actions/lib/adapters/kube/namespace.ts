@@ -133,14 +133,17 @@ export class Namespace {
     });
   }
 
-  /** The Warning events of these objects, one per line. */
-  async warnings({ workloads, pods, ended }: Observation): Promise<string> {
+  /** The events of these objects, one per line. */
+  async events(
+    { workloads, pods, ended }: Observation,
+    type?: "Warning",
+  ): Promise<string> {
     const uids = new Set(
       [...workloads, ...pods, ...ended].map(({ metadata }) => metadata.uid),
     );
     const events = await this.#list(
       "Event",
-      { fieldSelector: "type=Warning" },
+      type ? { fieldSelector: `type=${type}` } : {},
       eventSchema,
     );
     const lines = events
@@ -152,14 +155,12 @@ export class Namespace {
     return uniq(lines).join("\n");
   }
 
-  /** The last lines of a container's log: from the run that terminated, if any, or else from the current run. */
-  log({
-    pod,
-    container,
-  }: NonNullable<RolloutFailure["culprit"]>): Promise<string | undefined> {
-    const previous =
-      !container.state.terminated &&
-      container.lastState.terminated !== undefined;
+  /** The last lines of a container's log. By default, from the run that terminated, if any, or else from the current run. */
+  log(
+    { pod, container }: NonNullable<RolloutFailure["culprit"]>,
+    previous = !container.state.terminated &&
+      container.lastState.terminated !== undefined,
+  ): Promise<string | undefined> {
     const path = this.#path(
       "Pod",
       `/${pod}/log?container=${container.name}&tailLines=${LOG_LINES}&previous=${previous}`,

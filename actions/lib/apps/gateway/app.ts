@@ -30,6 +30,7 @@ import { OPERATIONS, type Operation } from "./http/operations.ts";
 import { Replies } from "./models/replies.ts";
 import { Services } from "./models/services.ts";
 import type { StoreWatcher } from "./models/store-watcher.ts";
+import { Waker } from "./models/waker.ts";
 
 const PAGE_FILES = [
   ["/", "gateway.html", "text/html"],
@@ -84,7 +85,8 @@ export function createApp(
   const bodies = new BodyReader(settings.max_body_kib);
   const metrics = createMetrics(watcher, limits);
   const services = new Services(settings.max_concurrent, catalog);
-  const replies = new Replies({ watcher, services, metrics, progress });
+  const waker = new Waker(store, supervision);
+  const replies = new Replies({ watcher, waker, services, metrics, progress });
   const handlers = new Handlers(
     { store, watcher, seal, settings, metrics, services, replies },
     supervision,

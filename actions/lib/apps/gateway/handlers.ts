@@ -189,7 +189,8 @@ export class Handlers {
   #contenders(failed: ReadonlySet<string>): Model[] {
     const { watcher, services } = this.#deps;
     const untried = watcher.catalog.available.filter(
-      ({ members }) => !members.some(({ id }) => failed.has(id)),
+      ({ members }) =>
+        !members.some(({ id, route }) => failed.has(id) || route.is_down),
     );
     const fit = untried.filter(({ members }) =>
       members.every(

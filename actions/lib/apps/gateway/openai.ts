@@ -25,10 +25,11 @@ function modelOf(id: string, root: string): OpenAiModel {
   return { id, object: "model", created, owned_by: "paddock", root };
 }
 
-/** The names come first, since an app should use one. */
+/** The names come first, since an app should use one. Idle versions are listed, since a request wakes them. */
 export function listModels({
   available,
   names,
+  idle,
   isReady,
 }: Catalog): OpenAiModel[] {
   if (!isReady) {
@@ -38,12 +39,16 @@ export function listModels({
     ...[...names].flatMap(([name, [target]]) =>
       target?.members.length ? modelOf(name, target.id) : [],
     ),
-    ...available.map(({ id }) => modelOf(id, id)),
+    ...idle.map(({ name, id }) => modelOf(name, id)),
+    ...[...available, ...idle].map(({ id }) => modelOf(id, id)),
   ];
 }
 
 export function describeModel(catalog: Catalog, model: string): OpenAiModel {
-  return modelOf(model, catalog.resolve(model).id);
+  return modelOf(
+    model,
+    (catalog.idleNamed(model) ?? catalog.resolve(model)).id,
+  );
 }
 
 function usageOf(answers: readonly Answer[]): ChatCompletion["usage"] {

@@ -4,7 +4,7 @@ import { setStatus } from "#adapters/github/statuses.ts";
 import { FILE_START } from "#base/documents/problem.ts";
 import { InvalidFileError } from "#base/documents/read-document.ts";
 import { tolerate } from "#base/tolerate.ts";
-import { holdersOf } from "#pipeline/planner/gpu-queue.ts";
+import { holdersOf } from "#pipeline/planner/holders.ts";
 import { checkReport, checkSummary } from "#pipeline/report/check-report.ts";
 import type { CommitStatus } from "#pipeline/report/commit-statuses.ts";
 import {
@@ -131,7 +131,7 @@ async function previewStatus(
     return [];
   }
   const needsNoPreview = files.every(({ action }) =>
-    ["route", "keep", "pause", "teardown"].includes(action),
+    ["route", "keep", "scale", "wake", "pause", "teardown"].includes(action),
   );
   return [
     {

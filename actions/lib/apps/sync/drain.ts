@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { PendingEvent } from "#pipeline/planner/planner.ts";
 import { drainingServices } from "#pipeline/record/queries.ts";
-import { isQuiet } from "#serving/replies/completions.ts";
+import { isQuiet } from "#serving/replies/counters.ts";
 import { streakFor } from "#serving/stress/warm-up.ts";
 import { publishRouting } from "./publish-routing.ts";
 import type { SyncRun } from "./run.ts";

@@ -53,6 +53,15 @@ export async function endRun(run: SyncRun): Promise<RunOutcome> {
   };
 }
 
+export async function dispatchNextRun(
+  run: SyncRun,
+  workflow: string,
+): Promise<void> {
+  await tolerate(run, async () =>
+    run.github?.dispatch(workflow, (await run.state.read()).defaultBranch),
+  );
+}
+
 /** Returns the ids that the run changed. Failing to post to GitHub is an error here, and a scheduled run catches up. */
 export async function finishRun(
   run: SyncRun,
@@ -85,10 +94,8 @@ export async function finishRun(
     throw error;
   });
 
-  if (github && (hasWorkLeft || hasServicesToDelete)) {
-    await tolerate(run, async () =>
-      github.dispatch(workflow, (await run.state.read()).defaultBranch),
-    );
+  if (hasWorkLeft || hasServicesToDelete) {
+    await dispatchNextRun(run, workflow);
   }
   await alert([
     ...findings,

@@ -31,6 +31,8 @@ import { publishRouting } from "./publish-routing.ts";
 import { repair } from "./repair.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 import { planAt, update } from "./update.ts";
+import { wakeWanted } from "./wake-notes.ts";
+import { watchUse } from "./watch-use.ts";
 import { claimedSteps, doNextStep, perform } from "./work.ts";
 
 export interface SyncOptions extends Pick<
@@ -136,15 +138,22 @@ export async function reconcile(
 ): Promise<string[]> {
   await update(run);
   // Route traffic away from a service before deleting it.
-  const routingProblems = await publishRouting(run);
+  let routingProblems = await publishRouting(run);
   await prune(run, { confirmed });
+  const wakeProblems = await wakeWanted(run);
   const serviceProblems = await repair(run);
+  const useProblems = await watchUse(run);
+  if (routingProblems.length === 0) {
+    routingProblems = await publishRouting(run);
+  }
   // Pruning again also deletes any service that was reverted while `repair` was applying it.
   const { problems } = await prune(run, { confirmed, wait: true });
   const storeProblems = await findLostWeights(run);
   return [
     ...routingProblems,
+    ...wakeProblems,
     ...serviceProblems,
+    ...useProblems,
     ...problems,
     ...storeProblems,
   ];

@@ -1,9 +1,9 @@
-// Deletes services that no record uses, and frees their GPUs once their pods are gone.
+// Deletes the services and the replicas that no record uses, and frees their GPUs once their pods are gone.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { partition, uniqBy } from "es-toolkit";
+import { uniqBy } from "es-toolkit";
 import type { Tip } from "#adapters/git/git-state.ts";
-import { clusterOf } from "#adapters/kube/cluster-serving.ts";
+import { applyService, clusterOf } from "#adapters/kube/cluster-serving.ts";
 import { orElse } from "#base/tolerate.ts";
 import { pollUntil } from "#base/wait.ts";
 import {
@@ -37,7 +37,9 @@ export interface PruneResult {
 }
 
 interface SweepResult {
-  gone: string[];
+  /** The services that have no pods left, or no more than their versions need. */
+  gone: { service: string; remaining: number }[];
+  /** A message for each of the others. */
   lingering: string[];
   problems: string[];
 }
@@ -57,7 +59,8 @@ async function sweepNamespace(
   confirmed: boolean,
 ): Promise<SweepResult> {
   const { installation } = tip.settings;
-  const namespace = await run.connect(tip).clusters.open(place, run.signal);
+  const { clusters } = run.connect(tip);
+  const namespace = await clusters.open(place, run.signal);
   const { workloads, pods } = await namespace.observe();
   const leaving = byName(
     leavingServices(tip).filter(
@@ -94,7 +97,8 @@ async function sweepNamespace(
   for (const workload of managed) {
     const name = serviceOf(workload);
     const shouldDelete =
-      leaving.has(name) || (orphans.includes(name) && !keepsOrphans);
+      (leaving.has(name) && !live.has(name)) ||
+      (orphans.includes(name) && !keepsOrphans);
     if (
       shouldDelete &&
       !draining.has(name) &&
@@ -107,9 +111,27 @@ async function sweepNamespace(
     }
   }
   const present = new Set([...workloads, ...pods].map(serviceOf));
-  const [lingering, gone] = partition([...leaving.keys()], (name) =>
-    present.has(name),
-  );
+  const gone: SweepResult["gone"] = [];
+  const lingering: string[] = [];
+  for (const service of leaving.keys()) {
+    const smaller = live.get(service);
+    const remaining = smaller?.replicas ?? 0;
+    if (smaller) {
+      await applyService(clusters, namespace, smaller);
+    }
+    const isLingering = smaller
+      ? pods.filter((pod) => serviceOf(pod) === service).length > remaining
+      : present.has(service);
+    if (isLingering) {
+      lingering.push(
+        smaller
+          ? `${service} was scaled down, but its other pods still exist, so their GPUs count as held.`
+          : `${service} was torn down, but it or its pods still exist, so its GPUs count as held.`,
+      );
+    } else {
+      gone.push({ service, remaining });
+    }
+  }
   const orphanWarning = `${orphans.length} services in ${place.cluster} have this installation's label but no record. To delete them, run Sync with confirm.`;
   return { gone, lingering, problems: keepsOrphans ? [orphanWarning] : [] };
 }
@@ -147,12 +169,12 @@ async function sweep(run: SyncRun, confirmed: boolean): Promise<SweepResult> {
 
 function releaseEvents(
   { records }: Tip,
-  gone: readonly string[],
+  gone: SweepResult["gone"],
 ): PendingEvent[] {
   return records.flatMap(({ id, leaving }) =>
-    leaving
-      .filter(({ name }) => gone.includes(name))
-      .map(({ name }) => ({ id, event: { type: "released", service: name } })),
+    gone
+      .filter(({ service }) => leaving.some(({ name }) => name === service))
+      .map((freed) => ({ id, event: { type: "released", ...freed } })),
   );
 }
 
@@ -170,13 +192,7 @@ export async function prune(
       }));
       result.released = true;
     }
-    result.problems = [
-      ...problems,
-      ...lingering.map(
-        (name) =>
-          `${name} was torn down, but it or its pods still exist, so its GPUs count as held.`,
-      ),
-    ];
+    result.problems = [...problems, ...lingering];
     return lingering.length === 0;
   };
   // A drain has its own deadline. Meanwhile other services are deleted as soon as they are torn down.

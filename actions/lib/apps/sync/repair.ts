@@ -1,39 +1,63 @@
-// Reapplies the committed manifests of deployed services, and finds the services that are down.
+// Reapplies the committed manifests of deployed services, and notes their health.
 
 import {
   type Clusters,
   applyService,
+  rolloutError,
   startTimeoutSeconds,
 } from "#adapters/kube/cluster-serving.ts";
+import { excerpt } from "#base/documents/printable.ts";
 import { orElse } from "#base/tolerate.ts";
 import { pollUntil } from "#base/wait.ts";
+import type { PendingEvent, RepoState } from "#pipeline/planner/planner.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { isHealthy } from "#serving/replies/completions.ts";
 import { rolloutStateOf } from "#serving/rollout/rollout-state.ts";
 import type { SyncRun } from "./run.ts";
+import { update } from "./update.ts";
 
-const NO_HEALTH_REPLY = "Its /health does not answer.";
+const MAX_CAUSE_LENGTH = 1000;
 
-/** Reapplies a service. Returns the cause to report if its health check then fails, or null if it is starting. */
+/** What the cluster shows of a service. `cause` is to be reported if its /health does not answer. */
+type Sighting =
+  { state: "starting" } | { state: "failed" | "other"; cause: string };
+
+const UNKNOWN: Sighting = {
+  state: "other",
+  cause: "Its /health does not answer.",
+};
+
+/** Null for a healthy service. */
+type Health = { cause: string; answers: boolean } | null;
+
 async function repairService(
   clusters: Clusters,
   service: Service,
   { signal, progress }: SyncRun,
-): Promise<string | null> {
+): Promise<Sighting> {
   const namespace = await clusters.open(service, signal);
   const observed = await namespace.observe(service.name);
   const rollout = rolloutStateOf(service, observed);
   const isApplied = await applyService(clusters, namespace, service);
   if (rollout.state === "missing" && isApplied) {
     progress.note(`${service.name} was missing, and has been applied again.`);
-    return null;
+    return { state: "starting" };
   }
   if (rollout.state === "failed") {
-    return rollout.message;
+    const { message } = await rolloutError(
+      namespace,
+      service,
+      observed,
+      rollout,
+    );
+    return { state: "failed", cause: excerpt(message, MAX_CAUSE_LENGTH) };
   }
   if (rollout.state === "ready") {
-    return "Its pods are ready, but its /health does not answer.";
+    return {
+      state: "other",
+      cause: "Its pods are ready, but its /health does not answer.",
+    };
   }
   const newest = Math.max(
     ...[...observed.workloads, ...observed.pods].map(({ metadata }) =>
@@ -44,50 +68,81 @@ async function repairService(
     rollout.state === "starting" &&
     Date.now() - newest <
       startTimeoutSeconds(service, clusters.settings) * 1000;
-  return isStillStarting ? null : `It is not up: ${rollout.detail}.`;
+  return isStillStarting
+    ? { state: "starting" }
+    : { state: "other", cause: `It is not up: ${rollout.detail}.` };
 }
 
-/** Repairs and probes each deployed service. Returns a message for each service that is down and each cluster error. */
+function healthEvents(
+  { records }: RepoState,
+  seen: ReadonlyMap<string, Health>,
+): PendingEvent[] {
+  return deployedAmong(records).flatMap(({ id, serving, unhealthy }) => {
+    const health = seen.get(serving.service.name);
+    if (
+      health === undefined ||
+      (health?.cause === unhealthy?.cause &&
+        health?.answers === unhealthy?.answers)
+    ) {
+      return [];
+    }
+    const since = unhealthy?.since ?? new Date().toISOString();
+    const value = health ? { since, ...health } : undefined;
+    return { id, event: { type: "noted", field: "unhealthy", value } };
+  });
+}
+
+/** Repairs and probes each deployed service. Returns a message for each service that is unhealthy and each cluster error. */
 export async function repair(run: SyncRun): Promise<string[]> {
   const { signal } = run;
   const tip = await run.state.read();
   const { clusters } = run.connect(tip);
   const pollMs = tip.settings.pipeline.poll_s * 1000;
-  const deployed = deployedAmong(tip.records);
   const clusterErrors = new Map<string, string>();
-  const outages: string[] = [];
+  const seen = new Map<string, Health>();
   const servers = new Map(
-    deployed.map(({ serving }) => [serving.service.name, serving]),
+    deployedAmong(tip.records).map(({ serving }) => [
+      serving.service.name,
+      serving,
+    ]),
   );
   for (const { service, endpoint } of servers.values()) {
-    const onClusterError = (why: string): string => {
+    const onClusterError = (why: string): Sighting => {
       const line = `The cluster ${service.cluster} cannot be repaired. ${why}`;
       clusterErrors.set(service.cluster, line);
-      return NO_HEALTH_REPLY;
+      return UNKNOWN;
     };
-    const cause = clusterErrors.has(service.cluster)
-      ? NO_HEALTH_REPLY
+    const sighting = clusterErrors.has(service.cluster)
+      ? UNKNOWN
       : await orElse(
           signal,
           () => repairService(clusters, service, run),
           onClusterError,
         );
-    const isDown =
-      cause !== null &&
-      !(await pollUntil(() => isHealthy(endpoint.url), {
+    if (sighting.state !== "starting") {
+      const answers = await pollUntil(() => isHealthy(endpoint.url), {
         limitMs: pollMs,
         intervalMs: pollMs / 2,
         signal,
-      }));
-    // The service may have been reverted in the meantime.
-    if (isDown && (await clusters.manifestOf(service))) {
-      const ids = deployed
-        .filter(({ serving }) => serving.service.name === service.name)
-        .map(({ id }) => id);
-      outages.push(
-        `${service.name} is not responding, which affects ${ids.join(", ")}. ${cause}`,
+      });
+      const { state, cause } = sighting;
+      seen.set(
+        service.name,
+        answers && state !== "failed" ? null : { cause, answers },
       );
     }
   }
+  const { records } = await update(run, (latest) => ({
+    events: healthEvents(latest, seen),
+  }));
+  const outages = [...seen].flatMap(([name, health]) => {
+    // The service may have been reverted in the meantime.
+    const ids = deployedAmong(records)
+      .filter(({ serving }) => serving.service.name === name)
+      .map(({ id }) => id);
+    return health && ids.length > 0
+      ? `${name} ${health.answers ? "has a failing replica" : "is not responding"}, which affects ${ids.join(", ")}. ${health.cause}`
+      : [];
+  });
   return [...clusterErrors.values(), ...outages];
 }

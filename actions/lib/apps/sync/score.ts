@@ -14,6 +14,7 @@ import { announce, announceProgress } from "./announce.ts";
 import { unrouteAndPrune } from "./prune.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
+import { pauseUse } from "./watch-use.ts";
 
 const MAX_FAILURE_LENGTH = 1000;
 
@@ -28,7 +29,12 @@ async function commitOutcome(
       .filter((record) => record.id === id)
       .map((record) => ({ id, event: eventFor(record) })),
   }));
-  if (entries.some(({ event }) => event.type === "stopped" && event.retired)) {
+  if (
+    entries.some(
+      ({ event }) =>
+        event.type === "slept" || (event.type === "stopped" && event.retired),
+    )
+  ) {
     (await unrouteAndPrune(run)).forEach((problem) =>
       run.progress.warn(problem),
     );
@@ -59,21 +65,24 @@ export async function scoreVersion(
       },
       run,
     );
-  const result = await score().catch(async (error: unknown) => {
-    signal.throwIfAborted();
-    const { message, fix } = explain(error);
-    const at = new Date().toISOString();
-    await commitOutcome(run, record.id, ({ score_failure }) => ({
-      type: "noted",
-      field: "score_failure",
-      value: {
-        message: excerpt(`${message} ${fix}`, MAX_FAILURE_LENGTH),
-        tries: (score_failure?.tries ?? 0) + 1,
-        at,
-      },
-    }));
-    throw error;
-  });
+  const resumeUse = await pauseUse(run, record.service.name);
+  const result = await score()
+    .finally(resumeUse)
+    .catch(async (error: unknown) => {
+      signal.throwIfAborted();
+      const { message, fix } = explain(error);
+      const at = new Date().toISOString();
+      await commitOutcome(run, record.id, ({ score_failure }) => ({
+        type: "noted",
+        field: "score_failure",
+        value: {
+          message: excerpt(`${message} ${fix}`, MAX_FAILURE_LENGTH),
+          tries: (score_failure?.tries ?? 0) + 1,
+          at,
+        },
+      }));
+      throw error;
+    });
   await commitOutcome(run, record.id, () => ({
     type: "noted",
     field: "score",

@@ -1,4 +1,4 @@
-import { union } from "es-toolkit";
+import { uniq } from "es-toolkit";
 import { inBackground } from "#base/progress.ts";
 import { tolerate } from "#base/tolerate.ts";
 import { matrixJobsOf } from "#pipeline/planner/claims.ts";
@@ -29,6 +29,7 @@ export async function syncOnce(
   run: SyncRun,
   options: SyncOptions,
 ): Promise<SyncResult> {
+  const scoringFailures: string[] = [];
   for (let { request } = options; ; request = undefined) {
     const started = await startRun(run, { ...options, request });
     const findings = await reconcile(run, options);
@@ -40,19 +41,20 @@ export async function syncOnce(
           publish({ ...run, progress: inBackground(run.progress) }, job.ids),
       ]);
     }
+    if ((await endRun(run)).hasWorkLeft) {
+      continue;
+    }
+    const scored = await scoreAll(run);
+    scoringFailures.push(...scored.failures);
+    // A version that goes idle once it is scored frees GPUs for the next.
     const { plan, ids, hasWorkLeft } = await endRun(run);
     if (!hasWorkLeft) {
-      const scored = await scoreAll(run);
-      const latest = { ...plan, records: (await run.state.read()).records };
-      return {
-        plan: latest,
-        ids: union(ids, scored.ids),
-        troubles: [
-          ...findings,
-          ...scored.failures,
-          ...problemsOf(latest, Date.now()),
-        ],
-      };
+      const problems = [
+        ...findings,
+        ...scoringFailures,
+        ...problemsOf(plan, Date.now()),
+      ];
+      return { plan, ids, troubles: uniq(problems) };
     }
   }
 }

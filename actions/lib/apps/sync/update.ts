@@ -4,7 +4,7 @@ import { retry } from "#base/retry.ts";
 import { tolerate } from "#base/tolerate.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import { provisionalAmong } from "#pipeline/planner/assign-versions.ts";
-import { holdersOf } from "#pipeline/planner/gpu-queue.ts";
+import { holdersOf } from "#pipeline/planner/holders.ts";
 import type { PlanOptions, Plan } from "#pipeline/planner/planner.ts";
 import { Ledger } from "#pipeline/record/ledger.ts";
 import { commitMessage } from "#pipeline/report/plan-report.ts";

@@ -23,6 +23,7 @@ import { stressContextOf } from "#pipeline/stages/stress-step.ts";
 import { announceProgress } from "./announce.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 import { update } from "./update.ts";
+import { pauseUse, watchUse } from "./watch-use.ts";
 
 /** When a step posts a heartbeat, in polls. There are few, because GitHub allows 1,000 API requests an hour. */
 const HEARTBEAT_POLLS = new Set([12, 60]);
@@ -244,9 +245,19 @@ export async function doNextStep(
   if (work === undefined) {
     return false;
   }
+  const { record, step } = work;
+  const resumeUse =
+    step.stage === "stress" || step.stage === "evaluate"
+      ? await pauseUse(run, step.input.service.name)
+      : undefined;
   const event = await performWatched(run, await run.state.read(), work);
   await update(run, () => ({
-    events: event && [{ id: work.record.id, event, step: work.step }],
+    events: event && [{ id: record.id, event, step }],
   }));
+  await resumeUse?.();
+  if (step.stage === "deploy") {
+    // For a version that was woken or scaled, this starts the count of quiet minutes.
+    await watchUse(run, step.input.service.name);
+  }
   return true;
 }

@@ -2,7 +2,6 @@
 
 import { sortBy } from "es-toolkit";
 import { locateField } from "#base/documents/read-document.ts";
-import { InputError } from "#base/errors.ts";
 import { groupBy } from "#base/grouping.ts";
 import {
   idStem,
@@ -17,13 +16,13 @@ import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
 import { admit } from "../record/transitions.ts";
 import { isSameModel } from "./local-versions.ts";
 import { versionsAmong } from "./previews.ts";
-import type { Request } from "./request.ts";
+import { type FileRequest, type Request, requestedFiles } from "./request.ts";
 
 export interface Assignment {
   file: string;
   id: string;
   submission: ModelSubmission;
-  requestType?: Request["type"];
+  requestType?: FileRequest;
 }
 
 /** The ids that were ever given, including those whose records are lost. */
@@ -130,30 +129,6 @@ function followRenames(
   }
 }
 
-function requestedFiles(
-  files: readonly ManagedFile[],
-  versions: ReadonlyMap<string, SubmissionRecord>,
-  request: Request | undefined,
-): Set<string> {
-  const paths = request?.targets.map((target) => {
-    const file = files.find(
-      ({ path, value }) =>
-        value &&
-        (path === target || versions.get(value.fingerprint)?.id === target),
-    );
-    if (file === undefined) {
-      throw new InputError(
-        `${target} is neither a valid file in submissions/ nor the id of such a file's current version.`,
-        {
-          fix: "Give the file's path from the top of the repository, or an id from paddock status.",
-        },
-      );
-    }
-    return file.path;
-  });
-  return new Set(paths);
-}
-
 /** Creates a version for each new fingerprint, each file that is resubmitted, and each provisional id that turns out to be taken. */
 export function assignVersions(
   ledger: Ledger,
@@ -164,9 +139,10 @@ export function assignVersions(
   const { run, at } = ledger.stamp;
   const versions = highestByFingerprint(ledger.records);
   const requested = requestedFiles(
-    files,
-    versions,
-    request?.type === "evaluate" ? undefined : request,
+    request,
+    files.flatMap(({ path, value }) =>
+      value ? { path, id: versions.get(value.fingerprint)?.id } : [],
+    ),
   );
   followRenames(ledger, files, versions);
   const live = liveVersionsByFile(ledger);
@@ -185,7 +161,7 @@ export function assignVersions(
     }
     const { submission, fingerprint } = value;
     const existing = versions.get(fingerprint);
-    const requestType = requested.has(file) ? request?.type : undefined;
+    const requestType = requested.get(file);
     const isResubmitted =
       requestType === "resubmit" && existing?.resubmitted_by !== run;
     const isTaken = existing?.provisional_id && inStore.includes(existing.id);

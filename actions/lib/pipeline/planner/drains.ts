@@ -1,8 +1,8 @@
-// A service that an edit has replaced keeps running until the gateways have moved on and its replies have ended.
+// A service that an edit has replaced, or that has gone idle, keeps running until the gateways have moved on and its replies have ended.
 
 import type { Settings } from "#spec/settings/schema.ts";
 import type { Ledger } from "../record/ledger.ts";
-import { deployedAmong } from "../record/queries.ts";
+import { deployedAmong, liveServices } from "../record/queries.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import { liveVersionsByFile } from "./assign-versions.ts";
 
@@ -17,10 +17,16 @@ export function updateDrains(
 ): void {
   const { at } = ledger.stamp;
   const live = liveVersionsByFile(ledger);
+  const running = liveServices(ledger.records);
+  const hadUsers = ({ id, draining }: SubmissionRecord): boolean =>
+    draining !== undefined ||
+    before.some((one) => one.id === id && one.use?.counters);
   // A deletion leaves no later version, and a revert brings back an earlier one. Neither waits.
   const mayDrain = (record: SubmissionRecord, service: string): boolean =>
     record.leaving.some(({ name }) => name === service) &&
+    !running.has(service) &&
     (record.status === "deployed" ||
+      (record.status === "idle" && hadUsers(record)) ||
       (record.status === "displaced" && record.candidate !== undefined) ||
       ((record.status === "displaced" || record.reason === "replaced") &&
         (live.get(record.file) ?? []).some(

@@ -8,21 +8,12 @@ import type { Settings } from "#spec/settings/schema.ts";
 import { hasPassed, stageOf } from "../record/attempt.ts";
 import { endStage } from "../record/events.ts";
 import { Ledger } from "../record/ledger.ts";
-import {
-  type Work,
-  byName,
-  heldServices,
-  openWork,
-} from "../record/queries.ts";
+import { type Work, openWork } from "../record/queries.ts";
 import { type SubmissionRecord, isTemporary } from "../record/record.ts";
+import { type Holder, holdersOf } from "./holders.ts";
+import { sleepsSoon } from "./idle.ts";
 import { versionsAmong } from "./previews.ts";
 import { waitingFor } from "./references.ts";
-
-export interface Holder {
-  service: Service;
-  /** The versions that use the service. Empty while its pods are shutting down. */
-  ids: string[];
-}
 
 export interface Waiting {
   /** The position in the queue, from 1. */
@@ -41,7 +32,7 @@ interface Budget {
   waiters: number;
 }
 
-/** The attempts that need the same service. */
+/** The attempts that need the same service, with the same replicas. */
 interface QueueEntry {
   service: Service;
   members: Work[];
@@ -57,21 +48,6 @@ function budgetsOf({ policy, clusters }: Settings): Budget[] {
     { limit: policy.max_gpus ?? Infinity, covers: () => true, waiters: 0 },
     ...perCluster,
   ];
-}
-
-export function holdersOf(
-  records: readonly SubmissionRecord[],
-): Map<string, Holder> {
-  const holders = new Map<string, Holder>();
-  for (const record of records) {
-    const held = byName(heldServices(record));
-    for (const service of [...held.values(), ...record.leaving]) {
-      const holder = holders.get(service.name) ?? { service, ids: [] };
-      holder.ids.push(...(held.has(service.name) ? [record.id] : []));
-      holders.set(service.name, holder);
-    }
-  }
-  return holders;
 }
 
 function needsGpusNext({ attempt }: Work): boolean {
@@ -92,7 +68,10 @@ function queueEntriesOf(records: readonly SubmissionRecord[]): QueueEntry[] {
       !attempt.source?.needs &&
       !hasPassed(attempt, "render"),
   );
-  const byService = groupBy(unreserved, ({ attempt }) => attempt.service?.name);
+  const byService = groupBy(
+    unreserved,
+    ({ attempt: { service } }) => `${service?.name} ${service?.replicas}`,
+  );
   const entries = [...byService.values()].flatMap((members) => {
     const service = members[0]?.attempt.service;
     return service ? [{ service, members }] : [];
@@ -130,7 +109,11 @@ function predecessorsOf(
 }
 
 /** The holders that will not free their GPUs by themselves. */
-function stayingAmong(all: readonly Holder[], ledger: Ledger): Holder[] {
+function stayingAmong(
+  all: readonly Holder[],
+  ledger: Ledger,
+  settings: Settings,
+): Holder[] {
   // Rollouts that already hold GPUs will soon free the GPUs of their predecessors.
   const ahead = all.flatMap((holder) =>
     holder.ids
@@ -138,16 +121,19 @@ function stayingAmong(all: readonly Holder[], ledger: Ledger): Holder[] {
       .filter((record) =>
         [record.restart, record.candidate].some(
           (attempt) =>
-            !attempt?.failure && attempt?.service?.name === holder.service.name,
+            !attempt?.failure &&
+            attempt?.service?.name === holder.service.name &&
+            // One that scales its service frees nothing.
+            record.serving?.service.name !== holder.service.name,
         ),
       ),
   );
   const outgoing = new Set(predecessorsOf(versionsAmong(ahead), all, ledger));
-  // Previews and references will soon free their GPUs too.
+  const stays = (record: SubmissionRecord): boolean =>
+    !isTemporary(record) && !sleepsSoon(record, settings);
   return all.filter(
     (holder) =>
-      holder.ids.some((id) => !isTemporary(ledger.get(id))) &&
-      !outgoing.has(holder),
+      holder.ids.some((id) => stays(ledger.get(id))) && !outgoing.has(holder),
   );
 }
 
@@ -201,7 +187,7 @@ function queueOrFail(
     all,
     ledger,
   );
-  const staying = stayingAmong(all, ledger);
+  const staying = stayingAmong(all, ledger, settings);
   const ids = predecessors.flatMap((holder) => holder.ids);
   const fitsBeside = (holders: readonly Holder[]): boolean =>
     exceededBudgets(budgets, service, holders).length === 0;
@@ -274,29 +260,40 @@ export function reserveGpus(
   for (const entry of queueEntriesOf(ledger.records)) {
     const { service, members } = entry;
     const running = holders.get(service.name);
-    const all = budgets.length > 0 ? [...holders.values()] : [];
+    // A service that grows is counted once, with its new number of replicas.
+    const all =
+      budgets.length > 0
+        ? [...holders.values()].filter((one) => one !== running)
+        : [];
     const hasTurn = budgets.every(
       ({ covers, waiters }) => !covers(service) || waiters === 0,
     );
+    const isRunning = running && running.replicas >= service.replicas;
+    // Pods that are shutting down cannot be reused, and still hold their GPUs.
+    const isShrinking = running && running.service.replicas > running.replicas;
 
     if (
-      running
-        ? running.ids.length > 0
-        : hasTurn && exceededBudgets(budgets, service, all).length === 0
+      isRunning ||
+      (!isShrinking &&
+        hasTurn &&
+        exceededBudgets(budgets, service, all).length === 0)
     ) {
       // Count attempts that are still uploading too, so that later entries cannot take their GPUs.
       const ids = members.map(({ record }) => record.id);
       holders.set(service.name, {
-        service,
+        ...(isRunning ? running : { service, replicas: service.replicas }),
         ids: [...(running?.ids ?? []), ...ids],
       });
+      const rendered = {
+        ...endStage("render", ledger.stamp.at),
+        results: { service },
+      };
       for (const { record } of members.filter(needsGpusNext)) {
-        ledger.apply(record.id, endStage("render", ledger.stamp.at));
+        ledger.apply(record.id, rendered);
       }
       continue;
     }
-    // A service that is being deleted cannot be reused until its pods are gone.
-    const waiting = running
+    const waiting = isShrinking
       ? { place: 1, holders: [running], blockedBy: [], isStuck: false }
       : queueOrFail(entry, all, budgets, { ledger, settings });
     for (const { record } of members) {

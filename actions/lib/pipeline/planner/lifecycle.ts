@@ -5,13 +5,14 @@ import { digestOf } from "#base/digest.ts";
 import { InputError } from "#base/errors.ts";
 import { formatScore } from "#base/format.ts";
 import { DAY_MS, MINUTE_MS } from "#base/units.ts";
+import { allowedGpus, gpusHeldBy } from "#serving/manifest/service.ts";
 import { isBelowMinimum } from "#serving/score/result.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Attempt } from "../record/attempt.ts";
 import { retire, tearDown } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { deployedNamed } from "../record/named.ts";
-import { deployedAmong } from "../record/queries.ts";
 import {
   type SubmissionRecord,
   failedAttempt,
@@ -21,27 +22,55 @@ import {
   openAttempt,
 } from "../record/record.ts";
 import { type Assignment, liveVersionsByFile } from "./assign-versions.ts";
+import { canWake, idleMinutesOf } from "./idle.ts";
 import { versionsAmong } from "./previews.ts";
 
 function differ(a: unknown, b: unknown): boolean {
-  return digestOf(a) !== digestOf(b);
+  return a !== b && digestOf(a) !== digestOf(b);
 }
 
-/** Updates, pauses or restarts a file's current version to match the file and any manual request. */
+/** True if the submission asks for the service that the version has, with other replicas that the policy allows. */
+function canScale(
+  record: SubmissionRecord,
+  { serving }: ModelSubmission,
+  settings: Settings,
+): boolean {
+  const { submission, service } = mainAttempt(record);
+  const { replicas } = serving;
+  return (
+    (record.status === "deployed" || record.status === "idle") &&
+    service !== undefined &&
+    replicas !== submission.serving.replicas &&
+    !differ({ ...submission.serving, replicas }, serving) &&
+    gpusHeldBy({ ...service, replicas }) <=
+      allowedGpus(service.cluster, settings)
+  );
+}
+
+/** Updates, pauses, wakes, scales or restarts a file's current version to match the file and any manual request. */
 export function syncWithFile(
   ledger: Ledger,
   { id, file, submission, requestType }: Assignment,
+  settings: Settings,
 ): void {
   const record = ledger.get(id);
   const latest = latestAttempt(record);
   const stopReason = record.reason;
-  const start = { type: "started", submission, at: ledger.stamp.at } as const;
-  const servingChanged = differ(latest.submission.serving, submission.serving);
+  const scales =
+    requestType !== "redeploy" && canScale(record, submission, settings);
+  const start = {
+    type: scales ? "scaled" : "started",
+    submission,
+    at: ledger.stamp.at,
+  } as const;
   const isEdited = differ(latest.submission, submission);
+  const servingChanged =
+    isEdited && differ(latest.submission.serving, submission.serving);
 
   if (
     record.file !== file ||
-    differ({ ...latest.submission, serving: submission.serving }, submission)
+    (isEdited &&
+      differ({ ...latest.submission, serving: submission.serving }, submission))
   ) {
     ledger.apply(id, { type: "updated", file, submission });
   }
@@ -75,6 +104,13 @@ export function syncWithFile(
     ledger.apply(id, { type: "moveCancelled" }, "start");
   } else if (servingChanged || (latest.failure && isEdited)) {
     ledger.apply(id, start, "start");
+  }
+  if (
+    canWake(ledger.get(id)) &&
+    idleMinutesOf(submission, settings) >
+      idleMinutesOf(latest.submission, settings)
+  ) {
+    ledger.apply(id, { type: "resumed" }, "start");
   }
 }
 
@@ -186,9 +222,13 @@ export function enforcePolicy(ledger: Ledger, settings: Settings): void {
     settings.policy;
   const { at } = ledger.stamp;
   const oldest = Date.parse(at) - max_age_days * DAY_MS;
-  for (const record of deployedAmong(ledger.records)) {
-    const { id, score, serving, deployed_at } = record;
-    if (serving.submission.pinned || isChanging(record)) {
+  for (const record of ledger.records) {
+    const { id, score, status, deployed_at } = record;
+    if (
+      (status !== "deployed" && status !== "idle") ||
+      mainAttempt(record).submission.pinned ||
+      isChanging(record)
+    ) {
       continue;
     }
     if (score && isBelowMinimum(score, settings)) {

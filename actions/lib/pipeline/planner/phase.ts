@@ -14,7 +14,8 @@ export type Phase =
   | { kind: "queued"; waiting: Waiting }
   | { kind: "failed"; failure: Failure }
   /** `passed` is for a preview or a local run, whose server has since stopped. */
-  | { kind: "deployed" | "passed"; attempt: Attempt }
+  | { kind: "deployed" | "passed" | "idle"; attempt: Attempt }
+  | { kind: "unhealthy"; attempt: Attempt; since: string; cause: string }
   | { kind: "displaced" }
   | { kind: "stopped"; reason: Exclude<Stop["reason"], "previewed"> };
 
@@ -28,13 +29,16 @@ export function phaseOf(
   record: SubmissionRecord,
   queue: ReadonlyMap<string, Waiting>,
 ): Phase {
-  const { status, reason, candidate } = record;
+  const { status, reason, candidate, unhealthy } = record;
   const attempt = latestAttempt(record);
   if (reason !== undefined && reason !== "previewed") {
     return { kind: "stopped", reason };
   }
-  if (candidate === undefined && status === "deployed") {
-    return { kind: "deployed", attempt };
+  if (candidate === undefined && unhealthy) {
+    return { kind: "unhealthy", attempt, ...unhealthy };
+  }
+  if (candidate === undefined && (status === "deployed" || status === "idle")) {
+    return { kind: status, attempt };
   }
   if (candidate === undefined && status === "displaced") {
     return { kind: "displaced" };

@@ -4,7 +4,7 @@ import type { ManagedFile } from "#spec/submission/managed-file.ts";
 import type { DamagedFile } from "../record/damaged.ts";
 import type { RecordEvent } from "../record/events.ts";
 import { Ledger, type LedgerEntry } from "../record/ledger.ts";
-import { heldServices, liveServices } from "../record/queries.ts";
+import { covers, heldServices, liveServices } from "../record/queries.ts";
 import {
   type SubmissionRecord,
   isStopped,
@@ -21,6 +21,8 @@ import {
 import { claimWork, endClaims } from "./claims.ts";
 import { updateDrains } from "./drains.ts";
 import { type Waiting, reserveGpus } from "./gpu-queue.ts";
+import { withGpuTime } from "./holders.ts";
+import { wakeAndSleep } from "./idle.ts";
 import {
   askForEvaluations,
   tearDownRetired,
@@ -31,7 +33,8 @@ import {
 } from "./lifecycle.ts";
 import { type PreviewRequest, admitPreviews, endPreviews } from "./previews.ts";
 import { admitReferences, endReferences } from "./references.ts";
-import type { Request } from "./request.ts";
+import { type Request, targetsOf } from "./request.ts";
+import { advanceUpgrades } from "./upgrades.ts";
 
 const MAX_UNCONFIRMED_TEARDOWNS = 5;
 
@@ -111,11 +114,11 @@ function lostServices(before: Ledger, after: Ledger): string[] {
   return [...new Set(names)].filter((name) => !kept.has(name));
 }
 
-/** Removes a service from `leaving` while another version still holds it. */
+/** Removes a service from `leaving` while another version still holds all its replicas. */
 function releaseShared(ledger: Ledger): void {
   const live = liveServices(ledger.records);
   for (const { id, leaving } of ledger.records) {
-    const shared = leaving.filter(({ name }) => live.has(name));
+    const shared = leaving.filter((service) => covers(live, service));
     for (const { name } of shared) {
       ledger.apply(id, { type: "released", service: name });
     }
@@ -153,7 +156,7 @@ export function plan(
     options.knownIds,
   );
   for (const assignment of assignments) {
-    syncWithFile(afterFiles, assignment);
+    syncWithFile(afterFiles, assignment, settings);
   }
   if (options.claimsWork) {
     retryFailures(afterFiles, settings);
@@ -185,10 +188,9 @@ export function plan(
     tearDownSuperseded(ledger, paths, assignments);
   }
   endPreviews(ledger);
-  if (options.request?.type === "evaluate") {
-    askForEvaluations(ledger, options.request.targets);
-  }
+  askForEvaluations(ledger, targetsOf(options.request, "evaluate"));
   endReferences(ledger, settings);
+  wakeAndSleep(ledger, { files, settings }, targetsOf(options.request, "wake"));
   admitReferences(ledger);
   let queue: Plan["queue"];
   // `reserveGpus` fails what can never fit. If that is a reference, its versions then join the queue.
@@ -196,6 +198,9 @@ export function plan(
     queue = reserveGpus(ledger, settings);
     endPreviews(ledger);
   } while (endReferences(ledger, settings));
+  if (!isHalted) {
+    advanceUpgrades(ledger, assignments, settings);
+  }
   releaseShared(ledger);
   updateDrains(repo.records, ledger, settings);
   claimWork(ledger, settings, !isHalted && options.claimsWork === true);
@@ -203,7 +208,10 @@ export function plan(
     settings,
     files,
     damaged,
-    records: ledger.records,
+    records:
+      ledger.entries.length > 0
+        ? withGpuTime(repo.records, ledger.records, stamp.at)
+        : ledger.records,
     entries: ledger.entries,
     assignments,
     queue,

@@ -1,4 +1,5 @@
 import { problemLines } from "#base/documents/problem.ts";
+import { listOf } from "#base/format.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import { stageOf } from "../record/attempt.ts";
 import { describeDamage } from "../record/damaged.ts";
@@ -60,6 +61,9 @@ export function problemsOf(planned: Plan, now: number): string[] {
       ([id, { blockedBy }]) =>
         `${id} needs the GPUs of ${blockedBy.join(", ")}, which must keep serving until it is replaced. Free some GPUs, or set replace: true on the cluster.`,
     );
+  const halted = records.flatMap(({ id, upgrade }) =>
+    upgrade === "halted" ? id : [],
+  );
   const retiring = planned.unconfirmedRetirements.length;
   return [
     ...(planned.unconfirmed.length > 0 ? [confirmationNotice(planned)] : []),
@@ -71,6 +75,11 @@ export function problemsOf(planned: Plan, now: number): string[] {
     ...damaged.map(describeDamage),
     ...unrestored,
     ...blocked,
+    ...(halted.length > 0
+      ? [
+          `A redeploy stopped at its first failure, so these are still outdated: ${listOf(halted)}. paddock status shows the cause. Fix it and dispatch the redeploy again, or restore the settings.`,
+        ]
+      : []),
     ...outOfTries,
     ...deployedAmong(records)
       .filter(

@@ -1,6 +1,7 @@
 import { sortBy } from "es-toolkit";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import { stageOf } from "../record/attempt.ts";
 import { deployedAmong, openWork } from "../record/queries.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import type { RepoState } from "./planner.ts";
@@ -27,7 +28,10 @@ export function unscored(
     retryDelayMs > 0 &&
     now - Date.parse(score_failure?.at ?? "") < retryDelayMs;
   const busy = new Set(
-    openWork(records).map(({ attempt }) => attempt.service?.name),
+    openWork(records)
+      // One that waits for GPUs may be waiting for this very score.
+      .filter(({ attempt }) => stageOf(attempt) !== "render")
+      .map(({ attempt }) => attempt.service?.name),
   );
   const ready = deployedAmong(records).filter(
     (record) =>

@@ -62,6 +62,8 @@ export const attemptSchema = z.object({
   tries: z.int(),
   /** Unless this is set, the evaluate stage is left out: the version has passed before, or is one of Paddock 0.1.0. */
   evaluates: z.boolean().optional(),
+  /** Set once the service has been scaled in place: how many replicas the stress check had. */
+  measured_replicas: z.int().optional(),
   /** The stages that have ended, in order. */
   stages: z.array(
     z.object({ stage: z.enum(STAGE_NAMES), seconds: z.number() }),

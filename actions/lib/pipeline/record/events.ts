@@ -36,6 +36,9 @@ const NOTES = {
   battles_before: { name: "budgetRenewed", words: "start a new battle budget" },
   provisional_id: { name: "idConfirmed", words: "confirm the id" },
   draining: { name: "draining", words: "let the open replies end" },
+  use: { name: "useNoted", words: "note the service's counters" },
+  unhealthy: { name: "healthNoted", words: "note the service's health" },
+  upgrade: { name: "upgradeNoted", words: "note its place in the redeploy" },
   changes: { name: "attributed", words: "note the commit or pull request" },
 } satisfies Partial<Record<keyof History, EventName>>;
 
@@ -47,6 +50,8 @@ export type RecordEvent =
   | StageEvent
   /** Starts a new attempt at the check stage. A deployed version keeps serving meanwhile. */
   | { type: "started"; submission: ModelSubmission; at: string }
+  /** Changes the number of replicas, on the same service and with the same results. */
+  | { type: "scaled"; submission: ModelSubmission; at: string }
   /** Another try at a failed attempt, which keeps its place in the queue. */
   | { type: "retried" }
   /** The file was renamed, or edited in fields that do not need a new service. */
@@ -58,6 +63,8 @@ export type RecordEvent =
       stop: Stop | { status: "displaced" };
       retired?: History["retired"];
     }
+  | { type: "slept"; at: string }
+  /** Brings back a version that is displaced or idle. */
   | { type: "resumed" }
   /** Starts a try at storing a deployed version's weights again. The version keeps serving. */
   | { type: "weightsLost"; at: string; tries: number }
@@ -70,8 +77,8 @@ export type RecordEvent =
   | { type: "sourceEnded"; seconds?: number; failure?: string }
   /** The service that was draining may now be deleted. */
   | { type: "drained"; service: string }
-  /** The pods of a service in `leaving` are gone, so its GPUs are free. */
-  | { type: "released"; service: string }
+  /** The pods of a service in `leaving` are gone, but for `remaining`, so their GPUs are free. */
+  | { type: "released"; service: string; remaining?: number }
   /** An undefined `claim` releases the attempt. With `interrupted`, that uses up one of its tries. */
   | { type: "claimed"; claim: Attempt["claim"]; interrupted?: boolean }
   | ({ type: "noted" } & Note);
@@ -110,6 +117,8 @@ export interface EventName {
 const NAMES = {
   admitted: { name: "admitted", words: "create" },
   started: { name: "started", words: "start" },
+  scaled: { name: "scaled", words: "scale" },
+  slept: { name: "slept", words: "go idle" },
   retried: { name: "retried", words: "retry" },
   updated: { name: "updated", words: "update" },
   moveCancelled: { name: "stayed", words: "cancel the move" },

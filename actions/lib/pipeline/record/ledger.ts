@@ -1,3 +1,4 @@
+import { isSameServer } from "#serving/manifest/service.ts";
 import type { RecordEvent } from "./events.ts";
 import { liveServices } from "./queries.ts";
 import type { Change, SubmissionRecord } from "./record.ts";
@@ -51,22 +52,30 @@ export class Ledger {
     this.entries.push({ id: record.id, event: { type: "admitted" }, effect });
   }
 
-  /** A service's name does not cover its whole spec. A version that joins a live service takes that spec, so the manifest never changes. */
+  /** A service's name does not cover its whole spec. A version that joins a live service takes that spec, so its pods never restart. */
   #withLiveService(event: RecordEvent): RecordEvent {
-    if (event.type !== "stageEnded" || event.results?.service === undefined) {
+    const own = event.type === "stageEnded" && event.results?.service;
+    if (!own) {
       return event;
     }
-    const service = liveServices(this.records).get(event.results.service.name);
-    return service
-      ? { ...event, results: { ...event.results, service } }
-      : event;
+    const live = liveServices(this.records);
+    const joined =
+      live.get(own.name) ??
+      [...live.values()].find((other) => isSameServer(own, other));
+    const service = { ...(joined ?? own), replicas: own.replicas };
+    return { ...event, results: { ...event.results, service } };
   }
 
   apply(id: string, event: RecordEvent, effect?: LedgerEntry["effect"]): void {
-    this.#records.set(id, {
-      ...applyEvent(this.get(id), this.#withLiveService(event)),
-      updated: this.stamp,
-    });
+    const record = applyEvent(this.get(id), this.#withLiveService(event));
+    // A change of `updated` has the version reported again, which these notes are not worth.
+    const isQuiet =
+      event.type === "noted" &&
+      (event.field === "use" || event.field === "upgrade");
+    this.#records.set(
+      id,
+      isQuiet ? record : { ...record, updated: this.stamp },
+    );
     this.entries.push({ id, event, effect });
   }
 }

@@ -29,8 +29,23 @@ export function lastStart({ changes }: SubmissionRecord): Change | undefined {
   return changes.findLast(({ effect }) => effect === "start");
 }
 
+/** Each service with the most replicas that it is listed with. */
 export function byName(services: readonly Service[]): Map<string, Service> {
-  return new Map(services.map((service) => [service.name, service]));
+  const largest = new Map<string, Service>();
+  for (const service of services) {
+    if (!covers(largest, service)) {
+      largest.set(service.name, service);
+    }
+  }
+  return largest;
+}
+
+/** True if `services` has this one, with at least as many replicas. */
+export function covers(
+  services: ReadonlyMap<string, Service>,
+  { name, replicas }: Service,
+): boolean {
+  return (services.get(name)?.replicas ?? 0) >= replicas;
 }
 
 /** The services that should exist. Each has a manifest. */

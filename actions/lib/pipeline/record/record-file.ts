@@ -23,6 +23,12 @@ const stateFieldsSchema = z.object({
   evaluating: attemptSchema.optional(),
 });
 
+/** The stored reasons of the states that are stored as `inactive`, and may resume. */
+const REASONS: Partial<Record<State["status"], string>> = {
+  displaced: "replaced",
+  idle: "idle",
+};
+
 function stateOf(json: unknown): State {
   const {
     status,
@@ -38,16 +44,19 @@ function stateOf(json: unknown): State {
       ? pendingOrFailed(main)
       : { status: "resuming", restart: main, deployed_at, candidate };
   }
-  if (
-    status !== "deployed" &&
-    !(status === "inactive" && reason === "replaced")
-  ) {
+  const mayResume =
+    status === "inactive" && (reason === "replaced" || reason === "idle");
+  if (status !== "deployed" && !mayResume) {
     return { ...stopSchema.parse(json), last: main };
   }
   const passed = { deployed_at: z.string().parse(deployed_at), candidate };
   return status === "deployed"
     ? { status, serving: asPassed(main), restore, evaluating, ...passed }
-    : { status: "displaced", last: main, ...passed };
+    : {
+        status: reason === "idle" ? "idle" : "displaced",
+        last: main,
+        ...passed,
+      };
 }
 
 const recordSchema = z.unknown().transform((json): SubmissionRecord => ({
@@ -79,7 +88,7 @@ export function recordJson(record: SubmissionRecord): object {
     restore: restore && attemptSchema.parse(restore),
     evaluating: evaluating && attemptSchema.parse(evaluating),
     ...historySchema.parse(record),
-    reason: record.status === "displaced" ? "replaced" : record.reason,
+    reason: record.reason ?? REASONS[record.status],
   };
 }
 

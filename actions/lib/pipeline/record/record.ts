@@ -41,9 +41,19 @@ const changeSchema = z.object({
   pull: z.object({ number: z.int(), author: z.string() }).nullable().optional(),
 });
 
+/** What the service's counters have shown. */
+const useSchema = z.object({
+  /** The last reading that differed from the one before: the work done by each vLLM process. */
+  counters: z.record(z.string(), z.number()).optional(),
+  /** The service is known to have had no user's request since then. */
+  quiet_since: z.iso.datetime().optional(),
+  /** When a reading last showed a user's request. */
+  used_at: z.iso.datetime().optional(),
+});
+
 /** The fields that a record has in every state. */
 export const historySchema = z.object({
-  /** Services that the version no longer uses. Their GPUs count as held until their pods are gone. */
+  /** Services that the version no longer uses. Their GPUs count as held until their pods are gone. A live service is here while it has more pods than it needs. */
   leaving: z.array(serviceSchema),
   /** The service in `leaving` that an edit has replaced. It is not deleted until its replies have ended, or `until`. */
   draining: z
@@ -62,6 +72,22 @@ export const historySchema = z.object({
   /** Battles before the last retirement, which the next battle budget ignores. Null until counted. */
   battles_before: z.int().nullable().optional(),
   passed_checkpoint: z.boolean().optional(),
+  use: useSchema.optional(),
+  idle_since: z.iso.datetime().optional(),
+  /** Set from a wake until the version next stops. */
+  is_woken: z.boolean().optional(),
+  /** Set while the last look at its service found a fault. With `answers`, some replicas still serve. */
+  unhealthy: z
+    .object({
+      since: z.iso.datetime(),
+      cause: z.string(),
+      answers: z.boolean(),
+    })
+    .optional(),
+  /** The version's place in a redeploy of many services. */
+  upgrade: z.enum(["queued", "moving", "halted"]).optional(),
+  /** The GPU hours that the version had used when its share of GPUs last changed. */
+  gpu_time: z.object({ hours: z.number(), at: z.iso.datetime() }).optional(),
   /** Set until the store has shown that no lost record had this id. Until then, the version is not stressed. */
   provisional_id: z.boolean().optional(),
   changes: z.array(changeSchema),
@@ -98,6 +124,7 @@ export const stopSchema = z.discriminatedUnion("status", [
 
 export type Stop = z.infer<typeof stopSchema>;
 export type Change = z.infer<typeof changeSchema>;
+export type Use = z.infer<typeof useSchema>;
 export type History = z.infer<typeof historySchema>;
 
 /** Forbids the fields of the other states, so that a state has only the ones that it lists. */
@@ -117,7 +144,7 @@ type Only<Fields> = Fields & {
   ]?: undefined;
 };
 
-/** The fields of a version that has passed. Its `candidate` is an attempt to move to another service. */
+/** The fields of a version that has passed. Its `candidate` is an attempt to move to another service, or to scale its own. */
 interface HasPassed {
   deployed_at: string;
   candidate?: Attempt;
@@ -137,7 +164,9 @@ export type State =
     >
   /** Stopped to free GPUs for its successor or its own candidate. Resumes if that replacement fails. */
   | Only<{ status: "displaced"; last: Attempt } & HasPassed>
-  /** Starting its old service again after it was displaced. That restart can fail too. */
+  /** Stopped for lack of requests. Resumes when it is woken. */
+  | Only<{ status: "idle"; last: Attempt } & HasPassed>
+  /** Starting its old service again after it was displaced or idle. That restart can fail too. */
   | Only<{ status: "resuming"; restart: Attempt } & HasPassed>
   | Only<Stop & { last: Attempt }>;
 
@@ -212,16 +241,23 @@ export function failedAttempt({
 /** The status that files, JSON output and the leaderboard show. */
 export function publicStatus(
   state: State,
-): Exclude<State["status"], "displaced" | "resuming"> {
+): Exclude<State["status"], "displaced" | "idle" | "resuming"> {
   if (state.status === "resuming") {
     return state.restart.failure ? "failed" : "pending";
   }
-  return state.status === "displaced" ? "inactive" : state.status;
+  return state.status === "displaced" || state.status === "idle"
+    ? "inactive"
+    : state.status;
 }
 
-/** True for a version that is neither serving nor starting: torn down, inactive or displaced. */
+/** True for a version that is neither serving nor starting: torn down, inactive, displaced or idle. */
 export function isStopped({ last }: State): boolean {
   return last !== undefined;
+}
+
+/** True for a deployed version whose service did not answer when it was last looked at. */
+export function isDown({ unhealthy }: History): boolean {
+  return unhealthy?.answers === false;
 }
 
 /** A preview or a reference. It gets no version number and no traffic, and its manifest is not committed. */

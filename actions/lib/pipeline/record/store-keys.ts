@@ -9,6 +9,13 @@ export const SINGLE_VOTES = "arena/votes/single/";
 export const SUMMARY_KEY = "arena/votes/summary.json";
 export const SEGMENTS = "arena/votes/segments/";
 
+export const WAKE_NOTES = "arena/wake/";
+
+/** A gateway's note that an idle version is wanted. It names one sleep, so a late note wakes nothing later. */
+export function keyOfWakeNote(id: string, idleSince: string): string {
+  return `${WAKE_NOTES}${id}-${Date.parse(idleSince)}`;
+}
+
 export function keyOfSegment(number: number): string {
   return `${SEGMENTS}${String(number).padStart(9, "0")}.json`;
 }

@@ -1,29 +1,27 @@
-// Applies an event to a record. No other code changes a record.
-import { interrupted } from "#serving/evaluation/verdict.ts";
+// Applies an event to a record.
 import type {
   Fingerprinted,
   ModelSubmission,
 } from "#spec/submission/submission.ts";
-import {
-  type Attempt,
-  asPassed,
-  hasPassed,
-  newAttempt,
-  stageOf,
-} from "./attempt.ts";
-import type { RecordEvent, StageEvent } from "./events.ts";
-import { byName, heldServices } from "./queries.ts";
+import { type Attempt, newAttempt } from "./attempt.ts";
+import { afterStage, replaceAttempt, requireOpenAttempt } from "./end-stage.ts";
+import type { RecordEvent } from "./events.ts";
+import { byName, covers, heldServices } from "./queries.ts";
 import {
   type Change,
   type SubmissionRecord,
-  failedAttempt,
-  latestAttempt,
   mainAttempt,
-  openAttempt,
   pendingOrFailed,
   withState,
 } from "./record.ts";
-import { STAGE_NAMES } from "./stages.ts";
+import {
+  resume,
+  retry,
+  scale,
+  start,
+  startEvaluation,
+  startRestore,
+} from "./start-attempt.ts";
 
 export interface Admission extends Fingerprinted<ModelSubmission> {
   id: string;
@@ -57,147 +55,6 @@ export function admit(
   };
 }
 
-function requireOpenAttempt(record: SubmissionRecord): Attempt {
-  const attempt = openAttempt(record);
-  if (attempt === undefined) {
-    throw new RangeError(
-      `${record.id} is ${record.status}, with no stage left to do`,
-    );
-  }
-  return attempt;
-}
-
-/** Replaces `old` with `next`. If the record does not have `old`, `next` becomes the candidate. */
-function replaceAttempt(
-  record: SubmissionRecord,
-  old: Attempt,
-  next: Attempt,
-): SubmissionRecord {
-  if (record.status === "resuming" && old === record.restart) {
-    return { ...record, restart: next };
-  }
-  if (record.status === "deployed" && old === record.restore) {
-    return { ...record, restore: next };
-  }
-  if (record.status === "deployed" && old === record.evaluating) {
-    return { ...record, evaluating: next };
-  }
-  return record.deployed_at === undefined
-    ? withState(record, pendingOrFailed(next))
-    : { ...record, candidate: next };
-}
-
-/** The attempt with a stage's results. */
-function withResults(
-  open: Attempt,
-  { stage, seconds, results, failure, skips, repeats }: StageEvent,
-): Attempt {
-  const attempt = {
-    ...open,
-    ...results,
-    warnings: [...open.warnings, ...(results?.warnings ?? [])],
-    stages: [
-      ...open.stages,
-      ...(repeats ? [] : [{ stage, seconds }]),
-      ...(skips ? [{ stage: skips, seconds: 0 }] : []),
-    ],
-  };
-  const { submission, weights, evaluation } = attempt;
-  if (
-    stage === "stress" &&
-    !failure &&
-    submission.evaluation?.mode === "none"
-  ) {
-    return { ...attempt, evaluates: undefined };
-  }
-  // A redeploy can make other weights, of which the earlier evaluation says nothing.
-  return evaluation?.measured && evaluation.measured.weights !== weights?.name
-    ? { ...attempt, evaluation: undefined }
-    : attempt;
-}
-
-function afterStage(
-  before: SubmissionRecord,
-  event: StageEvent,
-): SubmissionRecord {
-  const { stage, at, failure, model = before.model } = event;
-  const record = { ...before, model };
-  const open = requireOpenAttempt(record);
-  const attempt = withResults(open, event);
-  if (
-    record.status === "deployed" &&
-    open === record.evaluating &&
-    !event.repeats
-  ) {
-    const {
-      stages,
-      evaluation = interrupted(record.serving.evaluation, failure?.message),
-    } = attempt;
-    const serving = { ...record.serving, stages, evaluation };
-    return { ...record, serving, evaluating: undefined };
-  }
-  if (failure) {
-    return replaceAttempt(record, open, {
-      ...attempt,
-      failure: { stage, ...failure },
-      claim: undefined,
-      endpoint: undefined,
-    });
-  }
-  if (open === record.restore) {
-    return { ...record, restore: undefined };
-  }
-  if (stageOf(attempt) !== undefined) {
-    return replaceAttempt(record, open, attempt);
-  }
-  const serving = asPassed(attempt);
-  const { deployed_at = at, candidate } = record;
-  return withState(
-    record,
-    open === record.restart
-      ? { status: "deployed", serving, deployed_at, candidate }
-      : { status: "deployed", serving, deployed_at: at },
-  );
-}
-
-/** A version is gated by its evaluation only until it has passed once, so no judge can hold up a revert or a move. */
-function evaluationAfter(
-  earlier: Attempt,
-): Pick<Attempt, "evaluates" | "evaluation"> {
-  return earlier.evaluates && !hasPassed(earlier, "evaluate")
-    ? { evaluates: true }
-    : { evaluates: undefined, evaluation: earlier.evaluation };
-}
-
-function start(record: SubmissionRecord, fresh: Attempt): SubmissionRecord {
-  const attempt = { ...fresh, ...evaluationAfter(mainAttempt(record)) };
-  if (record.deployed_at !== undefined && !record.restart?.failure) {
-    return {
-      ...record,
-      candidate: attempt,
-      evaluating: undefined,
-      score_failure: undefined,
-    };
-  }
-  const { weights } = mainAttempt(record);
-  return {
-    ...withState(record, pendingOrFailed({ ...attempt, weights })),
-    // Score it again, so that the current minimum applies. The scoring checkpoint may be reused.
-    score: undefined,
-    score_failure: undefined,
-  };
-}
-
-function retry(record: SubmissionRecord): SubmissionRecord {
-  const failed = failedAttempt(record) ?? latestAttempt(record);
-  const { submission, started_at, tries, weights } = failed;
-  return replaceAttempt(record, failed, {
-    ...newAttempt(submission, started_at, tries + 1),
-    ...evaluationAfter(mainAttempt(record)),
-    weights: failed === mainAttempt(record) ? weights : undefined,
-  });
-}
-
 /** Each attempt keeps its own `serving` section, because its service was built from that section. */
 function update<Same extends SubmissionRecord>(
   record: Same,
@@ -209,9 +66,12 @@ function update<Same extends SubmissionRecord>(
       ...attempt,
       submission: { ...submission, serving: attempt.submission.serving },
     };
+  const keepsIdleMinutes =
+    submission.idle_minutes === mainAttempt(record).submission.idle_minutes;
   return {
     ...record,
     file,
+    is_woken: keepsIdleMinutes ? record.is_woken : undefined,
     serving: edit(record.serving),
     candidate: edit(record.candidate),
     restart: edit(record.restart),
@@ -220,28 +80,34 @@ function update<Same extends SubmissionRecord>(
   };
 }
 
+function lastOf(record: SubmissionRecord): Attempt {
+  return { ...mainAttempt(record), claim: undefined, endpoint: undefined };
+}
+
+/** Stops a deployed version in such a way that it can resume. */
+function suspend(
+  record: SubmissionRecord,
+  status: "displaced" | "idle",
+): SubmissionRecord {
+  if (record.status !== "deployed") {
+    return record;
+  }
+  const { deployed_at, candidate } = record;
+  const last = lastOf(record);
+  return withState(record, { status, last, deployed_at, candidate });
+}
+
 function stop(
   record: SubmissionRecord,
   event: Extract<RecordEvent, { type: "stopped" }>,
 ): SubmissionRecord {
-  const last = {
-    ...mainAttempt(record),
-    claim: undefined,
-    endpoint: undefined,
-  };
   if (event.stop.status === "displaced") {
-    return record.status === "deployed"
-      ? {
-          ...record,
-          status: "displaced",
-          serving: undefined,
-          restore: undefined,
-          evaluating: undefined,
-          last,
-        }
-      : record;
+    return suspend(record, "displaced");
   }
-  const stopped = withState(record, { ...event.stop, last });
+  const stopped = {
+    ...withState(record, { ...event.stop, last: lastOf(record) }),
+    is_woken: undefined,
+  };
   const { retired } = event;
   return retired
     ? {
@@ -253,61 +119,6 @@ function stop(
     : stopped;
 }
 
-/** A displaced version repeats its stages, starting with `render`, which reserves GPUs. */
-function resume(record: SubmissionRecord): SubmissionRecord {
-  if (record.status !== "displaced") {
-    return record;
-  }
-  const kept = STAGE_NAMES.slice(0, STAGE_NAMES.indexOf("render"));
-  const stages = record.last.stages.filter(({ stage }) => kept.includes(stage));
-  const restart = {
-    ...record.last,
-    stages,
-    stress: undefined,
-    evaluates: undefined,
-    tries: 1,
-  };
-  return { ...record, status: "resuming", last: undefined, restart };
-}
-
-/** The attempt starts at the upload stage, with the weights and the service that are already in use. */
-function startRestore(
-  record: SubmissionRecord,
-  { at, tries }: Extract<RecordEvent, { type: "weightsLost" }>,
-): SubmissionRecord {
-  if (record.status !== "deployed") {
-    return record;
-  }
-  const { submission, weights, service } = record.serving;
-  const restore: Attempt = {
-    ...newAttempt(submission, at, tries),
-    stages: [{ stage: "check", seconds: 0 }],
-    weights,
-    service,
-  };
-  return { ...record, restore };
-}
-
-/** The attempt has passed the other stages, on the service that is already in use. */
-function startEvaluation(
-  record: SubmissionRecord,
-  at: string,
-): SubmissionRecord {
-  if (record.status !== "deployed") {
-    return record;
-  }
-  const { submission, stages, weights, service, endpoint } = record.serving;
-  const evaluating: Attempt = {
-    ...newAttempt(submission, at),
-    stages: stages.filter(({ stage }) => stage !== "evaluate"),
-    evaluates: true,
-    weights,
-    service,
-    endpoint,
-  };
-  return { ...record, evaluating };
-}
-
 function transition(
   record: SubmissionRecord,
   event: RecordEvent,
@@ -317,6 +128,14 @@ function transition(
       return afterStage(record, event);
     case "started":
       return start(record, newAttempt(event.submission, event.at));
+    case "scaled":
+      return scale(record, event.submission, event.at);
+    case "slept":
+      return {
+        ...suspend(record, "idle"),
+        idle_since: event.at,
+        is_woken: undefined,
+      };
     case "retried":
       return retry(record);
     case "updated":
@@ -352,11 +171,13 @@ function transition(
       return record.draining?.service === event.service
         ? { ...record, draining: undefined }
         : record;
-    case "released":
-      return {
-        ...record,
-        leaving: record.leaving.filter(({ name }) => name !== event.service),
-      };
+    case "released": {
+      const { service: name, remaining: replicas = 0 } = event;
+      const leaving = record.leaving
+        .map((one) => (one.name === name ? { ...one, replicas } : one))
+        .filter((one) => one.replicas > 0);
+      return { ...record, leaving };
+    }
     case "claimed": {
       const open = requireOpenAttempt(record);
       const tries = open.tries + (event.interrupted ? 1 : 0);
@@ -375,15 +196,21 @@ function transition(
   }
 }
 
-/** Returns the next record. Any service that the record stops holding is added to `leaving`. */
+/** Returns the next record. Any service, or replicas of one, that the record stops holding are added to `leaving`. */
 export function applyEvent(
   before: SubmissionRecord,
   event: RecordEvent,
 ): SubmissionRecord {
   const after = transition(before, event);
-  const leaving = byName([...after.leaving, ...heldServices(before)]);
-  for (const { name } of heldServices(after)) {
-    leaving.delete(name);
+  const held = byName(heldServices(after));
+  const leaving = [
+    ...byName([...after.leaving, ...heldServices(before)]).values(),
+  ].filter((service) => !covers(held, service));
+  if (after.serving?.service.name === before.serving?.service.name) {
+    return { ...after, leaving };
   }
-  return { ...after, leaving: [...leaving.values()] };
+  // What was seen of one service says nothing of the next.
+  const used_at = after.use?.used_at;
+  const use = used_at === undefined ? undefined : { used_at };
+  return { ...after, leaving, use, unhealthy: undefined };
 }

@@ -76,7 +76,7 @@ function sectionOf(
     verdict: `${icon} ${title}`,
     detail:
       heartbeat ??
-      (stress && "attempt" in phase
+      (stress && "attempt" in phase && phase.kind !== "unhealthy"
         ? compact([
             evaluation && shortVerdict(evaluation),
             stressWarnings(stress),
@@ -88,7 +88,7 @@ function sectionOf(
     },
     evaluation,
     body,
-    isUrgent: phase.kind === "failed",
+    isUrgent: phase.kind === "failed" || phase.kind === "unhealthy",
   };
 }
 
@@ -121,7 +121,11 @@ export function summaryOf(repo: RepoState, ids: readonly string[]): string {
     ? "Nothing changed.\n"
     : reportOf(
         records.map((record) =>
-          sectionOf(record, context, isStopped(record) && !record.preview),
+          sectionOf(
+            record,
+            context,
+            isStopped(record) && !record.preview && record.status !== "idle",
+          ),
         ),
       );
 }

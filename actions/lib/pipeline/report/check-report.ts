@@ -29,6 +29,8 @@ const TITLES: Record<FileReview["action"], [icon: string, title: string]> = {
   replace: ["✅", "Replace"],
   route: ["✅", "Blend"],
   keep: ["✅", "No restart"],
+  scale: ["✅", "Scale"],
+  wake: ["✅", "Wake"],
   pause: ["⏸️", "Pause"],
   teardown: ["🧹", "Tear down"],
   refuse: ["❌", "Refused"],
@@ -61,6 +63,10 @@ function describeAction(review: FileReview): string {
       return `After the merge, the gateway routes ${id} to its members.${old ? ` ${describeStops(review)}` : ""}`;
     case "keep":
       return `The version is still ${id}, and nothing restarts.`;
+    case "scale":
+      return `The merge gives ${id} ${plural(review.replicas ?? 1, "replica")}. The version, its service and its results stay, and no pod restarts.`;
+    case "wake":
+      return `The merge wakes ${id}, which is not measured again.`;
     case "pause":
     case "teardown":
       return old
@@ -146,6 +152,7 @@ function sectionOf(review: FileReview, settings: Settings): Section {
   const body = document([
     `## ${verdict}: ${code(file)}`,
     action !== "refuse" && plain(sentence),
+    review.waiting && plain(describeWaiting(review.waiting)),
     problems && fenced(excerpt(problems, MAX_BLOCK_LENGTH)),
     ...(forecast ? forecastBlocks(forecast, settings) : []),
   ]);

@@ -169,12 +169,16 @@ export function statusesOf(
   return statuses;
 }
 
+function deploymentStateOf(record: SubmissionRecord): DeploymentView["state"] {
+  return record.unhealthy ? "failure" : DEPLOYMENT_STATES[publicStatus(record)];
+}
+
 /** Changes whenever the record's Deployment must be written again. */
 export function deploymentDigest(record: SubmissionRecord): string {
   return digestOf([
     lastStart(record)?.commit,
     mainAttempt(record).service?.cluster,
-    DEPLOYMENT_STATES[publicStatus(record)],
+    deploymentStateOf(record),
     record.serving?.endpoint.url,
   ]).slice(0, DIGEST_LENGTH);
 }
@@ -194,7 +198,7 @@ export function deploymentOf(
         commit,
         isFirst: starts.length === 1 && reported_deployment === undefined,
         environment: `paddock/${service.cluster}`,
-        state: DEPLOYMENT_STATES[publicStatus(record)],
+        state: deploymentStateOf(record),
         description: headlineOf(record, context).line,
         url: serving?.endpoint.url,
         run: updated?.run,

@@ -1,14 +1,10 @@
 // A version's phase as an icon, a title and one line of text.
 
-import { listOf, plural } from "#base/format.ts";
-import { gpusHeldBy } from "#serving/manifest/service.ts";
+import { formatTime, listOf, plural } from "#base/format.ts";
+import { costPerHour, gpusHeldBy } from "#serving/manifest/service.ts";
 import type { Settings } from "#spec/settings/schema.ts";
-import {
-  type Holder,
-  type Waiting,
-  holdersOf,
-  queueOf,
-} from "../planner/gpu-queue.ts";
+import { type Waiting, queueOf } from "../planner/gpu-queue.ts";
+import { type Holder, holdersOf } from "../planner/holders.ts";
 import type { RepoState } from "../planner/planner.ts";
 import { type Phase, phaseOf } from "../planner/phase.ts";
 import { deployedAmong } from "../record/queries.ts";
@@ -97,6 +93,33 @@ function describeService(
     : `It holds no GPU, and its weights stay in the store${status === "torndown" ? " until gc deletes them" : ""}.`;
 }
 
+export function describeUnhealthy({
+  since,
+  cause,
+}: {
+  since: string;
+  cause: string;
+}): string {
+  return `The service has been unhealthy since ${formatTime(since)}. ${cause}`;
+}
+
+function describeSaving(
+  record: SubmissionRecord,
+  { holders, settings }: ReportContext,
+): string {
+  const { service } = mainAttempt(record);
+  const since = `It has been idle since ${formatTime(record.idle_since ?? "")}`;
+  const others = holders.get(service?.name ?? "")?.ids ?? [];
+  if (service === undefined || others.length > 0) {
+    return `${since}. Its service keeps running for ${listOf(others)}.`;
+  }
+  const cost = costPerHour(service, settings);
+  const saving = cost
+    ? ` and saves ${cost.toFixed(2)} an hour, or ${(24 * cost).toFixed(2)} a day`
+    : "";
+  return `${since}, which frees ${plural(gpusHeldBy(service), "GPU")}${saving}.`;
+}
+
 export interface Headline {
   phase: Phase;
   icon: string;
@@ -129,6 +152,14 @@ function wordsFor(
       return ["✅", "Passed", stressSummary(phase.attempt.stress)];
     case "deployed":
       return ["✅", "Deployed", stressSummary(phase.attempt.stress)];
+    case "idle":
+      return [
+        "💤",
+        "Idle",
+        "A request through the gateway, or paddock wake, brings it back.",
+      ];
+    case "unhealthy":
+      return ["🚨", "Unhealthy", describeUnhealthy(phase)];
     case "displaced":
       return [
         "⏸️",
@@ -151,6 +182,12 @@ export function headlineOf(
   context: ReportContext,
 ): Headline {
   const headline = describePhase(phaseOf(record, context.queue));
+  if (headline.phase.kind === "idle") {
+    return {
+      ...headline,
+      line: `${describeSaving(record, context)} ${headline.line}`,
+    };
+  }
   if (headline.phase.kind !== "stopped") {
     return headline;
   }

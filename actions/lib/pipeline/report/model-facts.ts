@@ -7,6 +7,7 @@ import type { Score } from "#serving/score/result.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
+import { idleMinutesOf } from "../planner/idle.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 
 /** The `Preflight` fields are absent until the submission has passed the check. */
@@ -43,6 +44,15 @@ function describeWeights({
   return `${describeRecipe(weights.recipe)}: ${formatBytes(model.bytes)} → ${formatBytes(weights.bytes)}${stored}`;
 }
 
+function describeIdling(minutes: number): string | undefined {
+  if (minutes === 0) {
+    return "once it has been measured";
+  }
+  return minutes < Infinity
+    ? `after ${plural(minutes, "minute")} without a request`
+    : undefined;
+}
+
 /** The facts that follow from the operator's settings. */
 export function operatorFacts(
   { submission, service, score }: ModelFacts,
@@ -53,6 +63,7 @@ export function operatorFacts(
   return [
     ["Cluster", service && code(service.cluster)],
     ["Cost", cost === undefined ? undefined : `${cost.toFixed(2)} an hour`],
+    ["Goes idle", describeIdling(idleMinutesOf(submission, settings))],
     ["Leaderboard", reason ? `ineligible: ${code(reason)}` : "eligible"],
   ];
 }

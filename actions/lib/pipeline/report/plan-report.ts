@@ -1,31 +1,20 @@
-// The text of plans, commit messages, the status table and the operator's alert issue.
+// The text of plans, commit messages and the operator's alert issue.
 
-import { sumBy, uniq } from "es-toolkit";
-import {
-  code,
-  document,
-  noteList,
-  plain,
-  table,
-} from "#base/documents/markdown.ts";
-import { excerpt } from "#base/documents/printable.ts";
-import { listOf, plural } from "#base/format.ts";
+import { uniq } from "es-toolkit";
+import { code, document, noteList, table } from "#base/documents/markdown.ts";
+import { plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
-import { gpusHeldBy } from "#serving/manifest/service.ts";
-import { blendsOf } from "../planner/blends.ts";
-import { holdersOf } from "../planner/gpu-queue.ts";
-import type { Plan, RepoState } from "../planner/planner.ts";
+import { holdersOf } from "../planner/holders.ts";
+import type { Plan } from "../planner/planner.ts";
 import { problemsOf } from "../planner/problems.ts";
 import { nameOfEvent } from "../record/events.ts";
 import type { LedgerEntry } from "../record/ledger.ts";
-import { type SubmissionRecord, publicStatus } from "../record/record.ts";
+import { publicStatus } from "../record/record.ts";
 import { takeWithin } from "./fit.ts";
-import { headlineOf, reportContextOf } from "./headline.ts";
 
 export const NO_CLUSTER =
   "paddock.yaml names no cluster yet, so nothing is deployed.";
 const MAX_ALERT_BYTES = 60_000;
-const MAX_DETAIL_LENGTH = 100;
 
 export interface PlannedChange {
   id: string;
@@ -97,42 +86,6 @@ export function planReport(planned: Plan, now: number): string {
     leaving.length > 0 &&
       `To delete: ${leaving.map(({ service }) => code(service.name)).join(", ")}.`,
     noteList(problemsOf(planned, now)),
-  ]);
-}
-
-export function statusReport(
-  repo: RepoState,
-  shown: readonly SubmissionRecord[],
-): string {
-  const context = reportContextOf(repo);
-  const rows = shown.map((record) => {
-    const { phase, title, line } = headlineOf(record, context);
-    return [
-      code(record.id),
-      code(record.file),
-      title,
-      phase.kind === "deployed"
-        ? code(record.serving?.endpoint.url ?? "")
-        : plain(excerpt(line, MAX_DETAIL_LENGTH)),
-    ];
-  });
-  for (const { id, file, missing } of blendsOf(repo)) {
-    const cause = `${listOf(missing)} must be deployed.`;
-    rows.push([
-      code(id),
-      code(file),
-      ...(missing.length > 0
-        ? ["Not routed", plain(cause)]
-        : ["Routed", "By the gateway"]),
-    ]);
-  }
-  const services = [...context.holders.values()].map(({ service }) => service);
-  const held = sumBy(services, gpusHeldBy);
-  const { max_gpus } = repo.settings.policy;
-  return document([
-    rows.length > 0 &&
-      table([["Version", "File", "State", "Endpoint or cause"], ...rows]),
-    `${plural(services.length, "service")} on ${plural(held, "GPU")}${max_gpus === undefined ? "" : ` of ${max_gpus}`}.`,
   ]);
 }
 

@@ -1,4 +1,4 @@
-import { sum } from "es-toolkit";
+import { sortBy, sum } from "es-toolkit";
 import {
   type Medium,
   aside,
@@ -9,7 +9,7 @@ import {
   plain,
   table,
 } from "#base/documents/markdown.ts";
-import { formatDuration, listOf } from "#base/format.ts";
+import { formatDuration, listOf, plural } from "#base/format.ts";
 import { completionRequest, outputTokensOf } from "#serving/replies/request.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 import { willBeRetried } from "../planner/lifecycle.ts";
@@ -23,9 +23,14 @@ import {
   latestAttempt,
   mainAttempt,
 } from "../record/record.ts";
-import { STAGES } from "../record/stages.ts";
+import { STAGES, STAGE_NAMES } from "../record/stages.ts";
 import { evaluationBlocks, verdictBlock } from "./evaluation-report.ts";
-import { type ReportContext, describePhase, headlineOf } from "./headline.ts";
+import {
+  type ReportContext,
+  describePhase,
+  describeUnhealthy,
+  headlineOf,
+} from "./headline.ts";
 import { factsTable, operatorFacts } from "./model-facts.ts";
 import { scoreSection } from "./score-section.ts";
 import { stressDetails } from "./stress-details.ts";
@@ -67,10 +72,12 @@ function nextStepsOf(
 
 function timesTable({ stages, source }: Attempt): Block {
   const all = [
-    ...stages.map(({ stage, seconds }) => ({
-      name: STAGES[stage].label.name,
-      seconds,
-    })),
+    ...sortBy(stages, [({ stage }) => STAGE_NAMES.indexOf(stage)]).map(
+      ({ stage, seconds }) => ({
+        name: STAGES[stage].label.name,
+        seconds,
+      }),
+    ),
     ...(source?.seconds ? [{ name: "Source", seconds: source.seconds }] : []),
   ];
   const names = all.map(({ name }) => name);
@@ -125,8 +132,19 @@ function callService({
   return curlBlock(`${endpoint.url}/v1/completions`, request);
 }
 
-function notesOf({ warnings, stress }: Attempt): string {
-  return noteList([...warnings, ...(stress?.notes ?? [])]);
+function notesOf({
+  warnings,
+  stress,
+  service,
+  measured_replicas: measured,
+}: Attempt): string {
+  const scaled =
+    measured === undefined || measured === service?.replicas
+      ? []
+      : [
+          `These figures are for ${plural(measured, "replica")}. To measure the present number, dispatch a redeploy.`,
+        ];
+  return noteList([...warnings, ...scaled, ...(stress?.notes ?? [])]);
 }
 
 /** Once there are stress results they come first, and the model's facts are collapsed under "Details". */
@@ -210,6 +228,11 @@ export function briefReport(
     ...(phase.kind === "failed"
       ? failureBlocks(phase.failure, nextStepsOf(record, context))
       : [plain(line)]),
+    record.unhealthy &&
+      phase.kind !== "unhealthy" &&
+      plain(`🚨 ${describeUnhealthy(record.unhealthy)}`),
+    record.unhealthy &&
+      `${record.unhealthy.answers ? "Its other replicas still answer" : "It is left out of battles until it answers again"}. ${code(`paddock logs ${record.id}`)} prints its pods' logs and events.`,
     record.evaluating && "⏳ An evaluation is under way.",
     stoppedBy && `It was stopped by ${stoppedBy}.`,
     heartbeat,

@@ -12,8 +12,15 @@ import type { ModelSource } from "#model/weights/checkpoint/source.ts";
 import type { Calibration } from "#model/weights/recipe/calibration.ts";
 import { resolveEngine } from "#model/weights/recipe/engine-options.ts";
 import { weightsName } from "#model/weights/recipe/recipe.ts";
-import { clusterSpecOf } from "#serving/manifest/cluster-spec.ts";
-import { gpusHeldBy, nameService } from "#serving/manifest/service.ts";
+import {
+  chosenCluster,
+  clusterSpecOf,
+} from "#serving/manifest/cluster-spec.ts";
+import {
+  allowedGpus,
+  gpusHeldBy,
+  nameService,
+} from "#serving/manifest/service.ts";
 import { sizeService } from "#serving/manifest/sizing.ts";
 import { flagArguments } from "#serving/manifest/vllm-command.ts";
 import { outputTokensOf } from "#serving/replies/request.ts";
@@ -38,10 +45,7 @@ export async function preflight(
   calibration?: Calibration,
 ): Promise<Preflight> {
   const { quantization, generation_params: params, serving } = submission;
-  const [clusterName, cluster] =
-    Object.entries(settings.clusters).find(
-      ([name]) => name === (serving.cluster ?? name),
-    ) ?? [];
+  const [clusterName, cluster] = chosenCluster(settings, serving.cluster) ?? [];
   if (clusterName === undefined || cluster === undefined) {
     throw new InputError(`paddock.yaml has no cluster ${serving.cluster}.`, {
       fix: "Name a cluster that paddock.yaml lists.",
@@ -78,12 +82,7 @@ export async function preflight(
   });
 
   const held = gpusHeldBy({ gpus, replicas: serving.replicas });
-  const { policy } = settings;
-  const allowed = Math.min(
-    ...[policy.max_gpus_per_submission, policy.max_gpus, cluster.max_gpus].map(
-      (limit) => limit ?? Infinity,
-    ),
-  );
+  const allowed = allowedGpus(clusterName, settings);
   if (held > allowed) {
     throw new InputError(
       `This submission needs ${held} GPUs, and the operator's policy allows ${allowed}.`,

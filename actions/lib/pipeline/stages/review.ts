@@ -13,7 +13,8 @@ import { orElse } from "#base/tolerate.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { type ManagedFile, isMisnamed } from "#spec/submission/managed-file.ts";
 import { blendsOf } from "../planner/blends.ts";
-import { holdersOf, gpuBudgetError } from "../planner/gpu-queue.ts";
+import { type Waiting, gpuBudgetError } from "../planner/gpu-queue.ts";
+import { holdersOf } from "../planner/holders.ts";
 import { type PendingEvent, type Plan, plan } from "../planner/planner.ts";
 import { endStage } from "../record/events.ts";
 import {
@@ -45,6 +46,8 @@ export interface FileReview extends Problems {
     | "replace"
     | "route"
     | "keep"
+    | "scale"
+    | "wake"
     | "pause"
     | "teardown"
     | "refuse"
@@ -57,6 +60,10 @@ export interface FileReview extends Problems {
   /** Why the file could not be checked. */
   obstacle?: string;
   forecast?: Forecast;
+  /** For `scale`: the version's replicas after the merge. */
+  replicas?: number;
+  /** For `scale` and `wake`, if the GPUs are not free. */
+  waiting?: Waiting;
 }
 
 export interface Review {
@@ -139,6 +146,25 @@ function budgetRefusal(
     ? gpuBudgetError(service, waiting.blockedBy)
     : record && latestAttempt(record).failure;
   return refusal && `${refusal.message} ${refusal.fix}`;
+}
+
+/** An edit that starts no new service. */
+function reviewInPlace(
+  base: Omit<FileReview, "action">,
+  record: SubmissionRecord,
+  { entries, queue }: Plan,
+): FileReview {
+  const has = (type: string): boolean =>
+    entries.some(({ id, event }) => id === record.id && event.type === type);
+  const waiting = queue.get(record.id);
+  if (has("resumed")) {
+    return { ...base, action: "wake", waiting };
+  }
+  if (has("scaled")) {
+    const { replicas } = latestAttempt(record).submission.serving;
+    return { ...base, action: "scale", replicas, waiting };
+  }
+  return { ...base, action: has("stopped") ? "pause" : "keep" };
 }
 
 function stopsOf(path: string, planned: Plan): FileReview["stops"] {
@@ -260,8 +286,7 @@ export async function review(
         return { ...base, action: "refuse" };
       }
       if (checked === undefined) {
-        const isPaused = stops.some(({ id }) => id === record.id);
-        return { ...base, action: isPaused ? "pause" : "keep" };
+        return reviewInPlace(base, record, planned);
       }
       const warnings = [
         ...file.warnings,

@@ -13,7 +13,11 @@ import { gateFailure } from "#serving/stress/verdict.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
 import { LIMIT_NAMES } from "#spec/settings/stress-schema.ts";
 import type { StageOutcome } from "../record/events.ts";
-import { deployedAmong, latestServing } from "../record/queries.ts";
+import {
+  deployedAmong,
+  latestServing,
+  liveServices,
+} from "../record/queries.ts";
 import {
   type SubmissionRecord,
   latestAttempt,
@@ -29,7 +33,9 @@ export interface StressContext {
   baseline?: { id: string; stress: StressResult };
   /** The deployed versions that serve users' traffic on the same service. */
   sharedWith?: string[];
-  /** The version is resuming, after it was displaced by a successor that then failed. */
+  /** How many replicas run, which may be more than this version asks for. */
+  replicas?: number;
+  /** The version is resuming, after it was displaced or idle. */
   isResuming?: boolean;
 }
 
@@ -56,6 +62,7 @@ export function stressContextOf(
     sharedWith: deployedAmong(records).flatMap(({ id, serving }) =>
       serving.service.name === name ? id : [],
     ),
+    replicas: liveServices(records).get(name ?? "")?.replicas,
     isResuming: record.status === "resuming" && !record.restart.failure,
   };
 }
@@ -74,7 +81,12 @@ export async function performStress(
   step: StepInputs["stress"],
   adapters: Adapters,
   supervision: Supervision,
-  { baseline, sharedWith = [], isResuming }: StressContext,
+  {
+    baseline,
+    sharedWith = [],
+    replicas = step.service.replicas,
+    isResuming,
+  }: StressContext,
 ): Promise<StageOutcome> {
   if (step.hasProvisionalId) {
     throw new PlatformError(
@@ -86,14 +98,19 @@ export async function performStress(
   }
   const { signal } = supervision;
   const { settings, serving } = adapters;
-  const { service, endpoint } = step;
+  const { endpoint } = step;
+  const service = { ...step.service, replicas };
   const { stress } = step.submission;
   const skipsSweep =
     sharedWith.length > 0 && !settings.policy.stress.loads_live_services;
   const load = skipsSweep
     ? ({ ...stress.load, mode: "none" } as const)
     : stress.load;
-  const submission = { ...step.submission, stress: { ...stress, load } };
+  const submission = {
+    ...step.submission,
+    serving: { ...step.submission.serving, replicas },
+    stress: { ...stress, load },
+  };
   // A resuming version has passed before and nothing else can serve its file, so only its error rate is gated.
   const waived = LIMIT_NAMES.filter((name) =>
     isResuming
@@ -136,7 +153,7 @@ export async function performStress(
   }
   if (isResuming) {
     measured.notes.push(
-      "This version is resuming after its successor failed, so the gate checks only for failed requests.",
+      "This version has passed before and is resuming, so the gate checks only for failed requests.",
     );
   }
   const result = baseline

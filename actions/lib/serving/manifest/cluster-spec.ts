@@ -4,6 +4,9 @@ import type { Settings } from "#spec/settings/schema.ts";
 import type { ServiceSpec } from "./service.ts";
 
 const SMALLEST_BUFFER_GIB = 4;
+const SHUTDOWN_S = 120;
+/** vLLM has had --shutdown-timeout since 0.18, and does not start with a flag that it lacks. */
+const LACKS_SHUTDOWN_FLAG = /:v0\.(\d|1[0-7])\./;
 
 interface Weights {
   name: string;
@@ -63,6 +66,9 @@ export function clusterSpecOf(
     priority_class: cluster.priority_class,
     labels: unlessEmpty(cluster.labels),
     annotations: unlessEmpty(cluster.annotations),
+    shutdown_s: LACKS_SHUTDOWN_FLAG.test(cluster.image)
+      ? undefined
+      : SHUTDOWN_S,
     is_cluster_local: !isPlain && cluster.endpoint === "internal",
     initializer: initializes
       ? { image: initializer_image, secret: store_secret, endpoint, region }
@@ -75,6 +81,14 @@ export function clusterSpecOf(
         }
       : undefined,
   };
+}
+
+/** The cluster of this name, or else the first. */
+export function chosenCluster(
+  { clusters }: Settings,
+  chosen: string | undefined,
+): [name: string, cluster: Cluster] | undefined {
+  return Object.entries(clusters).find(([name]) => name === (chosen ?? name));
 }
 
 export function weightsUrlIn({ url }: { url: string }, name: string): string {

@@ -14,6 +14,9 @@ const BASE_STARTUP_SECONDS = 900;
 const SLOWEST_LOAD_BYTES_PER_SECOND = 200e6;
 const SHARED_MEMORY_GIB_PER_GPU = 2;
 const CPU_BURST = 4;
+/** New requests keep coming until every node knows that the pod is terminating. */
+const PRE_STOP_SECONDS = 5;
+const EXIT_SECONDS = 25;
 const WEIGHTS_MOUNT = { name: "weights", mountPath: MODEL_FOLDER };
 
 /** Kubernetes expands $(NAME) in arguments and variables, and reads $$ as one dollar sign. */
@@ -113,6 +116,9 @@ function serverOf(service: Service): object {
     args: [
       ...vllmArguments(service, { folder, host: "0.0.0.0", port: PORT }),
       ...(streams ? ["--load-format=runai_streamer"] : []),
+      ...(service.shutdown_s
+        ? [`--shutdown-timeout=${service.shutdown_s}`]
+        : []),
     ].map(escapeDollars),
     env: environmentOf(service),
     envFrom: store?.envFrom,
@@ -124,6 +130,9 @@ function serverOf(service: Service): object {
     },
     readinessProbe: { ...probe, failureThreshold: 3 },
     livenessProbe: { ...probe, failureThreshold: 12 },
+    lifecycle: service.shutdown_s && {
+      preStop: { exec: { command: ["sleep", String(PRE_STOP_SECONDS)] } },
+    },
     volumeMounts: [
       { name: "shared-memory", mountPath: "/dev/shm" },
       ...(initializerImageOf(service) ? [WEIGHTS_MOUNT] : []),
@@ -159,6 +168,9 @@ export function podOf(service: Service): object {
     serviceAccountName: service.service_account,
     // Otherwise a Kubernetes Service named vllm sets VLLM_PORT, which vLLM reads as its own setting.
     enableServiceLinks: false,
+    terminationGracePeriodSeconds:
+      service.shutdown_s &&
+      PRE_STOP_SECONDS + service.shutdown_s + EXIT_SECONDS,
     imagePullSecrets: service.image_pull_secrets?.map((name) => ({ name })),
     runtimeClassName: service.runtime_class,
     priorityClassName: service.priority_class,

@@ -49,10 +49,17 @@ const specSchema = z.object({
     .optional(),
   /** A streamer with a bounded buffer. */
   streamer: z.object({ buffer_gib: z.int(), addressing }).optional(),
+  /** How long a pod that is deleted may take to end its replies. */
+  shutdown_s: z.int().optional(),
 });
 
 /** Services of Paddock 0.1.0 lack these. They are not hashed, so that a new version can share such a service. */
-const UNHASHED = ["is_cluster_local", "initializer", "streamer"] as const;
+const UNHASHED = [
+  "is_cluster_local",
+  "initializer",
+  "streamer",
+  "shutdown_s",
+] as const;
 
 export const serviceSchema = specSchema.extend({ name: z.string() });
 
@@ -63,7 +70,22 @@ export type Service = z.infer<typeof serviceSchema>;
 const LONGEST_NAME_AND_NAMESPACE = 52;
 const HASH_LENGTH = 8;
 
-/** Names a service by a hash of its spec, so a changed spec is a new service, never an update in place. */
+/** The number of replicas changes in place, so it is always hashed as 1. */
+export function hashOf(spec: ServiceSpec & { name?: string }): string {
+  const hashed = { ...omit(spec, [...UNHASHED, "name"]), replicas: 1 };
+  return digestOf(hashed).slice(0, HASH_LENGTH);
+}
+
+/** True if only the replicas differ. The names differ too if Paddock 0.1.0 gave one of them several replicas. */
+export function isSameServer(a: Service, b: Service): boolean {
+  return (
+    a.weights_url === b.weights_url &&
+    a.name.slice(0, -HASH_LENGTH) === b.name.slice(0, -HASH_LENGTH) &&
+    hashOf(a) === hashOf(b)
+  );
+}
+
+/** Names a service by a hash of its spec, so a changed spec is a new service. */
 export function nameService(stem: string, spec: ServiceSpec): Service {
   const room =
     LONGEST_NAME_AND_NAMESPACE - spec.namespace.length - HASH_LENGTH - 1;
@@ -73,8 +95,7 @@ export function nameService(stem: string, spec: ServiceSpec): Service {
     .replaceAll(/-+/g, "-")
     .slice(0, room)
     .replace(/-$/, "");
-  const hash = digestOf(omit(spec, UNHASHED)).slice(0, HASH_LENGTH);
-  return { name: `${prefix}-${hash}`, ...spec };
+  return { name: `${prefix}-${hashOf(spec)}`, ...spec };
 }
 
 /** The GPUs that a service holds, over all its replicas. */
@@ -83,6 +104,18 @@ export function gpusHeldBy({
   replicas,
 }: Pick<ServiceSpec, "gpus" | "replicas">): number {
   return gpus * replicas;
+}
+
+/** The most GPUs that one submission may hold on a cluster. */
+export function allowedGpus(
+  cluster: string,
+  { policy, clusters }: Settings,
+): number {
+  return Math.min(
+    policy.max_gpus_per_submission ?? Infinity,
+    policy.max_gpus ?? Infinity,
+    clusters[cluster]?.max_gpus ?? Infinity,
+  );
 }
 
 export function costPerHour(

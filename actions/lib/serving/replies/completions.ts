@@ -15,8 +15,6 @@ import {
 const HEALTH_TIMEOUT_MS = 5000;
 const DISCOVERY_TIMEOUT_MS = 20_000;
 const OVERLOADED = [429, 503, 504];
-const OPEN_REQUESTS =
-  /^vllm:num_requests_(?:running|waiting)(?:\{.*\})? (\S+)/gm;
 
 const modelsSchema = z.object({ data: z.array(z.object({ id: z.string() })) });
 const refusalSchema = z.object({
@@ -91,24 +89,6 @@ export async function discoverEndpoint(
         cause,
       },
     );
-  }
-}
-
-/** Whether the vLLM replica that answers has no request running or waiting. False if its counters cannot be read. */
-export async function isQuiet(url: string): Promise<boolean> {
-  try {
-    const reply = await request(`${url}/metrics`, {
-      dispatcher,
-      signal: AbortSignal.timeout(HEALTH_TIMEOUT_MS),
-      // A new connection may reach another replica.
-      reset: true,
-    });
-    const gauges = [...(await reply.body.text()).matchAll(OPEN_REQUESTS)];
-    return (
-      gauges.length > 0 && gauges.every(([, value]) => Number(value) === 0)
-    );
-  } catch {
-    return false;
   }
 }
 

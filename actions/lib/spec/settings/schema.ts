@@ -17,6 +17,7 @@ import {
   evaluationSettingsSchema,
 } from "./evaluation-schema.ts";
 import { gatewaySchema } from "./gateway-schema.ts";
+import { IDLE_POLICY_FIELDS } from "./idle-schema.ts";
 import { rewardModelSchema } from "./reward-schema.ts";
 import { scoreSettingsSchema } from "./score-schema.ts";
 import { limitsSchema } from "./stress-schema.ts";
@@ -66,6 +67,7 @@ const policySchema = field.mapping({
     .describe(
       "Retires a version that has been deployed this long, unless it is pinned.",
     ),
+  ...IDLE_POLICY_FIELDS,
   min_family_friendly_score: field.fraction
     .optional()
     .describe(
@@ -132,7 +134,9 @@ const pipelineSchema = field.mapping({
   max_parallel: field
     .integer({ min: 1, max: 256 })
     .default(4)
-    .describe("How many models one run works on at a time."),
+    .describe(
+      "How many models one run works on at a time, and how many services a redeploy of many moves at a time.",
+    ),
   poll_s: field.positiveNumber
     .default(10)
     .describe(

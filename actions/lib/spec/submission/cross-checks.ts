@@ -40,6 +40,7 @@ const MODEL_ONLY_FIELDS = [
   "formatter",
   "reward_model",
   "serving",
+  "idle_minutes",
 ];
 
 const checkType: Check = function* ({ submission_type, members }, file) {

@@ -8,6 +8,7 @@ import {
 } from "#model/weights/recipe/engine-options.ts";
 import { GROUP_SIZES, MODES } from "#model/weights/recipe/recipe.ts";
 import { evaluationSchema } from "../settings/evaluation-schema.ts";
+import { idleMinutes } from "../settings/idle-schema.ts";
 import { stressSchema } from "../settings/stress-schema.ts";
 
 export const MAX_STOP_WORDS = 64;
@@ -159,7 +160,9 @@ const servingSchema = field.mapping({
   replicas: field
     .integer({ min: 1, max: 64 })
     .default(1)
-    .describe("The number of server replicas."),
+    .describe(
+      "The number of server replicas. An edit scales the running service.",
+    ),
   vllm_args: z
     .record(
       z.string(),
@@ -278,7 +281,14 @@ export const submissionSchema = field.mapping({
   pinned: field
     .boolean()
     .default(false)
-    .describe("true exempts the version from automatic retirement."),
+    .describe(
+      "true exempts the version from automatic retirement, and from policy.idle_minutes.",
+    ),
+  idle_minutes: idleMinutes
+    .optional()
+    .describe(
+      "Frees the GPUs after this long without a request. 0 frees them once the version has been measured and scored. Default: policy.idle_minutes, or else never.",
+    ),
 });
 
 /** A file's fields, each valid on its own but not yet checked against the others. */

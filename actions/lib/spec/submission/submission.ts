@@ -38,6 +38,7 @@ export interface ModelSubmission
       | "generation_params"
       | "serving"
       | "evaluation"
+      | "idle_minutes"
     > {
   submission_type: "basic";
   model_repo: string;
@@ -105,7 +106,7 @@ function resolveModel(
       generation_params,
       formatter,
       serving,
-      ...pick(fields, ["evaluation"]),
+      ...pick(fields, ["evaluation", "idle_minutes"]),
       ...shared,
     },
     fingerprint: digestOf({

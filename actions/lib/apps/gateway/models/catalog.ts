@@ -23,6 +23,8 @@ export interface Model extends Contender<VersionMember> {
 
 type Target = Contender<VersionMember>;
 
+export type IdleVersion = NonNullable<Routing["idle"]>[number];
+
 interface Load {
   tokenizer: Promise<SharedTokenizer>;
   /** Undefined while it is loading. */
@@ -34,6 +36,7 @@ export class Catalog {
   models: ReadonlyMap<string, Model> = new Map();
   /** The names of the submission files. One without members has a version on its way. */
   names: ReadonlyMap<string, Target[]> = new Map();
+  idle: readonly IdleVersion[] = [];
   serviceCount = 0;
   /** True once loading the tokenizers has been tried, and either a model is available or none is deployed. */
   isReady = false;
@@ -64,6 +67,25 @@ export class Catalog {
           typeof this.#loads.get(route.weights.url)?.outcome === "object",
       ),
     );
+  }
+
+  /** The idle version that `model` means, if it means no deployed one. */
+  idleNamed(model: string): IdleVersion | undefined {
+    const isServed =
+      this.models.has(model) ||
+      this.names.get(model)?.some(({ members }) => members.length > 0);
+    if (isServed) {
+      return undefined;
+    }
+    const named = this.idle.find(({ id, name }) => [id, name].includes(model));
+    const [only, ...others] = this.idle.filter(
+      ({ model_name }) => model_name === model,
+    );
+    const isUnique =
+      others.length === 0 &&
+      !this.names.has(model) &&
+      !this.#byModelName.has(model);
+    return named ?? (isUnique ? only : undefined);
   }
 
   /** What an id, a name or a model_name means, in that order of precedence. */
@@ -139,7 +161,7 @@ export class Catalog {
     return load;
   }
 
-  #rebuild({ models, blends, names = [] }: Routing): void {
+  #rebuild({ models, blends, names = [], idle = [] }: Routing): void {
     const loads = new Map<string, Load>();
     const versions = new Map(
       models.map((route) => {
@@ -169,6 +191,7 @@ export class Catalog {
     }));
 
     this.#loads = loads;
+    this.idle = idle;
     this.models = new Map(deployed.map((model) => [model.id, model]));
     this.#byModelName = groupBy(deployed, ({ name }) => name);
     this.names = groupBy(

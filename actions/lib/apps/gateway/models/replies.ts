@@ -23,6 +23,7 @@ import { drawMember } from "./matchmaking.ts";
 import type { Metrics } from "./metrics.ts";
 import type { Services } from "./services.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
+import type { Waker } from "./waker.ts";
 import type { Prompter, Version } from "../prompts/version.ts";
 
 /** A last resort, since the request has a time limit of its own. */
@@ -114,6 +115,7 @@ function checkRoom(
 
 interface Dependencies {
   watcher: StoreWatcher;
+  waker: Waker;
   services: Services;
   metrics: Metrics;
   progress: Progress;
@@ -132,7 +134,11 @@ export class Replies {
     questionFor: (route: Route) => Question,
     listener: Listener,
   ): Promise<Answers> {
-    const { watcher, metrics } = this.#deps;
+    const { watcher, waker, metrics } = this.#deps;
+    const idle = watcher.catalog.idleNamed(model);
+    if (idle) {
+      throw await waker.wake(idle);
+    }
     const version = drawMember(watcher.catalog.resolve(model).members);
     if (version === undefined) {
       throw notYet(model, "Its next version is starting. Try again.");
@@ -157,11 +163,14 @@ export class Replies {
         watcher.refresh(),
         sleep(ROUTING_WAIT_MS, undefined, { ref: false }),
       ]);
-      const isStillRouted = watcher.catalog
-        .resolve(model)
-        .members.some(
-          ({ id, service }) => id === version.id && service === version.service,
-        );
+      const isStillRouted =
+        !watcher.catalog.idleNamed(model) &&
+        watcher.catalog
+          .resolve(model)
+          .members.some(
+            ({ id, service }) =>
+              id === version.id && service === version.service,
+          );
       if (isStillRouted) {
         throw error;
       }

@@ -2,10 +2,16 @@ import { sortBy } from "es-toolkit";
 import { rewardModelOf } from "#spec/settings/reward-schema.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 import { blendId, liveBlends } from "../../planner/blends.ts";
+import { canWake } from "../../planner/idle.ts";
 import type { RepoState } from "../../planner/planner.ts";
 import { versionsAmong } from "../../planner/previews.ts";
 import { deployedAmong } from "../../record/queries.ts";
-import { type DeployedRecord, openAttempt } from "../../record/record.ts";
+import {
+  type DeployedRecord,
+  isDown,
+  mainAttempt,
+  openAttempt,
+} from "../../record/record.ts";
 import type { Route, Routing } from "./routing.ts";
 
 /**
@@ -49,29 +55,43 @@ function namesOf(
   }));
 }
 
+function idleOf(records: RepoState["records"]): Routing["idle"] {
+  return records
+    .filter(
+      ({ status, restart, is_woken }) =>
+        status === "idle" || (is_woken && restart && !restart.failure),
+    )
+    .map((record) => ({
+      id: record.id,
+      name: nameOf(record.file),
+      model_name: mainAttempt(record).submission.model_name,
+      since: canWake(record) ? record.idle_since : undefined,
+    }));
+}
+
 export function routingOf(
   repo: RepoState,
   weightsOf: (serving: DeployedRecord["serving"]) => Route["weights"],
   earlierNames?: Routing["names"],
 ): Routing {
   const { settings, records } = repo;
-  const models = deployedAmong(records).map(
-    ({ id, serving, battles_before }): Route => {
-      const { submission, service, endpoint } = serving;
-      return {
-        id,
-        name: submission.model_name ?? id,
-        endpoint,
-        weights: weightsOf(serving),
-        formatter: submission.formatter,
-        thinking: submission.thinking,
-        generation_params: submission.generation_params,
-        context_tokens: service.context_tokens,
-        reward: rewardModelOf(settings.reward_models, submission.reward_model),
-        battles_before: battles_before ?? undefined,
-      };
-    },
-  );
+  const models = deployedAmong(records).map((record): Route => {
+    const { id, serving, battles_before } = record;
+    const { submission, service, endpoint } = serving;
+    return {
+      id,
+      name: submission.model_name ?? id,
+      endpoint,
+      weights: weightsOf(serving),
+      formatter: submission.formatter,
+      thinking: submission.thinking,
+      generation_params: submission.generation_params,
+      context_tokens: service.context_tokens,
+      reward: rewardModelOf(settings.reward_models, submission.reward_model),
+      battles_before: battles_before ?? undefined,
+      is_down: isDown(record) || undefined,
+    };
+  });
   const blends = liveBlends(repo).map(
     ({ id, submission: { model_name: name = id, members } }) => ({
       id,
@@ -85,5 +105,6 @@ export function routingOf(
     models,
     blends,
     names: namesOf(repo, earlierNames),
+    idle: idleOf(records),
   };
 }

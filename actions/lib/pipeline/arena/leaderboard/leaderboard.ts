@@ -79,7 +79,8 @@ function recordFields(
   const { model_repo, generation_params, formatter, reward_model } = submission;
   const { best_of, max_input_tokens, max_output_tokens } = generation_params;
   const developer = submission.developer_uid ?? record.changes[0]?.pull?.author;
-  const finalBattles = isStopped(record) ? battles : undefined;
+  const finalBattles =
+    isStopped(record) && record.status !== "idle" ? battles : undefined;
   const { health, sweep } = stress ?? {};
   return {
     ...namesOf(id, submission.model_name, developer, settings),

@@ -27,6 +27,8 @@ const routeSchema = z.object({
   reward: rewardModelSchema.optional(),
   /** Battles from before the model last resumed serving. They do not count against its budget. */
   battles_before: z.int().optional(),
+  /** Its service did not answer the last sync, so it is left out of battles. */
+  is_down: z.boolean().optional(),
 });
 
 const membersSchema = z.array(z.object({ id: z.string(), weight: z.number() }));
@@ -49,6 +51,17 @@ export const routingSchema = z.object({
   names: z
     .array(
       z.object({ name: z.string(), id: z.string(), members: membersSchema }),
+    )
+    .optional(),
+  /** The versions that are idle, or are waking and have no `since`. */
+  idle: z
+    .array(
+      z.object({
+        id: z.string(),
+        name: z.string(),
+        model_name: z.string().optional(),
+        since: z.string().optional(),
+      }),
     )
     .optional(),
 });

@@ -4,7 +4,7 @@ import { liveBlends } from "../../planner/blends.ts";
 import type { PendingEvent, RepoState } from "../../planner/planner.ts";
 import { retire } from "../../record/events.ts";
 import { deployedAmong } from "../../record/queries.ts";
-import { isChanging } from "../../record/record.ts";
+import { isChanging, isDown } from "../../record/record.ts";
 import type { Row } from "./leaderboard-file.ts";
 import { leaderboardOf } from "./leaderboard.ts";
 import type { RatedBattles } from "./rate-battles.ts";
@@ -39,7 +39,7 @@ function contendersOf(
       id,
       battles: before === null ? 0 : num_battles - before,
       hasPassedCheckpoint: record.passed_checkpoint ?? false,
-      isRanked: rank !== null && !isLeaving,
+      isRanked: rank !== null && !isLeaving && !isDown(record),
       isProtected:
         isLeaving ||
         serving.submission.pinned ||

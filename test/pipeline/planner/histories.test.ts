@@ -1,0 +1,320 @@
+// Tests the planner on far more event histories than real processes could run.
+
+import assert from "node:assert/strict";
+import * as fc from "fast-check";
+import { expect, test } from "vitest";
+import { matrixJobsOf } from "#pipeline/planner/claims.ts";
+import { idleLimits } from "#pipeline/planner/idle.ts";
+import { claimedStep } from "#pipeline/planner/planner.ts";
+import { liveReferences, waitingFor } from "#pipeline/planner/references.ts";
+import {
+  deployedAmong,
+  liveServices,
+  openWork,
+} from "#pipeline/record/queries.ts";
+import { latestAttempt, mainAttempt } from "#pipeline/record/record.ts";
+import type { Step } from "#pipeline/record/steps.ts";
+import { RUNS, simulate } from "../../support/planner.ts";
+
+const HISTORIES = Number(process.env["PADDOCK_TEST_HISTORIES"] ?? 400);
+const SEED = Number(process.env["PADDOCK_TEST_SEED"] ?? 1);
+
+/** Writing and parsing every record takes most of the time, so only the first histories do it. */
+const SERIALIZED = 100;
+
+const file = fc.integer({ min: 0, max: 3 });
+const run = fc.constantFrom(...RUNS);
+const fault = fc.constantFrom(...Array(8).fill(undefined), "input", "platform");
+const weighted = <T extends Record<string, fc.Arbitrary<unknown>>>(
+  weight: number,
+  fields: T,
+) => ({
+  weight,
+  arbitrary: fc.record(fields),
+});
+const moves = fc.oneof(
+  weighted(4, {
+    type: fc.constant("write"),
+    file,
+    temperature: fc.integer({ min: 1, max: 4 }),
+    gpus: fc.constantFrom(1, 1, 2),
+    mode: fc.constantFrom("fp8", "none"),
+    active: fc.constantFrom(true, true, true, true, false),
+    evaluation: fc.constantFrom({}, "none", { against: "source" }),
+    idle: fc.constantFrom(undefined, 0, 30),
+  }),
+  weighted(2, {
+    type: fc.constant("scale"),
+    file,
+    replicas: fc.integer({ min: 1, max: 3 }),
+  }),
+  weighted(2, {
+    type: fc.constantFrom("remove", "break", "rename", "revert"),
+    file,
+  }),
+  weighted(3, {
+    type: fc.constantFrom(
+      "retry",
+      "redeploy",
+      "resubmit",
+      "evaluate",
+      "wake",
+      "wake",
+      "upgrade",
+    ),
+    file,
+    run,
+  }),
+  weighted(5, {
+    type: fc.constantFrom("start", "start", "end", "vanish"),
+    run,
+  }),
+  weighted(12, { type: fc.constant("step"), run, pick: fc.nat(), fault }),
+  weighted(2, { type: fc.constant("part"), run, pick: fc.nat(), fault }),
+  weighted(2, {
+    type: fc.constant("read"),
+    work: fc.constantFrom(undefined, 0, 0, 0, 1),
+  }),
+  weighted(7, {
+    type: fc.constantFrom(
+      "release",
+      "release",
+      "empty",
+      "work",
+      "work",
+      "preview",
+    ),
+  }),
+);
+
+function play(history: any[], replace: boolean, serializes: boolean) {
+  const world = simulate(replace, {}, { serializes });
+  const { settings, files, state, update, write } = world;
+  const earlier = new Map<string, string>();
+  /** Runners that share an upload may each end it, however late. */
+  const parts: { by: string; id: string; step: Step }[] = [];
+  let work = 0;
+  for (const move of history) {
+    const path = `submissions/${move.file}.yaml`;
+    const other = `submissions/${(move.file + 1) % 4}.yaml`;
+    const text = files.get(path)?.text;
+    const edit = (next: object) => {
+      earlier.set(path, text ?? "");
+      write(path, JSON.stringify(next));
+    };
+    const request = (type, records: { id: string; file: string }[]) =>
+      update(move.run, {
+        request: {
+          type,
+          targets: records
+            .filter((one) => one.file === path)
+            .map(({ id }) => id),
+        },
+        claimsWork: true,
+      });
+    const actions = {
+      write: () =>
+        edit({
+          model_repo: "Org/Model",
+          quantization: move.mode,
+          generation_params: { temperature: move.temperature },
+          serving: { gpus: move.gpus },
+          active: move.active,
+          evaluation: move.evaluation,
+          idle_minutes: move.idle,
+        }),
+      scale() {
+        if (text?.startsWith("{")) {
+          const fields = JSON.parse(text);
+          edit({
+            ...fields,
+            serving: { ...fields.serving, replicas: move.replicas },
+          });
+        }
+      },
+      remove: () => files.delete(path),
+      revert: () =>
+        earlier.get(path)
+          ? write(path, earlier.get(path) ?? "")
+          : files.delete(path),
+      break: () => text && write(path, "["),
+      rename() {
+        if (text && !files.has(other)) {
+          write(other, text);
+          files.delete(path);
+        }
+      },
+      start: () => update(move.run, { claimsWork: true }),
+      end: () => update(move.run, { finishedRuns: new Set([move.run]) }),
+      vanish: () => update("schedule", { finishedRuns: new Set([move.run]) }),
+      step: () => world.step(move.run, move.pick, move.fault),
+      part() {
+        for (const { ids, parts: shares } of matrixJobsOf(
+          world.repo(),
+          move.run,
+        )) {
+          const record = state.records.find(({ id }) => id === ids[0]);
+          const step = claimedStep(record, move.run);
+          if (record && step?.stage === "upload") {
+            parts.push(
+              ...shares.map(() => ({ by: move.run, id: record.id, step })),
+            );
+          }
+        }
+        const [part] = parts.splice(move.pick % Math.max(1, parts.length), 1);
+        return part && world.finish(part.by, part, move.fault);
+      },
+      read() {
+        world.wait(1 / 24);
+        work += move.work ?? 0;
+        const used = deployedAmong(state.records).filter(
+          (one) =>
+            move.work !== 0 &&
+            one.use?.counters &&
+            one.use.counters["pod"] !== work,
+        );
+        const slept = (id: string) =>
+          state.records.find((one) => one.id === id)?.idle_since;
+        const before = used.map(({ id }) => slept(id));
+        world.read(move.work === undefined ? undefined : { pod: work });
+        assert(
+          used.every(
+            ({ id, file: own }, index) =>
+              slept(id) === before[index] ||
+              files.get(own)?.value?.submission.idle_minutes === 0,
+          ),
+          "a service in use, or one that cannot be read, is not put to sleep",
+        );
+      },
+      release: world.release,
+      empty: () => world.look(false),
+      work: world.deploy,
+      preview: () => world.preview(`preview-${world.now()}`),
+      evaluate() {
+        update(move.run);
+        request(
+          "evaluate",
+          deployedAmong(state.records).filter((one) => !one.candidate),
+        );
+      },
+      wake() {
+        update(move.run);
+        request(
+          "wake",
+          state.records.filter(({ status }) => status === "idle"),
+        );
+      },
+      upgrade() {
+        Object.assign(settings.clusters["main"] ?? {}, {
+          image: `vllm:${move.file}`,
+        });
+        update(move.run, {
+          request: { type: "redeploy", targets: ["all"] },
+          claimsWork: true,
+        });
+      },
+    };
+    if (move.type in actions) {
+      actions[move.type]();
+    } else {
+      update(move.run);
+      request(move.type, state.assignments);
+    }
+  }
+  // Previews expire.
+  world.wait(1);
+  world.settle();
+  return world;
+}
+
+function expectSettled({
+  state,
+  files,
+  pods,
+  repo,
+}: ReturnType<typeof simulate>) {
+  const { records, queue, assignments } = state;
+  const isQueued = (id: string) =>
+    queue.has(id) ||
+    liveReferences(records).some(
+      (reference) =>
+        queue.has(reference.id) &&
+        waitingFor(reference, records).some(({ record }) => record.id === id),
+    );
+  const deployed = deployedAmong(records);
+  expect(
+    new Set(deployed.map((record) => record.file)).size,
+    "one version serves a file",
+  ).toBe(deployed.length);
+  const wanted: Record<string, number> = {};
+  for (const {
+    serving: { service, submission },
+  } of deployed) {
+    wanted[service.name] = Math.max(
+      wanted[service.name] ?? 0,
+      submission.serving.replicas,
+    );
+  }
+  for (const services of [pods, liveServices(records)]) {
+    expect(
+      Object.fromEntries(
+        [...services].map(([name, { replicas }]) => [name, replicas]),
+      ),
+    ).toEqual(wanted);
+  }
+  expect(
+    openWork(records).filter(({ record }) => !isQueued(record.id)),
+  ).toEqual([]);
+  const limitOf = idleLimits(repo());
+  expect(
+    deployed.filter((one) => limitOf(one) === 0 && !isQueued(one.id)),
+  ).toEqual([]);
+  for (const { id, file: path } of assignments) {
+    const record = records.find((one) => one.id === id);
+    const submission = files.get(path)?.value?.submission;
+    assert(record && submission);
+    if (!submission.active) {
+      expect(record.reason).toBe("paused");
+    } else if (!isQueued(id) && !latestAttempt(record).failure) {
+      expect(mainAttempt(record).submission).toEqual(submission);
+      expect([
+        "deployed",
+        ...(submission.idle_minutes === undefined ? [] : ["idle"]),
+      ]).toContain(record.status);
+    }
+  }
+}
+
+test.each([{ replace: false }, { replace: true }])(
+  "any history converges within the GPU budget, and leaves no GPU once it is reverted, with replace: $replace",
+  ({ replace }) => {
+    let count = 0;
+    const seen = new Set<string>();
+    fc.assert(
+      fc.property(
+        fc.array(moves, { minLength: 20, maxLength: 90, size: "max" }),
+        (history) => {
+          const world = play(history, replace, (count += 1) <= SERIALIZED);
+          expectSettled(world);
+          world.files.clear();
+          world.update("revert", { confirmed: true });
+          world.release();
+          expect([...world.pods.keys()]).toEqual([]);
+          world.state.events.forEach((name) => seen.add(name));
+        },
+      ),
+      { seed: SEED, numRuns: HISTORIES / 2 },
+    );
+    expect([...seen]).toEqual(
+      expect.arrayContaining([
+        "slept",
+        "revived",
+        "scaled",
+        "sourceEnded",
+        "upgradeNoted",
+        "weightsLost",
+      ]),
+    );
+  },
+  60_000 + 100 * HISTORIES,
+);
