@@ -5,6 +5,7 @@ import {
   calibrationSchema,
 } from "#model/weights/recipe/engine-options.ts";
 import { REQUESTS, type Request } from "#pipeline/planner/request.ts";
+import { baseUrlOf } from "#serving/manifest/endpoint.ts";
 import type { CommonOptions } from "./frame.ts";
 
 export interface RemoteOptions extends CommonOptions {
@@ -97,5 +98,5 @@ export function parseBaseUrl(text: string): string {
     throw new InvalidArgumentError("Use a URL such as http://127.0.0.1:8000.");
   }
   const { origin, pathname } = new URL(text);
-  return origin + pathname.replace(/(\/v1)?\/*$/, "");
+  return baseUrlOf(origin + pathname);
 }

@@ -12,7 +12,7 @@ import {
 
 const { start, unavailable } = useWorlds();
 const FILE = "submissions/support.yaml";
-const SCORE = { min_samples: 4, target_standard_error: 0.4 };
+const SCORE = { min_samples: 10, target_standard_error: 0.4 };
 /** Shorter than the time between any two runs. */
 const MOMENT = 0.001;
 
@@ -131,6 +131,28 @@ describe.skipIf(unavailable)("idle versions", () => {
       stdout: expect.stringContaining("Deployed"),
     });
     await world.expectSettled(1);
+  });
+
+  test("the check accepts a blend of idle versions, and a machine that cannot resolve the services wakes them and judges no health", async () => {
+    const world = await start({ files: sweep(2) });
+    await world.terminal(["sync"]);
+    const pull = world.github.openPull({
+      "submissions/blend.yaml":
+        "submission_type: blend\nmembers: [{id: org-model_v1}, {id: org-model_v2}]",
+    });
+    expect((await world.check(pull)).status).toBe(0);
+
+    // A label of over 63 characters is refused without asking any name server.
+    const endpoint = `http://{name}${"x".repeat(64)}.invalid`;
+    world.merge({
+      "paddock.yaml": world.settingsWith({ cluster: { endpoint } }),
+    });
+    expect((await world.terminal(["wake", "1"])).status).toBe(0);
+    expect((await world.terminal(["sync"])).stdout).toContain(
+      "cannot resolve their addresses",
+    );
+    expect(world.records()["v1"]).toMatchObject({ status: "deployed" });
+    expect(world.records()["v1"].unhealthy).toBeUndefined();
   });
 
   test("the stress check and the score of another version on the same service are not use", async () => {

@@ -1,6 +1,7 @@
 // Idling, waking, scaling and redeploys of many services, in the planner alone.
 
 import { expect, test } from "vitest";
+import { routingOf } from "#pipeline/arena/leaderboard/build-routing.ts";
 import { probeEvents } from "#pipeline/planner/use.ts";
 import { standingsOf, statusReport } from "#pipeline/report/status-report.ts";
 import { claimedStep } from "#pipeline/planner/planner.ts";
@@ -102,6 +103,53 @@ test("a wake only starts the service, which then stays for wake_minutes", () => 
   after(0, { a: 0 });
   expect(after(59, { a: 0 })).toBe("deployed");
   expect(after(2, { a: 0 })).toBe("idle");
+});
+
+test("a wake that fails keeps its results, and can be asked for again", () => {
+  const { request, record, update, step, release, repo, settle } = deployed({
+    idle_minutes: 0,
+  });
+  const { stress } = record()?.last ?? {};
+  request("wake", "1");
+  for (let tries = 0; tries < 3; tries += 1) {
+    update("one", { claimsWork: true });
+    expect(claimedStep(record(), "one")?.stage).toBe("deploy");
+    step("one", 0, "platform");
+    release();
+  }
+  expect(settle()).toEqual(["failed"]);
+  expect(routingOf(repo(), () => ({ url: "" })).idle).toMatchObject([
+    { id: ID, since: record()?.idle_since },
+  ]);
+  request("wake", "1");
+  settle();
+  expect(record()?.serving?.stress).toEqual(stress);
+});
+
+test("versions that wait for each other's GPUs to scale still go idle", () => {
+  const { submit, settle, read, wait, pods } = simulate(false, {
+    max_gpus: 2,
+    idle_minutes: 60,
+  });
+  [1, 2].forEach((number) => submit(number));
+  settle();
+  [1, 2].forEach((number) => submit(number, { serving: { replicas: 2 } }));
+  settle();
+  read({ a: 0 });
+  wait(1);
+  read({ a: 0 });
+  expect([...settle(), pods.size]).toEqual(["inactive", "inactive", 0]);
+});
+
+test("fewer replicas need no step that a crashing pod could fail", () => {
+  const { submit, update, record } = deployed({ serving: { replicas: 2 } });
+  submit(1);
+  update("one");
+  expect(record()).toMatchObject({
+    serving: { service: { replicas: 1 } },
+    candidate: undefined,
+    leaving: [{ replicas: 2 }],
+  });
 });
 
 test("an idle version wakes for a longer idle_minutes or a blend, and for no other edit", () => {
@@ -290,6 +338,26 @@ test.each([
   settle();
   expect(moved()).toHaveLength(count);
   expect(() => redeploy("submissions/od")).toThrow("neither a valid file");
+});
+
+test("a redeploy goes on through an edit of the replicas, and ends when the settings are restored", () => {
+  const { redeploy, moved, write, settle, settings, update, step, state } =
+    outdated(false, 2, 3);
+  redeploy("all");
+  write(
+    "submissions/odd/1.yaml",
+    "{model_repo: Org/Model-1, serving: {replicas: 2}}",
+  );
+  settle();
+  expect(moved()).toHaveLength(2);
+
+  Object.assign(settings.clusters["main"] ?? {}, { image: "newer" });
+  redeploy("all");
+  update("one", { claimsWork: true });
+  step("one", 0);
+  Object.assign(settings.clusters["main"] ?? {}, { image: "new" });
+  settle();
+  expect([moved().length, state.problems]).toEqual([2, []]);
 });
 
 test("a redeploy stops at its first failure, and says so until it is dispatched again", () => {

@@ -3,12 +3,12 @@ import { formatDuration } from "#base/format.ts";
 import type { Supervision, Task } from "#base/progress.ts";
 import { retry } from "#base/retry.ts";
 import { waitUntil } from "#base/wait.ts";
-import type { Placement } from "#pipeline/record/placement.ts";
+import type { StepInputs } from "#pipeline/record/steps.ts";
 import type { Serving, Started } from "#pipeline/stages/adapters.ts";
 import { scoreTexts } from "#serving/evaluation/logprobs.ts";
 import { startupSeconds } from "#serving/manifest/pod.ts";
 import type { Service } from "#serving/manifest/service.ts";
-import { isHealthy } from "#serving/replies/completions.ts";
+import { hasKnownHost, isHealthy } from "#serving/replies/completions.ts";
 import type { Observation, Workload } from "#serving/rollout/objects.ts";
 import {
   type RolloutFailure,
@@ -123,12 +123,12 @@ export class ClusterServing implements Serving {
   }
 
   async start(
-    { service }: Placement,
+    { service, isMeasured }: StepInputs["deploy"],
     { progress, signal }: Supervision,
   ): Promise<Started> {
     const url = await progress.during(
       { label: `Starting ${service.name}` },
-      (task) => this.#rollOut(service, task, signal),
+      (task) => this.#rollOut(service, isMeasured, task, signal),
     );
     return {
       endpoint: { url, engine: "vllm", model: service.name },
@@ -161,6 +161,7 @@ export class ClusterServing implements Serving {
 
   async #rollOut(
     service: Service,
+    isMeasured: boolean,
     task: Task,
     signal: AbortSignal,
   ): Promise<string> {
@@ -194,7 +195,11 @@ export class ClusterServing implements Serving {
             : rollout.detail,
       };
       task.describe(last.detail);
-      return url !== "" && isHealthy(url);
+      // A wake sends no requests, so a terminal outside the cluster can do it, on the word of the pods' own probes.
+      return (
+        url !== "" &&
+        ((await isHealthy(url)) || (isMeasured && !(await hasKnownHost(url))))
+      );
     };
     const timeoutSeconds = startTimeoutSeconds(service, settings);
     const syncAdvice =

@@ -28,6 +28,7 @@ import {
 import { openApiDescription } from "./http/openapi.ts";
 import { OPERATIONS, type Operation } from "./http/operations.ts";
 import { Replies } from "./models/replies.ts";
+import { Router } from "./models/router.ts";
 import { Services } from "./models/services.ts";
 import type { StoreWatcher } from "./models/store-watcher.ts";
 import { Waker } from "./models/waker.ts";
@@ -86,9 +87,10 @@ export function createApp(
   const metrics = createMetrics(watcher, limits);
   const services = new Services(settings.max_concurrent, catalog);
   const waker = new Waker(store, supervision);
-  const replies = new Replies({ watcher, waker, services, metrics, progress });
+  const replies = new Replies({ services, metrics, progress });
+  const router = new Router({ watcher, waker, replies, metrics });
   const handlers = new Handlers(
-    { store, watcher, seal, settings, metrics, services, replies },
+    { store, watcher, seal, settings, metrics, services, replies, router },
     supervision,
   );
 
@@ -169,12 +171,12 @@ export function createApp(
   addRoute(OPERATIONS.retrieveModel, ({ id }) => describeModel(catalog, id));
   addRoute(
     OPERATIONS.createChatCompletion,
-    ({ body }, exchange) => completeChat(replies, body, exchange),
+    ({ body }, exchange) => completeChat(router, body, exchange),
     ({ stream }) => stream === true,
   );
   addRoute(
     OPERATIONS.createCompletion,
-    ({ body }, exchange) => completeText(replies, body, exchange),
+    ({ body }, exchange) => completeText(router, body, exchange),
     ({ stream }) => stream === true,
   );
   addRoute(OPERATIONS.models, () => ({

@@ -24,6 +24,7 @@ import type {
   Replies,
   Stream,
 } from "./models/replies.ts";
+import type { Router } from "./models/router.ts";
 import type { Services } from "./models/services.ts";
 import type { StoreWatcher } from "./models/store-watcher.ts";
 import type { Version } from "./prompts/version.ts";
@@ -54,6 +55,7 @@ interface Dependencies {
   metrics: Metrics;
   services: Services;
   replies: Replies;
+  router: Router;
 }
 
 function questionOf(
@@ -82,12 +84,11 @@ export class Handlers {
       onText: (reply) => events.send({ reply }),
       onThought: (reasoning) => events.send({ reasoning }),
     };
-    const [{ candidates, version, pick, prompt }] =
-      await this.#deps.replies.fromModel(
-        model,
-        (route) => questionOf(route, conversation),
-        { signal, stream },
-      );
+    const [{ candidates, version, pick, prompt }] = await this.#deps.router.ask(
+      model,
+      (route) => questionOf(route, conversation),
+      { signal, stream },
+    );
     return {
       reply: candidates[0]?.text ?? "",
       model: version,

@@ -12,13 +12,8 @@ import type {
   OpenAiModel,
   TextCompletion,
 } from "./http/openai-results.ts";
-import type {
-  Answer,
-  Answers,
-  Listener,
-  Replies,
-  Stream,
-} from "./models/replies.ts";
+import type { Answer, Answers, Listener, Stream } from "./models/replies.ts";
+import type { Router } from "./models/router.ts";
 
 function modelOf(id: string, root: string): OpenAiModel {
   const created = Math.floor(performance.timeOrigin / 1000);
@@ -128,7 +123,7 @@ function completing(
 }
 
 export async function completeChat(
-  replies: Replies,
+  router: Router,
   request: ChatRequest,
   exchange: Exchange<object>,
 ): Promise<ChatCompletion> {
@@ -145,7 +140,7 @@ export async function completeChat(
     thoughtsOf: (reasoning) =>
       range(request.n ?? 1).map((index) => withDelta(index, { reasoning })),
   });
-  const answers = await replies.fromModel(
+  const answers = await router.ask(
     request.model,
     (route) => chatQuestion(route, request),
     listener,
@@ -163,7 +158,7 @@ export async function completeChat(
 }
 
 export async function completeText(
-  replies: Replies,
+  router: Router,
   request: TextRequest,
   exchange: Exchange<object>,
 ): Promise<TextCompletion> {
@@ -172,7 +167,7 @@ export async function completeText(
     chunk: "text_completion",
     choiceOf: (text, index) => ({ index, text }),
   });
-  const answers = await replies.fromModel(
+  const answers = await router.ask(
     request.model,
     (route) => textQuestion(route, request),
     listener,

@@ -8,6 +8,7 @@ import { weightsRootOf } from "#pipeline/record/placement.ts";
 import { openWork } from "#pipeline/record/queries.ts";
 import {
   type SubmissionRecord,
+  hasFailedToWake,
   latestAttempt,
   mainAttempt,
   publicStatus,
@@ -47,7 +48,9 @@ function lastUses(records: readonly SubmissionRecord[]): Map<string, number> {
       latestAttempt(record).service,
     ];
     const hasEnded =
-      (status === "failed" || status === "torndown") && leaving.length === 0;
+      (status === "failed" || status === "torndown") &&
+      leaving.length === 0 &&
+      !hasFailedToWake(record);
     const until = hasEnded ? Date.parse(updated?.at ?? created_at) : Infinity;
     for (const service of [...services, ...leaving]) {
       for (const url of service

@@ -7,12 +7,13 @@ import {
   startTimeoutSeconds,
 } from "#adapters/kube/cluster-serving.ts";
 import { excerpt } from "#base/documents/printable.ts";
+import { listOf } from "#base/format.ts";
 import { orElse } from "#base/tolerate.ts";
 import { pollUntil } from "#base/wait.ts";
 import type { PendingEvent, RepoState } from "#pipeline/planner/planner.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
 import type { Service } from "#serving/manifest/service.ts";
-import { isHealthy } from "#serving/replies/completions.ts";
+import { hasKnownHost, isHealthy } from "#serving/replies/completions.ts";
 import { rolloutStateOf } from "#serving/rollout/rollout-state.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
@@ -21,10 +22,11 @@ const MAX_CAUSE_LENGTH = 1000;
 
 /** What the cluster shows of a service. `cause` is to be reported if its /health does not answer. */
 type Sighting =
-  { state: "starting" } | { state: "failed" | "other"; cause: string };
+  | { state: "starting" }
+  | { state: "failed" | "down" | "unsure"; cause: string };
 
 const UNKNOWN: Sighting = {
-  state: "other",
+  state: "unsure",
   cause: "Its /health does not answer.",
 };
 
@@ -55,7 +57,7 @@ async function repairService(
   }
   if (rollout.state === "ready") {
     return {
-      state: "other",
+      state: "unsure",
       cause: "Its pods are ready, but its /health does not answer.",
     };
   }
@@ -70,7 +72,7 @@ async function repairService(
       startTimeoutSeconds(service, clusters.settings) * 1000;
   return isStillStarting
     ? { state: "starting" }
-    : { state: "other", cause: `It is not up: ${rollout.detail}.` };
+    : { state: "down", cause: `It is not up: ${rollout.detail}.` };
 }
 
 function healthEvents(
@@ -100,6 +102,7 @@ export async function repair(run: SyncRun): Promise<string[]> {
   const pollMs = tip.settings.pipeline.poll_s * 1000;
   const clusterErrors = new Map<string, string>();
   const seen = new Map<string, Health>();
+  const unreachable: string[] = [];
   const servers = new Map(
     deployedAmong(tip.records).map(({ serving }) => [
       serving.service.name,
@@ -119,7 +122,9 @@ export async function repair(run: SyncRun): Promise<string[]> {
           () => repairService(clusters, service, run),
           onClusterError,
         );
-    if (sighting.state !== "starting") {
+    if (sighting.state === "unsure" && !(await hasKnownHost(endpoint.url))) {
+      unreachable.push(service.name);
+    } else if (sighting.state !== "starting") {
       const answers = await pollUntil(() => isHealthy(endpoint.url), {
         limitMs: pollMs,
         intervalMs: pollMs / 2,
@@ -144,5 +149,10 @@ export async function repair(run: SyncRun): Promise<string[]> {
       ? `${name} ${health.answers ? "has a failing replica" : "is not responding"}, which affects ${ids.join(", ")}. ${health.cause}`
       : [];
   });
-  return [...clusterErrors.values(), ...outages];
+  const unknown = `The health of ${listOf(unreachable)} is unknown, because this machine cannot resolve their addresses. Run this inside the cluster, or set the cluster's endpoint.`;
+  return [
+    ...clusterErrors.values(),
+    ...outages,
+    ...(unreachable.length > 0 ? [unknown] : []),
+  ];
 }

@@ -2,10 +2,12 @@
 
 import type { Settings } from "#spec/settings/schema.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
+import { stageOf } from "../record/attempt.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { passedNamed } from "../record/named.ts";
 import {
   type SubmissionRecord,
+  hasFailedToWake,
   mainAttempt,
   openAttempt,
 } from "../record/record.ts";
@@ -47,11 +49,14 @@ export function idleLimits({
     members.has(record.id) ? Infinity : ownLimitOf(record, settings);
 }
 
+/** A candidate that waits for GPUs does not count, since those may be its own version's. */
 export function isBeingMeasured(
   record: SubmissionRecord,
   settings: Settings,
 ): boolean {
-  return openAttempt(record) !== undefined || awaitsScore(record, settings);
+  const open = openAttempt(record);
+  const isQueued = record.serving && open && stageOf(open) === "render";
+  return (open !== undefined && !isQueued) || awaitsScore(record, settings);
 }
 
 /** True for a version that holds GPUs only until it has been measured. */
@@ -66,7 +71,10 @@ export function sleepsSoon(
 
 /** A version with an open candidate is on its way back already. */
 export function canWake(record: SubmissionRecord): boolean {
-  return record.status === "idle" && openAttempt(record) === undefined;
+  return (
+    (record.status === "idle" || hasFailedToWake(record)) &&
+    openAttempt(record) === undefined
+  );
 }
 
 /** Wakes these targets and the members of blends, and stops the measured versions whose limit is 0. */
@@ -75,13 +83,16 @@ export function wakeAndSleep(
   repo: Omit<RepoState, "records">,
   targets: readonly string[],
 ): void {
-  const wanted = new Set([
-    ...blendMembers(repo.files),
-    ...targets.map((target) => passedNamed(ledger.records, target).id),
-  ]);
+  const members = blendMembers(repo.files);
+  const asked = new Set(
+    targets.map((target) => passedNamed(ledger.records, target).id),
+  );
   const limitOf = idleLimits(repo);
   for (const record of ledger.records) {
-    if (wanted.has(record.id) && canWake(record)) {
+    const isWanted =
+      asked.has(record.id) ||
+      (record.status === "idle" && members.has(record.id));
+    if (isWanted && canWake(record)) {
       ledger.apply(record.id, { type: "resumed" });
     } else if (
       record.status === "deployed" &&

@@ -7,7 +7,7 @@ import {
 } from "#serving/manifest/cluster-spec.ts";
 import { hashOf } from "#serving/manifest/service.ts";
 import type { Settings } from "#spec/settings/schema.ts";
-import { hasPassed } from "../record/attempt.ts";
+import { hasPassed, isScaled } from "../record/attempt.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { attemptFolderOf, withAttemptFolder } from "../record/placement.ts";
 import { deployedAmong } from "../record/queries.ts";
@@ -77,6 +77,37 @@ function startMoves(
   }
 }
 
+function nextState(
+  record: SubmissionRecord,
+  assignment: Assignment | undefined,
+  hasFailed: boolean,
+  settings: Settings,
+): History["upgrade"] {
+  const { status, upgrade, candidate, serving } = record;
+  const state =
+    assignment?.requestType === "upgrade" && upgrade !== "moving"
+      ? "queued"
+      : upgrade;
+  if (!state || !assignment || !isOutdated(record, settings)) {
+    return undefined;
+  }
+  if (state === "moving" && candidate && !candidate.failure) {
+    const hasBegun = status !== "deployed" || hasPassed(candidate, "render");
+    return hasFailed && !hasBegun ? "halted" : state;
+  }
+  if (status === "idle") {
+    return undefined;
+  }
+  if (hasFailed) {
+    return "halted";
+  }
+  // A move has ended, unless an edit of the replicas took its place.
+  if (state === "moving") {
+    return isScaled(serving) ? "queued" : undefined;
+  }
+  return state;
+}
+
 export function advanceUpgrades(
   ledger: Ledger,
   assignments: readonly Assignment[],
@@ -86,37 +117,14 @@ export function advanceUpgrades(
   const hasFailed = ledger.records.some(
     ({ upgrade, candidate }) => upgrade === "moving" && candidate?.failure,
   );
-  const nextState = (record: SubmissionRecord): History["upgrade"] => {
-    const { id, status, upgrade, candidate } = record;
-    const isOpen = candidate !== undefined && !candidate.failure;
-    const hasBegun =
-      isOpen && (status !== "deployed" || hasPassed(candidate, "render"));
-    if (upgrade === "moving" && (hasFailed ? hasBegun : isOpen)) {
-      return upgrade;
-    }
-    const state =
-      assigned.get(id)?.requestType === "upgrade" ? "queued" : upgrade;
-    if (
-      !state ||
-      !assigned.has(id) ||
-      status === "idle" ||
-      !isOutdated(record, settings)
-    ) {
-      return undefined;
-    }
-    if (hasFailed) {
-      return "halted";
-    }
-    return state === "moving" ? undefined : state;
-  };
   for (const record of ledger.records) {
     const { id, upgrade, candidate } = record;
-    const value = nextState(record);
+    const value = nextState(record, assigned.get(id), hasFailed, settings);
     if (value === upgrade) {
       continue;
     }
     ledger.apply(id, { type: "noted", field: "upgrade", value });
-    if (upgrade === "moving" && value === "halted" && !candidate?.failure) {
+    if (upgrade === "moving" && candidate && !candidate.failure) {
       ledger.apply(id, { type: "moveCancelled" });
     }
   }

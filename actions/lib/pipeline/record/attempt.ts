@@ -115,6 +115,11 @@ export function hasPassed(attempt: Attempt, stage: Stage): boolean {
   );
 }
 
+/** True if the attempt changes, or has changed, only the number of replicas. */
+export function isScaled(attempt: Attempt | undefined): boolean {
+  return attempt?.measured_replicas !== undefined;
+}
+
 /** The first stage that an attempt has not passed. */
 export function stageOf(attempt: Attempt): Stage | undefined {
   return STAGE_NAMES.find(

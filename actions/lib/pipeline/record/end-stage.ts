@@ -1,6 +1,6 @@
 // What the end of a stage does to a record.
 import { interrupted } from "#serving/evaluation/verdict.ts";
-import { type Attempt, asPassed, stageOf } from "./attempt.ts";
+import { type Attempt, asPassed, isScaled, stageOf } from "./attempt.ts";
 import type { StageEvent } from "./events.ts";
 import {
   type SubmissionRecord,
@@ -104,7 +104,6 @@ export function afterStage(
   }
   const serving = asPassed(attempt);
   const { deployed_at = at, candidate } = record;
-  const isScaled = serving.measured_replicas !== undefined;
   return withState(
     record,
     open === record.restart
@@ -112,7 +111,7 @@ export function afterStage(
       : {
           status: "deployed",
           serving,
-          deployed_at: isScaled ? deployed_at : at,
+          deployed_at: isScaled(serving) ? deployed_at : at,
         },
   );
 }

@@ -255,6 +255,13 @@ export function isStopped({ last }: State): boolean {
   return last !== undefined;
 }
 
+export function hasFailedToWake({
+  is_woken,
+  restart,
+}: SubmissionRecord): boolean {
+  return is_woken === true && restart?.failure !== undefined;
+}
+
 /** True for a deployed version whose service did not answer when it was last looked at. */
 export function isDown({ unhealthy }: History): boolean {
   return unhealthy?.answers === false;

@@ -23,6 +23,7 @@ export interface StepInput extends Partial<Placement> {
   hasProvisionalId: boolean;
   fingerprint: string;
   evaluates?: boolean;
+  stress?: object;
   source?: Source;
   /** A reference only stores its log-probabilities. */
   isReference: boolean;
@@ -123,6 +124,7 @@ export const STAGES = {
     step: (input) => ({
       ...placementOf(input),
       isReference: input.isReference,
+      isMeasured: input.stress !== undefined,
     }),
   },
   stress: {

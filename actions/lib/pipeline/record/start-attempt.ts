@@ -1,11 +1,18 @@
 // The ways in which a version gets a new attempt.
 import type { ModelSubmission } from "#spec/submission/submission.ts";
-import { type Attempt, hasPassed, newAttempt } from "./attempt.ts";
+import {
+  type Attempt,
+  asPassed,
+  hasPassed,
+  isScaled,
+  newAttempt,
+} from "./attempt.ts";
 import { replaceAttempt } from "./end-stage.ts";
 import type { RecordEvent } from "./events.ts";
 import {
   type SubmissionRecord,
   failedAttempt,
+  hasFailedToWake,
   latestAttempt,
   mainAttempt,
   pendingOrFailed,
@@ -16,13 +23,15 @@ import type { Stage } from "./stages.ts";
 /** The stages that give a version its GPUs and a running server. */
 const SERVING_STAGES: readonly Stage[] = ["render", "deploy"];
 
-/** An attempt that has these stages to do again. */
+/** An attempt that has these stages to do again, and any that it failed. */
 function repeating(
   attempt: Attempt,
   again: readonly Stage[],
   tries = 1,
 ): Attempt {
-  const stages = attempt.stages.filter(({ stage }) => !again.includes(stage));
+  const stages = attempt.stages.filter(
+    ({ stage }) => !again.includes(stage) && hasPassed(attempt, stage),
+  );
   return { ...attempt, stages, tries, endpoint: undefined, failure: undefined };
 }
 
@@ -60,7 +69,7 @@ export function start(
 export function retry(record: SubmissionRecord): SubmissionRecord {
   const failed = failedAttempt(record) ?? latestAttempt(record);
   const { submission, started_at, tries, weights } = failed;
-  if (failed === record.candidate && failed.measured_replicas !== undefined) {
+  if (failed === record.restart ? record.is_woken : isScaled(failed)) {
     const again = repeating(failed, SERVING_STAGES, tries + 1);
     return replaceAttempt(record, failed, again);
   }
@@ -74,8 +83,11 @@ export function retry(record: SubmissionRecord): SubmissionRecord {
 /** An idle version only starts its service again. A displaced one repeats the stress check too. */
 export function resume(record: SubmissionRecord): SubmissionRecord {
   const resuming = { status: "resuming", last: undefined } as const;
-  if (record.status === "idle") {
-    const restart = repeating(record.last, SERVING_STAGES);
+  if (
+    record.status === "idle" ||
+    (record.status === "resuming" && hasFailedToWake(record))
+  ) {
+    const restart = repeating(mainAttempt(record), SERVING_STAGES);
     return { ...record, ...resuming, restart, is_woken: true };
   }
   if (record.status !== "displaced") {
@@ -90,7 +102,7 @@ export function resume(record: SubmissionRecord): SubmissionRecord {
   return { ...record, ...resuming, restart };
 }
 
-/** A deployed version keeps serving while its candidate reserves the GPUs and waits for the pods. An idle one stays idle. */
+/** For more replicas, a deployed version keeps serving while a candidate reserves the GPUs and waits for the pods. An idle one stays idle. */
 export function scale(
   record: SubmissionRecord,
   submission: ModelSubmission,
@@ -107,10 +119,19 @@ export function scale(
   if (record.status === "idle") {
     return { ...record, last: scaled, candidate: undefined };
   }
+  if (record.status !== "deployed") {
+    return record;
+  }
+  if (submission.serving.replicas < record.serving.service.replicas) {
+    return {
+      ...record,
+      serving: asPassed(scaled),
+      candidate: undefined,
+      evaluating: undefined,
+    };
+  }
   const candidate = { ...repeating(scaled, SERVING_STAGES), started_at };
-  return record.status === "deployed"
-    ? { ...record, candidate, evaluating: undefined }
-    : record;
+  return { ...record, candidate, evaluating: undefined };
 }
 
 /** The attempt starts at the upload stage, with the weights and the service that are already in use. */

@@ -3,7 +3,7 @@ import type {
   Fingerprinted,
   ModelSubmission,
 } from "#spec/submission/submission.ts";
-import { type Attempt, newAttempt } from "./attempt.ts";
+import { type Attempt, isScaled, newAttempt } from "./attempt.ts";
 import { afterStage, replaceAttempt, requireOpenAttempt } from "./end-stage.ts";
 import type { RecordEvent } from "./events.ts";
 import { byName, covers, heldServices } from "./queries.ts";
@@ -97,6 +97,19 @@ function suspend(
   return withState(record, { status, last, deployed_at, candidate });
 }
 
+/** A version that was waiting for more replicas gets them when it wakes. */
+function sleep(record: SubmissionRecord, at: string): SubmissionRecord {
+  const idle = {
+    ...suspend(record, "idle"),
+    idle_since: at,
+    is_woken: undefined,
+  };
+  const { candidate } = idle;
+  return candidate && isScaled(candidate)
+    ? scale(idle, candidate.submission, at)
+    : idle;
+}
+
 function stop(
   record: SubmissionRecord,
   event: Extract<RecordEvent, { type: "stopped" }>,
@@ -131,11 +144,7 @@ function transition(
     case "scaled":
       return scale(record, event.submission, event.at);
     case "slept":
-      return {
-        ...suspend(record, "idle"),
-        idle_since: event.at,
-        is_woken: undefined,
-      };
+      return sleep(record, event.at);
     case "retried":
       return retry(record);
     case "updated":

@@ -10,6 +10,7 @@ import {
   table,
 } from "#base/documents/markdown.ts";
 import { formatDuration, listOf, plural } from "#base/format.ts";
+import { baseUrlOf } from "#serving/manifest/endpoint.ts";
 import { completionRequest, outputTokensOf } from "#serving/replies/request.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 import { willBeRetried } from "../planner/lifecycle.ts";
@@ -107,7 +108,7 @@ function curlBlock(url: string, request: object, flags = ""): Block {
 /** Calls a file's name through the gateway. */
 function callByName(gateway: string, file: string): Block {
   return curlBlock(
-    `${gateway.replace(/(\/v1)?\/*$/, "")}/v1/chat/completions`,
+    `${baseUrlOf(gateway)}/v1/chat/completions`,
     { model: nameOf(file), messages: [{ role: "user", content: "Hello" }] },
     ' -H "authorization: Bearer $PADDOCK_GATEWAY_TOKEN"',
   );

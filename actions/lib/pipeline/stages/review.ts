@@ -2,26 +2,12 @@
 
 import { compact } from "es-toolkit";
 import pMap from "p-map";
-import {
-  FILE_START,
-  type Problem,
-  type Problems,
-} from "#base/documents/problem.ts";
-import { locateField } from "#base/documents/read-document.ts";
-import { AccessError, explain } from "#base/errors.ts";
+import { FILE_START } from "#base/documents/problem.ts";
 import { orElse } from "#base/tolerate.ts";
-import type { Service } from "#serving/manifest/service.ts";
-import { type ManagedFile, isMisnamed } from "#spec/submission/managed-file.ts";
-import { blendsOf } from "../planner/blends.ts";
-import { type Waiting, gpuBudgetError } from "../planner/gpu-queue.ts";
-import { holdersOf } from "../planner/holders.ts";
+import { isMisnamed } from "#spec/submission/managed-file.ts";
 import { type PendingEvent, type Plan, plan } from "../planner/planner.ts";
 import { endStage } from "../record/events.ts";
-import {
-  type SubmissionRecord,
-  latestAttempt,
-  mainAttempt,
-} from "../record/record.ts";
+import type { SubmissionRecord } from "../record/record.ts";
 import { nextStep } from "../record/steps.ts";
 import type { CheckAdapters } from "./adapters.ts";
 import {
@@ -31,40 +17,22 @@ import {
   performCheck,
 } from "./check-step.ts";
 import {
+  type FileReview,
+  budgetRefusal,
+  problemAt,
+  reviewBlend,
+  reviewError,
+  reviewInPlace,
+  stopsOf,
+} from "./file-review.ts";
+import { type Proposal, forecastOf } from "./forecast.ts";
+import {
   BRIEF_LOOKUP_MS,
   type IdHistory,
   idsInStore,
   planWithIds,
 } from "./known-ids.ts";
-import { type Forecast, type Proposal, forecastOf } from "./forecast.ts";
 import { assertRival, rivalsOf, skippedLimitsWarning } from "./rivals.ts";
-
-export interface FileReview extends Problems {
-  file: string;
-  action:
-    | "deploy"
-    | "replace"
-    | "route"
-    | "keep"
-    | "scale"
-    | "wake"
-    | "pause"
-    | "teardown"
-    | "refuse"
-    | "ignore"
-    | "unchecked";
-  /** Provisional: another merge may take this version number first. */
-  id?: string;
-  /** The versions that would stop, each with the other versions that would keep its service running. */
-  stops: { id: string; service_stays_for: string[] }[];
-  /** Why the file could not be checked. */
-  obstacle?: string;
-  forecast?: Forecast;
-  /** For `scale`: the version's replicas after the merge. */
-  replicas?: number;
-  /** For `scale` and `wake`, if the GPUs are not free. */
-  waiting?: Waiting;
-}
 
 export interface Review {
   files: FileReview[];
@@ -84,103 +52,6 @@ export interface ReviewOptions {
   /** There is no Hub token, so a private model cannot be told from a missing one. */
   lacksHubToken: boolean;
   signal: AbortSignal;
-}
-
-function problemAt(
-  { text }: ManagedFile,
-  field: string | undefined,
-  message: string,
-): Problem {
-  return {
-    ...locateField(text, [field ?? "model_repo", "model_repo"]),
-    message,
-  };
-}
-
-function reviewError(
-  base: FileReview,
-  file: ManagedFile,
-  error: unknown,
-  lacksHubToken: boolean,
-): FileReview {
-  const { fault, message, fix, field } = explain(error);
-  if (fault === "platform") {
-    return { ...base, action: "unchecked", obstacle: `${message} ${fix}` };
-  }
-  if (lacksHubToken && error instanceof AccessError) {
-    const obstacle = `A fork's pull request has no token for the Hub. ${message}`;
-    return { ...base, action: "unchecked", obstacle };
-  }
-  const errors = [problemAt(file, field, `${message} ${fix}`)];
-  return { ...base, action: "refuse", errors };
-}
-
-function reviewBlend(
-  base: FileReview,
-  file: ManagedFile,
-  { records }: Plan,
-): FileReview {
-  const [blend] = blendsOf({ files: [file], records });
-  if (blend === undefined) {
-    return { ...base, action: "pause" };
-  }
-  const message = `${blend.missing.join(", ")} must be deployed before it can be blended; paddock status lists the ids`;
-  return blend.missing.length === 0
-    ? { ...base, id: blend.id }
-    : {
-        ...base,
-        action: "refuse",
-        errors: [problemAt(file, "members", message)],
-      };
-}
-
-/** The error message if the version can never fit the GPU budget, or is blocked by its predecessor. */
-function budgetRefusal(
-  { records, queue }: Plan,
-  id: string,
-  service: Service,
-): string | undefined {
-  const record = records.find((one) => one.id === id);
-  const waiting = queue.get(id);
-  const refusal = waiting?.isStuck
-    ? gpuBudgetError(service, waiting.blockedBy)
-    : record && latestAttempt(record).failure;
-  return refusal && `${refusal.message} ${refusal.fix}`;
-}
-
-/** An edit that starts no new service. */
-function reviewInPlace(
-  base: Omit<FileReview, "action">,
-  record: SubmissionRecord,
-  { entries, queue }: Plan,
-): FileReview {
-  const has = (type: string): boolean =>
-    entries.some(({ id, event }) => id === record.id && event.type === type);
-  const waiting = queue.get(record.id);
-  if (has("resumed")) {
-    return { ...base, action: "wake", waiting };
-  }
-  if (has("scaled")) {
-    const { replicas } = latestAttempt(record).submission.serving;
-    return { ...base, action: "scale", replicas, waiting };
-  }
-  return { ...base, action: has("stopped") ? "pause" : "keep" };
-}
-
-function stopsOf(path: string, planned: Plan): FileReview["stops"] {
-  const stopped = new Set(
-    planned.entries
-      .filter(({ event }) => event.type === "stopped")
-      .map(({ id }) => id),
-  );
-  const holders = holdersOf(planned.records);
-  return planned.records
-    .filter(({ id, file }) => file === path && stopped.has(id))
-    .map((record) => ({
-      id: record.id,
-      service_stays_for:
-        holders.get(mainAttempt(record).service?.name ?? "")?.ids ?? [],
-    }));
 }
 
 /** Commits nothing, and reads no weights. Without `idsInHistory`, new ids follow the records alone. */

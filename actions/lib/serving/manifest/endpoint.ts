@@ -10,3 +10,8 @@ export const endpointSchema = z.object({
 });
 
 export type Endpoint = z.infer<typeof endpointSchema>;
+
+/** A URL as an OpenAI client takes it, without its /v1 and any trailing slash. */
+export function baseUrlOf(url: string): string {
+  return url.replace(/(\/v1)?\/*$/, "");
+}

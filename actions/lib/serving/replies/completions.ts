@@ -1,3 +1,4 @@
+import { lookup } from "node:dns/promises";
 import { request } from "undici";
 import * as z from "zod";
 import { withDeadline } from "#base/deadline.ts";
@@ -90,6 +91,14 @@ export async function discoverEndpoint(
       },
     );
   }
+}
+
+/** False for an address inside a cluster, on a machine outside it. */
+export function hasKnownHost(url: string): Promise<boolean> {
+  return lookup(new URL(url).hostname.replaceAll(/[[\]]/g, "")).then(
+    () => true,
+    () => false,
+  );
 }
 
 export async function isHealthy(url: string): Promise<boolean> {

@@ -1,6 +1,5 @@
-// Gets the reply to a question from a version, or from whichever version a name means.
+// Gets the reply to a question from one version.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import { orderBy, range } from "es-toolkit";
 import { excerpt } from "#base/documents/printable.ts";
 import { explain } from "#base/errors.ts";
@@ -19,16 +18,12 @@ import { candidatesOf } from "#serving/replies/request.ts";
 import { type Choice, pickCandidate } from "#serving/replies/reward.ts";
 import type { GenerationParams } from "#spec/submission/schema.ts";
 import { HttpError, SEE_THE_LOG, notYet } from "../http/http-error.ts";
-import { drawMember } from "./matchmaking.ts";
 import type { Metrics } from "./metrics.ts";
 import type { Services } from "./services.ts";
-import type { StoreWatcher } from "./store-watcher.ts";
-import type { Waker } from "./waker.ts";
 import type { Prompter, Version } from "../prompts/version.ts";
 
 /** A last resort, since the request has a time limit of its own. */
 const LONGEST_REPLY_S = 3600;
-const ROUTING_WAIT_MS = 2000;
 const MAX_REFUSAL_LENGTH = 300;
 
 /** A conversation gets the formatter and the truncation, a text only the truncation, and `verbatim` neither. */
@@ -114,8 +109,6 @@ function checkRoom(
 }
 
 interface Dependencies {
-  watcher: StoreWatcher;
-  waker: Waker;
   services: Services;
   metrics: Metrics;
   progress: Progress;
@@ -126,56 +119,6 @@ export class Replies {
 
   constructor(deps: Dependencies) {
     this.#deps = deps;
-  }
-
-  /** If the version fails before its first word because it has been torn down or replaced, this asks its successor. */
-  async fromModel(
-    model: string,
-    questionFor: (route: Route) => Question,
-    listener: Listener,
-  ): Promise<Answers> {
-    const { watcher, waker, metrics } = this.#deps;
-    const idle = watcher.catalog.idleNamed(model);
-    if (idle) {
-      throw await waker.wake(idle);
-    }
-    const version = drawMember(watcher.catalog.resolve(model).members);
-    if (version === undefined) {
-      throw notYet(model, "Its next version is starting. Try again.");
-    }
-    try {
-      const answers = await this.fromVersion(
-        version,
-        questionFor(version.route),
-        listener,
-      );
-      answers.forEach(({ pick }) => metrics.replies.inc({ pick: pick.by }));
-      return answers;
-    } catch (error) {
-      if (
-        !(error instanceof HttpError) ||
-        error.status !== 502 ||
-        listener.stream?.hasBegun()
-      ) {
-        throw error;
-      }
-      await Promise.race([
-        watcher.refresh(),
-        sleep(ROUTING_WAIT_MS, undefined, { ref: false }),
-      ]);
-      const isStillRouted =
-        !watcher.catalog.idleNamed(model) &&
-        watcher.catalog
-          .resolve(model)
-          .members.some(
-            ({ id, service }) =>
-              id === version.id && service === version.service,
-          );
-      if (isStillRouted) {
-        throw error;
-      }
-      return this.fromModel(model, questionFor, listener);
-    }
   }
 
   fromVersion(

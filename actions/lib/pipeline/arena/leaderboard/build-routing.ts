@@ -59,7 +59,7 @@ function idleOf(records: RepoState["records"]): Routing["idle"] {
   return records
     .filter(
       ({ status, restart, is_woken }) =>
-        status === "idle" || (is_woken && restart && !restart.failure),
+        status === "idle" || (is_woken && restart),
     )
     .map((record) => ({
       id: record.id,
