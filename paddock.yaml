@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schemas/settings.schema.json
-# Nothing is deployed until a cluster is configured. `paddock doctor` tests these settings.
+# Nothing is deployed until a cluster is configured. `paddock init --store URL` does that, and `paddock doctor` tests it.
 
 # store: s3://my-bucket/weights
 # clusters:
@@ -9,4 +9,4 @@
 #   max_gpus: 16
 
 # Runner labels for each kind of job: the scale sets in cluster/runners/, or the labels of your own runners.
-runners: { upload: paddock-upload, cluster: paddock-cluster }
+runners: { upload: paddock-cluster, cluster: paddock-cluster }

@@ -1,4 +1,4 @@
-# All that Paddock needs in a cluster: kubectl apply --filename cluster/rbac.yaml
+# The accounts and rights of the pipeline: kubectl apply --filename cluster/rbac.yaml
 apiVersion: v1
 kind: Namespace
 metadata:

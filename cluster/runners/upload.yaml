@@ -1,12 +1,14 @@
-# Values for actions-runner-controller: the runners that quantize and upload.
+# Values for actions-runner-controller: optional runners that only quantize and upload.
+# To use them, set runners.upload in paddock.yaml to paddock-upload.
 # Apply cluster/runners/rbac.yaml, and install the controller once for all runners:
 #   helm install arc --namespace arc-systems --create-namespace \
 #     oci://ghcr.io/actions/actions-runner-controller-charts/gha-runner-scale-set-controller
 # Then install these runners:
 #   helm install paddock-upload --namespace paddock-runners --values cluster/runners/upload.yaml \
+#     --set githubConfigUrl=https://github.com/YOUR_TEAM/YOUR_REPOSITORY \
 #     oci://ghcr.io/actions/actions-runner-controller-charts/gha-runner-scale-set
 githubConfigUrl: https://github.com/YOUR_TEAM/YOUR_REPOSITORY
-# A Secret in that namespace, with the keys of a GitHub App.
+# A Secret in that namespace, with the keys of a GitHub App or a github_token. paddock init creates it.
 githubConfigSecret: paddock-github-app
 # On GitHub Enterprise, restrict an organization's runner group to the default branch's sync.yml and submit.yml.
 # runnerGroup: paddock

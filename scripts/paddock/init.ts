@@ -1,21 +1,41 @@
+import { mkdir } from "node:fs/promises";
 import * as z from "zod";
-import { initRepository } from "#apps/init/init.ts";
+import { defaultBranchOf } from "#apps/init/checkout.ts";
+import { chooseActions } from "#apps/init/choose-actions.ts";
+import { type Facts, firstSettings } from "#apps/init/first-settings.ts";
+import { type InitResult, diffOf, initReport } from "#apps/init/init-report.ts";
+import { lacksSettings, planInit, planUpgrade } from "#apps/init/plan-files.ts";
+import { APPLY } from "#apps/init/plan-cluster.ts";
+import { type Step, performSteps } from "#apps/init/steps.ts";
+import {
+  type TeamFiles,
+  readTeamFiles,
+  writeChanges,
+} from "#apps/init/team-files.ts";
+import { SYNC, WORKFLOWS } from "#apps/init/template-files.ts";
+import { branchIn } from "#apps/init/templates.ts";
 import { printable } from "#base/documents/printable.ts";
+import type { Supervision } from "#base/progress.ts";
+import { planSetup } from "#connect/init.ts";
+import { type Prompts, openPrompts } from "#connect/prompts.ts";
 import packageJson from "../../package.json" with { type: "json" };
+import { parseRelease } from "./arguments.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
+import { gatherFacts } from "./init-questions.ts";
 
-export interface InitOptions extends CommonOptions {
+export interface InitOptions extends CommonOptions, Partial<Facts> {
   actions?: string;
   branch?: string;
+  context?: string;
+  yes?: boolean;
+  upgrade?: boolean;
 }
 
-const NEXT_STEPS = `
-Next:
-  1. Try the example on this machine: paddock run submissions/examples/smollm2.yaml
-  2. Set your bucket and cluster in paddock.yaml.
-  3. Apply cluster/rbac.yaml. The other files in cluster/ say what they are for.
-  4. On GitHub, create the environment paddock with its secrets, and the label paddock:preview.
-  5. Run paddock doctor, then commit these files.`;
+interface Target {
+  folder: string;
+  team: TeamFiles;
+  branch: string;
+}
 
 /** This build's actions, as owner/repository@ref. Only a release has `repository` in its package.json. */
 function releasedActions(): string | undefined {
@@ -27,38 +47,147 @@ function releasedActions(): string | undefined {
   );
 }
 
+async function upgrade(
+  { folder, team, branch }: Target,
+  { actions: given }: InitOptions,
+): Promise<InitResult> {
+  const built = releasedActions();
+  const actionsFor = (path: string): string | undefined =>
+    chooseActions(team, path, { given, built }, true);
+  const { changes, warnings } = planUpgrade(team, { branch, actionsFor });
+  await writeChanges(folder, changes);
+  const actions = actionsFor(SYNC) ?? "";
+  const isNew = changes.some(
+    ({ path, outcome }) => WORKFLOWS.includes(path) && outcome === "updated",
+  );
+  if (isNew && !given && actions.split("@")[1] !== built?.split("@")[1]) {
+    warnings.push(
+      `The new workflows still use ${actions}. Unless those actions are as new as this build, run the upgrade again with --actions.`,
+    );
+  }
+  return {
+    actions,
+    branch,
+    files: changes.map((change) => ({
+      path: change.path,
+      outcome: change.outcome,
+      diff: diffOf(change),
+    })),
+    steps: [],
+    warnings,
+    next: [
+      "Review the changes, then commit and push them.",
+      APPLY,
+      "paddock doctor",
+    ],
+  };
+}
+
+/** Shows the steps, and performs them only after --yes or a confirmation. */
+async function offer(
+  steps: Step[],
+  { yes }: InitOptions,
+  prompts: Prompts | undefined,
+  signal: AbortSignal,
+): ReturnType<typeof performSteps> {
+  if (steps.length > 0 && (yes || prompts)) {
+    const lines = steps.map(({ description }) => `  - ${description}\n`);
+    process.stderr.write(printable(`Paddock will:\n${lines.join("")}\n`));
+  }
+  return steps.length === 0 || yes || (await prompts?.confirm("Go ahead?"))
+    ? performSteps(steps, signal)
+    : {
+        results: steps.map(({ description }) => ({
+          description,
+          outcome: "planned",
+        })),
+        warnings: [
+          "Only files were written. To perform the planned steps, run init again with --yes.",
+        ],
+      };
+}
+
+async function setUp(
+  { folder, team, branch }: Target,
+  options: InitOptions,
+  signal: AbortSignal,
+): Promise<InitResult> {
+  const prompts = options.yes || options.json ? undefined : openPrompts(signal);
+  const choose = (
+    path: string,
+    given: string | undefined,
+  ): string | undefined =>
+    chooseActions(team, path, { given, built: releasedActions() }, false);
+  const given =
+    choose(SYNC, options.actions) ||
+    WORKFLOWS.every((path) => team.texts.has(path))
+      ? options.actions
+      : await prompts?.text(
+          "Paddock's released actions, as OWNER/REPOSITORY@REF. Enter skips it",
+          {
+            check: parseRelease,
+          },
+        );
+  const facts = await gatherFacts(
+    options,
+    lacksSettings(team) ? prompts : undefined,
+  );
+  const { changes, warnings } = planInit(
+    team,
+    { branch, actionsFor: (path) => choose(path, given) },
+    facts && firstSettings(facts),
+  );
+  await writeChanges(folder, changes);
+  const { context } = options;
+  const plan = await planSetup(
+    { folder, branch, changes, context, prompts },
+    signal,
+  );
+  const performed = await offer(plan.steps, options, prompts, signal);
+  const all = [...warnings, ...plan.warnings, ...performed.warnings];
+  return {
+    actions: choose(SYNC, given) ?? "",
+    branch,
+    files: changes.map(({ path, outcome }) => ({ path, outcome })),
+    steps: performed.results,
+    warnings: all,
+    next: [
+      ...(all.length > 0 ? ["See to the warnings above."] : []),
+      ...(plan.runners
+        ? [...plan.runners, "git push origin HEAD", "paddock doctor"]
+        : [
+            "Try the example on this machine: paddock run submissions/examples/smollm2.yaml",
+          ]),
+    ],
+  };
+}
+
 export async function init(
   folder: string,
   options: InitOptions,
+  { signal }: Supervision,
 ): Promise<number> {
-  const known = options.actions ?? releasedActions();
-  const actions = known ?? `OWNER/paddock@v${packageJson.version}`;
-  const { branch, files } = await initRepository({
-    folder,
-    actions,
-    branch: options.branch,
-  });
-  const warnings = [
-    ...(known
-      ? []
-      : [
-          "This build is not a release, so the workflows use the placeholder OWNER/paddock. Replace it with the repository that has Paddock's releases.",
-        ]),
-    ...(files.some(({ outcome }) => outcome === "kept")
-      ? [
-          "The files that were kept differ from Paddock's. To compare them, run init in an empty folder.",
-        ]
-      : []),
-  ];
-  const lines = [
-    ...files.map(({ path, outcome }) => `${outcome.padEnd(9)} ${path}`),
-    `\nThe workflows run on the branch ${branch}, and use the actions of ${actions}.`,
-    ...warnings.map((warning) => `warning: ${warning}`),
-    NEXT_STEPS,
-  ];
-  printResult(options, {
-    json: { actions, branch, files, warnings },
-    text: printable(`${lines.join("\n")}\n`),
-  });
+  if (!options.upgrade) {
+    await mkdir(folder, { recursive: true });
+  }
+  const team = await readTeamFiles(folder);
+  const branch =
+    options.branch ??
+    branchIn(team.texts.get(SYNC) ?? "") ??
+    (await defaultBranchOf(folder));
+  const target = { folder, team, branch };
+  const result = options.upgrade
+    ? await upgrade(target, options)
+    : await setUp(target, options, signal);
+  // A kept file's difference quotes the team's text, which may hold a key.
+  const shown: InitResult = {
+    ...result,
+    files: result.files.map(({ diff, ...file }) => ({
+      ...file,
+      diff: diff && printable(diff),
+    })),
+    warnings: result.warnings.map(printable),
+  };
+  printResult(options, { json: shown, text: printable(initReport(shown)) });
   return EXIT.done;
 }

@@ -173,6 +173,16 @@ async function runWorkflows(
   return { failed, log, ends: ends.toSorted() };
 }
 
+/** A checkout of the tag that scripts/release makes of this source, for team/paddock. */
+function buildRelease() {
+  const release = commitSource();
+  writeFile(release, ".git/info/exclude", "node_modules");
+  symlinkSync(resolve("node_modules"), join(release, "node_modules"));
+  execFileSync("scripts/release", ["team/paddock"], { cwd: release });
+  runGit(release, ["clean", "-dfx"]);
+  return release;
+}
+
 describe.skipIf(unavailable || act === undefined)(
   "the workflow files, under act",
   () => {
@@ -311,11 +321,7 @@ describe.skipIf(unavailable || act === undefined)(
     });
 
     test("what init writes checks, previews, deploys, publishes, scores and ranks, on a release that was built here", async () => {
-      const [release, team] = [commitSource(), scratchFolder()];
-      writeFile(release, ".git/info/exclude", "node_modules");
-      symlinkSync(resolve("node_modules"), join(release, "node_modules"));
-      execFileSync("scripts/release", ["team/paddock"], { cwd: release });
-      runGit(release, ["clean", "-dfx"]);
+      const [release, team] = [buildRelease(), scratchFolder()];
       const written = execFileSync(
         process.execPath,
         [join(release, "dist/paddock.js"), "init", team, "--json"],
@@ -390,6 +396,42 @@ describe.skipIf(unavailable || act === undefined)(
       );
       expect(github.read("LEADERBOARD.md")).toContain("`org-model_v1`");
       await world.expectSettled(1);
+    });
+
+    test("a repository that the release's init wrote is upgraded, and checks, deploys and reverts", async () => {
+      const [release, team] = [buildRelease(), scratchFolder()];
+      cpSync(`${FIXTURE}/init`, team, { recursive: true });
+      const report = execFileSync(
+        process.execPath,
+        [join(release, "dist/paddock.js"), "init", team, "--upgrade"],
+        { encoding: "utf8" },
+      );
+      expect(report.match(/^updated +\.github\/workflows/gm)).toHaveLength(3);
+      expect(report).not.toMatch(/^(warning:|kept|skipped) /m);
+      const world = await start({
+        files: Object.fromEntries(
+          [...readFolder(team)].map(([path, bytes]) => [path, String(bytes)]),
+        ),
+        settings: { runners: { upload: "in-cluster", cluster: "in-cluster" } },
+      });
+      const { github } = world;
+      github.push({ "paddock.yaml": world.settingsWith() });
+      const push = () =>
+        runWorkflows(world, "push", { ref: "refs/heads/main" }, { release });
+
+      const pull = github.openPull({ "submissions/a.yaml": submission() });
+      expect(
+        await runWorkflows(world, "pull_request", pull.event, {
+          commit: pull.mergeCommit,
+          release,
+        }),
+      ).toMatchObject({ failed: false, ends: ["Check succeeded"] });
+      github.merge(pull.number);
+      expect((await push()).failed).toBe(false);
+      await world.expectSettled(1);
+      world.revert(pull.number);
+      expect((await push()).failed).toBe(false);
+      await world.expectSettled(0);
     });
 
     test("an idle month takes at most 750 hosted minutes, or none with PADDOCK_RUNNER, which a fork never gets", async () => {

@@ -248,7 +248,7 @@ function gitHubPart(settings: Settings, remote: string): Part {
 export function partsOf(setup: Setup, remote: string): Part[] {
   const { settings, hasClusters } = setup;
   const setupAdvice =
-    "To begin, run paddock init, and name a store and a cluster in paddock.yaml. paddock run needs neither.";
+    "To begin, run paddock init, which asks for a bucket and a cluster, or takes --store. paddock run needs neither.";
   return [
     isInUse(setup, "hub") ? hubPart(settings) : skipped("Hub", NEEDS_CLUSTER),
     isInUse(setup, "store")

@@ -69,7 +69,7 @@ export function startApiServer(state: State, routes: Route[]) {
     };
     const call = { parameter, query: url.searchParams, body: parseJson(bytes) };
     const value = route.handle({ ...call, second, needs });
-    const usual = route.method === "POST" ? 201 : 200;
+    const usual = route.status ?? (route.method === "POST" ? 201 : 200);
     const status = value === undefined ? 204 : usual;
     state.violations.push(
       ...checkAgainstOpenApi(route, call, { status, value }),

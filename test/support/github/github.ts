@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { expect, onTestFinished } from "vitest";
 import { actionRoutes } from "./action-routes.ts";
+import { administrationRoutes } from "./administration-routes.ts";
 import { startApiServer } from "./api-server.ts";
 import { commitRoutes } from "./commit-routes.ts";
 import { deploymentRoutes } from "./deployment-routes.ts";
@@ -32,6 +33,7 @@ export async function startGitHub(files: Record<string, string>) {
     ...deploymentRoutes(state, repository),
     ...actionRoutes(state, repository),
     ...setupRoutes(setup),
+    ...administrationRoutes(setup),
   ]);
 
   // Frozen, because the servers would not see a list that a test had replaced.

@@ -12,11 +12,13 @@ export interface Call {
 }
 
 export interface Route {
-  method: "GET" | "POST" | "PATCH" | "DELETE";
+  method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   /** Below the repository, spelt as in GitHub's OpenAPI description. */
   path: string;
   /** Any other filter is a violation, since ignoring it would give a wrong answer. */
   filters?: string[];
+  /** Default: 201 for a POST, else 200. */
+  status?: number;
   /** An array is sent a page at a time, and undefined as 204. */
   handle: (call: Call) => unknown;
 }

@@ -17,11 +17,19 @@ export function usualSetup() {
     rules: new Map<string, string[]>(),
     /** The branches whose ruleset has Deploy keys on its bypass list. */
     bypassed: new Set<string>(),
-    deployKeys: new Array<{ title: string; read_only: boolean }>(),
+    deployKeys: new Array<{
+      title: string;
+      read_only: boolean;
+      id?: number;
+      key?: string;
+    }>(),
     secrets: {
       environment: new Array<string>(),
       repository: new Array<string>(),
     },
+    /** The secrets that were set through the API, decrypted. */
+    secretValues: new Map<string, string>(),
+    refusesSecrets: false,
     isPrivate: true,
     isFreePlan: false,
     syncState: "active",

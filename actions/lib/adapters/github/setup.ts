@@ -6,6 +6,9 @@ import * as z from "zod";
 import { messageOf } from "#base/errors.ts";
 import { type GitHub, httpStatusOf } from "./github.ts";
 
+/** The environment whose secrets the workflows read. */
+export const ENVIRONMENT = "paddock";
+
 /** Octokit's types lose the item type of this list when it is paginated. */
 const environmentSchema = z.object({
   name: z.string(),

@@ -1,6 +1,7 @@
 import type { Git } from "#adapters/git/git.ts";
 import { type GitHub, httpStatusOf } from "#adapters/github/github.ts";
 import {
+  ENVIRONMENT,
   hasActions,
   labelsOf,
   onlineRunners,
@@ -19,9 +20,9 @@ import {
 } from "./branch-rules.ts";
 import { checkKeySetup, checkLocalKey, readKeySetup } from "./deploy-key.ts";
 import { type Finding, failed, ok, warning } from "./finding.ts";
+import { checkSecrets } from "./secrets.ts";
 import { checkEventPolicies, checkWorkflowState } from "./triggers.ts";
 
-const ENVIRONMENT = "paddock";
 const ACTIONS_BOT = "github-actions[bot]";
 const HOSTED_LABEL = /^(ubuntu|macos|windows)-(latest|\d)/;
 
@@ -168,9 +169,10 @@ interface Connections {
 
 export async function* checkGitHub(
   { git, github, openKey }: Connections,
-  { pipeline, preview, runners: wanted }: Settings,
+  settings: Settings,
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
+  const { pipeline, preview, runners: wanted } = settings;
   const { state_branch } = pipeline;
   const ref = `refs/heads/${state_branch}`;
   const { head, commits } = await git.tips(state_branch ? [ref] : []);
@@ -190,6 +192,8 @@ export async function* checkGitHub(
       : { name: state_branch, exists: commits.has(ref) };
   const checks = [
     checkAccess(github, { head, state }, pipeline.bot_login !== ACTIONS_BOT),
+    // The check of the deploy key reports a token that may not list secrets.
+    checkSecrets(github, settings).catch(() => []),
     checkActions(github),
     checkWorkflowState(github),
     checkEventPolicies(github, preview.required),

@@ -27,7 +27,10 @@ const WITHOUT_EVENT = {
 export async function checkWorkflowState(github: GitHub): Promise<Finding> {
   const state = await workflowState(github, SYNC_WORKFLOW);
   if (state === undefined) {
-    return notConfigured(`GitHub has no ${SYNC_WORKFLOW}.`, "Merge it.");
+    return notConfigured(
+      `GitHub has no ${SYNC_WORKFLOW}.`,
+      "Push the workflows that paddock init writes to the default branch.",
+    );
   }
   return state === "active"
     ? ok("sync.yml is enabled.")

@@ -26,11 +26,14 @@ export function* checkWorkflows(): Generator<Finding> {
     USES_PLACEHOLDER.test(readFileSync(join(FOLDER, name), "utf8")),
   );
   if (files.length === 0) {
-    yield notConfigured(`${FOLDER} has no workflows.`, "Run paddock init.");
+    yield notConfigured(
+      `${FOLDER} has no workflows.`,
+      "Run paddock init. A build that is not a release also needs --actions.",
+    );
   } else if (unfinished.length > 0) {
     yield warning(
       `The placeholder ${PLACEHOLDER} is still in ${unfinished.join(", ")}.`,
-      "Replace it with the repository that has Paddock's released actions.",
+      "Replace it with the repository that has Paddock's released actions, as paddock init --upgrade --actions does.",
     );
   } else {
     yield ok(`No workflow uses the placeholder ${PLACEHOLDER}.`);

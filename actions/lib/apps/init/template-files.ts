@@ -1,15 +1,27 @@
+export const SYNC = ".github/workflows/sync.yml";
+export const SUBMIT = ".github/workflows/submit.yml";
+export const WORKFLOWS = [".github/workflows/check.yml", SUBMIT, SYNC];
+
+export const SETTINGS = "paddock.yaml";
+/** These are the team's own once they are written, so an upgrade leaves them out. */
+export const STARTERS = [SETTINGS, "submissions/examples/smollm2.yaml"];
+
+export const KUSTOMIZATION = "cluster/kustomization.yaml";
+/** The resources of cluster/kustomization.yaml. */
+export const CLUSTER_MANIFESTS = [
+  "cluster/rbac.yaml",
+  "cluster/runners/rbac.yaml",
+];
+
 /** The files that `paddock init` writes into a team's repository. The build copies them into dist/template/. */
 export const TEMPLATE_FILES = [
-  ".github/workflows/check.yml",
-  ".github/workflows/submit.yml",
-  ".github/workflows/sync.yml",
-  "paddock.yaml",
-  "submissions/examples/smollm2.yaml",
+  ...WORKFLOWS,
+  ...STARTERS,
   "schemas/settings.schema.json",
   "schemas/submission.schema.json",
-  "cluster/rbac.yaml",
+  KUSTOMIZATION,
+  ...CLUSTER_MANIFESTS,
   "cluster/store-secret.yaml",
-  "cluster/runners/rbac.yaml",
   "cluster/runners/cluster.yaml",
   "cluster/runners/upload.yaml",
   "cluster/oidc/authentication.yaml",

@@ -1,0 +1,183 @@
+import { filterAsync } from "es-toolkit";
+import type { KubeApi } from "#adapters/kube/api.ts";
+import type { Cluster } from "#spec/settings/cluster-schema.ts";
+import type { Settings } from "#spec/settings/schema.ts";
+import {
+  DEPLOYER,
+  DEPLOYER_TOKEN,
+  type KubeObject,
+  createIfAbsent,
+  deployerKubeconfig,
+  exists,
+  nameOf,
+  secretOf,
+  shippedObjects,
+} from "./cluster-objects.ts";
+import { type Vault, secretStep } from "./environment.ts";
+import { SCALE_SET } from "./first-settings.ts";
+import {
+  NOTHING,
+  type Plan,
+  type ReadSecret,
+  type Step,
+  joinPlans,
+  leftOut,
+  toDo,
+} from "./steps.ts";
+
+export const APPLY = "kubectl apply --kustomize cluster";
+
+/** The one that cluster/runners/cluster.yaml names. */
+const RUNNER_SECRET = {
+  name: "paddock-github-app",
+  namespace: "paddock-runners",
+};
+
+export interface ClusterRequest {
+  api: KubeApi;
+  /** The kubeconfig context that `api` uses. */
+  context: string;
+  settings: Settings;
+  cluster: Cluster;
+  /** False if the team's manifests differ from Paddock's. An older release's give the runners rights. */
+  hasShippedManifests: boolean;
+  vault: Vault | undefined;
+  readSecret: ReadSecret;
+}
+
+async function planObjects({
+  api,
+  context,
+  hasShippedManifests,
+}: ClusterRequest): Promise<Plan> {
+  const missing = await filterAsync(
+    shippedObjects(),
+    async (object) => !(await exists(api, object)),
+  );
+  if (missing.length === 0) {
+    return NOTHING;
+  }
+  if (!hasShippedManifests) {
+    return leftOut(
+      `cluster/ was not applied, because it differs from Paddock's. Review it with paddock init --upgrade, then run ${APPLY}.`,
+    );
+  }
+  return toDo({
+    description: `apply cluster/ to ${context}: ${missing.map(nameOf).join(", ")}`,
+    fix: `Have the cluster's administrator run ${APPLY}, then run init again.`,
+    async perform() {
+      for (const object of missing) {
+        await createIfAbsent(api, object);
+      }
+    },
+  });
+}
+
+function creation(
+  { api, context }: ClusterRequest,
+  secret: KubeObject,
+  content: string,
+  step: Pick<Step, "fix" | "after">,
+): Plan {
+  return toDo({
+    ...step,
+    description: `create the ${nameOf(secret)} in ${context}, with ${content}`,
+    perform: () => createIfAbsent(api, secret),
+  });
+}
+
+async function planStoreSecret(
+  request: ClusterRequest,
+  after: Step[],
+): Promise<Plan> {
+  const { api, cluster, settings, readSecret } = request;
+  const metadata = { name: cluster.store_secret, namespace: cluster.namespace };
+  if (await exists(api, secretOf(metadata))) {
+    return NOTHING;
+  }
+  const purpose = "with which pods read the bucket (read-only)";
+  const id = await readSecret("POD_AWS_ACCESS_KEY_ID", purpose);
+  const key = id && (await readSecret("POD_AWS_SECRET_ACCESS_KEY", purpose));
+  if (!key) {
+    return leftOut(
+      "Pods have no keys for the bucket. Unless they have a cloud role, run init again with POD_AWS_ACCESS_KEY_ID and POD_AWS_SECRET_ACCESS_KEY set to read-only keys.",
+    );
+  }
+  const { region = "us-east-1", endpoint } = cluster.store ?? settings.store;
+  const stringData = {
+    AWS_ACCESS_KEY_ID: id,
+    AWS_SECRET_ACCESS_KEY: key,
+    AWS_DEFAULT_REGION: region,
+    AWS_ENDPOINT_URL: endpoint,
+  };
+  return creation(
+    request,
+    secretOf(metadata, { stringData }),
+    "the pods' keys",
+    {
+      fix: "Apply a filled-in copy of cluster/store-secret.yaml.",
+      after,
+    },
+  );
+}
+
+async function planRunnerSecret(
+  request: ClusterRequest,
+  after: Step[],
+): Promise<Plan> {
+  const { api, settings, readSecret } = request;
+  if (
+    !settings.runners.cluster.includes(SCALE_SET) ||
+    (await exists(api, secretOf(RUNNER_SECRET)))
+  ) {
+    return NOTHING;
+  }
+  const github_token = await readSecret(
+    "PADDOCK_RUNNER_TOKEN",
+    "a GitHub token with which the cluster registers runners",
+  );
+  const fix = `Create the Secret ${RUNNER_SECRET.name} in ${RUNNER_SECRET.namespace}, with a github_token or a GitHub App's keys.`;
+  return github_token === undefined
+    ? leftOut(
+        `Runners cannot register. Run init again with PADDOCK_RUNNER_TOKEN set to a token that may administer the repository. Or: ${fix}`,
+      )
+    : creation(
+        request,
+        secretOf(RUNNER_SECRET, { stringData: { github_token } }),
+        "the GitHub token that registers runners (PADDOCK_RUNNER_TOKEN, or else yours)",
+        { fix, after },
+      );
+}
+
+function planKubeconfig(
+  { api, context, cluster, vault }: ClusterRequest,
+  after: Step[],
+  signal: AbortSignal,
+): Plan {
+  const name = "KUBECONFIG_TEXT";
+  if (!vault || vault.names.includes(name) || cluster.oidc_audience) {
+    return NOTHING;
+  }
+  return toDo(
+    secretStep(
+      { ...vault, after: [...vault.after, ...after] },
+      name,
+      `to a token of the account ${DEPLOYER}, from the Secret ${DEPLOYER_TOKEN} in ${context}`,
+      () => deployerKubeconfig(api, cluster, signal),
+    ),
+  );
+}
+
+/** Plans only what the cluster lacks, and the secret with which jobs sign in to it. */
+export async function planCluster(
+  request: ClusterRequest,
+  signal: AbortSignal,
+): Promise<Plan> {
+  const objects = await planObjects(request);
+  return joinPlans(
+    objects,
+    await planStoreSecret(request, objects.steps),
+    await planRunnerSecret(request, objects.steps),
+    planKubeconfig(request, objects.steps, signal),
+  );
+}

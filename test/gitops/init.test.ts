@@ -1,0 +1,173 @@
+import { cpSync } from "node:fs";
+import {
+  afterAll,
+  assert,
+  beforeAll,
+  describe,
+  expect,
+  inject,
+  onTestFinished,
+  test,
+} from "vitest";
+import { newRepository, runInit } from "../apps/init/new-repository.ts";
+import { FIXTURE, readFolder } from "../release/fixture.ts";
+import { connect, kubeconfigFor, tolerate } from "../support/cluster/api.ts";
+import { runGit } from "../support/github/repository.ts";
+import { findMinio, startMinio } from "../support/minio.ts";
+import { startHub } from "../support/hub.ts";
+import { paddock, scratchFolder, writeFile } from "../support/paddock.ts";
+import { BUCKET, eventually } from "../support/world.ts";
+
+const access = inject("controlPlane");
+const program = findMinio();
+const NAMESPACE = "/api/v1/namespaces/paddock";
+const RUNNER_SECRET =
+  "/api/v1/namespaces/paddock-runners/secrets/paddock-github-app";
+const CREDENTIALS = {
+  POD_AWS_ACCESS_KEY_ID: "the-pods-id",
+  POD_AWS_SECRET_ACCESS_KEY: "the-pods-key",
+  PADDOCK_RUNNER_TOKEN: "the-runners-token",
+};
+
+const base64 = (text: string) => Buffer.from(text).toString("base64");
+
+function administer() {
+  assert(access);
+  const api = connect(access);
+  onTestFinished(() => api.close());
+  const KUBECONFIG = writeFile(
+    scratchFolder(),
+    "kubeconfig",
+    kubeconfigFor(access),
+  );
+  return { ...access, api, KUBECONFIG };
+}
+
+describe.skipIf(!access || !program)("init in a cluster", () => {
+  let minio: Awaited<ReturnType<typeof startMinio>>;
+  beforeAll(async () => {
+    minio = await startMinio(program ?? "", BUCKET);
+  });
+  afterAll(() => minio.stop());
+
+  test("does not apply the release's manifests, which give the runners rights", async () => {
+    const { KUBECONFIG } = administer();
+    const { cwd, env } = await newRepository();
+    cpSync(`${FIXTURE}/init`, cwd, { recursive: true });
+    const { steps, warnings } = await runInit(
+      ["--store=s3://team", "--context=test"],
+      {
+        cwd,
+        env: { ...env, KUBECONFIG },
+      },
+    );
+    expect(
+      steps.filter(({ description }) => description.startsWith("apply")),
+    ).toEqual([]);
+    expect(warnings).toContainEqual(
+      expect.stringContaining("cluster/ was not applied"),
+    );
+    // The user's token is not a fine-grained one, so it is not left in the cluster.
+    expect(warnings).toContainEqual(
+      expect.stringContaining("PADDOCK_RUNNER_TOKEN"),
+    );
+  });
+
+  test("one run gives jobs, pods and runners their credentials, and doctor leads on to a pull request", async () => {
+    const { api, KUBECONFIG, server, ca } = administer();
+    const { github, cwd, env: usual, writes } = await newRepository();
+    const hub = await startHub(scratchFolder());
+    const env = {
+      ...usual,
+      ...minio.env,
+      ...hub.env,
+      ...CREDENTIALS,
+      KUBECONFIG,
+    };
+    const args = [
+      "--actions=team/paddock@v1",
+      `--store=s3://${BUCKET}/first`,
+      "--context=test",
+      "--yes",
+    ];
+    const running = runInit(args, { cwd, env });
+    // The tests' control plane has no token controller, so this does its work.
+    const tokenSecret = `${NAMESPACE}/secrets/paddock-deployer-token`;
+    await eventually(() => tolerate([404], api.get(tokenSecret))).toMatchObject(
+      {
+        type: "kubernetes.io/service-account-token",
+      },
+    );
+    const { metadata } = await api.get(tokenSecret);
+    const account = metadata.annotations["kubernetes.io/service-account.name"];
+    const { status } = await api.create(
+      `${NAMESPACE}/serviceaccounts/${account}/token`,
+      { spec: {} },
+    );
+    await api.patch(tokenSecret, {
+      data: { token: base64(status.token), "ca.crt": base64(ca) },
+    });
+    const result = await running;
+
+    expect(result.warnings).toEqual([]);
+    expect(result.next).toEqual([
+      expect.stringMatching(/^helm .*scale-set-controller /),
+      expect.stringMatching(
+        /^helm .*githubConfigUrl=https:\/\/github.com\/team\/models$/,
+      ),
+      "git push origin HEAD",
+      "paddock doctor",
+    ]);
+    expect(
+      (await api.get(`${NAMESPACE}/secrets/paddock-store`)).data,
+    ).toMatchObject({
+      AWS_SECRET_ACCESS_KEY: base64("the-pods-key"),
+      AWS_ENDPOINT_URL: base64(minio.endpoint),
+    });
+    expect((await api.get(RUNNER_SECRET)).data).toEqual({
+      github_token: base64("the-runners-token"),
+    });
+    const visible = [
+      JSON.stringify(result),
+      ...readFolder(cwd).values(),
+    ].join();
+    const secrets = [status.token, ...Object.values(CREDENTIALS)];
+    expect(secrets.filter((secret) => visible.includes(secret))).toEqual([]);
+
+    const count = writes().length;
+    expect(await runInit(args, { cwd, env })).toMatchObject({
+      steps: [],
+      warnings: [],
+    });
+    expect(writes()).toHaveLength(count);
+
+    runGit(cwd, ["push", "origin", "HEAD"]);
+    expect(github.read(".github/workflows/sync.yml")).toContain(
+      "team/paddock/actions/plan@v1",
+    );
+    const KUBECONFIG_TEXT = github.setup.secretValues
+      .get("KUBECONFIG_TEXT")
+      ?.replace("https://kubernetes.default.svc", server);
+    const doctor = async (changes: object) =>
+      (await paddock(["doctor"], { cwd, env: { ...env, ...changes } })).stdout;
+    const asJob = await doctor({ KUBECONFIG_TEXT });
+    expect(asJob).toContain(
+      "These credentials have all needed rights in paddock.",
+    );
+    expect(asJob).toMatch(
+      /\n0 failures.*\nNext: .*paddock new MODEL, and open a pull request.*\n$/,
+    );
+    expect(await doctor({})).toContain(
+      "The runners' account may change nothing in paddock.",
+    );
+
+    github.setup.secrets.environment.pop();
+    expect(await doctor({ KUBECONFIG_TEXT })).toMatch(
+      /\nNext \(GitHub\): Run paddock init to set KUBECONFIG_TEXT.*\n$/,
+    );
+    github.setup.hasActions = false;
+    expect(await doctor({ KUBECONFIG_TEXT })).toMatch(
+      /\nNext \(GitHub\): Enable them in Settings > Actions.\n$/,
+    );
+  });
+});
