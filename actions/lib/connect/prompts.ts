@@ -44,7 +44,10 @@ export function openPrompts(signal: AbortSignal): Prompts | undefined {
           initialValue: initial,
           validate(answer = "") {
             try {
-              return void (answer.trim() && check?.(answer.trim()));
+              if (answer.trim()) {
+                check?.(answer.trim());
+              }
+              return undefined;
             } catch (error) {
               return messageOf(error);
             }

@@ -107,6 +107,18 @@ test.for([SYNC, SUBMIT])(
   },
 );
 
+test("a difference hides the keys that the team has filled in", async () => {
+  const cwd = released();
+  const path = "cluster/store-secret.yaml";
+  edit(cwd, path, (text) =>
+    text.replace("KEY: REPLACE_ME", "KEY: the-pods-key"),
+  );
+  const { files } = await runInit(["--upgrade"], { cwd });
+  expect(files.find((file) => file.path === path)?.diff).toContain(
+    "-  AWS_SECRET_ACCESS_KEY: ***\n",
+  );
+});
+
 test("one action that the team has pinned is a change", async () => {
   const cwd = released();
   edit(cwd, SYNC, (text) => text.replace("score@v0.1.0", "score@0123abc"));

@@ -1,9 +1,9 @@
-import sodium from "libsodium-wrappers";
+import sodium, { ready } from "libsodium-wrappers";
 import { z } from "zod";
 import { found, parse, Refusal, Violation, type Route } from "./route.ts";
 import type { usualSetup } from "./setup-routes.ts";
 
-await sodium.ready;
+await ready;
 const KEY_ID = "568250167242549743";
 const ENVIRONMENT = "environments/{environment_name}";
 

@@ -1,6 +1,6 @@
 // Changes a repository's settings, with an administrator's token.
 
-import sodium from "libsodium-wrappers";
+import sodium, { ready } from "libsodium-wrappers";
 import { type GitHub, NO_RETRY } from "./github.ts";
 
 export async function createLabel(
@@ -61,7 +61,7 @@ export async function setEnvironmentSecret(
 ): Promise<void> {
   const { actions } = github.api.rest;
   const environment = { ...github.repo, environment_name };
-  await sodium.ready;
+  await ready;
   await github.call(`set the secret ${secret_name}`, async () => {
     const { data } = await actions.getEnvironmentPublicKey(environment);
     const sealed = sodium.crypto_box_seal(
