@@ -1,5 +1,5 @@
 import { DEFAULT_FACTS, type Facts } from "#apps/init/first-settings.ts";
-import { variable } from "#connect/adapters.ts";
+import { variable } from "#connect/environment.ts";
 import type { Prompts } from "#connect/prompts.ts";
 import {
   parseEndpoint,

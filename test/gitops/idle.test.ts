@@ -1,6 +1,7 @@
 import { range } from "es-toolkit";
+import OpenAI from "openai";
 import { describe, expect, test } from "vitest";
-import { PATIENTLY, startGateway } from "../support/gateway.ts";
+import { PATIENTLY, TOKEN, startGateway } from "../support/gateway.ts";
 import { serve } from "../support/http.ts";
 import { SAFE, judgeHandler } from "../support/scoring.ts";
 import {
@@ -109,6 +110,10 @@ describe.skipIf(unavailable)("idle versions", () => {
     expect((await gateway.call("/v1/models")).text).toContain('"support"');
     await reconcile();
     expect(record().reason).toBe("idle");
+    const client = new OpenAI({ baseURL: `${gateway.url}/v1`, apiKey: TOKEN });
+    await expect(
+      client.completions.create({ model: "support", prompt: "Hi" }),
+    ).rejects.toMatchObject({ code: "model_idle" });
     expect([await ask(), await ask("org-model_v1")]).toEqual([
       "503 120",
       "503 120",

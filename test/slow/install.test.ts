@@ -63,9 +63,9 @@ describe.skipIf(!findPython())("installed outside the checkout", () => {
 
     writeFile(cwd, "a.yaml", SUBMISSION);
     const bin = join(cwd, "node_modules/.bin/paddock");
-    expect(await run(cwd, OWN_NODE, bin, "init")).toContain(
-      "written   .github/workflows/sync.yml",
-    );
+    expect(
+      await run(cwd, OWN_NODE, bin, "init", "--actions=team/paddock@v1"),
+    ).toContain("written   .github/workflows/sync.yml");
     const record = JSON.parse(
       await run(
         cwd,

@@ -6,7 +6,6 @@ import { homedir, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import envPaths from "env-paths";
 import { uniqBy } from "es-toolkit";
-import type { IdTokenAccess } from "#adapters/github/id-token.ts";
 import type { Hub } from "#adapters/hub/hub.ts";
 import type { KubeAccess } from "#adapters/kube/api.ts";
 import type { S3Access } from "#adapters/s3/bucket.ts";
@@ -14,9 +13,7 @@ import type { S3Objects } from "#adapters/s3/objects.ts";
 import type { S3Store } from "#adapters/s3/store.ts";
 import { withDeadline } from "#base/deadline.ts";
 import type { OpenFile } from "#base/documents/json-lines.ts";
-import { rememberSecret } from "#base/documents/secrets.ts";
 import { InputError, PlatformError } from "#base/errors.ts";
-import type { Proxies } from "#base/io/http-reply.ts";
 import { orElse } from "#base/tolerate.ts";
 import { openModel } from "#model/weights/adapter/open-model.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
@@ -39,44 +36,12 @@ import type { Adapters } from "#pipeline/stages/adapters.ts";
 import { weightsUrlIn } from "#serving/manifest/cluster-spec.ts";
 import type { Cluster } from "#spec/settings/cluster-schema.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import { idTokenAccess, proxies, variable } from "./environment.ts";
 import { idTokenFor, keysOf } from "./oidc.ts";
 
 const STORE_LOOKUP_TIMEOUT_MS = 5000;
 const OTHER_STORE_TIMEOUT_MS = 15_000;
 const AWS_URL = /^[^/]+\/\/[^/]+\.amazonaws\.com(\.cn)?([:/]|$)/;
-
-/** An empty variable counts as unset: GitHub Actions passes a missing secret as an empty string. */
-export function variable(name: string): string | undefined {
-  return process.env[name]?.trim() || undefined;
-}
-
-for (const name of [
-  "HF_TOKEN",
-  "AWS_ACCESS_KEY_ID",
-  "AWS_SECRET_ACCESS_KEY",
-  "AWS_SESSION_TOKEN",
-  "PADDOCK_JUDGE_KEY",
-  "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
-]) {
-  rememberSecret(variable(name));
-}
-
-const idTokenRequestToken = variable("ACTIONS_ID_TOKEN_REQUEST_TOKEN");
-// A child process, such as a quantizer, would inherit it, and could sign in to the clusters.
-delete process.env["ACTIONS_ID_TOKEN_REQUEST_TOKEN"];
-
-export function proxies(): Proxies {
-  // As curl does, this reads a proxy without a scheme as HTTP.
-  const proxyIn = (name: string): string =>
-    (variable(name) ?? variable(name.toUpperCase()))?.replace(
-      /^(?!\w+:\/\/)/,
-      "http://",
-    ) ?? "";
-  return {
-    httpProxy: proxyIn("http_proxy"),
-    httpsProxy: proxyIn("https_proxy"),
-  };
-}
 
 export async function openHub({ hub, transfer }: Settings): Promise<Hub> {
   const { Hub } = await import("#adapters/hub/hub.ts");
@@ -143,14 +108,6 @@ export function openSource(
     open: (reference) => openOneSource(reference, settings, signal),
     prefixes: settings.policy.sources,
   });
-}
-
-/** Undefined anywhere but in a job with the permission `id-token: write`. */
-export function idTokenAccess(): IdTokenAccess | undefined {
-  const url = variable("ACTIONS_ID_TOKEN_REQUEST_URL");
-  return url && idTokenRequestToken
-    ? { url, requestToken: idTokenRequestToken, proxies: proxies() }
-    : undefined;
 }
 
 export function kubeAccess({ context, oidc_audience }: Cluster): KubeAccess {

@@ -2,7 +2,7 @@ import { openDeployKey } from "#adapters/github/deploy-key.ts";
 import { locateOnGitHub } from "#adapters/github/remote.ts";
 import { InputError } from "#base/errors.ts";
 import type { DeployKey } from "#base/io/git-process.ts";
-import { variable } from "./adapters.ts";
+import { variable } from "./environment.ts";
 
 const privateKey = variable("PADDOCK_DEPLOY_KEY");
 // Child processes, such as a quantizer, would inherit it.

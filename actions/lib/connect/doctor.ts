@@ -31,14 +31,12 @@ import { pairJudgeOf } from "#serving/evaluation/judge.ts";
 import type { Setup } from "#spec/settings/read-settings.ts";
 import { type Settings, settingsSchema } from "#spec/settings/schema.ts";
 import {
-  idTokenAccess,
   kubeAccess,
   openBucket,
   openHub,
   openBucketStore,
-  proxies,
-  variable,
 } from "./adapters.ts";
+import { idTokenAccess, proxies, variable } from "./environment.ts";
 import { deployKeyFor } from "./deploy-key.ts";
 import { STS_AUDIENCE, idTokenFor } from "./oidc.ts";
 

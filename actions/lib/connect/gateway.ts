@@ -6,7 +6,8 @@ import type { GatewayStores } from "#apps/gateway/serve.ts";
 import { rememberSecret } from "#base/documents/secrets.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Settings } from "#spec/settings/schema.ts";
-import { isBucket, openBucket, openStore, variable } from "./adapters.ts";
+import { isBucket, openBucket, openStore } from "./adapters.ts";
+import { variable } from "./environment.ts";
 
 export function gatewaySecrets(): Secrets {
   const token = variable("PADDOCK_GATEWAY_TOKEN");

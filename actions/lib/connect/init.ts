@@ -33,7 +33,7 @@ import {
   type Setup,
   loadSetup,
 } from "#spec/settings/read-settings.ts";
-import { proxies, variable } from "./adapters.ts";
+import { proxies, variable } from "./environment.ts";
 import type { Prompts } from "./prompts.ts";
 
 export interface SetupRequest {

@@ -2,7 +2,7 @@
 
 import { confirm, isCancel, password, text } from "@clack/prompts";
 import { messageOf } from "#base/errors.ts";
-import { variable } from "./adapters.ts";
+import { variable } from "./environment.ts";
 
 export interface Prompts {
   /** `check` throws if the answer is not valid. An empty answer is undefined. */

@@ -25,14 +25,8 @@ import { isTemporary } from "#pipeline/record/record.ts";
 import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
 import { type Adapters, organizationOf } from "#pipeline/stages/adapters.ts";
 import type { Settings } from "#spec/settings/schema.ts";
-import {
-  bucketAdapters,
-  kubeAccess,
-  openBucket,
-  openHub,
-  proxies,
-  variable,
-} from "./adapters.ts";
+import { bucketAdapters, kubeAccess, openBucket, openHub } from "./adapters.ts";
+import { proxies, variable } from "./environment.ts";
 import { deployKeyFor } from "./deploy-key.ts";
 
 /** Treats weights with a gc tombstone as missing, and waits for gc to finish before they are written again. */

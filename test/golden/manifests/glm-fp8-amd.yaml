@@ -1,12 +1,12 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  name: org-model-1012b54d
+  name: org-model-adb28b9d
   namespace: models
   labels:
     app.kubernetes.io/managed-by: paddock
     paddock/installation: default
-    paddock/service: org-model-1012b54d
+    paddock/service: org-model-adb28b9d
     networking.kserve.io/visibility: cluster-local
   annotations:
     serving.kserve.io/deploymentMode: Standard
@@ -18,6 +18,7 @@ spec:
       type: Recreate
     serviceAccountName: paddock-weights
     enableServiceLinks: false
+    terminationGracePeriodSeconds: 150
     nodeSelector:
       pool: mi300x
       spot: "no"
@@ -58,13 +59,14 @@ spec:
           - /mnt/models
           - --host=0.0.0.0
           - --port=8080
-          - --served-model-name=org-model-1012b54d
+          - --served-model-name=org-model-adb28b9d
           - --tensor-parallel-size=4
           - --max-model-len=8192
           - --generation-config=vllm
           - --enforce-eager
           - --max-num-seqs=64
           - --no-enable-expert-parallel
+          - --shutdown-timeout=120
         env:
           - name: STORAGE_URI
             value: s3://team/weights/f2fa8b99e7ee692deb47f156bae172e9/
@@ -108,6 +110,12 @@ spec:
           periodSeconds: 10
           timeoutSeconds: 5
           failureThreshold: 12
+        lifecycle:
+          preStop:
+            exec:
+              command:
+                - sleep
+                - "5"
         volumeMounts:
           - name: shared-memory
             mountPath: /dev/shm

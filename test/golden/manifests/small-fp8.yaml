@@ -18,6 +18,7 @@ spec:
       type: Recreate
     serviceAccountName: paddock-weights
     enableServiceLinks: false
+    terminationGracePeriodSeconds: 150
     tolerations:
       - key: nvidia.com/gpu
         operator: Exists
@@ -59,6 +60,7 @@ spec:
           - --tensor-parallel-size=1
           - --max-model-len=8192
           - --generation-config=vllm
+          - --shutdown-timeout=120
         env:
           - name: STORAGE_URI
             value: s3://paddock-weights/f2fa8b99e7ee692deb47f156bae172e9/
@@ -102,6 +104,12 @@ spec:
           periodSeconds: 10
           timeoutSeconds: 5
           failureThreshold: 12
+        lifecycle:
+          preStop:
+            exec:
+              command:
+                - sleep
+                - "5"
         volumeMounts:
           - name: shared-memory
             mountPath: /dev/shm

@@ -360,6 +360,15 @@ test("a redeploy goes on through an edit of the replicas, and ends when the sett
   expect([moved().length, state.problems]).toEqual([2, []]);
 });
 
+test("a redeploy without a spare GPU waits, and says why", () => {
+  const { state, redeploy, settle } = outdated(false, 2, 0);
+  redeploy("all");
+  expect(settle()).toEqual(["deployed", "deployed"]);
+  expect(state.problems).toEqual([
+    expect.stringContaining(`${ID} needs the GPUs of its old service`),
+  ]);
+});
+
 test("a redeploy stops at its first failure, and says so until it is dispatched again", () => {
   const { state, redeploy, moved, update, step, settle } = outdated(false, 8);
   redeploy("all");

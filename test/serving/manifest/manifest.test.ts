@@ -133,7 +133,6 @@ test("a different service spec gets a different name", async () => {
     "",
     "quantization: w4a16",
     "serving: {gpus: 2}",
-    "serving: {replicas: 2}",
     "serving: {vllm_args: {dtype: half}}",
     "max_input_tokens: 9000",
   ];
@@ -141,6 +140,8 @@ test("a different service spec gets a different name", async () => {
     files.map(async (file) => (await check(small, { file })).service.name),
   );
   expect(new Set(names).size).toBe(files.length);
+  const scaled = await check(small, { file: "serving: {replicas: 2}" });
+  expect(scaled.service.name).toBe(names[0]);
 });
 
 async function serviceOn(main: object, model = small, file = "") {

@@ -184,7 +184,14 @@ export class LocalServing implements Serving {
     } as const;
     const command = {
       program: "vllm",
-      args: ["serve", ...vllmArguments(service, { folder, host: HOST, port })],
+      // Ctrl-C ends a local server at once.
+      args: [
+        "serve",
+        ...vllmArguments(
+          { ...service, shutdown_s: undefined },
+          { folder, host: HOST, port },
+        ),
+      ],
       // Without VLLM_HOST_IP, vLLM finds its own address by opening a socket toward a public IP.
       env: { ...VLLM_ENVIRONMENT, VLLM_HOST_IP: HOST },
     };

@@ -19,7 +19,7 @@ export interface Waiting {
   /** The position in the queue, from 1. */
   place: number;
   holders: Holder[];
-  /** The versions that this one is to replace, if it would fit once they stop. */
+  /** The versions that this one is to replace, or its own old service, if it would fit once they stop. */
   blockedBy: string[];
   /** The cluster does not allow stopping `blockedBy` first, so later attempts may overtake this one. */
   isStuck: boolean;
@@ -298,7 +298,10 @@ export function reserveGpus(
       : queueOrFail(entry, all, budgets, { ledger, settings });
     for (const { record } of members) {
       if (waiting) {
-        queue.set(record.id, waiting);
+        const blockedBy = waiting.blockedBy.map((id) =>
+          id === record.id ? "its old service" : id,
+        );
+        queue.set(record.id, { ...waiting, blockedBy });
       }
     }
   }

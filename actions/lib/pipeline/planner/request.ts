@@ -1,4 +1,5 @@
 import { posix } from "node:path";
+import picomatch from "picomatch";
 import { InputError } from "#base/errors.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 
@@ -32,7 +33,7 @@ function isCoveredBy(pattern: string, path: string): boolean {
   return (
     pattern === "all" ||
     [path, nameOf(path)].some(
-      (one) => one.startsWith(`${bare}/`) || posix.matchesGlob(one, bare),
+      (one) => one.startsWith(`${bare}/`) || picomatch.isMatch(one, bare),
     )
   );
 }

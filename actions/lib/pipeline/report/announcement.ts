@@ -80,6 +80,7 @@ function sectionOf(
         ? compact([
             evaluation && shortVerdict(evaluation),
             stressWarnings(stress),
+            phase.kind === "idle" && line,
           ]).join(" ")
         : line),
     figures: stress && {

@@ -116,9 +116,6 @@ function serverOf(service: Service): object {
     args: [
       ...vllmArguments(service, { folder, host: "0.0.0.0", port: PORT }),
       ...(streams ? ["--load-format=runai_streamer"] : []),
-      ...(service.shutdown_s
-        ? [`--shutdown-timeout=${service.shutdown_s}`]
-        : []),
     ].map(escapeDollars),
     env: environmentOf(service),
     envFrom: store?.envFrom,

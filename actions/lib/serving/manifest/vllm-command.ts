@@ -36,6 +36,7 @@ export function vllmArguments(
     `--max-model-len=${service.context_tokens}`,
     // Otherwise the model's generation_config.json adds sampling that no submission asked for.
     "--generation-config=vllm",
+    ...(service.shutdown_s ? [`--shutdown-timeout=${service.shutdown_s}`] : []),
     ...service.vllm_args,
   ];
 }

@@ -9,8 +9,8 @@ import { askStore } from "#pipeline/stages/ask-store.ts";
 import { HttpError } from "../http/http-error.ts";
 import type { IdleVersion } from "./catalog.ts";
 
-/** OpenAI's clients sleep for a Retry-After of up to a minute, which is too short to wake anything. */
-const RETRY_AFTER_S = 120;
+/** OpenAI's clients would otherwise sleep through their retries, for minutes, and still fail. */
+const HEADERS = { "retry-after": "120", "x-should-retry": "false" };
 const STORE_TIMEOUT_MS = 5000;
 
 export class Waker {
@@ -54,7 +54,7 @@ export class Waker {
       isWaking
         ? "Try again later: it takes until the pipeline's next run has started it."
         : `Run paddock wake ${id}. The gateway's log has the cause.`,
-      { headers: { "retry-after": String(RETRY_AFTER_S) }, code: "model_idle" },
+      { headers: HEADERS, code: "model_idle" },
     );
   }
 }
