@@ -101,7 +101,7 @@ test("run serves the quantized weights with the manifest's arguments, reports, a
   expect([verb, host, flags]).toEqual([
     "serve",
     "--host=127.0.0.1",
-    args.slice(3),
+    args.slice(3).filter((flag) => !flag.startsWith("--shutdown-timeout")),
   ]);
   expect(server()).toMatchObject({ VLLM_MAX_STOP_STRINGS: "64" });
   expect(
