@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
+import { digestOf } from "#base/digest.ts";
 import { matrixJobsOf } from "#pipeline/planner/claims.ts";
 import { idleLimits } from "#pipeline/planner/idle.ts";
 import { claimedStep } from "#pipeline/planner/planner.ts";
@@ -25,10 +26,7 @@ const SERIALIZED = 100;
 const file = fc.integer({ min: 0, max: 3 });
 const run = fc.constantFrom(...RUNS);
 const fault = fc.constantFrom(...Array(8).fill(undefined), "input", "platform");
-const weighted = <T extends Record<string, fc.Arbitrary<unknown>>>(
-  weight: number,
-  fields: T,
-) => ({
+const weighted = (weight: number, fields) => ({
   weight,
   arbitrary: fc.record(fields),
 });
@@ -87,7 +85,7 @@ const moves = fc.oneof(
   }),
 );
 
-function play(history: any[], replace: boolean, serializes: boolean) {
+function play(history, replace: boolean, serializes: boolean) {
   const world = simulate(replace, {}, { serializes });
   const { settings, files, state, update, write } = world;
   const earlier = new Map<string, string>();
@@ -273,15 +271,23 @@ function expectSettled({
     const record = records.find((one) => one.id === id);
     const submission = files.get(path)?.value?.submission;
     assert(record && submission);
-    if (!submission.active) {
-      expect(record.reason).toBe("paused");
-    } else if (!isQueued(id) && !latestAttempt(record).failure) {
-      expect(mainAttempt(record).submission).toEqual(submission);
-      expect([
-        "deployed",
-        ...(submission.idle_minutes === undefined ? [] : ["idle"]),
-      ]).toContain(record.status);
-    }
+    const isDone =
+      submission.active && !isQueued(id) && !latestAttempt(record).failure;
+    const mayBeIdle =
+      submission.idle_minutes !== undefined && record.status === "idle";
+    assert(
+      submission.active || record.reason === "paused",
+      "a paused file's version is paused",
+    );
+    assert(
+      !isDone || record.status === "deployed" || mayBeIdle,
+      "a file's version serves it",
+    );
+    assert(
+      !isDone ||
+        digestOf(mainAttempt(record).submission) === digestOf(submission),
+      "as the file says",
+    );
   }
 }
 
