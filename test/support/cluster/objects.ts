@@ -88,7 +88,6 @@ export function objectsIn(api: Api, namespace: string, manager: string) {
     async list<K extends Kind>(kind: K): Promise<Stored<K>[]> {
       return (await api.get(path(kind))).items;
     },
-    remove: (kind: Kind, name: string) => api.remove(path(kind, name)),
     patch<K extends Kind>(
       kind: K,
       name: string,
