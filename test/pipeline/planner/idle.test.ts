@@ -172,6 +172,14 @@ test("an idle version wakes for a longer idle_minutes or a blend, and for no oth
   expect(settle()).toEqual(["torndown"]);
 });
 
+test("an idle version whose file now keeps it awake comes back, though the same edit's move fails", () => {
+  const { submit, update, step, settle } = deployed({ idle_minutes: 0 });
+  submit(1, { serving: { gpus: 2 } });
+  update("one", { claimsWork: true });
+  step("one", 0, "input");
+  expect(settle()).toEqual(["deployed"]);
+});
+
 test("an idle version stays wakeable until its successor has passed, and is retired by age", () => {
   const { submit, settle, update, step, request, wait } = deployed(
     { idle_minutes: 0 },

@@ -16,7 +16,7 @@ import { awaitsScore } from "./scoring.ts";
 
 /** Infinity if the submission never goes idle. */
 export function idleMinutesOf(
-  { idle_minutes, pinned }: ModelSubmission,
+  { idle_minutes, pinned }: Pick<ModelSubmission, "idle_minutes" | "pinned">,
   { policy }: Settings,
 ): number {
   return idle_minutes ?? (pinned ? undefined : policy.idle_minutes) ?? Infinity;

@@ -106,9 +106,10 @@ export function syncWithFile(
     ledger.apply(id, start, "start");
   }
   if (
+    record.status === "idle" &&
     canWake(ledger.get(id)) &&
     idleMinutesOf(submission, settings) >
-      idleMinutesOf(latest.submission, settings)
+      idleMinutesOf(record.idle_under ?? submission, settings)
   ) {
     ledger.apply(id, { type: "resumed" }, "start");
   }

@@ -74,6 +74,10 @@ export const historySchema = z.object({
   passed_checkpoint: z.boolean().optional(),
   use: useSchema.optional(),
   idle_since: z.iso.datetime().optional(),
+  /** What its file said then. A file that allows more minutes wakes it. */
+  idle_under: z
+    .object({ idle_minutes: z.number().optional(), pinned: z.boolean() })
+    .optional(),
   /** Set from a wake until the version next stops. */
   is_woken: z.boolean().optional(),
   /** Set while the last look at its service found a fault. With `answers`, some replicas still serve. */

@@ -1,4 +1,5 @@
 // Applies an event to a record.
+import { pick } from "es-toolkit";
 import type {
   Fingerprinted,
   ModelSubmission,
@@ -102,6 +103,10 @@ function sleep(record: SubmissionRecord, at: string): SubmissionRecord {
   const idle = {
     ...suspend(record, "idle"),
     idle_since: at,
+    idle_under: pick(mainAttempt(record).submission, [
+      "idle_minutes",
+      "pinned",
+    ]),
     is_woken: undefined,
   };
   const { candidate } = idle;
