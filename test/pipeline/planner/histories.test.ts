@@ -171,16 +171,15 @@ function play(history, replace: boolean, serializes: boolean) {
             one.use?.counters &&
             one.use.counters["pod"] !== work,
         );
-        const slept = (id: string) =>
-          state.records.find((one) => one.id === id)?.idle_since;
-        const before = used.map(({ id }) => slept(id));
         world.read(move.work === undefined ? undefined : { pod: work });
         assert(
-          used.every(
-            ({ id, file: own }, index) =>
-              slept(id) === before[index] ||
-              files.get(own)?.value?.submission.idle_minutes === 0,
-          ),
+          used.every(({ id, serving, idle_since }) => {
+            const now = state.records.find((one) => one.id === id);
+            const isEditedToZero =
+              serving.submission.idle_minutes !== 0 &&
+              now?.idle_under?.idle_minutes === 0;
+            return now?.idle_since === idle_since || isEditedToZero;
+          }),
           "a service in use, or one that cannot be read, is not put to sleep",
         );
       },
