@@ -212,7 +212,8 @@ test("routes blends by weight, truncates, and favours models with few battles", 
       NAMES.map((id) => ({ submission_id: id, num_battles: 5000 })),
     ),
   );
-  const gateway = await start();
+  // One service may hold only half of the places, and all these requests may be open at once.
+  const gateway = await start({ settings: { max_concurrent: 1000 } });
 
   // Each bound is five standard deviations or more from what is expected.
   const chats = await times(200, () => gateway.chat("mix_v1"));

@@ -63,10 +63,10 @@ spec:
           - --tensor-parallel-size=4
           - --max-model-len=8192
           - --generation-config=vllm
+          - --shutdown-timeout=120
           - --enforce-eager
           - --max-num-seqs=64
           - --no-enable-expert-parallel
-          - --shutdown-timeout=120
         env:
           - name: STORAGE_URI
             value: s3://team/weights/f2fa8b99e7ee692deb47f156bae172e9/
