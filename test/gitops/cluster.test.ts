@@ -131,7 +131,7 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
     await world.run();
     const edit = github.openPull({ [FILE]: ownService(2) });
     expect((await world.check(edit)).log).toMatch(
-      /::error file=submissions\/a\.yaml,line=7,col=1::The GPU budget has no room for this version's 1 GPU beside org-model_v1/,
+      /::error file=submissions\/a\.yaml,line=8,col=1::The GPU budget has no room for this version's 1 GPU beside org-model_v1/,
     );
 
     github.push({
