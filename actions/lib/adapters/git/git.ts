@@ -263,15 +263,16 @@ export class Git {
       `data ${Buffer.byteLength(content)}\n${content}\n`;
     const text = `${message.trimEnd()}\n\n${SKIP_WORKFLOWS}\n`;
     const stream = [
-      `commit refs/draft\ncommitter ${COMMITTER} now\n${data(text)}`,
+      `commit refs/draft\nmark :1\ncommitter ${COMMITTER} now\n${data(text)}`,
       parent === undefined ? "" : `from ${parent}\n`,
       ...[...files].map(([path, content]) =>
         content === null
           ? `D ${path}\n`
           : `M 100644 inline ${path}\n${data(content)}`,
       ),
+      "get-mark :1\n",
     ];
-    await this.#runLocal(
+    const commit = await this.#runLocal(
       ["fast-import", "--quiet", "--force", "--date-format=now"],
       stream.join(""),
     );
@@ -286,5 +287,7 @@ export class Git {
     if (!ok) {
       throw gitError(`push to ${branch}`, `${stdout.toString()}${stderr}`);
     }
+    // The next read usually finds this commit at the tip, and need not fetch it.
+    this.#fetched.add(commit.toString().trim());
   }
 }
