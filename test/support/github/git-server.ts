@@ -51,10 +51,9 @@ hideRefs = refs/pull
 `,
   );
 
-  const runBackend = async (request: IncomingMessage) => {
+  const runBackend = async (request: IncomingMessage, body: Buffer) => {
     const { headers, method, url = "" } = request;
     const [path, query = ""] = url.split("?");
-    const body = await buffer(request);
     const violationsFile = writeFile(root, `violations/${state.nextId()}`, "");
     const backend = spawn("git", ["http-backend"], {
       stdio: ["pipe", "pipe", "ignore"],
@@ -81,6 +80,26 @@ hideRefs = refs/pull
     return output;
   };
 
+  // Jobs poll for the tip all the time, and starting git for each poll would slow every test.
+  const reads = new Map<string, Promise<Buffer>>();
+  const answer = async (request: IncomingMessage, isRead: boolean) => {
+    const body = await buffer(request);
+    if (!isRead) {
+      return runBackend(request, body);
+    }
+    const protocol = request.headers["git-protocol"];
+    const isGreeting = request.method === "GET" && protocol === "version=2";
+    const key = JSON.stringify([
+      request.url,
+      protocol,
+      body.toString("base64"),
+      isGreeting || repository.refs(),
+    ]);
+    const output = reads.get(key) ?? runBackend(request, body);
+    reads.set(key, output);
+    return output;
+  };
+
   const url = await serve(async (request, response) => {
     const refuse = (status: number, message: string) =>
       response.writeHead(status, { "content-type": "text/plain" }).end(message);
@@ -102,7 +121,7 @@ hideRefs = refs/pull
       refuse(403, "Write access to repository not granted.");
     } else {
       // A client that is killed mid-request, or outlives its test, leaves nobody to answer.
-      await runBackend(request).then(
+      await answer(request, access === "read").then(
         (output) => sendCgi(response, output),
         () => response.destroy(),
       );

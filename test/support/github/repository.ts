@@ -1,4 +1,5 @@
 import { execFileSync } from "node:child_process";
+import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { scratchFolder } from "../paddock.ts";
 import { REPOSITORY } from "./state.ts";
@@ -40,6 +41,20 @@ export class Repository {
 
   git(...args: string[]) {
     return runGit(this.bare, args);
+  }
+
+  /** HEAD and every ref, with its value. Nothing packs the refs, so they are read without git. */
+  refs() {
+    const paths = readdirSync(join(this.bare, "refs"), {
+      recursive: true,
+      withFileTypes: true,
+    })
+      .filter((entry) => entry.isFile() && !entry.name.endsWith(".lock"))
+      .map(({ parentPath, name }) => join(parentPath, name));
+    return [join(this.bare, "HEAD"), ...paths].map((path) => [
+      path,
+      readFileSync(path, "utf8"),
+    ]);
   }
 
   #find(name: string) {
