@@ -130,7 +130,11 @@ describe.skipIf(unavailable)("after deployment", () => {
           github.log().findIndex(({ sha }) => sha === tip),
         )
         .map(({ subject }) => subject),
-    ).toEqual([expect.stringContaining("Start collecting")]);
+    ).toEqual([
+      expect.stringContaining("Start collecting"),
+      // The battles were use.
+      expect.stringContaining("org-model_v1: note the service's counters"),
+    ]);
 
     github.push({
       "paddock.yaml": world.settingsWith({

@@ -107,12 +107,15 @@ describe.skipIf(unavailable)("a fleet", () => {
         "These figures are for 1 replica",
       );
 
-      world.merge({
-        [FILE]: withReplicas(1),
-        "submissions/other.yaml": withReplicas(2, 0.5),
-      });
-      expect((await world.terminal(["sync"])).status).toBe(0);
-      expect(await uidsOf(world)).toHaveLength(2);
+      const both = await uidsOf(world);
+      for (const change of [
+        { "submissions/other.yaml": withReplicas(2, 0.5) },
+        { [FILE]: withReplicas(1) },
+      ]) {
+        world.merge(change);
+        expect((await world.terminal(["sync"])).status).toBe(0);
+        expect(await uidsOf(world)).toEqual(both);
+      }
 
       world.cluster.holdTermination = true;
       world.merge({ "submissions/other.yaml": null });

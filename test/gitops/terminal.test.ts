@@ -38,7 +38,7 @@ describe.skipIf(unavailable)("from a terminal", () => {
       "Nothing to do: the records match the submission files.\n",
     );
     expect((await terminal(["status"])).stdout).toMatch(
-      /`org-model_v1` \| `submissions\/a.yaml` \| Deployed \| `http:[^]*1 service on 1 GPU\./,
+      /`org-model_v1` \| `a` +\| Deployed, healthy \| 1 .*`http:[^]*1 service on 1 GPU\./,
     );
 
     await world.run({ scheduled: true });
