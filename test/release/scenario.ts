@@ -65,7 +65,8 @@ async function settle(world: World) {
   const { number } = github.openPull({ [path("tried")]: atTemperature(0.9) });
   await world.run({ event: github.touchPull(number, "labeled") });
 
-  cluster.behave = () => "crash";
+  cluster.behave = ({ args }) =>
+    args.some((arg) => /^--max-num-seqs=[23]$/.test(arg)) ? "crash" : "ready";
   world.merge({
     [path("failed")]: ownService(2),
     [path("stuck")]: moved(0.7, 3),
