@@ -549,8 +549,9 @@ describe.skipIf(unavailable || act === undefined)(
         a.created_at.localeCompare(b.created_at),
       );
       expect(added).toMatchObject({ status: "deployed", service });
+      // The old workflows also evaluate a new version.
       expect(Object.values(world.statuses(commit))).toEqual(
-        Array(3).fill("success"),
+        Array(4).fill("success"),
       );
 
       const revert = world.revert(pull.number);
