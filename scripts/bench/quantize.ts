@@ -1,4 +1,5 @@
 import { rmSync } from "node:fs";
+import { totalmem } from "node:os";
 import { join } from "node:path";
 import { median } from "es-toolkit";
 import { document, table } from "#base/documents/markdown.ts";
@@ -34,6 +35,8 @@ function resultTable(results: ReadonlyMap<string, Measurement[]>): string {
     (results.get(name) ?? []).map(({ seconds }) => seconds);
   const ratio = (a: string, b: string): string =>
     `${(median(secondsOf(a)) / median(secondsOf(b))).toFixed(2)}×`;
+  const peerOf = (name: string): string =>
+    name.replace("paddock", "model_free_ptq");
   const rows = [...results].map(([name, runs]) => [
     name,
     median(secondsOf(name)).toFixed(2),
@@ -42,8 +45,8 @@ function resultTable(results: ReadonlyMap<string, Measurement[]>): string {
       Math.round(Math.max(...runs.map(({ peakBytes }) => peakBytes)) / MIB),
     ),
     ratio(name, "cp"),
-    name.startsWith("paddock")
-      ? ratio(name.replace("paddock", "model_free_ptq"), name)
+    name.startsWith("paddock") && results.has(peerOf(name))
+      ? ratio(peerOf(name), name)
       : "",
   ]);
   return table(
@@ -107,7 +110,10 @@ export async function benchmarkQuantize(
       name: "paddock fp8, with an adapter",
       command: [...PADDOCK, "quantize", adapter, "--mode", "fp8", "--out", out],
     },
-    {
+  ];
+  // PEFT holds the whole model in memory, and half as much again.
+  if (bytes < totalmem() / 2) {
+    contenders.push({
       name: "model_free_ptq fp8, with an adapter",
       command: [
         "env",
@@ -115,8 +121,8 @@ export async function benchmarkQuantize(
         python,
         ...peerArguments([{ source, out, mode: "fp8", adapter }]),
       ],
-    },
-  ];
+    });
+  }
 
   const results = new Map<string, Measurement[]>(
     contenders.map(({ name }) => [name, []]),
