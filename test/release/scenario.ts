@@ -1,4 +1,4 @@
-// A scenario that produces one of everything that Paddock stores or prints.
+// A scenario that produces one of everything that Paddock 0.1.0 stored or printed.
 import { chmodSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { GetObjectCommand, ListObjectsV2Command } from "@aws-sdk/client-s3";
@@ -22,13 +22,13 @@ import {
 } from "../support/world.ts";
 import { type Files, readFolder, writeSourceModel } from "./fixture.ts";
 
-const path = (name: string) => `submissions/${name}.yaml`;
-const moved = (temperature: number, sequences: number) =>
+export const path = (name: string) => `submissions/${name}.yaml`;
+export const moved = (temperature: number, sequences: number) =>
   atTemperature(temperature, {
     serving: { vllm_args: { "max-num-seqs": sequences } },
   });
 
-async function vote(world: World, count: number, env = {}) {
+export async function vote(world: World, count: number, env = {}) {
   const gateway = await startGateway({
     store: `s3://${BUCKET}/${world.cluster.namespace}`,
     env: { ...world.minio.env, ...env },
@@ -131,7 +131,7 @@ async function unfinishedWeights({ hub }: World, source: string) {
 }
 
 /** The `--json` of each command that reads a submission file. */
-async function localOutputs(world: World, engine: string) {
+export async function localOutputs(world: World, engine: string) {
   const cwd = scratchFolder();
   const standIn = resolve("test/support/vllm-stand-in.mjs");
   const script = `#!/bin/sh\nexec "${process.execPath}" "${standIn}" "$@"\n`;
@@ -177,6 +177,41 @@ async function localOutputs(world: World, engine: string) {
   return outputs;
 }
 
+export const under = (folder: string, files: Files) =>
+  [...files].map(([name, bytes]) => [`${folder}/${name}`, bytes] as const);
+
+/** A fixture's files: what the world holds now, and what the commands printed. */
+export async function filesOf(
+  world: World,
+  repo: string,
+  outputs: Record<string, string>,
+  judge?: string,
+): Promise<Files> {
+  const { github } = world;
+  const servers = {
+    store: world.minio.endpoint,
+    hub: world.hub.env.HF_ENDPOINT,
+    engine: new URL(world.cluster.url).origin,
+    judge,
+  };
+  const about = { at: new Date().toISOString(), servers };
+  const texts = [
+    ["about.json", `${JSON.stringify(about, null, 2)}\n`],
+    ...github.list(".").map((file) => [`git/${file}`, github.read(file)]),
+    ...Object.entries(outputs).map(([name, text]) => [
+      `json/${name}.json`,
+      text,
+    ]),
+  ];
+  return new Map([
+    ...texts.map(
+      ([name = "", text = ""]) => [name, Buffer.from(text)] as const,
+    ),
+    ...under("store", await readStore(world)),
+    ...under("unfinished", await unfinishedWeights(world, repo)),
+  ]);
+}
+
 export async function runScenario(
   start: (options: WorldOptions) => Promise<World>,
 ): Promise<Files> {
@@ -193,7 +228,6 @@ export async function runScenario(
       retirement: { keep_best: 1, battle_budget: 30 },
     },
   });
-  const { github } = world;
   const json = async (...args: string[]) =>
     (await world.terminal([...args, "--json"])).stdout;
 
@@ -212,27 +246,5 @@ export async function runScenario(
     ...["failed", "retired"].map(path),
   );
 
-  const servers = {
-    store: world.minio.endpoint,
-    hub: world.hub.env.HF_ENDPOINT,
-    engine: new URL(url).origin,
-  };
-  const about = { at: new Date().toISOString(), servers };
-  const texts = [
-    ["about.json", `${JSON.stringify(about, null, 2)}\n`],
-    ...github.list(".").map((file) => [`git/${file}`, github.read(file)]),
-    ...Object.entries(outputs).map(([name, text]) => [
-      `json/${name}.json`,
-      text,
-    ]),
-  ];
-  const under = (folder: string, files: Files) =>
-    [...files].map(([name, bytes]) => [`${folder}/${name}`, bytes] as const);
-  return new Map([
-    ...texts.map(
-      ([name = "", text = ""]) => [name, Buffer.from(text)] as const,
-    ),
-    ...under("store", await readStore(world)),
-    ...under("unfinished", await unfinishedWeights(world, repo)),
-  ]);
+  return filesOf(world, repo, outputs);
 }

@@ -1,166 +1,280 @@
-// Opens the files that the release stored, with today's code.
-import { cpSync } from "node:fs";
+// Opens the files that the releases stored, with today's code.
+import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { PutObjectCommand } from "@aws-sdk/client-s3";
+import { omit } from "es-toolkit";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { FolderObjects } from "#adapters/local/folder-objects.ts";
+import { routingSchema } from "#pipeline/arena/leaderboard/routing.ts";
 import { liveServices } from "#pipeline/record/queries.ts";
 import { parseRecord, recordText } from "#pipeline/record/record-file.ts";
+import { isTemporary } from "#pipeline/record/record.ts";
+import { logprobsOf, repliesOf } from "#serving/evaluation/stored.ts";
 import { renderManifest } from "#serving/manifest/render.ts";
 import { stressResultSchema } from "#serving/stress/result.ts";
-import { startEngine, startGateway } from "../support/gateway.ts";
-import { startGitHub } from "../support/github/github.ts";
+import { pathsOf, runInit } from "../apps/init/new-repository.ts";
+import { startGateway } from "../support/gateway.ts";
 import { startHub } from "../support/hub.ts";
 import { findMinio, startMinio } from "../support/minio.ts";
-import { paddock, scratchFolder, shiftedClock } from "../support/paddock.ts";
-import { FIXTURE, readFolder, writeSourceModel } from "./fixture.ts";
+import { paddock, scratchFolder } from "../support/paddock.ts";
+import { BUCKET } from "../support/world.ts";
+import { FIXTURE, STATES_FIXTURE, openFixture } from "./fixture.ts";
+import { restore } from "./restore.ts";
 
-const files = readFolder(FIXTURE);
-const text = (path: string) => files.get(path)?.toString() ?? "";
-const json = (path: string) => JSON.parse(text(path));
-const under = (folder: string) =>
-  [...files.keys()].filter((path) => path.startsWith(folder));
+const RECORDS = "git/records/org-model";
+const [first, second] = [openFixture(FIXTURE), openFixture(STATES_FIXTURE)];
 
-const about = json("about.json");
-const STORE = /s3:\S+/.exec(text("git/paddock.yaml"))?.[0] ?? "";
-const RECORDS = under("git/records/org-model");
+const program = findMinio();
+let minio: Awaited<ReturnType<typeof startMinio>>;
+beforeAll(async () => {
+  if (program !== undefined) {
+    minio = await startMinio(program, BUCKET);
+  }
+});
+afterAll(() => minio?.stop());
 
-test.each(RECORDS)("%s is written back byte for byte", (path) => {
-  expect(recordText(parseRecord(path, text(path)))).toBe(text(path));
+describe.each([first, second])("$folder", (fixture) => {
+  const { folder, text, json, under, store, writeModel } = fixture;
+
+  test.each(under(RECORDS))("%s is written back byte for byte", (path) => {
+    expect(recordText(parseRecord(path, text(path)))).toBe(text(path));
+  });
+
+  test("the records are in every status", () => {
+    expect(new Set(under(RECORDS).map((path) => json(path).status))).toEqual(
+      new Set(["pending", "deployed", "failed", "inactive", "torndown"]),
+    );
+  });
+
+  test("the live services render to the committed manifests", () => {
+    const records = under(RECORDS).map((path) => parseRecord(path, text(path)));
+    const draining = records.flatMap((record) =>
+      record.leaving.filter(({ name }) => name === record.draining?.service),
+    );
+    const live = liveServices(records.filter((one) => !isTemporary(one)));
+    expect(
+      new Set([...live.values(), ...draining].map(renderManifest)),
+    ).toEqual(new Set(under("git/manifests/main/org-model").map(text)));
+  });
+
+  test("a stress result opens whole", () => {
+    const [path = ""] = under("store/results/");
+    const { format_version: _, requests: __, ...result } = json(path);
+    expect(stressResultSchema.parse(json(path))).toEqual(result);
+  });
+
+  test("the routing table opens whole", () => {
+    const routing = json("store/arena/routing.json");
+    expect(routingSchema.parse(routing)).toEqual(routing);
+  });
+
+  test("an unfinished upload keeps the shard that has a receipt", async () => {
+    const hub = await startHub(writeModel(scratchFolder()));
+    const out = join(scratchFolder(), "out");
+    cpSync(join(folder, "unfinished"), out, { recursive: true });
+    const args = ["quantize", "Org/Model", "--mode=fp8", `--out=${out}`];
+    expect(await paddock(args, { env: hub.env })).toMatchObject({
+      status: 0,
+      stderr: expect.stringContaining("Keeping 1 file"),
+    });
+  });
+
+  describe.skipIf(program === undefined)("in git and the store", () => {
+    test("a plan changes nothing", async () => {
+      const { run, remote, backThen } = await restore(fixture, minio);
+      expect((await run(["plan", remote], backThen())).changes).toEqual([]);
+    });
+
+    test("status prints the records that the release printed", async () => {
+      const { run, remote, readdressed } = await restore(fixture, minio);
+      // These two grow with the clock while a version holds GPUs.
+      const printed = JSON.parse(readdressed("json/status.json")).map(
+        (record: Record<string, unknown>) =>
+          omit(record, ["gpu_hours", "cost"]),
+      );
+      expect(await run(["status", "--all", remote])).toMatchObject(printed);
+    });
+
+    test("the votes, the segment and the imported battles give the same leaderboard", async () => {
+      const { run, remote } = await restore(fixture, minio);
+      const { leaderboard } = await run(["leaderboard", "--dry-run", remote]);
+      expect(leaderboard).toMatchObject(
+        json("json/leaderboard.json").leaderboard,
+      );
+    });
+
+    test("a score comes from its checkpoint, without a request", async () => {
+      const { run, remote, engine } = await restore(fixture, minio);
+      engine.down.add(json(`${RECORDS}_v2.json`).service.name);
+      expect(await run(["score", "org-model_v2", remote])).toMatchObject(
+        json("json/score.json"),
+      );
+      expect(engine.prompts).toEqual([]);
+    });
+
+    test("the stored weights are found under their name, and reused", async () => {
+      const { run } = await restore(fixture, minio);
+      const { name } = json(`${RECORDS}_v2.json`).weights;
+      const args = ["quantize", "Org/Model", "--mode=fp8"];
+      expect(await run([...args, `--out=${store}/${name}`])).toMatchObject({
+        ...json(`store/${name}/paddock.json`),
+        reused: true,
+      });
+    });
+
+    test("gc knows the store as its own, and keeps what is in use", async () => {
+      const { run, remote } = await restore(fixture, minio);
+      expect(await run(["gc", "--dry-run", remote])).toMatchObject(
+        json("json/gc.json"),
+      );
+    });
+
+    test("the gateway follows the routing table and serves the leaderboard", async () => {
+      await restore(fixture, minio);
+      const gateway = await startGateway({ store, env: minio.env });
+      const { models, blends } = json("store/arena/routing.json");
+      expect(await gateway.models()).toEqual(
+        [...models, ...blends].map(({ id }) => id),
+      );
+      expect((await gateway.chat("org-model_v2")).status).toBe(200);
+      expect((await gateway.call("/leaderboard")).body).toEqual(
+        json("store/arena/leaderboard.json"),
+      );
+    });
+  });
 });
 
-test("the records are in every status, and one is moving and one a preview", () => {
-  const records = RECORDS.map(json);
-  expect(new Set(records.map(({ status }) => status))).toEqual(
-    new Set(["pending", "deployed", "failed", "inactive", "torndown"]),
-  );
+test("0.1.0 has one record that is moving, and one preview under way", () => {
+  const records = first.under(RECORDS).map(first.json);
   expect(records.filter(({ move }) => move?.claim)).toHaveLength(1);
   expect(records.filter(({ preview, claim }) => preview && claim)).toHaveLength(
     1,
   );
 });
 
-test("the live services render to the committed manifests", () => {
-  const records = RECORDS.map((path) => parseRecord(path, text(path)));
-  expect(
-    new Set([...liveServices(records).values()].map(renderManifest)),
-  ).toEqual(new Set(under("git/manifests/main/org-model").map(text)));
-});
+describe("dcc8252", () => {
+  const { folder, json, under, store } = second;
+  const records = under(RECORDS).map(json);
+  const set = expect.anything();
+  const inactive = (reason: string) => ({ status: "inactive", reason });
 
-test("a stress result opens whole", () => {
-  const [path = ""] = under("store/results/");
-  const { format_version: _, requests: __, ...result } = json(path);
-  expect(stressResultSchema.parse(json(path))).toEqual(result);
-});
-
-test("an unfinished upload keeps the shard that has a receipt", async () => {
-  const hub = await startHub(writeSourceModel(scratchFolder()));
-  const out = join(scratchFolder(), "out");
-  cpSync(join(FIXTURE, "unfinished"), out, { recursive: true });
-  const args = ["quantize", "Org/Model", "--mode=fp8", `--out=${out}`];
-  expect(await paddock(args, { env: hub.env })).toMatchObject({
-    status: 0,
-    stderr: expect.stringContaining("Keeping 1 file"),
+  test.each<[string, string, object]>([
+    [
+      "deployed and in use",
+      "v3",
+      { status: "deployed", use: { used_at: set }, gpu_time: set },
+    ],
+    [
+      "scored and judged",
+      "v1",
+      { score: set, evaluation: { reference: set, comparison: set } },
+    ],
+    ["pending", "v17", { status: "pending", claim: set }],
+    ["failed", "v16", { status: "failed", failure: set }],
+    ["paused", "v10", inactive("paused")],
+    ["retired", "v13", inactive("retired")],
+    ["torn down", "v4", { status: "torndown" }],
+    ["idle", "v9", { ...inactive("idle"), idle_since: set }],
+    ["waking", "v15", { status: "pending", is_woken: true, deployed_at: set }],
+    [
+      "displaced and draining",
+      "v11",
+      { ...inactive("replaced"), draining: set },
+    ],
+    [
+      "scaling",
+      "v14",
+      { service: { replicas: 1 }, move: { service: { replicas: 2 } } },
+    ],
+    ["moving in an upgrade", "v7", { upgrade: "moving", move: { claim: set } }],
+    ["queued in an upgrade", "v8", { upgrade: "queued" }],
+    ["evaluated on request", "v8", { status: "deployed", evaluating: set }],
+    ["restoring and unhealthy", "v12", { restore: set, unhealthy: set }],
+    ["a preview", "pr", { status: "pending", preview: set }],
+    ["a reference", "source", { status: "pending", reference: set }],
+    ["waiting for its reference", "v18", { source: { needs: set } }],
+  ])("has a record that is %s: %s", (_, version, fields) => {
+    const id = new RegExp(`_${version}(\\d*-\\w+)?$`);
+    expect(records.filter((record) => id.test(record.id))).toMatchObject([
+      fields,
+    ]);
   });
-});
 
-const program = findMinio();
-
-describe.skipIf(program === undefined)("in git and the store", () => {
-  let minio: Awaited<ReturnType<typeof startMinio>>;
-  beforeAll(async () => {
-    minio = await startMinio(program ?? "", "weights");
-  });
-  afterAll(() => minio.stop());
-
-  /** Puts the files back, with the addresses of today's servers. */
-  async function restore() {
-    const hub = await startHub(writeSourceModel(scratchFolder()));
-    const engine = await startEngine();
-    const readdressed = (path: string) =>
-      text(path)
-        .replaceAll(about.servers.store, minio.endpoint)
-        .replaceAll(about.servers.hub, hub.env.HF_ENDPOINT)
-        .replaceAll(about.servers.engine, engine.url);
-    for (const path of under("store/")) {
-      await minio.client.send(
-        new PutObjectCommand({
-          Bucket: "weights",
-          Key: path.replace("store", new URL(STORE).pathname.slice(1)),
-          Body: path.endsWith(".json") ? readdressed(path) : files.get(path),
-        }),
-      );
+  test("the evaluations open whole", async () => {
+    const objects = new FolderObjects(join(folder, "store"));
+    const kinds = [];
+    for (const path of under("store/evaluations/")) {
+      const [weights = "", kind, ...rest] = path
+        .slice(0, -".json".length)
+        .split("/")
+        .slice(2);
+      const measurements =
+        kind === "logprobs"
+          ? logprobsOf(objects, { weights })
+          : repliesOf(objects, { weights, fingerprint: rest[0] ?? "" });
+      const { format_version: _, ...content } = json(path);
+      expect(await measurements.read(rest.at(-1) ?? "")).toEqual(content);
+      kinds.push(kind);
     }
-    const github = await startGitHub(
-      Object.fromEntries(
-        under("git/").map((path) => [path.slice(4), readdressed(path)]),
-      ),
-    );
-    const run = async (args: string[], env = {}) => {
-      const options = { env: { ...minio.env, ...hub.env, ...env } };
-      const { stdout, ...result } = await paddock([...args, "--json"], options);
-      expect(result).toMatchObject({ status: 0 });
-      return JSON.parse(stdout);
-    };
-    return { engine, readdressed, run, remote: `--remote=${github.bare}` };
-  }
-
-  test("a plan changes nothing", async () => {
-    const { run, remote } = await restore();
-    const then = shiftedClock(Date.parse(about.at) - Date.now());
-    expect((await run(["plan", remote], then)).changes).toEqual([]);
+    expect(new Set(kinds)).toEqual(new Set(["logprobs", "replies"]));
   });
 
-  test("status prints the records that the release printed", async () => {
-    const { run, remote, readdressed } = await restore();
-    expect(await run(["status", "--all", remote])).toMatchObject(
-      JSON.parse(readdressed("json/status.json")),
-    );
+  test("init --upgrade knows every file that init wrote", async () => {
+    const cwd = scratchFolder();
+    cpSync(join(folder, "init"), cwd, { recursive: true });
+    const args = ["--upgrade", "--actions=team/paddock@v2.0.0"];
+    const result = await runInit(args, { cwd });
+    expect(pathsOf(result, "kept")).toEqual([]);
+    expect(
+      readFileSync(join(cwd, ".github/workflows/sync.yml"), "utf8"),
+    ).toContain("@v2.0.0");
   });
 
-  test("the votes, the segment and the imported battles give the same leaderboard", async () => {
-    const { run, remote } = await restore();
-    const { leaderboard } = await run(["leaderboard", "--dry-run", remote]);
-    expect(leaderboard).toMatchObject(
-      json("json/leaderboard.json").leaderboard,
-    );
-  });
+  test.skipIf(program === undefined)(
+    "the stored replies compare as they did",
+    async () => {
+      const { run, remote } = await restore(second, minio);
+      expect(await run(["compare", "chatml", "plain", remote])).toMatchObject(
+        json("json/compare.json"),
+      );
+    },
+  );
 
-  test("a score comes from its checkpoint, without a request", async () => {
-    const { run, remote, engine } = await restore();
-    engine.down.add(json("git/records/org-model_v2.json").service.name);
-    expect(await run(["score", "org-model_v2", remote])).toMatchObject(
-      json("json/score.json"),
-    );
-    expect(engine.prompts).toEqual([]);
-  });
+  test.skipIf(program === undefined)(
+    "the gateway answers for a blend's name, and refuses the idle and the waking",
+    async () => {
+      await restore(second, minio);
+      const gateway = await startGateway({ store, env: minio.env });
+      const ask = (model: string) =>
+        gateway.call("/v1/completions", { model, prompt: "Hi" });
+      const idle = { status: 503, body: { error: { code: "model_idle" } } };
+      expect((await gateway.chat("blend")).status).toBe(200);
+      expect(await ask("idle")).toMatchObject(idle);
+      expect(await ask("waking")).toMatchObject(idle);
+    },
+  );
 
-  test("the stored weights are found under their name, and reused", async () => {
-    const { run } = await restore();
-    const { name } = json("git/records/org-model_v2.json").weights;
-    const args = ["quantize", "Org/Model", "--mode=fp8"];
-    expect(await run([...args, `--out=${STORE}/${name}`])).toMatchObject({
-      ...json(`store/${name}/paddock.json`),
-      reused: true,
-    });
-  });
-
-  test("gc knows the store as its own, and keeps what is in use", async () => {
-    const { run, remote } = await restore();
-    expect(await run(["gc", "--dry-run", remote])).toMatchObject(
-      json("json/gc.json"),
-    );
-  });
-
-  test("the gateway follows the routing table and serves the leaderboard", async () => {
-    await restore();
-    const gateway = await startGateway({ store: STORE, env: minio.env });
-    const { models, blends } = json("store/arena/routing.json");
-    expect(await gateway.models()).toEqual(
-      [...models, ...blends].map(({ id }) => id),
-    );
-    expect((await gateway.chat("org-model_v2")).status).toBe(200);
-    expect((await gateway.call("/leaderboard")).body).toEqual(
-      json("store/arena/leaderboard.json"),
-    );
-  });
+  test.skipIf(program === undefined)(
+    "a version keeps the prompt and the sampling that it was deployed with",
+    async () => {
+      const { engine } = await restore(second, minio);
+      const gateway = await startGateway({ store, env: minio.env });
+      for (const [name, ending] of Object.entries({
+        plain: /<START>\n.*: Hello\n\w+:$/,
+        explicit: /<START>\n.*: Hello\n\w+:$/,
+        chatml: /Hello<\|im_end\|>\n<\|im_start\|>assistant\n\w+:$/,
+        template: /Hello<\|im_end\|>\n<\|im_start\|>assistant\n$/,
+        thinking: /assistant\n<think>\n[^]*<\/think>\s*$/,
+      })) {
+        expect(await gateway.chat(name)).toMatchObject({ status: 200 });
+        expect({ name, ...engine.requests.at(-1) }).toMatchObject({
+          name,
+          prompt: expect.stringMatching(ending),
+          temperature: 1,
+          top_k: 40,
+          max_tokens: 64,
+          stop: ["\n"],
+        });
+      }
+    },
+  );
 });

@@ -1,0 +1,127 @@
+apiVersion: serving.kserve.io/v1beta1
+kind: InferenceService
+metadata:
+  name: org-model-0fae6f83
+  namespace: t-8f879ce773
+  labels:
+    app.kubernetes.io/managed-by: paddock
+    paddock/installation: default
+    paddock/service: org-model-0fae6f83
+    networking.kserve.io/visibility: cluster-local
+  annotations:
+    serving.kserve.io/deploymentMode: Standard
+spec:
+  predictor:
+    minReplicas: 1
+    maxReplicas: 1
+    deploymentStrategy:
+      type: Recreate
+    serviceAccountName: paddock-weights
+    enableServiceLinks: false
+    terminationGracePeriodSeconds: 150
+    tolerations:
+      - key: nvidia.com/gpu
+        operator: Exists
+        effect: NoSchedule
+    initContainers:
+      - name: storage-initializer
+        image: kserve/storage-initializer:v0.20.0
+        args:
+          - s3://weights/t-8f879ce773/4e36086e5d0e66ca2091fd32e91daea7/
+          - /mnt/models
+        envFrom:
+          - secretRef:
+              name: paddock-store
+              optional: true
+        env:
+          - name: S3_MAX_FILE_CONCURRENCY
+            value: "4"
+          - name: AWS_ENDPOINT_URL_S3
+            value: http://127.0.0.1:38699
+        resources:
+          requests:
+            cpu: "4"
+            memory: 15Gi
+          limits:
+            cpu: "16"
+            memory: 15Gi
+        volumeMounts:
+          - name: weights
+            mountPath: /mnt/models
+    containers:
+      - name: kserve-container
+        image: vllm/vllm-openai:v0.32.0
+        command:
+          - vllm
+          - serve
+        args:
+          - /mnt/models
+          - --host=0.0.0.0
+          - --port=8080
+          - --served-model-name=org-model-0fae6f83
+          - --tensor-parallel-size=1
+          - --max-model-len=8192
+          - --generation-config=vllm
+          - --shutdown-timeout=120
+          - --max-num-seqs=14
+        env:
+          - name: STORAGE_URI
+            value: s3://weights/t-8f879ce773/4e36086e5d0e66ca2091fd32e91daea7/
+          - name: VLLM_MAX_STOP_STRINGS
+            value: "64"
+          - name: VLLM_NO_USAGE_STATS
+            value: "1"
+          - name: HF_HUB_OFFLINE
+            value: "1"
+        ports:
+          - containerPort: 8080
+            protocol: TCP
+        resources:
+          requests:
+            cpu: "4"
+            ephemeral-storage: 11Gi
+            memory: 15Gi
+            nvidia.com/gpu: "1"
+          limits:
+            cpu: "16"
+            memory: 15Gi
+            nvidia.com/gpu: "1"
+        startupProbe:
+          httpGet:
+            path: /health
+            port: 8080
+          periodSeconds: 10
+          timeoutSeconds: 5
+          failureThreshold: 91
+        readinessProbe:
+          httpGet:
+            path: /health
+            port: 8080
+          periodSeconds: 10
+          timeoutSeconds: 5
+          failureThreshold: 3
+        livenessProbe:
+          httpGet:
+            path: /health
+            port: 8080
+          periodSeconds: 10
+          timeoutSeconds: 5
+          failureThreshold: 12
+        lifecycle:
+          preStop:
+            exec:
+              command:
+                - sleep
+                - "5"
+        volumeMounts:
+          - name: shared-memory
+            mountPath: /dev/shm
+          - name: weights
+            mountPath: /mnt/models
+    volumes:
+      - name: shared-memory
+        emptyDir:
+          medium: Memory
+          sizeLimit: 2Gi
+      - name: weights
+        emptyDir: {}

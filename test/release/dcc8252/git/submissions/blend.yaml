@@ -1,0 +1,2 @@
+submission_type: blend
+members: [{id: org-model_v1}, {id: org-model_v3, weight: 3}]

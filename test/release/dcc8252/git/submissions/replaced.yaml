@@ -1,0 +1,10 @@
+model_repo: Org/Model
+stress:
+  requests: 2
+  load: none
+evaluation: none
+generation_params:
+  temperature: 0.6
+serving:
+  vllm_args:
+    max-num-seqs: 16

@@ -1,0 +1,11 @@
+model_repo: Org/Model
+stress:
+  requests: 2
+  load: none
+evaluation: none
+generation_params:
+  temperature: 0.14
+serving:
+  vllm_args:
+    max-num-seqs: 14
+quantization: none

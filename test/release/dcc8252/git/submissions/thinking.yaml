@@ -1,0 +1,6 @@
+model_repo: Org/Model
+stress:
+  requests: 2
+  load: none
+evaluation: none
+thinking: true

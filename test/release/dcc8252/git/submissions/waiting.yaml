@@ -1,0 +1,10 @@
+model_repo: Org/Model
+stress:
+  requests: 2
+  load: none
+evaluation:
+  texts: submissions/texts.jsonl
+  samples: 3
+  against: source
+generation_params:
+  temperature: 0.7
