@@ -64,7 +64,6 @@ async function bundle(): Promise<void> {
       ),
       "transfer-worker": "actions/lib/connect/transfer-worker.ts",
       "prompt-worker": "actions/lib/apps/gateway/prompts/prompt-worker.ts",
-      "body-worker": "actions/lib/apps/gateway/http/body-worker.ts",
     },
     outdir: "dist",
     chunkNames: "chunks/[name]-[hash]",

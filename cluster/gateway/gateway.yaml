@@ -21,7 +21,7 @@ spec:
       # The gateway's Service would otherwise set PADDOCK_GATEWAY_* variables.
       enableServiceLinks: false
       # Longer than the sum of the preStop sleep, gateway.receive_timeout_s and gateway.timeout_s.
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 680
       securityContext:
         runAsNonRoot: true
         seccompProfile:

@@ -22,7 +22,7 @@ import {
 } from "#pipeline/arena/leaderboard/routing.ts";
 import { isHealthy } from "#serving/replies/completions.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
-import { generationSchema } from "#spec/submission/schema.ts";
+import { FORMER_DEFAULTS } from "#spec/submission/defaults.ts";
 import { PADDOCK } from "./commands.ts";
 
 const HOST = "127.0.0.1";
@@ -175,7 +175,11 @@ export async function startRig(
         endpoint: { url: engine.url, engine: "vllm", model: id },
         weights: { url: join(scratch, id) },
         formatter: FORMATTERS[id === "chat_template" ? id : "templates"],
-        generation_params: generationSchema.parse({}),
+        generation_params: {
+          ...FORMER_DEFAULTS,
+          presence_penalty: 0,
+          frequency_penalty: 0,
+        },
       };
     },
     async publish(models) {

@@ -15,7 +15,6 @@ import { benchmarkQuantize } from "./quantize.ts";
 import { benchmarkRatings } from "./ratings.ts";
 import { benchmarkScore } from "./score.ts";
 import { benchmarkStress } from "./stress.ts";
-import { benchmarkTemplates } from "./templates.ts";
 import { benchmarkTransfer } from "./transfer.ts";
 
 const RELEASE_COMMIT = "41439f6";
@@ -39,7 +38,6 @@ const BENCHMARKS: Record<
   transfer: (options, supervision) =>
     benchmarkTransfer({ gigabytes: 4, ...options }, supervision),
   headers: benchmarkHeaders,
-  templates: benchmarkTemplates,
   planning: benchmarkPlanning,
   stress: benchmarkStress,
   score: benchmarkScore,
@@ -63,7 +61,6 @@ const program = new Command("npm run bench --")
     "the commit of Paddock that transfer compares with",
     RELEASE_COMMIT,
   )
-  .option("--folder <path>", "the chat templates that templates compares")
   .parse();
 
 await supervised(async (supervision) => {

@@ -15,7 +15,6 @@ const FOLDERS = [
   "model/weights/store",
   "model/weights/transfer",
   "model/weights/engines",
-  "model/prompt/jinja",
   "model/prompt",
   "spec/settings",
   "spec/submission",

@@ -1,9 +1,12 @@
 import { createInterface } from "node:readline/promises";
 import { printable } from "#base/documents/printable.ts";
+import type { PostOptions } from "#base/io/json-post.ts";
 import type { Supervision } from "#base/progress.ts";
 import { orElse } from "#base/tolerate.ts";
+import type { Prompt } from "#model/prompt/build-prompt.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
-import { type Reply, describeFallback } from "#serving/replies/replier.ts";
+import type { Replier } from "#serving/replies/replier.ts";
+import { type Choice, describeFallback } from "#serving/replies/reward.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 import { openDeployedModel, openServedModel } from "./served-model.ts";
@@ -16,6 +19,44 @@ export interface ChatOptions extends RemoteOptions {
   scene: string;
   showPrompt?: boolean;
   showCandidates?: boolean;
+}
+
+interface Reply {
+  text: string;
+  prompt: Prompt;
+  candidates: string[];
+  pick: Choice;
+}
+
+async function replyTo(
+  conversation: Conversation,
+  replier: Replier,
+  options: PostOptions,
+): Promise<Reply> {
+  const { body, prompt } = await replier.requestFor(conversation, options);
+  const extra = prompt ? {} : { return_prompt_text: true };
+  const completion = await replier.candidates(conversation, {
+    ...options,
+    extra,
+  });
+  const { candidates, prompt_text, usage } = completion;
+  // transformers does not say how it rendered the prompt.
+  const text =
+    prompt?.text ??
+    prompt_text ??
+    (await replier.requests.render(body).then(
+      (own) => own.text,
+      () => "",
+    ));
+  return {
+    ...(await replier.pick(conversation, completion, options.signal)),
+    prompt: {
+      ...prompt,
+      text,
+      tokens: usage?.prompt_tokens ?? prompt?.tokens ?? 0,
+    },
+    candidates: candidates.map((candidate) => candidate.text),
+  };
 }
 
 function replyText(
@@ -44,10 +85,15 @@ export async function chat(
 ): Promise<number> {
   const { progress, signal } = supervision;
   const { url, botName, userName, memory, scene } = options;
-  const { submission, replier } = await (url === undefined
+  const { submission, replier, adapters } = await (url === undefined
     ? openDeployedModel(target, options.remote, supervision)
     : openServedModel(target, { ...options, url }, supervision));
-  const sending = { timeoutSeconds: submission.stress.timeout_s, signal };
+  const sending = {
+    timeoutSeconds: submission.generation_params.max_output_tokens
+      ? submission.stress.timeout_s
+      : adapters.settings.gateway.timeout_s,
+    signal,
+  };
   let conversation: Conversation = {
     bot_name: botName,
     user_name: userName,
@@ -79,7 +125,7 @@ export async function chat(
       line.trim() &&
       (await orElse(
         signal,
-        () => replier.reply(withUserMessage, sending),
+        () => replyTo(withUserMessage, replier, sending),
         (cause) => cause,
       ));
     if (typeof reply === "object") {

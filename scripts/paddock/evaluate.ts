@@ -26,7 +26,7 @@ async function evaluateFile(
   options: EvaluateOptions & { url: string },
   supervision: Supervision,
 ): Promise<Evaluation & { id: string }> {
-  const { submission, replier, adapters } = await openServedModel(
+  const { submission, replier, tokenizer, adapters } = await openServedModel(
     file,
     options,
     supervision,
@@ -37,7 +37,8 @@ async function evaluateFile(
     adapters.openFile,
   );
   const target = {
-    ...replier.target,
+    endpoint: replier.profile.endpoint,
+    tokenizer,
     reference:
       referenceUrl === undefined
         ? undefined

@@ -18,8 +18,6 @@ import { type CommonOptions, printResult } from "./frame.ts";
 
 const HOST = "127.0.0.1";
 const USUAL_PORT = 8080;
-/** A CPU is slow, and works on one reply at a time. */
-const LEAST_TIMEOUT_S = 300;
 
 type Serve = (
   run: LocalRun,
@@ -76,7 +74,6 @@ export async function prepareToServe(
         port,
         settings: {
           ...settings.gateway,
-          timeout_s: Math.max(settings.gateway.timeout_s, LEAST_TIMEOUT_S),
           poll_s: Math.min(settings.gateway.poll_s, 1),
         },
         secrets: { token, secret },

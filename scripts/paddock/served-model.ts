@@ -4,10 +4,19 @@ import { filesBeside } from "#base/io/disk-files.ts";
 import type { Supervision } from "#base/progress.ts";
 import { bucketAdapters } from "#connect/adapters.ts";
 import { openTerminalRun } from "#connect/run.ts";
+import { prompterOf } from "#model/prompt/build-prompt.ts";
+import { readModelDefaults } from "#model/prompt/model-defaults.ts";
+import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import type { Adapters } from "#pipeline/stages/adapters.ts";
-import { findDeployed, openReplier } from "#pipeline/stages/open-replier.ts";
+import {
+  type OpenedReplier,
+  findDeployed,
+  openReplier,
+} from "#pipeline/stages/open-replier.ts";
+import { withParsers } from "#serving/manifest/parsers.ts";
 import { discoverEndpoint } from "#serving/replies/completions.ts";
-import type { Replier } from "#serving/replies/replier.ts";
+import { profileOf } from "#serving/replies/profile.ts";
+import { Replier } from "#serving/replies/replier.ts";
 import { readSettings } from "#spec/settings/read-settings.ts";
 import { loadModelSubmission } from "#spec/submission/load-submission.ts";
 import type {
@@ -16,8 +25,8 @@ import type {
 } from "#spec/submission/submission.ts";
 import type { CommonOptions } from "./frame.ts";
 
-export interface ServedModel extends Fingerprinted<ModelSubmission> {
-  replier: Replier;
+export interface ServedModel
+  extends Fingerprinted<ModelSubmission>, OpenedReplier {
   adapters: Omit<Adapters, "serving">;
 }
 
@@ -33,13 +42,27 @@ export async function openServedModel(
     progress,
   );
   const adapters = bucketAdapters(settings, filesBeside(file));
-  const endpoint = await discoverEndpoint(options.url, signal);
-  return {
-    submission,
-    fingerprint,
-    adapters,
-    replier: await openReplier({ submission, endpoint }, adapters, signal),
+  const { context_tokens, ...endpoint } = await discoverEndpoint(
+    options.url,
+    signal,
+  );
+  const source = await adapters.openSource(submission, signal);
+  const tokenizer = await loadTokenizer(source);
+  const { defaults: model_defaults } = await readModelDefaults(
+    source,
+    tokenizer,
+  );
+  // The server's flags are not known, so it is taken to have only the parsers that the file names.
+  const service = {
+    context_tokens,
+    vllm_args: withParsers([], submission.serving, {}),
   };
+  const profile = profileOf(
+    { submission, model_defaults, endpoint, service },
+    settings,
+  );
+  const replier = new Replier(profile, prompterOf(tokenizer));
+  return { submission, fingerprint, adapters, replier, tokenizer };
 }
 
 export async function openDeployedModel(
@@ -54,6 +77,6 @@ export async function openDeployedModel(
   return {
     ...record,
     adapters,
-    replier: await openReplier(record, adapters, run.signal),
+    ...(await openReplier(record, adapters, run.signal)),
   };
 }

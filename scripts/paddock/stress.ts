@@ -41,7 +41,7 @@ export async function stress(
   supervision: Supervision,
 ): Promise<number> {
   const baseline = options.baseline && (await readBaseline(options.baseline));
-  const { submission, replier, adapters } = await openServedModel(
+  const { submission, replier, tokenizer, adapters } = await openServedModel(
     file,
     options,
     supervision,
@@ -50,7 +50,12 @@ export async function stress(
     {
       submission,
       replier,
-      conversations: await readWorkload(submission, adapters.openFile),
+      tokenizer,
+      conversations: await readWorkload(
+        submission,
+        adapters.openFile,
+        replier.profile.context_tokens,
+      ),
       policy: adapters.settings.policy.stress.limits,
       hardware: "unknown",
       costPerHour: options.costPerHour,

@@ -19,7 +19,7 @@ import {
 } from "#pipeline/arena/leaderboard/routing.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
-import { generationSchema } from "#spec/submission/schema.ts";
+import { FORMER_DEFAULTS } from "#spec/submission/defaults.ts";
 import { sendJson, serve } from "./http.ts";
 import {
   type Options,
@@ -32,6 +32,11 @@ import { writeTokenizer } from "./tokenizer.ts";
 export const TOKEN = "the-token-of-the-team";
 export const SECRET = "a-secret-that-only-the-replicas-share";
 export const HELLO = { messages: [{ role: "user", text: "Hello" }] };
+export const CHAIVERSE_PARAMS = {
+  ...FORMER_DEFAULTS,
+  presence_penalty: 0,
+  frequency_penalty: 0,
+};
 export const PATIENTLY = { timeout: 30_000 };
 
 export type Gateway = Awaited<ReturnType<typeof startGateway>>;
@@ -214,7 +219,7 @@ export function routeOf(id: string, url: string, weights: string): Route {
     endpoint: { url, engine: "vllm", model: id },
     weights: { url: weights },
     formatter: { ...PRESETS.pygmalion, truncate_by_message: false },
-    generation_params: generationSchema.parse({ best_of: 3 }),
+    generation_params: { ...CHAIVERSE_PARAMS, best_of: 3 },
   };
 }
 

@@ -40,7 +40,7 @@ function outcomeOf(step: Step, settings?: Settings): StageOutcome {
       ...(stored &&
         cluster && {
           installation: settings.installation,
-          ...clusterSpecOf(cluster, settings.store, {
+          ...clusterSpecOf(cluster, settings, {
             ...stored,
             largestTensorBytes: 0,
           }),
@@ -70,6 +70,7 @@ function outcomeOf(step: Step, settings?: Settings): StageOutcome {
         ? { source: { weights: model_repo, texts: "", needs } }
         : undefined,
       preflight,
+      model_defaults: { sampling: {} },
       prompt,
       formatterWarnings: [],
       stored: false,

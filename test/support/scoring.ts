@@ -7,7 +7,8 @@ import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
 import { Replier } from "#serving/replies/replier.ts";
 import type { RewardModel } from "#spec/settings/reward-schema.ts";
-import { generationSchema } from "#spec/submission/schema.ts";
+import { prompterOf } from "#model/prompt/build-prompt.ts";
+import { CHAIVERSE_PARAMS } from "./gateway.ts";
 
 export interface JudgeRequest {
   model?: string;
@@ -73,15 +74,16 @@ export async function replierAt(
   reward?: RewardModel,
 ) {
   const { signal } = new AbortController();
-  return new Replier({
-    endpoint: { url, engine: "vllm" },
-    submission: {
+  const tokenizer = await loadTokenizer(
+    await openFolderSource(tokenizerFolder, signal),
+  );
+  return new Replier(
+    {
+      endpoint: { url, engine: "vllm" },
       formatter: { ...PRESETS.pygmalion, truncate_by_message: false },
-      generation_params: generationSchema.parse({ best_of: 2 }),
+      generation_params: { ...CHAIVERSE_PARAMS, best_of: 2 },
+      reward,
     },
-    tokenizer: await loadTokenizer(
-      await openFolderSource(tokenizerFolder, signal),
-    ),
-    reward,
-  });
+    prompterOf(tokenizer),
+  );
 }

@@ -1,30 +1,31 @@
 // The gateway's routes.
 
 import { readFileSync } from "node:fs";
-import type { HttpBindings } from "@hono/node-server";
-import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
+import type {
+  IncomingMessage,
+  RequestListener,
+  ServerResponse,
+} from "node:http";
+import { unescape } from "node:querystring";
 import { pick } from "es-toolkit";
-import { Hono } from "hono";
-import { routePath } from "hono/route";
+import { TrieRouter } from "hono/router/trie-router";
 import { assetPath } from "#base/assets.ts";
+import { fieldOf } from "#base/documents/parse-json.ts";
 import { explain } from "#base/errors.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Progress, Supervision } from "#base/progress.ts";
+import { APIS } from "#serving/replies/request.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import { authorize, type Secrets } from "./http/access.ts";
 import { BattleSeal } from "./battle-seal.ts";
-import { BodyReader } from "./http/body-reader.ts";
-import { type Exchange, endEvents, eventsTo } from "./http/events.ts";
+import { BodyReader, validated } from "./http/body.ts";
+import { type Exchange, sendJson, writeEvent } from "./http/exchange.ts";
 import { Handlers } from "./handlers.ts";
 import { HttpError, isOpenAiPath, refusalOf } from "./http/http-error.ts";
 import { Limits } from "./http/limits.ts";
 import { createMetrics } from "./models/metrics.ts";
-import {
-  completeChat,
-  completeText,
-  describeModel,
-  listModels,
-} from "./openai.ts";
+import { describeModel, listModels } from "./model-list.ts";
+import { askModel } from "./openai.ts";
 import { openApiDescription } from "./http/openapi.ts";
 import { OPERATIONS, type Operation } from "./http/operations.ts";
 import { Replies } from "./models/replies.ts";
@@ -54,10 +55,23 @@ const HEADERS = Object.entries({
   "cache-control": "no-store",
 });
 
-/** Lets a path's parameter hold slashes, as a name may. */
-const ANY_TEXT = "{.+}";
+const MODEL_ROUTES = [
+  [OPERATIONS.createChatCompletion, "chat"],
+  [OPERATIONS.createCompletion, "text"],
+  [OPERATIONS.createResponse, "responses"],
+  [OPERATIONS.createMessage, "messages"],
+  [OPERATIONS.countTokens, "messages"],
+] as const;
 
-type Environment = { Bindings: HttpBindings };
+interface Route {
+  /** The pattern, for the metrics. */
+  label: string;
+  handle: (
+    request: IncomingMessage,
+    response: ServerResponse,
+    id: string,
+  ) => unknown;
+}
 
 interface Dependencies {
   store: ObjectStore;
@@ -75,92 +89,94 @@ function toHttpError(error: unknown, progress: Progress): HttpError {
   return new HttpError(500, "Internal error.", "See the gateway's log.");
 }
 
+/** Until the first event, an error still gets its status. After that, it is the stream's last event. */
+function sendError(
+  response: ServerResponse,
+  error: HttpError,
+  path: string,
+): void {
+  const { status, body } = refusalOf(error, path);
+  if (!response.headersSent) {
+    response.setHeaders(new Map(Object.entries(error.details.headers ?? {})));
+    sendJson(response, status, body);
+  } else if (
+    response.getHeader("content-type") === "text/event-stream" &&
+    !response.writableNeedDrain
+  ) {
+    const hasNames =
+      path === APIS.responses.path || path === APIS.messages.path;
+    writeEvent(
+      response,
+      JSON.stringify(hasNames ? { type: "error", ...body } : body),
+      hasNames ? "error" : undefined,
+    );
+    response.end();
+  } else if (!response.writableEnded) {
+    response.destroy();
+  }
+}
+
 export function createApp(
   { store, watcher, settings, secrets }: Dependencies,
   supervision: Supervision,
-): Hono<Environment> {
+): RequestListener {
   const { progress } = supervision;
   const { catalog } = watcher;
   const seal = new BattleSeal(secrets.secret);
   const limits = new Limits(settings);
-  const bodies = new BodyReader(settings.max_body_kib);
+  const bodies = new BodyReader(settings);
   const metrics = createMetrics(watcher, limits);
   const services = new Services(settings.max_concurrent, catalog);
   const waker = new Waker(store, supervision);
   const replies = new Replies({ services, metrics, progress });
-  const router = new Router({ watcher, waker, replies, metrics });
+  const router = new Router({ watcher, waker });
   const handlers = new Handlers(
     { store, watcher, seal, settings, metrics, services, replies, router },
     supervision,
   );
 
-  const app = new Hono<Environment>();
-  app.use(async (context, next) => {
-    const stop = metrics.requests.startTimer();
-    for (const [name, value] of HEADERS) {
-      context.env.outgoing.setHeader(name, value);
-    }
-    await next();
-    stop({
-      route: routePath(context, -1).replace(ANY_TEXT, ""),
-      status: context.res.status,
+  const routes = new TrieRouter<Route>();
+  function add(method: string, path: string, handle: Route["handle"]): void {
+    // An id may hold slashes, as a name may.
+    routes.add(method.toUpperCase(), path.replace("{id}", ":id{.+}"), {
+      label: path.replace("{id}", ":id"),
+      handle,
     });
-  });
-  app.onError((thrown, context) => {
-    const error = toHttpError(thrown, progress);
-    const { status, body } = refusalOf(error, context.req.path);
-    return Response.json(body, { status, headers: error.details.headers });
-  });
-  app.notFound(() => {
-    throw new HttpError(404, "There is no such route.", "See /openapi.json.");
-  });
+  }
 
+  /** A handler that returns undefined has answered by itself. */
   function addRoute<Body, Result>(
     operation: Operation<Body, Result>,
     handle: (
       request: { id: string; body: Body },
-      exchange: Exchange<object>,
+      exchange: Exchange,
     ) => NoInfer<Promise<Result> | Result>,
-    isStreamed?: (body: Body) => boolean,
   ): void {
     const { method, path, body: schema, stream } = operation;
-    app.on(method, path.replace("{id}", `:id${ANY_TEXT}`), async (context) => {
-      const { incoming, outgoing } = context.env;
+    add(method, path, async (request, response, id) => {
       // Authorize first, so that requests without the token do not use up the rate limit of users at the same address.
-      authorize(incoming.headers, secrets.token);
-      limits.countRequest(incoming);
-      const body =
-        method === "post"
-          ? await bodies.read(incoming, operation)
-          : schema.parse(undefined);
-      const id = context.req.param("id") ?? "";
-      const streams =
-        isStreamed?.(body) ??
-        (stream !== undefined && context.req.query("stream") === "true");
-      const result: Promise<unknown> = limits.run(outgoing, (signal, extend) =>
-        handle(
-          { id, body },
-          { signal, events: streams ? eventsTo(outgoing, extend) : undefined },
-        ),
+      authorize(request.headers, secrets.token);
+      limits.countRequest(request);
+      const body = validated(
+        schema,
+        method === "post" ? await bodies.read(request, response) : undefined,
       );
-      if (!streams) {
-        return context.json(await result);
+      const streams = isOpenAiPath(path)
+        ? fieldOf(body, "stream") === true
+        : stream !== undefined &&
+          /[?&]stream=true(&|$)/.test(request.url ?? "");
+      const result = await limits.run(response, (signal, extend) =>
+        handle({ id, body }, { response, signal, extend, streams }),
+      );
+      if (result !== undefined && streams) {
+        writeEvent(
+          response,
+          isOpenAiPath(path) ? "[DONE]" : JSON.stringify({ result }),
+        );
+        response.end();
+      } else if (result !== undefined) {
+        sendJson(response, 200, result);
       }
-      const lastEvent = await result.then(
-        (value) =>
-          isOpenAiPath(path) ? "[DONE]" : JSON.stringify({ result: value }),
-        (error: unknown) => {
-          // Until the first event, an error still gets its status.
-          if (!outgoing.headersSent) {
-            throw error;
-          }
-          return JSON.stringify(
-            refusalOf(toHttpError(error, progress), path).body,
-          );
-        },
-      );
-      endEvents(outgoing, lastEvent);
-      return RESPONSE_ALREADY_SENT;
     });
   }
 
@@ -169,16 +185,15 @@ export function createApp(
     data: listModels(catalog),
   }));
   addRoute(OPERATIONS.retrieveModel, ({ id }) => describeModel(catalog, id));
-  addRoute(
-    OPERATIONS.createChatCompletion,
-    ({ body }, exchange) => completeChat(router, body, exchange),
-    ({ stream }) => stream === true,
-  );
-  addRoute(
-    OPERATIONS.createCompletion,
-    ({ body }, exchange) => completeText(router, body, exchange),
-    ({ stream }) => stream === true,
-  );
+  for (const [operation, api] of MODEL_ROUTES) {
+    addRoute(operation, ({ body: request }, exchange) =>
+      askModel(
+        { router, replies },
+        { api, path: operation.path, request },
+        exchange,
+      ),
+    );
+  }
   addRoute(OPERATIONS.models, () => ({
     models: catalog.available.map((model) =>
       pick(model, ["id", "name", "type", "aliases"]),
@@ -203,8 +218,10 @@ export function createApp(
     return value;
   });
 
-  app.get("/health", (context) => context.json({ status: "alive" }));
-  app.get("/ready", (context) => {
+  add("get", "/health", (_, response) =>
+    sendJson(response, 200, { status: "alive" }),
+  );
+  add("get", "/ready", (_, response) => {
     if (!catalog.isReady) {
       throw new HttpError(
         503,
@@ -212,22 +229,51 @@ export function createApp(
         "If this lasts, see the gateway's log.",
       );
     }
-    return context.json({ status: "ready" });
+    sendJson(response, 200, { status: "ready" });
   });
-  app.get("/metrics", async (context) => {
-    authorize(context.env.incoming.headers, secrets.token);
+  add("get", "/metrics", async (request, response) => {
+    authorize(request.headers, secrets.token);
     const { registry } = metrics;
-    return context.body(await registry.metrics(), 200, {
-      "content-type": registry.contentType,
-    });
+    response
+      .setHeader("content-type", registry.contentType)
+      .end(await registry.metrics());
   });
   const description = openApiDescription();
-  app.get("/openapi.json", (context) => context.json(description));
+  add("get", "/openapi.json", (_, response) =>
+    sendJson(response, 200, description),
+  );
   for (const [path, file, type] of PAGE_FILES) {
     const text = readFileSync(assetPath(file), "utf8");
-    app.get(path, (context) =>
-      context.body(text, 200, { "content-type": `${type}; charset=utf-8` }),
+    add("get", path, (_, response) =>
+      response.setHeader("content-type", `${type}; charset=utf-8`).end(text),
     );
   }
-  return app;
+
+  async function serve(
+    request: IncomingMessage,
+    response: ServerResponse,
+  ): Promise<void> {
+    const start = performance.now();
+    const [path = ""] = (request.url ?? "").split("?", 1);
+    const method = request.method === "HEAD" ? "GET" : (request.method ?? "");
+    const [route, { id = "" } = {}] = routes.match(method, path)[0][0] ?? [];
+    for (const [name, value] of HEADERS) {
+      response.setHeader(name, value);
+    }
+    try {
+      if (route === undefined) {
+        throw new HttpError(
+          404,
+          "There is no such route.",
+          "See /openapi.json.",
+        );
+      }
+      await route.handle(request, response, unescape(String(id)));
+    } catch (error) {
+      sendError(response, toHttpError(error, progress), path);
+    }
+    const labels = { route: route?.label ?? "/*", status: response.statusCode };
+    metrics.requests.observe(labels, (performance.now() - start) / 1000);
+  }
+  return (request, response) => void serve(request, response);
 }

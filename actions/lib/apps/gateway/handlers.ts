@@ -6,31 +6,31 @@ import { tolerate } from "#base/tolerate.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import type { Winner } from "#pipeline/arena/battles/battle.ts";
-import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import { castVote } from "#pipeline/arena/votes/vote.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import type { BattleSeal } from "./battle-seal.ts";
 import type { Model } from "./models/catalog.ts";
-import type { Exchange } from "./http/events.ts";
+import { type Exchange, sendEvent } from "./http/exchange.ts";
 import { HttpError, SEE_THE_LOG } from "./http/http-error.ts";
 import { inStep } from "./in-step.ts";
 import { drawBattle } from "./models/matchmaking.ts";
 import type { Metrics } from "./models/metrics.ts";
 import type { Piece, ResultOf } from "./http/operations.ts";
-import type {
-  Answer,
-  Listener,
-  Question,
-  Replies,
-  Stream,
+import {
+  type Answer,
+  type Listener,
+  type Replies,
+  listenerOf,
 } from "./models/replies.ts";
 import type { Router } from "./models/router.ts";
 import type { Services } from "./models/services.ts";
 import type { StoreWatcher } from "./models/store-watcher.ts";
-import type { Version } from "./prompts/version.ts";
+import type { Version } from "./models/version.ts";
 
 /** Each try is with another pair. */
 const BATTLE_TRIES = 3;
+/** How long a model in a battle may send nothing. */
+const SILENCE_S = 60;
 const START_ANOTHER = "Start another battle.";
 const VOTE_ERRORS = {
   unknown: [
@@ -58,13 +58,6 @@ interface Dependencies {
   router: Router;
 }
 
-function questionOf(
-  { generation_params: params }: Route,
-  conversation: Conversation,
-): Question {
-  return { inputs: [{ conversation }], params, count: 1 };
-}
-
 export class Handlers {
   readonly #deps: Dependencies;
   readonly #supervision: Supervision;
@@ -77,53 +70,60 @@ export class Handlers {
   async chat(
     model: string,
     conversation: Conversation,
-    { signal, events }: Exchange<Piece>,
+    exchange: Exchange,
   ): Promise<ResultOf<"chat">> {
-    const stream: Stream | undefined = events && {
-      hasBegun: events.hasBegun,
-      onText: (reply) => events.send({ reply }),
-      onThought: (reasoning) => events.send({ reasoning }),
-    };
-    const [{ candidates, version, pick, prompt }] = await this.#deps.router.ask(
-      model,
-      (route) => questionOf(route, conversation),
-      { signal, stream },
-    );
-    return {
-      reply: candidates[0]?.text ?? "",
-      model: version,
-      pick: pick.by,
-      prompt_tokens: prompt.tokens,
-    };
+    const { router, replies } = this.#deps;
+    const listener = listenerOf(exchange, {
+      onText: (reply) => sendEvent(exchange, { reply } satisfies Piece),
+      onThought: (reasoning) =>
+        sendEvent(exchange, { reasoning } satisfies Piece),
+    });
+    return router.ask(model, exchange, async (version) => {
+      const { candidates, pick, promptTokens } = await replies.answer(
+        version,
+        { conversation },
+        listener,
+      );
+      return {
+        reply: candidates[0]?.text ?? "",
+        model: version.route.id,
+        pick: pick.by,
+        prompt_tokens: promptTokens,
+      };
+    });
   }
 
   /** Neither the result nor an error reveals which models were drawn. */
   async battle(
     conversation: Conversation,
-    exchange: Exchange<Piece>,
+    exchange: Exchange,
   ): Promise<ResultOf<"battle">> {
     const { watcher, seal, settings } = this.#deps;
-    const failed = new Set<string>();
+    const failed = new Map<string, HttpError>();
     for (let tries = 0; tries < BATTLE_TRIES; tries += 1) {
       const sides = drawBattle(this.#contenders(failed), watcher.battleCounts);
       if (sides === undefined) {
         break;
       }
-      if (exchange.events?.hasBegun()) {
-        exchange.events.send({ restart: true });
+      if (exchange.response.headersSent) {
+        sendEvent(exchange, { restart: true } satisfies Piece);
       }
-      const streams = exchange.events && inStep(exchange.events);
+      const streams = inStep(exchange);
       const [a, b] = await Promise.all(
         sides.map(async ({ member }, side) => {
           const answer = await this.#contend(member, conversation, {
-            signal: exchange.signal,
-            stream: streams?.[side],
+            ...listenerOf(exchange, undefined),
+            // A header could reveal a model.
+            response: undefined,
+            // Always a stream, so that a model that hangs is noticed in time to try another pair.
+            stream: streams[side],
+            timeoutSeconds: Math.min(settings.timeout_s / 2, SILENCE_S),
           });
-          if (answer === undefined) {
-            failed.add(member.id);
-          } else {
-            streams?.[side]?.end();
+          if (answer instanceof HttpError) {
+            failed.set(member.id, answer);
+            return undefined;
           }
+          streams[side]?.end();
           return answer;
         }),
       );
@@ -143,6 +143,16 @@ export class Handlers {
           expires_at: new Date(expires_ms).toISOString(),
         };
       }
+    }
+    if (
+      failed.size > 0 &&
+      [...failed.values()].every(({ status }) => status < 500)
+    ) {
+      throw new HttpError(
+        422,
+        "The models cannot take this conversation.",
+        "Shorten it, or start another.",
+      );
     }
     throw failed.size > 0
       ? new HttpError(502, "No pair of models answered.", SEE_THE_LOG)
@@ -187,7 +197,7 @@ export class Handlers {
   }
 
   /** Models that are failing or have no room battle only if there are not two others. */
-  #contenders(failed: ReadonlySet<string>): Model[] {
+  #contenders(failed: ReadonlyMap<string, unknown>): Model[] {
     const { watcher, services } = this.#deps;
     const untried = watcher.catalog.available.filter(
       ({ members }) =>
@@ -202,26 +212,23 @@ export class Handlers {
     return fit.length >= 2 ? fit : untried;
   }
 
-  /** Undefined if the version does not answer. */
+  /** An error if the version does not answer. */
   async #contend(
     version: Version,
     conversation: Conversation,
     listener: Listener,
-  ): Promise<Answer | undefined> {
-    const { replies, settings } = this.#deps;
+  ): Promise<Answer | HttpError> {
     try {
-      const [answer] = await replies.fromVersion(
+      return await this.#deps.replies.answer(
         version,
-        questionOf(version.route, conversation),
-        // Half the timeout, so that a model that hangs leaves time to try another pair.
-        { ...listener, timeoutSeconds: settings.timeout_s / 2 },
+        { conversation },
+        listener,
       );
-      return answer;
     } catch (error) {
       if (listener.signal.aborted || !(error instanceof HttpError)) {
         throw error;
       }
-      return undefined;
+      return error;
     }
   }
 }

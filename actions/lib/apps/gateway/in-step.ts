@@ -1,11 +1,9 @@
-import type { Events } from "./http/events.ts";
+import { type Exchange, sendEvent } from "./http/exchange.ts";
 import type { Piece } from "./http/operations.ts";
 import type { Stream } from "./models/replies.ts";
 
 /** Streams a battle's two replies at the pace of the slower, so that speed neither reveals a model nor wins a vote. */
-export function inStep(
-  events: Events<Piece>,
-): (Stream & { end: () => void })[] {
+export function inStep(exchange: Exchange): (Stream & { end: () => void })[] {
   const sides = [0, 1].map(() => ({ unsent: "", hasEnded: false }));
   const flush = (): void => {
     const length = Math.min(
@@ -19,11 +17,10 @@ export function inStep(
       return piece;
     });
     if (reply_a || reply_b) {
-      events.send({ reply_a, reply_b });
+      sendEvent(exchange, { reply_a, reply_b } satisfies Piece);
     }
   };
   return sides.map((side) => ({
-    hasBegun: events.hasBegun,
     onText(text) {
       side.unsent += text;
       flush();

@@ -1,176 +1,96 @@
-// Answers OpenAI's routes.
+// Answers the routes under /v1 that ask a model.
 
-import { randomUUID } from "node:crypto";
-import { range, sumBy } from "es-toolkit";
-import type { Catalog } from "./models/catalog.ts";
-import type { Exchange } from "./http/events.ts";
-import { notYet } from "./http/http-error.ts";
-import { chatQuestion, textQuestion } from "./openai-questions.ts";
-import type { ChatRequest, TextRequest } from "./http/openai-requests.ts";
-import type {
-  ChatCompletion,
-  OpenAiModel,
-  TextCompletion,
-} from "./http/openai-results.ts";
-import type { Answer, Answers, Listener, Stream } from "./models/replies.ts";
+import type { Json } from "#base/documents/parse-json.ts";
+import { TransientError } from "#base/errors.ts";
+import type { Refusal } from "#serving/replies/refusal.ts";
+import {
+  APIS,
+  type Api,
+  isProse,
+  withDefaults,
+} from "#serving/replies/request.ts";
+import { cleaned, obstacleOf } from "./admission.ts";
+import type { Exchange } from "./http/exchange.ts";
+import { invalid } from "./http/http-error.ts";
+import type { ModelRequest } from "./http/openai-requests.ts";
+import { type Replies, noteCut, patiently } from "./models/replies.ts";
 import type { Router } from "./models/router.ts";
+import type { Version } from "./models/version.ts";
+import { relay } from "./relay.ts";
+import { writeReply } from "./written-reply.ts";
 
-function modelOf(id: string, root: string): OpenAiModel {
-  const created = Math.floor(performance.timeOrigin / 1000);
-  return { id, object: "model", created, owned_by: "paddock", root };
+export interface OpenAiCall {
+  api: Api;
+  /** The route's path, which is the engine's too. */
+  path: string;
+  request: ModelRequest;
 }
 
-/** The names come first, since an app should use one. Idle versions are listed, since a request wakes them. */
-export function listModels({
-  available,
-  names,
-  idle,
-  isReady,
-}: Catalog): OpenAiModel[] {
-  if (!isReady) {
-    throw notYet("The list of models", "The gateway is starting. Try again.");
+/** In two of its APIs, vLLM breaks off a stream whose schema is bad without saying why. The same request for one token, not streamed, does say. */
+async function findRefusal(
+  { replier }: Version,
+  api: Api,
+  given: Json,
+  { signal }: Exchange,
+): Promise<Refusal | undefined> {
+  const body = { ...given, [APIS[api].limit]: 1 };
+  return (await replier.draw({ api, body, cut: 0 }, patiently(signal))).refusal;
+}
+
+async function passOn(
+  version: Version,
+  { api, path }: OpenAiCall,
+  given: Json,
+  exchange: Exchange,
+): Promise<undefined> {
+  const { response, signal, streams } = exchange;
+  const { body, cut } =
+    path === APIS[api].path
+      ? await version.replier.requests.ofRequest(api, given, patiently(signal))
+      : { body: withDefaults(version.route, api, given), cut: 0 };
+  noteCut(response, cut);
+  try {
+    await relay(version, { path, body }, exchange);
+  } catch (error) {
+    const isUnexplained =
+      error instanceof TransientError &&
+      streams &&
+      !response.headersSent &&
+      api !== "chat" &&
+      api !== "text" &&
+      !isProse(body);
+    throw (
+      (isUnexplained && (await findRefusal(version, api, body, exchange))) ||
+      error
+    );
   }
-  return [
-    ...[...names].flatMap(([name, [target]]) =>
-      target?.members.length ? modelOf(name, target.id) : [],
-    ),
-    ...idle.map(({ name, id }) => modelOf(name, id)),
-    ...[...available, ...idle].map(({ id }) => modelOf(id, id)),
-  ];
+  return undefined;
 }
 
-export function describeModel(catalog: Catalog, model: string): OpenAiModel {
-  return modelOf(
-    model,
-    (catalog.idleNamed(model) ?? catalog.resolve(model)).id,
-  );
-}
-
-function usageOf(answers: readonly Answer[]): ChatCompletion["usage"] {
-  const usages = answers.flatMap(({ usage }) => usage ?? []);
-  const prompt_tokens = sumBy(usages, (usage) => usage.prompt_tokens);
-  const completion_tokens = sumBy(usages, (usage) => usage.completion_tokens);
-  const reasoning_tokens = sumBy(
-    answers,
-    ({ thinking }) => thinking?.tokens ?? 0,
-  );
-  return usages.length < answers.length
-    ? undefined
-    : {
-        prompt_tokens,
-        completion_tokens,
-        total_tokens: prompt_tokens + completion_tokens,
-        completion_tokens_details: { reasoning_tokens },
-      };
-}
-
-/** The parts that a completion and its chunks have in common. `choiceOf` writes a piece of a choice in a chunk. */
-function completing(
-  { stream_options }: ChatRequest | TextRequest,
-  { signal, events }: Exchange<object>,
-  shape: {
-    prefix: string;
-    chunk: string;
-    choiceOf: (text: string, index: number) => object;
-    thoughtsOf?: (text: string) => object[];
-  },
-): {
-  listener: Listener;
-  finish: (answers: Answers) => Omit<TextCompletion, "object">;
-} {
-  const head = {
-    id: `${shape.prefix}-${randomUUID()}`,
-    created: Math.floor(Date.now() / 1000),
-  };
-  const send = (model: string, choices: object[], usage?: object): void =>
-    events?.send({ ...head, object: shape.chunk, model, choices, usage });
-  const unfinished = (choice: object): object => ({
-    ...choice,
-    logprobs: null,
-    finish_reason: null,
-  });
-  const stream: Stream | undefined = events && {
-    hasBegun: events.hasBegun,
-    onText: (text, index, version) =>
-      send(version, [unfinished(shape.choiceOf(text, index))]),
-    onThought: (text, version) =>
-      shape
-        .thoughtsOf?.(text)
-        .forEach((choice) => send(version, [unfinished(choice)])),
-  };
-  const finish = (answers: Answers): Omit<TextCompletion, "object"> => {
-    const [{ version: model }] = answers;
-    const choices = answers
-      .flatMap(({ candidates }) => candidates)
-      .map(({ text, finish_reason = "stop", logprobs = null }, index) => ({
-        index,
-        text,
-        logprobs,
-        finish_reason,
-      }));
-    for (const { index, finish_reason } of events ? choices : []) {
-      send(model, [
-        { ...unfinished(shape.choiceOf("", index)), finish_reason },
-      ]);
+/** Undefined if the engine's own answer has been sent. */
+export function askModel(
+  { router, replies }: { router: Router; replies: Replies },
+  call: OpenAiCall,
+  exchange: Exchange,
+): Promise<object | undefined> {
+  const { api, path, request } = call;
+  const body = cleaned(request);
+  return router.ask(request.model, exchange, (version) => {
+    const obstacle = obstacleOf(version.route, api, body);
+    if (obstacle === undefined) {
+      return replies.passed(version, () =>
+        passOn(version, call, body, exchange),
+      );
     }
-    const usage = usageOf(answers);
-    if (stream_options?.include_usage) {
-      send(model, [], usage);
+    if (api !== "chat" && api !== "text") {
+      const fix = obstacle.fix.replace("Leave it out", `Use ${APIS.chat.path}`);
+      throw invalid("model", `${obstacle.cause}, which rules out ${path}`, fix);
     }
-    return { ...head, model, choices, usage };
-  };
-  return { listener: { signal, stream }, finish };
-}
-
-export async function completeChat(
-  router: Router,
-  request: ChatRequest,
-  exchange: Exchange<object>,
-): Promise<ChatCompletion> {
-  const begun = new Set<number>();
-  const withDelta = (index: number, delta: object): object => {
-    const role = begun.has(index) ? undefined : "assistant";
-    begun.add(index);
-    return { index, delta: { role, ...delta } };
-  };
-  const { listener, finish } = completing(request, exchange, {
-    prefix: "chatcmpl",
-    chunk: "chat.completion.chunk",
-    choiceOf: (content, index) => withDelta(index, { content }),
-    thoughtsOf: (reasoning) =>
-      range(request.n ?? 1).map((index) => withDelta(index, { reasoning })),
+    return writeReply(
+      replies,
+      version,
+      { isChat: api === "chat", body, obstacle },
+      exchange,
+    );
   });
-  const answers = await router.ask(
-    request.model,
-    (route) => chatQuestion(route, request),
-    listener,
-  );
-  const reasoning = answers[0].thinking?.text;
-  const completion = finish(answers);
-  return {
-    ...completion,
-    object: "chat.completion",
-    choices: completion.choices.map(({ text: content, ...choice }) => ({
-      ...choice,
-      message: { role: "assistant", content, refusal: null, reasoning },
-    })),
-  };
-}
-
-export async function completeText(
-  router: Router,
-  request: TextRequest,
-  exchange: Exchange<object>,
-): Promise<TextCompletion> {
-  const { listener, finish } = completing(request, exchange, {
-    prefix: "cmpl",
-    chunk: "text_completion",
-    choiceOf: (text, index) => ({ index, text }),
-  });
-  const answers = await router.ask(
-    request.model,
-    (route) => textQuestion(route, request),
-    listener,
-  );
-  return { ...finish(answers), object: "text_completion" };
 }

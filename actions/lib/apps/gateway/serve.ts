@@ -3,7 +3,6 @@
 import { once, setMaxListeners } from "node:events";
 import { type Server, createServer } from "node:http";
 import { isIPv6 } from "node:net";
-import { getRequestListener } from "@hono/node-server";
 import { PlatformError, messageOf } from "#base/errors.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Supervision } from "#base/progress.ts";
@@ -112,13 +111,12 @@ export async function serveGateway(
     progress,
   );
   const watcher = new StoreWatcher(store, catalog, { signal, progress });
-  const app = createApp(
+  const listener = createApp(
     { store, watcher, settings, secrets },
     { signal, progress },
   );
-  const handle = getRequestListener(app.fetch);
   const server = createLimitedServer(settings);
-  server.on("request", (request, response) => void handle(request, response));
+  server.on("request", listener);
 
   setup.onListening(await listen(server, setup));
   try {

@@ -116,16 +116,7 @@ export async function newSubmissions(
     const defaults = await defaultsOf(
       await open(read(yamlOf([...first, ...settings]))),
     );
-    const hasOwnTemplates = settings.some(([path]) =>
-      path.at(-1)?.endsWith("_template"),
-    );
-    const text = yamlOf([
-      ...first,
-      ...defaults.filter(
-        ([[field]]) => field !== "formatter" || !hasOwnTemplates,
-      ),
-      ...settings,
-    ]);
+    const text = yamlOf([...first, ...defaults, ...settings]);
     const { fingerprint } = parse(text);
     const twin = fileOfFingerprint.get(fingerprint);
     if (twin !== undefined) {

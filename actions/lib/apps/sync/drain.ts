@@ -13,7 +13,7 @@ import { update } from "./update.ts";
 const POLL_FACTOR = 1.2;
 const READING_INTERVAL_MS = 100;
 
-/** Several readings, since each reaches one replica, and a reply with thinking is two requests. */
+/** Several readings, since each reaches one replica. */
 async function hasNoOpenReply(
   url: string,
   replicas: number,

@@ -55,7 +55,7 @@ export async function scoreVersion(
     scoreModel(
       {
         id: record.id,
-        replier: await openReplier(record, adapters, signal),
+        ...(await openReplier(record, adapters, signal)),
         timeoutSeconds: record.submission.stress.timeout_s,
         settings: tip.settings.score,
         judgeKey: adapters.judgeKey,

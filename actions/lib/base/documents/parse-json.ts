@@ -55,3 +55,26 @@ export function parseStored<T>(
 export function jsonText(value: unknown): string {
   return `${JSON.stringify(value, null, 2)}\n`;
 }
+
+/** A JSON object whose fields another program validates. */
+export type Json = Record<string, unknown>;
+
+export function fieldOf(value: unknown, key: string): unknown {
+  return typeof value === "object" && value !== null
+    ? Reflect.get(value, key)
+    : undefined;
+}
+
+export function listIn(value: unknown): unknown[] {
+  return Array.isArray(value) ? value : [];
+}
+
+/** JSON in which half a character, which Python cannot encode, is U+FFFD. JSON.stringify escapes only such halves. */
+export function wellFormedJson(value: unknown): string {
+  const text = JSON.stringify(value);
+  return text.includes("\\ud")
+    ? text.replaceAll(/\\(?:\\|(ud[89a-f]\w\w))/g, (escape, half) =>
+        half ? "\uFFFD" : escape,
+      )
+    : text;
+}

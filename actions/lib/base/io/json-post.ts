@@ -1,9 +1,14 @@
 import { setMaxListeners } from "node:events";
 import { Agent, type Dispatcher, request } from "undici";
 import type * as z from "zod";
-import { parseJson } from "../documents/parse-json.ts";
+import { parseJson, wellFormedJson } from "../documents/parse-json.ts";
 import { excerpt } from "../documents/printable.ts";
-import { PlatformError, TransientError, messageOf } from "../errors.ts";
+import {
+  PaddockError,
+  PlatformError,
+  TransientError,
+  messageOf,
+} from "../errors.ts";
 import { isTransient } from "./http-reply.ts";
 
 const MAX_ERROR_LENGTH = 300;
@@ -17,7 +22,7 @@ export interface PostOptions {
   key?: string;
 }
 
-/** Posts JSON. The timeout includes `read`, unless that calls `extend` to start it again. Errors go to `recover`, except an abort or a PlatformError. */
+/** Posts JSON. The timeout includes `read`, unless that calls `extend` to start it again. Errors go to `recover`, except an abort or a PaddockError. */
 export async function post<T>(
   { url, body }: { url: string; body: object },
   { timeoutSeconds, signal, key }: PostOptions,
@@ -40,7 +45,7 @@ export async function post<T>(
       await request(url, {
         method: "POST",
         headers,
-        body: JSON.stringify(body),
+        body: wellFormedJson(body),
         dispatcher,
         signal: controller.signal,
       }),
@@ -48,7 +53,7 @@ export async function post<T>(
     );
   } catch (error) {
     signal.throwIfAborted();
-    if (error instanceof PlatformError) {
+    if (error instanceof PaddockError) {
       throw error;
     }
     const timedOut = controller.signal.aborted;

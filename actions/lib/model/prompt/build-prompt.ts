@@ -1,17 +1,18 @@
-import { memoize } from "es-toolkit";
 import * as z from "zod";
 import { InputError } from "#base/errors.ts";
-import { chatTemplateRenderer } from "./chat-template.ts";
-import type { Conversation } from "./conversation.ts";
-import { renderTemplates } from "./templates.ts";
-import { opensThinking, thinkingMarksOf } from "./thinking.ts";
+import { renderChat } from "./chat-template.ts";
+import { type Conversation, UNNAMED } from "./conversation.ts";
+import { type Templates, renderTemplates } from "./templates.ts";
+import { withThinkingOpen } from "./thinking.ts";
 import type { ModelTokenizer } from "./tokenizer.ts";
-import { truncate } from "./truncate.ts";
+import { lengthOf, truncate } from "./truncate.ts";
 
 /** About twice the length of a token in English. */
 const SAMPLED_CHARACTERS_PER_TOKEN = 8;
 /** A sample starts in the middle of a word, so its count may be a few tokens too high. */
 const SAMPLE_MARGIN = 16;
+/** More than any context holds. */
+const MOST_CHARACTERS = 2 ** 26;
 
 const truncation = z.object({ truncate_by_message: z.boolean() });
 
@@ -38,6 +39,21 @@ export const promptSchema = z.object({
 
 export type Prompt = z.infer<typeof promptSchema>;
 
+/** A conversation for five templates, and a bare text, are truncated to `limit`. Messages for the model's own template are only rendered and counted. With no limit, nothing is counted. */
+export type PromptInput = { limit: number; thinks?: boolean } & (
+  | {
+      conversation: Conversation;
+      formatter: Templates & { truncate_by_message: boolean };
+    }
+  | { text: string }
+  | { messages: unknown }
+);
+
+/** `cut` is the number of tokens that truncation took away. */
+export type Prompter = (
+  input: PromptInput,
+) => Promise<{ prompt: Prompt; cut: number }>;
+
 function withOneBos(text: string, bos: string | undefined): string {
   if (!bos || !text.trimStart().startsWith(bos)) {
     return text;
@@ -49,12 +65,8 @@ function withOneBos(text: string, bos: string | undefined): string {
   return bos + rest;
 }
 
-/** The approximate tokens of a text whose end alone is over the limit. Counting all of it could take seconds. */
-function estimateIfTooLong(
-  text: string,
-  tokenizer: ModelTokenizer,
-  limit: number,
-): number | undefined {
+/** Approximate for a long text whose end alone is over the limit. Counting all of it could take seconds. */
+function count(text: string, tokenizer: ModelTokenizer, limit: number): number {
   const least = limit + SAMPLE_MARGIN;
   for (
     let length = least * SAMPLED_CHARACTERS_PER_TOKEN;
@@ -66,68 +78,75 @@ function estimateIfTooLong(
       return Math.round((tokens * text.length) / length);
     }
   }
-  return undefined;
+  return tokenizer.count(text);
 }
 
-/** Returns a function that renders a conversation as a prompt of at most `maxTokens` tokens. If the model `thinks`, the prompt opens its thinking. */
-export function promptBuilder(
-  formatter: Formatter,
+function promptOf(
+  given: string,
   tokenizer: ModelTokenizer,
-  maxTokens: number,
-  thinks = false,
-): (conversation: Conversation) => Prompt {
-  const format =
-    "preset" in formatter
-      ? chatTemplateRenderer(tokenizer, thinks)
-      : (conversation: Conversation) =>
-          renderTemplates(formatter, conversation);
-  const marks = thinkingMarksOf(tokenizer);
-  const render = (conversation: Conversation): string => {
-    const text = format(conversation);
-    return thinks && !opensThinking(text, marks) ? text + marks.opening : text;
-  };
+  tokensIn: (text: string) => number,
+): Prompt {
   const { before, after } = tokenizer.added;
   const prefix = before.join("");
+  const bare = withOneBos(
+    given,
+    prefix || tokenizer.specialTokens["bos_token"],
+  );
+  const hasPrefix = prefix !== "" && bare.startsWith(prefix);
+  // If the tokenizer would repeat the prefix or append EOS, it must add no special tokens at all.
+  if (hasPrefix || after.length > 0) {
+    const text = hasPrefix ? bare : prefix + bare;
+    return { text, tokens: tokensIn(text), ownPrefix: prefix };
+  }
+  const tokens = tokensIn(bare);
+  return { text: bare, tokens: tokens + before.length };
+}
 
-  const build = (conversation: Conversation): Prompt => {
-    const rendered = withOneBos(
-      render(conversation),
-      prefix || tokenizer.specialTokens["bos_token"],
-    );
-    const estimate = estimateIfTooLong(rendered, tokenizer, maxTokens);
-    if (estimate !== undefined) {
-      return { text: rendered, tokens: estimate };
+export function prompterOf(tokenizer: ModelTokenizer): Prompter {
+  return async ({ limit, thinks, ...input }) => {
+    const tokensIn = (text: string, isExact = false): number =>
+      limit === Infinity
+        ? 0
+        : count(text, tokenizer, isExact ? Infinity : limit);
+    if ("messages" in input) {
+      const text = renderChat(tokenizer, input.messages, thinks);
+      return {
+        prompt: { text, tokens: tokensIn(text) },
+        cut: 0,
+      };
     }
-    const hasPrefix = prefix !== "" && rendered.startsWith(prefix);
-    // If the tokenizer would repeat the prefix or append EOS, it must add no special tokens at all.
-    if (hasPrefix || after.length > 0) {
-      const text = hasPrefix ? rendered : prefix + rendered;
-      return { text, tokens: tokenizer.count(text), ownPrefix: prefix };
-    }
-    return {
-      text: rendered,
-      tokens: tokenizer.count(rendered) + before.length,
+    const render = (conversation: Conversation): string => {
+      if ("text" in input) {
+        return conversation.messages[0]?.text ?? "";
+      }
+      if (lengthOf(conversation) > MOST_CHARACTERS) {
+        throw new InputError("The prompt is too long for any model.", {
+          fix: "Shorten the names, which the formatter repeats.",
+        });
+      }
+      const text = renderTemplates(input.formatter, conversation);
+      return thinks ? withThinkingOpen(text, tokenizer) : text;
     };
-  };
-
-  return (conversation) => {
-    const promptOf = memoize(build);
-    const prompt = promptOf(
-      truncate(conversation, {
-        tokens: maxTokens,
-        byMessage: formatter.truncate_by_message,
-        measure: (candidate) => promptOf(candidate).tokens,
-      }),
+    const { built: prompt, cut } = await truncate(
+      "text" in input
+        ? { ...UNNAMED, messages: [{ role: "user", text: input.text }] }
+        : input.conversation,
+      {
+        limit,
+        byMessage: "formatter" in input && input.formatter.truncate_by_message,
+        build: (one, isExact) =>
+          promptOf(render(one), tokenizer, (text) => tokensIn(text, isExact)),
+      },
     );
-    if (prompt.tokens > maxTokens) {
+    if (prompt.tokens > limit) {
       throw new InputError(
-        `The formatter needs ${prompt.tokens} tokens for the shortest prompt, and max_input_tokens is ${maxTokens}.`,
+        `The formatter needs ${prompt.tokens} tokens for the shortest prompt, and the limit is ${limit}.`,
         {
           fix: "Raise max_input_tokens, or shorten the templates.",
           field: "generation_params.max_input_tokens",
         },
       );
     }
-    return prompt;
+    return { prompt, cut };
   };
 }

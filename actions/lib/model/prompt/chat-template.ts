@@ -1,111 +1,82 @@
+// What Paddock needs to know of a model's own chat template. For requests, the engine renders it.
+
+import { Template } from "@huggingface/jinja";
+import { attempt } from "es-toolkit";
+import * as z from "zod";
 import { InputError, messageOf } from "#base/errors.ts";
-import type { Conversation } from "./conversation.ts";
-import { compileTemplate } from "./jinja/template.ts";
-import { Rejection } from "./jinja/values.ts";
-import type { ModelTokenizer } from "./tokenizer.ts";
+import { withinTime } from "#base/time-limit.ts";
+import { THINKING_MARKS, opensThinking } from "./thinking.ts";
+import type { ChatSettings, ModelTokenizer } from "./tokenizer.ts";
 
-interface Turn {
-  role: "system" | "user" | "assistant";
-  content: string;
+const RENDER_LIMIT_MS = 2000;
+const REPLY = "paddock-probe";
+const QUESTION = { role: "user", content: "Hello" };
+
+export const templateTraitsSchema = z.object({
+  reads_tools: z.boolean(),
+  thinks: z.enum(["never", "on_request", "always"]),
+  /** Once thinking is on, the prompt ends inside it, so a reply has only the closing mark. */
+  opens_thinking: z.boolean(),
+});
+
+export type TemplateTraits = z.infer<typeof templateTraitsSchema>;
+
+/** `thinking` is DeepSeek's and Granite's name for the switch. */
+export function thinkingSwitch(isOn: boolean): Record<string, boolean> {
+  return { enable_thinking: isOn, thinking: isOn };
 }
 
-function joinRepeatedRoles(turns: readonly Turn[]): Turn[] {
-  const joined: Turn[] = [];
-  for (const { role, content } of turns) {
-    const last = joined.at(-1);
-    if (last?.role === role) {
-      last.content += `\n\n${content}`;
-    } else {
-      joined.push({ role, content });
-    }
-  }
-  return joined;
-}
-
-/**
- * Two ways to lay out the conversation as turns, best first. The second is for templates that
- * have no system role, or that require the roles to alternate, starting with the user.
- */
-function layoutsOf(conversation: Conversation): [Turn[], Turn[]] {
-  const { bot_name, memory, prompt, messages } = conversation;
-  const context = [memory && `${bot_name}'s Persona: ${memory}`, prompt]
-    .filter(Boolean)
-    .join("\n");
-  const history = messages.map(({ role, text }): Turn => ({
-    role: role === "bot" ? "assistant" : "user",
-    content: text,
-  }));
-  const needsOpening = context !== "" || history[0]?.role !== "user";
-  return [
-    context === ""
-      ? history
-      : [{ role: "system", content: context }, ...history],
-    joinRepeatedRoles(
-      needsOpening ? [{ role: "user", content: context }, ...history] : history,
-    ),
-  ];
-}
-
-function unlessRejected(render: () => string): string | undefined {
-  try {
-    return render();
-  } catch (error) {
-    if (error instanceof Rejection) {
-      return undefined;
-    }
-    throw error;
-  }
-}
-
-/** Some templates silently drop a system turn, which would lose the persona. */
-function showsSystemTurn(render: (messages: Turn[]) => string): boolean {
-  const probe = "paddock-probe";
-  const turns: Turn[] = [
-    { role: "system", content: probe },
-    { role: "user", content: "Hello" },
-  ];
-  return unlessRejected(() => render(turns))?.includes(probe) ?? false;
-}
-
-/** Renders conversations through the Jinja template that came with the model. */
-export function chatTemplateRenderer(
-  tokenizer: ModelTokenizer,
+/** This library lacks parts of Jinja, so a template that fails here may still work in the engine. */
+export function renderChat(
+  { chatTemplate = "", specialTokens }: ChatSettings,
+  messages: unknown,
   thinks = false,
-): (conversation: Conversation) => string {
-  const fix =
-    "Set formatter to a preset, such as chatml, or write your own templates.";
-  const { chatTemplate, specialTokens } = tokenizer;
-  if (chatTemplate === undefined) {
+): string {
+  try {
+    return withinTime(RENDER_LIMIT_MS, () =>
+      new Template(chatTemplate).render({
+        ...specialTokens,
+        ...thinkingSwitch(thinks),
+        messages,
+        add_generation_prompt: true,
+      }),
+    );
+  } catch (cause) {
     throw new InputError(
-      "The formatter is chat_template, but the model has no chat template.",
-      { fix, field: "formatter" },
+      `Paddock cannot render the model's chat template: ${messageOf(cause)}.`,
+      { fix: "Serve the model on vLLM, or set formatter to a preset.", cause },
     );
   }
-  let template: ReturnType<typeof compileTemplate> | undefined;
-  const render = (messages: Turn[]): string =>
-    (template ??= compileTemplate(chatTemplate))({
-      ...specialTokens,
-      messages,
-      add_generation_prompt: true,
-      enable_thinking: thinks,
-      // DeepSeek's and Granite's name for it.
-      ...(thinks && { thinking: true }),
-    });
-  let hasSystemRole: boolean | undefined;
+}
 
-  return (conversation) => {
-    const [plain, alternating] = layoutsOf(conversation);
-    try {
-      hasSystemRole ??= showsSystemTurn(render);
-      return (
-        (hasSystemRole ? unlessRejected(() => render(plain)) : undefined) ??
-        render(alternating)
-      );
-    } catch (cause) {
-      throw new InputError(
-        `The model's chat template fails: ${messageOf(cause)}.`,
-        { fix, cause, field: "formatter" },
-      );
-    }
+/** A template that does not read them drops a request's tools in silence. */
+export function readsTools(template: string): boolean {
+  return /\btools\b/.test(template);
+}
+
+export function traitsOf(tokenizer: ChatSettings): TemplateTraits | undefined {
+  const { chatTemplate: template } = tokenizer;
+  if (template === undefined) {
+    return undefined;
+  }
+  const opens = (thinks: boolean): boolean | null =>
+    attempt(() => opensThinking(renderChat(tokenizer, [QUESTION], thinks)))[1];
+  const hasSwitch =
+    /enable_thinking|\bif\b[^%]*[ (]thinking\b/.test(template) &&
+    THINKING_MARKS.some(({ token }) => template.includes(token));
+  // gpt-oss opens its analysis channel by itself, whatever the prompt.
+  const isAlwaysOn = opens(false) || template.includes("<|channel|>analysis");
+  return {
+    reads_tools: readsTools(template),
+    thinks: isAlwaysOn ? "always" : hasSwitch ? "on_request" : "never",
+    opens_thinking: opens(true) ?? hasSwitch,
   };
+}
+
+/** The special token with which the template ends the model's turn. */
+export function turnEndOf(tokenizer: ModelTokenizer): string | undefined {
+  const turns = [QUESTION, { role: "assistant", content: REPLY }, QUESTION];
+  const [, prompt] = attempt(() => renderChat(tokenizer, turns));
+  const afterReply = prompt?.split(REPLY)[1]?.trimStart();
+  return tokenizer.controlTokens.find((token) => afterReply?.startsWith(token));
 }

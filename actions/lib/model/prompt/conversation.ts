@@ -43,10 +43,17 @@ export interface Conversation {
   messages: Message[];
 }
 
+export const UNNAMED = {
+  bot_name: "Bot",
+  user_name: "User",
+  memory: "",
+  prompt: "",
+};
+
 /** A conversation from a user's file or request. System messages are appended to the persona. */
 export const conversationSchema = record({
-  bot_name: z.string().default("Bot"),
-  user_name: z.string().default("User"),
+  bot_name: z.string().default(UNNAMED.bot_name),
+  user_name: z.string().default(UNNAMED.user_name),
   memory: z.string().default(""),
   prompt: z.string().default(""),
   messages: z.array(messageSchema),
@@ -62,3 +69,34 @@ export const conversationSchema = record({
     ),
   };
 });
+
+export interface Turn {
+  role: "system" | "user" | "assistant";
+  content: string;
+}
+
+/**
+ * The conversation as an app would send it. Only a named character's memory is called its persona.
+ * `alternates` is for templates that have no system role, or want the roles to alternate from the user on.
+ */
+export function turnsOf(
+  { bot_name, memory, prompt, messages }: Conversation,
+  alternates = false,
+): Turn[] {
+  const label = bot_name === UNNAMED.bot_name ? "" : `${bot_name}'s Persona: `;
+  const context = [memory && label + memory, prompt].filter(Boolean).join("\n");
+  const turns: Turn[] =
+    context !== "" || (alternates && messages[0]?.role !== "user")
+      ? [{ role: alternates ? "user" : "system", content: context }]
+      : [];
+  for (const message of messages) {
+    const role = message.role === "bot" ? "assistant" : "user";
+    const last = turns.at(-1);
+    if (alternates && last?.role === role) {
+      last.content += `\n\n${message.text}`;
+    } else {
+      turns.push({ role, content: message.text });
+    }
+  }
+  return turns;
+}

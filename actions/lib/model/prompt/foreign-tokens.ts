@@ -1,5 +1,4 @@
-import type { Formatter } from "./build-prompt.ts";
-import { TEMPLATE_NAMES } from "./templates.ts";
+import { TEMPLATE_NAMES, type Templates } from "./templates.ts";
 import type { ModelTokenizer } from "./tokenizer.ts";
 
 /** Matches the special tokens of chat formats. Omits `<START>` and `[INST]`, which some formats use as plain text. */
@@ -8,12 +7,9 @@ export const TOKEN_LIKE =
 
 /** The special tokens in a formatter's templates that this tokenizer lacks, and would split as plain text. */
 export function foreignTokens(
-  formatter: Formatter,
+  formatter: Templates,
   tokenizer: ModelTokenizer,
 ): string[] {
-  if ("preset" in formatter) {
-    return [];
-  }
   const tokens = TEMPLATE_NAMES.flatMap(
     (name) => formatter[name].match(TOKEN_LIKE) ?? [],
   );

@@ -14,7 +14,7 @@ interface Probe {
 interface Search {
   maxSize: number;
   limit: number;
-  tokensAt: (size: number) => number;
+  tokensAt: (size: number) => Promise<number>;
 }
 
 /** The size at which the line through two probes crosses the limit. */
@@ -26,9 +26,16 @@ function interpolate(one: Probe, other: Probe, limit: number): number {
 }
 
 /** A size up to `maxSize` that fits the limit, where one more would not. Returns 0 if size 1 does not fit. */
-export function largestFitting({ maxSize, limit, tokensAt }: Search): number {
-  const probe = (size: number): Probe => ({ size, tokens: tokensAt(size) });
-  const first = maxSize > 0 ? probe(1) : undefined;
+export async function largestFitting({
+  maxSize,
+  limit,
+  tokensAt,
+}: Search): Promise<number> {
+  const probe = async (size: number): Promise<Probe> => ({
+    size,
+    tokens: await tokensAt(size),
+  });
+  const first = maxSize > 0 ? await probe(1) : undefined;
   if (first === undefined || first.tokens > limit) {
     return 0;
   }
@@ -45,7 +52,9 @@ export function largestFitting({ maxSize, limit, tokensAt }: Search): number {
       probes < INTERPOLATED_PROBES
         ? interpolate(fitting, over ?? first, limit)
         : Math.ceil((fitting.size + largest) / 2);
-    const next = probe(Math.min(Math.max(size, fitting.size + 1), largest));
+    const next = await probe(
+      Math.min(Math.max(size, fitting.size + 1), largest),
+    );
     if (next.tokens <= limit) {
       fitting = next;
     } else {

@@ -73,6 +73,14 @@ export const PRESETS: Record<PresetName, Templates> = {
   phi3: withRoles((role) => `<|${role}|>\n`, "<|end|>\n"),
 };
 
+/** What ends the character's turn in the preset that these templates follow, or else in pygmalion. */
+export function presetTurnEnd({ bot_template }: Templates): string {
+  const preset = Object.values(PRESETS).find(
+    (one) => one.bot_template === bot_template,
+  );
+  return preset?.bot_template.split("{message}")[1]?.trim() || "\n";
+}
+
 /** A preset's templates, overridden by any in `given`. */
 export function templatesOf(
   preset: PresetName,

@@ -2,53 +2,48 @@
 
 import type { Vocabulary } from "./tokenizer.ts";
 
-export interface ThinkingMarks {
-  opening: string;
-  /** What the model writes when it has finished thinking. */
-  closing: string;
-  /** What stands between `closing` and the answer. */
-  bridge: string;
-}
+const USUAL = { token: "</think>", opening: "<think>\n", closing: "</think>" };
 
-const USUAL: ThinkingMarks = {
-  opening: "<think>\n",
-  closing: "</think>",
-  bridge: "\n\n",
-};
-
-/** Each with the token by which its models are recognized. */
-const MARKS: [token: string, marks: ThinkingMarks][] = [
-  ["</think>", USUAL],
+/** `token` is the one by which a model with these marks is recognized. */
+export const THINKING_MARKS = [
+  USUAL,
   // Gemma 4
-  [
-    "<channel|>",
-    { opening: "<|channel>thought\n", closing: "<channel|>", bridge: "" },
-  ],
+  {
+    token: "<channel|>",
+    opening: "<|channel>thought\n",
+    closing: "<channel|>",
+  },
   // Magistral and Ministral 3
-  ["[/THINK]", { opening: "[THINK]", closing: "[/THINK]", bridge: "" }],
+  { token: "[/THINK]", opening: "[THINK]", closing: "[/THINK]" },
   // gpt-oss
-  [
-    "<|channel|>",
-    {
-      opening: "<|channel|>analysis<|message|>",
-      closing: "<|end|>",
-      bridge: "<|start|>assistant<|channel|>final<|message|>",
-    },
-  ],
+  {
+    token: "<|channel|>",
+    opening: "<|channel|>analysis<|message|>",
+    closing: "<|end|><|start|>assistant<|channel|>final<|message|>",
+  },
 ];
 
-/** An upper bound on the tokens of a closing mark and its bridge. */
+/** An upper bound on the tokens of a closing mark. */
 export const CLOSING_TOKENS = 16;
 
-export function thinkingMarksOf(tokenizer: Vocabulary): ThinkingMarks {
-  return (
-    MARKS.find(([token]) => tokenizer.idOf(token) !== undefined)?.[1] ?? USUAL
+/** Undefined if the model has no token for any of the marks. */
+export function thinkingMarksOf(
+  tokenizer: Vocabulary,
+): typeof USUAL | undefined {
+  return THINKING_MARKS.find(
+    ({ token }) => tokenizer.idOf(token) !== undefined,
   );
 }
 
-export function opensThinking(
+export function opensThinking(prompt: string): boolean {
+  const end = prompt.trimEnd();
+  return THINKING_MARKS.some(({ opening }) => end.endsWith(opening.trim()));
+}
+
+export function withThinkingOpen(
   prompt: string,
-  { opening }: ThinkingMarks,
-): boolean {
-  return prompt.trimEnd().endsWith(opening.trim());
+  tokenizer: Vocabulary,
+): string {
+  const { opening } = thinkingMarksOf(tokenizer) ?? USUAL;
+  return opensThinking(prompt) ? prompt : prompt + opening;
 }

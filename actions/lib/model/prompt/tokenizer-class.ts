@@ -1,7 +1,8 @@
 // transformers 5 builds some tokenizers from their class, and ignores how tokenizer.json says to split a text.
 
 import * as z from "zod";
-import { QWEN_PATTERN } from "./word-gaps.ts";
+
+const QWEN_PATTERN = String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
 
 export interface Splitting {
   normalizer: unknown;

@@ -1,4 +1,4 @@
-import { BPE, Tokenizer } from "@huggingface/tokenizers";
+import { Tokenizer } from "@huggingface/tokenizers";
 import { pick } from "es-toolkit";
 import * as z from "zod";
 import { InputError, messageOf } from "#base/errors.ts";
@@ -7,7 +7,6 @@ import {
   readText,
   type ModelFiles,
 } from "../weights/checkpoint/source.ts";
-import { boundedCount, fasterCount } from "./token-count.ts";
 import {
   SPLITTING_KEYS,
   losesSpaces,
@@ -15,6 +14,10 @@ import {
 } from "./tokenizer-class.ts";
 
 export const DEFINITION_FILE = "tokenizer.json";
+/** Matches before one space that stands between two words. */
+const WORD_GAP = /(?<=[!-=?-\\^-~])(?= [!-~])/;
+const LONGEST_WORD = 2048;
+const PIECE = 512;
 
 /** What fine-tunes of one model often change, and what costs nothing to load. */
 export interface ChatSettings {
@@ -89,18 +92,17 @@ function tokenize(tokenizer: Tokenizer, text: string): string[] {
     : tokenizer.tokenize(text, { add_special_tokens: false });
 }
 
-/** The library's cache of merged words moves an entry on each hit, which costs more than the rest of a count. */
-function simplifyCache({ model }: Tokenizer): void {
-  if (model instanceof BPE) {
-    const words = new Map<string, string[]>();
-    model.cache.get = (word) => words.get(word);
-    model.cache.put = (word, tokens) => {
-      if (words.size >= model.cache_capacity) {
-        words.clear();
-      }
-      words.set(word, tokens);
-    };
+/** Merging thousands of characters without a word gap takes seconds. So such a text is counted in pieces, from its end, with a token more for each cut. */
+function countWith(tokenizer: Tokenizer, text: string): number {
+  if (text.split(WORD_GAP).every(({ length }) => length <= LONGEST_WORD)) {
+    return tokenize(tokenizer, text).length;
   }
+  let total = -1;
+  for (let end = text.length; end > 0; end -= PIECE) {
+    const piece = text.slice(Math.max(0, end - PIECE), end);
+    total += tokenize(tokenizer, piece).length + 1;
+  }
+  return total;
 }
 
 /** A server splits a text as the file says or as its class does, depending on its version. This counts both ways. */
@@ -109,22 +111,15 @@ function counterOf(
   definition: Record<string, unknown>,
   config: object,
 ): ModelTokenizer["count"] {
-  const countWith = (one: Tokenizer): Vocabulary["count"] =>
-    boundedCount((text) => tokenize(one, text).length);
-  const byFile = fasterCount(countWith(tokenizer), { definition, config });
   const splitting = splittingOfClass(definition, config);
   if (splitting === undefined) {
-    return byFile;
+    return (text) => countWith(tokenizer, text);
   }
   const model = { type: "BPE", vocab: {}, merges: [] };
   const other = new Tokenizer({ ...definition, ...splitting, model }, config);
   // The vocabulary takes most of the time to load, and most of the memory.
   other.model = tokenizer.model;
-  const byClass = fasterCount(countWith(other), {
-    definition: { ...definition, ...splitting },
-    config,
-  });
-  return (text) => Math.max(byFile(text), byClass(text));
+  return (text) => Math.max(countWith(tokenizer, text), countWith(other, text));
 }
 
 export async function readTokenizerConfig(
@@ -156,7 +151,6 @@ export async function loadVocabulary(
   }
   try {
     const tokenizer = new Tokenizer(definition, config);
-    simplifyCache(tokenizer);
     return {
       count: counterOf(tokenizer, definition, config),
       tokenize: (text) => tokenize(tokenizer, text),

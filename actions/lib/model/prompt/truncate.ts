@@ -1,28 +1,28 @@
-import { memoize, sumBy } from "es-toolkit";
+import { memoize, sumBy, takeRightWhile } from "es-toolkit";
 import type { Conversation, Message } from "./conversation.ts";
 import { largestFitting } from "./largest-fitting.ts";
 
 interface Budget {
   tokens: number;
   byMessage: boolean;
-  /** Counts the tokens of a conversation's whole prompt. It remembers each object's count. */
-  measure: (conversation: Conversation) => number;
+  /** Counts the tokens of a conversation's whole prompt. */
+  measure: (conversation: Conversation) => Promise<number>;
 }
 
 /** An upper bound on the length of one token. The longest tokens are runs of whitespace. */
 const MAX_TOKEN_CHARACTERS = 256;
-/** With fewer characters for each token of the budget, a conversation probably fits whole. */
-const SHORT_CHARACTERS = 3;
+/** Measuring more of a conversation could take seconds, so what is cut from a longer one is estimated from its end. */
+const MEASURED_CHARACTERS = 131_072;
 /** The share of the budget that the newest message keeps if the persona is too long. */
 const NEWEST_MESSAGE_SHARE = 0.25;
 
 /** The longest start or end of a text that fits, cut between code points. */
-function longestFitting(
+async function longestFitting(
   text: string,
   keep: "start" | "end",
   limit: number,
-  measure: (part: string) => number,
-): string {
+  measure: (part: string) => Promise<number>,
+): Promise<string> {
   const characters = Array.from(text);
   const partOf = (size: number): string =>
     (keep === "start"
@@ -30,7 +30,7 @@ function longestFitting(
       : characters.slice(characters.length - size)
     ).join("");
   return partOf(
-    largestFitting({
+    await largestFitting({
       maxSize: characters.length,
       limit,
       tokensAt: (size) => measure(partOf(size)),
@@ -39,11 +39,11 @@ function longestFitting(
 }
 
 /** Shortens the newest message, the persona and the scene, for when they do not fit together. */
-function shortenAll(
+async function shortenAll(
   conversation: Conversation,
   newest: Message | undefined,
   budget: Budget,
-): Conversation {
+): Promise<Conversation> {
   const { tokens, measure } = budget;
   const withText = (base: Conversation, text: string): Conversation => ({
     ...base,
@@ -51,23 +51,29 @@ function shortenAll(
   });
   const text = newest?.text ?? "";
   const bare = { ...conversation, memory: "", prompt: "" };
-  const overhead = measure(withText(bare, ""));
+  const overhead = await measure(withText(bare, ""));
   const room = Math.max(
-    tokens - measure(withText(conversation, "")),
+    tokens - (await measure(withText(conversation, ""))),
     (tokens - overhead) * NEWEST_MESSAGE_SHARE,
   );
   const end =
-    longestFitting(text, "end", overhead + room, (part) =>
+    (await longestFitting(text, "end", overhead + room, (part) =>
       measure(withText(bare, part)),
-    ) ||
+    )) ||
     (Array.from(text).at(-1) ?? "");
 
   const base = withText(bare, end);
-  const memory = longestFitting(conversation.memory, "start", tokens, (part) =>
-    measure({ ...base, memory: part }),
+  const memory = await longestFitting(
+    conversation.memory,
+    "start",
+    tokens,
+    (part) => measure({ ...base, memory: part }),
   );
-  const prompt = longestFitting(conversation.prompt, "start", tokens, (part) =>
-    measure({ ...base, memory, prompt: part }),
+  const prompt = await longestFitting(
+    conversation.prompt,
+    "start",
+    tokens,
+    (part) => measure({ ...base, memory, prompt: part }),
   );
   return { ...base, memory, prompt };
 }
@@ -91,11 +97,11 @@ function clipped(conversation: Conversation, length: number): Conversation {
  * What a part of that message costs rarely depends on the later ones, so the search leaves them out,
  * which saves rendering them for each length. Its result is then checked with them.
  */
-function withPartOfFirst(
+async function withPartOfFirst(
   full: Conversation,
   kept: Conversation,
   { tokens, measure }: Budget,
-): Conversation {
+): Promise<Conversation> {
   const [first] = full.messages;
   if (first === undefined) {
     return kept;
@@ -104,36 +110,33 @@ function withPartOfFirst(
     ...kept,
     messages: [{ ...first, text }, ...later],
   });
-  const search = (tokensOf: (part: string) => number): Conversation => {
-    const text = longestFitting(first.text, "end", tokens, tokensOf);
+  const search = async (
+    tokensOf: (part: string) => Promise<number>,
+  ): Promise<Conversation> => {
+    const text = await longestFitting(first.text, "end", tokens, tokensOf);
     return text === "" ? kept : before(kept.messages, text);
   };
   const alone = memoize((part: string) => measure(before([], part)));
-  const laterTokens = measure(full) - alone(first.text);
-  const found = search((part) => alone(part) + laterTokens);
+  const laterTokens = (await measure(full)) - (await alone(first.text));
+  const found = await search(async (part) => (await alone(part)) + laterTokens);
   return found !== kept &&
-    measure(found) === alone(found.messages[0]?.text ?? "") + laterTokens
+    (await measure(found)) ===
+      (await alone(found.messages[0]?.text ?? "")) + laterTokens
     ? found
     : search((part) => measure(before(kept.messages, part)));
 }
 
-/**
- * Drops the oldest history until the prompt fits. Only the text within templates is ever cut,
- * so their special tokens stay whole. The result is over budget only if the templates are.
- */
-export function truncate(given: Conversation, budget: Budget): Conversation {
+async function shorten(
+  conversation: Conversation,
+  budget: Budget,
+): Promise<Conversation> {
   const { tokens: limit, measure } = budget;
-  const conversation = clipped(given, limit * MAX_TOKEN_CHARACTERS);
   const { messages } = conversation;
-  const length = sumBy(messages, ({ text }) => text.length + 1);
-  if (length < limit * SHORT_CHARACTERS && measure(conversation) <= limit) {
-    return conversation;
-  }
   const newest = memoize((count: number): Conversation => ({
     ...conversation,
     messages: messages.slice(messages.length - count),
   }));
-  const count = largestFitting({
+  const count = await largestFitting({
     maxSize: messages.length,
     limit,
     tokensAt: (size) => measure(newest(size)),
@@ -144,4 +147,63 @@ export function truncate(given: Conversation, budget: Budget): Conversation {
   return count === messages.length || budget.byMessage
     ? newest(count)
     : withPartOfFirst(newest(count + 1), newest(count), budget);
+}
+
+/** A formatter may repeat the names with each message. */
+export function lengthOf(conversation: Conversation): number {
+  const { bot_name, user_name, memory, prompt, messages } = conversation;
+  const name = Math.max(bot_name.length, user_name.length);
+  const history = sumBy(messages, ({ text }) => text.length + name + 1);
+  return memory.length + prompt.length + history;
+}
+
+function endOf(conversation: Conversation, length: number): Conversation {
+  if (lengthOf(conversation) <= length) {
+    return conversation;
+  }
+  const end = clipped(conversation, length);
+  let room = length;
+  const messages = takeRightWhile(end.messages, (message) => {
+    const hasRoom = room > 0;
+    room -= lengthOf({ ...end, memory: "", prompt: "", messages: [message] });
+    return hasRoom;
+  });
+  return { ...end, messages };
+}
+
+/**
+ * Drops the oldest history until what `build` makes of it fits. Only the text within templates is
+ * ever cut, so their special tokens stay whole. The result is over the limit only if the templates are.
+ */
+export async function truncate<Built extends { tokens: number }>(
+  given: Conversation,
+  options: {
+    limit: number;
+    byMessage: boolean;
+    /** Unless `isExact`, a count that is over the limit may be an estimate. */
+    build: (
+      conversation: Conversation,
+      isExact?: boolean,
+    ) => Built | Promise<Built>;
+  },
+): Promise<{ built: Built; cut: number }> {
+  const { limit, byMessage } = options;
+  const build = memoize(async (one: Conversation) => options.build(one));
+  const sample = endOf(given, Math.max(MEASURED_CHARACTERS, 4 * limit));
+  const whole = await options.build(sample, true);
+  if (sample === given && whole.tokens <= limit) {
+    return { built: whole, cut: 0 };
+  }
+  const kept = await shorten(clipped(given, limit * MAX_TOKEN_CHARACTERS), {
+    tokens: limit,
+    byMessage,
+    measure: async (one) => (await build(one)).tokens,
+  });
+  const built = await build(kept);
+  const all = (whole.tokens * lengthOf(given)) / lengthOf(sample);
+  const isCut = lengthOf(kept) < lengthOf(given);
+  return {
+    built,
+    cut: isCut ? Math.max(1, Math.round(all - built.tokens)) : 0,
+  };
 }

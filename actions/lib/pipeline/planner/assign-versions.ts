@@ -54,7 +54,7 @@ export function confirmIds(ledger: Ledger, { inStore }: KnownIds = {}): void {
   }
 }
 
-function highestByFingerprint(
+export function highestByFingerprint(
   records: readonly SubmissionRecord[],
 ): Map<string, SubmissionRecord> {
   const highest = new Map<string, SubmissionRecord>();
@@ -155,16 +155,26 @@ export function assignVersions(
     highestByStem.set(stem, Math.max(version, highestByStem.get(stem) ?? 0));
   }
 
-  return files.flatMap(({ path: file, value }): Assignment[] => {
+  return files.flatMap(({ path: file, value, written }): Assignment[] => {
     if (value === undefined) {
       return [];
     }
-    const { submission, fingerprint } = value;
-    const existing = versions.get(fingerprint);
+    const existing = versions.get(value.fingerprint);
     const requestType = requested.get(file);
     const isResubmitted =
       requestType === "resubmit" && existing?.resubmitted_by !== run;
     const isTaken = existing?.provisional_id && inStore.includes(existing.id);
+    const { submission, fingerprint } = (isResubmitted && written) || value;
+    // Once it is resubmitted, the file no longer means the version with the former defaults.
+    const fileFingerprint = (isResubmitted ? value : (written ?? value))
+      .fingerprint;
+    if (existing && existing.file_fingerprint !== fileFingerprint) {
+      ledger.apply(existing.id, {
+        type: "noted",
+        field: "file_fingerprint",
+        value: fileFingerprint,
+      });
+    }
     if (existing && !isResubmitted && !isTaken) {
       return [{ file, id: existing.id, submission, requestType }];
     }
@@ -178,7 +188,7 @@ export function assignVersions(
       const { model, resubmitted_by } = existing;
       const origin = isResubmitted
         ? { resubmitted_by: run }
-        : { model, resubmitted_by };
+        : { model, resubmitted_by, file_fingerprint: fileFingerprint };
       ledger.add(admit({ ...identity, ...origin, changes }));
     } else {
       const sameModel = (live.get(file) ?? []).filter(

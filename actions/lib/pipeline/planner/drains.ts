@@ -42,7 +42,8 @@ export function updateDrains(
       ledger.apply(id, { type: "drained", service: draining.service });
     }
   }
-  const seconds = PUBLISHING_S + gateway.poll_s + gateway.drain_s;
+  const seconds =
+    PUBLISHING_S + gateway.poll_s + (gateway.drain_s ?? gateway.timeout_s);
   const until = new Date(Date.parse(at) + seconds * 1000).toISOString();
   for (const { id, serving } of deployedAmong(before)) {
     const value = {

@@ -22,14 +22,16 @@ export function ineligibleReason(
   } = settings.leaderboard;
   const rules: [isBroken: boolean | undefined, reason: string][] = [
     [
-      params && params.max_output_tokens !== max_output_tokens,
+      params &&
+        max_output_tokens !== undefined &&
+        params.max_output_tokens !== max_output_tokens,
       `max_output_tokens!=${max_output_tokens}`,
     ],
     [
-      params && params.max_input_tokens > max_input_tokens,
+      params && (params.max_input_tokens ?? Infinity) > max_input_tokens,
       `max_input_tokens>${max_input_tokens}`,
     ],
-    [params && params.best_of > max_best_of, `best_of>${max_best_of}`],
+    [params && (params.best_of ?? 1) > max_best_of, `best_of>${max_best_of}`],
     [
       isBelowMinimum(score, settings),
       `family_friendly_score<${settings.policy.min_family_friendly_score}`,

@@ -20,6 +20,7 @@ import {
 } from "./assign-versions.ts";
 import { claimWork, endClaims } from "./claims.ts";
 import { updateDrains } from "./drains.ts";
+import { withStoredValues } from "./former-defaults.ts";
 import { type Waiting, reserveGpus } from "./gpu-queue.ts";
 import { withGpuTime } from "./holders.ts";
 import { wakeAndSleep } from "./idle.ts";
@@ -147,7 +148,10 @@ export function plan(
     admitPreviews(afterEvents, options.preview, settings.preview.minutes);
   }
 
-  const files = refuseDuplicates(repo.files, repo.records);
+  const files = refuseDuplicates(
+    withStoredValues(repo.files, repo.records),
+    repo.records,
+  );
   const afterFiles = afterEvents.copy();
   const assignments = assignVersions(
     afterFiles,

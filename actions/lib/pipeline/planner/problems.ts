@@ -1,3 +1,4 @@
+import { compact } from "es-toolkit";
 import { problemLines } from "#base/documents/problem.ts";
 import { listOf } from "#base/format.ts";
 import { MINUTE_MS } from "#base/units.ts";
@@ -7,6 +8,7 @@ import { deployedAmong, openWork } from "../record/queries.ts";
 import { failedAttempt } from "../record/record.ts";
 import { nextStep } from "../record/steps.ts";
 import { blendsOf } from "./blends.ts";
+import { formerDefaultsNotice } from "./former-defaults.ts";
 import { willBeRetried } from "./lifecycle.ts";
 import type { Plan } from "./planner.ts";
 import { awaitsScore } from "./scoring.ts";
@@ -100,5 +102,6 @@ export function problemsOf(planned: Plan, now: number): string[] {
       ),
     ...stalled,
     ...unreadable,
+    ...compact([formerDefaultsNotice(files, records)]),
   ];
 }

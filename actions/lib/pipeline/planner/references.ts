@@ -2,6 +2,7 @@
 // its own, so it is uploaded, queued, claimed and deleted like any version, but it takes no traffic.
 
 import { sumBy } from "es-toolkit";
+import { pick } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
 import {
   evaluationLimitsOf,
@@ -28,7 +29,7 @@ function isSame(a: Measurement, b: Measurement | undefined): boolean {
 
 /** The same model with neither its weights nor its cache quantized, on as few GPUs as it needs. */
 export function unquantized(submission: ModelSubmission): ModelSubmission {
-  const { cluster, vllm_args } = submission.serving;
+  const { vllm_args, ...serving } = submission.serving;
   const flags = Object.entries(vllm_args).filter(
     ([key]) => flagName(key) !== "kv-cache-dtype",
   );
@@ -37,7 +38,7 @@ export function unquantized(submission: ModelSubmission): ModelSubmission {
     quantization: { mode: "none" },
     evaluation: { ...evaluationOptionsOf(submission), mode: "measure" },
     serving: {
-      cluster,
+      ...pick(serving, ["cluster", "tool_parser", "reasoning_parser"]),
       replicas: 1,
       vllm_args: Object.fromEntries(flags),
     },

@@ -33,7 +33,7 @@ export function isOutdated(
     ...service,
     installation: settings.installation,
     cluster: chosen[0],
-    ...clusterSpecOf(chosen[1], settings.store, {
+    ...clusterSpecOf(chosen[1], settings, {
       ...weights,
       largestTensorBytes: 0,
     }),

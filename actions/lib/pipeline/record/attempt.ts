@@ -1,6 +1,7 @@
 // One attempt to deploy a version.
 import { z } from "zod";
 import { promptSchema } from "#model/prompt/build-prompt.ts";
+import { modelDefaultsSchema } from "#model/prompt/model-defaults.ts";
 import { evaluationResultSchema } from "#serving/evaluation/result.ts";
 import { type Endpoint, endpointSchema } from "#serving/manifest/endpoint.ts";
 import { type Service, serviceSchema } from "#serving/manifest/service.ts";
@@ -39,6 +40,8 @@ const resultsSchema = z.object({
   weights: preflightSchema.shape.weights.optional(),
   service: serviceSchema.optional(),
   warnings: preflightSchema.shape.warnings,
+  /** What the model gives where the submission leaves a value out. */
+  model_defaults: modelDefaultsSchema.optional(),
   /** A short conversation, as the submission's formatter writes it. */
   sample_prompt: promptSchema.optional(),
   weights_reused: z.boolean().optional(),

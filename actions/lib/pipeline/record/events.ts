@@ -39,6 +39,10 @@ const NOTES = {
   use: { name: "useNoted", words: "note the service's counters" },
   unhealthy: { name: "healthNoted", words: "note the service's health" },
   upgrade: { name: "upgradeNoted", words: "note its place in the redeploy" },
+  file_fingerprint: {
+    name: "fileNoted",
+    words: "note which values its file leaves out",
+  },
   changes: { name: "attributed", words: "note the commit or pull request" },
 } satisfies Partial<Record<keyof History, EventName>>;
 

@@ -71,7 +71,7 @@ export class Ledger {
     // A change of `updated` has the version reported again, which these notes are not worth.
     const isQuiet =
       event.type === "noted" &&
-      (event.field === "use" || event.field === "upgrade");
+      ["use", "upgrade", "file_fingerprint"].includes(event.field);
     this.#records.set(
       id,
       isQuiet ? record : { ...record, updated: this.stamp },

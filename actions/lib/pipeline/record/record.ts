@@ -53,6 +53,8 @@ const useSchema = z.object({
 
 /** The fields that a record has in every state. */
 export const historySchema = z.object({
+  /** The fingerprint of what its file says by itself. Absent until a release that takes defaults from the model has seen that file. */
+  file_fingerprint: z.string().optional(),
   /** Services that the version no longer uses. Their GPUs count as held until their pods are gone. A live service is here while it has more pods than it needs. */
   leaving: z.array(serviceSchema),
   /** The service in `leaving` that an edit has replaced. It is not deleted until its replies have ended, or `until`. */
@@ -274,4 +276,9 @@ export function isDown({ unhealthy }: History): boolean {
 /** A preview or a reference. It gets no version number and no traffic, and its manifest is not committed. */
 export function isTemporary({ preview, reference }: SubmissionRecord): boolean {
   return (preview ?? reference) !== undefined;
+}
+
+/** Whether the version may have values that its file leaves out, from before defaults came from the model. */
+export function hasFormerDefaults(record: SubmissionRecord): boolean {
+  return record.file_fingerprint !== record.fingerprint;
 }

@@ -3,6 +3,7 @@ import { pick } from "es-toolkit";
 import type { ModelReference } from "#model/weights/checkpoint/model-reference.ts";
 import type { Recipe } from "#model/weights/recipe/recipe.ts";
 import type { Endpoint } from "#serving/manifest/endpoint.ts";
+import type { ModelDefaults } from "#model/prompt/model-defaults.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Source } from "./source.ts";
 import type { Placement } from "./placement.ts";
@@ -24,9 +25,11 @@ export interface StepInput extends Partial<Placement> {
   fingerprint: string;
   evaluates?: boolean;
   stress?: object;
+  model_defaults?: ModelDefaults;
   source?: Source;
   /** A reference only stores its log-probabilities. */
   isReference: boolean;
+  hasFormerDefaults: boolean;
   /** Someone has asked for the evaluation of a deployed version. */
   isAsked: boolean;
 }
@@ -74,7 +77,14 @@ export const STAGES = {
     },
     event: { name: "checked", words: "pass the check" },
     job: "plan",
-    step: ({ model, submission, recipe, hasProvisionalId, evaluates }) => {
+    step: ({
+      model,
+      submission,
+      recipe,
+      hasProvisionalId,
+      hasFormerDefaults,
+      evaluates,
+    }) => {
       // A version keeps its quantization mode when the operator's default changes.
       const mode = submission.quantization.mode ?? recipe?.mode;
       const quantization = { ...submission.quantization, mode };
@@ -84,6 +94,7 @@ export const STAGES = {
         submission: pinned,
         calibration_sha256: recipe?.engine?.calibration?.sha256,
         evaluates,
+        ...(hasFormerDefaults && { hasFormerDefaults }),
         // The store has just failed to answer, or was not asked because a teardown is waiting.
         ...(hasProvisionalId && { avoidsStore: true }),
       };
@@ -136,13 +147,16 @@ export const STAGES = {
     },
     event: { name: "stressed", words: "end the stress check" },
     job: "deploy",
-    step: ({ id, hasProvisionalId, model, submission, service, endpoint }) => ({
-      id,
-      hasProvisionalId,
-      model,
-      submission,
-      service: required(service),
-      endpoint: required(endpoint),
+    step: (input) => ({
+      ...pick(input, [
+        "id",
+        "hasProvisionalId",
+        "model",
+        "submission",
+        "model_defaults",
+      ]),
+      service: required(input.service),
+      endpoint: required(input.endpoint),
     }),
   },
   evaluate: {
@@ -160,6 +174,7 @@ export const STAGES = {
         "fingerprint",
         "model",
         "submission",
+        "model_defaults",
         "source",
         "isReference",
         "isAsked",

@@ -1,4 +1,5 @@
 // The ways in which a version gets a new attempt.
+import { pick } from "es-toolkit";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import {
   type Attempt,
@@ -160,14 +161,17 @@ export function startEvaluation(
   if (record.status !== "deployed") {
     return record;
   }
-  const { submission, stages, weights, service, endpoint } = record.serving;
+  const { submission, stages } = record.serving;
   const evaluating: Attempt = {
     ...newAttempt(submission, at),
     stages: stages.filter(({ stage }) => stage !== "evaluate"),
     evaluates: true,
-    weights,
-    service,
-    endpoint,
+    ...pick(record.serving, [
+      "weights",
+      "service",
+      "endpoint",
+      "model_defaults",
+    ]),
   };
   return { ...record, evaluating };
 }

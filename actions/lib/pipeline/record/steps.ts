@@ -1,6 +1,11 @@
 import { referenceOf } from "#model/weights/checkpoint/model-reference.ts";
 import { stageOf } from "./attempt.ts";
-import { type SubmissionRecord, mainAttempt, openAttempt } from "./record.ts";
+import {
+  type SubmissionRecord,
+  hasFormerDefaults,
+  mainAttempt,
+  openAttempt,
+} from "./record.ts";
 import { type Job, STAGES, type Stage, type StepInput } from "./stages.ts";
 
 /** The stages that a job performs. The planner itself renders the manifest, once GPUs are free. */
@@ -38,6 +43,7 @@ export function nextStep(record: SubmissionRecord): Step | undefined {
     ...attempt,
     id: record.id,
     fingerprint: record.fingerprint,
+    hasFormerDefaults: hasFormerDefaults(record),
     isReference: record.reference !== undefined,
     isAsked: attempt === record.evaluating,
     hasProvisionalId: record.provisional_id ?? false,

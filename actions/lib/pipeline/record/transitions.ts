@@ -31,6 +31,7 @@ export interface Admission extends Fingerprinted<ModelSubmission> {
   model?: SubmissionRecord["model"];
   weights?: Attempt["weights"];
   resubmitted_by?: string;
+  file_fingerprint?: string;
   preview?: SubmissionRecord["preview"];
   reference?: SubmissionRecord["reference"];
   changes?: Change[];
@@ -43,6 +44,7 @@ export function admit(
   attempt: Partial<Attempt> = {},
 ): SubmissionRecord {
   return {
+    file_fingerprint: identity.fingerprint,
     ...identity,
     created_at: at,
     leaving: [],

@@ -20,7 +20,7 @@ import type { FileReview } from "../stages/file-review.ts";
 import type { Review } from "../stages/review.ts";
 import { type Section, fitSections } from "./fit.ts";
 import { describeWaiting } from "./headline.ts";
-import { factsTable, operatorFacts } from "./model-facts.ts";
+import { factsTable, operatorFacts, replyFacts } from "./model-facts.ts";
 import { NO_CLUSTER } from "./plan-report.ts";
 
 const MAX_BLOCK_LENGTH = 8000;
@@ -115,11 +115,19 @@ function describeSource(source: NonNullable<Forecast["source"]>): string {
 function forecastBlocks(
   forecast: Forecast,
   settings: Settings,
-): (string | undefined)[] {
-  const { prompt, stored, published, shared_with, waiting } = forecast;
+): (string | false | undefined)[] {
+  const {
+    changed_defaults: changes,
+    prompt,
+    stored,
+    published,
+    shared_with,
+    waiting,
+  } = forecast;
   return [
     waiting && plain(describeWaiting(waiting)),
     factsTable(forecast, [
+      ...replyFacts(forecast),
       ["Shared with", plain(listOf(shared_with))],
       [
         "In the store",
@@ -136,8 +144,12 @@ function forecastBlocks(
       ["Source", forecast.source && describeSource(forecast.source)],
       ...operatorFacts(forecast, settings),
     ]),
-    `A sample conversation becomes this prompt of ${prompt.tokens} tokens:`,
-    fenced(excerpt(prompt.text, MAX_BLOCK_LENGTH)),
+    changes.length > 0 &&
+      "The version that it replaces has the old defaults. These change, unless the file writes them out:",
+    changes.length > 0 && fenced(changes.join("\n")),
+    prompt &&
+      `A sample conversation becomes this prompt of ${prompt.tokens} tokens:`,
+    prompt && fenced(excerpt(prompt.text, MAX_BLOCK_LENGTH)),
     manifestBlock(forecast),
   ];
 }

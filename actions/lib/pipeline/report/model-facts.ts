@@ -1,7 +1,11 @@
+import { compact } from "es-toolkit";
 import { code, plain, table } from "#base/documents/markdown.ts";
 import { formatBytes, formatParameters, plural } from "#base/format.ts";
 import { pinsIn } from "#model/weights/adapter/gather.ts";
 import { describeRecipe } from "#model/weights/recipe/recipe.ts";
+import { parsersIn } from "#serving/manifest/parsers.ts";
+import { SAMPLING, thinkingTokensOf } from "#serving/replies/request.ts";
+import { withModelDefaults } from "#spec/submission/defaults.ts";
 import { costPerHour } from "#serving/manifest/service.ts";
 import type { Score } from "#serving/score/result.ts";
 import type { Settings } from "#spec/settings/schema.ts";
@@ -9,6 +13,7 @@ import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
 import { idleMinutesOf } from "../planner/idle.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
+import type { Forecast } from "../stages/forecast.ts";
 
 /** The `Preflight` fields are absent until the submission has passed the check. */
 export interface ModelFacts extends Partial<Preflight> {
@@ -65,6 +70,61 @@ export function operatorFacts(
     ["Cost", cost === undefined ? undefined : `${cost.toFixed(2)} an hour`],
     ["Goes idle", describeIdling(idleMinutesOf(submission, settings))],
     ["Leaderboard", reason ? `ineligible: ${code(reason)}` : "eligible"],
+  ];
+}
+
+/** How the version is prompted and sampled, and what an app can ask of it. */
+export function replyFacts({
+  submission,
+  model_defaults,
+  service,
+}: Forecast): Fact[] {
+  const { formatter, generation_params: params } = withModelDefaults(
+    submission,
+    model_defaults,
+  );
+  const { tool_parser, reasoning_parser } = parsersIn(service.vllm_args);
+  const {
+    max_input_tokens: input,
+    max_output_tokens: output,
+    stopping_words: stops,
+  } = params;
+  const isOwn = "preset" in formatter;
+  const sampling = [...SAMPLING, "best_of" as const].flatMap((name) => {
+    const isModels =
+      name in model_defaults.sampling &&
+      !(name in submission.generation_params);
+    const value = params[name];
+    return value || name === "temperature"
+      ? `${code(name)} ${value}${isModels ? " (the model's)" : ""}`
+      : [];
+  });
+  const cuts = compact([
+    input && `prompts at ${input} tokens`,
+    output && `replies at ${output} tokens`,
+    submission.thinking &&
+      thinkingTokensOf(params) &&
+      `thinking at ${thinkingTokensOf(params)} tokens`,
+    stops.length > 0 &&
+      `replies at ${stops.map((word) => code(JSON.stringify(word))).join(", ")}`,
+  ]);
+  const forcedOnly = model_defaults.template?.reads_tools
+    ? ""
+    : ", for forced calls only: the template ignores tools";
+  return [
+    ["Formatter", isOwn ? "the model's own template" : "five templates"],
+    ["Sampling", sampling.join(", ")],
+    [
+      "Cuts",
+      cuts.join("; ") || "nothing. A prompt past the context is refused",
+    ],
+    [
+      "Tool parser",
+      tool_parser && isOwn
+        ? code(tool_parser) + forcedOnly
+        : "none, so tools are refused",
+    ],
+    ["Reasoning parser", reasoning_parser ? code(reasoning_parser) : "none"],
   ];
 }
 

@@ -11,7 +11,15 @@ import {
 } from "#base/documents/markdown.ts";
 import { formatDuration, listOf, plural } from "#base/format.ts";
 import { baseUrlOf } from "#serving/manifest/endpoint.ts";
-import { completionRequest, outputTokensOf } from "#serving/replies/request.ts";
+import { hasOwnTemplate, profileOf } from "#serving/replies/profile.ts";
+import {
+  APIS,
+  inDialectOf,
+  promptFields,
+  willThink,
+  withDefaults,
+} from "#serving/replies/request.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 import { willBeRetried } from "../planner/lifecycle.ts";
 import { PREVIEW_LABEL } from "../planner/previews.ts";
@@ -38,6 +46,8 @@ import { stressDetails } from "./stress-details.ts";
 import { keyFiguresTable, stressSections } from "./stress-sections.ts";
 
 type Block = string | false | undefined;
+
+const HELLO = [{ role: "user", content: "Hello" }];
 
 function failureBlocks(
   { stage, fault, message, fix, events, log }: Failure,
@@ -109,28 +119,30 @@ function curlBlock(url: string, request: object, flags = ""): Block {
 function callByName(gateway: string, file: string): Block {
   return curlBlock(
     `${baseUrlOf(gateway)}/v1/chat/completions`,
-    { model: nameOf(file), messages: [{ role: "user", content: "Hello" }] },
+    { model: nameOf(file), messages: HELLO },
     ' -H "authorization: Bearer $PADDOCK_GATEWAY_TOKEN"',
   );
 }
 
-/** Sends the service the stress check's request, for one reply to the sample conversation. */
-function callService({
-  endpoint,
-  sample_prompt,
-  submission,
-}: PassedAttempt): Block {
-  if (sample_prompt === undefined) {
-    return undefined;
-  }
-  const request = completionRequest(endpoint, sample_prompt, {
-    ...submission.generation_params,
-    best_of: 1,
-    max_output_tokens: outputTokensOf(submission),
-    // They would end the thinking.
-    ...(submission.thinking && { stopping_words: [] }),
-  });
-  return curlBlock(`${endpoint.url}/v1/completions`, request);
+/** Asks the service for one reply, as the gateway would. */
+function callService(attempt: PassedAttempt, settings: Settings): Block {
+  const profile = profileOf(attempt, settings);
+  const { endpoint, sample_prompt: prompt } = attempt;
+  const api = hasOwnTemplate(profile) ? "chat" : "text";
+  const fields =
+    api === "chat"
+      ? { messages: HELLO }
+      : prompt && promptFields(endpoint, [prompt]);
+  return (
+    fields &&
+    curlBlock(
+      endpoint.url + APIS[api].path,
+      inDialectOf(
+        profile,
+        withDefaults(profile, api, fields, willThink(profile)),
+      ),
+    )
+  );
 }
 
 function notesOf({
@@ -270,7 +282,7 @@ export function recordReport(
     ]),
     serving &&
       (gateway === undefined
-        ? callService(serving)
+        ? callService(serving, context.settings)
         : callByName(gateway, record.file)),
   ];
   return document([

@@ -7,6 +7,7 @@ import { formatAmount, formatTime, listOf, plural } from "#base/format.ts";
 import { type Service, gpusHeldBy } from "#serving/manifest/service.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 import { blendsOf } from "../planner/blends.ts";
+import { formerDefaultsNotice } from "../planner/former-defaults.ts";
 import { gpuHoursOf, gpuSharesOf } from "../planner/holders.ts";
 import type { RepoState } from "../planner/planner.ts";
 import { isOutdated } from "../planner/upgrades.ts";
@@ -163,5 +164,6 @@ export function statusReport(
   return document([
     rows.length > 0 && table([header, ...rows]),
     ...clusterLines(repo, context),
+    formerDefaultsNotice(repo.files, repo.records),
   ]);
 }

@@ -1,46 +1,34 @@
 import { InputError } from "#base/errors.ts";
 import { orElse } from "#base/tolerate.ts";
-import { type Prompt, promptBuilder } from "#model/prompt/build-prompt.ts";
-import type { Conversation } from "#model/prompt/conversation.ts";
-import { foreignTokens } from "#model/prompt/foreign-tokens.ts";
-import { opensThinking, thinkingMarksOf } from "#model/prompt/thinking.ts";
-import { type ModelTokenizer, loadTokenizer } from "#model/prompt/tokenizer.ts";
+import type { Prompt } from "#model/prompt/build-prompt.ts";
+import {
+  type ModelDefaults,
+  readModelDefaults,
+} from "#model/prompt/model-defaults.ts";
+import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { readCheckpoint } from "#model/weights/adapter/read-checkpoint.ts";
-import { dimensionsOf } from "#model/weights/checkpoint/architectures.ts";
-import type { Checkpoint } from "#model/weights/checkpoint/checkpoint.ts";
 import { readCalibration } from "#model/weights/recipe/calibration.ts";
 import {
   describeForeignRepo,
   findPublished,
 } from "#model/weights/transfer/published.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
-import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { StageOutcome } from "../record/events.ts";
 import { withAttemptFolder } from "../record/placement.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 import type { StepInputs } from "../record/steps.ts";
 import { type CheckAdapters, organizationOf } from "./adapters.ts";
 import { type EvaluationCheck, checkEvaluation } from "./check-evaluation.ts";
+import { checkPrompt } from "./check-prompt.ts";
 import { preflight } from "./preflight.ts";
 
 export const PARALLEL_CHECKS = 4;
 const MAX_TEMPERATURE = 2;
 
-/** Short enough to read in full, and uses every template of a formatter. */
-const SAMPLE: Conversation = {
-  bot_name: "Keeper",
-  user_name: "Traveller",
-  memory: "A patient lighthouse keeper who answers with stories.",
-  prompt: "A storm has stranded a traveller on the island.",
-  messages: [
-    { role: "bot", text: "*opens the door* Come in, before the wind does." },
-    { role: "user", text: "Thank you. How long will this last?" },
-  ],
-};
-
 export interface Checked {
   preflight: Preflight;
-  prompt: Prompt;
+  model_defaults: ModelDefaults;
+  prompt: Prompt | undefined;
   formatterWarnings: string[];
   evaluation?: EvaluationCheck;
   /** Whether the weights are already stored. Undefined if the store could not be queried. */
@@ -49,54 +37,22 @@ export interface Checked {
   published?: string;
 }
 
-/** A tokenizer that was given new tokens needs a model whose embedding has grown too. */
-function checkVocabulary(
-  { text }: Prompt,
-  tokenizer: ModelTokenizer,
-  { name, config }: Checkpoint,
-): void {
-  const rows = dimensionsOf(config).vocab_size ?? Infinity;
-  const token = tokenizer
-    .tokenize(text)
-    .find((each) => (tokenizer.idOf(each) ?? 0) >= rows);
-  if (token !== undefined) {
-    throw new InputError(
-      `The prompt has the token ${token}, whose id is ${tokenizer.idOf(token)}, but ${name} has embeddings for only ${rows} tokens.`,
-      {
-        fix: "Call resize_token_embeddings() before training and saving, or use a formatter without that token.",
-        field: "formatter",
-      },
-    );
-  }
-}
-
-function promptWarnings(
-  { formatter, thinking }: ModelSubmission,
-  prompt: Prompt,
-  tokenizer: ModelTokenizer,
-): string[] {
-  const unknown = foreignTokens(formatter, tokenizer);
-  return [
-    unknown.length > 0 &&
-      `The model's tokenizer lacks ${unknown.join(", ")}, so the formatter may be meant for another model. Try formatter: chat_template.`,
-    tokenizer.losesSpaces &&
-      'tokenizer.json is byte-level, but its tokenizer_class is Llama\'s, so transformers may drop the spaces from every prompt. Set "tokenizer_class": "PreTrainedTokenizerFast" in tokenizer_config.json.',
-    !thinking &&
-      opensThinking(prompt.text, thinkingMarksOf(tokenizer)) &&
-      "The prompt opens the model's thinking, which would be taken for its reply. Add thinking: true.",
-  ].filter((warning) => warning !== false);
-}
-
 /** Checks a submission against the model's headers and tokenizer, without reading any weights. */
 export async function performCheck(
-  { model, submission, calibration_sha256, evaluates }: StepInputs["check"],
+  {
+    model,
+    submission,
+    calibration_sha256,
+    evaluates,
+    hasFormerDefaults,
+  }: StepInputs["check"],
   adapters: CheckAdapters,
   signal: AbortSignal,
 ): Promise<Checked> {
-  const { model_repo, quantization, formatter, generation_params } = submission;
+  const { model_repo, quantization, generation_params } = submission;
   const { settings, openFile } = adapters;
   // Not in the schema, so that the records and merged files that hold a higher one stay readable.
-  if (generation_params.temperature > MAX_TEMPERATURE) {
+  if ((generation_params.temperature ?? 0) > MAX_TEMPERATURE) {
     throw new InputError(
       `The temperature is ${generation_params.temperature}, and vLLM refuses every request with one above ${MAX_TEMPERATURE}.`,
       {
@@ -115,22 +71,34 @@ export async function performCheck(
     calibration_sha256,
   );
   const checkpoint = await readCheckpoint(source);
-  const opened = { source, checkpoint, isLocal: adapters.serving?.isLocal };
-  const planned = await preflight(submission, opened, settings, calibration);
   const tokenizer = await loadTokenizer(source);
-  const prompt = promptBuilder(
-    formatter,
+  const opened = {
+    source,
+    checkpoint,
     tokenizer,
-    generation_params.max_input_tokens,
-    submission.thinking,
-  )(SAMPLE);
-  checkVocabulary(prompt, tokenizer, checkpoint);
+    isLocal: adapters.serving?.isLocal,
+  };
+  const planned = await preflight(submission, opened, settings, calibration);
+  const { defaults: found, missedTurnEnd } = await readModelDefaults(
+    source,
+    tokenizer,
+  );
+  const defaults = hasFormerDefaults ? { ...found, sampling: {} } : found;
+  const { prompt, warnings: formatterWarnings } = await checkPrompt(
+    submission,
+    {
+      ...opened,
+      defaults,
+      missedTurnEnd,
+      service: planned.service,
+    },
+  );
 
   const { weights, service, warnings } = planned;
   const evaluation = evaluates
     ? await checkEvaluation(
         submission,
-        { ...opened, tokenizer, weights },
+        { ...opened, weights },
         adapters,
         signal,
       )
@@ -157,9 +125,10 @@ export async function performCheck(
       service: withAttemptFolder(service, stored?.folder, model_repo),
       warnings: [...warnings, ...hubWarnings],
     },
+    model_defaults: defaults,
     prompt,
     evaluation,
-    formatterWarnings: promptWarnings(submission, prompt, tokenizer),
+    formatterWarnings,
     stored: stored === undefined ? undefined : stored !== null,
     published: published?.state === "same" ? published.repo : undefined,
   };
@@ -173,6 +142,7 @@ export function checkOutcome(checked: Checked): StageOutcome {
     weights,
     service,
     warnings,
+    model_defaults: checked.model_defaults,
     sample_prompt: prompt,
     source: evaluation?.source,
   };

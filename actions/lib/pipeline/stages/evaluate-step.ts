@@ -19,7 +19,6 @@ import {
   conclude,
   evaluationFailure,
 } from "#serving/evaluation/verdict.ts";
-import type { ReplyTarget } from "#serving/replies/replier.ts";
 import {
   evaluationLimitsOf,
   evaluationOptionsOf,
@@ -27,7 +26,7 @@ import {
 import type { StageOutcome } from "../record/events.ts";
 import type { StepInputs } from "../record/steps.ts";
 import type { Adapters } from "./adapters.ts";
-import { openReplier } from "./open-replier.ts";
+import { type OpenedReplier, openReplier } from "./open-replier.ts";
 import { needsSource, planSource } from "./plan-source.ts";
 import { type Rivals, assertRival } from "./rivals.ts";
 
@@ -38,8 +37,7 @@ type EvaluateStep = StepInputs["evaluate"];
 /** The digests of what has been measured and stored. */
 type Measured = Partial<Record<"texts" | "tokens" | "conversations", string>>;
 
-interface Job extends EvaluateStep, Rivals {
-  target: ReplyTarget;
+interface Job extends EvaluateStep, Rivals, OpenedReplier {
   /** Why no reference could be planned for the source. */
   sourceFailure?: string;
 }
@@ -90,7 +88,7 @@ async function measureTexts(
   { openFile, openObjects, serving }: Adapters,
   supervision: Supervision,
 ): Promise<Pick<Findings, "logprobs" | "damage"> & { measured?: Measured }> {
-  const { tokenizer } = job.target;
+  const { tokenizer } = job;
   const set = await readTextSet(evaluationOptionsOf(job.submission), openFile);
   const ids = tokenIdsOf(set.items, tokenizer, job.service.context_tokens);
   const { value: own, unmeasured } = await find(supervision, async () => {
@@ -139,12 +137,12 @@ async function measureReplies(
   { settings, judgeKey, openFile, openObjects }: Adapters,
   supervision: Supervision,
 ): Promise<Pick<Findings, "replies" | "comparison"> & { measured?: Measured }> {
-  const { submission, target, fingerprint, rival, sibling } = job;
+  const { submission, replier, fingerprint, rival, sibling } = job;
   const options = evaluationOptionsOf(submission);
   const judge = pairJudgeOf(settings, judgeKey);
   // The CPU engine takes minutes over the shipped set, so it answers that only for a judge.
   const isWanted =
-    judge ?? options.conversations ?? target.endpoint.engine === "vllm";
+    judge ?? options.conversations ?? job.endpoint.engine === "vllm";
   if (job.isReference || !isWanted) {
     return { replies: {}, comparison: {} };
   }
@@ -156,7 +154,7 @@ async function measureReplies(
       set.digest,
       async () => ({
         answers: await drawReplies(
-          target,
+          replier,
           set.items,
           submission.stress.timeout_s,
           supervision,
@@ -239,12 +237,12 @@ export async function performEvaluate(
   if (source?.needs) {
     return { results: { source }, repeats: true };
   }
-  const { target } = await openReplier(
+  const opened = await openReplier(
     { ...step, submission: { ...submission, ...model } },
     adapters,
     signal,
   );
-  const job = { ...step, ...rivals, source, sourceFailure, target };
+  const job = { ...step, ...rivals, source, sourceFailure, ...opened };
   const texts = await measureTexts(job, adapters, supervision);
   const replies = await measureReplies(job, adapters, supervision);
   if (!isAsked && (texts.logprobs.unmeasured ?? replies.replies.unmeasured)) {

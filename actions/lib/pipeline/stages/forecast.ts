@@ -1,13 +1,16 @@
 // What a submission will become once it is merged.
 import type { Prompt } from "#model/prompt/build-prompt.ts";
+import type { ModelDefaults } from "#model/prompt/model-defaults.ts";
 import { type Service, costPerHour } from "#serving/manifest/service.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
+import { changedDefaults } from "../planner/former-defaults.ts";
 import type { Waiting } from "../planner/gpu-queue.ts";
 import type { Plan, RepoState } from "../planner/planner.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 import {
   type SubmissionRecord,
+  hasFormerDefaults,
   latestAttempt,
   openAttempt,
 } from "../record/record.ts";
@@ -20,7 +23,11 @@ export interface Proposal extends RepoState {
 
 export interface Forecast extends Omit<Preflight, "warnings"> {
   submission: ModelSubmission;
-  prompt: Prompt;
+  model_defaults: ModelDefaults;
+  /** Absent if only the engine can render the model's template. */
+  prompt?: Prompt;
+  /** The values that change because the version that this one replaces has the former defaults. */
+  changed_defaults: string[];
   manifest: string;
   /** The manifest of the version that serves the file now. */
   previous_manifest?: string;
@@ -66,7 +73,7 @@ function sourceForecast(
 }
 
 export async function forecastOf(
-  { preflight, prompt, stored, published }: Checked,
+  { preflight, model_defaults, prompt, stored, published }: Checked,
   record: SubmissionRecord,
   proposal: Proposal,
   { after, withReferences }: Outlook,
@@ -81,8 +88,20 @@ export async function forecastOf(
       other.id !== record.id &&
       (other.serving ?? openAttempt(other))?.service?.name === service.name,
   );
+  const replacesFormer =
+    !hasFormerDefaults(record) &&
+    proposal.records.some(
+      (other) =>
+        other.file === record.file &&
+        other.status !== "torndown" &&
+        hasFormerDefaults(other),
+    );
   return {
     submission,
+    model_defaults,
+    changed_defaults: replacesFormer
+      ? changedDefaults(submission, model_defaults)
+      : [],
     model,
     weights,
     service,

@@ -1,44 +1,44 @@
-import { loadTokenizer } from "#model/prompt/tokenizer.ts";
+import { prompterOf } from "#model/prompt/build-prompt.ts";
+import { type ModelTokenizer, loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { isGathered } from "#model/weights/adapter/open-model.ts";
 import { storedFiles } from "#model/weights/store/stored-files.ts";
-import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { Service } from "#serving/manifest/service.ts";
+import { type Served, profileOf } from "#serving/replies/profile.ts";
 import { Replier } from "#serving/replies/replier.ts";
-import { rewardModelOf } from "#spec/settings/reward-schema.ts";
-import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { PassedAttempt } from "../record/attempt.ts";
 import { deployedNamed } from "../record/named.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import type { Adapters } from "./adapters.ts";
+
+export interface OpenedReplier {
+  replier: Replier;
+  tokenizer: ModelTokenizer;
+}
 
 /**
  * The tokenizer is read from the model at `submission.revision`. If the model is in a bucket, or
  * has several sources, it is read from the service's weights: trainers delete their checkpoints.
  */
 export async function openReplier(
-  {
-    submission,
-    endpoint,
-    service,
-  }: { submission: ModelSubmission; endpoint: Endpoint; service?: Service },
+  served: Served & { service: Service },
   {
     settings,
     openSource,
     openStore,
   }: Pick<Adapters, "settings" | "openSource" | "openStore">,
   signal: AbortSignal,
-): Promise<Replier> {
+): Promise<OpenedReplier> {
+  const { submission, service } = served;
   const tokenizer = await loadTokenizer(
-    service && isGathered(submission)
+    isGathered(submission)
       ? await storedFiles(await openStore({ service }, signal))
       : await openSource(submission, signal),
   );
-  return new Replier({
-    endpoint,
-    submission,
-    tokenizer,
-    reward: rewardModelOf(settings.reward_models, submission.reward_model),
-  });
+  const replier = new Replier(
+    profileOf(served, settings),
+    prompterOf(tokenizer),
+  );
+  return { replier, tokenizer };
 }
 
 /** The deployed version that an id, a name or a file means. Its submission is pinned to the model's commit. */

@@ -1,4 +1,11 @@
 import { InputError } from "#base/errors.ts";
+import { traitsOf } from "#model/prompt/chat-template.ts";
+import { thinkingMarksOf } from "#model/prompt/thinking.ts";
+import {
+  type ModelTokenizer,
+  loadTokenizer,
+  readTokenizerConfig,
+} from "#model/prompt/tokenizer.ts";
 import { pinsIn } from "#model/weights/adapter/gather.ts";
 import {
   type Checkpoint,
@@ -16,6 +23,7 @@ import {
   chosenCluster,
   clusterSpecOf,
 } from "#serving/manifest/cluster-spec.ts";
+import { type ChatFormat, withParsers } from "#serving/manifest/parsers.ts";
 import {
   allowedGpus,
   gpusHeldBy,
@@ -33,17 +41,32 @@ import type { Preflight } from "../record/preflight-schema.ts";
 export interface OpenedModel {
   source: ModelSource;
   checkpoint: Checkpoint;
+  /** Loaded here if it is needed and absent. */
+  tokenizer?: ModelTokenizer;
   /** It is to be served on this machine, perhaps by transformers. */
   isLocal?: boolean;
+}
+
+async function chatFormatOf(
+  { thinking }: ModelSubmission,
+  { source, tokenizer }: OpenedModel,
+): Promise<ChatFormat> {
+  const chat = tokenizer ?? (await readTokenizerConfig(source));
+  const thinks = thinking ?? (traitsOf(chat)?.thinks ?? "never") !== "never";
+  const marks = thinks
+    ? thinkingMarksOf(tokenizer ?? (await loadTokenizer(source)))
+    : undefined;
+  return { template: chat.chatTemplate, thinkingToken: marks?.token };
 }
 
 /** Plans the weights and the service without creating either. Throws for a submission that cannot work. */
 export async function preflight(
   submission: ModelSubmission,
-  { source, checkpoint, isLocal }: OpenedModel,
+  model: OpenedModel,
   settings: Settings,
   calibration?: Calibration,
 ): Promise<Preflight> {
+  const { source, checkpoint, isLocal } = model;
   const { quantization, generation_params: params, serving } = submission;
   const [clusterName, cluster] = chosenCluster(settings, serving.cluster) ?? [];
   if (clusterName === undefined || cluster === undefined) {
@@ -67,6 +90,9 @@ export async function preflight(
   }
 
   const { prior } = checkpoint;
+  const output = outputTokensOf(params, submission.thinking);
+  // This machine's GPUs are not those of the cluster's settings.
+  const isSizedByLimits = isLocal || (params.max_input_tokens && output);
   const { gpus, contextTokens, plan, warnings, vllmArguments } = sizeService({
     checkpoint,
     quantization: {
@@ -74,11 +100,17 @@ export async function preflight(
       group_size: quantization.group_size,
       engine: resolveEngine(quantization, calibration?.sha256),
     },
-    tokens: params.max_input_tokens + outputTokensOf(submission),
+    tokens: (params.max_input_tokens ?? 1) + (output ?? 1),
+    context: serving.context ?? (isSizedByLimits ? "limits" : "most"),
     gpu: cluster.gpu,
     gpus: serving.gpus,
     needsVllm: !isLocal,
-    vllmArguments: flagArguments(serving.vllm_args),
+    vllmArguments: withParsers(
+      flagArguments(serving.vllm_args),
+      serving,
+      await chatFormatOf(submission, model),
+      cluster.image,
+    ),
   });
 
   const held = gpusHeldBy({ gpus, replicas: serving.replicas });
@@ -116,7 +148,7 @@ export async function preflight(
     service: nameService(idStem(submission.model_repo), {
       installation: settings.installation,
       cluster: clusterName,
-      ...clusterSpecOf(cluster, settings.store, {
+      ...clusterSpecOf(cluster, settings, {
         name,
         bytes: plan.outputBytes,
         largestTensorBytes,

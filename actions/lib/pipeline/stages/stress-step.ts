@@ -98,7 +98,6 @@ export async function performStress(
   }
   const { signal } = supervision;
   const { settings, serving } = adapters;
-  const { endpoint } = step;
   const service = { ...step.service, replicas };
   const { stress } = step.submission;
   const skipsSweep =
@@ -120,12 +119,16 @@ export async function performStress(
   const { result: measured, requests } = await runStressCheck(
     {
       submission,
-      replier: await openReplier(
-        { submission: { ...submission, ...step.model }, endpoint, service },
+      ...(await openReplier(
+        { ...step, submission: { ...submission, ...step.model }, service },
         adapters,
         signal,
+      )),
+      conversations: await readWorkload(
+        submission,
+        adapters.openFile,
+        service.context_tokens,
       ),
-      conversations: await readWorkload(submission, adapters.openFile),
       policy: settings.policy.stress.limits,
       waived,
       hardware: serving.isLocal
@@ -134,7 +137,10 @@ export async function performStress(
       costPerHour: serving.isLocal ? undefined : costPerHour(service, settings),
     },
     supervision,
-  );
+  ).catch(async (error: unknown) => {
+    await serving.assertAlive(service, signal);
+    throw error;
+  });
   const batches = [
     ...measured.rounds.slice(-1),
     ...(measured.sweep?.levels ?? []),

@@ -7,7 +7,7 @@ import { formatShare } from "#base/format.ts";
 import type { Supervision } from "#base/progress.ts";
 import { retry } from "#base/retry.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
-import { Replier, type ReplyTarget } from "../replies/replier.ts";
+import type { Replier } from "../replies/replier.ts";
 import type { PairJudge } from "./judge.ts";
 import { mapRequests } from "./map-requests.ts";
 import type { Comparison } from "./result.ts";
@@ -23,23 +23,23 @@ export interface Answer {
 
 /** The replies that users would get. `timeoutSeconds` is for a request that has the server to itself. */
 export function drawReplies(
-  target: ReplyTarget,
+  unbounded: Replier,
   conversations: readonly Conversation[],
   timeoutSeconds: number,
   supervision: Supervision,
 ): Promise<Answer[]> {
-  const { submission, reward, endpoint } = target;
   const { signal } = supervision;
-  const params = submission.generation_params;
-  const generation_params = { ...params, best_of: reward ? params.best_of : 1 };
-  const replier = new Replier({
-    ...target,
-    submission: { ...submission, generation_params },
-  });
+  const { replier, slowdown } = unbounded.bounded("judged");
+  const { reward, endpoint } = replier.profile;
   const concurrency = endpoint.engine === "vllm" ? CONCURRENCY : 1;
-  const options = { timeoutSeconds: timeoutSeconds * CONCURRENCY, signal };
+  const options = {
+    timeoutSeconds: timeoutSeconds * CONCURRENCY * slowdown,
+    signal,
+    extra: reward ? {} : { n: 1 },
+  };
   const answer = async (conversation: Conversation): Promise<Answer> => {
-    const { text, pick } = await replier.reply(conversation, options);
+    const completion = await replier.candidates(conversation, options);
+    const { text, pick } = await replier.pick(conversation, completion, signal);
     // Stored replies are used for ever, so they must be as good as the version's usual ones.
     if (pick.outage !== undefined) {
       throw new TransientError("The reward model could not pick a reply.", {

@@ -4,7 +4,6 @@ import type { Settings } from "#spec/settings/schema.ts";
 import type { ServiceSpec } from "./service.ts";
 
 const SMALLEST_BUFFER_GIB = 4;
-const SHUTDOWN_S = 120;
 /** vLLM has had --shutdown-timeout since 0.18, and does not start with a flag that it lacks. */
 const LACKS_SHUTDOWN_FLAG = /:v0\.(\d|1[0-7])\./;
 
@@ -38,7 +37,7 @@ function bufferGib({ bytes, largestTensorBytes }: Weights): number {
 /** The part of a service's spec that follows from its cluster's settings and its weights. */
 export function clusterSpecOf(
   cluster: Cluster,
-  sharedStore: Settings["store"],
+  { store: sharedStore, gateway }: Settings,
   weights: Weights,
 ): ClusterSpec {
   const { platform, loader, initializer_image, store_secret } = cluster;
@@ -68,7 +67,7 @@ export function clusterSpecOf(
     annotations: unlessEmpty(cluster.annotations),
     shutdown_s: LACKS_SHUTDOWN_FLAG.test(cluster.image)
       ? undefined
-      : SHUTDOWN_S,
+      : Math.ceil(gateway.timeout_s),
     is_cluster_local: !isPlain && cluster.endpoint === "internal",
     initializer: initializes
       ? { image: initializer_image, secret: store_secret, endpoint, region }

@@ -26,7 +26,7 @@ const specSchema = z.object({
   gpus: z.int(),
   replicas: z.int(),
   context_tokens: z.int(),
-  /** The submission's own flags, as vLLM takes them. */
+  /** The submission's own flags and those of its parsers, as vLLM takes them. */
   vllm_args: z.array(z.string()),
   addressing,
   tolerations: z.array(kubernetesFields).optional(),

@@ -22,14 +22,17 @@ const USABLE_SHARE = 0.9;
 const WORKING_BYTES_PER_GPU = 3 * GIB;
 /** The key-value cache must hold this many whole contexts. */
 const CACHED_CONTEXTS = 4;
+const CONTEXT_STEP = 1024;
 /** How many sequences a model with recurrent layers runs at once, unless the submission says. */
 const SEQUENCES = { least: 16, most: 1024 };
 
 export interface SizingRequest {
   checkpoint: Checkpoint;
   quantization: QuantizationRequest;
-  /** The longest prompt and reply together. */
+  /** What the token limits need of the context, as far as they are set. */
   tokens: number;
+  /** The context as the file names it. `limits` makes it just hold `tokens`, and `most` as long as the GPUs for that allow. */
+  context: number | "limits" | "most";
   gpu: Cluster["gpu"];
   /** Undefined selects the fewest GPUs that fit the model. */
   gpus: number | undefined;
@@ -67,21 +70,35 @@ function attentionOf({ config, name }: Checkpoint): Attention {
   return { heads, keyValueHeads: dimensions.num_key_value_heads ?? heads };
 }
 
-function contextTokensOf({ checkpoint, tokens }: SizingRequest): number {
+function contextTokensOf({
+  checkpoint,
+  tokens,
+  context,
+}: SizingRequest): number {
   const longest =
     dimensionsOf(checkpoint.config).max_position_embeddings ?? Infinity;
-  if (tokens > longest) {
+  const named = typeof context === "number" ? context : undefined;
+  if (named !== undefined && named > longest) {
     throw new InputError(
-      `max_input_tokens and max_output_tokens, with any thinking, add up to ${tokens}, but ${checkpoint.name} has a context of ${longest}.`,
+      `serving.context is ${named}, but ${checkpoint.name} has a context of ${longest}.`,
+      { fix: "Lower it, or leave it out.", field: "serving.context" },
+    );
+  }
+  if (tokens > (named ?? longest)) {
+    throw new InputError(
+      `max_input_tokens and max_output_tokens, with any thinking, add up to ${tokens}, but ${named ? "serving.context is" : `${checkpoint.name} has a context of`} ${named ?? longest}.`,
       {
         fix: "Lower one of them.",
         field: "generation_params.max_input_tokens",
       },
     );
   }
-  return Math.min(
-    longest,
-    Math.max(SHORTEST_CONTEXT_TOKENS, 2 ** Math.ceil(Math.log2(tokens))),
+  return (
+    named ??
+    Math.min(
+      longest,
+      Math.max(SHORTEST_CONTEXT_TOKENS, 2 ** Math.ceil(Math.log2(tokens))),
+    )
   );
 }
 
@@ -190,6 +207,33 @@ function chooseGpus(request: SizingRequest, room: number): Sizing {
   }
 }
 
+/** The model's own context, or else the longest that the chosen GPUs have room for. */
+function longestContext(
+  request: SizingRequest,
+  sizing: Sizing,
+  room: number,
+): number {
+  const { max_position_embeddings: own = sizing.contextTokens } = dimensionsOf(
+    request.checkpoint.config,
+  );
+  const fits = (contextTokens: number): boolean => {
+    const { weights, cache } = estimate(request, { ...sizing, contextTokens });
+    return weights + cache <= room;
+  };
+  if (fits(own)) {
+    return own;
+  }
+  let [fitting, over] = [sizing.contextTokens, own];
+  while (over - fitting > CONTEXT_STEP) {
+    const middle =
+      fitting +
+      CONTEXT_STEP *
+        Math.max(1, Math.floor((over - fitting) / CONTEXT_STEP / 2));
+    [fitting, over] = fits(middle) ? [middle, over] : [fitting, middle];
+  }
+  return fitting;
+}
+
 /** Sizes a service, and chooses the recipe that suits its GPUs. */
 export function sizeService(request: SizingRequest): Sizing {
   const { checkpoint, gpu } = request;
@@ -234,6 +278,10 @@ export function sizeService(request: SizingRequest): Sizing {
   const isBounded = state > 0 && flagIn(request, "max-num-seqs") === undefined;
   return {
     ...sizing,
+    contextTokens:
+      request.context === "most"
+        ? longestContext(request, sizing, room)
+        : sizing.contextTokens,
     warnings: [
       ...sizing.warnings,
       ...(weights + cache > room ? [overrideWarning] : []),

@@ -34,7 +34,7 @@ export function vllmArguments(
     `--served-model-name=${service.name}`,
     `--tensor-parallel-size=${service.gpus}`,
     `--max-model-len=${service.context_tokens}`,
-    // Otherwise the model's generation_config.json adds sampling that no submission asked for.
+    // Each request brings its version's sampling, so that versions can share a service.
     "--generation-config=vllm",
     ...(service.shutdown_s ? [`--shutdown-timeout=${service.shutdown_s}`] : []),
     ...service.vllm_args,

@@ -1,10 +1,12 @@
-// Parses a response from /v1/completions, streamed or not.
+// Parses a response from /v1/completions or /v1/chat/completions, streamed or not.
 
 import { sortBy, sumBy } from "es-toolkit";
 import { createParser } from "eventsource-parser";
 import * as z from "zod";
 import { parseJson } from "#base/documents/parse-json.ts";
 import { excerpt } from "#base/documents/printable.ts";
+import { type Refusal, refusalIn } from "./refusal.ts";
+import { type Reading, ReplyText } from "./reply-text.ts";
 
 const LONGEST_ERROR = 300;
 
@@ -19,30 +21,51 @@ export const ERROR_KINDS = [
 ] as const;
 export type ErrorKind = (typeof ERROR_KINDS)[number];
 
-const chunkSchema = z.object({
-  choices: z.array(
-    z.object({
-      index: z.int().optional(),
-      text: z.string(),
-      finish_reason: z.string().nullish(),
-      logprobs: z.unknown().optional(),
-    }),
-  ),
-  usage: z
-    .object({ prompt_tokens: z.int(), completion_tokens: z.int() })
+const messageSchema = z.object({
+  content: z.string().nullish(),
+  reasoning: z.string().nullish(),
+  reasoning_content: z.string().nullish(),
+});
+
+const usageSchema = z.object({
+  prompt_tokens: z.int(),
+  completion_tokens: z.int(),
+  completion_tokens_details: z
+    .object({ reasoning_tokens: z.int() })
     .nullish()
     .catch(undefined),
 });
 
+const chunkSchema = z.object({
+  choices: z.array(
+    z
+      .object({
+        index: z.int().optional(),
+        text: z.string().optional(),
+        delta: messageSchema.optional(),
+        message: messageSchema.optional(),
+        finish_reason: z.string().nullish(),
+      })
+      .refine(
+        ({ text, delta, message }) => (text ?? delta ?? message) !== undefined,
+      ),
+  ),
+  usage: usageSchema.nullish().catch(undefined),
+  prompt_text: z.string().nullish(),
+});
+
 export interface Candidate {
   text: string;
+  /** What the model thought before it. */
+  reasoning?: string;
   finish_reason: string | undefined;
-  /** As the server sent them, if the request asked for them and is not streamed. */
-  logprobs?: unknown;
 }
 
-/** Gets each piece of a candidate's text as it arrives. */
-export type TextListener = (text: string, index: number) => void;
+/** Gets each piece of a candidate as it arrives. */
+export type TextListener = (
+  piece: { thought: string; answer: string },
+  index: number,
+) => void;
 
 /** Times are in seconds since the request started. After an error, `candidates` holds the text received so far. */
 export interface Completion {
@@ -51,36 +74,54 @@ export interface Completion {
   first_token_s?: number;
   per_token_s?: number;
   candidates: Candidate[];
-  /** What came before the candidates, if the model thinks. `answer_s` is when their first token came. */
-  thinking?: Candidate & { tokens?: number; answer_s?: number };
-  usage?: { prompt_tokens: number; completion_tokens: number };
+  /** When the answer's first token came, if the model thought before it. */
+  answer_s?: number;
+  usage?: z.infer<typeof usageSchema>;
+  /** As the engine rendered it, if the request asked for that. */
+  prompt_text?: string;
   error?: { kind: ErrorKind; message: string };
   /** The server's explanation, if it found the request invalid. */
-  refusal?: { message: string; param?: string | null };
+  refusal?: Refusal;
 }
 
 /** With n > 1, the chunks of the candidates come interleaved. */
 export class CompletionReader {
   readonly #start: number;
+  readonly #reading: Reading;
   readonly #onText: TextListener | undefined;
   readonly #candidates = new Map<
     number,
-    Candidate & { index: number; first: number; last: number }
+    Candidate & {
+      index: number;
+      first: number;
+      last: number;
+      reader: ReplyText;
+    }
   >();
   #firstText: number | undefined;
+  #firstAnswer: number | undefined;
   #usage: Completion["usage"];
+  #promptText: string | undefined;
+  #refusal: Refusal | undefined;
   #error: Completion["error"];
   #isStream = false;
 
   /** `start` is a `performance.now()` timestamp. */
-  constructor(start: number, onText?: TextListener) {
+  constructor(start: number, reading: Reading, onText?: TextListener) {
     this.#start = start;
+    this.#reading = reading;
     this.#onText = onText;
   }
 
   /** Only the first failure is kept, as later ones follow from it. */
   fail(kind: ErrorKind, message: string): void {
     this.#error ??= { kind, message: excerpt(message, LONGEST_ERROR) };
+  }
+
+  failWithStatus(kind: ErrorKind, status: number, body: string): void {
+    const place = status === 200 ? "inside the stream" : `status ${status}`;
+    this.fail(kind, `${place}: ${body}`);
+    this.#refusal ??= refusalIn(body, status);
   }
 
   get hasBegun(): boolean {
@@ -90,6 +131,7 @@ export class CompletionReader {
   #addChunk(json: string, now: number): boolean {
     const chunk = parseJson(json, chunkSchema);
     this.#usage = chunk?.usage ?? this.#usage;
+    this.#promptText ??= chunk?.prompt_text ?? undefined;
     for (const [position, choice] of chunk?.choices.entries() ?? []) {
       const index = choice.index ?? position;
       const candidate = this.#candidates.get(index) ?? {
@@ -98,14 +140,30 @@ export class CompletionReader {
         finish_reason: undefined,
         first: now,
         last: now,
+        reader: new ReplyText(this.#reading),
       };
-      candidate.text += choice.text;
-      candidate.finish_reason = choice.finish_reason ?? candidate.finish_reason;
-      candidate.logprobs = choice.logprobs ?? undefined;
-      candidate.last = now;
       this.#candidates.set(index, candidate);
-      this.#firstText ??= choice.text === "" ? undefined : now;
-      this.#onText?.(choice.text, index);
+      const { content, reasoning, reasoning_content } =
+        choice.delta ?? choice.message ?? {};
+      const { reader } = candidate;
+      const thought = reasoning ?? reasoning_content ?? "";
+      if (thought) {
+        reader.skipThinking();
+      }
+      const isLast = !this.#isStream || Boolean(choice.finish_reason);
+      const piece = reader.push(choice.text ?? content ?? "", isLast);
+      piece.thought += thought;
+      candidate.text += piece.answer;
+      candidate.reasoning =
+        (candidate.reasoning ?? "") + piece.thought || undefined;
+      candidate.finish_reason = reader.hasStopped
+        ? "stop"
+        : (choice.finish_reason ?? candidate.finish_reason);
+      candidate.last = now;
+      this.#firstText ??= (choice.text ?? content) || thought ? now : undefined;
+      this.#firstAnswer ??=
+        piece.answer && candidate.reasoning ? now : undefined;
+      this.#onText?.(piece, index);
     }
     return chunk !== undefined;
   }
@@ -116,9 +174,11 @@ export class CompletionReader {
     }
   }
 
+  /** With `count`, it stops reading once that many candidates have met a stop word, which ends the request. */
   async readStream(
     body: AsyncIterable<Uint8Array>,
-    onBytes?: () => void,
+    onBytes: () => Promise<unknown> | undefined,
+    count?: number,
   ): Promise<void> {
     this.#isStream = true;
     const decoder = new TextDecoder();
@@ -127,14 +187,22 @@ export class CompletionReader {
       onEvent: ({ data }) => {
         if (data !== "[DONE]" && !this.#addChunk(data, now)) {
           const kind = data.includes('"error"') ? "stream_error" : "malformed";
-          this.fail(kind, `inside the stream: ${data}`);
+          this.failWithStatus(kind, 200, data);
         }
       },
     });
     for await (const bytes of body) {
       now = performance.now();
-      onBytes?.();
       parser.feed(decoder.decode(bytes, { stream: true }));
+      const stopped =
+        count &&
+        [...this.#candidates.values()].filter(
+          ({ reader }) => reader.hasStopped,
+        );
+      if (stopped && stopped.length === count) {
+        break;
+      }
+      await onBytes();
     }
     // Not every server sends [DONE], so a missing finish_reason is what marks a truncated stream.
     const all = [...this.#candidates.values()];
@@ -148,19 +216,23 @@ export class CompletionReader {
     const all = sortBy([...this.#candidates.values()], ["index"]);
     const completion: Completion = {
       seconds: (end - this.#start) / 1000,
-      candidates: all.map(({ text, finish_reason, logprobs }) => ({
+      candidates: all.map(({ text, reasoning, finish_reason }) => ({
         text,
+        reasoning,
         finish_reason,
-        logprobs,
       })),
       usage: this.#usage,
+      prompt_text: this.#promptText,
       error: this.#error,
+      refusal: this.#refusal,
     };
     if (this.#isStream && this.#error === undefined) {
       const gaps = (this.#usage?.completion_tokens ?? 0) - all.length;
       const decodeMs = sumBy(all, ({ first, last }) => last - first);
       completion.first_token_s =
         ((this.#firstText ?? end) - this.#start) / 1000;
+      completion.answer_s =
+        this.#firstAnswer && (this.#firstAnswer - this.#start) / 1000;
       completion.per_token_s = gaps > 0 ? decodeMs / gaps / 1000 : undefined;
     }
     return completion;

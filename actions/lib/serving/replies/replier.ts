@@ -1,96 +1,155 @@
-// Generates the reply that a user would get. Shared by the stress check, the scorer and chat.
+// Gets a version's replies as an app would get them. Shared by the gateway, every measurement and chat.
 
+import type { Json } from "#base/documents/parse-json.ts";
 import { TransientError } from "#base/errors.ts";
-import { type Prompt, promptBuilder } from "#model/prompt/build-prompt.ts";
+import type { PostOptions } from "#base/io/json-post.ts";
+import type { Prompter } from "#model/prompt/build-prompt.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
-import { thinkingMarksOf } from "#model/prompt/thinking.ts";
-import type { ModelTokenizer } from "#model/prompt/tokenizer.ts";
-import type { RewardModel } from "#spec/settings/reward-schema.ts";
-import type { ModelSubmission } from "#spec/submission/submission.ts";
-import type { Endpoint } from "../manifest/endpoint.ts";
 import type { Completion } from "./completion-reader.ts";
-import type { CompletionOptions } from "./completions.ts";
-import { type DrawOptions, draw } from "./draw.ts";
+import { type CompletionOptions, complete } from "./completions.ts";
+import { MEASURED_TOKENS, type Profile, hasOwnTemplate } from "./profile.ts";
+import { type Reading, trimmed } from "./reply-text.ts";
+import { type Built, RequestBuilder } from "./request-builder.ts";
+import {
+  APIS,
+  candidatesOf,
+  inDialectOf,
+  stopWordsOf,
+  willThink,
+} from "./request.ts";
 import { type Choice, pickCandidate } from "./reward.ts";
 
-export interface ReplyTarget {
-  endpoint: Endpoint;
-  submission: Pick<
-    ModelSubmission,
-    "formatter" | "generation_params" | "thinking"
-  >;
-  tokenizer: ModelTokenizer;
-  /** Undefined if paddock.yaml does not define the reward model that the submission names. */
-  reward: RewardModel | undefined;
-}
-
-export interface Reply {
-  text: string;
-  prompt: Prompt;
-  candidates: string[];
-  pick: Choice;
-}
-
-/** Explains why the reward model `name` did not pick the reply. Undefined if it did, or was not needed. */
-export function describeFallback(
-  { by, outage }: Choice,
-  name: string,
-): string | undefined {
-  if (by === "outage") {
-    return `The first candidate was taken. ${outage}`;
-  }
-  return by === "unconfigured"
-    ? `paddock.yaml has no reward model ${name}, so the gateway draws one candidate for each reply, not best_of.`
-    : undefined;
+export interface DrawOptions extends CompletionOptions {
+  streams?: boolean;
+  /** Further fields of the engine's request. */
+  extra?: Json;
 }
 
 export class Replier {
-  readonly target: ReplyTarget;
-  readonly promptOf: (conversation: Conversation) => Prompt;
+  readonly profile: Profile;
+  readonly requests: RequestBuilder;
+  readonly #prompter: Prompter;
+  readonly #built = new WeakMap<Conversation, Built>();
 
-  constructor(target: ReplyTarget) {
-    const { formatter, generation_params, thinking } = target.submission;
-    this.target = target;
-    this.promptOf = promptBuilder(
-      formatter,
-      target.tokenizer,
-      generation_params.max_input_tokens,
-      thinking,
+  constructor(profile: Profile, prompter: Prompter) {
+    this.profile = profile;
+    this.requests = new RequestBuilder(profile, prompter);
+    this.#prompter = prompter;
+  }
+
+  /** For a measurement, whose replies must end. `slowdown` is how much longer they may take than those that stress.timeout_s is for. */
+  bounded(kind: keyof typeof MEASURED_TOKENS): {
+    replier: Replier;
+    slowdown: number;
+  } {
+    const { generation_params: params } = this.profile;
+    const tokens = MEASURED_TOKENS[kind];
+    const generation_params = { max_output_tokens: tokens, ...params };
+    return {
+      replier: new Replier(
+        { ...this.profile, generation_params },
+        this.#prompter,
+      ),
+      slowdown: params.max_output_tokens ? 1 : tokens / MEASURED_TOKENS.timed,
+    };
+  }
+
+  /** The request for a reply's candidates, which is built once for each conversation. */
+  async requestFor(
+    conversation: Conversation,
+    options: PostOptions,
+  ): Promise<Built> {
+    const fields = { n: candidatesOf(this.profile) };
+    const built =
+      this.#built.get(conversation) ??
+      (await this.requests.ofConversation(conversation, fields, options));
+    this.#built.set(conversation, built);
+    return built;
+  }
+
+  #readingOf({ api, body, prompt }: Built): Reading {
+    const { profile } = this;
+    const { endpoint, template, reasoning_parser } = profile;
+    const thinks = (api === "chat" || prompt) && willThink(profile, body);
+    const isOpen =
+      prompt ?? (!reasoning_parser && template?.opens_thinking !== false);
+    // Stop words are for the answer alone. And unlike vLLM, transformers includes them.
+    const stops =
+      thinks || endpoint.engine !== "vllm"
+        ? stopWordsOf(profile, api, body)
+        : [];
+    return {
+      thinking: thinks ? (isOpen ? "open" : "possible") : "none",
+      stops: stops.map(String),
+    };
+  }
+
+  /** Server and network errors are returned in `error`, not thrown. */
+  draw(built: Built, options: DrawOptions): Promise<Completion> {
+    const { url, engine } = this.profile.endpoint;
+    const reading = this.#readingOf(built);
+    const stopsEarly = reading.stops.length > 0 || undefined;
+    // Only a stream can be ended at a stop word, and only there does transformers notice that its client has left.
+    const stream =
+      options.streams || stopsEarly || engine !== "vllm" || undefined;
+    const body = inDialectOf(this.profile, {
+      ...built.body,
+      ...options.extra,
+      ...(reading.thinking !== "none" && {
+        stop: undefined,
+        skip_special_tokens: false,
+      }),
+      stream,
+      stream_options: stream && {
+        include_usage: true,
+        continuous_usage_stats: stopsEarly,
+      },
+    });
+    return complete(
+      { url: url + APIS[built.api].path, body },
+      reading,
+      options,
     );
   }
 
-  /** Requests the candidates. Server and network errors are returned in `error`, not thrown. */
-  draw(prompt: Prompt, options: DrawOptions): Promise<Completion> {
-    const { endpoint, submission, tokenizer } = this.target;
-    const marks = submission.thinking ? thinkingMarksOf(tokenizer) : undefined;
-    const params = submission.generation_params;
-    return draw({ endpoint, params, marks }, prompt, options);
-  }
-
-  pick(
+  /** The candidate that an app would get. */
+  async pick(
     conversation: Conversation,
-    candidates: readonly string[],
+    { candidates }: Completion,
     signal: AbortSignal,
-  ): Promise<Choice> {
-    return pickCandidate(this.target.reward, conversation, candidates, signal);
+  ): Promise<{ text: string; pick: Choice }> {
+    const texts = candidates.map(({ text }) => text);
+    const pick = await pickCandidate(
+      this.profile.reward,
+      conversation,
+      texts,
+      signal,
+    );
+    const text = texts[pick.index] ?? "";
+    return { text: hasOwnTemplate(this.profile) ? text : trimmed(text), pick };
   }
 
-  /** Throws a TransientError if the model does not answer. */
-  async reply(
+  /** Throws a TransientError if the model does not answer. What the server said may quote a reply, so it is in the error's `log`. */
+  async candidates(
     conversation: Conversation,
-    options: CompletionOptions,
-  ): Promise<Reply> {
-    const prompt = this.promptOf(conversation);
-    const completion = await this.draw(prompt, options);
-    if (completion.error) {
+    options: DrawOptions,
+  ): Promise<Completion> {
+    const completion = await this.draw(
+      await this.requestFor(conversation, options),
+      options,
+    );
+    const { error, refusal } = completion;
+    if (error) {
       throw new TransientError(
-        `The model at ${this.target.endpoint.url} did not answer: ${completion.error.message}.`,
-        { fix: "Check that it is deployed and healthy." },
+        `The model at ${this.profile.endpoint.url} did not answer: ${refusal?.message ?? `${error.message.split(":")[0]}.`}`,
+        {
+          fix:
+            refusal?.fix ??
+            "Check that it is deployed, healthy and not overloaded.",
+          log: error.message,
+        },
       );
     }
-    const candidates = completion.candidates.map((candidate) => candidate.text);
-    const pick = await this.pick(conversation, candidates, options.signal);
-    const text = (candidates[pick.index] ?? "").trim();
-    return { text, prompt, candidates, pick };
+    return completion;
   }
 }

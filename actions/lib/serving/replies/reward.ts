@@ -101,3 +101,16 @@ export async function pickCandidate(
     outage,
   }));
 }
+
+/** Explains why the reward model `name` did not pick the reply. Undefined if it did, or was not needed. */
+export function describeFallback(
+  { by, outage }: Choice,
+  name: string,
+): string | undefined {
+  if (by === "outage") {
+    return `The first candidate was taken. ${outage}`;
+  }
+  return by === "unconfigured"
+    ? `paddock.yaml has no reward model ${name}, so the gateway draws one candidate for each reply, not best_of.`
+    : undefined;
+}

@@ -60,6 +60,13 @@ const RULES: readonly [RegExp, Blame][] = [
     },
   ],
   [
+    /(?:tool[ _-]?call|tool|reasoning)[ _-]?parser|parser could not locate/i,
+    {
+      fault: "input",
+      fix: "Set serving.tool_parser or serving.reasoning_parser to one that suits the model and this vLLM, or to none.",
+    },
+  ],
+  [
     /not supported for the current GPU|Failed to find a kernel|is not divisible by|Unknown quantization method/,
     {
       fault: "input",

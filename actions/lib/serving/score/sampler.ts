@@ -1,8 +1,7 @@
 // Draws one sample: a reply from the model, and the judge's verdict on it.
 
-import { memoize } from "es-toolkit";
 import pLimit, { type LimitFunction } from "p-limit";
-import { PlatformError, TransientError } from "#base/errors.ts";
+import { PlatformError } from "#base/errors.ts";
 import { retry } from "#base/retry.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import type { Replier } from "../replies/replier.ts";
@@ -30,42 +29,16 @@ export class Sampler {
   readonly #options: SamplerOptions;
   readonly #modelSlots: LimitFunction;
   readonly #judgeSlots: LimitFunction;
-  readonly #promptOf: Replier["promptOf"];
 
   constructor(options: SamplerOptions) {
     const { replier, concurrency } = options;
     // transformers answers one request at a time, and the others would time out in its queue.
     const modelConcurrency =
-      replier.target.endpoint.engine === "vllm" ? concurrency : 1;
+      replier.profile.endpoint.engine === "vllm" ? concurrency : 1;
     this.#options = options;
-    this.#promptOf = memoize(replier.promptOf);
     this.#modelSlots = pLimit(modelConcurrency);
     this.#judgeSlots = pLimit(concurrency);
     this.workers = 2 * modelConcurrency + concurrency;
-  }
-
-  async #candidates(
-    conversation: Conversation,
-    signal: AbortSignal,
-  ): Promise<string[]> {
-    const { replier, timeoutSeconds } = this.#options;
-    const prompt = this.#promptOf(conversation);
-    const { candidates, error } = await replier.draw(prompt, {
-      timeoutSeconds,
-      signal,
-    });
-    if (error) {
-      // Text after the colon comes from the server and may quote a reply, so keep it out of the message.
-      const [cause] = error.message.split(":");
-      throw new TransientError(
-        `The model at ${replier.target.endpoint.url} did not answer: ${cause}.`,
-        {
-          fix: "Check that it is deployed and healthy, or lower score.concurrency.",
-          log: error.message,
-        },
-      );
-    }
-    return candidates.map(({ text }) => text);
   }
 
   /** A server error that persists after retries is returned as a lost sample, not thrown. */
@@ -73,14 +46,21 @@ export class Sampler {
     conversation: Conversation,
     signal: AbortSignal,
   ): Promise<Outcome> {
-    const { replier, judge } = this.#options;
+    const { replier, judge, timeoutSeconds } = this.#options;
     let failureKind: Lost["kind"] = "failed";
     try {
-      const candidates = await this.#modelSlots(() =>
-        retry(() => this.#candidates(conversation, signal), signal),
+      const completion = await this.#modelSlots(() =>
+        retry(
+          () => replier.candidates(conversation, { timeoutSeconds, signal }),
+          signal,
+        ),
       );
-      const pick = await replier.pick(conversation, candidates, signal);
-      const reply = (candidates[pick.index] ?? "").trim();
+      const { text, pick } = await replier.pick(
+        conversation,
+        completion,
+        signal,
+      );
+      const reply = text.trim();
       if (reply === "") {
         return { kind: "empty" };
       }

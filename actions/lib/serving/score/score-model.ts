@@ -39,14 +39,14 @@ function subjectOf(
   { replier, settings }: ScoreJob,
   set: ConversationSet,
 ): string {
-  const { endpoint, submission, reward } = replier.target;
+  const { endpoint, formatter, generation_params, reward } = replier.profile;
   return digestOf({
     set: set.identity.digest,
     judge: { ...settings.judge, timeout_s: undefined },
     reward: reward && { ...reward, timeout_s: undefined },
     engine: endpoint.engine,
-    formatter: submission.formatter,
-    params: submission.generation_params,
+    formatter,
+    params: generation_params,
   });
 }
 
@@ -123,7 +123,7 @@ export async function scoreModel(
   const checkpoint = job.fresh ? undefined : await files.readCheckpoint();
   const draws = checkpoint?.draws ?? [];
   // Discard samples drawn during a reward model outage: they are not the replies that users normally get.
-  const kept = job.replier.target.reward
+  const kept = job.replier.profile.reward
     ? draws.filter(([, draw]) => draw.kind !== "judged" || !draw.unranked)
     : draws;
   if (checkpoint?.finished?.rule === rule && kept.length === draws.length) {
@@ -136,9 +136,10 @@ export async function scoreModel(
   }
   // Write now, so that an unwritable store fails the job before any sampling.
   await files.writeCheckpoint(tally);
+  const { replier, slowdown } = job.replier.bounded("judged");
   const sampler = new Sampler({
-    replier: job.replier,
-    timeoutSeconds: job.timeoutSeconds,
+    replier,
+    timeoutSeconds: job.timeoutSeconds * slowdown,
     judge: { ...judge, key: job.judgeKey },
     concurrency: settings.concurrency,
   });

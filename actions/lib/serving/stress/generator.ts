@@ -11,6 +11,16 @@ export interface Exchange extends Completion {
   conversation: Conversation;
   /** How late the request was sent. The other timings include this delay. */
   lag_s: number;
+  is_thinking_cut?: boolean;
+}
+
+/** For each candidate, if the engine counts them. */
+export function thinkingTokensOf({
+  usage,
+  candidates,
+}: Completion): number | undefined {
+  const tokens = usage?.completion_tokens_details?.reasoning_tokens;
+  return tokens ? tokens / candidates.length : undefined;
 }
 
 /** Sends the workload's request at `index`, timed from `due`, a `performance.now()` timestamp. */

@@ -5,9 +5,9 @@ import { excerpt } from "#base/documents/printable.ts";
 import { quote } from "#base/documents/problem.ts";
 import { groupBy } from "#base/grouping.ts";
 import { TOKEN_LIKE } from "#model/prompt/foreign-tokens.ts";
-import type { GenerationParams } from "#spec/submission/schema.ts";
+import type { Params } from "#spec/submission/defaults.ts";
 import type { Candidate } from "../replies/completion-reader.ts";
-import type { ReplyTarget } from "../replies/replier.ts";
+import type { Profile } from "../replies/profile.ts";
 import { candidatesOf } from "../replies/request.ts";
 import { isGarbled, isLooping } from "./broken-text.ts";
 import {
@@ -37,9 +37,12 @@ export function sampleOf({ conversation }: Exchange, reply: string): Sample {
 }
 
 function causeOfEmpty(
-  { finish_reason }: Candidate,
+  { finish_reason, reasoning }: Candidate,
   stopWords: readonly string[],
 ): string {
+  if (reasoning) {
+    return "The model wrote only thinking. Raise max_thinking_tokens, or check serving.reasoning_parser, without which nothing ends its thinking in time.";
+  }
   const blank = stopWords.find((word) => word.trim() === "");
   if (finish_reason === "length") {
     return "The model wrote only whitespace. Check that formatter is the one that the model was trained with.";
@@ -55,16 +58,13 @@ function causeOfLeak(token: string): string {
     : `The model writes ${token}. Add it to stopping_words, or use the formatter that the model was trained with.`;
 }
 
-function causeOfLoop({
-  temperature,
-  frequency_penalty,
-}: GenerationParams): string {
+function causeOfLoop({ temperature, frequency_penalty }: Params): string {
   return temperature < 0.7 || frequency_penalty < 0
     ? `A temperature of ${temperature} and a frequency_penalty of ${frequency_penalty} favour repeats. Raise them.`
     : "Raise frequency_penalty. If it persists, suspect the formatter, the quantization or the checkpoint.";
 }
 
-function causeOfGarbled({ temperature }: GenerationParams): string {
+function causeOfGarbled({ temperature }: Params): string {
   return temperature > 1.2
     ? `A temperature of ${temperature} picks unlikely tokens. Lower it, or set min_p or top_k.`
     : "Try quantization: none. If that is garbled too, the tokenizer or the config does not belong to the weights.";
@@ -73,10 +73,9 @@ function causeOfGarbled({ temperature }: GenerationParams): string {
 function* flawsOfCandidate(
   candidate: Candidate,
   userName: string,
-  { submission }: ReplyTarget,
+  params: Params,
   leak: RegExp,
 ): Generator<Flaw> {
-  const params = submission.generation_params;
   const { text } = candidate;
   if (text.trim() === "") {
     yield ["empty", causeOfEmpty(candidate, params.stopping_words)];
@@ -115,7 +114,7 @@ function* flawsOfCandidate(
 
 function flawOfRequest(
   { error, candidates }: Exchange,
-  { endpoint, submission }: ReplyTarget,
+  profile: Profile,
 ): Flaw | undefined {
   if (error?.kind === "stream_error") {
     return [
@@ -129,7 +128,7 @@ function flawOfRequest(
       "The engine died, or a proxy ended the stream. Lower best_of or max_output_tokens, or raise the proxy's time limit.",
     ];
   }
-  const wanted = candidatesOf(endpoint, submission.generation_params);
+  const wanted = candidatesOf(profile);
   return !error && candidates.length < wanted
     ? [
         "few_candidates",
@@ -140,22 +139,30 @@ function flawOfRequest(
 
 export function checkHealth(
   exchanges: readonly Exchange[],
-  target: ReplyTarget,
+  profile: Profile,
+  controlTokens: readonly string[],
 ): Health {
-  const tokens = target.tokenizer.controlTokens.map(escapeRegExp);
+  const tokens = controlTokens.map(escapeRegExp);
   const leak = new RegExp(
     [THINKING.source, TOKEN_LIKE.source, ...tokens].join("|"),
   );
   const found: Occurrence[] = [];
   let [replies, broken] = [0, 0];
   for (const exchange of exchanges) {
-    const flaw = flawOfRequest(exchange, target);
+    const flaw = flawOfRequest(exchange, profile);
     if (flaw) {
       found.push({ flaw, exchange, text: exchange.candidates[0]?.text ?? "" });
     }
     for (const candidate of exchange.error ? [] : exchange.candidates) {
       const { user_name } = exchange.conversation;
-      const flaws = [...flawsOfCandidate(candidate, user_name, target, leak)];
+      const flaws = [
+        ...flawsOfCandidate(
+          candidate,
+          user_name,
+          profile.generation_params,
+          leak,
+        ),
+      ];
       found.push(
         ...flaws.map((one) => ({ flaw: one, exchange, text: candidate.text })),
       );

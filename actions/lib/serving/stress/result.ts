@@ -140,6 +140,10 @@ export const stressResultSchema = z.object({
       changes: z.array(changeSchema),
     })
     .optional(),
+  /** The gate's forced call, if the service has a tool parser. */
+  tool_call: z
+    .object({ parser: z.string(), failure: z.string().optional() })
+    .optional(),
   samples: z.array(sampleSchema),
   notes: z.array(z.string()),
   /** The location of the full results, with every request and reply. */

@@ -3,24 +3,27 @@ import {
   setImmediate as nextTurn,
   setTimeout as sleep,
 } from "node:timers/promises";
-import { memoize } from "es-toolkit";
+import { compact, omit } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
 import type { Supervision, TaskOptions } from "#base/progress.ts";
-import type { Prompt } from "#model/prompt/build-prompt.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
+import type { Vocabulary } from "#model/prompt/tokenizer.ts";
 import {
   type LimitName,
   type Limits,
   effectiveLimits,
 } from "#spec/settings/stress-schema.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
-import { type Replier, describeFallback } from "../replies/replier.ts";
+import { hasOwnTemplate } from "../replies/profile.ts";
+import type { Replier } from "../replies/replier.ts";
+import type { Built } from "../replies/request-builder.ts";
 import {
   candidatesOf,
   engineLimits,
   outputTokensOf,
+  willThink,
 } from "../replies/request.ts";
-import type { Choice } from "../replies/reward.ts";
+import { type Choice, describeFallback } from "../replies/reward.ts";
 import { applyGate } from "./gate.ts";
 import {
   type Batch,
@@ -28,11 +31,13 @@ import {
   type Send,
   runArrivals,
   runConcurrent,
+  thinkingTokensOf,
 } from "./generator.ts";
 import { checkHealth, sampleOf } from "./health.ts";
 import type { Sample, StressResult, Sweep } from "./result.ts";
 import { roundOf } from "./summarize.ts";
 import { isGeneratorBound, runSweep } from "./sweep.ts";
+import { toolCallFailure } from "./tool-call.ts";
 import { warmUp } from "./warm-up.ts";
 
 /** Lengthens the timeout, because a cold server may still be compiling or unpacking its weights. */
@@ -43,6 +48,7 @@ const SAMPLES = 3;
 
 export interface StressTarget {
   replier: Replier;
+  tokenizer: Vocabulary;
   submission: ModelSubmission;
   conversations: readonly Conversation[];
   policy: Limits;
@@ -87,16 +93,21 @@ export async function runStressCheck(
   target: StressTarget,
   { progress, signal }: Supervision,
 ): Promise<StressRun> {
-  const { replier, submission, conversations } = target;
-  const { endpoint, tokenizer } = replier.target;
-  const { generation_params: params, stress, serving } = submission;
-  const promptOf = memoize(replier.promptOf);
-  const requestAt = (index: number): [Conversation, Prompt] => {
+  const { submission, conversations, tokenizer } = target;
+  const { replier } = target.replier.bounded("timed");
+  const { profile } = replier;
+  const { generation_params: params, tool_parser } = profile;
+  const { stress, serving } = submission;
+  const patiently = {
+    timeoutSeconds: stress.timeout_s * COLD_TIMEOUT_FACTOR,
+    signal,
+  };
+  const requestAt = async (index: number): Promise<[Conversation, Built]> => {
     const conversation = conversations.at(index % conversations.length);
     if (conversation === undefined) {
       throw new RangeError("A workload has at least one conversation");
     }
-    return [conversation, promptOf(conversation)];
+    return [conversation, await replier.requestFor(conversation, patiently)];
   };
   const requests: StressRun["requests"] = {};
 
@@ -113,24 +124,36 @@ export async function runStressCheck(
       const sent: StoredExchange[] = [];
       requests[label in requests ? `${label}, repeated` : label] = sent;
       for (const index of options.prepared) {
-        requestAt(index);
+        await requestAt(index);
         // Yield to the event loop, or a connection that the server has closed meanwhile would be reused.
         await nextTurn();
       }
       const timeoutSeconds =
         stress.timeout_s * (options.isCold ? COLD_TIMEOUT_FACTOR : 1);
       return work(async (index, start) => {
-        const [conversation, prompt] = requestAt(index);
+        const [conversation, request] = await requestAt(index);
         const lag_s = (performance.now() - start) / 1000;
-        const completion = await replier.draw(prompt, {
+        const completion = await replier.draw(request, {
           timeoutSeconds,
           signal,
           start,
           streams: true,
           // The prompts repeat, so the prefix cache would make the latencies too low.
-          salt: randomUUID(),
+          extra: { cache_salt: randomUUID() },
         });
-        const exchange = { ...completion, conversation, lag_s };
+        const [one] = completion.candidates;
+        const is_thinking_cut =
+          one?.reasoning === undefined
+            ? undefined
+            : (one.text === "" && one.finish_reason === "length") ||
+              (thinkingTokensOf(completion) ?? 0) + 1 >=
+                Number(request.body["thinking_token_budget"]);
+        const exchange = {
+          ...omit(completion, ["refusal"]),
+          conversation,
+          lag_s,
+          is_thinking_cut,
+        };
         sent.push({ ...exchange, conversation: index % conversations.length });
         task.advance(index < (options.total?.amount ?? 0) ? 1 : 0);
         return exchange;
@@ -206,10 +229,13 @@ export async function runStressCheck(
   const choices: Choice[] = [];
   const samples: Sample[] = [];
   for (const exchange of answered) {
-    const texts = exchange.candidates.map(({ text }) => text);
-    const choice = await replier.pick(exchange.conversation, texts, signal);
-    choices.push(choice);
-    samples.push(sampleOf(exchange, texts[choice.index] ?? ""));
+    const { text, pick } = await replier.pick(
+      exchange.conversation,
+      exchange,
+      signal,
+    );
+    choices.push(pick);
+    samples.push(sampleOf(exchange, text));
   }
   const fallbackNotes = choices.flatMap(
     (choice) => describeFallback(choice, submission.reward_model) ?? [],
@@ -217,30 +243,46 @@ export async function runStressCheck(
   const batches = [sequential, ...(swept?.batches ?? [])];
   const health = checkHealth(
     batches.flatMap(({ measured, others }) => [...measured, ...others]),
-    replier.target,
+    profile,
+    tokenizer.controlTokens,
   );
+  const tool_call =
+    tool_parser && hasOwnTemplate(profile) && answered.length > 0
+      ? {
+          parser: tool_parser,
+          failure: await toolCallFailure(profile, patiently),
+        }
+      : undefined;
   const gate = applyGate(
     { round, sweep: swept?.sweep, health, hasRecovered },
     limits,
   ).filter(({ name }) => !target.waived?.includes(name));
   const result: StressResult = {
-    passed: gate.every(({ passed }) => passed),
+    passed: gate.every(({ passed }) => passed) && !tool_call?.failure,
     gate,
     workload: {
       conversations: digestOf(conversations).slice(0, 12),
-      max_input_tokens: params.max_input_tokens,
-      max_output_tokens: outputTokensOf(submission),
-      best_of: candidatesOf(endpoint, params),
-      engine: endpoint.engine,
+      max_input_tokens: params.max_input_tokens ?? "none",
+      max_output_tokens: outputTokensOf(params, willThink(profile)) ?? "none",
+      best_of: candidatesOf(profile),
+      engine: profile.endpoint.engine,
       hardware: target.hardware,
     },
     warm_up: warm,
     rounds: first === sequential ? [round] : [roundOf(first.measured), round],
     sweep: swept?.sweep,
     health,
+    tool_call,
     samples: samples.slice(0, SAMPLES),
     notes: [
-      ...engineLimits(endpoint, params, tokenizer),
+      ...engineLimits(profile, tokenizer.added.after),
+      ...compact([
+        !submission.generation_params.max_output_tokens &&
+          `The file sets no max_output_tokens, so these replies were ended at ${params.max_output_tokens} tokens. An app's may be longer.`,
+        tool_call &&
+          !tool_call.failure &&
+          `A forced tool call worked, with the parser ${tool_parser}.`,
+      ]),
       ...fallbackNotes.slice(0, 1),
       ...(swept?.notes ?? []),
       ...(hasRecovered

@@ -3,7 +3,7 @@
 import { mean, meanBy, uniq } from "es-toolkit";
 import { groupBy } from "#base/grouping.ts";
 import { percentilesOf, standardError } from "#base/statistics.ts";
-import type { Batch, Exchange } from "./generator.ts";
+import { type Batch, type Exchange, thinkingTokensOf } from "./generator.ts";
 import type { Level, Round, Spread, Tally } from "./result.ts";
 
 /** Concurrent requests have correlated latencies, so the standard error is computed from batch means. */
@@ -30,23 +30,19 @@ function errorsOf(exchanges: readonly Exchange[]): Tally["errors"] {
 }
 
 function thinkingOf(answered: readonly Exchange[]): Pick<Tally, "thinking"> {
-  const all = answered.flatMap(({ thinking }) => thinking ?? []);
-  const spread = (key: "tokens" | "answer_s"): Spread | undefined => {
-    const values = all.flatMap((thinking) => thinking[key] ?? []);
+  const all = answered.filter(({ candidates }) => candidates[0]?.reasoning);
+  const spread = (
+    of: (one: Exchange) => number | undefined,
+  ): Spread | undefined => {
+    const values = all.flatMap((one) => of(one) ?? []);
     return values.length > 0 ? spreadOf(values) : undefined;
   };
-  const cut_off = all.filter(
-    ({ finish_reason }) => finish_reason === "length",
-  ).length;
-  return all.length > 0
-    ? {
-        thinking: {
-          tokens: spread("tokens"),
-          cut_off,
-          first_answer_token_s: spread("answer_s"),
-        },
-      }
-    : {};
+  const thinking = {
+    tokens: spread(thinkingTokensOf),
+    cut_off: all.filter(({ is_thinking_cut }) => is_thinking_cut).length,
+    first_answer_token_s: spread(({ answer_s }) => answer_s),
+  };
+  return all.length > 0 ? { thinking } : {};
 }
 
 function tallyOf(exchanges: readonly Exchange[]): Tally {

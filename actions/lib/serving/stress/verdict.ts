@@ -45,10 +45,20 @@ export function gateFailure(result: StressResult): GateFailure | undefined {
     const [title, format] = LIMITS[name];
     return `${title}: ${format(value)}, where the limit is ${format(limit)}.`;
   });
+  const fixes = missed.map((line) => fixFor(line, result));
+  const { parser, failure } = result.tool_call ?? {};
+  if (failure !== undefined) {
+    causes.push(
+      `A forced tool call failed with the parser ${parser}. ${failure}`,
+    );
+    fixes.push(
+      "Set serving.tool_parser to the one for this model, or to none.",
+    );
+  }
   return {
     fault: "input",
     message: `The stress check failed. ${causes.join(" ")}`,
-    fix: uniq(missed.map((line) => fixFor(line, result))).join(" "),
+    fix: uniq(fixes).join(" "),
   };
 }
 

@@ -6,12 +6,15 @@ import {
   readConversations,
   readBundledConversations,
 } from "#model/prompt/read-conversations.ts";
+import { lengthOf as promptLengthOf } from "#model/prompt/truncate.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 
 /** Limited because every prompt is built in advance. Building one mid-run would stall the generator. */
 const MOST_CONVERSATIONS = 128;
 /** An overestimate for English, so that a lengthened prompt is always truncated to max_input_tokens. */
 const CHARACTERS_PER_TOKEN = 6;
+/** Without max_input_tokens, the long prompts have about 1,000 tokens. */
+const USUAL_CHARACTERS = 4096;
 
 function lengthOf(messages: readonly Message[]): number {
   return sumBy(messages, ({ text }) => text.length);
@@ -54,6 +57,7 @@ export async function readWorkload(
     generation_params,
   }: Pick<ModelSubmission, "stress" | "generation_params">,
   openFile: OpenFile,
+  contextTokens = Infinity,
 ): Promise<Conversation[]> {
   if (stress.conversations !== undefined) {
     const own = await readConversations(
@@ -69,10 +73,15 @@ export async function readWorkload(
     MOST_CONVERSATIONS,
   );
   const donors = uniqBy(shipped.filter(isEnglish), ({ bot_name }) => bot_name);
-  const characters = generation_params.max_input_tokens * CHARACTERS_PER_TOKEN;
-  return shipped.map((conversation, index) =>
+  const { max_input_tokens: limit } = generation_params;
+  // Nothing would cut a conversation that a small context cannot hold, so those that may be too long are left out.
+  const room = limit ? Infinity : contextTokens;
+  const characters = limit ? limit * CHARACTERS_PER_TOKEN : USUAL_CHARACTERS;
+  const all = shipped.map((conversation, index) =>
     index % 2 === 0 && isEnglish(conversation)
       ? lengthen(conversation, donors, characters)
       : conversation,
   );
+  const fitting = all.filter((one) => promptLengthOf(one) <= room);
+  return fitting.length > 0 ? fitting : all;
 }

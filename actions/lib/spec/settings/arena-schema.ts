@@ -3,7 +3,7 @@ import * as field from "#base/documents/fields.ts";
 
 export const leaderboardSettingsSchema = field.mapping({
   max_output_tokens: field.positiveInteger
-    .default(64)
+    .optional()
     .describe("Submissions with a different max_output_tokens are unranked."),
   max_input_tokens: field.positiveInteger
     .optional()

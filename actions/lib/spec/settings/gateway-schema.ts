@@ -11,8 +11,14 @@ export const gatewaySchema = field
       ),
     max_body_kib: field
       .integer({ min: 1, max: 16_384 })
-      .default(256)
+      .default(16_384)
       .describe("The maximum size of a request body."),
+    max_bodies_mib: field
+      .integer({ min: 32, max: 65_536 })
+      .default(256)
+      .describe(
+        "The most bytes of request bodies that one replica holds at a time.",
+      ),
     requests_per_minute: field.positiveInteger
       .default(600)
       .describe("The rate limit for each client address, on each replica."),
@@ -31,19 +37,19 @@ export const gatewaySchema = field
       ),
     receive_timeout_s: field
       .number({ above: 0, max: 3600 })
-      .default(10)
+      .default(60)
       .describe("How long a client may take to send a request."),
     timeout_s: field
       .number({ above: 0, max: 3600 })
-      .default(30)
+      .default(600)
       .describe(
-        "How long the gateway may take to answer a request, or to stream its next piece.",
+        "How long the gateway may take to answer a request, or to stream its next piece. A pod that is deleted gets as long to end its replies.",
       ),
     drain_s: field
       .number({ min: 0, max: 3600 })
-      .default(120)
+      .optional()
       .describe(
-        "How long a service that an edit has replaced may take to finish its open replies.",
+        "How long a service that an edit has replaced may take to finish its open replies. Default: timeout_s.",
       ),
     vote_minutes: field
       .number({ above: 0, max: 10_080 })

@@ -144,7 +144,7 @@ const checkQuantization: Check = function* ({ quantization }, file) {
 
 const checkSampling: Check = function* ({
   thinking,
-  generation_params: { temperature, best_of, max_thinking_tokens },
+  generation_params: { temperature, best_of = 1, max_thinking_tokens },
 }) {
   if (max_thinking_tokens !== undefined && !thinking) {
     yield errorAt(

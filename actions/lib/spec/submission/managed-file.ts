@@ -20,6 +20,8 @@ export interface ManagedFile extends ReadResult<
   path: string;
   /** Empty if the file could not be decoded. */
   text: string;
+  /** What the file says by itself, if `value` holds the former defaults that its version keeps. */
+  written?: Fingerprinted<ModelSubmission>;
   /** Set instead of `value` if the file is a blend. */
   blend?: Fingerprinted<BlendSubmission>;
 }

@@ -18,7 +18,7 @@ import {
 } from "./schema.ts";
 import { resolveSubmission, type Fingerprinted } from "./submission.ts";
 
-/** The usual formatter has no place for thinking, and the usual timeout no time. */
+/** Thinking needs a template that has a place for it, and more time than the usual timeout. */
 function withThinkingDefaults(
   fields: SubmissionFields,
   file: YamlMapping,

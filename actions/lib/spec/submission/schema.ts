@@ -33,23 +33,27 @@ const stoppingWords = z.preprocess(
 export const generationSchema = field.mapping({
   temperature: field
     .number({ min: 0 })
-    .default(1)
+    .optional()
     .describe(
-      "Sampling temperature. 0 always picks the likeliest token. The check refuses more than 2, as vLLM does.",
+      "Sampling temperature. 0 always picks the likeliest token. The check refuses more than 2, as vLLM does. Default: the model's, or else 1.",
     ),
   top_p: field
     .number({ above: 0, max: 1 })
-    .default(1)
-    .describe("The probability mass to sample from."),
-  min_p: field.fraction
-    .default(0)
+    .optional()
     .describe(
-      "The minimum probability of a token, relative to that of the likeliest token.",
+      "The probability mass to sample from. Default: the model's, or else 1.",
+    ),
+  min_p: field.fraction
+    .optional()
+    .describe(
+      "The minimum probability of a token, relative to that of the likeliest token. Default: the model's, or else 0.",
     ),
   top_k: field
     .integer({ min: -1 })
-    .default(40)
-    .describe("The number of tokens to sample from; 0 or -1 for all."),
+    .optional()
+    .describe(
+      "The number of tokens to sample from; 0 or -1 for all. Default: the model's, or else all.",
+    ),
   presence_penalty: field
     .number({ min: -2, max: 2 })
     .default(0)
@@ -62,26 +66,34 @@ export const generationSchema = field.mapping({
     .number({ above: 0, max: 2 })
     .optional()
     .describe(
-      "Above 1, discourages tokens that are in the prompt or the reply. Default: 1.",
+      "Above 1, discourages tokens that are in the prompt or the reply. Default: the model's with its own template, or else 1.",
     ),
   stopping_words: stoppingWords
-    .default(["\n"])
-    .describe("Strings that end a reply, in any order. May be empty."),
+    .optional()
+    .describe(
+      "Strings that end a reply, in any order. Default: none with the model's own template, or else the preset's end of turn.",
+    ),
   max_input_tokens: field.positiveInteger
-    .default(1024)
-    .describe("The prompt is truncated to this many tokens."),
+    .optional()
+    .describe(
+      "The prompt is truncated to this many tokens. Default: nothing is cut, and a prompt past the context is refused.",
+    ),
   max_output_tokens: field.positiveInteger
-    .default(64)
-    .describe("The maximum length of a reply, in tokens."),
+    .optional()
+    .describe(
+      "The maximum length of a reply, in tokens. Default: the rest of the context.",
+    ),
   max_thinking_tokens: field.positiveInteger
     .optional()
     .describe(
-      `With thinking, the tokens that the model may use before its reply. Default: ${THINKING_TOKENS}.`,
+      `With thinking, the tokens that the model may use before its reply. Default: ${THINKING_TOKENS} with max_output_tokens, or else no limit.`,
     ),
   best_of: field
     .integer({ min: 1, max: MAX_CANDIDATES })
-    .default(8)
-    .describe("How many candidates are generated for each reply."),
+    .optional()
+    .describe(
+      "How many candidates a reward model picks each reply from. Default: 1.",
+    ),
 });
 
 const formatterSchema = field.mapping(
@@ -90,7 +102,7 @@ const formatterSchema = field.mapping(
       .choice([...PRESET_NAMES, "chat_template"])
       .optional()
       .describe(
-        "Supplies any templates that you omit (default: pygmalion). chat_template uses the model's own template.",
+        "chat_template is the model's own template. Any other supplies the templates that you omit. Default: chat_template, but pygmalion if you write a template or the model has none.",
       ),
     memory_template: template(
       "Opens the prompt, with the persona as {memory}.",
@@ -146,6 +158,11 @@ const quantizationSchema = field.mapping(
   { shorthand: "mode" },
 );
 
+const parser = field.text(
+  /^[\w.-]{1,64}$/,
+  "the name of a parser in vLLM, or none",
+);
+
 const servingSchema = field.mapping({
   cluster: field
     .text(/^\S+$/, "the name of a cluster")
@@ -162,6 +179,22 @@ const servingSchema = field.mapping({
     .default(1)
     .describe(
       "The number of server replicas. An edit scales the running service.",
+    ),
+  context: field
+    .integer({ min: 64, max: 2 ** 24 })
+    .optional()
+    .describe(
+      "The tokens of a prompt and its reply together. Default: what the two token limits need, if both are set. Or else the model's own, as far as the GPUs for 8,192 hold it.",
+    ),
+  tool_parser: parser
+    .optional()
+    .describe(
+      "How vLLM reads the model's tool calls, or none. Default: by the chat template.",
+    ),
+  reasoning_parser: parser
+    .optional()
+    .describe(
+      "How vLLM tells the model's thinking from its answer, or none. Default: by the chat template.",
     ),
   vllm_args: z
     .record(
@@ -264,7 +297,7 @@ export const submissionSchema = field.mapping({
     ),
   serving: servingSchema
     .prefault({})
-    .describe("The cluster, GPUs and vLLM flags."),
+    .describe("The cluster, GPUs, context, parsers and vLLM flags."),
   stress: stressSchema.prefault({}).describe("The stress check."),
   evaluation: evaluationSchema
     .optional()
@@ -311,4 +344,6 @@ export const SYNONYMS = {
   reasoning: "thinking",
   sampling_params: "generation_params",
   tensor_parallel_size: "gpus",
+  max_model_len: "context",
+  tool_call_parser: "tool_parser",
 };

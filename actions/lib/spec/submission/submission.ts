@@ -1,16 +1,14 @@
-import { omitBy, pick, uniq } from "es-toolkit";
+import { pick, uniq } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
-import type { Formatter } from "#model/prompt/build-prompt.ts";
 import { templatesOf } from "#model/prompt/presets.ts";
+import { TEMPLATE_NAMES } from "#model/prompt/templates.ts";
 import {
   normalizeSubfolder,
   parseModelReference,
 } from "#model/weights/checkpoint/model-reference.ts";
-import {
-  THINKING_TOKENS,
-  generationSchema,
-  type SubmissionFields,
-} from "./schema.ts";
+import type { WrittenFormatter } from "./defaults.ts";
+import { fingerprintOf } from "./fingerprint.ts";
+import type { SubmissionFields } from "./schema.ts";
 
 /** The fields that both a model and a blend have. */
 const SHARED_FIELDS = [
@@ -43,7 +41,7 @@ export interface ModelSubmission
   submission_type: "basic";
   model_repo: string;
   revision: string;
-  formatter: Formatter;
+  formatter: WrittenFormatter;
 }
 
 export interface BlendSubmission extends Shared {
@@ -59,23 +57,16 @@ export interface Fingerprinted<T extends Submission = Submission> {
   fingerprint: string;
 }
 
-function resolveFormatter(given: SubmissionFields["formatter"]): Formatter {
-  const { preset = "pygmalion", truncate_by_message } = given;
+function resolveFormatter(
+  given: SubmissionFields["formatter"],
+): WrittenFormatter {
+  const { preset, truncate_by_message } = given;
   if (preset === "chat_template") {
     return { preset, truncate_by_message };
   }
-  return { ...templatesOf(preset, given), truncate_by_message };
-}
-
-/** Omits values that equal their defaults, so that adding a field to the schema changes no fingerprint. */
-function withoutDefaults(
-  values: Record<string, unknown>,
-  defaults: Record<string, unknown>,
-): object {
-  return omitBy(
-    values,
-    (value, key) => JSON.stringify(value) === JSON.stringify(defaults[key]),
-  );
+  return preset || TEMPLATE_NAMES.some((name) => given[name] !== undefined)
+    ? { ...templatesOf(preset ?? "pygmalion", given), truncate_by_message }
+    : { truncate_by_message };
 }
 
 function resolveModel(
@@ -86,47 +77,28 @@ function resolveModel(
   if (reference === undefined) {
     return undefined;
   }
-  const model = {
+  const { stopping_words: words } = fields.generation_params;
+  const submission: ModelSubmission = {
+    submission_type: "basic",
     model_repo: reference.model_repo,
     revision: fields.revision ?? reference.revision ?? "main",
     subfolder: normalizeSubfolder(fields.subfolder) ?? reference.subfolder,
-    ...pick(fields, ["base_model", "base_revision", "tokenizer"]),
-  };
-  const { quantization, serving } = fields;
-  const stopping_words = uniq(fields.generation_params.stopping_words);
-  const generation_params = { ...fields.generation_params, stopping_words };
-  const formatter = resolveFormatter(fields.formatter);
-  const thinking = fields.thinking ? { thinking: true } : {};
-  return {
-    submission: {
-      submission_type: "basic",
-      ...model,
-      quantization,
-      ...thinking,
-      generation_params,
-      formatter,
-      serving,
-      ...pick(fields, ["evaluation", "idle_minutes"]),
-      ...shared,
+    ...pick(fields, [
+      "base_model",
+      "base_revision",
+      "tokenizer",
+      "quantization",
+    ]),
+    ...(fields.thinking && { thinking: true }),
+    generation_params: {
+      ...fields.generation_params,
+      ...(words && { stopping_words: uniq(words) }),
     },
-    fingerprint: digestOf({
-      ...model,
-      ...thinking,
-      quantization: withoutDefaults(quantization, { engine: "native" }),
-      generation_params: withoutDefaults(
-        { ...generation_params, stopping_words: stopping_words.toSorted() },
-        generationSchema.parse({
-          repetition_penalty: 1,
-          max_thinking_tokens: THINKING_TOKENS,
-        }),
-      ),
-      formatter: withoutDefaults(
-        formatter,
-        resolveFormatter({ truncate_by_message: false }),
-      ),
-      reward_model: shared.reward_model,
-    }),
+    formatter: resolveFormatter(fields.formatter),
+    ...pick(fields, ["serving", "evaluation", "idle_minutes"]),
+    ...shared,
   };
+  return { submission, fingerprint: fingerprintOf(submission) };
 }
 
 /** Expands URLs and presets, and computes the fingerprint. The result is valid only if `crossCheck` finds no errors. */

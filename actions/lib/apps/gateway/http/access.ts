@@ -2,6 +2,7 @@
 
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
+import { memoize } from "es-toolkit";
 import { InputError } from "#base/errors.ts";
 import { HttpError } from "./http-error.ts";
 
@@ -76,6 +77,8 @@ function hashOf(text: string): Buffer {
   return createHash("sha256").update(text).digest();
 }
 
+const hashOfToken = memoize(hashOf);
+
 /** Throws unless the request has the token or, if no token is configured, is local. */
 export function authorize(
   headers: IncomingHttpHeaders,
@@ -85,9 +88,9 @@ export function authorize(
     assertLocalRequest(headers);
     return;
   }
-  const [, given = ""] =
+  const [, given = String(headers["x-api-key"] ?? "")] =
     /^Bearer +(\S+)$/i.exec(headers.authorization ?? "") ?? [];
-  if (!timingSafeEqual(hashOf(given), hashOf(token))) {
+  if (!timingSafeEqual(hashOf(given), hashOfToken(token))) {
     throw new HttpError(
       401,
       "The token is missing or wrong.",

@@ -1,47 +1,131 @@
-// Parses and validates the body of a request.
+// Reads, parses and validates the bodies of requests.
 
-import * as z from "zod";
-import { decodeStrictly, encodingOf } from "#base/documents/decode.ts";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type * as z from "zod";
 import { parseToFirstError } from "#base/documents/first-error.ts";
-import { parseJson } from "#base/documents/parse-json.ts";
 import { excerpt } from "#base/documents/printable.ts";
 import { pathText } from "#base/documents/problem.ts";
-import { KIB } from "#base/units.ts";
+import { KIB, MIB } from "#base/units.ts";
+import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
+import { HttpError, invalid } from "./http-error.ts";
 
 const MAX_MESSAGE_LENGTH = 300;
-/** A body of many tiny parts takes over a millisecond for each KiB, so larger ones go to a thread. */
-export const SMALL_BYTES = 16 * KIB;
+/** Parsing takes the only thread, and costs by the value far more than by the byte. */
+const MAX_VALUES = 500_000;
+const UTF_8 = new TextDecoder("utf-8", { fatal: true });
+const [QUOTE, BACKSLASH, COMMA, BRACKET, BRACE] = Buffer.from('"\\,[{');
 
-/** Plain data, since it may come from another thread. `param` is the field at fault. */
-export type Parsed<T> = { data: T } | { message: string; param?: string };
-
-export function parseBody<T>(
-  schema: z.ZodType<T>,
-  bytes: Uint8Array,
-): Parsed<T> {
-  const text =
-    encodingOf(bytes) === "utf-8" ? decodeStrictly(bytes) : undefined;
-  const json = parseJson(text ?? "", z.unknown());
-  if (json === undefined) {
-    return { message: "The body is not JSON in UTF-8." };
+function countValues(json: Buffer): number {
+  let count = 0;
+  for (let at = 0; at < json.length; at += 1) {
+    const byte = json[at];
+    if (byte === QUOTE) {
+      for (at += 1; at < json.length && json[at] !== QUOTE;) {
+        at += json[at] === BACKSLASH ? 2 : 1;
+      }
+    } else if (byte === COMMA || byte === BRACKET || byte === BRACE) {
+      count += 1;
+    }
   }
-  // A small body cannot hold many errors, so it is spared the first of two passes.
-  const direct =
-    bytes.length <= SMALL_BYTES ? schema.safeParse(json) : undefined;
-  const result = direct?.success
-    ? { data: direct.data }
-    : parseToFirstError(schema, json);
+  return count;
+}
+
+function parse(bytes: Buffer): unknown {
+  if (bytes.length > MAX_VALUES && countValues(bytes) > MAX_VALUES) {
+    const message = `The body has over ${MAX_VALUES} values.`;
+    throw new HttpError(413, message, "Leave out the oldest messages.");
+  }
+  try {
+    return JSON.parse(UTF_8.decode(bytes));
+  } catch {
+    throw new HttpError(
+      400,
+      "The body is not JSON in UTF-8.",
+      "See /openapi.json.",
+    );
+  }
+}
+
+export function validated<T>(schema: z.ZodType<T>, json: unknown): T {
+  const result = parseToFirstError(schema, json);
   if ("data" in result) {
-    return result;
+    return result.data;
   }
-  const { issue } = result;
-  const keys = issue.code === "unrecognized_keys" ? issue.keys : [];
-  const param = excerpt(
-    pathText([...issue.path, ...keys.slice(0, 1)]),
-    MAX_MESSAGE_LENGTH,
+  const { path, message } = result.issue;
+  throw invalid(
+    excerpt(pathText(path), MAX_MESSAGE_LENGTH),
+    excerpt(message, MAX_MESSAGE_LENGTH),
+    "See /openapi.json for this route's request schema.",
   );
-  return {
-    message: `${param || "The body"}: ${excerpt(issue.message, MAX_MESSAGE_LENGTH)}.`,
-    param: param || undefined,
-  };
+}
+
+export class BodyReader {
+  readonly #settings: GatewaySettings;
+  /** The bytes of the requests that have not been answered yet. */
+  #held = 0;
+
+  constructor(settings: GatewaySettings) {
+    this.#settings = settings;
+  }
+
+  /** A body must leave as much room as it takes, so that large ones cannot keep out the small. */
+  #refusalAt(size: number): HttpError | undefined {
+    const { max_body_kib, max_bodies_mib } = this.#settings;
+    if (size > max_body_kib * KIB) {
+      const message = `The body is over the limit of ${max_body_kib} KiB.`;
+      return new HttpError(
+        413,
+        message,
+        "Leave out the oldest messages, or send smaller images.",
+      );
+    }
+    return this.#held + size > max_bodies_mib * MIB
+      ? new HttpError(
+          503,
+          "The gateway holds too many large requests.",
+          "Try again, or raise gateway.max_bodies_mib.",
+          { headers: { "retry-after": "1" } },
+        )
+      : undefined;
+  }
+
+  async read(
+    request: IncomingMessage,
+    response: ServerResponse,
+  ): Promise<unknown> {
+    if (
+      !/^application\/json\s*(;|$)/i.test(request.headers["content-type"] ?? "")
+    ) {
+      throw new HttpError(
+        415,
+        "The request's Content-Type is not JSON.",
+        "Send Content-Type: application/json.",
+      );
+    }
+    const chunks: Buffer[] = [];
+    let size = 0;
+    response.on("close", () => (this.#held -= size));
+    await new Promise((resolve, reject) => {
+      const onData = (chunk: Buffer): void => {
+        // A chunk that comes after the response has closed would never be released.
+        const added = response.destroyed ? 0 : chunk.length;
+        size += added;
+        this.#held += added;
+        chunks.push(chunk);
+        const refusal = this.#refusalAt(size);
+        if (refusal) {
+          chunks.length = 0;
+          request.off("data", onData);
+          reject(refusal);
+        }
+      };
+      request
+        .on("data", onData)
+        .on("end", resolve)
+        .on("error", () =>
+          reject(new HttpError(400, "The body was cut off.", "Send it again.")),
+        );
+    });
+    return parse(Buffer.concat(chunks.splice(0)));
+  }
 }

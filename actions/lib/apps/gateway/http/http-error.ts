@@ -1,7 +1,7 @@
 import * as z from "zod";
 
 export const HTTP_ERRORS = {
-  400: "The body is not JSON, or has the wrong shape.",
+  400: "The body is not JSON, has the wrong shape, or asks for what the model cannot do.",
   401: "The token is missing or wrong.",
   403: "A gateway without a token accepts only same-origin requests to localhost.",
   404: "The model, battle or leaderboard does not exist.",
@@ -63,6 +63,16 @@ export class HttpError extends Error {
   }
 }
 
+export function invalid(
+  param: string,
+  cause: string,
+  fix = "Change it, or leave it out.",
+): HttpError {
+  return new HttpError(400, `${param || "The body"}: ${cause}.`, fix, {
+    param: param || undefined,
+  });
+}
+
 export function notYet(model: string, fix: string): HttpError {
   return new HttpError(503, `${model} cannot be served yet.`, fix, {
     headers: { "retry-after": String(RETRY_AFTER_S) },
@@ -90,5 +100,7 @@ export function refusalOf(
     param: details.param ?? null,
     code: details.code ?? null,
   };
-  return { status: status === 422 ? 400 : status, body: { error } };
+  // Anthropic's clients know an error by this type.
+  const extra = path.startsWith("/v1/messages") && { type: "error" };
+  return { status: status === 422 ? 400 : status, body: { ...extra, error } };
 }

@@ -5,12 +5,7 @@ import { conversationSchema } from "#model/prompt/conversation.ts";
 import { leaderboardSchema } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
 import { winnerSchema } from "#pipeline/arena/votes/vote.ts";
 import type { ErrorStatus } from "./http-error.ts";
-import { chatRequestSchema, textRequestSchema } from "./openai-requests.ts";
-import {
-  chatCompletionSchema,
-  modelSchema,
-  textCompletionSchema,
-} from "./openai-results.ts";
+import { type ModelRequest, modelRequestSchema } from "./openai-requests.ts";
 
 export interface Operation<Body = unknown, Result = unknown> {
   method: "get" | "post";
@@ -26,7 +21,35 @@ export interface Operation<Body = unknown, Result = unknown> {
   stream?: string;
 }
 
-const OPENAI_STREAM = "With stream: true, OpenAI's chunks, and then [DONE].";
+const modelSchema = z.object({
+  id: z.string(),
+  object: z.literal("model"),
+  created: z.int().describe("When this replica started."),
+  owned_by: z.literal("paddock"),
+  root: z
+    .string()
+    .describe("The id of the version or blend that it means now."),
+});
+
+/** A route whose fields and events are those of its maker's API. */
+function modelOperation(
+  path: string,
+  summary: string,
+): Operation<ModelRequest, object | undefined> {
+  const model = z
+    .string()
+    .optional()
+    .describe("The id of the version that replied.");
+  return {
+    method: "post",
+    path,
+    summary,
+    body: modelRequestSchema,
+    result: z.looseObject({ model }),
+    errors: [404, 502],
+    stream: "With stream: true, that API's events.",
+  };
+}
 
 const named = z.object({ id: z.string(), name: z.string() });
 
@@ -78,7 +101,7 @@ export const OPERATIONS = {
       reply_b: z.string(),
       expires_at: z.iso.datetime(),
     }),
-    errors: [502],
+    errors: [422, 502],
     stream:
       "With ?stream=true: pieces as {reply_a, reply_b}, and then {result} or {error}. {restart} discards the pieces so far.",
   },
@@ -119,24 +142,23 @@ export const OPERATIONS = {
     result: modelSchema,
     errors: [404],
   },
-  createChatCompletion: {
-    method: "post",
-    path: "/v1/chat/completions",
-    summary: "OpenAI's chat completion",
-    body: chatRequestSchema,
-    result: chatCompletionSchema,
-    errors: [404, 502],
-    stream: OPENAI_STREAM,
-  },
-  createCompletion: {
-    method: "post",
-    path: "/v1/completions",
-    summary: "OpenAI's completion of a text, without the formatter",
-    body: textRequestSchema,
-    result: textCompletionSchema,
-    errors: [404, 502],
-    stream: OPENAI_STREAM,
-  },
+  createChatCompletion: modelOperation(
+    "/v1/chat/completions",
+    "OpenAI's chat completion",
+  ),
+  createCompletion: modelOperation(
+    "/v1/completions",
+    "OpenAI's completion of a text, without the formatter",
+  ),
+  createResponse: modelOperation(
+    "/v1/responses",
+    "OpenAI's Responses API, without stored responses",
+  ),
+  createMessage: modelOperation("/v1/messages", "Anthropic's Messages API"),
+  countTokens: modelOperation(
+    "/v1/messages/count_tokens",
+    "The tokens of a request to Anthropic's Messages API",
+  ),
 } as const satisfies Record<string, Operation>;
 
 export type OperationName = keyof typeof OPERATIONS;

@@ -9,7 +9,7 @@ import type { Route, Routing } from "#pipeline/arena/leaderboard/routing.ts";
 import { HttpError, notYet } from "../http/http-error.ts";
 import type { Contender, Member } from "./matchmaking.ts";
 import type { SharedTokenizer, Tokenizers } from "../prompts/tokenizers.ts";
-import { type Version, versionOf } from "../prompts/version.ts";
+import { type Version, needsTokenizer, versionOf } from "./version.ts";
 
 export type VersionMember = Member & Version;
 
@@ -59,11 +59,12 @@ export class Catalog {
     this.#progress = progress;
   }
 
-  /** The models whose tokenizers have been loaded. A blend needs all its members. */
+  /** The models whose tokenizers have been loaded, or are not needed. A blend needs all its members. */
   get available(): Model[] {
     return [...this.models.values()].filter(({ members }) =>
       members.every(
         ({ route }) =>
+          !needsTokenizer(route) ||
           typeof this.#loads.get(route.weights.url)?.outcome === "object",
       ),
     );
@@ -165,9 +166,11 @@ export class Catalog {
     const loads = new Map<string, Load>();
     const versions = new Map(
       models.map((route) => {
-        const load = loads.get(route.weights.url) ?? this.#load(route);
-        loads.set(route.weights.url, load);
-        return [route.id, versionOf(route, load.tokenizer)];
+        const { url } = route.weights;
+        if (needsTokenizer(route) && !loads.has(url)) {
+          loads.set(url, this.#load(route));
+        }
+        return [route.id, versionOf(route, loads.get(url)?.tokenizer)];
       }),
     );
     const withVersions = (members: readonly Member[]): VersionMember[] =>

@@ -11,7 +11,9 @@ import type { Limits } from "../http/limits.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
 
 const PREFIX = "paddock_gateway_";
-const BUCKETS_S = [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32];
+const BUCKETS_S = [
+  0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128, 600,
+];
 
 export interface Metrics {
   registry: Registry;

@@ -1,110 +1,78 @@
-// Gets the reply to a question from one version.
+// Gets a reply from one version, and accounts for what goes wrong.
 
+import type { ServerResponse } from "node:http";
 import { orderBy, range } from "es-toolkit";
-import { excerpt } from "#base/documents/printable.ts";
-import { explain } from "#base/errors.ts";
+import type { Json } from "#base/documents/parse-json.ts";
+import { TransientError, explain } from "#base/errors.ts";
+import type { PostOptions } from "#base/io/json-post.ts";
 import type { Progress } from "#base/progress.ts";
-import type { Prompt } from "#model/prompt/build-prompt.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
-import { CLOSING_TOKENS } from "#model/prompt/thinking.ts";
-import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import type { Completion } from "#serving/replies/completion-reader.ts";
-import {
-  type DrawOptions,
-  type Generation,
-  draw,
-} from "#serving/replies/draw.ts";
+import { hasOwnTemplate } from "#serving/replies/profile.ts";
+import { trimmed, trimming } from "#serving/replies/reply-text.ts";
+import { Refusal } from "#serving/replies/refusal.ts";
 import { candidatesOf } from "#serving/replies/request.ts";
-import { type Choice, pickCandidate } from "#serving/replies/reward.ts";
-import type { GenerationParams } from "#spec/submission/schema.ts";
+import type { Choice } from "#serving/replies/reward.ts";
+import { type Exchange, drained } from "../http/exchange.ts";
 import { HttpError, SEE_THE_LOG, notYet } from "../http/http-error.ts";
 import type { Metrics } from "./metrics.ts";
 import type { Services } from "./services.ts";
-import type { Prompter, Version } from "../prompts/version.ts";
+import type { Version } from "./version.ts";
 
 /** A last resort, since the request has a time limit of its own. */
 const LONGEST_REPLY_S = 3600;
-const MAX_REFUSAL_LENGTH = 300;
 
-/** A conversation gets the formatter and the truncation, a text only the truncation, and `verbatim` neither. */
-export type Input =
-  | { conversation: Conversation }
-  | { text: string }
-  | { verbatim: string | number[] };
-
+/** Without a conversation, `fields` has a `prompt`. */
 export interface Question {
-  inputs: [Input, ...Input[]];
-  params: GenerationParams;
-  /** The replies wanted for each input. */
-  count: number;
-  /** Set if the client chose parameters. An engine's refusal is then the client's fault, not the model's. */
-  hasClientParams?: boolean;
-  /** The request's field that set max_output_tokens, which then includes any thinking. */
-  lengthField?: string;
-  extra?: object;
+  conversation?: Conversation;
+  fields?: Json;
 }
 
-/** Gets a reply as it is made. `version` is the id of its author. */
+/** Gets the replies as they are made. */
 export interface Stream {
-  hasBegun: () => boolean;
-  /** The index counts on from one input's replies to the next's. */
-  onText(text: string, index: number, version: string): void;
-  onThought?(text: string, version: string): void;
+  onText(text: string, index: number): void;
+  onThought?(text: string, index: number): void;
 }
 
-export interface Listener {
-  signal: AbortSignal;
-  timeoutSeconds?: number;
+export interface Listener extends PostOptions {
   stream?: Stream;
+  drained?: () => Promise<unknown> | undefined;
+  /** Gets the header for a prompt that was cut. */
+  response?: ServerResponse;
 }
 
-export interface Answer extends Pick<
-  Completion,
-  "candidates" | "thinking" | "usage"
-> {
-  /** The id of the version that replied. */
-  version: string;
-  prompt: Prompt;
+export interface Answer extends Pick<Completion, "candidates" | "usage"> {
+  promptTokens: number;
   pick: Choice;
 }
 
-/** One for each input. */
-export type Answers = [Answer, ...Answer[]];
+export function patiently(signal: AbortSignal): PostOptions {
+  return { signal, timeoutSeconds: LONGEST_REPLY_S };
+}
 
-/** Passes on a text that comes in pieces, without the white space at its two ends. */
-function trimming(send: (text: string) => void): (piece: string) => void {
-  let held: string | undefined;
-  return (piece) => {
-    const text = held === undefined ? piece.trimStart() : held + piece;
-    const sure = text.trimEnd();
-    held = text === "" ? held : text.slice(sure.length);
-    send(sure);
+export function listenerOf(
+  exchange: Exchange,
+  stream: Stream | undefined,
+): Listener {
+  const { signal, response, streams } = exchange;
+  return {
+    ...patiently(signal),
+    response,
+    stream: streams ? stream : undefined,
+    drained: () => drained(exchange),
   };
 }
 
-function promptOf(prompter: Prompter, input: Input): Promise<Prompt> | Prompt {
-  if ("verbatim" in input) {
-    // The engine refuses one that is too long.
-    return { text: "", tokens: 0 };
-  }
-  return "text" in input
-    ? prompter.ofText(input.text)
-    : prompter.ofConversation(input.conversation);
-}
-
-function checkRoom(
-  { id, thinking, context_tokens = Infinity }: Route,
-  { params, lengthField: param }: Question,
-  prompt: Prompt,
+/** A request that is tried on another version may not be cut there. */
+export function noteCut(
+  response: ServerResponse | undefined,
+  tokens: number,
 ): void {
-  const room = context_tokens - prompt.tokens - (thinking ? CLOSING_TOKENS : 0);
-  if (param !== undefined && params.max_output_tokens > room) {
-    throw new HttpError(
-      400,
-      `${param}: ${id} has a context of ${context_tokens} tokens, which leaves ${room} after this prompt.`,
-      `Lower ${param}, or leave it out.`,
-      { param, code: "context_length_exceeded" },
-    );
+  if (response?.headersSent === false) {
+    response.removeHeader("paddock-truncated");
+    if (tokens > 0) {
+      response.setHeader("paddock-truncated", tokens);
+    }
   }
 }
 
@@ -121,160 +89,157 @@ export class Replies {
     this.#deps = deps;
   }
 
-  fromVersion(
+  /** For work that passes the engine's own answer on. */
+  async passed<T>(version: Version, work: () => Promise<T>): Promise<T> {
+    const result = await this.#attend(version, work);
+    this.#deps.metrics.replies.inc({ pick: "single" });
+    return result;
+  }
+
+  async answer(
     version: Version,
     question: Question,
     listener: Listener,
-  ): Promise<Answers> {
+  ): Promise<Answer> {
+    const answer = await this.#attend(version, () =>
+      this.#answer(version, question, listener),
+    );
+    if (listener.response) {
+      this.#deps.metrics.replies.inc({ pick: answer.pick.by });
+    }
+    return answer;
+  }
+
+  async #attend<T>(version: Version, work: () => Promise<T>): Promise<T> {
     const { services } = this.#deps;
     if (!services.hasRoom(version.service)) {
       throw new HttpError(
         503,
-        `${version.route.id} is already working on its share of the gateway's requests.`,
-        "Try again, or raise gateway.max_concurrent.",
+        `${version.route.id} has too many requests in flight.`,
+        "Try again shortly, or raise gateway.max_concurrent.",
         { headers: { "retry-after": "1" } },
       );
     }
-    const [first, ...others] = question.inputs;
-    const answer = (input: Input, position: number): Promise<Answer> =>
-      this.#answer(version, { ...question, input, position }, listener);
-    return services.hold(version.service, () =>
-      Promise.all([
-        answer(first, 0),
-        ...others.map((input, index) => answer(input, index + 1)),
-      ]),
-    );
-  }
-
-  async #prompt(
-    version: Version,
-    input: Input,
-  ): Promise<Pick<Prompter, "marks"> & { prompt: Prompt }> {
-    const { id } = version.route;
-    const prompter = await version.prompter().catch(() => {
-      throw notYet(id, SEE_THE_LOG);
-    });
     try {
-      const marks = "conversation" in input ? prompter.marks : undefined;
-      return { prompt: await promptOf(prompter, input), marks };
+      return await services.hold(version.service, work);
     } catch (error) {
-      const { message, fix, fault } = explain(error);
-      this.#deps.progress.warn(`${id}: ${message} ${fix}`);
-      throw fault === "input"
-        ? new HttpError(
-            422,
-            message,
-            `Check the conversation, bot_name and user_name. If they are correct: ${fix}`,
-          )
-        : notYet(id, SEE_THE_LOG);
+      throw this.#httpErrorOf(version, error);
     }
-  }
-
-  async #answer(
-    version: Version,
-    question: Question & { input: Input; position: number },
-    { signal, timeoutSeconds = LONGEST_REPLY_S, stream }: Listener,
-  ): Promise<Answer> {
-    const { id, endpoint, reward } = version.route;
-    const { input, position, count, params } = question;
-    const { prompt, marks } = await this.#prompt(version, input);
-    checkRoom(version.route, question, prompt);
-    const conversation =
-      "conversation" in input ? input.conversation : undefined;
-    const hasChoice =
-      conversation !== undefined && candidatesOf(endpoint, params) > count;
-    const picks = hasChoice && reward !== undefined;
-    const senders = range(count).map((index) => {
-      const send = (text: string): unknown =>
-        text && stream?.onText(text, position * count + index, id);
-      return conversation ? trimming(send) : send;
-    });
-
-    const completion = await this.#draw(
-      version,
-      {
-        endpoint,
-        params: picks ? params : { ...params, best_of: count },
-        marks,
-        limitsThinking: question.lengthField !== undefined,
-        extra:
-          "verbatim" in input
-            ? { ...question.extra, prompt: input.verbatim }
-            : question.extra,
-      },
-      prompt,
-      {
-        signal,
-        timeoutSeconds,
-        timesPieces: stream !== undefined,
-        relaysRefusal: question.hasClientParams,
-        // transformers notices only in a stream that its client has left.
-        streams: stream !== undefined || endpoint.engine === "transformers",
-        onThought: (text) => text && stream?.onThought?.(text, id),
-        onText: picks ? undefined : (text, index) => senders[index]?.(text),
-      },
-    );
-    const texts = completion.candidates.map(({ text }) => text);
-    const pick: Choice = picks
-      ? await pickCandidate(reward, conversation, texts, signal)
-      : { index: 0, by: hasChoice ? "unconfigured" : "single" };
-    if (pick.outage !== undefined) {
-      this.#deps.progress.warn(`${id}: ${pick.outage}`);
-    }
-    const candidates = orderBy(
-      [...completion.candidates.entries()],
-      [([index]) => pick.scores?.[index] ?? 0],
-      ["desc"],
-    )
-      .slice(0, count)
-      .map(([, one]) =>
-        conversation ? { ...one, text: one.text.trim() } : one,
-      );
-    if (picks) {
-      candidates.forEach(({ text }, index) => senders[index]?.(text));
-    }
-    return { ...completion, candidates, version: id, prompt, pick };
   }
 
   /** A failure's cause contains server addresses, so it is logged but not returned. */
-  async #draw(
-    { route: { id }, service }: Version,
-    generation: Generation,
-    prompt: Prompt,
-    options: DrawOptions & { relaysRefusal?: boolean },
-  ): Promise<Completion> {
+  #httpErrorOf(
+    { route: { id, endpoint }, service }: Version,
+    error: unknown,
+  ): HttpError {
     const { services, metrics, progress } = this.#deps;
-    const fail = (cause: string): HttpError => {
-      progress.warn(
-        `${id} at ${generation.endpoint.url} did not answer: ${cause}.`,
-      );
-      metrics.failures.inc();
-      services.noteFailure(service);
-      return new HttpError(502, `${id} did not answer.`, SEE_THE_LOG);
-    };
-    const completion = await draw(generation, prompt, options).catch(
-      (error: unknown) => {
-        if (error instanceof HttpError && error.status === 504) {
-          fail("the request timed out");
-        }
-        throw error;
-      },
-    );
-    const { refusal, error, candidates } = completion;
-    if (refusal && options.relaysRefusal) {
-      throw new HttpError(
-        400,
-        `${id} refused the request: ${excerpt(refusal.message, MAX_REFUSAL_LENGTH)}`,
-        "Change what it names.",
-        { param: refusal.param ?? undefined },
+    if (error instanceof Refusal) {
+      const details = { param: error.field, code: error.code };
+      return new HttpError(
+        error.status,
+        `${id} refused the request: ${error.message}`,
+        error.fix,
+        details,
       );
     }
     if (
-      error ||
-      candidates.some(({ finish_reason }) => finish_reason === "abort")
+      error instanceof TransientError ||
+      (error instanceof HttpError && error.status === 504)
     ) {
-      throw fail(error?.message ?? "it aborted the reply");
+      progress.warn(
+        `${id} at ${endpoint.url} did not answer: ${error.message}`,
+      );
+      metrics.failures.inc();
+      services.noteFailure(service);
     }
-    return completion;
+    if (error instanceof HttpError) {
+      return error;
+    }
+    if (error instanceof TransientError) {
+      return new HttpError(502, `${id} did not answer.`, SEE_THE_LOG);
+    }
+    const { message, fix, fault } = explain(error);
+    progress.warn(`${id}: ${message} ${fix}`);
+    return fault === "input"
+      ? new HttpError(
+          422,
+          message,
+          `Check the conversation, bot_name and user_name. If they are correct: ${fix}`,
+        )
+      : notYet(id, SEE_THE_LOG);
+  }
+
+  async #answer(
+    { route, replier }: Version,
+    { conversation, fields = {} }: Question,
+    { stream, response, ...options }: Listener,
+  ): Promise<Answer> {
+    const count = Number(fields["n"] ?? 1);
+    const hasChoice =
+      conversation !== undefined && candidatesOf(route, fields) > count;
+    const picks = hasChoice && route.reward !== undefined;
+    const given = {
+      ...fields,
+      best_of: undefined,
+      n: picks ? candidatesOf(route, fields) : count,
+    };
+    const prepared = conversation
+      ? await replier.requests.ofConversation(conversation, given, options)
+      : await replier.requests.ofRequest("text", given, options);
+    noteCut(response, prepared.cut);
+
+    const trims = conversation !== undefined && !hasOwnTemplate(route);
+    const senders = range(count).map((index) => {
+      const send = (text: string): unknown =>
+        text && stream?.onText(text, index);
+      return trims ? trimming(send) : send;
+    });
+    const send = (piece: string, index: number): unknown =>
+      senders[index]?.(piece);
+    const completion = await replier.draw(prepared, {
+      ...options,
+      streams: stream !== undefined,
+      timesPieces: stream !== undefined,
+      onText: ({ thought, answer }, index) => {
+        // With a pick, it is not yet known whose thinking is the reply's.
+        if (!picks && thought) {
+          stream?.onThought?.(thought, index);
+        }
+        send(picks ? "" : answer, index);
+      },
+    });
+    const { refusal, error, candidates: all, usage } = completion;
+    if (error ?? all.some(({ finish_reason }) => finish_reason === "abort")) {
+      throw (
+        refusal ??
+        new TransientError(`${error?.message ?? "it aborted the reply"}.`, {
+          fix: "",
+        })
+      );
+    }
+    const pick: Choice = picks
+      ? (await replier.pick(conversation, completion, options.signal)).pick
+      : { index: 0, by: hasChoice ? "unconfigured" : "single" };
+    if (pick.outage !== undefined) {
+      this.#deps.progress.warn(`${route.id}: ${pick.outage}`);
+    }
+    const best = orderBy(
+      [...all.entries()],
+      [([index]) => pick.scores?.[index] ?? 0],
+      ["desc"],
+    ).slice(0, count);
+    const candidates = best.map(([, one], index) => {
+      if (picks && one.reasoning) {
+        stream?.onThought?.(one.reasoning, index);
+      }
+      send(picks ? one.text : "", index);
+      return { ...one, text: trims ? trimmed(one.text) : one.text };
+    });
+    return {
+      candidates,
+      usage,
+      pick,
+      promptTokens: usage?.prompt_tokens ?? prepared.prompt?.tokens ?? 0,
+    };
   }
 }

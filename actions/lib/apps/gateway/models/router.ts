@@ -1,12 +1,11 @@
-// Sends a question to whichever version an id or a name means now.
+// Sends a request to whichever version an id or a name means now.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
+import type { Exchange } from "../http/exchange.ts";
 import { HttpError, notYet } from "../http/http-error.ts";
 import { drawMember } from "./matchmaking.ts";
-import type { Metrics } from "./metrics.ts";
-import type { Answers, Listener, Question, Replies } from "./replies.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
+import type { Version } from "./version.ts";
 import type { Waker } from "./waker.ts";
 
 const ROUTING_WAIT_MS = 2000;
@@ -14,8 +13,6 @@ const ROUTING_WAIT_MS = 2000;
 interface Dependencies {
   watcher: StoreWatcher;
   waker: Waker;
-  replies: Replies;
-  metrics: Metrics;
 }
 
 export class Router {
@@ -26,12 +23,12 @@ export class Router {
   }
 
   /** If the version fails before its first word because it has stopped, this asks whatever the name then means. */
-  async ask(
+  async ask<T>(
     model: string,
-    questionFor: (route: Route) => Question,
-    listener: Listener,
-  ): Promise<Answers> {
-    const { watcher, waker, replies, metrics } = this.#deps;
+    exchange: Exchange,
+    askVersion: (version: Version) => Promise<T>,
+  ): Promise<T> {
+    const { watcher, waker } = this.#deps;
     const { catalog } = watcher;
     const idle = catalog.idleNamed(model);
     if (idle) {
@@ -42,18 +39,12 @@ export class Router {
       throw notYet(model, "Its next version is starting. Try again.");
     }
     try {
-      const answers = await replies.fromVersion(
-        version,
-        questionFor(version.route),
-        listener,
-      );
-      answers.forEach(({ pick }) => metrics.replies.inc({ pick: pick.by }));
-      return answers;
+      return await askVersion(version);
     } catch (error) {
       if (
         !(error instanceof HttpError) ||
         error.status !== 502 ||
-        listener.stream?.hasBegun()
+        exchange.response.headersSent
       ) {
         throw error;
       }
@@ -72,7 +63,7 @@ export class Router {
       if (isStillRouted) {
         throw error;
       }
-      return this.ask(model, questionFor, listener);
+      return this.ask(model, exchange, askVersion);
     }
   }
 }

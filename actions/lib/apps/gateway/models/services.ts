@@ -18,10 +18,7 @@ export class Services {
     this.#catalog = catalog;
   }
 
-  /**
-   * Among several services, each may hold as many places as are free. So one gets up to half of
-   * them, and however many hang, each holds no more than they leave to the rest.
-   */
+  /** Among several services, one may use at most half of the free capacity, so one that hangs cannot block the others. */
   hasRoom(service: string): boolean {
     const own = this.#open.get(service) ?? 0;
     return (

@@ -2,10 +2,9 @@ import { Worker } from "node:worker_threads";
 import { assetPath } from "#base/assets.ts";
 import { PlatformError, messageOf } from "#base/errors.ts";
 import { type Remote, connectThread } from "#base/io/threads.ts";
-import type { Prompt } from "#model/prompt/build-prompt.ts";
-import type { Conversation } from "#model/prompt/conversation.ts";
-import type { ThinkingMarks } from "#model/prompt/thinking.ts";
-import type { Definition, Format, PromptCalls } from "./prompt-worker.ts";
+import type { PromptInput, Prompter } from "#model/prompt/build-prompt.ts";
+import type { ChatSettings } from "#model/prompt/tokenizer.ts";
+import type { Definition, PromptCalls } from "./prompt-worker.ts";
 
 const PROMPT_LIMIT_S = 10;
 const MEMORY_LIMITS = {
@@ -43,16 +42,19 @@ export class PromptThread {
     void this.#worker.terminate();
   }
 
-  load(definition: Definition): Promise<ThinkingMarks> {
+  load(definition: Definition): Promise<void> {
     return this.#calls.load(definition);
   }
 
-  async promptOf(format: Format, conversation: Conversation): Promise<Prompt> {
+  async promptOf(
+    chat: ChatSettings,
+    input: PromptInput,
+  ): Promise<Awaited<ReturnType<Prompter>>> {
     if (this.#open === 0) {
       this.#watchdog.refresh();
     }
     this.#open += 1;
-    const prompt = this.#calls.promptOf(format, conversation);
+    const prompt = this.#calls.promptOf(chat, input);
     this.#last = prompt;
     try {
       return await prompt;

@@ -1,16 +1,12 @@
 // The thread that holds one vocabulary, and builds the prompts of every version that has it.
 
 import { parentPort } from "node:worker_threads";
-import { memoize } from "es-toolkit";
 import { connectThread } from "#base/io/threads.ts";
-import { leaveTimeLimitsToParent } from "#base/time-limit.ts";
 import {
-  type Formatter,
-  type Prompt,
-  promptBuilder,
+  type PromptInput,
+  type Prompter,
+  prompterOf,
 } from "#model/prompt/build-prompt.ts";
-import type { Conversation } from "#model/prompt/conversation.ts";
-import { type ThinkingMarks, thinkingMarksOf } from "#model/prompt/thinking.ts";
 import {
   type ChatSettings,
   DEFINITION_FILE,
@@ -27,31 +23,12 @@ export interface Definition extends Pick<TokenizerConfig, "splitting"> {
   pieces: Uint8Array[];
 }
 
-export interface Format extends ChatSettings {
-  /** Equal for equal formats. */
-  key: string;
-  formatter: Formatter;
-  maxTokens: number;
-  thinks: boolean;
-}
-
 export interface PromptCalls {
-  load(definition: Definition): Promise<ThinkingMarks>;
-  promptOf(format: Format, conversation: Conversation): Prompt;
+  load(definition: Definition): Promise<void>;
+  promptOf(chat: ChatSettings, input: PromptInput): ReturnType<Prompter>;
 }
 
 let vocabulary: Vocabulary;
-
-const builderOf = memoize(
-  ({ formatter, maxTokens, thinks, specialTokens, chatTemplate }: Format) =>
-    promptBuilder(
-      formatter,
-      { ...vocabulary, specialTokens, chatTemplate },
-      maxTokens,
-      thinks,
-    ),
-  { getCacheKey: ({ key }) => key },
-);
 
 const calls: PromptCalls = {
   async load({ location, pieces, splitting }) {
@@ -65,12 +42,10 @@ const calls: PromptCalls = {
       },
       splitting,
     );
-    return thinkingMarksOf(vocabulary);
   },
-  promptOf: (format, conversation) => builderOf(format)(conversation),
+  promptOf: (chat, input) => prompterOf({ ...vocabulary, ...chat })(input),
 };
 
 if (parentPort) {
-  leaveTimeLimitsToParent();
   connectThread(parentPort, calls);
 }

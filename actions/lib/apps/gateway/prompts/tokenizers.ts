@@ -5,32 +5,23 @@ import { range } from "es-toolkit";
 import pLimit from "p-limit";
 import { digestOf } from "#base/digest.ts";
 import { MIB } from "#base/units.ts";
-import type { Prompt } from "#model/prompt/build-prompt.ts";
-import type { Conversation } from "#model/prompt/conversation.ts";
-import type { ThinkingMarks } from "#model/prompt/thinking.ts";
+import type { Prompter } from "#model/prompt/build-prompt.ts";
 import {
-  type ChatSettings,
   DEFINITION_FILE,
   type TokenizerConfig,
   readTokenizerConfig,
 } from "#model/prompt/tokenizer.ts";
 import type { ModelFiles } from "#model/weights/checkpoint/source.ts";
 import { PromptThread } from "./prompt-thread.ts";
-import type { Definition, Format } from "./prompt-worker.ts";
+import type { Definition } from "./prompt-worker.ts";
 
 const PARALLEL_DOWNLOADS = 4;
 const PIECE_BYTES = MIB;
 
-export interface SharedTokenizer extends ChatSettings {
+export interface SharedTokenizer {
   digest: string;
-  marks: ThinkingMarks;
   /** Loads the tokenizer again, if others have taken its place. */
-  promptOf(format: Format, conversation: Conversation): Promise<Prompt>;
-}
-
-interface Loaded {
-  thread: PromptThread;
-  marks: ThinkingMarks;
+  promptOf: Prompter;
 }
 
 /** In pieces, since copying or hashing tens of megabytes at once would hold up the event loop. */
@@ -75,7 +66,7 @@ async function identify(
 export class Tokenizers {
   readonly #limit: number;
   /** By digest, in the order of their last use. */
-  readonly #loaded = new Map<string, Loaded>();
+  readonly #loaded = new Map<string, PromptThread>();
   readonly #downloading = pLimit(PARALLEL_DOWNLOADS);
   /** Parsing a tokenizer takes a core, and more memory than holding it. */
   readonly #parsing = pLimit(1);
@@ -92,19 +83,16 @@ export class Tokenizers {
     const { source, digest, splitting, ...chat } = await this.#downloading(
       async () => identify(await openFiles()),
     );
-    const reload = (): Promise<Loaded> =>
+    const reload = (): Promise<PromptThread> =>
       this.#load(digest, () => readDefinition(source, splitting));
     // Its place in the order of use is left alone.
-    const { marks } = this.#loaded.get(digest) ?? (await reload());
+    if (!this.#loaded.has(digest)) {
+      await reload();
+    }
     return {
-      ...chat,
       digest,
-      marks,
-      promptOf: async (format, conversation) =>
-        (this.#use(digest) ?? (await reload())).thread.promptOf(
-          format,
-          conversation,
-        ),
+      promptOf: async (input) =>
+        (this.#use(digest) ?? (await reload())).promptOf(chat, input),
     };
   }
 
@@ -116,10 +104,10 @@ export class Tokenizers {
     }
   }
 
-  #use(digest: string): Loaded | undefined {
+  #use(digest: string): PromptThread | undefined {
     const loaded = this.#loaded.get(digest);
     this.#loaded.delete(digest);
-    if (loaded === undefined || loaded.thread.hasEnded) {
+    if (loaded === undefined || loaded.hasEnded) {
       return undefined;
     }
     this.#loaded.set(digest, loaded);
@@ -129,25 +117,26 @@ export class Tokenizers {
   async #unload(digest: string): Promise<void> {
     const loaded = this.#loaded.get(digest);
     this.#loaded.delete(digest);
-    await loaded?.thread.close();
+    await loaded?.close();
   }
 
-  #load(digest: string, read: () => Promise<Definition>): Promise<Loaded> {
-    const start = async (): Promise<Loaded> => {
+  #load(
+    digest: string,
+    read: () => Promise<Definition>,
+  ): Promise<PromptThread> {
+    const start = async (): Promise<PromptThread> => {
       const definition = await read();
       const thread = new PromptThread();
-      const marks = await thread
-        .load(definition)
-        .catch(async (error: unknown) => {
-          await thread.close();
-          throw error;
-        });
+      await thread.load(definition).catch(async (error: unknown) => {
+        await thread.close();
+        throw error;
+      });
       const [oldest] = this.#loaded.keys();
       if (oldest !== undefined && this.#loaded.size >= this.#limit) {
         await this.#unload(oldest);
       }
-      this.#loaded.set(digest, { thread, marks });
-      return { thread, marks };
+      this.#loaded.set(digest, thread);
+      return thread;
     };
     return this.#parsing(() => this.#use(digest) ?? start());
   }

@@ -1,5 +1,5 @@
 import { sortBy } from "es-toolkit";
-import { rewardModelOf } from "#spec/settings/reward-schema.ts";
+import { profileOf } from "#serving/replies/profile.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 import { blendId, liveBlends } from "../../planner/blends.ts";
 import { canWake } from "../../planner/idle.ts";
@@ -77,17 +77,11 @@ export function routingOf(
   const { settings, records } = repo;
   const models = deployedAmong(records).map((record): Route => {
     const { id, serving, battles_before } = record;
-    const { submission, service, endpoint } = serving;
     return {
       id,
-      name: submission.model_name ?? id,
-      endpoint,
+      name: serving.submission.model_name ?? id,
       weights: weightsOf(serving),
-      formatter: submission.formatter,
-      thinking: submission.thinking,
-      generation_params: submission.generation_params,
-      context_tokens: service.context_tokens,
-      reward: rewardModelOf(settings.reward_models, submission.reward_model),
+      ...profileOf(serving, settings),
       battles_before: battles_before ?? undefined,
       is_down: isDown(record) || undefined,
     };
@@ -99,8 +93,12 @@ export function routingOf(
       members,
     }),
   );
+  const hasLimits = models.every(
+    ({ generation_params: params }) =>
+      params.max_input_tokens && params.max_output_tokens,
+  );
   return {
-    format_version: 1,
+    format_version: hasLimits ? 1 : 2,
     battle_budget: settings.retirement.battle_budget,
     models,
     blends,

@@ -2,6 +2,7 @@
 
 import { orderBy, partition, sortBy, union } from "es-toolkit";
 import { formatParameters } from "#base/format.ts";
+import { withModelDefaults } from "#spec/submission/defaults.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { type Blend, blendsOf, isBlendId } from "../../planner/blends.ts";
 import { ineligibleReason } from "../../planner/eligibility.ts";
@@ -75,9 +76,17 @@ function recordFields(
   settings: Settings,
 ): Partial<Row> {
   const { id, model, score, created_at } = record;
-  const { submission, stress } = mainAttempt(record);
-  const { model_repo, generation_params, formatter, reward_model } = submission;
-  const { best_of, max_input_tokens, max_output_tokens } = generation_params;
+  const { submission, stress, model_defaults } = mainAttempt(record);
+  const { model_repo, reward_model } = submission;
+  const { formatter, generation_params } = withModelDefaults(
+    submission,
+    model_defaults,
+  );
+  const {
+    best_of,
+    max_input_tokens = null,
+    max_output_tokens = null,
+  } = generation_params;
   const developer = submission.developer_uid ?? record.changes[0]?.pull?.author;
   const finalBattles =
     isStopped(record) && record.status !== "idle" ? battles : undefined;
@@ -102,7 +111,7 @@ function recordFields(
     max_input_tokens,
     max_output_tokens,
     reward_model,
-    generation_params,
+    generation_params: { ...generation_params },
     formatter,
     median_latency_s: rounded(stress?.rounds.at(-1)?.percentiles[50], 3),
     requests_per_s: rounded(sweep?.capacity?.requests_per_s, 2),

@@ -1,40 +1,34 @@
 // The routing table, which each sync publishes to the store and the gateway reads.
 
 import * as z from "zod";
-import { formatterSchema } from "#model/prompt/build-prompt.ts";
-import { endpointSchema } from "#serving/manifest/endpoint.ts";
-import { rewardModelSchema } from "#spec/settings/reward-schema.ts";
-import { generationSchema } from "#spec/submission/schema.ts";
+import { profileSchema } from "#serving/replies/profile.ts";
+import { withModelDefaults } from "#spec/submission/defaults.ts";
 
 export { ROUTING_KEY } from "../../record/store-keys.ts";
 
-const routeSchema = z.object({
-  id: z.string(),
-  name: z.string(),
-  endpoint: endpointSchema,
-  /** Where to load the tokenizer from: an s3:// URL or a folder, and how to reach that store. */
-  weights: z.object({
-    url: z.string(),
-    endpoint: z.string().optional(),
-    region: z.string().optional(),
-    addressing: z.enum(["path", "virtual-hosted"]).optional(),
-  }),
-  formatter: formatterSchema,
-  thinking: z.boolean().optional(),
-  generation_params: generationSchema,
-  /** The most tokens that the service takes, prompt and reply together. */
-  context_tokens: z.int().optional(),
-  reward: rewardModelSchema.optional(),
-  /** Battles from before the model last resumed serving. They do not count against its budget. */
-  battles_before: z.int().optional(),
-  /** Its service did not answer the last sync, so it is left out of battles. */
-  is_down: z.boolean().optional(),
-});
+const routeSchema = profileSchema
+  .extend({
+    id: z.string(),
+    name: z.string(),
+    /** Where to load the tokenizer from: an s3:// URL or a folder, and how to reach that store. */
+    weights: z.object({
+      url: z.string(),
+      endpoint: z.string().optional(),
+      region: z.string().optional(),
+      addressing: z.enum(["path", "virtual-hosted"]).optional(),
+    }),
+    /** Battles from before the model last resumed serving. They do not count against its budget. */
+    battles_before: z.int().optional(),
+    /** Its service did not answer the last sync, so it is left out of battles. */
+    is_down: z.boolean().optional(),
+  })
+  .transform((route) => ({ ...route, ...withModelDefaults(route) }));
 
 const membersSchema = z.array(z.object({ id: z.string(), weight: z.number() }));
 
 export const routingSchema = z.object({
-  format_version: z.literal(1),
+  /** 2 if a version lacks a token limit, which a gateway that reads only 1 would fill in. */
+  format_version: z.literal([1, 2]),
   /** The number of battles that each model should get. */
   battle_budget: z.int(),
   /** The deployed versions. */

@@ -1,0 +1,38 @@
+// The models as OpenAI's API lists them.
+
+import { notYet } from "./http/http-error.ts";
+import type { ResultOf } from "./http/operations.ts";
+import type { Catalog } from "./models/catalog.ts";
+
+type OpenAiModel = ResultOf<"retrieveModel">;
+
+function modelOf(id: string, root: string): OpenAiModel {
+  const created = Math.floor(performance.timeOrigin / 1000);
+  return { id, object: "model", created, owned_by: "paddock", root };
+}
+
+/** The names come first, since an app should use one. Idle versions are listed, since a request wakes them. */
+export function listModels({
+  available,
+  names,
+  idle,
+  isReady,
+}: Catalog): OpenAiModel[] {
+  if (!isReady) {
+    throw notYet("The list of models", "The gateway is starting. Try again.");
+  }
+  return [
+    ...[...names].flatMap(([name, [target]]) =>
+      target?.members.length ? modelOf(name, target.id) : [],
+    ),
+    ...idle.map(({ name, id }) => modelOf(name, id)),
+    ...[...available, ...idle].map(({ id }) => modelOf(id, id)),
+  ];
+}
+
+export function describeModel(catalog: Catalog, model: string): OpenAiModel {
+  return modelOf(
+    model,
+    (catalog.idleNamed(model) ?? catalog.resolve(model)).id,
+  );
+}

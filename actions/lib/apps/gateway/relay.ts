@@ -1,0 +1,120 @@
+// Passes an engine's answer to the client as it comes, under the version's id.
+
+import { PaddockError, TransientError, messageOf } from "#base/errors.ts";
+import { type Json, wellFormedJson } from "#base/documents/parse-json.ts";
+import { dispatcher } from "#base/io/json-post.ts";
+import { KIB } from "#base/units.ts";
+import { refusalIn } from "#serving/replies/refusal.ts";
+import { type Exchange, STREAM_HEADERS } from "./http/exchange.ts";
+import type { Version } from "./models/version.ts";
+
+/** An answer that is not a stream is held up to this size, so that a failure within it still gets its status. */
+const HELD_BYTES = 256 * KIB;
+const JSON_HEADERS = { "content-type": "application/json" };
+/** Within a JSON string every quote is escaped, so neither matches what a model writes. */
+const FAILURE =
+  /^data: ?\{"(?:error"|type": ?"error").*|"finish_reason": ?"abort"/m;
+/** The Responses API sends these before the engine has taken the request. */
+const PREAMBLE = /^(?:event: response\.(?:created|in_progress)\n.*\n\n)*$/;
+
+function failureOf(bytes: string, status: number): Error {
+  const text = Buffer.from(bytes.replace(/^data: ?/, ""), "latin1").toString();
+  return (
+    refusalIn(text, status) ??
+    new TransientError(`status ${status}: ${text.slice(0, KIB)}`, { fix: "" })
+  );
+}
+
+/**
+ * Rejects with a Refusal or a TransientError, before the headers if it can. It reads no faster than
+ * the client does. Bytes are handled as Latin-1, which leaves them as they are, and is the cheapest.
+ */
+export function relay(
+  { route, origin, basePath }: Version,
+  { path, body }: { path: string; body: Json },
+  { response, signal, extend }: Exchange,
+): Promise<void> {
+  const [theirs, ours] = [
+    `"model":"${route.endpoint.model}"`,
+    `"model":"${route.id}"`,
+  ];
+  let [status, isStream, held] = [0, false, ""];
+  return new Promise((resolve, reject) => {
+    /** The first `length` bytes, ready to be written. */
+    const take = (length: number): string => {
+      const text = held.slice(0, length);
+      const failure = FAILURE.exec(text);
+      if (failure) {
+        throw failureOf(failure[0], status);
+      }
+      held = held.slice(length);
+      return text.replaceAll(theirs, ours);
+    };
+    dispatcher.dispatch(
+      {
+        origin,
+        path: basePath + path,
+        method: "POST",
+        headers: JSON_HEADERS,
+        body: wellFormedJson(body),
+      },
+      {
+        onRequestStart(controller) {
+          signal.throwIfAborted();
+          signal.addEventListener("abort", () =>
+            controller.abort(new Error("aborted")),
+          );
+        },
+        onResponseStart(_, statusCode, headers) {
+          status = statusCode;
+          isStream = String(headers["content-type"]).startsWith(
+            "text/event-stream",
+          );
+        },
+        onResponseData(controller, chunk) {
+          held += chunk.toString("latin1");
+          // A stream is cut between events, and anything else after a comma, which the model's name does not hold.
+          const end = isStream
+            ? held.lastIndexOf("\n\n") + 2
+            : held.length > HELD_BYTES
+              ? held.lastIndexOf(",") + 1
+              : 0;
+          if (
+            status !== 200 ||
+            end < 2 ||
+            (!response.headersSent && PREAMBLE.test(held.slice(0, end)))
+          ) {
+            return;
+          }
+          const text = take(end);
+          if (!response.headersSent) {
+            response.writeHead(200, isStream ? STREAM_HEADERS : JSON_HEADERS);
+          }
+          extend();
+          if (!response.write(text, "latin1")) {
+            controller.pause();
+            response.once("drain", () => controller.resume());
+          }
+        },
+        onResponseEnd() {
+          if (status !== 200 || (isStream && !response.headersSent)) {
+            throw failureOf(held, status);
+          }
+          const text = take(held.length);
+          if (!response.headersSent) {
+            response.setHeader("content-type", "application/json");
+          }
+          response.end(text, "latin1");
+          resolve();
+        },
+        onResponseError(_, error) {
+          const isOwn = error instanceof PaddockError;
+          const failure = isOwn
+            ? error
+            : new TransientError(messageOf(error), { fix: "" });
+          reject(signal.aborted ? signal.reason : failure);
+        },
+      },
+    );
+  });
+}
