@@ -1,9 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { json } from "node:stream/consumers";
 import { expect } from "vitest";
 import { stringify } from "yaml";
-import * as z from "zod";
 import { FolderObjects } from "#adapters/local/folder-objects.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import { PRESETS } from "#model/prompt/presets.ts";
@@ -20,7 +18,7 @@ import {
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { FORMER_DEFAULTS } from "#spec/submission/defaults.ts";
-import { sendJson, serve } from "./http.ts";
+import { startEngine } from "./engine.ts";
 import {
   type Options,
   scratchFolder,
@@ -28,6 +26,8 @@ import {
   writeFile,
 } from "./paddock.ts";
 import { writeTokenizer } from "./tokenizer.ts";
+
+export { startEngine };
 
 export const TOKEN = "the-token-of-the-team";
 export const SECRET = "a-secret-that-only-the-replicas-share";
@@ -125,93 +125,6 @@ export async function startGateway({
   };
 }
 
-const engineRequestSchema = z.looseObject({
-  model: z.string().default("reward"),
-  prompt: z.union([z.string(), z.array(z.int())]).default(""),
-  n: z.int().default(1),
-  input: z.array(z.string()).optional(),
-  stream: z.boolean().optional(),
-});
-
-/** Every model's vLLM, and a reward model that likes the last candidate best. */
-export async function startEngine() {
-  const engine = {
-    prompts: [] as string[],
-    requests: [] as Record<string, unknown>[],
-    /** The requests whose clients left before the end. */
-    cancelled: 0,
-    /** Models that never answer. */
-    hung: new Set<string>(),
-    /** A stream waits for this after its first word. */
-    midway: Promise.resolve(),
-    /** Models that answer 500, or "reward". */
-    down: new Set<string>(),
-    /** Answers wait for this. */
-    gate: Promise.resolve(),
-    textOf: (model: string, index: number, _prompt: string) =>
-      `${model} says ${index}`,
-  };
-  const url = await serve(async (request, response) => {
-    const parsed = engineRequestSchema.safeParse(
-      await json(request).catch(() => null),
-    );
-    if (!parsed.success) {
-      return;
-    }
-    const { model, prompt, n, input, stream } = parsed.data;
-    engine.prompts.push(String(prompt));
-    engine.requests.push(parsed.data);
-    response.on("close", () => {
-      engine.cancelled += response.writableEnded ? 0 : 1;
-    });
-    if (engine.hung.has(model)) {
-      return;
-    }
-    await engine.gate;
-    if (engine.down.has(model)) {
-      sendJson(response, { error: `${model} is down` }, 500);
-    } else if (input) {
-      sendJson(response, {
-        data: input.map((_, index) => ({ index, probs: [index] })),
-      });
-    } else {
-      const choices = Array.from({ length: n }, (_, index) => ({
-        index,
-        text: engine.textOf(model, index, String(prompt)),
-        finish_reason: "stop",
-      }));
-      const usage = { prompt_tokens: 10, completion_tokens: 3 * n };
-      if (!stream) {
-        sendJson(response, { choices, usage });
-        return;
-      }
-      const send = (event: object) =>
-        response.write(`data: ${JSON.stringify(event)}\n\n`);
-      response.writeHead(200, { "content-type": "text/event-stream" });
-      for (const { index, text, finish_reason } of choices) {
-        for (const word of text.split(/(?= )/)) {
-          send({ choices: [{ index, text: word }] });
-          await engine.midway;
-          if (engine.down.has(model)) {
-            response.destroy();
-            return;
-          }
-        }
-        send({ choices: [{ index, text: "", finish_reason }] });
-      }
-      send({ choices: [], usage });
-      response.end("data: [DONE]\n\n");
-    }
-  });
-  /** Holds answers back at one of the two points, until the returned function is called. */
-  const hold = (point: "gate" | "midway" = "gate") => {
-    let release = () => {};
-    engine[point] = new Promise((resolve) => (release = resolve));
-    return release;
-  };
-  return Object.assign(engine, { url, hold });
-}
-
 export function routeOf(id: string, url: string, weights: string): Route {
   return {
     id,
@@ -223,6 +136,24 @@ export function routeOf(id: string, url: string, weights: string): Route {
   };
 }
 
+/** What a file with only model_repo gives, for a model whose template reads tools. */
+export const OWN_TEMPLATE = {
+  formatter: { preset: "chat_template", truncate_by_message: false },
+  generation_params: {
+    temperature: 0.6,
+    top_p: 0.9,
+    min_p: 0,
+    top_k: 20,
+    presence_penalty: 0,
+    frequency_penalty: 0,
+    stopping_words: [],
+    best_of: 1,
+  },
+  context_tokens: 2048,
+  tool_parser: "hermes",
+  template: { reads_tools: true, thinks: "never", opens_thinking: false },
+} satisfies Partial<Route>;
+
 export function nameFor(name: string, id: string) {
   return { name, id, members: [{ id, weight: 1 }] };
 }
@@ -233,7 +164,7 @@ export function routingOf(
   names?: Routing["names"],
 ) {
   return JSON.stringify({
-    format_version: 1,
+    format_version: 2,
     battle_budget: 1000,
     models,
     blends,

@@ -351,6 +351,14 @@ test("answers as its OpenAPI description says, and keeps its metric labels bound
       model: ANT,
       prompt: "Once",
     }),
+    "/v1/responses": await gateway.call("/v1/responses", {
+      model: CATERPILLAR,
+    }),
+    "/v1/messages": await gateway.call("/v1/messages", { model: CATERPILLAR }),
+    "/v1/messages/count_tokens": await gateway.call(
+      "/v1/messages/count_tokens",
+      { model: CATERPILLAR },
+    ),
   };
   expect(Object.keys(paths)).toEqual(Object.keys(answers));
   const ajv = new Ajv2020({ validateFormats: false, strictTuples: false });

@@ -42,20 +42,13 @@ test("a model that has failed is left out of battles", async () => {
   expect(engine.requests.filter(({ model }) => model === ANT)).toHaveLength(1);
 });
 
-test("versions share a tokenizer by its content, keep their own templates, and only max_tokenizers are held", async () => {
-  const { engine, route, publish, start } = await arena();
+test("versions share a tokenizer by its content, and only max_tokenizers are held", async () => {
+  const { route, publish, start } = await arena();
   const versions = [{}, {}, { addsBos: false }, { addsEos: true }].map(
     (options, index) => ({
       ...route(`model_v${index}`),
-      formatter: {
-        preset: "chat_template",
-        truncate_by_message: false,
-      } as const,
       weights: {
-        url: writeTokenizer(scratchFolder(), {
-          ...options,
-          config: { chat_template: `template ${index}` },
-        }),
+        url: writeTokenizer(scratchFolder(), options),
       },
     }),
   );
@@ -66,11 +59,10 @@ test("versions share a tokenizer by its content, keep their own templates, and o
   ]) {
     const gateway = await start({ settings: { max_tokenizers } });
     const counts = [];
-    for (const [index, { id }] of versions.entries()) {
+    for (const { id } of versions) {
       counts.push((await gateway.chat(id)).body.prompt_tokens);
-      expect(engine.prompts.at(-1)).toContain(`template ${index}`);
     }
-    expect(counts).toEqual([11, 11, 10, 11]);
+    expect(counts).toEqual([47, 47, 46, 47]);
     expect((await gateway.call("/metrics")).text).toContain(
       `paddock_gateway_tokenizers ${held}\n`,
     );
@@ -118,11 +110,13 @@ test("a streamed battle may outlast the timeout while its words keep coming", as
 });
 
 test("a chat template that never ends fails alone, and its tokenizer's thread lives on", async () => {
-  const { route, publish, start } = await arena();
+  const { engine, route, publish, start } = await arena();
   const chat_template =
     "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
   const endless = {
     ...route("endless_v1"),
+    // Only for transformers does the gateway render a template, to count its tokens.
+    endpoint: { url: engine.url, engine: "transformers" } as const,
     formatter: { preset: "chat_template", truncate_by_message: false } as const,
     weights: {
       url: writeTokenizer(scratchFolder(), { config: { chat_template } }),

@@ -1,4 +1,4 @@
-// OpenAI's routes, through OpenAI's own client.
+// OpenAI's routes for a version with five templates, through OpenAI's own client.
 
 import OpenAI from "openai";
 import { expect, test } from "vitest";
@@ -112,7 +112,7 @@ test("completes texts without the formatter, truncates them, and passes token id
   });
   expect([choices.map(({ index }) => index), usage?.total_tokens]).toEqual([
     [0, 1],
-    26,
+    16,
   ]);
   expect(
     engine.prompts.map(({ length }) => length).toSorted((a, b) => a - b),
@@ -125,7 +125,7 @@ test("completes texts without the formatter, truncates them, and passes token id
     max_tokens: 0,
   });
   expect(sent()).toMatchObject({
-    prompt: [1, 2, 3],
+    prompt: [[1, 2, 3]],
     echo: true,
     logprobs: 1,
     max_tokens: 0,
@@ -185,17 +185,16 @@ test("a reply that a reward model picks comes whole", async () => {
 
 test("thinking comes apart from the answer, streamed or not", async () => {
   const { chat, engine } = await setUp(() => ({ thinking: true }));
-  engine.textOf = (_model, _index, prompt) =>
-    prompt.includes("</think>") ? "It is four." : "Two and two.";
+  engine.textOf = () => "Two and two.\n</think>\n\nIt is four.\nUser: And";
   expect(await chat.create({ model, messages })).toMatchObject({
     choices: [
-      { message: { reasoning: "Two and two.", content: "It is four." } },
+      { message: { reasoning: "Two and two.\n", content: "It is four." } },
     ],
-    usage: {
-      completion_tokens: 6,
-      completion_tokens_details: { reasoning_tokens: 3 },
-    },
   });
+  expect(engine.requests).toMatchObject([
+    { prompt: expect.stringMatching(/<think>\n$/), max_tokens: 1104 },
+  ]);
+  expect(engine.requests[0]).not.toHaveProperty("stop");
   const deltas = [];
   for await (const { choices } of await chat.create({
     model,
@@ -205,7 +204,7 @@ test("thinking comes apart from the answer, streamed or not", async () => {
     deltas.push(choices[0]?.delta);
   }
   expect(deltas.slice(2, 4)).toEqual([
-    { reasoning: " two." },
+    { reasoning: " two.\n" },
     { content: "It" },
   ]);
 });
@@ -220,18 +219,16 @@ test("a parameter that cannot be honoured is a 400 that names it", async () => {
   ];
   const cases: [string, object][] = [
     ["tools", { tools: [{ type: "function", function: { name: "f" } }] }],
-    ["response_format.type", { response_format: { type: "json_object" } }],
+    ["response_format", { response_format: { type: "json_object" } }],
     ["logprobs", { logprobs: true }],
     ["reasoning_effort", { reasoning_effort: "high" }],
     ["temperature", { temperature: 3 }],
-    ["n", { n: 2, temperature: 0 }],
     ["best_of", { best_of: 4 }],
     ["max_tokens", { max_tokens: 5, max_completion_tokens: 6 }],
-    ["max_completion_tokens", { max_completion_tokens: 2048 }],
     ["messages[0].content", { messages: image }],
     ["messages[0].role", { messages: [{ role: "tool", content: "" }] }],
-    // A body of this size is parsed on a thread.
-    ["audio", { audio: "a".repeat(20_000) }],
+    ["n", { n: 65 }],
+    ["audio", { audio: { voice: "alloy" } }],
   ];
   for (const [param, fields] of cases) {
     expect(
@@ -252,6 +249,121 @@ test("a parameter that cannot be honoured is a 400 that names it", async () => {
     });
   }
   expect(engine.requests).toEqual([]);
+});
+
+test("a refusal names the formatter that would take the request", async () => {
+  const { gateway } = await setUp();
+  const fix = "set formatter: chat_template";
+  for (const [path, fields] of [
+    ["/v1/chat/completions", { messages, logprobs: true }],
+    ["/v1/chat/completions", { messages: [{ role: "tool", content: "4" }] }],
+    ["/v1/responses", { input: "Hello" }],
+    ["/v1/messages", { messages, max_tokens: 5 }],
+  ] as const) {
+    const { status, body } = await gateway.call(path, { model, ...fields });
+    expect([status, body.error.message]).toEqual([
+      400,
+      expect.stringContaining(fix),
+    ]);
+  }
+});
+
+test("fields that ask for nothing change nothing", async () => {
+  const { gateway, engine } = await setUp();
+  const history = (fields: object) => [
+    ...messages,
+    { role: "assistant", content: "Good day.", ...fields },
+    ...messages,
+  ];
+  await gateway.call("/v1/chat/completions", { model, messages: history({}) });
+  const { status } = await gateway.call("/v1/chat/completions", {
+    model,
+    messages: history({
+      tool_calls: null,
+      reasoning_content: "A greeting.",
+      provider_specific_fields: { reasoning: "" },
+    }),
+    reasoning_effort: null,
+    tools: [],
+    tool_choice: "auto",
+    modalities: ["text"],
+    response_format: { type: "text" },
+    logprobs: false,
+    store: true,
+    metadata: { team: "support" },
+    tomorrows_field: {},
+  });
+  expect(status).toBe(200);
+  expect(engine.requests[1]).toEqual(engine.requests[0]);
+});
+
+test("a pasted header's chat gives the engine the request that it always has", async () => {
+  const { chat, sent } = await setUp();
+  await chat.create({ model, messages });
+  expect(sent()).toEqual({
+    model: ANT,
+    prompt: "Bot's Persona: \n####\n\n<START>\nUser: Hello\nBot:",
+    add_special_tokens: true,
+    n: 1,
+    max_tokens: 64,
+    temperature: 1,
+    top_p: 1,
+    min_p: 0,
+    top_k: 40,
+    presence_penalty: 0,
+    frequency_penalty: 0,
+    stop: ["\n"],
+    skip_special_tokens: false,
+  });
+});
+
+test("a cut prompt has a header that says by how much, and without max_input_tokens nothing is cut", async () => {
+  const { gateway, engine, route, publish } = await setUp();
+  const content = "a".repeat(3000);
+  const ask = (id: string, text: string) =>
+    gateway.call("/v1/chat/completions", {
+      model: id,
+      messages: [{ role: "user", content: text }],
+    });
+  expect(
+    (await ask(model, "Hello")).headers.get("paddock-truncated"),
+  ).toBeNull();
+  const spaced = "a ".repeat(1500);
+  // The templates and the BOS take 42 tokens.
+  expect((await ask(model, spaced)).headers.get("paddock-truncated")).toBe(
+    String(3000 + 42 - 1024),
+  );
+
+  const {
+    max_input_tokens: _,
+    max_output_tokens: __,
+    ...generation_params
+  } = route(ANT).generation_params;
+  await publish([
+    { ...route("whole_v1"), generation_params, context_tokens: 4096 },
+  ]);
+  await expect.poll(gateway.models, PATIENTLY).toEqual(["whole_v1"]);
+  expect(
+    (await ask("whole_v1", content)).headers.get("paddock-truncated"),
+  ).toBeNull();
+  expect(engine.requests.at(-1)).toMatchObject({
+    prompt: expect.stringContaining(content),
+    max_tokens: 4096,
+  });
+});
+
+test("a reply keeps its indent, and loses the space or the line break after the name", async () => {
+  const { chat, engine } = await setUp();
+  for (const [text, reply] of [
+    [" Hello there ", "Hello there"],
+    ["\n    return total\n    # done", "    return total\n    # done"],
+  ] as const) {
+    engine.textOf = () => text;
+    expect(
+      (await chat.create({ model, messages })).choices[0]?.message.content,
+    ).toBe(reply);
+    expect(await chat.stream({ model, messages }).finalContent()).toBe(reply);
+  }
 });
 
 test("errors are OpenAI's, in a stream too", async () => {

@@ -32,7 +32,8 @@ export function playVllm(scene: Scene, backends: Backends) {
       processes = [],
     } = backends.get(service) ?? {};
     const process = processes[(turn += 1) % processes.length];
-    const body = route === "POST /v1/completions" ? parse(sent) : undefined;
+    const asksForReply = /^POST \/v1(\/chat)?\/completions$/.test(route);
+    const body = asksForReply ? parse(sent) : undefined;
     if (body !== undefined) {
       const completion = { service, process, body, start, end: Infinity };
       scene.completions.push(completion);
@@ -64,7 +65,9 @@ export function playVllm(scene: Scene, backends: Backends) {
     } else if (route === "GET /v1/models") {
       const data = [{ id: model, object: "model" }];
       sendJson(response, { object: "list", data });
-    } else if (route !== "POST /v1/completions") {
+    } else if (route === "POST /tokenize") {
+      sendJson(response, { count: tokensOf(parse(sent)) });
+    } else if (!asksForReply) {
       sendJson(response, { detail: "Not Found" }, 404);
     } else if (body === undefined) {
       sendError(response, 400, "The body is not a JSON object.");
@@ -112,14 +115,30 @@ function sendError(response: ServerResponse, code: number, message: string) {
   sendJson(response, { error: { message, code } }, code);
 }
 
-function complete({ model = "", prompt = "", n: count = 1 }, reply: string) {
-  const promptTokens = Math.ceil(prompt.length / 4);
+function tokensOf({ prompt = "", messages = [] }) {
+  return Math.ceil((prompt || JSON.stringify(messages)).length / 4);
+}
+
+/** Makes a forced call, and thinks if it is asked to. */
+function complete(body: ReturnType<typeof parse>, reply: string) {
+  const {
+    model,
+    n: count = 1,
+    tool_choice,
+    chat_template_kwargs: kwargs,
+  } = body;
+  const promptTokens = tokensOf(body);
+  const tool_calls = tool_choice && [
+    { function: { ...tool_choice.function, arguments: '{"ready": true}' } },
+  ];
+  const text = kwargs?.enable_thinking ? `<think>Well.</think>${reply}` : reply;
   return {
-    object: "text_completion",
     model,
     choices: Array.from({ length: count }, (_, index) => ({
       index,
-      text: reply,
+      ...(body.messages
+        ? { message: { content: text, tool_calls } }
+        : { text }),
       finish_reason: "stop",
     })),
     usage: {

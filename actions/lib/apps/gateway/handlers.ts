@@ -99,7 +99,7 @@ export class Handlers {
     exchange: Exchange,
   ): Promise<ResultOf<"battle">> {
     const { watcher, seal, settings } = this.#deps;
-    const failed = new Map<string, HttpError>();
+    const failed = new Set<string>();
     for (let tries = 0; tries < BATTLE_TRIES; tries += 1) {
       const sides = drawBattle(this.#contenders(failed), watcher.battleCounts);
       if (sides === undefined) {
@@ -119,11 +119,11 @@ export class Handlers {
             stream: streams[side],
             timeoutSeconds: Math.min(settings.timeout_s / 2, SILENCE_S),
           });
-          if (answer instanceof HttpError) {
-            failed.set(member.id, answer);
-            return undefined;
+          if (answer === undefined) {
+            failed.add(member.id);
+          } else {
+            streams[side]?.end();
           }
-          streams[side]?.end();
           return answer;
         }),
       );
@@ -144,18 +144,12 @@ export class Handlers {
         };
       }
     }
-    if (
-      failed.size > 0 &&
-      [...failed.values()].every(({ status }) => status < 500)
-    ) {
-      throw new HttpError(
-        422,
-        "The models cannot take this conversation.",
-        "Shorten it, or start another.",
-      );
-    }
     throw failed.size > 0
-      ? new HttpError(502, "No pair of models answered.", SEE_THE_LOG)
+      ? new HttpError(
+          502,
+          "No pair of models answered.",
+          `A long conversation may be past their context. ${SEE_THE_LOG}`,
+        )
       : new HttpError(
           503,
           "A battle needs two models.",
@@ -197,7 +191,7 @@ export class Handlers {
   }
 
   /** Models that are failing or have no room battle only if there are not two others. */
-  #contenders(failed: ReadonlyMap<string, unknown>): Model[] {
+  #contenders(failed: ReadonlySet<string>): Model[] {
     const { watcher, services } = this.#deps;
     const untried = watcher.catalog.available.filter(
       ({ members }) =>
@@ -212,12 +206,12 @@ export class Handlers {
     return fit.length >= 2 ? fit : untried;
   }
 
-  /** An error if the version does not answer. */
+  /** Undefined if the version does not answer. */
   async #contend(
     version: Version,
     conversation: Conversation,
     listener: Listener,
-  ): Promise<Answer | HttpError> {
+  ): Promise<Answer | undefined> {
     try {
       return await this.#deps.replies.answer(
         version,
@@ -228,7 +222,7 @@ export class Handlers {
       if (listener.signal.aborted || !(error instanceof HttpError)) {
         throw error;
       }
-      return error;
+      return undefined;
     }
   }
 }

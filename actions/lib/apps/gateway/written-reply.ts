@@ -81,8 +81,12 @@ function fieldsOf(
 }
 
 /** Five templates get the system messages as the persona, and a message's name as its speaker's. */
-function conversationOf({ route }: Version, request: Json): Conversation {
-  const { messages } = validated(textMessagesSchema, request);
+function conversationOf(
+  { route }: Version,
+  request: Json,
+  { fix }: Obstacle,
+): Conversation {
+  const { messages } = validated(textMessagesSchema, request, fix);
   const nameOf = (role: string): string | undefined => {
     const names = uniq(
       messages.flatMap((one) => (one.role === role && one.name) || []),
@@ -160,7 +164,7 @@ export async function writeReply(
     );
   }
   const questions: Question[] = isChat
-    ? [{ conversation: conversationOf(version, body), fields }]
+    ? [{ conversation: conversationOf(version, body, obstacle), fields }]
     : prompts.map((prompt) => ({ fields: { ...fields, prompt } }));
 
   const head = {

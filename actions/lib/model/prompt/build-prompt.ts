@@ -39,7 +39,7 @@ export const promptSchema = z.object({
 
 export type Prompt = z.infer<typeof promptSchema>;
 
-/** A conversation for five templates, and a bare text, are truncated to `limit`. Messages for the model's own template are only rendered and counted. With no limit, nothing is counted. */
+/** A conversation for five templates, and a bare text, are truncated to `limit`. Messages for the model's own template are only rendered and counted. With no limit, nothing is counted, and `tokens` is 0. */
 export type PromptInput = { limit: number; thinks?: boolean } & (
   | {
       conversation: Conversation;
@@ -147,6 +147,9 @@ export function prompterOf(tokenizer: ModelTokenizer): Prompter {
         },
       );
     }
-    return { prompt, cut };
+    return {
+      prompt: limit < Infinity ? prompt : { ...prompt, tokens: 0 },
+      cut,
+    };
   };
 }

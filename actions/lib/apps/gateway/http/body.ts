@@ -46,7 +46,11 @@ function parse(bytes: Buffer): unknown {
   }
 }
 
-export function validated<T>(schema: z.ZodType<T>, json: unknown): T {
+export function validated<T>(
+  schema: z.ZodType<T>,
+  json: unknown,
+  fix = "See /openapi.json for this route's request schema.",
+): T {
   const result = parseToFirstError(schema, json);
   if ("data" in result) {
     return result.data;
@@ -55,7 +59,7 @@ export function validated<T>(schema: z.ZodType<T>, json: unknown): T {
   throw invalid(
     excerpt(pathText(path), MAX_MESSAGE_LENGTH),
     excerpt(message, MAX_MESSAGE_LENGTH),
-    "See /openapi.json for this route's request schema.",
+    fix,
   );
 }
 

@@ -47,8 +47,7 @@ export const writtenRequestSchema = z.object({
   seed: z.int().optional(),
 });
 
-const ONLY_TEXT =
-  "only the model's own template on vLLM takes more than turns of text";
+const ONLY_TEXT = "this version takes no tool calls or their results";
 
 export const textMessagesSchema = z.object({
   messages: z

@@ -101,7 +101,7 @@ export const OPERATIONS = {
       reply_b: z.string(),
       expires_at: z.iso.datetime(),
     }),
-    errors: [422, 502],
+    errors: [502],
     stream:
       "With ?stream=true: pieces as {reply_a, reply_b}, and then {result} or {error}. {restart} discards the pieces so far.",
   },

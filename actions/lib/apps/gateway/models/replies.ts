@@ -14,7 +14,7 @@ import { Refusal } from "#serving/replies/refusal.ts";
 import { candidatesOf } from "#serving/replies/request.ts";
 import type { Choice } from "#serving/replies/reward.ts";
 import { type Exchange, drained } from "../http/exchange.ts";
-import { HttpError, SEE_THE_LOG, notYet } from "../http/http-error.ts";
+import { HttpError, SEE_THE_LOG, invalid, notYet } from "../http/http-error.ts";
 import type { Metrics } from "./metrics.ts";
 import type { Services } from "./services.ts";
 import type { Version } from "./version.ts";
@@ -158,6 +158,9 @@ export class Replies {
     if (error instanceof TransientError) {
       return new HttpError(502, `${id} did not answer.`, SEE_THE_LOG);
     }
+    if (error instanceof RangeError && error.message.includes("call stack")) {
+      return invalid("", "it is nested too deeply", "Flatten it.");
+    }
     const { message, fix, fault } = explain(error);
     progress.warn(`${id}: ${message} ${fix}`);
     return fault === "input"
@@ -239,7 +242,7 @@ export class Replies {
       candidates,
       usage,
       pick,
-      promptTokens: usage?.prompt_tokens ?? prepared.prompt?.tokens ?? 0,
+      promptTokens: prepared.prompt?.tokens || (usage?.prompt_tokens ?? 0),
     };
   }
 }
