@@ -26,6 +26,7 @@ import {
   NAMES,
   arena,
   HELLO,
+  OWN_TEMPLATE,
   PATIENTLY,
   SECRET,
   TOKEN,
@@ -330,7 +331,8 @@ test("a battle reveals nothing of its models, even when they fail", async () => 
 });
 
 test("answers as its OpenAPI description says, and keeps its metric labels bounded", async () => {
-  const { store, start } = await arena();
+  const { store, route, publish, start } = await arena();
+  await publish([route(ANT), { ...route(CATERPILLAR), ...OWN_TEMPLATE }]);
   await store.write(LEADERBOARD_KEY, leaderboardOf([{ submission_id: ANT }]));
   const gateway = await start();
   const { paths } = (await gateway.call("/openapi.json")).body;
@@ -362,7 +364,8 @@ test("answers as its OpenAPI description says, and keeps its metric labels bound
   };
   expect(Object.keys(paths)).toEqual(Object.keys(answers));
   const ajv = new Ajv2020({ validateFormats: false, strictTuples: false });
-  for (const [path, { body }] of Object.entries(answers)) {
+  for (const [path, { status, body }] of Object.entries(answers)) {
+    expect(status).toBe(200);
     const { responses } = paths[path].get ?? paths[path].post;
     ajv.validate(responses[200].content["application/json"].schema, body);
     expect(ajv.errors).toBeNull();
