@@ -8,6 +8,7 @@ import { actionReadmes } from "../../scripts/action-readmes.ts";
 
 const PAGES = [
   "README.md",
+  "CHANGELOG.md",
   ...readdirSync("docs").map((name) => `docs/${name}`),
   ...Object.keys(actionReadmes()),
 ];

@@ -258,23 +258,39 @@ describe("dcc8252", () => {
     async () => {
       const { engine } = await restore(second, minio);
       const gateway = await startGateway({ store, env: minio.env });
-      for (const [name, ending] of Object.entries({
-        plain: /<START>\n.*: Hello\n\w+:$/,
-        explicit: /<START>\n.*: Hello\n\w+:$/,
-        chatml: /Hello<\|im_end\|>\n<\|im_start\|>assistant\n\w+:$/,
-        template: /Hello<\|im_end\|>\n<\|im_start\|>assistant\n$/,
-        thinking: /assistant\n<think>\n[^]*<\/think>\s*$/,
+      const limited = { max_tokens: 64, stop: ["\n"] };
+      const ending = (end: RegExp) => ({
+        ...limited,
+        prompt: expect.stringMatching(end),
+      });
+      const messages = [{ role: "user", content: "Hello" }];
+      engine.textOf = () => "Well.</think>\n\nGood day.\nAnd more.";
+      for (const [name, fields] of Object.entries({
+        plain: ending(/<START>\n.*: Hello\n\w+:$/),
+        explicit: ending(/<START>\n.*: Hello\n\w+:$/),
+        chatml: ending(/Hello<\|im_end\|>\n<\|im_start\|>assistant\n\w+:$/),
+        template: {
+          ...limited,
+          messages,
+          chat_template_kwargs: { enable_thinking: false },
+        },
+        thinking: {
+          messages,
+          max_tokens: 1024 + 16 + 64,
+          chat_template_kwargs: { enable_thinking: true },
+        },
       })) {
         expect(await gateway.chat(name)).toMatchObject({ status: 200 });
-        expect({ name, ...engine.requests.at(-1) }).toMatchObject({
+        const sent = { name, ...engine.requests.at(-1) };
+        expect(sent).toMatchObject({
           name,
-          prompt: expect.stringMatching(ending),
           temperature: 1,
           top_k: 40,
-          max_tokens: 64,
-          stop: ["\n"],
+          ...fields,
         });
+        expect(sent).not.toHaveProperty("repetition_penalty");
       }
+      expect((await gateway.chat("thinking")).body.reply).toBe("Good day.");
     },
   );
 });

@@ -44,9 +44,9 @@ export async function startEngine() {
     if (!sent) {
       return;
     }
-    const body = JSON.parse(sent);
+    const [path = "", body] = [request.url, JSON.parse(sent)];
     const { model = "reward", prompt = "", n = 1, input, stream } = body;
-    if (request.url === "/tokenize") {
+    if (path.endsWith("/tokenize")) {
       sendJson(response, { count: countTokens(body.messages) });
       return;
     }
@@ -54,7 +54,7 @@ export async function startEngine() {
       typeof prompt[0] === "number" ? [prompt] : [prompt].flat();
     engine.prompts.push(...prompts.map(String));
     engine.requests.push(body);
-    engine.paths.push(request.url ?? "");
+    engine.paths.push(path);
     response.on("close", () => {
       engine.cancelled += response.writableEnded ? 0 : 1;
     });
@@ -66,7 +66,7 @@ export async function startEngine() {
       sendJson(response, { error: `${model} is down` }, 500);
       return;
     }
-    if (request.url === "/classify") {
+    if (path.endsWith("/classify")) {
       sendJson(response, {
         data: input.map((_: string, index: number) => ({
           index,
@@ -79,7 +79,7 @@ export async function startEngine() {
       await engine.answer(response, body);
       return;
     }
-    const isChat = request.url !== "/v1/completions";
+    const isChat = !path.endsWith("/v1/completions");
     const choiceOf = (index: number, text: string, finish_reason?: string) => ({
       index,
       ...(isChat

@@ -25,7 +25,10 @@ export interface PlannedChange {
   events: string[];
 }
 
-export function changesOf({ records, entries }: Plan): PlannedChange[] {
+function eventsOf(
+  records: Plan["records"],
+  entries: Plan["entries"],
+): PlannedChange[] {
   const byId = groupBy(entries, ({ id }) => id);
   return records.flatMap((record) => {
     const { id, file } = record;
@@ -37,9 +40,17 @@ export function changesOf({ records, entries }: Plan): PlannedChange[] {
   });
 }
 
+/** The note of a file's own fingerprint changes nothing that a user sees. */
+export function changesOf({ records, entries }: Plan): PlannedChange[] {
+  const shown = entries.filter(
+    ({ event }) => event.type !== "noted" || event.field !== "file_fingerprint",
+  );
+  return eventsOf(records, shown);
+}
+
 function isBookkeeping({ event }: LedgerEntry): boolean {
   return event.type === "noted"
-    ? event.field === "changes"
+    ? event.field === "changes" || event.field === "file_fingerprint"
     : event.type === "claimed" && event.claim !== undefined;
 }
 
@@ -58,7 +69,7 @@ function actionsOf({ entries }: Plan): Map<string, string> {
 /** Contains only ids and fixed text, because a user's text could close an issue or skip a workflow. */
 export function commitMessage(planned: Plan, run: string): string {
   const actions = actionsOf(planned);
-  const lines = changesOf(planned).map(
+  const lines = eventsOf(planned.records, planned.entries).map(
     ({ id, status }) => `${id}: ${actions.get(id)} (${status})`,
   );
   const subject =
