@@ -87,7 +87,7 @@ describe.skipIf(unavailable)("a name", () => {
     world.revert(edit.number);
     const { jobs } = await world.run();
     await eventually(() => seen.at(-1)).toBe("org-model_v1");
-    expect(jobs.map(({ stderr }) => stderr).join()).not.toContain(
+    expect(jobs.map(({ log }) => log).join()).not.toContain(
       "Waiting for the gateways",
     );
   });

@@ -30,7 +30,7 @@ test.skipIf(unavailable)(
     expect(failed).toEqual([]);
     expect(world.states()).toEqual({ v1: "deployed" });
     expect(
-      jobs.map(({ stdout, stderr }) => stdout + stderr).join(),
+      jobs.map(({ log }) => log).join(),
     ).not.toContain("NotImplemented");
     for (const key of ["/paddock.json", "/results/", "/arena/routing.json"]) {
       expect(written).toContainEqual(expect.stringContaining(key));
