@@ -15,6 +15,8 @@ export const THINKING_MARKS = [
   },
   // Magistral and Ministral 3
   { token: "[/THINK]", opening: "[THINK]", closing: "[/THINK]" },
+  // Seed-OSS
+  { token: "</seed:think>", opening: "<seed:think>", closing: "</seed:think>" },
   // gpt-oss
   {
     token: "<|channel|>",
