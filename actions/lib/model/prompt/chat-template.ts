@@ -11,6 +11,10 @@ import type { ChatSettings, ModelTokenizer } from "./tokenizer.ts";
 const RENDER_LIMIT_MS = 2000;
 const REPLY = "paddock-probe";
 const QUESTION = { role: "user", content: "Hello" };
+const SWITCH = /enable_thinking|\{%-?\s*(?:el)?if\b[^%]*[ (]thinking\b/;
+/** gpt-oss, Seed-OSS, Kimi K2 Thinking and Mistral's reasoning models open their thinking by themselves. */
+const THINKS_UNASKED =
+  /<\|channel\|>analysis|<seed:think>|<\|im_middle\|>[^]*<think>|YOU SHOULD THINK[^]*\[THINK\]/;
 
 export const templateTraitsSchema = z.object({
   reads_tools: z.boolean(),
@@ -62,10 +66,10 @@ export function traitsOf(tokenizer: ChatSettings): TemplateTraits | undefined {
   const opens = (thinks: boolean): boolean | null =>
     attempt(() => opensThinking(renderChat(tokenizer, [QUESTION], thinks)))[1];
   const hasSwitch =
-    /enable_thinking|\bif\b[^%]*[ (]thinking\b/.test(template) &&
+    SWITCH.test(template) &&
     THINKING_MARKS.some(({ token }) => template.includes(token));
-  // gpt-oss opens its analysis channel by itself, whatever the prompt.
-  const isAlwaysOn = opens(false) || template.includes("<|channel|>analysis");
+  const isAlwaysOn =
+    opens(false) || (!hasSwitch && THINKS_UNASKED.test(template));
   return {
     reads_tools: readsTools(template),
     thinks: isAlwaysOn ? "always" : hasSwitch ? "on_request" : "never",

@@ -3,32 +3,40 @@
 import { readsTools } from "#model/prompt/chat-template.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 
-const HARMONY = "openai_gptoss";
+/** With these reasoning parsers, vLLM refuses a request that has a thinking_token_budget. */
+const TAKE_NO_BUDGET = ["openai_gptoss", "deepseek_v3"];
 /** Images with a tag before v0.32 may lack --tool-strict-level. */
 const LACKS_STRICT_FLAG = /:v0\.([12]?\d|3[01])\./;
 
-/** The first row whose mark is in the template applies. Its reasoning parser is for a model that thinks. */
-const PARSERS: [mark: RegExp, tools: string, reasoning?: string][] = [
-  [/<\|channel\|>/, "openai", HARMONY],
-  [/<\|tool_call>/, "gemma4", "gemma4"],
-  [/<\|tool_calls_section_begin\|>/, "kimi_k2", "kimi_k2"],
-  [/<minimax:tool_call>/, "minimax_m2", "minimax_m2"],
-  [/<seed:tool_call>/, "seed_oss"],
-  [/｜DSML｜/, "deepseek_v32", "deepseek_v3"],
-  [/<｜tool▁sep｜>[^]{0,120}```json/, "deepseek_v3", "deepseek_r1"],
-  [/<｜tool▁sep｜>/, "deepseek_v31", "deepseek_v3"],
+/**
+ * The first row whose marks are all in the template applies. Its reasoning parser is for a model that thinks.
+ * Families share tags but not formats, and a wrong parser is worse than none, so the marks are narrow.
+ */
+const PARSERS: [marks: string[], tools: string, reasoning?: string][] = [
+  [["<|channel|>"], "openai", "openai_gptoss"],
+  [["<|tool_call>"], "gemma4", "gemma4"],
+  [["<|tool_calls_section_begin|>"], "kimi_k2", "kimi_k2"],
+  [["<minimax:tool_call>"], "minimax_m2", "minimax_m2"],
+  [["<seed:tool_call>"], "seed_oss", "seed_oss"],
+  [["｜DSML｜", "function_calls>"], "deepseek_v32", "deepseek_v3"],
+  [["｜DSML｜", "tool_calls>"], "deepseek_v4", "deepseek_v4"],
+  // With thinking off, deepseek_r1 would take the whole answer for thinking.
   [
-    /^(?=[^]*truncate_history_thinking)[^]*<function=/,
-    "qwen3_coder",
-    "nemotron_v3",
+    ["<｜tool▁sep｜>", "```json", "enable_thinking"],
+    "deepseek_v3",
+    "deepseek_v3",
   ],
-  [/<function=/, "qwen3_coder", "qwen3"],
-  [/\{function-name\}<arg_key>/, "glm47", "glm45"],
-  [/<arg_key>/, "glm45", "glm45"],
-  [/<tool_call>/, "hermes", "qwen3"],
-  [/<\|python_start\|>/, "llama4_pythonic"],
-  [/ipython/, "llama3_json"],
-  [/\[TOOL_CALLS\]/, "mistral", "mistral"],
+  [["<｜tool▁sep｜>", "```json"], "deepseek_v3", "deepseek_r1"],
+  [["<｜tool▁sep｜>"], "deepseek_v31", "deepseek_v3"],
+  [["<parameter=", "truncate_history_thinking"], "qwen3_coder", "nemotron_v3"],
+  [["<parameter=", "<tool_call>"], "qwen3_coder", "qwen3"],
+  [["[gMASK]", "{function-name}<arg_key>"], "glm47", "glm45"],
+  [["[gMASK]", "<arg_key>"], "glm45", "glm45"],
+  [["<tool_calls>"], "none"],
+  [["<tool_call>", '"arguments": '], "hermes", "qwen3"],
+  [["<|header_start|>", "[func_name1("], "llama4_pythonic"],
+  [["<|start_header_id|>", '"parameters": dictionary'], "llama3_json"],
+  [["[TOOL_CALLS]"], "mistral", "mistral"],
 ];
 
 export interface Parsers {
@@ -38,7 +46,7 @@ export interface Parsers {
 
 export interface ChatFormat {
   template?: string;
-  /** The token that ends the model's thinking, if it thinks. vLLM's parsers do not start without one. */
+  /** The token that ends the model's thinking, if it thinks. Some of vLLM's parsers do not start without one. */
   thinkingToken?: string;
 }
 
@@ -52,7 +60,7 @@ export function parsersIn(flags: readonly string[]): Parsers {
 }
 
 export function takesThinkingBudget(parser: string | undefined): boolean {
-  return parser !== undefined && parser !== HARMONY;
+  return parser !== undefined && !TAKE_NO_BUDGET.includes(parser);
 }
 
 /** Adds the parsers' flags, unless the submission's own have them. */
@@ -62,8 +70,11 @@ export function withParsers(
   { template = "", thinkingToken }: ChatFormat,
   image = "",
 ): string[] {
+  const unescaped = template.replaceAll('\\"', '"');
   const [, tools, reasoning] =
-    PARSERS.find(([mark]) => mark.test(template)) ?? [];
+    PARSERS.find(([marks]) =>
+      marks.every((mark) => unescaped.includes(mark)),
+    ) ?? [];
   const usual = thinkingToken === "</think>" ? "qwen3" : undefined;
   const {
     tool_parser = (readsTools(template) && tools) || "none",
