@@ -5,6 +5,7 @@ import { type Json, wellFormedJson } from "#base/documents/parse-json.ts";
 import { dispatcher } from "#base/io/json-post.ts";
 import { KIB } from "#base/units.ts";
 import { refusalIn } from "#serving/replies/refusal.ts";
+import { APIS } from "#serving/replies/request.ts";
 import { type Exchange, STREAM_HEADERS } from "./http/exchange.ts";
 import type { Version } from "./models/version.ts";
 
@@ -16,6 +17,8 @@ const FAILURE =
   /^data: ?\{"(?:error"|type": ?"error").*|"finish_reason": ?"abort"/m;
 /** The Responses API sends these before the engine has taken the request. */
 const PREAMBLE = /^(?:event: response\.(?:created|in_progress)\n.*\n\n)*$/;
+/** vLLM adds these lists to a response's usage, where OpenAI's Agents SDK takes only numbers. */
+const PER_TURN = /,"\w+_tokens_per_turn":\[[\d,]*\]/g;
 
 function failureOf(bytes: string, status: number): Error {
   const text = Buffer.from(bytes.replace(/^data: ?/, ""), "latin1").toString();
@@ -48,7 +51,8 @@ export function relay(
         throw failureOf(failure[0], status);
       }
       held = held.slice(length);
-      return text.replaceAll(theirs, ours);
+      const named = text.replaceAll(theirs, ours);
+      return path === APIS.responses.path ? named.replace(PER_TURN, "") : named;
     };
     dispatcher.dispatch(
       {
