@@ -51,7 +51,10 @@ export function refusalIn(text: string, given: number): Refusal | undefined {
   if (status !== 400 || error === undefined) {
     return undefined;
   }
+  const fix = message.includes("item_reference")
+    ? "No response is stored, so send each item in full. In Vercel's AI SDK, set providerOptions.openai.store to false."
+    : "Change what it names.";
   return TOO_LONG.test(message)
     ? tooLong(message, field)
-    : new Refusal(message, { fix: "Change what it names.", field });
+    : new Refusal(message, { fix, field });
 }
