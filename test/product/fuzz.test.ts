@@ -410,11 +410,12 @@ describe("a stream of completions", () => {
       ...cuts.map((cut) => cut % (bytes.length + 1)).toSorted((a, b) => a - b),
       bytes.length,
     ];
-    const reader = new CompletionReader(0);
+    const reader = new CompletionReader(0, { thinking: "none", stops: [] });
     await reader.readStream(
       Readable.from(
         ends.map((end, at) => bytes.subarray(ends[at - 1] ?? 0, end)),
       ),
+      () => undefined,
     );
     const { candidates, usage, error } = reader.result();
     return { candidates, usage, error };

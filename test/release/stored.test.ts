@@ -288,7 +288,7 @@ describe("dcc8252", () => {
           top_k: 40,
           ...fields,
         });
-        expect(sent).not.toHaveProperty("repetition_penalty");
+        expect("repetition_penalty" in sent).toBe(name === "explicit");
       }
       expect((await gateway.chat("thinking")).body.reply).toBe("Good day.");
     },

@@ -27,14 +27,14 @@ async function setUp(chat_template: string | null = CHATML, config = {}) {
   };
 }
 
-test("new writes a submission with the model's template and stop tokens, which passes the check", async () => {
+test("new writes only the stop word that the engine would miss, and its file passes the check", async () => {
   const { run, read } = await setUp();
   expect(await run("new", "Org/Model")).toMatchObject({
     status: 0,
     stdout: "submissions/model.yaml\n",
   });
   expect(read("submissions/model.yaml")).toBe(
-    "model_repo: Org/Model\nformatter: chat_template\ngeneration_params:\n  stopping_words: [<|im_end|>, </s>]\n",
+    "model_repo: Org/Model\ngeneration_params:\n  stopping_words: [<|im_end|>]\n",
   );
   expect(await run("check", "submissions/model.yaml")).toMatchObject({
     status: 0,
@@ -42,8 +42,25 @@ test("new writes a submission with the model's template and stop tokens, which p
 });
 
 test.each([
+  ["ends its turn with its EOS", CHATML.replace("<|im_end|>", "</s>"), {}],
+  ["lists the end of its turn as an EOS", CHATML, { eos_token_id: [257, 259] }],
+  ["has no template", null, {}],
+])(
+  "a model that %s gets no limit, formatter, sampling or stop word",
+  async (_, template, generation) => {
+    const { cwd, run, read } = await setUp(template);
+    writeFile(
+      cwd,
+      "My Model/generation_config.json",
+      JSON.stringify({ temperature: 0.6, ...generation }),
+    );
+    await run("new", "Org/Model");
+    expect(read("submissions/model.yaml")).toBe("model_repo: Org/Model\n");
+  },
+);
+
+test.each([
   [`${CHATML}<think>\n`, {}, "thinking: true\n"],
-  [null, {}, String.raw`stopping_words: ["\n", </s>]`],
   [CHATML, { architectures: ["NovelForCausalLM"] }, "quantization: none\n"],
 ])(
   "it follows what is unusual about a model",
@@ -114,7 +131,7 @@ test("--set writes a file for each combination, and overwrites nothing", async (
   ).toMatchObject({
     model_name: "a: #b",
     quantization: { mode: "none" },
-    formatter: { preset: "chat_template", truncate_by_message: true },
+    formatter: { truncate_by_message: true },
     generation_params: { temperature: 1.1 },
   });
 });

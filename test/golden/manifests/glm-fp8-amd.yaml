@@ -1,12 +1,12 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  name: org-model-adb28b9d
+  name: org-model-a18ad921
   namespace: models
   labels:
     app.kubernetes.io/managed-by: paddock
     paddock/installation: default
-    paddock/service: org-model-adb28b9d
+    paddock/service: org-model-a18ad921
     networking.kserve.io/visibility: cluster-local
   annotations:
     serving.kserve.io/deploymentMode: Standard
@@ -18,7 +18,7 @@ spec:
       type: Recreate
     serviceAccountName: paddock-weights
     enableServiceLinks: false
-    terminationGracePeriodSeconds: 150
+    terminationGracePeriodSeconds: 630
     nodeSelector:
       pool: mi300x
       spot: "no"
@@ -59,11 +59,11 @@ spec:
           - /mnt/models
           - --host=0.0.0.0
           - --port=8080
-          - --served-model-name=org-model-adb28b9d
+          - --served-model-name=org-model-a18ad921
           - --tensor-parallel-size=4
-          - --max-model-len=8192
+          - --max-model-len=32768
           - --generation-config=vllm
-          - --shutdown-timeout=120
+          - --shutdown-timeout=600
           - --enforce-eager
           - --max-num-seqs=64
           - --no-enable-expert-parallel

@@ -1,14 +1,14 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  name: org-model-9c3fe8a1
+  name: org-model-9e88282e
   namespace: paddock
   labels:
     example.com/cost-centre: "42"
     team: chat
     app.kubernetes.io/managed-by: paddock
     paddock/installation: default
-    paddock/service: org-model-9c3fe8a1
+    paddock/service: org-model-9e88282e
     networking.kserve.io/visibility: cluster-local
   annotations:
     note: |-
@@ -25,7 +25,7 @@ spec:
       type: Recreate
     serviceAccountName: paddock-weights
     enableServiceLinks: false
-    terminationGracePeriodSeconds: 150
+    terminationGracePeriodSeconds: 630
     imagePullSecrets:
       - name: registry
     runtimeClassName: nvidia
@@ -91,11 +91,11 @@ spec:
           - /mnt/models
           - --host=0.0.0.0
           - --port=8080
-          - --served-model-name=org-model-9c3fe8a1
+          - --served-model-name=org-model-9e88282e
           - --tensor-parallel-size=1
-          - --max-model-len=8192
+          - --max-model-len=32768
           - --generation-config=vllm
-          - --shutdown-timeout=120
+          - --shutdown-timeout=600
         env:
           - name: STORAGE_URI
             value: s3://paddock-weights/f2fa8b99e7ee692deb47f156bae172e9/

@@ -1,12 +1,12 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  name: org-model-75f0a31d
+  name: org-model-5fde108f
   namespace: paddock
   labels:
     app.kubernetes.io/managed-by: paddock
     paddock/installation: default
-    paddock/service: org-model-75f0a31d
+    paddock/service: org-model-5fde108f
     networking.kserve.io/visibility: cluster-local
   annotations:
     serving.kserve.io/deploymentMode: Standard
@@ -18,7 +18,7 @@ spec:
       type: Recreate
     serviceAccountName: paddock-weights
     enableServiceLinks: false
-    terminationGracePeriodSeconds: 150
+    terminationGracePeriodSeconds: 630
     tolerations:
       - key: nvidia.com/gpu
         operator: Exists
@@ -56,11 +56,11 @@ spec:
           - /mnt/models
           - --host=0.0.0.0
           - --port=8080
-          - --served-model-name=org-model-75f0a31d
+          - --served-model-name=org-model-5fde108f
           - --tensor-parallel-size=1
-          - --max-model-len=8192
+          - --max-model-len=32768
           - --generation-config=vllm
-          - --shutdown-timeout=120
+          - --shutdown-timeout=600
         env:
           - name: STORAGE_URI
             value: s3://paddock-weights/f2fa8b99e7ee692deb47f156bae172e9/

@@ -1,8 +1,12 @@
 import { readFileSync } from "node:fs";
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { type Formatter, promptBuilder } from "#model/prompt/build-prompt.ts";
-import type { Conversation } from "#model/prompt/conversation.ts";
+import { prompterOf } from "#model/prompt/build-prompt.ts";
+import {
+  type Conversation,
+  UNNAMED,
+  turnsOf,
+} from "#model/prompt/conversation.ts";
 import { PRESETS } from "#model/prompt/presets.ts";
 import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
@@ -22,10 +26,6 @@ const conversation: Conversation = {
 const WHOLE =
   "Bo's Persona: A guide.\n####\nA cave.\n<START>\nBo: Watch your step.\nAl: Is it deep?\nBo:";
 const pygmalion = { ...PRESETS.pygmalion, truncate_by_message: false };
-const chatTemplate = {
-  preset: "chat_template",
-  truncate_by_message: true,
-} as const;
 
 async function tokenizerIn(folder: string) {
   return loadTokenizer(
@@ -34,7 +34,7 @@ async function tokenizerIn(folder: string) {
 }
 
 async function build(
-  formatter: Formatter,
+  formatter: typeof pygmalion,
   {
     limit = 1000,
     given = conversation,
@@ -44,14 +44,12 @@ async function build(
     given?: Conversation;
     addsBos?: boolean;
     addsEos?: boolean;
-    config?: object;
   } = {},
 ) {
-  return promptBuilder(
-    formatter,
-    await tokenizerIn(writeTokenizer(scratchFolder(), options)),
-    limit,
-  )(given);
+  const tokenizer = await tokenizerIn(writeTokenizer(scratchFolder(), options));
+  return (
+    await prompterOf(tokenizer)({ conversation: given, formatter, limit })
+  ).prompt;
 }
 
 test("a prompt is memory, prompt, history and response", async () => {
@@ -103,6 +101,23 @@ describe("truncation", () => {
     );
   });
 
+  test("says how many tokens it cut, and cuts nothing without a limit", async () => {
+    const prompter = prompterOf(
+      await tokenizerIn(writeTokenizer(scratchFolder())),
+    );
+    const at = (limit: number) =>
+      prompter({ conversation, formatter: pygmalion, limit });
+    expect([
+      await at(exact - 6),
+      await at(exact),
+      await at(Infinity),
+    ]).toMatchObject([
+      { cut: 6 },
+      { cut: 0 },
+      { cut: 0, prompt: { text: WHOLE } },
+    ]);
+  });
+
   test("drops the whole oldest message with truncate_by_message", async () => {
     const { text } = await build(
       { ...pygmalion, truncate_by_message: true },
@@ -138,7 +153,7 @@ describe("truncation", () => {
 
   test("fails if the templates alone are too long", async () => {
     await expect(build(pygmalion, { limit: 20 })).rejects.toThrow(
-      "needs 39 tokens for the shortest prompt, and max_input_tokens is 20",
+      "needs 39 tokens for the shortest prompt, and the limit is 20",
     );
   });
 
@@ -154,17 +169,17 @@ describe("truncation", () => {
       fc.record({ role: fc.constantFrom("bot", "user"), text }),
       { minLength: 1, maxLength: 8 },
     );
-    fc.assert(
-      fc.property(
+    await fc.assert(
+      fc.asyncProperty(
         fc.record({ memory: text, prompt: text, messages }),
         fc.integer({ min: 70, max: 900 }),
         fc.boolean(),
-        (parts, limit, truncate_by_message) => {
-          const prompt = promptBuilder(
-            { ...PRESETS.chatml, truncate_by_message },
-            tokenizer,
+        async (parts, limit, truncate_by_message) => {
+          const { prompt } = await prompterOf(tokenizer)({
+            conversation: { ...conversation, ...parts },
+            formatter: { ...PRESETS.chatml, truncate_by_message },
             limit,
-          )({ ...conversation, ...parts });
+          });
           const lastCharacter = Array.from(
             parts.messages.at(-1)?.text ?? "",
           ).at(-1);
@@ -219,78 +234,77 @@ test("a tokenizer that appends EOS is told to add no special tokens", async () =
   });
 });
 
-describe("chat_template", () => {
+describe("the model's own template", () => {
   const turns =
     "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content }}{{ eos_token }}{% endfor %}{% if add_generation_prompt %}[assistant]{% endif %}";
+  const RENDERED =
+    "<s>[system] Bo's Persona: A guide.\nA cave.</s>[assistant] Watch your step.</s>[user] Is it deep?</s>[assistant]";
+  const folderWith = (chat_template: unknown) =>
+    writeTokenizer(scratchFolder(), { config: { chat_template } });
+  const render = async (folder: string) =>
+    (
+      await prompterOf(await tokenizerIn(folder))({
+        messages: turnsOf(conversation),
+        limit: 1000,
+      })
+    ).prompt;
 
-  test("renders the model's own template, and truncates through it", async () => {
-    const whole = await build(chatTemplate, {
-      config: { chat_template: turns },
+  test.each([
+    ["a text", turns],
+    [
+      "a list",
+      [
+        { name: "tool_use", template: "Tools" },
+        { name: "default", template: turns },
+      ],
+    ],
+  ])("is rendered and counted, given as %s", async (_, template) => {
+    expect(await render(folderWith(template))).toEqual({
+      text: RENDERED,
+      tokens: RENDERED.replaceAll(/<\/?s>/g, "_").length,
     });
-    expect(whole).toMatchObject({
-      text: "<s>[system] Bo's Persona: A guide.\nA cave.</s>[assistant] Watch your step.</s>[user] Is it deep?</s>[assistant]",
-      ownPrefix: "<s>",
-    });
-    const shorter = await build(chatTemplate, {
-      config: { chat_template: turns },
-      limit: whole.tokens - 1,
-    });
-    expect(shorter.text).toBe(
-      whole.text.replace("[assistant] Watch your step.</s>", ""),
-    );
   });
 
-  test("supports a template that has no system role and requires the user first", async () => {
-    const strict = `{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('alternate') }}{% endif %}{% endfor %}${turns}`;
-    const { text } = await build(chatTemplate, {
-      config: { chat_template: [{ name: "default", template: strict }] },
-    });
-    expect(text).toMatch(
-      /^<s>\[user\] Bo's Persona: A guide\.\nA cave\.<\/s>\[assistant\] Watch/,
-    );
-  });
-
-  test("keeps the persona if a template silently drops system turns", async () => {
-    const chat_template =
-      "{% for m in messages %}{% if m.role != 'system' %}[{{ m.role }}] {{ m.content }}{% endif %}{% endfor %}";
-    expect(
-      (await build(chatTemplate, { config: { chat_template } })).text,
-    ).toMatch(/^\[user\] Bo's Persona: A guide/);
-  });
-
-  test("refuses a system turn that it cannot render, and does not move it", async () => {
-    const chat_template =
-      "{% for m in messages %}{{ '[{}]'.format(m.content) if m.role == 'system' else m.content }}{% endfor %}";
-    await expect(
-      build(chatTemplate, { config: { chat_template } }),
-    ).rejects.toThrow("cannot call format of a string");
-  });
-
-  test("refuses a template whose text is far over the budget", async () => {
-    const chat_template = "{{ 'a' * 2000000 }}{{ messages[-1].content }}";
-    await expect(
-      build(chatTemplate, { config: { chat_template } }),
-    ).rejects.toThrow(/needs 200\d{4} tokens for the shortest prompt/);
-  });
-
-  test("prefers chat_template.jinja", async () => {
-    const folder = writeTokenizer(scratchFolder(), {
-      config: { chat_template: turns },
-    });
+  test("is taken from chat_template.jinja first", async () => {
+    const folder = folderWith(turns);
     writeFile(folder, "chat_template.jinja", "{{ messages[-1].content }}!");
-    expect(
-      promptBuilder(chatTemplate, await tokenizerIn(folder), 100)(conversation)
-        .text,
-    ).toBe("Is it deep?!");
+    expect((await render(folder)).text).toBe("Is it deep?!");
   });
 
-  test("reports a missing or broken template", async () => {
-    await expect(build(chatTemplate)).rejects.toThrow(
-      "the model has no chat template",
-    );
-    await expect(
-      build(chatTemplate, { config: { chat_template: "{% for" } }),
-    ).rejects.toThrow("chat template fails");
+  test.each([
+    ["{% for", /cannot render the model's chat template/],
+    ["{{ raise_exception('Roles must alternate') }}", /Roles must alternate/],
+    ["{% macro a() %}{{ a() }}{% endmacro %}{{ a() }}", /call stack/],
+    [
+      "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+      /timed out/,
+    ],
+  ])("%s is refused with its cause", async (template, cause) => {
+    await expect(render(folderWith(template))).rejects.toThrow(cause);
+  });
+
+  test("reaches nothing of JavaScript", async () => {
+    const template =
+      "{{ messages.constructor }}{{ ''.__proto__ }}{{ process }}{{ range.name }}";
+    expect((await render(folderWith(template))).text).toBe("");
+  });
+
+  test("gets a memory as it is, unless the character has a name", () => {
+    expect(turnsOf({ ...UNNAMED, memory: "Be brief.", messages: [] })).toEqual([
+      { role: "system", content: "Be brief." },
+    ]);
+  });
+
+  test("can get turns that alternate from the user on, with the persona in the first", () => {
+    const messages = [
+      ...conversation.messages,
+      { role: "user", text: "Bo?" } as const,
+    ];
+    expect(turnsOf({ ...conversation, messages }, true)).toEqual([
+      { role: "user", content: "Bo's Persona: A guide.\nA cave." },
+      { role: "assistant", content: "Watch your step." },
+      { role: "user", content: "Is it deep?\n\nBo?" },
+    ]);
   });
 });
 
@@ -324,4 +338,12 @@ test("the count is never below that of the tokenizer's class, which may split a 
     await countWith("PreTrainedTokenizerFast"),
     await countWith("GPT2Tokenizer"),
   ]).toEqual([3, 4]);
+});
+
+test("only a run without spaces is counted in pieces, with a token more for each cut", async () => {
+  const tokenizer = await tokenizerIn(writeTokenizer(scratchFolder()));
+  const prose = " word".repeat(1000);
+  expect(tokenizer.count(`${prose} ${"x".repeat(2100)}${prose}`)).toBe(
+    12_101 + 4,
+  );
 });

@@ -25,7 +25,10 @@ const pastedText = readFileSync(
   "utf8",
 );
 const settings = settingsSchema.parse({
-  leaderboard: { internal_developers: ["chai_backend_admin"] },
+  leaderboard: {
+    internal_developers: ["chai_backend_admin"],
+    max_output_tokens: 64,
+  },
 });
 
 function record(id: string, fields: object = {}, max_output_tokens = 64) {

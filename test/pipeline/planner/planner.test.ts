@@ -380,7 +380,7 @@ test.each(["a revert", "a deletion", "its deadline"])(
     } else if (end === "a deletion") {
       files.clear();
     } else {
-      wait(1 / 24 / 20);
+      wait(1 / 24 / 5);
     }
     update("one");
     expect(draining()).toEqual([]);

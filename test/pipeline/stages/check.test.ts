@@ -82,13 +82,18 @@ test("owners are compared as the Hub does, in any letter case", async () => {
   ).toBe(0);
 });
 
-async function checkFolder(file: string, shape: object, config = {}) {
+function folderWith(file: string, shape: object, config = {}) {
   const cwd = scratchFolder();
   writeTokenizer(
     writeModel(join(cwd, "model"), describeModel({ ...DENSE, ...shape })),
     { config },
   );
   writeFile(cwd, "a.yaml", `model_repo: ./model\n${file}`);
+  return cwd;
+}
+
+async function checkFolder(file: string, shape: object, config = {}) {
+  const cwd = folderWith(file, shape, config);
   return JSON.parse(
     (await paddock(["check", "a.yaml", "--json"], { cwd })).stdout,
   );
@@ -102,10 +107,21 @@ test.each([
     "so vLLM would not start",
   ],
   [
-    "thinking: true\nformatter: chatml",
+    "thinking: true\nformatter: chatml\nmax_input_tokens: 1024\nmax_output_tokens: 64",
     { context: 2048 },
-    "with any thinking, add up to 2128",
+    "with any thinking, need 2128 tokens",
   ],
+  [
+    "serving: {context: 4096}",
+    { context: 2048 },
+    "serving.context is 4096, but",
+  ],
+  [
+    "serving: {context: 1000}\nmax_input_tokens: 990\nmax_output_tokens: 11",
+    {},
+    "need 1001 tokens, but serving.context is 1000",
+  ],
+  ["formatter: chat_template", {}, "the model has no chat template"],
 ])("%j is refused for a model with %j", async (file, shape, says) => {
   expect((await checkFolder(file, shape)).errors).toMatchObject([
     { message: expect.stringContaining(says) },
@@ -126,3 +142,155 @@ test.each([
   );
   expect(warnings).toMatchObject([{ message: expect.stringContaining(says) }]);
 });
+
+const TURNS =
+  "{% for m in messages %}[{{ m.role }}] {{ m.content }}</s>{% endfor %}";
+
+/** The report's table, by the first cell of each row. */
+async function factsOf(file: string, chat_template = TURNS, generation = {}) {
+  const cwd = folderWith(file, {}, { chat_template });
+  writeFile(cwd, "model/generation_config.json", JSON.stringify(generation));
+  const { status, stdout } = await paddock(["check", "a.yaml"], { cwd });
+  const rows = [...stdout.matchAll(/^\| (.*?) +\| (.*?) +\|$/gm)];
+  return {
+    status,
+    stdout,
+    ...Object.fromEntries(rows.map(([, name, value]) => [name, value])),
+  };
+}
+
+test("a file with only model_repo gets the model's template, sampling and context", async () => {
+  const generation = {
+    temperature: 0.6,
+    top_p: 0.95,
+    top_k: 20,
+    min_p: 0.05,
+    repetition_penalty: 1.1,
+  };
+  const facts = await factsOf("", TURNS, generation);
+  expect(facts).toMatchObject({
+    status: 0,
+    "Sized for": "1 GPU, 32768 tokens of context",
+    Formatter: "the model's own template",
+    Sampling:
+      "`temperature` 0.6 (the model's), `top_p` 0.95 (the model's), `min_p` 0.05 (the model's), `top_k` 20 (the model's), `repetition_penalty` 1.1 (the model's), `best_of` 1",
+    Cuts: "nothing. A prompt past the context is refused",
+    "Tool parser": "none, so tools are refused",
+    "Reasoning parser": "none",
+    Leaderboard: "eligible",
+    stdout: expect.stringContaining(
+      "[user] Thank you. How long will this last?</s>",
+    ),
+  });
+  expect(facts.stdout).not.toContain("⚠️");
+});
+
+test("the file's sampling wins, and a value of the model's that vLLM would refuse is left out", async () => {
+  expect(
+    await factsOf("generation_params: {top_k: 5}", TURNS, {
+      temperature: 3,
+      top_p: null,
+      top_k: 20,
+    }),
+  ).toMatchObject({
+    Sampling: "`temperature` 1, `top_p` 1, `top_k` 5, `best_of` 1",
+  });
+});
+
+test.each([
+  [
+    "generation_params: {max_input_tokens: 1000, max_output_tokens: 50, stopping_words: [END]}",
+    8192,
+    'prompts at 1000 tokens; replies at 50 tokens; replies at `"END"`',
+  ],
+  ["max_input_tokens: 1000", 32_768, "prompts at 1000 tokens"],
+  ["max_output_tokens: 50", 32_768, "replies at 50 tokens"],
+  [
+    "thinking: true\nmax_output_tokens: 50\nserving: {context: 3000}",
+    3000,
+    "replies at 50 tokens; thinking at 1024 tokens",
+  ],
+])(
+  "%j gets a context of %i, and its cuts are shown",
+  async (file, context, Cuts) => {
+    expect(await factsOf(file)).toMatchObject({
+      "Sized for": `1 GPU, ${context} tokens of context`,
+      Cuts,
+    });
+  },
+);
+
+const HERMES = `{% if tools %}<tool_call>{"arguments": 1}{% endif %}${TURNS}`;
+
+test.each([
+  ["", HERMES, "`hermes`", "none"],
+  [
+    "serving: {tool_parser: hermes, reasoning_parser: qwen3}",
+    TURNS,
+    "`hermes`, for forced calls only: the template ignores tools",
+    "`qwen3`",
+  ],
+  ["formatter: chatml", HERMES, "none, so tools are refused", "none"],
+])(
+  "the parsers are shown for %j and the template %j",
+  async (file, template, tools, reasoning) => {
+    expect(await factsOf(file, template)).toMatchObject({
+      "Tool parser": tools,
+      "Reasoning parser": reasoning,
+    });
+  },
+);
+
+test("a model without a template gets pygmalion, and a warning unless the file names it", async () => {
+  const [bare, named] = await Promise.all(
+    ["", "formatter: pygmalion"].map((file) => checkFolder(file, {})),
+  );
+  expect(bare).toMatchObject({
+    warnings: [
+      { message: expect.stringContaining("gets the formatter pygmalion") },
+    ],
+    forecast: {
+      prompt: {
+        text: expect.stringMatching(
+          /^Keeper's Persona: [^]*<START>[^]*\nKeeper:$/,
+        ),
+      },
+    },
+  });
+  expect(named.warnings).toEqual([]);
+});
+
+test("a template that cannot be rendered here costs only the sample prompt", async () => {
+  const { status, stdout, Formatter } = await factsOf(
+    "",
+    "{{ messages | wordcount }}",
+  );
+  expect([status, Formatter]).toEqual([0, "the model's own template"]);
+  expect(stdout).toMatch(
+    /cannot render the model's chat template.*So no sample prompt is shown/,
+  );
+  expect(stdout).not.toContain("A sample conversation");
+});
+
+test("the sample has alternating turns if the template refuses a system turn", async () => {
+  const chat_template = `{% if messages[0].role == 'system' %}{{ raise_exception('No system') }}{% endif %}${TURNS}`;
+  expect(await checkFolder("", {}, { chat_template })).toMatchObject({
+    warnings: [],
+    forecast: {
+      prompt: { text: expect.stringMatching(/^\[user\] Keeper's Persona: /) },
+    },
+  });
+});
+
+test.each([
+  ["", [{ message: expect.stringContaining("ends a turn with <|im_end|>") }]],
+  ["generation_params: {stopping_words: [<|im_end|>]}", []],
+])(
+  "an end of turn that the engine would miss, with %j, has the warnings %j",
+  async (file, warnings) => {
+    const chat_template = TURNS.replace("</s>", "<|im_end|>");
+    expect(await checkFolder(file, {}, { chat_template })).toMatchObject({
+      warnings,
+    });
+  },
+);

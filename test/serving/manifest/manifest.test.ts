@@ -134,7 +134,7 @@ test("a different service spec gets a different name", async () => {
     "quantization: w4a16",
     "serving: {gpus: 2}",
     "serving: {vllm_args: {dtype: half}}",
-    "max_input_tokens: 9000",
+    "serving: {context: 9000}",
   ];
   const names = await Promise.all(
     files.map(async (file) => (await check(small, { file })).service.name),
@@ -448,10 +448,12 @@ describe("sizing", () => {
     const contextOf = async (context: number, file = "") =>
       (await check(describeModel({ ...DENSE, context }), { file })).service
         .context_tokens;
+    const limits = (input: number) =>
+      `max_input_tokens: ${input}\nmax_output_tokens: 64`;
     expect([
-      await contextOf(131_072),
-      await contextOf(2048),
-      await contextOf(131_072, "max_input_tokens: 8192"),
+      await contextOf(131_072, limits(1024)),
+      await contextOf(2048, limits(1024)),
+      await contextOf(131_072, limits(8192)),
     ]).toEqual([8192, 2048, 16_384]);
   });
 
@@ -566,8 +568,8 @@ describe("sizing", () => {
     { shape: NEMO, file: "serving: {gpus: 16}", says: /a node has 8/ },
     {
       shape: NEMO,
-      file: "max_input_tokens: 32768",
-      says: /add up to 32832, but .* has a context of 32768/,
+      file: "max_input_tokens: 32768\nmax_output_tokens: 64",
+      says: /need 32832 tokens, but .* has a context of 32768/,
     },
   ])("refuses $file", async ({ shape, file, says }) => {
     await expect(check(describeModel(shape), { file })).rejects.toMatchObject({

@@ -41,7 +41,10 @@ async function serviceToday(operator: object) {
   const settings = settingsSchema.parse(operator);
   const { submission } = valueOrThrow(
     "file",
-    readSubmission("model_repo: Org/Model", settings),
+    readSubmission(
+      "model_repo: Org/Model\nmax_input_tokens: 1024\nmax_output_tokens: 64",
+      settings,
+    ),
   );
   if (submission.submission_type !== "basic") {
     throw new Error("not a model");
@@ -82,8 +85,8 @@ test.each([
     const manifest = renderManifest(
       await serviceToday({ clusters: { main: { image } } }),
     );
-    expect(manifest.includes("--shutdown-timeout=120")).toBe(hasFlag);
-    expect(manifest.includes("terminationGracePeriodSeconds: 150")).toBe(
+    expect(manifest.includes("--shutdown-timeout=600")).toBe(hasFlag);
+    expect(manifest.includes("terminationGracePeriodSeconds: 630")).toBe(
       hasFlag,
     );
   },

@@ -1,6 +1,6 @@
 // The cache of each kind of layer. Each model is its real dimensions, and one tensor as large as its weights.
 
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { layersOf } from "#model/weights/checkpoint/architectures.ts";
 import { readWholeModel } from "#model/weights/checkpoint/checkpoint.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
@@ -43,6 +43,7 @@ async function size(
   gigabytes: number,
   {
     tokens = 1088,
+    context = "limits",
     memory_gib = 80,
     gpus = undefined as number | undefined,
     flags = [] as string[],
@@ -57,6 +58,7 @@ async function size(
     checkpoint: await readWholeModel(source),
     quantization: { mode: "none" },
     tokens,
+    context,
     gpu: clusterSchema.parse({ gpu: { memory_gib } }).gpu,
     gpus,
     needsVllm: true,
@@ -120,4 +122,57 @@ test("layers_block_type stands in for num_hidden_layers", async () => {
     layers_block_type: ["mamba", "moe", "attention"],
   };
   expect((await size(config, 30)).gpus).toBe(1);
+});
+
+describe("the context", () => {
+  /** Each token takes 128 KiB of cache. */
+  const LLAMA_3 = {
+    num_hidden_layers: 32,
+    hidden_size: 4096,
+    num_attention_heads: 32,
+    num_key_value_heads: 8,
+    max_position_embeddings: 131_072,
+  };
+
+  test.each([
+    [1088, 8192],
+    [8193, 16_384],
+    [100_000, 131_072],
+  ])("for limits of %i tokens is %i", async (tokens, expected) => {
+    expect((await size(LLAMA_3, 16, { tokens })).contextTokens).toBe(expected);
+  });
+
+  test.each([2048, 40_000])(
+    "is the model's own %i if that fits",
+    async (own) => {
+      const config = { ...LLAMA_3, max_position_embeddings: own };
+      expect(
+        await size(config, 16, { tokens: 2, context: "most" }),
+      ).toMatchObject({ gpus: 1, contextTokens: own });
+    },
+  );
+
+  test("is else the most that fits the GPUs which 8,192 would take", async () => {
+    const { gpus, contextTokens } = await size(LLAMA_3, 50, {
+      tokens: 2,
+      context: "most",
+    });
+    const gpusFor = async (context: number) =>
+      (await size(LLAMA_3, 50, { context })).gpus;
+    expect([gpus, contextTokens % 1024]).toEqual([1, 0]);
+    expect([
+      await gpusFor(contextTokens),
+      await gpusFor(contextTokens + 1024),
+    ]).toEqual([1, 2]);
+  });
+
+  test.each([
+    [2000, 1],
+    [131_072, 2],
+  ])("is serving.context, at %i on %i GPUs", async (context, gpus) => {
+    expect(await size(LLAMA_3, 50, { context })).toMatchObject({
+      gpus,
+      contextTokens: context,
+    });
+  });
 });

@@ -120,9 +120,47 @@ generation_params: {temperature: 0.5, top_p: 0.9, min_p: 0.1, top_k: 7, presence
   });
 });
 
+test("a header pasted from Chaiverse sends the request that release 0.1.0 sent", async () => {
+  const header = readFileSync("test/cases/pasted-from-chaiverse.yaml", "utf8");
+  const set = JSON.stringify({
+    bot_name: "Mira",
+    memory: "A guide.",
+    prompt: "A cave.",
+    messages: [
+      { role: "user", text: "Far too long. ".repeat(120) },
+      { role: "bot", text: "Watch your step." },
+      { role: "user", text: "Is it deep?" },
+    ],
+  });
+  const { bodies } = await stress(
+    `${header.replace(/^model_repo: .*\n/m, "")}stress: {requests: 1, conversations: set, load: none}`,
+    undefined,
+    { set },
+  );
+  expect(bodies.at(-1)).toEqual({
+    model: "served-name",
+    prompt:
+      "[gMASK]<sop><|system|>Mira's persona: A guide.<|assistant|>Watch your step.<|user|>Is it deep?<|assistant|></think>",
+    add_special_tokens: true,
+    n: 8,
+    max_tokens: 80,
+    temperature: 1,
+    top_p: 0.95,
+    min_p: 0,
+    top_k: 60,
+    presence_penalty: 0,
+    frequency_penalty: 0,
+    stop: ["<|user|>", "<|assistant|>", "####", "<|im_end|>", "</s>"],
+    skip_special_tokens: false,
+    cache_salt: expect.any(String),
+    stream: true,
+    stream_options: { include_usage: true },
+  });
+});
+
 test("greedy sampling asks for one candidate, which is all that vLLM allows", async () => {
   const { bodies } = await stress(
-    "stress: {requests: 1, load: none}\ngeneration_params: {temperature: 0}",
+    "stress: {requests: 1, load: none}\ngeneration_params: {temperature: 0, best_of: 8}",
   );
   expect(bodies.at(-1)).toMatchObject({ n: 1, add_special_tokens: true });
 });
@@ -201,7 +239,7 @@ test("the reward model picks the sample, and its absence or outage is reported",
   });
   const run = (reward: string) =>
     stress(
-      "best_of: 2\nstress: {requests: 1, conversations: set, load: none}",
+      "best_of: 2\nmax_output_tokens: 64\nstress: {requests: 1, conversations: set, load: none}",
       (response) =>
         sendJson(response, {
           choices: [{ text: " First." }, { text: " Second." }],
@@ -216,7 +254,7 @@ test("the reward model picks the sample, and its absence or outage is reported",
     [url, "http://127.0.0.1:1", ""].map(run),
   );
   expect(picked?.json).toMatchObject({
-    samples: [{ reply: " Second." }],
+    samples: [{ reply: "Second." }],
     notes: [],
   });
   expect(asked).toEqual([
@@ -233,7 +271,7 @@ test("the reward model picks the sample, and its absence or outage is reported",
   ]);
   expect(down?.json).toMatchObject({
     passed: true,
-    samples: [{ reply: " First." }],
+    samples: [{ reply: "First." }],
     notes: [expect.stringContaining("cannot be reached")],
   });
   expect(none?.json.notes).toEqual([

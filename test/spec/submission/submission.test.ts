@@ -1,8 +1,12 @@
 import { readFileSync } from "node:fs";
+import { mapValues, pickBy, range } from "es-toolkit";
 import * as fc from "fast-check";
-import { describe, expect, test } from "vitest";
+import { assert, describe, expect, test } from "vitest";
 import { decodeText } from "#base/documents/read-text.ts";
+import type { ModelDefaults } from "#model/prompt/model-defaults.ts";
+import { PRESETS } from "#model/prompt/presets.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
+import { withModelDefaults } from "#spec/submission/defaults.ts";
 import { idStem } from "#spec/submission/id.ts";
 import { readSubmission } from "#spec/submission/read-submission.ts";
 
@@ -26,33 +30,15 @@ function fingerprintOf(content: string) {
   return value?.fingerprint;
 }
 
-test("a file with only model_repo gets the defaults", () => {
+test("a file with only model_repo leaves the prompt and the sampling to the model", () => {
   expect(read(MODEL).value?.submission).toEqual({
     submission_type: "basic",
     model_repo: "Org/Model",
     revision: "main",
     quantization: {},
     reward_model: "default",
-    generation_params: {
-      temperature: 1,
-      top_p: 1,
-      min_p: 0,
-      top_k: 40,
-      presence_penalty: 0,
-      frequency_penalty: 0,
-      stopping_words: ["\n"],
-      max_input_tokens: 1024,
-      max_output_tokens: 64,
-      best_of: 8,
-    },
-    formatter: {
-      memory_template: "{bot_name}'s Persona: {memory}\n####\n",
-      prompt_template: "{prompt}\n<START>\n",
-      bot_template: "{bot_name}: {message}\n",
-      user_template: "{user_name}: {message}\n",
-      response_template: "{bot_name}:",
-      truncate_by_message: false,
-    },
+    generation_params: { presence_penalty: 0, frequency_penalty: 0 },
+    formatter: { truncate_by_message: false },
     serving: { replicas: 1, vllm_args: {} },
     stress: {
       requests: 30,
@@ -62,6 +48,108 @@ test("a file with only model_repo gets the defaults", () => {
     },
     active: true,
     pinned: false,
+  });
+});
+
+const INSTRUCT: ModelDefaults = {
+  sampling: {
+    temperature: 0.6,
+    top_p: 0.95,
+    top_k: 20,
+    min_p: 0.05,
+    repetition_penalty: 1.1,
+  },
+  template: { reads_tools: false, thinks: "never", opens_thinking: false },
+};
+
+function resolved(content: string, model: ModelDefaults) {
+  const submission = read(content).value?.submission;
+  assert(submission?.submission_type === "basic");
+  return withModelDefaults(submission, model);
+}
+
+describe("what a file leaves out", () => {
+  const penalties = { presence_penalty: 0, frequency_penalty: 0 };
+
+  test("is the model's template and sampling, one candidate, and no stop word or limit", () => {
+    expect(resolved(MODEL, INSTRUCT)).toEqual({
+      formatter: { preset: "chat_template", truncate_by_message: false },
+      generation_params: {
+        ...INSTRUCT.sampling,
+        ...penalties,
+        stopping_words: [],
+        best_of: 1,
+      },
+    });
+  });
+
+  test("is pygmalion and neutral sampling, if the model says nothing", () => {
+    expect(resolved(MODEL, { sampling: {} })).toEqual({
+      formatter: { ...PRESETS.pygmalion, truncate_by_message: false },
+      generation_params: {
+        temperature: 1,
+        top_p: 1,
+        top_k: 0,
+        min_p: 0,
+        ...penalties,
+        stopping_words: ["\n"],
+        best_of: 1,
+      },
+    });
+  });
+
+  test("gives way to what it writes, zeros and empty lists included", () => {
+    const file = `${MODEL}formatter: chatml\ngeneration_params: {temperature: 0, min_p: 0, repetition_penalty: 1.3, stopping_words: []}`;
+    expect(resolved(file, INSTRUCT).generation_params).toMatchObject({
+      temperature: 0,
+      min_p: 0,
+      repetition_penalty: 1.3,
+      stopping_words: [],
+      top_k: 20,
+    });
+  });
+
+  test("ends a reply at the preset's own end of turn", () => {
+    expect(
+      mapValues(
+        PRESETS,
+        (_, name) =>
+          resolved(`${MODEL}formatter: ${name}`, INSTRUCT).generation_params
+            .stopping_words,
+      ),
+    ).toEqual({
+      pygmalion: ["\n"],
+      vicuna: ["</s>"],
+      alpaca: ["\n"],
+      chatml: ["<|im_end|>"],
+      llama3: ["<|eot_id|>"],
+      mistral: ["</s>"],
+      gemma: ["<end_of_turn>"],
+      phi3: ["<|end|>"],
+    });
+  });
+
+  test.each(["chatml", "{response_template: GO}"])(
+    "is never the model's repetition penalty with the formatter %s",
+    (formatter) => {
+      const { generation_params: params } = resolved(
+        `${MODEL}formatter: ${formatter}`,
+        INSTRUCT,
+      );
+      expect([params.temperature, params.repetition_penalty]).toEqual([
+        0.6,
+        undefined,
+      ]);
+    },
+  );
+
+  test("comes from pygmalion, if it writes one of the five templates", () => {
+    expect(
+      resolved(`${MODEL}formatter: {response_template: GO}`, INSTRUCT),
+    ).toMatchObject({
+      formatter: { ...PRESETS.pygmalion, response_template: "GO" },
+      generation_params: { stopping_words: ["\n"] },
+    });
   });
 });
 
@@ -298,6 +386,15 @@ describe("problems", () => {
       `${MODEL}serving: {vllm_args: {max-num-seqs: lots}}`,
       /must be a whole number/,
     ],
+    [
+      `${MODEL}serving: {context: 63}`,
+      /serving\.context is "63", but must be a whole number from 64/,
+    ],
+    [`${MODEL}serving: {max_model_len: 4096}`, /did you mean context/],
+    [
+      `${MODEL}serving: {tool_parser: "a --b"}`,
+      /the name of a parser in vLLM, or none/,
+    ],
     [`${MODEL}stress: {timeout_s: 601}`, /at most 600/],
     [`${MODEL}stress:\n\trequests: 3`, /^3:1 .*indent with spaces/],
     [`${MODEL}---\n${MODEL}`, /several YAML documents/],
@@ -387,23 +484,112 @@ describe("problems", () => {
 describe("the fingerprint", () => {
   const base = `${MODEL}generation_params: {top_p: 0.9, stopping_words: [a, b]}\n`;
 
-  test("never changes from one release to the next", () => {
-    expect(
-      [MODEL, `${base}quantization: w4a16\nformatter: chatml`].map(
-        fingerprintOf,
-      ),
-    ).toMatchInlineSnapshot(`
+  const FORMER = {
+    temperature: 1,
+    top_p: 1,
+    min_p: 0,
+    top_k: 40,
+    repetition_penalty: 1,
+    stopping_words: ["\n"],
+    max_input_tokens: 1024,
+    max_output_tokens: 64,
+    best_of: 8,
+  };
+  const writtenOut = (lines: string, params = {}) =>
+    `${MODEL}${lines}\ngeneration_params: ${JSON.stringify({ ...FORMER, ...params })}`;
+
+  // Release 0.1.0 gave these, with or without the former defaults written out.
+  test.each([
+    [
+      writtenOut("formatter: pygmalion"),
+      "c3647e1d649c0f2fabe49df84d9091c4b9a56718dd92874cbb24afbee77ead0b",
+    ],
+    [
+      writtenOut("formatter: pygmalion", {
+        repetition_penalty: undefined,
+        stopping_words: undefined,
+      }),
+      "c3647e1d649c0f2fabe49df84d9091c4b9a56718dd92874cbb24afbee77ead0b",
+    ],
+    [
+      writtenOut("formatter: chatml"),
+      "b137855d75c265d2046b8d00e7d108f708135f69cc42085da68fab8bd4dc0529",
+    ],
+    [
+      writtenOut("formatter: chat_template"),
+      "153671e82d8da7d0caa37b138dce940f1f6570bbbe2b69f45b1318c0080a890d",
+    ],
+    [
+      writtenOut("thinking: true"),
+      "714ae3f37ec083c06f65b02c0613f4cdfbc542e3b28606b873ce5e5b9ded293c",
+    ],
+    [
+      writtenOut("thinking: true", { max_thinking_tokens: 1024 }),
+      "714ae3f37ec083c06f65b02c0613f4cdfbc542e3b28606b873ce5e5b9ded293c",
+    ],
+    [
+      writtenOut("quantization: w4a16\nformatter: chatml", {
+        top_p: 0.9,
+        stopping_words: ["a", "b"],
+      }),
+      "556ea8e7b589df8dd6dee99b508a86f30e49c3ecb04902f138c0dd985d017e2c",
+    ],
+    [
+      readFileSync("test/cases/pasted-from-chaiverse.yaml", "utf8"),
+      "939dc8250aac7f411e3a6a541439cf47e489dadf6e48d644e6620ff39089bf09",
+    ],
+  ])(
+    "of a file that writes its values out never changes (%#)",
+    (content, fingerprint) => {
+      expect(fingerprintOf(content)).toBe(fingerprint);
+    },
+  );
+
+  test("of a file that leaves its values to the model never changes", () => {
+    expect([MODEL, `${MODEL}formatter: chatml`].map(fingerprintOf))
+      .toMatchInlineSnapshot(`
       [
-        "c3647e1d649c0f2fabe49df84d9091c4b9a56718dd92874cbb24afbee77ead0b",
-        "556ea8e7b589df8dd6dee99b508a86f30e49c3ecb04902f138c0dd985d017e2c",
+        "d48f2e2a26317e4f2c2b9bba4f3754d50840a08d96bbcbed45f793e13a1f57b1",
+        "0b0868f11091254a1dc2ac9a5fcbf89c6746cd04377e362658963e620a2c780e",
       ]
     `);
+  });
+
+  test("is never shared by files that behave differently", () => {
+    const values = { ...FORMER, max_thinking_tokens: 1024 };
+    const names = Object.keys(values);
+    const behaviours = new Map<unknown, unknown>();
+    for (const formatter of ["chat_template", "chatml"]) {
+      // Each subset of the values.
+      for (const bits of range(2 ** names.length)) {
+        const params = pickBy(
+          values,
+          (_, name) => (bits >> names.indexOf(name)) % 2 === 1,
+        );
+        const file = `${MODEL}thinking: true\nformatter: ${formatter}\ngeneration_params: ${JSON.stringify(params)}`;
+        const { formatter: format, generation_params: all } = resolved(
+          file,
+          INSTRUCT,
+        );
+        const behaviour = {
+          format,
+          ...all,
+          repetition_penalty: all.repetition_penalty ?? 1,
+          max_thinking_tokens:
+            all.max_thinking_tokens ?? (all.max_output_tokens && 1024),
+        };
+        const fingerprint = fingerprintOf(file);
+        expect(behaviours.get(fingerprint) ?? behaviour).toEqual(behaviour);
+        behaviours.set(fingerprint, behaviour);
+      }
+    }
   });
 
   test.each([
     `# Why\ngeneration_params:\n  stopping_words: [b, a, b]\n  top_p: "0.90"\nmodel_repo: https://huggingface.co/Org/Model`,
     `${base}model_name: x\ndeveloper_uid: y\npinned: true\nactive: false\nserving: {gpus: 2}\nstress: {requests: 5}`,
-    `${base}revision: main\nformatter: pygmalion\nreward_model: default\nbest_of: 8\nsubfolder: ./`,
+    `${base}revision: main\nformatter: chat_template\nreward_model: default\nbest_of: 1\nsubfolder: ./`,
+    `${base}serving: {context: 4096, tool_parser: hermes, reasoning_parser: none}`,
   ])("ignores edits that do not affect replies (%#)", (content) => {
     expect(fingerprintOf(content)).toBe(fingerprintOf(base));
   });
@@ -417,7 +603,8 @@ describe("the fingerprint", () => {
       "quantization: w4a16",
       "quantization: {mode: w4a16, group_size: 64}",
       "formatter: chatml",
-      "formatter: chat_template",
+      "formatter: pygmalion",
+      "thinking: true",
       "formatter: {truncate_by_message: true}",
       "reward_model: other",
       "best_of: 4",

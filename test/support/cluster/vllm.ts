@@ -131,14 +131,16 @@ function complete(body: ReturnType<typeof parse>, reply: string) {
   const tool_calls = tool_choice && [
     { function: { ...tool_choice.function, arguments: '{"ready": true}' } },
   ];
-  const text = kwargs?.enable_thinking ? `<think>Well.</think>${reply}` : reply;
+  const content = kwargs?.enable_thinking
+    ? `<think>Well.</think>${reply}`
+    : reply;
   return {
     model,
     choices: Array.from({ length: count }, (_, index) => ({
       index,
       ...(body.messages
-        ? { message: { content: text, tool_calls } }
-        : { text }),
+        ? { message: { content, tool_calls } }
+        : { text: content }),
       finish_reason: "stop",
     })),
     usage: {

@@ -1,5 +1,5 @@
 import { Tokenizer } from "@huggingface/tokenizers";
-import { pick } from "es-toolkit";
+import { partition, pick } from "es-toolkit";
 import * as z from "zod";
 import { InputError, messageOf } from "#base/errors.ts";
 import {
@@ -92,15 +92,16 @@ function tokenize(tokenizer: Tokenizer, text: string): string[] {
     : tokenizer.tokenize(text, { add_special_tokens: false });
 }
 
-/** Merging thousands of characters without a word gap takes seconds. So such a text is counted in pieces, from its end, with a token more for each cut. */
+/** Merging thousands of characters without a word gap takes seconds. So such a word is counted in pieces, from its end, with a token more for each cut. */
 function countWith(tokenizer: Tokenizer, text: string): number {
-  if (text.split(WORD_GAP).every(({ length }) => length <= LONGEST_WORD)) {
-    return tokenize(tokenizer, text).length;
-  }
-  let total = -1;
-  for (let end = text.length; end > 0; end -= PIECE) {
-    const piece = text.slice(Math.max(0, end - PIECE), end);
-    total += tokenize(tokenizer, piece).length + 1;
+  const words = text.split(WORD_GAP);
+  const [long, rest] = partition(words, ({ length }) => length > LONGEST_WORD);
+  let total = tokenize(tokenizer, rest.join("")).length - long.length;
+  for (const word of long) {
+    for (let end = word.length; end > 0; end -= PIECE) {
+      const piece = word.slice(Math.max(0, end - PIECE), end);
+      total += tokenize(tokenizer, piece).length + 1;
+    }
   }
   return total;
 }

@@ -86,9 +86,9 @@ function contextTokensOf({
   }
   if (tokens > (named ?? longest)) {
     throw new InputError(
-      `max_input_tokens and max_output_tokens, with any thinking, add up to ${tokens}, but ${named ? "serving.context is" : `${checkpoint.name} has a context of`} ${named ?? longest}.`,
+      `max_input_tokens and the reply, with any thinking, need ${tokens} tokens, but ${named ? "serving.context is" : `${checkpoint.name} has a context of`} ${named ?? longest}.`,
       {
-        fix: "Lower one of them.",
+        fix: "Lower max_input_tokens or max_output_tokens.",
         field: "generation_params.max_input_tokens",
       },
     );

@@ -106,7 +106,8 @@ export async function fit(
         : [{ role: "system", content: kept.memory }]),
       ...kept.messages.flatMap(
         ({ text, items: [first, ...rest] = [] }: Exchange) => [
-          text === contentOf(first)
+          // A history may begin with a call, which stays whole or goes with its result.
+          text === contentOf(first) || (rest[0] && !opensExchange(first))
             ? first
             : { role: fieldOf(first, "role") ?? "user", content: text },
           ...rest,
