@@ -29,9 +29,7 @@ test.skipIf(unavailable)(
     const { failed, jobs } = await world.run();
     expect(failed).toEqual([]);
     expect(world.states()).toEqual({ v1: "deployed" });
-    expect(
-      jobs.map(({ log }) => log).join(),
-    ).not.toContain("NotImplemented");
+    expect(jobs.map(({ log }) => log).join()).not.toContain("NotImplemented");
     for (const key of ["/paddock.json", "/results/", "/arena/routing.json"]) {
       expect(written).toContainEqual(expect.stringContaining(key));
     }

@@ -3,12 +3,15 @@ import { join, resolve } from "node:path";
 import { mean } from "es-toolkit";
 import { describe, expect, test } from "vitest";
 import { filesIn } from "#base/io/disk-files.ts";
-import { promptBuilder } from "#model/prompt/build-prompt.ts";
+import { prompterOf } from "#model/prompt/build-prompt.ts";
 import { PRESETS } from "#model/prompt/presets.ts";
 import { readBundledConversations } from "#model/prompt/read-conversations.ts";
 import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
+import { profileOf } from "#serving/replies/profile.ts";
+import { RequestBuilder } from "#serving/replies/request-builder.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
+import { settingsSchema } from "#spec/settings/schema.ts";
 import { expectClientsToWork } from "../support/openai-clients.ts";
 import {
   paddock,
@@ -26,16 +29,19 @@ const env = { HF_ENDPOINT, NODE_EXTRA_CA_CERTS };
 /** These read the model from the real Hub, or from the user's own mirror. */
 describe.skipIf(!findPython())("the real model on transformers serve", () => {
   test.each([
-    { quantization: "fp8-block", formatter: "pygmalion" },
-    { quantization: "w4a16", formatter: "chat_template" },
+    {
+      quantization: "fp8-block",
+      formatter: "pygmalion",
+      line: "formatter: pygmalion\n",
+    },
+    { quantization: "w4a16", formatter: "its own template", line: "" },
   ])(
     "answers as $quantization through $formatter",
-    async ({ quantization, formatter }) => {
+    async ({ quantization, line }) => {
       const cwd = scratchFolder();
       const example = readFileSync("submissions/examples/smollm2.yaml", "utf8")
         .replace(/^quantization: .*/m, `quantization: ${quantization}`)
-        .replace(/^stress:[^]*/m, "")
-        .replace(/^formatter: .*/m, `formatter: ${formatter}`);
+        .replace(/^stress:[^]*/m, line);
       writeFile(
         cwd,
         "a.yaml",
@@ -47,9 +53,8 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
       );
       expect(result).toMatchObject({ status: 0 });
 
-      const { model, weights, submission, stress, evaluation } = JSON.parse(
-        result.stdout,
-      );
+      const record = JSON.parse(result.stdout);
+      const { model, weights, submission, stress, evaluation } = record;
       expect(model).toMatchObject({
         architecture: "LlamaForCausalLM",
         parameters: 134_515_008,
@@ -65,20 +70,34 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
         .map((sample: { reply: string }) => sample.reply)
         .join("");
       expect(replies).toMatch(/\b[a-z]{3,} [a-z]{2,}\b/);
-      expect(replies).not.toContain("\n");
+      expect(replies).not.toContain(line ? "\n" : "<|im_end|>");
 
       const folder = join(cwd, ".paddock/weights", weights.name);
       const tokenizer = await loadTokenizer(
         await openFolderSource(folder, new AbortController().signal),
       );
-      const promptOf = promptBuilder(
-        submission.formatter,
-        tokenizer,
-        submission.generation_params.max_input_tokens,
+      const endpoint = { url: "", engine: "transformers", model: "" };
+      const requests = new RequestBuilder(
+        profileOf({ ...record, endpoint }, settingsSchema.parse({})),
+        prompterOf(tokenizer),
       );
-      const counted = (await readWorkload(submission, filesIn()))
-        .slice(0, REQUESTS)
-        .map((conversation) => promptOf(conversation).tokens);
+      const options = {
+        timeoutSeconds: 1,
+        signal: new AbortController().signal,
+      };
+      const counted: number[] = [];
+      for (const one of (await readWorkload(submission, filesIn())).slice(
+        0,
+        REQUESTS,
+      )) {
+        const { api, body, prompt } = await requests.ofConversation(
+          one,
+          {},
+          options,
+        );
+        expect(api).toBe(line ? "text" : "chat");
+        counted.push((prompt ?? (await requests.render(body))).tokens);
+      }
       expect(
         stress.rounds[0].prompt_tokens,
         "the engine counts the tokens that we do",
@@ -120,16 +139,17 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
     const tokenizer = await loadTokenizer(
       await openFolderSource(join(cwd, "base"), new AbortController().signal),
     );
-    const promptOf = promptBuilder(
-      { ...PRESETS.chatml, truncate_by_message: false },
-      tokenizer,
-      64,
-    );
+    const formatter = { ...PRESETS.chatml, truncate_by_message: false };
     // The stress check starts with the first conversations, which are left out here.
     const lessons = (
       await readBundledConversations("conversations.jsonl")
     ).slice(10, 30);
-    const prompts = lessons.map((conversation) => promptOf(conversation).text);
+    const prompts = await Promise.all(
+      lessons.map(async (conversation) => {
+        const input = { conversation, formatter, limit: 64 };
+        return (await prompterOf(tokenizer)(input)).prompt.text;
+      }),
+    );
     writeFile(
       cwd,
       "lesson.json",
@@ -140,7 +160,7 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
       cwd,
       "a.yaml",
       `model_repo: ./adapter\nbase_model: ${BASE}\nformatter: chatml\n` +
-        "generation_params: {temperature: 0, best_of: 1, max_input_tokens: 64, max_output_tokens: 12}\n" +
+        'generation_params: {temperature: 0, stopping_words: ["\\n"], max_input_tokens: 64, max_output_tokens: 12}\n' +
         `stress: {requests: ${REQUESTS}, timeout_s: 120, load: none}\nevaluation: none\n`,
     );
     const result = await paddock(
