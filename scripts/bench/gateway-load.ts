@@ -8,12 +8,21 @@ import { document, table } from "#base/documents/markdown.ts";
 import { formatBytes } from "#base/format.ts";
 import type { Supervision } from "#base/progress.ts";
 import { seededRandom } from "#base/statistics.ts";
-import { KIB } from "#base/units.ts";
-import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
-import { CHAT, HUNG, type Rig, chat, startRig, timed } from "./gateway-rig.ts";
+import { KIB, MIB } from "#base/units.ts";
+import { HUNG } from "./gateway-engine.ts";
+import {
+  CHAT,
+  type Rig,
+  type Route,
+  bytesOf,
+  send,
+  startRig,
+} from "./gateway-rig.ts";
 
 /** Just under the default max_body_kib. */
-const BODY_BYTES = 255 * KIB;
+const BODY_BYTES = 16 * MIB - KIB;
+/** Just under the most values that a body may have. */
+const VALUES = 499_000;
 /** Those of SmolLM2, Llama 3, Mistral Nemo, Qwen 3 and Gemma 3. */
 const VOCABULARIES = [49_152, 128_256, 131_072, 151_669, 262_144];
 const VERSIONS = 200;
@@ -52,69 +61,77 @@ function enlarged(tokenizer: string, size: number): string {
   return JSON.stringify(definition);
 }
 
-function filled<T>(item: (index: number) => T): T[] {
-  const size = Buffer.byteLength(JSON.stringify(item(99_999))) + 1;
-  return range(Math.floor(BODY_BYTES / size)).map(item);
+/** As many copies as the gateway will parse. */
+function filled(item: unknown): unknown[] {
+  const json = `${JSON.stringify(item)},`;
+  const values = json.match(/[,[{]/g)?.length ?? 1;
+  const count = Math.min(BODY_BYTES / json.length, VALUES / values);
+  return Array<unknown>(Math.floor(count)).fill(item);
 }
 
 function chatOf(content: unknown, model = "healthy"): object {
   return { model, messages: [{ role: "user", content }] };
 }
 
+/** Returns the milliseconds that a chat took, and throws if it failed. */
+async function chat(rig: Rig, model?: string): Promise<number> {
+  const body = bytesOf(chatOf("Hello", model));
+  const { status, text, ms } = await send(rig.url + CHAT, body);
+  if (status !== 200) {
+    throw new Error(`The gateway answered ${text}`);
+  }
+  return ms;
+}
+
 function oddBodies(): [name: string, path: string, body: object | string][] {
   const random = seededRandom("odd");
   const letters = (first: number, count: number, length: number): string =>
-    range(length)
+    range(KIB)
       .map(() => String.fromCodePoint(first + Math.floor(random() * count)))
-      .join("");
-  const model = "healthy";
+      .join("")
+      .repeat(length / KIB);
+  const word = letters(0x61, 26, BODY_BYTES);
+  const chinese = letters(0x4e00, 5000, BODY_BYTES / 3);
   const keys = Object.fromEntries(
-    range(BODY_BYTES / 12).map((index) => [`k${index}`, 0]),
+    range(VALUES).map((index) => [`k${index}`, 0]),
   );
+  const tiny = filled({ role: "user", content: "a" });
+  const model = "healthy";
   return [
-    ["One word", CHAT, chatOf(letters(0x61, 26, BODY_BYTES))],
+    ["One word", CHAT, chatOf(word)],
+    ["One word, five templates", CHAT, chatOf(word, "templates")],
+    ["Chinese, five templates", CHAT, chatOf(chinese, "templates")],
     [
-      "Chinese without spaces",
+      "Spaces, five templates",
       CHAT,
-      chatOf(letters(0x4e00, 5000, BODY_BYTES / 3), "chat_template"),
+      chatOf(" ".repeat(BODY_BYTES), "templates"),
     ],
-    ["Only spaces", CHAT, chatOf(" ".repeat(BODY_BYTES))],
+    ["One word, max_input_tokens", CHAT, chatOf(word, "limited")],
+    ["Tiny messages", CHAT, { model, messages: tiny }],
     [
-      "Tiny messages",
+      "Tiny messages, five templates",
       CHAT,
-      { model, messages: filled(() => ({ role: "user", content: "a" })) },
+      { model: "templates", messages: tiny },
     ],
     [
-      "Tiny content parts",
+      "Tiny messages, max_input_tokens",
       CHAT,
-      chatOf(filled(() => ({ type: "text", text: "a" }))),
+      { model: "limited", messages: tiny },
     ],
-    ["Wrong content parts", CHAT, chatOf(filled(() => 0))],
-    ["Wrong messages", CHAT, { model, messages: filled(() => ({})) }],
+    [
+      "Wrong messages, five templates",
+      CHAT,
+      { model: "templates", messages: filled({}) },
+    ],
+    ["Tiny content parts", CHAT, chatOf(filled({ type: "text", text: "a" }))],
     ["Unknown fields", CHAT, { ...chatOf("a"), ...keys }],
-    [
-      "Nested lists",
-      CHAT,
-      "[".repeat(BODY_BYTES / 2) + "]".repeat(BODY_BYTES / 2),
-    ],
-    ["Token ids", "/v1/completions", { model, prompt: filled(() => 1) }],
-    ["Tiny prompts", "/v1/completions", { model, prompt: filled(() => [1]) }],
-    [
-      "Tiny messages",
-      LEGACY,
-      { messages: filled(() => ({ role: "bot", text: "" })) },
-    ],
-    [
-      "Tiny messages, the last wrong",
-      LEGACY,
-      { messages: [...filled(() => ({ role: "bot", text: "" })), {}] },
-    ],
+    ["Nested lists", CHAT, "[".repeat(VALUES) + "]".repeat(VALUES)],
+    ["Too many values", CHAT, "[".repeat(BODY_BYTES)],
+    ["Token ids", "/v1/completions", { model, prompt: filled(1) }],
+    ["Tiny messages", LEGACY, { messages: tiny }],
+    ["Tiny messages, the last wrong", LEGACY, { messages: [...tiny, {}] }],
     ["Unknown fields", LEGACY, { messages: [], ...keys }],
-    [
-      "A long name",
-      LEGACY,
-      { messages: [], bot_name: letters(0x61, 26, BODY_BYTES) },
-    ],
+    ["A long name", LEGACY, { messages: [], bot_name: word }],
   ];
 }
 
@@ -135,7 +152,7 @@ async function healthyTimes(rig: Rig): Promise<number[]> {
   await sleep(1000);
   const times = [];
   while (times.length < HEALTHY_REQUESTS) {
-    times.push(await chat(rig, chatOf("Hello")));
+    times.push(await chat(rig));
   }
   return times;
 }
@@ -150,7 +167,7 @@ async function besideHung(rig: Rig, rounds: number): Promise<string> {
     setMaxListeners(0, leaving.signal);
     const open = Promise.allSettled(
       range(HUNG_REQUESTS).map(() =>
-        timed(rig.url + CHAT, chatOf("Hello", HUNG), leaving.signal),
+        send(rig.url + CHAT, bytesOf(chatOf("Hello", HUNG)), leaving.signal),
       ),
     );
     beside.push(await healthyTimes(rig));
@@ -169,14 +186,18 @@ async function manyVersions(rig: Rig): Promise<string> {
   const models: Route[] = [];
   for (const index of range(VERSIONS)) {
     models.push(
-      await rig.route(`model_v${index}`, bases[index % bases.length] ?? ""),
+      await rig.route(
+        `model_v${index}`,
+        "templates",
+        bases[index % bases.length],
+      ),
     );
   }
   const start = performance.now();
   const tick = await longestTick(rig, () => rig.publish(models));
   const seconds = (performance.now() - start) / 1000;
   for (const { id } of models) {
-    await chat(rig, chatOf("Hello", id));
+    await chat(rig, id);
   }
   const [count, peak] = [
     await rig.metric("paddock_gateway_tokenizers"),
@@ -191,26 +212,24 @@ export async function benchmarkGatewayLoad(
 ): Promise<string> {
   const rig = await startRig(scratch, signal);
   try {
-    const ids = ["healthy", HUNG, "chat_template"];
-    await rig.publish(
-      await Promise.all(ids.map((id) => rig.route(id, rig.tokenizer))),
-    );
+    await rig.publish([
+      await rig.route("healthy", "own"),
+      await rig.route(HUNG, "own"),
+      await rig.route("limited", "limited"),
+      await rig.route("templates", "templates"),
+    ]);
     const hung = await progress.during({ label: "A hung model" }, () =>
       besideHung(rig, rounds),
     );
     const rows = [
-      [
-        "Body of 255 KiB",
-        "Route",
-        "Status",
-        "Answered in, ms",
-        "Longest tick, ms",
-      ],
+      ["Body", "Route", "Status", "Answered in, ms", "Longest tick, ms"],
     ];
     for (const [name, path, body] of oddBodies()) {
+      const bytes =
+        typeof body === "string" ? Buffer.from(body) : bytesOf(body);
       let figures: string[] = [];
       const tick = await longestTick(rig, async () => {
-        const { status, ms } = await timed(rig.url + path, body);
+        const { status, ms } = await send(rig.url + path, bytes);
         figures = [String(status), ms.toFixed(0)];
       });
       rows.push([name, path, ...figures, tick]);

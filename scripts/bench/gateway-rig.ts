@@ -1,58 +1,77 @@
-// The built gateway, in front of a stand-in engine that answers at once.
+// The built gateway and its peer, in front of a stand-in engine.
 
-import { once } from "node:events";
+import { randomUUID } from "node:crypto";
 import { readFile } from "node:fs/promises";
-import { createServer } from "node:http";
 import { join } from "node:path";
-import { json } from "node:stream/consumers";
 import getPort from "get-port";
 import { request } from "undici";
-import * as z from "zod";
+import type * as z from "zod";
 import { FolderObjects } from "#adapters/local/folder-objects.ts";
 import { PlatformError } from "#base/errors.ts";
 import { ChildProcess } from "#base/io/child-process.ts";
+import { ensureEnvironment } from "#base/io/python-environment.ts";
+import type { Supervision } from "#base/progress.ts";
 import { KIB, MINUTE_MS } from "#base/units.ts";
 import { waitUntil } from "#base/wait.ts";
-import { openSource } from "#connect/adapters.ts";
+import { openSource, pythonSettings } from "#connect/adapters.ts";
 import { PRESETS } from "#model/prompt/presets.ts";
 import { readText } from "#model/weights/checkpoint/source.ts";
 import {
   ROUTING_KEY,
-  type Route,
+  type routingSchema,
 } from "#pipeline/arena/leaderboard/routing.ts";
 import { isHealthy } from "#serving/replies/completions.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
-import { FORMER_DEFAULTS } from "#spec/submission/defaults.ts";
 import { PADDOCK } from "./commands.ts";
+import { CONTEXT_TOKENS, HUNG, SERVED, startEngine } from "./gateway-engine.ts";
 
 const HOST = "127.0.0.1";
 const MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
-const REPLY = " A reply of about the usual length, with nothing much to say.";
+const TOKEN = randomUUID();
+const HEADERS = {
+  "content-type": "application/json",
+  authorization: `Bearer ${TOKEN}`,
+};
 
 export const CHAT = "/v1/chat/completions";
-/** The engine never answers the model of this name. */
-export const HUNG = "hung";
-export const FORMATTERS = {
-  templates: { ...PRESETS.pygmalion, truncate_by_message: false },
-  chat_template: { preset: "chat_template", truncate_by_message: false },
-} as const;
+export const INPUT_TOKENS = 1024;
 
-export interface Timing {
+const OWN_TEMPLATE = {
+  preset: "chat_template",
+  truncate_by_message: false,
+} as const;
+const LIMITED = { max_input_tokens: INPUT_TOKENS };
+const KINDS = {
+  own: { formatter: OWN_TEMPLATE, generation_params: {} },
+  limited: { formatter: OWN_TEMPLATE, generation_params: LIMITED },
+  templates: {
+    formatter: { ...PRESETS.pygmalion, truncate_by_message: false },
+    generation_params: LIMITED,
+  },
+};
+
+export type Route = z.input<typeof routingSchema>["models"][number];
+
+export interface Reply {
   status: number;
   text: string;
-  /** To the first piece of the body. */
+  /** Whether the gateway says that it has cut the prompt. */
+  isCut: boolean;
   ms: number;
 }
 
-export interface Rig {
+export interface Proxy {
   url: string;
+  child: ChildProcess;
+}
+
+export interface Rig extends Proxy {
+  engineUrl: string;
   /** The contents of SmolLM2's tokenizer.json. */
   tokenizer: string;
-  /** Repeats the engine's last request without the gateway. */
-  direct(): Promise<Timing>;
-  /** Stores a tokenizer as a version's weights, and returns its route. The id chat_template gets that formatter. */
-  route(id: string, tokenizer: string): Promise<Route>;
-  /** Returns when the gateway serves these. */
+  /** Stores a tokenizer as a version's weights, and returns its route. */
+  route(id: string, kind: keyof typeof KINDS, json?: string): Promise<Route>;
+  /** Returns when the gateway serves these, and no others. */
   publish(models: Route[]): Promise<void>;
   metric(name: string): Promise<number>;
   /** The most resident memory so far, as Linux counts it. */
@@ -60,73 +79,76 @@ export interface Rig {
   stop(): Promise<void>;
 }
 
-export async function timed(
+export async function send(
   url: string,
-  body: object | string,
+  body: Buffer,
   signal?: AbortSignal,
-): Promise<Timing> {
+): Promise<Reply> {
   const start = performance.now();
-  const response = await request(url, {
-    method: "POST",
-    headers: { "content-type": "application/json" },
-    body: typeof body === "string" ? body : JSON.stringify(body),
-    signal,
-  });
-  let [text, ms] = ["", 0];
-  for await (const piece of response.body) {
-    ms ||= performance.now() - start;
-    text += String(piece);
-  }
-  return { status: response.statusCode, text, ms };
-}
-
-/** Returns the milliseconds that a chat through the gateway took, and throws if it failed. */
-export async function chat(rig: Rig, body: object): Promise<number> {
-  const { status, text, ms } = await timed(
-    rig.url + CHAT,
-    JSON.stringify(body),
-  );
-  if (status !== 200) {
-    throw new Error(`The gateway answered ${text}`);
-  }
-  return ms;
-}
-
-async function startEngine(): Promise<{
-  url: string;
-  last: () => object;
-  stop: () => void;
-}> {
-  let last = {};
-  const completion = (text: string, finish_reason?: string): string =>
-    JSON.stringify({ choices: [{ index: 0, text, finish_reason }] });
-  const server = createServer((incoming, response) => {
-    const answer = (parsed: unknown): void => {
-      const body = z.looseObject({}).parse(parsed);
-      if (body["model"] === HUNG) {
-        return;
-      }
-      last = body;
-      if (body["stream"]) {
-        response.writeHead(200, { "content-type": "text/event-stream" });
-        response.write(`data: ${completion(" A")}\n\n`);
-        setTimeout(
-          () => response.end(`data: ${completion(REPLY, "stop")}\n\n`),
-          2,
-        );
-      } else {
-        response.end(completion(REPLY, "stop"));
-      }
-    };
-    json(incoming).then(answer, () => undefined);
-  });
-  const port = await getPort({ host: HOST });
-  await once(server.listen(port, HOST), "listening");
+  const options = { method: "POST", headers: HEADERS, body, signal };
+  const response = await request(url, options);
   return {
-    url: `http://${HOST}:${port}`,
-    last: () => last,
-    stop: () => server.close().closeAllConnections(),
+    status: response.statusCode,
+    text: await response.body.text(),
+    isCut: "paddock-truncated" in response.headers,
+    ms: performance.now() - start,
   };
+}
+
+export function bytesOf(body: object): Buffer {
+  return Buffer.from(JSON.stringify(body));
+}
+
+async function untilReady(
+  { url, child }: Proxy,
+  signal: AbortSignal,
+  isReady: () => Promise<boolean> | boolean = () => true,
+): Promise<void> {
+  const failure = (): PlatformError =>
+    new PlatformError(`The server at ${url} did not become ready.`, {
+      fix: "See its output.",
+      log: child.lastLines(),
+    });
+  const isOver = async (): Promise<boolean> =>
+    child.outcome !== undefined || ((await isHealthy(url)) && isReady());
+  await waitUntil(isOver, {
+    limitMs: 5 * MINUTE_MS,
+    intervalMs: 200,
+    signal,
+    timeoutError: failure,
+  });
+  if (child.outcome) {
+    throw failure();
+  }
+}
+
+export async function startRouter(
+  engineUrl: string,
+  supervision: Supervision,
+): Promise<Proxy> {
+  const spec = {
+    name: "vllm-router",
+    requirementsFile: "scripts/peer/vllm-router.txt",
+    ...pythonSettings(),
+  };
+  const bin = await ensureEnvironment(spec, supervision);
+  const port = await getPort({ host: HOST });
+  const child = new ChildProcess({
+    program: join(bin, "vllm-router"),
+    args: [
+      `--worker-urls=${engineUrl}`,
+      "--policy=cache_aware",
+      `--host=${HOST}`,
+      `--port=${port}`,
+      `--prometheus-host=${HOST}`,
+      `--prometheus-port=${await getPort({ host: HOST })}`,
+      // The gateway does not log each request either.
+      "--log-level=warning",
+    ],
+  });
+  const router = { url: `http://${HOST}:${port}`, child };
+  await untilReady(router, supervision.signal);
+  return router;
 }
 
 export async function startRig(
@@ -149,7 +171,7 @@ export async function startRig(
   const port = await getPort({ host: HOST });
   const url = `http://${HOST}:${port}`;
   const [program = "", ...args] = PADDOCK;
-  const gateway = new ChildProcess({
+  const child = new ChildProcess({
     program,
     args: [
       ...args,
@@ -158,62 +180,58 @@ export async function startRig(
       `--store=${scratch}`,
       `--config=${join(scratch, "paddock.yaml")}`,
     ],
-    env: { PADDOCK_GATEWAY_TOKEN: "" },
+    env: { PADDOCK_GATEWAY_TOKEN: TOKEN },
   });
   const get = async (path: string): Promise<string> =>
-    (await request(url + path)).body.text();
+    (await request(url + path, { headers: HEADERS })).body.text();
   return {
     url,
+    child,
+    engineUrl: engine.url,
     tokenizer,
-    direct: () => timed(`${engine.url}/v1/completions`, engine.last()),
-    async route(id, definition) {
-      await store.write(`${id}/tokenizer.json`, definition);
+    async route(id, kind, json = tokenizer) {
+      await store.write(`${id}/tokenizer.json`, json);
       await store.write(`${id}/tokenizer_config.json`, config);
+      const model = id === HUNG ? HUNG : SERVED;
       return {
         id,
         name: id,
-        endpoint: { url: engine.url, engine: "vllm", model: id },
+        endpoint: { url: engine.url, engine: "vllm", model },
         weights: { url: join(scratch, id) },
-        formatter: FORMATTERS[id === "chat_template" ? id : "templates"],
-        generation_params: {
-          ...FORMER_DEFAULTS,
-          presence_penalty: 0,
-          frequency_penalty: 0,
+        context_tokens: CONTEXT_TOKENS,
+        template: {
+          reads_tools: false,
+          thinks: "never",
+          opens_thinking: false,
         },
+        ...KINDS[kind],
       };
     },
     async publish(models) {
       const routing = {
-        format_version: 1,
+        format_version: 2,
         battle_budget: 1,
         models,
         blends: [],
       };
       await store.write(ROUTING_KEY, JSON.stringify(routing));
-      const isServed = async (): Promise<boolean> => {
-        const listed = (await isHealthy(url)) ? await get("/models") : "";
-        return models.every(({ id }) => listed.includes(`"${id}"`));
-      };
-      await waitUntil(isServed, {
-        limitMs: 5 * MINUTE_MS,
-        intervalMs: 200,
-        signal,
-        timeoutError: () =>
-          new PlatformError("The gateway did not become ready.", {
-            fix: "See its output.",
-            log: gateway.lastLines(),
-          }),
+      await untilReady({ url, child }, signal, async () => {
+        const listed = await get("/models");
+        return (
+          listed.match(/"id":/g)?.length === models.length &&
+          models.every(({ id }) => listed.includes(`"${id}"`))
+        );
       });
     },
     metric: async (name) =>
       Number(new RegExp(`^${name} (.+)`, "m").exec(await get("/metrics"))?.[1]),
     async peakBytes() {
-      const status = await readFile(`/proc/${gateway.pid}/status`, "utf8");
+      const status = await readFile(`/proc/${child.pid}/status`, "utf8");
       return Number(/VmHWM:\s*(\d+)/.exec(status)?.[1]) * KIB;
     },
     async stop() {
       engine.stop();
-      await gateway.stop();
+      await child.stop();
     },
   };
 }

@@ -24,7 +24,6 @@ interface Options {
   gigabytes?: number;
   rounds: number;
   against: string;
-  folder?: string;
 }
 
 const BENCHMARKS: Record<

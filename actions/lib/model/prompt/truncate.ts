@@ -11,8 +11,8 @@ interface Budget {
 
 /** An upper bound on the length of one token. The longest tokens are runs of whitespace. */
 const MAX_TOKEN_CHARACTERS = 256;
-/** Measuring more of a conversation could take seconds, so what is cut from a longer one is estimated from its end. */
-const MEASURED_CHARACTERS = 131_072;
+/** Counting takes over a millisecond for each KB, so what is cut from a longer conversation is estimated from its end. */
+const MEASURED_CHARACTERS = 16_384;
 /** The share of the budget that the newest message keeps if the persona is too long. */
 const NEWEST_MESSAGE_SHARE = 0.25;
 
@@ -189,7 +189,7 @@ export async function truncate<Built extends { tokens: number }>(
 ): Promise<{ built: Built; cut: number }> {
   const { limit, byMessage } = options;
   const build = memoize(async (one: Conversation) => options.build(one));
-  const sample = endOf(given, Math.max(MEASURED_CHARACTERS, 4 * limit));
+  const sample = endOf(given, Math.max(MEASURED_CHARACTERS, 6 * limit));
   const whole = await options.build(sample, true);
   if (sample === given && whole.tokens <= limit) {
     return { built: whole, cut: 0 };

@@ -1,6 +1,6 @@
 // Authentication: checks the gateway's secrets at start-up, and each request's token.
 
-import { createHash, timingSafeEqual } from "node:crypto";
+import { hash, timingSafeEqual } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
 import { memoize } from "es-toolkit";
 import { InputError } from "#base/errors.ts";
@@ -74,7 +74,7 @@ function assertLocalRequest({
 }
 
 function hashOf(text: string): Buffer {
-  return createHash("sha256").update(text).digest();
+  return hash("sha256", text, "buffer");
 }
 
 const hashOfToken = memoize(hashOf);

@@ -67,15 +67,17 @@ export class Limits {
       );
     }
     const controller = new AbortController();
-    const aborted = new Promise<never>((_resolve, reject) => {
-      controller.signal.addEventListener("abort", () =>
-        reject(controller.signal.reason),
-      );
-    });
+    let reject: (error: unknown) => void;
+    const abort = (error: HttpError): void => {
+      reject(error);
+      controller.abort(error);
+    };
     const leave = (): void =>
-      controller.abort(new HttpError(499, "The client has left.", ""));
+      abort(new HttpError(499, "The client has left.", ""));
+    // A response also closes once it has been sent, and an abort is costly.
+    const onClose = (): unknown => response.writableEnded || leave();
     const timeOut = (): void =>
-      controller.abort(
+      abort(
         new HttpError(
           504,
           `The request timed out after ${timeout_s} s.`,
@@ -83,23 +85,24 @@ export class Limits {
         ),
       );
     const timer = setTimeout(timeOut, timeout_s * 1000);
-    response.once("close", leave);
-    if (response.destroyed) {
-      leave();
-    }
+    response.on("close", onClose);
     this.running += 1;
     try {
-      // Async, so that `aborted` joins the race even if `work` throws at once. It would otherwise go unhandled.
-      const begin = async (): Promise<T> =>
-        work(controller.signal, () => void timer.refresh());
-      return await Promise.race([begin(), aborted]);
+      return await new Promise<T>((resolve, rejectWork) => {
+        reject = rejectWork;
+        if (response.destroyed) {
+          leave();
+        }
+        const result = work(controller.signal, () => void timer.refresh());
+        Promise.resolve(result).then(resolve, reject);
+      });
     } catch (error) {
       // Cancels the request's other calls to models.
       leave();
       throw error;
     } finally {
       this.running -= 1;
-      response.off("close", leave);
+      response.off("close", onClose);
       clearTimeout(timer);
     }
   }
