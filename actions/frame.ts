@@ -1,5 +1,6 @@
 // Code that all actions share: opening the run, annotations, the job summary and the exit status.
 
+import { readFileSync } from "node:fs";
 import * as core from "@actions/core";
 import type { SyncRun } from "#apps/sync/run.ts";
 import { printable } from "#base/documents/printable.ts";
@@ -10,6 +11,12 @@ import { openWorkflowRun } from "#connect/run.ts";
 import { EXIT, supervise } from "#connect/supervise.ts";
 import { faultAmong } from "#pipeline/record/queries.ts";
 import { summaryOf } from "#pipeline/report/announcement.ts";
+
+/** The event that started the workflow. */
+export function triggeringEvent(): { name: string; payload: unknown } {
+  const { GITHUB_EVENT_NAME: name = "", GITHUB_EVENT_PATH: path } = process.env;
+  return { name, payload: path && JSON.parse(readFileSync(path, "utf8")) };
+}
 
 export function annotate(file: string, { errors, warnings }: Problems): void {
   for (const [problems, show] of [
@@ -64,7 +71,7 @@ export async function conclude(
   { state }: SyncRun,
   ids: readonly string[],
 ): Promise<number> {
-  const tip = await state.read();
+  const tip = await state.known();
   await summarize(summaryOf(tip, ids));
   return EXIT[
     faultAmong(tip.records.filter(({ id }) => ids.includes(id))) ?? "done"

@@ -1,11 +1,11 @@
 import * as core from "@actions/core";
-import { context } from "@actions/github";
 import * as z from "zod";
 import { type Pull, checkPull } from "#apps/sync/check-pull.ts";
 import type { SyncRun } from "#apps/sync/run.ts";
+import { fieldOf } from "#base/documents/parse-json.ts";
 import { PlatformError } from "#base/errors.ts";
 import { EXIT } from "#connect/supervise.ts";
-import { action, annotate, summarize } from "../frame.ts";
+import { action, annotate, summarize, triggeringEvent } from "../frame.ts";
 
 const branchSchema = z.object({
   sha: z.string(),
@@ -19,9 +19,9 @@ const pullSchema = z.object({
 const groupSchema = z.object({ head_sha: z.string() });
 
 function pullOfEvent(): Pull {
-  const { eventName, payload, sha } = context;
+  const { name: eventName, payload } = triggeringEvent();
   if (eventName === "merge_group") {
-    const { head_sha } = groupSchema.parse(payload["merge_group"]);
+    const { head_sha } = groupSchema.parse(fieldOf(payload, "merge_group"));
     return { head: head_sha, merge: head_sha, isFork: false };
   }
   if (eventName !== "pull_request") {
@@ -29,9 +29,16 @@ function pullOfEvent(): Pull {
       fix: "Trigger the workflow on pull_request or merge_group.",
     });
   }
-  const { number, head, base } = pullSchema.parse(payload.pull_request);
+  const { number, head, base } = pullSchema.parse(
+    fieldOf(payload, "pull_request"),
+  );
   const isFork = head.repo?.full_name !== base.repo?.full_name;
-  return { number, head: head.sha, merge: sha, isFork };
+  return {
+    number,
+    head: head.sha,
+    merge: process.env["GITHUB_SHA"] ?? "",
+    isFork,
+  };
 }
 
 async function main(run: SyncRun): Promise<number> {

@@ -1,5 +1,4 @@
 import * as core from "@actions/core";
-import { context } from "@actions/github";
 import * as z from "zod";
 import { dryRun, startRun } from "#apps/sync/jobs.ts";
 import type { PullEvent } from "#apps/sync/preview.ts";
@@ -17,6 +16,7 @@ import {
   listInput,
   setJsonOutput,
   summarize,
+  triggeringEvent,
 } from "../frame.ts";
 
 function requestInput(): Request | undefined {
@@ -45,7 +45,8 @@ const pullEventSchema = z.object({
 });
 
 function pullEvent(): PullEvent | undefined {
-  if (context.eventName !== "pull_request_target") {
+  const { name, payload } = triggeringEvent();
+  if (name !== "pull_request_target") {
     return undefined;
   }
   const {
@@ -53,7 +54,7 @@ function pullEvent(): PullEvent | undefined {
     label,
     sender,
     pull_request: pull,
-  } = pullEventSchema.parse(context.payload);
+  } = pullEventSchema.parse(payload);
   const event = { pull: pull.number, head: pull.head.sha };
   if (activity === "labeled" && label?.name === PREVIEW_LABEL) {
     return { ...event, labeller: sender.login };

@@ -14,6 +14,7 @@ describe.skipIf(unavailable)("merges, reverts and kills in any order", () => {
     "converge with nothing leaked, from seed %i",
     async (seed) => {
       const world = await start({
+        isFresh: true,
         pipeline: { tries: 100 },
         cluster: { max_gpus: BUDGET, replace: true },
       });

@@ -179,7 +179,7 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
   });
 
   test("no secret, mention or workflow command gets out of a log of 200 KB of emoji", async () => {
-    const world = await start();
+    const world = await start({ isFresh: true });
     const { cluster, github, secrets } = world;
     const leaks = [HF_TOKEN, cluster.token, secrets.AWS_SECRET_ACCESS_KEY];
     cluster.log = `${"😀".repeat(50_000)}\n\`\`\`\n</details> @team\n::set-output name=x::y ##[error]z\n${HF_TOKEN} ${cluster.token} AWS_SECRET_ACCESS_KEY=${secrets.AWS_SECRET_ACCESS_KEY}\n😀`;

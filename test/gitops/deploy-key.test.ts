@@ -83,7 +83,7 @@ test("no file that Paddock commits starts a run", () => {
 
 describe.skipIf(unavailable || !hasSsh)("a deploy key", () => {
   test("lets a merge deploy and a revert tear down on a protected default branch", async () => {
-    const world = await start();
+    const world = await start({ isFresh: true });
     const { github } = world;
     const ssh = await startSshServer(github.bare);
     const key = ssh.addKey("write");
@@ -113,7 +113,10 @@ describe.skipIf(unavailable || !hasSsh)("a deploy key", () => {
   });
 
   test("each fault names its cause and its fix, and a killed job leaves no key behind", async () => {
-    const world = await start({ files: { [FILE]: submission() } });
+    const world = await start({
+      isFresh: true,
+      files: { [FILE]: submission() },
+    });
     const { github } = world;
     const ssh = await startSshServer(github.bare);
     const key = ssh.addKey("write");

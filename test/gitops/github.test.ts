@@ -125,6 +125,7 @@ describe.skipIf(unavailable)("the check of a pull request", () => {
       "submissions/b.yaml": submission(),
     }).head;
     expect(annotations((await world.checkGroup(second)).log)).toEqual([
+      expect.stringContaining("The model has no chat template"),
       expect.stringContaining("a.yaml asks for the same"),
     ]);
     expect(world.statuses(second)["paddock/check"]).toBe("failure");

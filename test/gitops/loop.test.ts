@@ -15,7 +15,7 @@ const FILE = "submissions/a.yaml";
 
 describe.skipIf(unavailable)("the loop", () => {
   test("open, merge, read the report, revert, and undo the revert", async () => {
-    const world = await start();
+    const world = await start({ isFresh: true });
     const { github, cluster, hub } = world;
     const pull = github.openPull(
       { [FILE]: submission({ formatter: "chatml" }) },
@@ -230,7 +230,7 @@ describe.skipIf(unavailable)("the loop", () => {
     for (const changes of [
       { [FILE]: null, [renamed]: submission() },
       {
-        [renamed]: `\uFEFF# Tidied\r\nstress:\r\n  requests: "2"\r\ngeneration_params: {top_k: 40}\r\nmodel_repo: Org/Model\r\n`,
+        [renamed]: `\uFEFF# Tidied\r\nstress:\r\n  requests: "2"\r\ngeneration_params: {}\r\nmodel_repo: Org/Model\r\n`,
       },
       {
         "paddock.yaml": world.settingsWith({

@@ -152,6 +152,7 @@ async function startOidcWorld() {
     role_arn: ROLE,
   };
   const world = await start({
+    isFresh: true,
     settings: { store },
     cluster: { oidc_audience: AUDIENCE },
     files: { "submissions/a.yaml": submission() },

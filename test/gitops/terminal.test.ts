@@ -57,7 +57,7 @@ describe.skipIf(unavailable)("from a terminal", () => {
       `${clone}/submissions`,
     );
     expect(stdout).toMatch(
-      /Shared with +\| org-model_v1[^]*ineligible: `max_output_tokens!=64`/,
+      /replies at 32 tokens[^]*Shared with +\| org-model_v1/,
     );
     expect((await world.check(github.openPull(sibling))).summary).toBe(stdout);
 

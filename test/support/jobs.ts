@@ -2,9 +2,11 @@
 
 import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
+import { memoize } from "es-toolkit";
 import { parse } from "yaml";
 import type { GitHub } from "./github/github.ts";
-import { scratchFolder, startNode, writeFile } from "./paddock.ts";
+import { scratchFolder, writeFile } from "./paddock.ts";
+import { startNode, startWarm } from "./processes.ts";
 
 const WORKFLOWS = {
   check: "check",
@@ -26,6 +28,8 @@ export interface JobOptions {
   env?: Record<string, string>;
   /** A fork's token can only read. */
   isFork?: boolean;
+  /** The job gets a new process, in which no earlier job has left a secret or a token. */
+  isFresh?: boolean;
 }
 
 /** What a workflow says about a job, as far as the runner's variables depend on it. */
@@ -43,9 +47,7 @@ export function equipRunners(github: GitHub, variables: RunnerVariables) {
   runners.set(github, variables);
 }
 
-function readYaml(path: string) {
-  return parse(readFileSync(path, "utf8"));
-}
+const readYaml = memoize((path: string) => parse(readFileSync(path, "utf8")));
 
 /** A job gets only those of `secrets` that its workflow passes to it. */
 export function startJob(
@@ -80,6 +82,8 @@ export function startJob(
     ...github.env,
     ...runners.get(github)?.({ permissions, environment }),
     ...files,
+    // The toolkit keeps the first path that it reads.
+    GITHUB_STEP_SUMMARY: "summary",
     ...Object.fromEntries(inputs),
     ...Object.fromEntries(
       passed.map((key) => [key, options.isFork ? "" : secrets[key]]),
@@ -90,11 +94,12 @@ export function startJob(
     HF_ENDPOINT: "",
     ...options.env,
   };
-  const { child, output, result } = startNode(
+  const { child, output, result } = (options.isFresh ? startNode : startWarm)(
     [resolve("actions", name, action.runs.main)],
     { cwd, env },
   );
   return {
+    name,
     child,
     output,
     result: result.then(({ status, stdout, stderr }) => {

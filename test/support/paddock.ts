@@ -1,4 +1,3 @@
-import { spawn } from "node:child_process";
 import {
   mkdirSync,
   mkdtempSync,
@@ -10,65 +9,19 @@ import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { onTestFinished } from "vitest";
+import { type Options, startNode, startWarm } from "./processes.ts";
+
+export type { Options };
 
 const BIN = resolve("dist/paddock.js");
-
-/** Nothing listens on port 1, so a test that forgets its stand-in makes no outside request. */
-const ISOLATED = {
-  HF_ENDPOINT: "http://127.0.0.1:1",
-  HF_TOKEN: "",
-  HF_TOKEN_PATH: "/dev/null",
-  AWS_ENDPOINT_URL: "http://127.0.0.1:1",
-  AWS_ENDPOINT_URL_S3: "",
-  AWS_ACCESS_KEY_ID: "dummy",
-  AWS_SECRET_ACCESS_KEY: "dummy",
-  AWS_SESSION_TOKEN: "",
-  AWS_PROFILE: undefined,
-  AWS_EC2_METADATA_DISABLED: "true",
-  // Reading them slows each start.
-  NODE_EXTRA_CA_CERTS: undefined,
-  KUBECONFIG: "/dev/null",
-  KUBECONFIG_TEXT: "",
-  NO_PROXY: "127.0.0.1",
-  no_proxy: "127.0.0.1",
-};
-
-export interface Options {
-  cwd?: string;
-  env?: Record<string, string | undefined>;
-}
 
 export function startPaddock(args: string[], options?: Options) {
   return startNode([BIN, ...args], options);
 }
 
-export function startNode(
-  args: string[],
-  { cwd = tmpdir(), env }: Options = {},
-) {
-  const child = spawn(process.execPath, args, {
-    cwd,
-    env: { ...process.env, ...ISOLATED, ...env },
-  });
-  const output = { stdout: "", stderr: "" };
-  child.stdout
-    .setEncoding("utf8")
-    .on("data", (text) => (output.stdout += text));
-  child.stderr
-    .setEncoding("utf8")
-    .on("data", (text) => (output.stderr += text));
-  onTestFinished(() => void child.kill("SIGKILL"));
-  const result = new Promise<{ status: number | null } & typeof output>(
-    (done) => {
-      child.on("close", (status) => done({ status, ...output }));
-    },
-  );
-  return { child, output, result };
-}
-
 /** Runs the built command as a user would. */
 export function paddock(args: string[], options?: Options) {
-  return startPaddock(args, options).result;
+  return startWarm([BIN, ...args], options).result;
 }
 
 /** A folder that is removed after the test. */

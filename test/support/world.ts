@@ -31,6 +31,8 @@ export interface WorldOptions {
   /** The folder that the Hub serves as Org/Model. */
   repo?: string;
   namespace?: string;
+  /** Each job gets a new process. */
+  isFresh?: boolean;
 }
 
 interface RunOptions {
@@ -138,15 +140,18 @@ async function startWorld(minio: Minio, options: WorldOptions) {
       void process.stderr.write(
         jobs
           .map(
-            ({ child, output }) =>
-              `== ${child.spawnargs[1]}\n${output.stderr}${output.stdout.slice(0, 1500)}`,
+            ({ name, output }) =>
+              `== ${name}\n${output.stderr}${output.stdout.slice(0, 1500)}`,
           )
           .join("\n"),
       ),
   );
 
   const job = (name: JobName, jobOptions: JobOptions) => {
-    const started = startJob(github, secrets, name, jobOptions);
+    const started = startJob(github, secrets, name, {
+      isFresh: options.isFresh,
+      ...jobOptions,
+    });
     jobs.push(started);
     // The runner drops a job's output that contains a line of one of its secrets.
     const result = started.result.then((ended) => {
@@ -262,10 +267,9 @@ async function startWorld(minio: Minio, options: WorldOptions) {
     (await begin(runOptions)).rest();
   const records = (branch = "main") =>
     Object.fromEntries(
-      github
-        .list("records", branch)
-        .filter((path) => /_(v\d+|pr.+|source.+)\.json$/.test(path))
-        .map((path) => JSON.parse(github.read(path, branch) ?? ""))
+      [...github.readAll("records", branch)]
+        .filter(([path]) => /_(v\d+|pr.+|source.+)\.json$/.test(path))
+        .map(([, text]) => JSON.parse(text))
         .map((record) => [record.id.replace("org-model_", ""), record]),
     );
 

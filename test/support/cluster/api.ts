@@ -67,6 +67,15 @@ export function connect({ server, ca, token }: Login) {
   return {
     text: (path: string, headers = {}) => send("GET", path, { headers }),
     get: async (path: string) => JSON.parse(await send("GET", path)),
+    /** Calls back at each change under a path, until the connection is closed. */
+    async watch(path: string, onChange: () => void) {
+      const { body } = await request(`${server}${path}?watch=true`, {
+        dispatcher,
+        bodyTimeout: 0,
+        headers: { authorization: `Bearer ${token}` },
+      });
+      body.on("data", onChange).on("error", () => {});
+    },
     create: (path: string, object: object) =>
       write("POST", path, "json", object),
     patch: (path: string, mergePatch: object) =>

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { memoize } from "es-toolkit";
 import { inject, onTestFinished, vi } from "vitest";
 import { serve } from "../http.ts";
 import { scratchFolder, writeFile } from "../paddock.ts";
@@ -14,7 +15,7 @@ import { gpusOf, isTerminating, serviceOf } from "./pods.ts";
 import { Scene, type Backends } from "./scene.ts";
 import { playVllm } from "./vllm.ts";
 
-const TICK_MS = 100;
+const TICK_MS = 50;
 const RBAC = new URL("../../../cluster/rbac.yaml", import.meta.url);
 
 /** Owners come before their children, which they would otherwise make again. */
@@ -56,7 +57,10 @@ export async function startCluster(
   const backends: Backends = new Map();
   const url = await serve(playVllm(scene, backends));
   await startNode(api, access, namespace, scene);
-  const objects = objectsIn(api, namespace, "test-controller");
+  const objects = await watched(
+    api,
+    objectsIn(api, namespace, "test-controller"),
+  );
   repeatUntilTestEnds([
     playKubelet({ api, objects, node: namespace, scene, backends }),
     playKserve(objects, backends, url),
@@ -86,6 +90,15 @@ export async function startCluster(
       }));
     },
   });
+}
+
+/** Lists objects again only after some have changed, since the controllers ask at every tick. */
+async function watched(api: Api, objects: Objects): Promise<Objects> {
+  const list = memoize(objects.list);
+  for (const kind of ["Pod", "Deployment", "InferenceService"] as const) {
+    await api.watch(objects.path(kind), () => list.cache.clear());
+  }
+  return { ...objects, list };
 }
 
 async function deployerToken(api: Api, admin: Objects, access: Access) {

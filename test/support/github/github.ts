@@ -55,6 +55,7 @@ export async function startGitHub(files: Record<string, string>) {
     setup,
 
     read: repository.read.bind(repository),
+    readAll: repository.readAll.bind(repository),
     list: repository.list.bind(repository),
     log: repository.log.bind(repository),
     tip: repository.tip.bind(repository),

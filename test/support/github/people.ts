@@ -23,7 +23,7 @@ export function createPeople(
   files: Changes,
 ) {
   const folder = scratchFolder();
-  runGit(folder, ["init"]);
+  runGit(folder, ["init", "--template="]);
   // Sharing the bare repository's objects makes a push a mere change of ref, which no hook sees.
   const gitAs = (author: string, committer: string, args: string[]) =>
     runGit(folder, args, {

@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { memoize } from "es-toolkit";
 import { scratchFolder } from "../paddock.ts";
 import { REPOSITORY } from "./state.ts";
 
@@ -34,9 +35,21 @@ export function runGit(
 export class Repository {
   readonly root = scratchFolder();
   readonly bare = join(this.root, `${REPOSITORY}.git`);
+  readonly #listing = memoize((commit: string) =>
+    this.git("ls-tree", "-rz", commit),
+  );
+  readonly #text = memoize((blob: string) =>
+    this.git("cat-file", "blob", blob),
+  );
 
   constructor() {
-    runGit(this.root, ["init", "--bare", "--initial-branch=main", this.bare]);
+    runGit(this.root, [
+      "init",
+      "--bare",
+      "--template=",
+      "--initial-branch=main",
+      this.bare,
+    ]);
   }
 
   git(...args: string[]) {
@@ -82,17 +95,31 @@ export class Repository {
 
   read(path: string, branch = "main") {
     const blob = this.#find(`${branch}:${path}`);
-    return blob && this.git("cat-file", "blob", blob);
+    return blob && this.#text(blob);
+  }
+
+  /** The blobs under a folder, by path. Tests read the same commit over and over. */
+  #blobs(folder: string, branch: string) {
+    const commit = this.refs().find(([path]) =>
+      path?.endsWith(`/refs/heads/${branch}`),
+    )?.[1];
+    const listing = commit ? this.#listing(commit.trim()) : "";
+    return [...listing.matchAll(/ (\w+)\t([^\0]+)\0/g)]
+      .map(([, blob = "", path = ""]) => ({ path, blob }))
+      .filter(({ path }) => folder === "" || path.startsWith(`${folder}/`));
   }
 
   list(folder: string, branch = "main") {
-    const commit = this.findCommit(branch);
-    if (commit === undefined) {
-      return [];
-    }
-    return this.git("ls-tree", "-rz", "--name-only", commit, folder || ".")
-      .split("\0")
-      .filter(Boolean);
+    return this.#blobs(folder, branch).map(({ path }) => path);
+  }
+
+  readAll(folder: string, branch = "main") {
+    return new Map(
+      this.#blobs(folder, branch).map(({ path, blob }) => [
+        path,
+        this.#text(blob),
+      ]),
+    );
   }
 
   /** Follows first parents, so a merged pull request is one entry with all its files. */

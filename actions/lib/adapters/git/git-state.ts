@@ -38,6 +38,10 @@ import { RECORD_PATH, STATE_PATHS, changedFiles } from "./state-files.ts";
 
 const SOURCE_PATHS = ["submissions", ...SETTINGS_FILES];
 
+function isState(path: string): boolean {
+  return STATE_PATHS.includes(path.split("/")[0] ?? "");
+}
+
 interface ProposedChange {
   /** The commit from which data files are read. */
   commit: string;
@@ -80,6 +84,8 @@ export class GitState {
   readonly #stateReader: StateReader;
   #stateRefs: string[] = [];
   #reading: Promise<unknown> = Promise.resolve();
+  /** The branches' commits as they were last seen or pushed. */
+  #tips: Awaited<ReturnType<Git["tips"]>> | undefined;
   #last: { key: string; tip: Tip } | undefined;
 
   constructor(git: Git) {
@@ -115,16 +121,28 @@ export class GitState {
     return { ...setup, files };
   }
 
-  /** Reads run one at a time, so that a step and its watcher never fetch concurrently. */
+  /** The branches as they are now. */
   read(): Promise<Tip> {
-    const tip = this.#reading.then(() => this.#read());
+    return this.#inTurn(true);
+  }
+
+  /** The branches as this job last saw or left them, which spares asking the remote. */
+  known(): Promise<Tip> {
+    return this.#inTurn(false);
+  }
+
+  /** Reads run one at a time, so that a step and its watcher never fetch concurrently. */
+  #inTurn(asks: boolean): Promise<Tip> {
+    const tip = this.#reading.then(() => this.#read(asks));
     this.#reading = tip.catch(() => undefined);
     return tip;
   }
 
-  async #read(proposed?: ProposedChange): Promise<Tip> {
+  async #read(asks: boolean, proposed?: ProposedChange): Promise<Tip> {
     const git = this.#git;
-    const { head: defaultBranch, commits } = await git.tips(this.#stateRefs);
+    const tips = (!asks && this.#tips) || (await git.tips(this.#stateRefs));
+    this.#tips = tips;
+    const { head: defaultBranch, commits } = tips;
     const head = commits.get("HEAD");
     if (defaultBranch === undefined || head === undefined) {
       throw new PlatformError("The repository has no default branch.", {
@@ -136,7 +154,10 @@ export class GitState {
       return this.#last.tip;
     }
     await git.fetch(head);
-    const sourceTree = await git.tree(head, SOURCE_PATHS);
+    const headTree = await git.tree(head, [...SOURCE_PATHS, ...STATE_PATHS]);
+    const sourceTree = new Map(
+      [...headTree].filter(([path]) => !isState(path)),
+    );
     for (const [path, entry] of proposed?.overlay ?? []) {
       // Move changed files to the end, so that the changed file is the one refused as a duplicate.
       sourceTree.delete(path);
@@ -150,12 +171,15 @@ export class GitState {
     if (ref !== "HEAD" && !this.#stateRefs.includes(ref)) {
       // Start again, so that one ls-remote gives a consistent view of both branches.
       this.#stateRefs = [ref];
-      return this.#read(proposed);
+      return this.#read(true, proposed);
     }
     const parent = commits.get(ref);
     await git.fetch(parent ?? head);
     // A new state branch starts with the default branch's records and manifests.
-    const stateTree = await git.tree(parent ?? head, STATE_PATHS);
+    const stateTree =
+      parent && parent !== head
+        ? await git.tree(parent, STATE_PATHS)
+        : new Map([...headTree].filter(([path]) => isState(path)));
     const state = await this.#stateReader.read(parent ?? head, stateTree);
 
     const stateText = async (path: string): Promise<string | undefined> => {
@@ -193,11 +217,12 @@ export class GitState {
         if (files.size > 0) {
           const inherited =
             parent === undefined ? await readTexts(git, stateTree) : [];
-          await git.push(branch, {
+          const pushed = await git.push(branch, {
             parent,
             message,
             files: new Map([...inherited, ...files]),
           });
+          this.#tips = { ...tips, commits: new Map(commits).set(ref, pushed) };
         }
       },
     };
@@ -248,6 +273,6 @@ export class GitState {
     const overlay = new Map(
       changedPaths.map((path) => [path, after.get(path)]),
     );
-    return { ...(await this.#read({ commit, overlay })), changedPaths };
+    return { ...(await this.#read(true, { commit, overlay })), changedPaths };
   }
 }

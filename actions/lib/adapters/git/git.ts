@@ -1,7 +1,9 @@
+import { hash } from "node:crypto";
 import { rmSync } from "node:fs";
 import { mkdtemp } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { compact } from "es-toolkit";
 import { PlatformError } from "#base/errors.ts";
 import {
   type GitResult,
@@ -44,6 +46,8 @@ export class Git {
   readonly #remote: Remote;
   readonly #signal: AbortSignal;
   readonly #fetched = new Set<string>();
+  /** The blobs of the last push, which the next read asks for. */
+  #pushed = new Map<string, Buffer>();
 
   private constructor(folder: string, remote: Remote, signal: AbortSignal) {
     this.#folder = folder;
@@ -168,16 +172,17 @@ export class Git {
 
   /** The contents of these entries, by blob. */
   async read(entries: readonly TreeEntry[]): Promise<Map<string, Buffer>> {
-    const contents = new Map<string, Buffer>();
-    if (entries.length === 0) {
+    const contents = new Map(this.#pushed);
+    const missing = entries.filter(({ blob }) => !contents.has(blob));
+    if (missing.length === 0) {
       return contents;
     }
     const output = await this.#runLocal(
       ["cat-file", "--batch"],
-      entries.map(({ blob }) => `${blob}\n`).join(""),
+      missing.map(({ blob }) => `${blob}\n`).join(""),
     );
     let position = 0;
-    for (const { blob, size } of entries) {
+    for (const { blob, size } of missing) {
       const start = output.indexOf("\n", position) + 1;
       contents.set(blob, output.subarray(start, start + size));
       position = start + size + 1;
@@ -194,8 +199,8 @@ export class Git {
   /** The newest first-parent commit that added, changed or removed one of these files. */
   async lastChange(tip: string, ...paths: string[]): Promise<string> {
     const args = ["--first-parent", tip, "--", ...paths];
-    const commit = await this.#logOne("%H", args);
-    if (commit && (await this.parentOf(commit))) {
+    const [commit, parent] = (await this.#logOne("%H %P", args)).split(" ");
+    if (commit && parent) {
       return commit;
     }
     // A shallow clone's oldest commit has no parent, and seems to add every file.
@@ -254,11 +259,11 @@ export class Git {
     }
   }
 
-  /** Never force-pushes. Throws a TransientError if the branch has moved past `parent`. */
+  /** Returns the new commit. Never force-pushes, and throws a TransientError if the branch has moved past `parent`. */
   async push(
     branch: string,
     { parent, message, files }: NewCommit,
-  ): Promise<void> {
+  ): Promise<string> {
     const data = (content: string): string =>
       `data ${Buffer.byteLength(content)}\n${content}\n`;
     const text = `${message.trimEnd()}\n\n${SKIP_WORKFLOWS}\n`;
@@ -288,6 +293,14 @@ export class Git {
       throw gitError(`push to ${branch}`, `${stdout.toString()}${stderr}`);
     }
     // The next read usually finds this commit at the tip, and need not fetch it.
-    this.#fetched.add(commit.toString().trim());
+    const id = commit.toString().trim();
+    this.#fetched.add(id);
+    this.#pushed = new Map(
+      compact([...files.values()]).map((content) => [
+        hash("sha1", `blob ${Buffer.byteLength(content)}\0${content}`),
+        Buffer.from(content),
+      ]),
+    );
+    return id;
   }
 }

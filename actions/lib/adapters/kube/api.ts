@@ -139,6 +139,10 @@ export class KubeApi {
       },
     };
     await this.#config.applyToHTTPSOptions(options);
+    if (!this.#config.getCurrentCluster()?.proxyUrl) {
+      // The library's agent is new for each request. Node's own keeps the connection.
+      options.agent = undefined;
+    }
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       request(this.#server + path, options, resolve)
         .on("error", reject)

@@ -83,7 +83,7 @@ async function postLatest(
   const tried = new Map<string, string>();
   const keyOf = ({ subject, kind }: Post): string => `${subject} ${kind}`;
   for (let pass = 1; pass <= maxPasses; pass += 1) {
-    const tip = await state.read();
+    const tip = await (pass === 1 ? state.known() : state.read());
     const posts = postsOf(
       github,
       viewOf(tip),
@@ -150,7 +150,7 @@ export async function announce(
   run: SyncRun,
   isWanted: (record: SubmissionRecord) => boolean,
 ): Promise<void> {
-  const unreported = (await run.state.read()).records.filter(
+  const unreported = (await run.state.known()).records.filter(
     (record) => record.updated?.is_unreported && isWanted(record),
   );
   const ids = sortBy(unreported, [({ updated }) => updated?.at])

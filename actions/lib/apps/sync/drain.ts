@@ -32,7 +32,7 @@ async function hasNoOpenReply(
 export function drainWatcher(run: SyncRun): () => Promise<boolean> {
   const unroutedMs = new Map<string, number>();
   return async () => {
-    const { records, settings } = await run.state.read();
+    const { records, settings } = await run.state.known();
     const services = [...drainingServices(records).values()];
     if (services.length === 0) {
       return false;

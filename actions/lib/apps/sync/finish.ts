@@ -58,7 +58,7 @@ export async function dispatchNextRun(
   workflow: string,
 ): Promise<void> {
   await tolerate(run, async () =>
-    run.github?.dispatch(workflow, (await run.state.read()).defaultBranch),
+    run.github?.dispatch(workflow, (await run.state.known()).defaultBranch),
   );
 }
 

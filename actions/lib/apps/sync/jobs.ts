@@ -43,7 +43,7 @@ export interface SyncOptions extends Pick<
 }
 
 async function finishedRuns(run: SyncRun): Promise<Set<string>> {
-  const { records } = await run.state.read();
+  const { records } = await run.state.known();
   const claimants = new Set(
     openWork(records).flatMap(({ attempt }) => attempt.claim?.run ?? []),
   );
@@ -63,7 +63,9 @@ async function firstPlanOptions(
 ): Promise<(tip: Tip) => PlanOptions> {
   const preview = pullEvent && (await previewRequest(run, pullEvent));
   // A teardown must not wait for GitHub's API, so it leaves these lookups to a later run.
-  const { entries } = plan(await run.state.read(), stampOf(run), { confirmed });
+  const { entries } = plan(await run.state.known(), stampOf(run), {
+    confirmed,
+  });
   const isTeardown =
     !pullEvent && entries.some(({ effect }) => effect === "stop");
   const withdrawn = isTeardown ? undefined : await withdrawnPreviews(run);
@@ -86,7 +88,7 @@ export async function dryRun(
   run: SyncRun,
   options: SyncOptions,
 ): Promise<Plan> {
-  const tip = await run.state.read();
+  const tip = await run.state.known();
   return planAt(run, tip, (await firstPlanOptions(run, options))(tip));
 }
 
@@ -107,7 +109,7 @@ export async function startRun(
     await tolerate(run, () => linkPullRequests(run, "retry"));
   }
 
-  const tip = await run.state.read();
+  const tip = await run.state.known();
   const steps = claimedSteps(tip.records, run, ["plan"]);
   const check = (): Promise<PendingEvent[]> =>
     pMap(

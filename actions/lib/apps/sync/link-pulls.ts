@@ -21,7 +21,7 @@ export async function linkPullRequests(
   mode: "retry" | "final",
 ): Promise<void> {
   const { github, signal } = run;
-  const { records, settings } = await run.state.read();
+  const { records, settings } = await run.state.known();
   const unlinked = sortBy(records, [({ updated }) => updated?.at])
     .flatMap(({ changes }) => changes)
     .filter(({ pull }) => pull === undefined);

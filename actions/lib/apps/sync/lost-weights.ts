@@ -74,7 +74,7 @@ function servicesToCheck({ records, gc, settings }: Tip): Service[] {
 
 /** Notes missing weights in the records. A store that does not answer changes nothing, and is returned as a problem. */
 export async function findLostWeights(run: SyncRun): Promise<string[]> {
-  const tip = await run.state.read();
+  const tip = await run.state.known();
   const isStored = new Map<string, boolean>();
   const problems = new Map<string, string>();
   const look = async (service: Service): Promise<void> => {

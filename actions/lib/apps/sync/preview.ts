@@ -41,7 +41,7 @@ async function isWanted(
 /** The ids of previews whose pull request was closed, pushed to or unlabelled. Polled, as events can be lost. */
 export async function withdrawnPreviews(run: SyncRun): Promise<Set<string>> {
   const { github } = run;
-  const live = livePreviews((await run.state.read()).records);
+  const live = livePreviews((await run.state.known()).records);
   const byHead = groupBy(live, ({ preview }) => preview?.head);
   const ids = new Set<string>();
   for (const records of byHead.values()) {

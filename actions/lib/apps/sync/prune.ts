@@ -182,7 +182,7 @@ export async function prune(
   run: SyncRun,
   { wait = false, confirmed = false } = {},
 ): Promise<PruneResult> {
-  const pollMs = (await run.state.read()).settings.pipeline.poll_s * 1000;
+  const pollMs = (await run.state.known()).settings.pipeline.poll_s * 1000;
   const result: PruneResult = { released: false, problems: [] };
   const isAllDeleted = async (): Promise<boolean> => {
     const { gone, lingering, problems } = await sweep(run, confirmed);

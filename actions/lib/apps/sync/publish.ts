@@ -12,7 +12,7 @@ export async function publish(
   run: SyncRun,
   ids: readonly string[],
 ): Promise<string | undefined> {
-  const tip = await run.state.read();
+  const tip = await run.state.known();
   const publishable = publishableAmong(
     tip.records.filter(({ id }) => ids.includes(id)),
     tip.settings,

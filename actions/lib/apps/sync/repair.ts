@@ -97,7 +97,7 @@ function healthEvents(
 /** Repairs and probes each deployed service. Returns a message for each service that is unhealthy and each cluster error. */
 export async function repair(run: SyncRun): Promise<string[]> {
   const { signal } = run;
-  const tip = await run.state.read();
+  const tip = await run.state.known();
   const { clusters } = run.connect(tip);
   const pollMs = tip.settings.pipeline.poll_s * 1000;
   const clusterErrors = new Map<string, string>();

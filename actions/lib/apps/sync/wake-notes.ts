@@ -12,7 +12,7 @@ const STORE_TIMEOUT_MS = 10_000;
 
 /** Returns any problem. The versions start in a later job, which claims them. */
 export async function wakeWanted(run: SyncRun): Promise<string[]> {
-  const tip = await run.state.read();
+  const tip = await run.state.known();
   if (!tip.records.some(canWake)) {
     return [];
   }

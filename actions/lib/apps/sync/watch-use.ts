@@ -38,7 +38,7 @@ async function readServices(
 
 /** Returns a problem for each healthy version that should go idle some day, but whose counters cannot be read. */
 export async function watchUse(run: SyncRun, only?: string): Promise<string[]> {
-  const tip = await run.state.read();
+  const tip = await run.state.known();
   const readings = await readServices(tip, only);
   if (readings.size === 0) {
     return [];
@@ -65,7 +65,7 @@ export async function pauseUse(
   service: string,
 ): Promise<() => Promise<void>> {
   const read = async (): Promise<Reading | undefined> =>
-    (await readServices(await run.state.read(), service)).get(service);
+    (await readServices(await run.state.known(), service)).get(service);
   const before = await read();
   return () =>
     tolerate(run, async () => {

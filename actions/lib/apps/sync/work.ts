@@ -220,7 +220,7 @@ export async function uploadShare(
   const work = firstStep(await update(run), run, ids, ["upload"]);
   const event =
     work &&
-    (await performWatched(run, await run.state.read(), { ...work, share }));
+    (await performWatched(run, await run.state.known(), { ...work, share }));
   if (work === undefined || event === undefined) {
     return;
   }
@@ -250,7 +250,7 @@ export async function doNextStep(
     step.stage === "stress" || step.stage === "evaluate"
       ? await pauseUse(run, step.input.service.name)
       : undefined;
-  const event = await performWatched(run, await run.state.read(), work);
+  const event = await performWatched(run, await run.state.known(), work);
   await update(run, () => ({
     events: event && [{ id: record.id, event, step }],
   }));
