@@ -10,7 +10,7 @@ export default defineConfig({
         test: {
           name: "fast",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/{gitops,browser,act,vllm,slow}/**"],
+          exclude: ["test/{gitops,browser,act,vllm,slow,bench}/**"],
           testTimeout: 60_000,
           hookTimeout: 60_000,
         },
@@ -18,6 +18,9 @@ export default defineConfig({
       {
         test: {
           name: "gitops",
+          // These tests wait for a third of their time.
+          maxWorkers: "150%",
+          sequence: { groupOrder: 1 },
           include: ["test/gitops/*.test.ts"],
           globalSetup: "test/support/servers.ts",
           testTimeout: 300_000,
@@ -48,6 +51,15 @@ export default defineConfig({
           globalSetup: "test/support/servers.ts",
           testTimeout: 900_000,
           hookTimeout: 120_000,
+        },
+      },
+      {
+        test: {
+          name: "bench",
+          include: ["test/bench/*.test.ts"],
+          globalSetup: "test/support/servers.ts",
+          testTimeout: 1_800_000,
+          hookTimeout: 600_000,
         },
       },
       {

@@ -67,12 +67,17 @@ async function makeRepository(
   await git.push(BRANCH, { parent: undefined, message: "Submit", files });
   const state = new GitState(git);
   const tip = await state.read();
-  const { records } = settle(tip);
   const kept = tip.files.slice(0, size / 2);
+  const { records, services } = plan({ ...settle(tip), files: kept }, STAMP, {
+    confirmed: true,
+  });
   await tip.commit(
-    plan({ ...tip, files: kept, records }, STAMP, {
-      confirmed: true,
-    }).records.map((record) => ({ ...record, leaving: [] })),
+    {
+      records,
+      services: new Map(
+        [...services].filter(([, { phase }]) => phase !== "deleting"),
+      ),
+    },
     "Deploy",
   );
   const parent = (await git.tips([])).commits.get("HEAD");

@@ -1,11 +1,10 @@
-import { uniqBy } from "es-toolkit";
 import { readLogs } from "#adapters/kube/logs.ts";
 import { printable } from "#base/documents/printable.ts";
 import type { Supervision } from "#base/progress.ts";
 import { openConfiguredRun } from "#connect/run.ts";
 import { requireNamed } from "#pipeline/record/named.ts";
-import { heldServices } from "#pipeline/record/queries.ts";
-import { failedAttempt, publicStatus } from "#pipeline/record/record.ts";
+import { failedAttempt, statusOf } from "#pipeline/record/record.ts";
+import { servicesOf } from "#pipeline/record/service-record.ts";
 import type { RemoteOptions } from "./arguments.ts";
 import { EXIT, printResult } from "./frame.ts";
 
@@ -22,12 +21,11 @@ export async function logs(
   const tip = await run.state.read();
   const named = requireNamed(tip.records, target);
   const { clusters } = run.connect(tip);
-  const running = named.flatMap((record) => [
-    ...heldServices(record),
-    ...record.leaving,
-  ]);
+  const running = new Set(
+    named.flatMap((record) => servicesOf(record, tip.services)),
+  );
   const services = await Promise.all(
-    uniqBy(running, ({ name }) => name).map(async (service) => ({
+    [...running].map(async ({ spec: service }) => ({
       service: service.name,
       ...(await readLogs(
         await clusters.open(service, run.signal),
@@ -55,7 +53,7 @@ export async function logs(
       ),
     ]),
   ];
-  const state = publicStatus(named.at(-1) ?? named[0]);
+  const state = statusOf(named.at(-1) ?? named[0]);
   printResult(options, {
     json: { services, failures },
     text: printable(

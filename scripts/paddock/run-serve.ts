@@ -11,7 +11,7 @@ import { PlatformError } from "#base/errors.ts";
 import { listOf } from "#base/format.ts";
 import type { Supervision } from "#base/progress.ts";
 import { gatewaySecrets, gatewayStores } from "#connect/gateway.ts";
-import { blendsOf } from "#pipeline/planner/blends.ts";
+import { blendsOf, missingMembers } from "#pipeline/planner/blends.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
 import { type ManagedFile, nameOf } from "#spec/submission/managed-file.ts";
 import { type CommonOptions, printResult } from "./frame.ts";
@@ -57,10 +57,11 @@ export async function prepareToServe(
   return async (run, files, supervision) => {
     const { settings, stopServers } = run.adapters;
     const records = [...run.records.values()];
-    for (const { file, missing } of blendsOf({ files, records })) {
+    for (const blend of blendsOf({ files, records })) {
+      const missing = missingMembers(blend);
       if (missing.length > 0) {
         supervision.progress.warn(
-          `${file} blends ${listOf(missing)}, which this run does not serve. Use the ids in the reports above.`,
+          `${blend.file} blends ${listOf(missing)}, which this run does not serve. Use the other files' names.`,
         );
       }
     }

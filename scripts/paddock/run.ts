@@ -8,7 +8,7 @@ import { openLocalRun } from "#connect/local.ts";
 import type { LocalSubmission } from "#pipeline/planner/local-versions.ts";
 import { faultAmong } from "#pipeline/record/queries.ts";
 import { recordJson } from "#pipeline/record/record-file.ts";
-import type { SubmissionRecord } from "#pipeline/record/record.ts";
+import { type SubmissionRecord, isDeployed } from "#pipeline/record/record.ts";
 import { runReport } from "#pipeline/report/record-report.ts";
 import { readSettings } from "#spec/settings/read-settings.ts";
 import type { Settings } from "#spec/settings/schema.ts";
@@ -108,7 +108,7 @@ export async function run(
         text: runReport(record, "terminal"),
       });
     }
-    if (records.some(({ status }) => status === "deployed")) {
+    if (records.some(isDeployed)) {
       await serve?.(local, blends, supervision);
     }
   } finally {

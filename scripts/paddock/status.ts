@@ -27,7 +27,7 @@ export async function status(
   }
   const matching =
     target === undefined ? tip.records : requireNamed(tip.records, target);
-  const active = matching.filter((record) => record.status !== "torndown");
+  const active = matching.filter((record) => record.wish !== "gone");
   const shown =
     options.all || (target !== undefined && active.length === 0)
       ? matching

@@ -4,6 +4,7 @@ import { openConfiguredRun } from "#connect/run.ts";
 import { requireNamed } from "#pipeline/record/named.ts";
 import { faultAmong } from "#pipeline/record/queries.ts";
 import { recordJson } from "#pipeline/record/record-file.ts";
+import { isDeployed } from "#pipeline/record/record.ts";
 import { reportContextOf } from "#pipeline/report/headline.ts";
 import { briefReport } from "#pipeline/report/record-report.ts";
 import type { RemoteOptions } from "./arguments.ts";
@@ -24,7 +25,5 @@ export async function wake(
     json: recordJson(record),
     text: `${briefReport(record, reportContextOf(woken))}\n`,
   });
-  return EXIT[
-    record.status === "deployed" ? "done" : (faultAmong([record]) ?? "done")
-  ];
+  return EXIT[isDeployed(record) ? "done" : (faultAmong([record]) ?? "done")];
 }

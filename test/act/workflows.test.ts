@@ -1,25 +1,17 @@
 import { execFile, execFileSync } from "node:child_process";
 import { cpSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { PutObjectCommand } from "@aws-sdk/client-s3";
 import { sumBy } from "es-toolkit";
 import { describe, expect, onTestFailed, test } from "vitest";
 import { parse, stringify } from "yaml";
 import { version } from "../../package.json";
-import { FIXTURE, readFolder, writeSourceModel } from "../release/fixture.ts";
 import { runGit } from "../support/github/repository.ts";
 import { serve } from "../support/http.ts";
 import { scratchFolder, writeFile } from "../support/paddock.ts";
 import { FROM_CONDA, findProgram } from "../support/programs.ts";
 import { SAFE, judgeHandler } from "../support/scoring.ts";
 import { commitSource } from "../support/source-copy.ts";
-import {
-  BUCKET,
-  eventually,
-  submission,
-  useWorlds,
-  type World,
-} from "../support/world.ts";
+import { submission, useWorlds, type World } from "../support/world.ts";
 
 const act = findProgram("act", FROM_CONDA);
 const { start, unavailable } = useWorlds();
@@ -84,12 +76,7 @@ async function runWorkflows(
   { github, secrets }: World,
   name: string,
   event: object,
-  {
-    commit = github.tip(),
-    release = "",
-    vars = {},
-    workflows = ".github/workflows",
-  } = {},
+  { commit = github.tip(), release = "", vars = {} } = {},
 ) {
   assertIsolated();
   const [cwd, home] = [scratchFolder(), scratchFolder()];
@@ -100,7 +87,7 @@ async function runWorkflows(
   }
   for (const file of ["check", "sync", "submit"]) {
     const path = join(cwd, `.github/workflows/${file}.yml`);
-    const source = release ? path : `${workflows}/${file}.yml`;
+    const source = release ? path : `.github/workflows/${file}.yml`;
     writeFileSync(path, forAct(readFileSync(source, "utf8")));
   }
   const standIns = [
@@ -398,42 +385,6 @@ describe.skipIf(unavailable || act === undefined)(
       await world.expectSettled(1);
     });
 
-    test("a repository that the release's init wrote is upgraded, and checks, deploys and reverts", async () => {
-      const [release, team] = [buildRelease(), scratchFolder()];
-      cpSync(`${FIXTURE}/init`, team, { recursive: true });
-      const report = execFileSync(
-        process.execPath,
-        [join(release, "dist/paddock.js"), "init", team, "--upgrade"],
-        { encoding: "utf8" },
-      );
-      expect(report.match(/^updated +\.github\/workflows/gm)).toHaveLength(3);
-      expect(report).not.toMatch(/^(warning:|kept|skipped) /m);
-      const world = await start({
-        files: Object.fromEntries(
-          [...readFolder(team)].map(([path, bytes]) => [path, String(bytes)]),
-        ),
-        settings: { runners: { upload: "in-cluster", cluster: "in-cluster" } },
-      });
-      const { github } = world;
-      github.push({ "paddock.yaml": world.settingsWith() });
-      const push = () =>
-        runWorkflows(world, "push", { ref: "refs/heads/main" }, { release });
-
-      const pull = github.openPull({ "submissions/a.yaml": submission() });
-      expect(
-        await runWorkflows(world, "pull_request", pull.event, {
-          commit: pull.mergeCommit,
-          release,
-        }),
-      ).toMatchObject({ failed: false, ends: ["Check succeeded"] });
-      github.merge(pull.number);
-      expect((await push()).failed).toBe(false);
-      await world.expectSettled(1);
-      world.revert(pull.number);
-      expect((await push()).failed).toBe(false);
-      await world.expectSettled(0);
-    });
-
     test("an idle month takes at most 750 hosted minutes, or none with PADDOCK_RUNNER, which a fork never gets", async () => {
       const world = await start({
         settings: { runners: { upload: "big-disk", cluster: "in-cluster" } },
@@ -489,77 +440,6 @@ describe.skipIf(unavailable || act === undefined)(
         (await billOf("merge_group", group, { commit: own.head, vars }))
           .runners,
       ).toEqual(["small"]);
-    });
-
-    test("a repository of the release goes on with its old workflows, and no pod restarts", async () => {
-      const stored = (path: string) =>
-        readFileSync(`${FIXTURE}/git/${path}`, "utf8");
-      const recordPath = "records/org-model_v8.json";
-      const { file, service, endpoint } = JSON.parse(stored(recordPath));
-      const manifestPath = `manifests/main/${service.name}.yaml`;
-      const world = await start({
-        namespace: service.namespace,
-        repo: writeSourceModel(scratchFolder()),
-        settings: { runners: { upload: "big-disk", cluster: "in-cluster" } },
-      });
-      const { github, cluster, minio } = world;
-      github.push({
-        [file]: stored(file),
-        [manifestPath]: stored(manifestPath),
-        [recordPath]: stored(recordPath).replaceAll(
-          new URL(endpoint.url).origin,
-          cluster.url,
-        ),
-      });
-      for (const [path, Body] of readFolder(`${FIXTURE}/store`)) {
-        const Key = `${service.namespace}/${path}`;
-        if (!path.startsWith(".paddock-owner")) {
-          await minio.client.send(
-            new PutObjectCommand({ Bucket: BUCKET, Key, Body }),
-          );
-        }
-      }
-      await cluster.admin.apply(stored(manifestPath));
-      await eventually(() => cluster.pods()).toHaveLength(1);
-      const pods = await cluster.pods();
-      const run = async (name: string, event: object, commit?: string) => {
-        const workflows = `${FIXTURE}/workflows`;
-        const { failed } = await runWorkflows(world, name, event, {
-          commit,
-          workflows,
-        });
-        expect(failed).toBe(false);
-        expect(await cluster.pods()).toEqual(pods);
-        expect(github.read(manifestPath)).toBe(stored(manifestPath));
-      };
-
-      await run("schedule", {});
-      expect(github.issues).toEqual([]);
-      const pull = github.openPull({
-        "submissions/new.yaml": stringify({
-          ...parse(stored(file)),
-          generation_params: { temperature: 0.55 },
-        }),
-      });
-      await run("pull_request", pull.event, pull.mergeCommit);
-      const commit = github.merge(pull.number);
-      await run("push", { ref: "refs/heads/main" });
-      // The store knows ids whose records this repository lacks.
-      const [, added] = Object.values(world.records()).toSorted((a, b) =>
-        a.created_at.localeCompare(b.created_at),
-      );
-      expect(added).toMatchObject({ status: "deployed", service });
-      // The old workflows also evaluate a new version.
-      expect(Object.values(world.statuses(commit))).toEqual(
-        Array(4).fill("success"),
-      );
-
-      const revert = world.revert(pull.number);
-      await run("push", { ref: "refs/heads/main" });
-      expect(world.comment(revert.number)).toContain(
-        `Torn down: \`${added.id}\``,
-      );
-      expect(world.states()["v8"]).toBe("deployed");
     });
 
     test("this repository's own paddock.yaml has no cluster, so they say so and pass", async () => {

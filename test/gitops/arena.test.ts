@@ -22,7 +22,7 @@ const [GOOD, POOR] = ["submissions/good.yaml", "submissions/poor.yaml"];
 const SCORE = { min_samples: 20, target_standard_error: 0.2, concurrency: 4 };
 const RULES = {
   leaderboard: { min_battles: 10 },
-  retirement: { keep_best: 1, battle_budget: 30 },
+  retirement: { keep_best: 1, battle_budget: 30, spare_days: 0 },
 };
 
 async function rank(world: World) {
@@ -130,11 +130,7 @@ describe.skipIf(unavailable)("after deployment", () => {
           github.log().findIndex(({ sha }) => sha === tip),
         )
         .map(({ subject }) => subject),
-    ).toEqual([
-      expect.stringContaining("Start collecting"),
-      // The battles were use.
-      expect.stringContaining("org-model_v1: note the service's counters"),
-    ]);
+    ).toEqual([expect.stringContaining("Start collecting")]);
 
     github.push({
       "paddock.yaml": world.settingsWith({
@@ -159,7 +155,10 @@ describe.skipIf(unavailable)("after deployment", () => {
       settings: RULES,
       files: {
         [GOOD]: submission(),
-        [POOR]: submission({ generation_params: { top_k: 2 } }),
+        [POOR]: submission({
+          formatter: "pygmalion",
+          generation_params: { top_k: 2, best_of: 2 },
+        }),
       },
     });
     const { github, cluster, minio } = world;

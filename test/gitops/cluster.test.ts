@@ -157,7 +157,6 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
     const world = await start({ files: { [FILE]: submission() } });
     await world.run();
     const stress = {
-      loads_live_services: false,
       limits: { min_requests_per_s: 1e6 },
     };
     world.github.push({
@@ -207,7 +206,7 @@ describe.skipIf(unavailable)("a service that does not come up", () => {
 });
 
 describe.skipIf(unavailable)("drift", () => {
-  test("a service that was deleted or scaled by hand comes back, and a foreign one is left alone", async () => {
+  test("a service that was deleted or scaled down by hand comes back, and a foreign or a scaled-up one is left alone", async () => {
     const world = await start({ files: { [FILE]: submission() } });
     const { cluster, github } = world;
     await world.run();
@@ -228,14 +227,19 @@ describe.skipIf(unavailable)("drift", () => {
 
     expect((await world.run({ scheduled: true })).failed).toEqual([]);
     expect(await cluster.services()).toEqual([name, "theirs", "unlabelled"]);
-    await cluster.admin.patch("InferenceService", name, {
-      spec: { predictor: { minReplicas: 4, maxReplicas: 4 } },
-    });
-    await world.run({ scheduled: true });
-    expect(
-      (await cluster.admin.get("InferenceService", name))?.spec.predictor
-        .minReplicas,
-    ).toBe(1);
+    for (const [count, after, says] of [
+      [3, 3, "Paddock leaves them running"],
+      [0, 1, "Paddock has restored its replicas"],
+    ] as const) {
+      await cluster.admin.patch("InferenceService", name, {
+        spec: { predictor: { minReplicas: count, maxReplicas: count } },
+      });
+      expect((await world.terminal(["sync"])).stdout).toContain(says);
+      expect(
+        (await cluster.admin.get("InferenceService", name))?.spec.predictor
+          .minReplicas,
+      ).toBe(after);
+    }
 
     github.push({ [FILE]: null });
     await world.run();

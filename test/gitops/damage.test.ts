@@ -46,6 +46,7 @@ describe.skipIf(unavailable)("a damaged record", () => {
     const lost = "records/org-model_v7.json";
     // As after a force-push: the service's only record has never been readable.
     github.push({
+      [`records/services/${JSON.parse(intact).service.name}.json`]: null,
       [RECORD]: null,
       "submissions/a.yaml": null,
       [lost]: intact.slice(0, 200),
@@ -86,7 +87,7 @@ describe.skipIf(unavailable)("a damaged record", () => {
     });
 
     world.github.push({
-      [RECORD]: JSON.stringify({ ...JSON.parse(intact), format_version: 2 }),
+      [RECORD]: JSON.stringify({ ...JSON.parse(intact), format_version: 3 }),
     });
     expect(await plan()).toMatchObject({
       status: 3,
@@ -132,7 +133,7 @@ describe.skipIf(unavailable)("a bucket that is down", () => {
     ]);
     expect(await world.cluster.services()).toEqual([kept.service.name]);
     expect(world.records()).toMatchObject({
-      v2: { status: "torndown", leaving: [] },
+      v2: { status: "torndown" },
       v3: { status: "pending", provisional_id: true },
     });
     expect(world.records()["v1"]).toEqual(kept);
@@ -143,6 +144,34 @@ describe.skipIf(unavailable)("a bucket that is down", () => {
     expect(world.records()["v3"]).not.toHaveProperty("provisional_id");
   });
 });
+
+test.skipIf(unavailable)(
+  "while the store refuses the routing, an edit keeps the old service, and the pull request is told",
+  async () => {
+    const world = await start();
+    const store = await unreliableStore(world);
+    world.github.push({ "submissions/a.yaml": ownService(1) });
+    await world.run();
+    const pass = proxyTo(world.minio.endpoint, () => undefined);
+    store.fault = (exchange) => {
+      const { request, response } = exchange;
+      return request.method === "PUT" && request.url?.includes("routing")
+        ? FAULTS.denied(exchange)
+        : pass(request, response);
+    };
+    const { number } = world.merge({ "submissions/a.yaml": ownService(2) });
+    await world.run();
+    expect(await world.cluster.services()).toHaveLength(2);
+    expect(world.comment(number)).toMatch(
+      /Not routed[^]*Could not update the gateway's routing/,
+    );
+
+    store.fault = undefined;
+    await world.followUp();
+    await world.expectSettled(1);
+    expect(world.comment(number)).toContain("✅ Deployed");
+  },
+);
 
 describe.skipIf(unavailable)("the id of a lost record", () => {
   const FILE = "submissions/a.yaml";

@@ -24,7 +24,6 @@ import { SAFE, UNSAFE, judgeHandler } from "../support/scoring.ts";
 import {
   BUCKET,
   HF_TOKEN,
-  atTemperature,
   eventually,
   submission,
   useWorlds,
@@ -213,7 +212,7 @@ async function install(workflow: string) {
 describe.skipIf(unavailable)("paddock doctor", () => {
   test("passes a healthy installation, and leaves nothing behind", async () => {
     const { world, main, cwd } = await install(
-      "# Not OWNER/paddock\nuses: team/paddock@v1\nenv: PADDOCK_DEPLOY_KEY\n",
+      "uses: team/paddock@v1\nenv: PADDOCK_DEPLOY_KEY\n",
     );
     const { github, minio } = world;
     github.setup.rules.set("main", [
@@ -390,7 +389,7 @@ describe.skipIf(unavailable)("paddock doctor", () => {
     },
   );
 
-  test("names a service that KServe exposes, which keeps its pods until the fix is applied", async () => {
+  test("names a service that KServe exposes, until a redeploy moves it", async () => {
     const world = await start({
       files: { "submissions/a.yaml": submission() },
       cluster: { endpoint: "ingress" },
@@ -417,25 +416,14 @@ describe.skipIf(unavailable)("paddock doctor", () => {
     world.merge({
       "paddock.yaml": world.settingsWith({ cluster: { endpoint: "internal" } }),
     });
-    const edit = github.openPull({ "submissions/a.yaml": atTemperature(0.5) });
-    await world.check(edit);
-    expect(world.comment(edit.number)).toContain("org-model_v2");
-    expect(world.comment(edit.number)).not.toContain("cluster-local");
-    github.merge(edit.number);
     await world.run();
-    expect(world.states()).toEqual({ v1: "torndown", v2: "deployed" });
     expect(cluster.startedPods).toEqual([name]);
     expect(await ingresses()).toEqual([name]);
     expect(await exposure()).toEqual([
       expect.stringContaining(`without authentication: ${name}.`),
     ]);
 
-    const pause = world.merge({
-      "submissions/a.yaml": atTemperature(0.5, { active: false }),
-    });
-    await world.run();
-    world.revert(pause.number);
-    await world.run();
+    await world.run({ inputs: { request: "redeploy", targets: "all" } });
     await world.expectSettled(1);
     await eventually(ingresses).toEqual([]);
     expect(await exposure()).toEqual([]);
@@ -443,7 +431,7 @@ describe.skipIf(unavailable)("paddock doctor", () => {
 
   test("names the fix for each part that answers but is set up wrongly", async () => {
     const { world, main, cwd } = await install(
-      "uses: OWNER/paddock/actions/plan@v1\n",
+      "uses: team/paddock/actions/plan@v1\n",
     );
     const { github, minio } = world;
     github.setup.protections.set("main", { required_pull_request_reviews: {} });
@@ -529,7 +517,6 @@ describe.skipIf(unavailable)("paddock doctor", () => {
         /^failed GitHub: Actions are disabled\. Enable/,
         /^warning GitHub: .*gh label create paddock:preview/,
         /^warning GitHub: .*for runners\.upload \(self-hosted, gpu\)\. Register/,
-        /^warning Workflows: .*OWNER\/paddock is still in sync\.yml\. Replace/,
       ),
     );
     expect(status).toBe(3);

@@ -3,8 +3,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { range } from "es-toolkit";
 import { describe, expect, test } from "vitest";
-import { parseRecord, recordText } from "#pipeline/record/record-file.ts";
-import { manifestPath, renderManifest } from "#serving/manifest/render.ts";
 import { startGateway } from "../support/gateway.ts";
 import {
   BUCKET,
@@ -39,101 +37,63 @@ const gatewayOf = ({ cluster, minio }: World) =>
     settings: { poll_s: 0.1 },
   });
 
-/** Replaces the service with one as the release made it: without the newer fields, and named by a hash with its replicas. */
-async function asReleased(world: World) {
-  const stored = world.records()["v1"];
-  const {
-    name,
-    initializer: _,
-    is_cluster_local: __,
-    shutdown_s: ___,
-    ...spec
-  } = stored.service;
-  const service = { ...spec, name: `${name.slice(0, -8)}0123abcd` };
-  const endpoint = {
-    engine: "vllm",
-    url: `${world.cluster.url}/${service.name}`,
-    model: service.name,
-  };
-  const older = {
-    ...stored,
-    service,
-    endpoint,
-    use: undefined,
-    gpu_time: undefined,
-  };
-  await world.cluster.admin.remove("InferenceService", name);
-  await eventually(() => uidsOf(world)).toEqual([]);
-  world.merge({
-    "records/org-model_v1.json": recordText(
-      parseRecord("", JSON.stringify(older)),
-    ),
-    [manifestPath(service)]: renderManifest(service),
-  });
-  await world.terminal(["sync"]);
-  await eventually(() => uidsOf(world)).toHaveLength(1);
-}
-
 describe.skipIf(unavailable)("a fleet", () => {
-  test.each([{ isReleased: false }, { isReleased: true }])(
-    "goes from one replica to two and back on two GPUs, with the first pod untouched: %j",
-    async ({ isReleased }) => {
-      const world = await start({
-        files: { [FILE]: withReplicas(1) },
-        cluster: { max_gpus: 2, replace: true },
-      });
-      await world.terminal(["sync"]);
-      await (isReleased && asReleased(world));
-      const [first] = await uidsOf(world);
-      const { service, stress } = world.records()["v1"];
+  test("goes from one replica to two and back on two GPUs, with the first pod untouched", async () => {
+    const world = await start({
+      files: { [FILE]: withReplicas(1) },
+      cluster: { max_gpus: 2, replace: true },
+    });
+    await world.terminal(["sync"]);
+    const [first] = await uidsOf(world);
+    const { service, stress } = world.records()["v1"];
 
-      const pull = world.github.openPull({ [FILE]: withReplicas(2) });
-      await world.check(pull);
-      expect(world.comment(pull.number)).toMatch(
-        /Scale[^]*2 replicas[^]*no pod restarts/,
-      );
-      world.github.merge(pull.number);
-      expect((await world.run()).failed).toEqual([]);
-      expect(await uidsOf(world)).toEqual(
-        expect.toSatisfy((uids) => uids.length === 2 && uids.includes(first)),
-      );
-      expect(world.records()).toEqual({
-        v1: expect.objectContaining({
-          service: { ...service, replicas: 2 },
-          stress,
-        }),
-      });
-      expect(world.comment(pull.number)).toContain(
-        "These figures are for 1 replica",
-      );
+    const pull = world.github.openPull({ [FILE]: withReplicas(2) });
+    await world.check(pull);
+    expect(world.comment(pull.number)).toMatch(
+      /Scale[^]*2 replicas[^]*no pod restarts/,
+    );
+    world.github.merge(pull.number);
+    expect((await world.run()).failed).toEqual([]);
+    expect(await uidsOf(world)).toEqual(
+      expect.toSatisfy((uids) => uids.length === 2 && uids.includes(first)),
+    );
+    expect(world.records()).toEqual({
+      v1: expect.objectContaining({
+        service: { ...service, replicas: 2 },
+        stress,
+      }),
+    });
+    expect(world.comment(pull.number)).toContain(
+      "These figures are for 1 replica",
+    );
 
-      const both = await uidsOf(world);
-      for (const change of [
-        { "submissions/other.yaml": withReplicas(2, 0.5) },
-        { [FILE]: withReplicas(1) },
-      ]) {
-        world.merge(change);
-        expect((await world.terminal(["sync"])).status).toBe(0);
-        expect(await uidsOf(world)).toEqual(both);
-      }
+    const both = await uidsOf(world);
+    for (const change of [
+      { "submissions/other.yaml": withReplicas(2, 0.5) },
+      { [FILE]: withReplicas(1) },
+    ]) {
+      world.merge(change);
+      expect((await world.terminal(["sync"])).status).toBe(0);
+      expect(await uidsOf(world)).toEqual(both);
+    }
 
-      world.cluster.holdTermination = true;
-      world.merge({ "submissions/other.yaml": null });
-      const syncing = world.terminal(["sync"]);
-      await eventually(async () =>
-        (await world.cluster.pods()).filter((pod) => pod.terminating),
-      ).toHaveLength(1);
-      expect(world.records()["v2"].leaving).toHaveLength(1);
-      world.cluster.holdTermination = false;
-      await syncing;
-      await world.expectSettled(1);
-      expect(await uidsOf(world)).toHaveLength(1);
-      expect([
-        world.cluster.peakGpus,
-        world.cluster.startedPods.length,
-      ]).toEqual([2, isReleased ? 3 : 2]);
-    },
-  );
+    world.cluster.holdTermination = true;
+    world.merge({ "submissions/other.yaml": null });
+    const syncing = world.terminal(["sync"]);
+    await eventually(async () =>
+      (await world.cluster.pods()).filter((pod) => pod.terminating),
+    ).toHaveLength(1);
+    expect(world.services()).toMatchObject([
+      { held: 2, spec: { replicas: 1 } },
+    ]);
+    world.cluster.holdTermination = false;
+    await syncing;
+    await world.expectSettled(1);
+    expect(await uidsOf(world)).toHaveLength(1);
+    expect([world.cluster.peakGpus, world.cluster.startedPods.length]).toEqual([
+      2, 2,
+    ]);
+  });
 
   test("a service that dies is told on its pull request, shown by status and logs, and leaves the battles", async () => {
     const world = await start({ cluster: { max_gpus: 3 } });

@@ -74,7 +74,7 @@ describe.skipIf(unavailable)("idle versions", () => {
     await job("deploy").result;
     await finish();
     const { stress } = record();
-    expect(record().use).toEqual({
+    expect(world.services()[0].use).toEqual({
       counters: expect.any(Object),
       quiet_since: expect.any(String),
     });
@@ -93,10 +93,9 @@ describe.skipIf(unavailable)("idle versions", () => {
 
     expect(await ask()).toBe("200 null");
     await reconcile();
-    expect(record()).toMatchObject({
-      status: "deployed",
-      use: { used_at: expect.any(String) },
-    });
+    expect(world.services()).toMatchObject([
+      { use: { used_at: expect.any(String) } },
+    ]);
     cluster.hasMetrics = false;
     expect((await reconcile()).outputs["findings"]).toContain(
       "org-model_v1 cannot go idle",
@@ -157,7 +156,7 @@ describe.skipIf(unavailable)("idle versions", () => {
       "cannot resolve their addresses",
     );
     expect(world.records()["v1"]).toMatchObject({ status: "deployed" });
-    expect(world.records()["v1"].unhealthy).toBeUndefined();
+    expect(world.services()[0].unhealthy).toBeUndefined();
   });
 
   test("the stress check and the score of another version on the same service are not use", async () => {
@@ -172,7 +171,7 @@ describe.skipIf(unavailable)("idle versions", () => {
     });
     await world.terminal(["sync"]);
     await world.terminal(["sync"]);
-    const { v1, v2 } = world.records();
+    const [{ v2 }, [v1]] = [world.records(), world.services()];
     expect(v2).toMatchObject({ reason: "idle", score: { score: 1 } });
     expect(Object.values(v1.use.counters)).toEqual([
       world.cluster.completions.length,

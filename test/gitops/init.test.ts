@@ -53,7 +53,7 @@ describe.skipIf(!access || !program)("init in a cluster", () => {
   test("does not apply the release's manifests, which give the runners rights", async () => {
     const { KUBECONFIG } = administer();
     const { cwd, env } = await newRepository();
-    cpSync(`${FIXTURE}/init`, cwd, { recursive: true });
+    cpSync(`${FIXTURE}/init/cluster`, `${cwd}/cluster`, { recursive: true });
     const { steps, warnings } = await runInit(
       ["--store=s3://team", "--context=test"],
       {

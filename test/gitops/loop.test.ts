@@ -55,7 +55,7 @@ describe.skipIf(unavailable)("the loop", () => {
       "v1/deploy": "success",
       "v1/stress": "success",
     });
-    const { endpoint, weights } = world.records()["v1"];
+    const { endpoint, weights, stress } = world.records()["v1"];
     expect(github.deployments).toMatchObject([
       {
         sha: commit,
@@ -108,7 +108,9 @@ describe.skipIf(unavailable)("the loop", () => {
     expect(await world.storedKeys()).toEqual(keys);
 
     hub.commit = "b".repeat(40);
-    world.revert(2);
+    await world.check(github.revert(2));
+    expect(world.comment(3)).toMatch(/Bring back[^]*has passed before/);
+    github.merge(3);
     expect((await world.run()).jobs.map(({ name }) => name)).toEqual([
       "plan",
       "reconcile",
@@ -120,7 +122,7 @@ describe.skipIf(unavailable)("the loop", () => {
       v1: {
         status: "deployed",
         model: { commit: "a".repeat(40) },
-        weights_reused: true,
+        stress,
       },
     });
 

@@ -22,7 +22,7 @@ describe.skipIf(unavailable)("from a terminal", () => {
           id: "org-model_v1",
           file: FILE,
           status: "pending",
-          events: ["admitted", "claimed"],
+          events: ["create", "claim"],
         },
       ],
       troubles: [],

@@ -58,3 +58,13 @@ export function openFixture(folder: string) {
 }
 
 export type Fixture = ReturnType<typeof openFixture>;
+
+/** The bookkeeping fields of a record in format 1 that the changelog lists as moved. */
+export const MOVED =
+  /^(format_version|leaving|draining|use|unhealthy|gpu_time|restore|evaluating|evaluates|is_woken|secret|initializer_image)$/;
+
+export function withoutMoved(record: object) {
+  return JSON.parse(JSON.stringify(record), (key, value) =>
+    MOVED.test(key) ? undefined : value,
+  );
+}

@@ -17,14 +17,42 @@ import {
   BUCKET,
   type World,
   type WorldOptions,
-  atTemperature,
   ownService,
+  submission,
 } from "../support/world.ts";
 import { type Files, readFolder, writeSourceModel } from "./fixture.ts";
 
+/** What the releases gave a file that left these out. */
+export const DEFAULTS = {
+  revision: "main",
+  quantization: "fp8",
+  reward_model: "default",
+  thinking: false,
+  formatter: { preset: "pygmalion", truncate_by_message: false },
+  generation_params: {
+    temperature: 1,
+    top_p: 1,
+    min_p: 0,
+    top_k: 40,
+    presence_penalty: 0,
+    frequency_penalty: 0,
+    repetition_penalty: 1,
+    stopping_words: ["\n"],
+    max_input_tokens: 1024,
+    max_output_tokens: 64,
+    best_of: 8,
+  },
+};
+export const writtenOut = (temperature: number, fields: object = {}) =>
+  submission({
+    ...DEFAULTS,
+    generation_params: { ...DEFAULTS.generation_params, temperature },
+    ...fields,
+  });
+
 export const path = (name: string) => `submissions/${name}.yaml`;
 export const moved = (temperature: number, sequences: number) =>
-  atTemperature(temperature, {
+  writtenOut(temperature, {
     serving: { vllm_args: { "max-num-seqs": sequences } },
   });
 
@@ -45,24 +73,24 @@ async function settle(world: World) {
   const { cluster, github } = world;
   world.merge({
     [path("kept")]: ownService(1),
-    [path("moving")]: atTemperature(0.2),
-    [path("paused")]: atTemperature(0.3),
-    [path("removed")]: atTemperature(0.4),
-    [path("replaced")]: atTemperature(0.5),
-    [path("retired")]: atTemperature(0.6),
-    [path("stuck")]: atTemperature(0.7),
+    [path("moving")]: writtenOut(0.2),
+    [path("paused")]: writtenOut(0.3),
+    [path("removed")]: writtenOut(0.4),
+    [path("replaced")]: writtenOut(0.5),
+    [path("retired")]: writtenOut(0.6),
+    [path("stuck")]: writtenOut(0.7),
   });
   expect((await world.run()).failed).toEqual([]);
   world.merge({
-    [path("paused")]: atTemperature(0.3, { active: false }),
+    [path("paused")]: writtenOut(0.3, { active: false }),
     [path("removed")]: null,
-    [path("replaced")]: atTemperature(0.8),
+    [path("replaced")]: writtenOut(0.8),
     [path("blend")]:
       "submission_type: blend\nmembers: [{id: org-model_v1}, {id: org-model_v2}]\n",
     "battles/may.csv": `model_a,model_b,winner\n${"org-model_v1,org-model_v6,model_a\n".repeat(40)}`,
   });
   await world.run();
-  const { number } = github.openPull({ [path("tried")]: atTemperature(0.9) });
+  const { number } = github.openPull({ [path("tried")]: writtenOut(0.9) });
   await world.run({ event: github.touchPull(number, "labeled") });
 
   cluster.behave = ({ args }) =>
@@ -83,7 +111,7 @@ async function settle(world: World) {
 /** Leaves a move, a preview, a new version and its stopped predecessor in mid-run. */
 async function interrupt(world: World) {
   const { github } = world;
-  const { number } = github.openPull({ [path("trial")]: atTemperature(1.1) });
+  const { number } = github.openPull({ [path("trial")]: writtenOut(1.1) });
   world.merge({ [path("moving")]: moved(0.2, 4) });
   const event = github.touchPull(number, "labeled");
   const { id } = await world.begin({ event });
@@ -139,7 +167,7 @@ export async function localOutputs(world: World, engine: string) {
   writeFile(cwd, "paddock.yaml", world.settingsWith());
   writeFile(cwd, "may.csv", world.github.read("battles/may.csv") ?? "");
   const stress = { requests: 4, load: { levels: [2], requests: 4 } };
-  writeFile(cwd, "a.yaml", atTemperature(0.5, { stress }));
+  writeFile(cwd, "a.yaml", writtenOut(0.5, { stress }));
   const env = {
     ...world.minio.env,
     ...world.hub.env,
@@ -225,7 +253,7 @@ export async function runScenario(
     settings: {
       score: { judge, min_samples: 10, target_standard_error: 0.3 },
       leaderboard: { min_battles: 10 },
-      retirement: { keep_best: 1, battle_budget: 30 },
+      retirement: { keep_best: 1, battle_budget: 30, spare_days: 0 },
     },
   });
   const json = async (...args: string[]) =>

@@ -23,33 +23,20 @@ import {
 } from "../support/world.ts";
 import { type Files, readFolder, writeChatModel } from "./fixture.ts";
 import { startPairJudge } from "./restore.ts";
-import { filesOf, localOutputs, moved, path, under, vote } from "./scenario.ts";
+import {
+  DEFAULTS,
+  filesOf,
+  localOutputs,
+  moved,
+  path,
+  under,
+  vote,
+  writtenOut,
+} from "./scenario.ts";
 
 const EVALUATION = { texts: "submissions/texts.jsonl", samples: 3 };
 const TEXTS = '{"text": "The tide came in."}\n{"text": "Light the lamp."}\n';
 const PLAIN = "org-model_v3";
-
-/** Every default of dcc8252 that affects replies. */
-const DEFAULTS = {
-  revision: "main",
-  quantization: "fp8",
-  reward_model: "default",
-  thinking: false,
-  formatter: { preset: "pygmalion", truncate_by_message: false },
-  generation_params: {
-    temperature: 1,
-    top_p: 1,
-    min_p: 0,
-    top_k: 40,
-    presence_penalty: 0,
-    frequency_penalty: 0,
-    repetition_penalty: 1,
-    stopping_words: ["\n"],
-    max_input_tokens: 1024,
-    max_output_tokens: 64,
-    best_of: 8,
-  },
-};
 
 /** The commands that need only git and the store. The score goes first, since it writes to the records. */
 export const READERS = {
@@ -102,7 +89,7 @@ export async function startStates(
       score: { judge: guard, min_samples: 10, target_standard_error: 0.3 },
       evaluation: { judge: { url: judge, model: "arbiter" } },
       leaderboard: { min_battles: 10 },
-      retirement: { keep_best: 1, battle_budget: 30 },
+      retirement: { keep_best: 1, battle_budget: 30, spare_days: 0 },
     },
   });
   const { cluster } = world;
@@ -119,7 +106,7 @@ export async function startStates(
     }),
     [path("explicit")]: submission(DEFAULTS),
     [path("plain")]: submission({ evaluation: EVALUATION }),
-    [path("removed")]: atTemperature(0.4, { idle_minutes: 0 }),
+    [path("removed")]: writtenOut(0.4, { idle_minutes: 0 }),
     [path("template")]: submission({ formatter: "chat_template" }),
     [path("thinking")]: submission({ thinking: true }),
   });
@@ -128,7 +115,7 @@ export async function startStates(
 
   const wake = await json(world, "wake", "removed");
   world.merge({
-    [path("removed")]: atTemperature(0.4, {
+    [path("removed")]: writtenOut(0.4, {
       idle_minutes: 0,
       serving: { vllm_args: { "max-num-seqs": 2 } },
     }),
@@ -205,7 +192,7 @@ async function loseWeights(world: World) {
     name === service.name ? "init-crash" : "ready";
   await eventually(async () => {
     await world.job("reconcile", { run: 901 }).result;
-    return recordOf(world, "restoring").unhealthy;
+    return world.services().find(({ unhealthy }) => unhealthy);
   }).toBeDefined();
 }
 
@@ -247,10 +234,10 @@ async function interrupt(world: World) {
   }
 
   // It publishes the routing, and then waits for the drain.
-  const { child, output, result } = world.job("reconcile", { run: id });
-  await eventually(() => output.stdout + output.stderr).toContain(
-    "Waiting for the gateways",
-  );
+  const { child, result } = world.job("reconcile", { run: id });
+  await eventually(() =>
+    world.services().some(({ drain }) => drain?.published_at),
+  ).toBe(true);
   child.kill("SIGKILL");
   await result;
   const gateway = await gatewayOf(world);

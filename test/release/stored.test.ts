@@ -1,23 +1,33 @@
 // Opens the files that the releases stored, with today's code.
 import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { omit } from "es-toolkit";
+import { compact, omit } from "es-toolkit";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { FolderObjects } from "#adapters/local/folder-objects.ts";
 import { routingSchema } from "#pipeline/arena/leaderboard/routing.ts";
-import { liveServices } from "#pipeline/record/queries.ts";
-import { parseRecord, recordText } from "#pipeline/record/record-file.ts";
-import { isTemporary } from "#pipeline/record/record.ts";
+import {
+  parseRecord,
+  parseService,
+  recordText,
+  serviceText,
+} from "#pipeline/record/record-file.ts";
 import { logprobsOf, repliesOf } from "#serving/evaluation/stored.ts";
 import { renderManifest } from "#serving/manifest/render.ts";
 import { stressResultSchema } from "#serving/stress/result.ts";
+import { isVersionId } from "#spec/submission/id.ts";
 import { pathsOf, runInit } from "../apps/init/new-repository.ts";
 import { startGateway } from "../support/gateway.ts";
 import { startHub } from "../support/hub.ts";
 import { findMinio, startMinio } from "../support/minio.ts";
+import { stateOf } from "../support/outcomes.ts";
 import { paddock, scratchFolder } from "../support/paddock.ts";
 import { BUCKET } from "../support/world.ts";
-import { FIXTURE, STATES_FIXTURE, openFixture } from "./fixture.ts";
+import {
+  FIXTURE,
+  STATES_FIXTURE,
+  openFixture,
+  withoutMoved,
+} from "./fixture.ts";
 import { restore } from "./restore.ts";
 
 const RECORDS = "git/records/org-model";
@@ -35,8 +45,62 @@ afterAll(() => minio?.stop());
 describe.each([first, second])("$folder", (fixture) => {
   const { folder, text, json, under, store, writeModel } = fixture;
 
-  test.each(under(RECORDS))("%s is written back byte for byte", (path) => {
-    expect(recordText(parseRecord(path, text(path)))).toBe(text(path));
+  const { records, services } = stateOf(
+    under(RECORDS).map((path) => parseRecord(path, text(path))),
+  );
+
+  test.each(under(RECORDS))(
+    "%s keeps all but its moved fields in today's format",
+    (path) => {
+      const written = recordText(parseRecord(path, text(path)).record);
+      expect(JSON.parse(written)).toMatchObject(withoutMoved(json(path)));
+      expect(recordText(parseRecord(path, written).record)).toBe(written);
+    },
+  );
+
+  test("the moved fields are in the services' records", () => {
+    const written = new Map(
+      [...services].map(([name, one]) => [
+        name,
+        parseService(name, serviceText(one)),
+      ]),
+    );
+    for (const {
+      id,
+      status,
+      service,
+      use,
+      unhealthy,
+      leaving,
+      draining,
+      gpu_time,
+      restore: lost,
+      evaluating,
+      is_woken,
+    } of under(RECORDS).map(json)) {
+      const { main, gpu_hours, woken_at } =
+        records.find((one) => one.id === id) ?? {};
+      expect([gpu_hours, woken_at !== undefined]).toEqual([
+        gpu_time?.hours,
+        is_woken ?? false,
+      ]);
+      expect(leaving.map(({ name }) => written.get(name)?.phase)).toEqual(
+        leaving.map(() => (draining ? "draining" : "deleting")),
+      );
+      const serving =
+        status === "deployed"
+          ? { ...written.get(service.name), todo: main?.todo }
+          : undefined;
+      expect([
+        serving?.unhealthy,
+        serving?.use === undefined,
+        serving?.todo ?? [],
+      ]).toEqual([
+        unhealthy,
+        use?.counters === undefined,
+        compact([lost && "upload", evaluating && "evaluate"]),
+      ]);
+    }
   });
 
   test("the records are in every status", () => {
@@ -46,14 +110,13 @@ describe.each([first, second])("$folder", (fixture) => {
   });
 
   test("the live services render to the committed manifests", () => {
-    const records = under(RECORDS).map((path) => parseRecord(path, text(path)));
-    const draining = records.flatMap((record) =>
-      record.leaving.filter(({ name }) => name === record.draining?.service),
+    const live = [...services.values()].filter(
+      ({ phase, gpu_hours }) =>
+        phase !== "deleting" && Object.keys(gpu_hours).some(isVersionId),
     );
-    const live = liveServices(records.filter((one) => !isTemporary(one)));
-    expect(
-      new Set([...live.values(), ...draining].map(renderManifest)),
-    ).toEqual(new Set(under("git/manifests/main/org-model").map(text)));
+    expect(new Set(live.map(({ spec }) => renderManifest(spec)))).toEqual(
+      new Set(under("git/manifests/main/org-model").map(text)),
+    );
   });
 
   test("a stress result opens whole", () => {
@@ -86,10 +149,10 @@ describe.each([first, second])("$folder", (fixture) => {
 
     test("status prints the records that the release printed", async () => {
       const { run, remote, readdressed } = await restore(fixture, minio);
-      // These two grow with the clock while a version holds GPUs.
+      // The first two grow with the clock while a version holds GPUs. A service's name now hashes more, so all are outdated.
       const printed = JSON.parse(readdressed("json/status.json")).map(
         (record: Record<string, unknown>) =>
-          omit(record, ["gpu_hours", "cost"]),
+          withoutMoved(omit(record, ["gpu_hours", "cost", "outdated"])),
       );
       expect(await run(["status", "--all", remote])).toMatchObject(printed);
     });

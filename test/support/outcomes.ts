@@ -1,12 +1,13 @@
 import { readFileSync } from "node:fs";
 import type { Fault } from "#base/errors.ts";
+import { type StageOutcome, endStage } from "#pipeline/record/end-stage.ts";
+import type { Event } from "#pipeline/record/events.ts";
+import type { Records } from "#pipeline/record/ledger.ts";
+import { migrateServices } from "#pipeline/record/migrations.ts";
 import {
-  type StageEvent,
-  type StageOutcome,
-  endStage,
-} from "#pipeline/record/events.ts";
-import { parseRecord } from "#pipeline/record/record-file.ts";
-import { mainAttempt } from "#pipeline/record/record.ts";
+  type StoredRecord,
+  parseRecord,
+} from "#pipeline/record/record-file.ts";
 import type { Step } from "#pipeline/record/steps.ts";
 import { checkOutcome } from "#pipeline/stages/check-step.ts";
 import { clusterSpecOf } from "#serving/manifest/cluster-spec.ts";
@@ -14,13 +15,16 @@ import type { Settings } from "#spec/settings/schema.ts";
 import { nameService } from "#serving/manifest/service.ts";
 
 const PATH = "test/golden/records/format-1.json";
-const record = parseRecord(PATH, readFileSync(PATH, "utf8"));
+const { record } = parseRecord(PATH, readFileSync(PATH, "utf8"));
 const { model } = record;
-const { weights, service, stress, sample_prompt: prompt } = mainAttempt(record);
+const { weights, service, stress, sample_prompt: prompt } = record.main;
 
 function outcomeOf(step: Step, settings?: Settings): StageOutcome {
   if (!model || !weights || !service || !stress || !prompt) {
     throw new Error(`${PATH} is not the record of a passed run.`);
+  }
+  if (step.stage === "check" && step.input.kept) {
+    return {};
   }
   if (step.stage === "check") {
     const { model_repo, quantization, serving, evaluation } =
@@ -98,13 +102,10 @@ export function eventOf(
   at: string,
   fault?: Fault,
   settings?: Settings,
-): StageEvent {
+): Event {
   const failure = fault && { fault, message: "It failed.", fix: "Mend it." };
-  return {
-    ...endStage(step.stage, at, failure),
-    ...(fault ? {} : outcomeOf(step, settings)),
-    seconds: 1,
-  };
+  const outcome = fault ? { failure } : outcomeOf(step, settings);
+  return endStage({ stage: step.stage, at, seconds: 1, ...outcome });
 }
 
 /** The fields that make a stopped record's JSON that of a deployed one. */
@@ -113,3 +114,12 @@ export const DEPLOYED = {
   deployed_at: "2026-01-01T12:00:00Z",
   endpoint: { url: "http://127.0.0.1:8000", engine: "vllm" },
 };
+
+/** The records and services of files in format 1. */
+export function stateOf(stored: StoredRecord[]): Records {
+  const services = migrateServices(stored);
+  return {
+    records: stored.map((one) => one.record),
+    services: new Map(services.map((one) => [one.spec.name, one])),
+  };
+}

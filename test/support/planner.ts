@@ -5,8 +5,10 @@ import { memoize, sumBy } from "es-toolkit";
 import { DAY_MS } from "#base/units.ts";
 import { routingOf } from "#pipeline/arena/leaderboard/build-routing.ts";
 import type { Routing } from "#pipeline/arena/leaderboard/routing.ts";
-import { holdersOf } from "#pipeline/planner/holders.ts";
+import { isBlendId } from "#pipeline/planner/blends.ts";
+import { holdersOf } from "#pipeline/planner/budgets.ts";
 import {
+  type PendingEvent,
   type PlanOptions,
   claimedStep,
   plan,
@@ -15,18 +17,21 @@ import { problemsOf } from "#pipeline/planner/problems.ts";
 import { liveReferences, waitingFor } from "#pipeline/planner/references.ts";
 import { restoreEvents } from "#pipeline/planner/restores.ts";
 import { useEvents } from "#pipeline/planner/use.ts";
-import { nameOfEvent } from "#pipeline/record/events.ts";
-import { drainingServices, liveServices } from "#pipeline/record/queries.ts";
-import { parseRecord, recordText } from "#pipeline/record/record-file.ts";
+import { publishedEvents } from "#pipeline/planner/services.ts";
 import {
-  type SubmissionRecord,
-  publicStatus,
-} from "#pipeline/record/record.ts";
+  parseRecord,
+  parseService,
+  recordText,
+  serviceText,
+} from "#pipeline/record/record-file.ts";
+import { type SubmissionRecord, statusOf } from "#pipeline/record/record.ts";
+import { type Services, isShrinking } from "#pipeline/record/service-record.ts";
 import type { Step } from "#pipeline/record/steps.ts";
 import { type Service, gpusHeldBy } from "#serving/manifest/service.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import {
   type ManagedFile,
+  nameOf,
   readManagedFile,
 } from "#spec/submission/managed-file.ts";
 import { eventOf } from "./outcomes.ts";
@@ -56,6 +61,7 @@ export function simulate(
     problems: [] as string[],
     events: new Set<string>(),
     records: [] as SubmissionRecord[],
+    services: new Map() as Services,
     queue: new Map<string, unknown>(),
     assignments: [] as { id: string; file: string }[],
   };
@@ -65,19 +71,21 @@ export function simulate(
     settings,
     files: [...files.values()],
     records: state.records,
+    services: state.services,
   });
   const now = () => new Date(clock).toISOString();
-  let published: Routing["names"];
+  /** What the gateways see. */
+  let published: Routing | undefined;
+  const unowed = new Set<string>();
+  let idleWhenPublished = new Map<string, string | undefined>();
   let clock = Date.parse("2030-01-01T00:00:00Z");
 
   function update(by: string, options: PlanOptions = {}) {
     const stamp = { run: by, at: new Date((clock += 1000)).toISOString() };
     const planned = plan(repo(), stamp, options);
-    planned.entries.forEach(({ event }) =>
-      state.events.add(nameOfEvent(event).name),
-    );
+    planned.entries.forEach(({ name }) => state.events.add(name));
     const before = state.records;
-    const { records, queue, assignments } = planned;
+    const { records, services, queue, assignments } = planned;
     // Every changed record must survive being serialized and parsed.
     Object.assign(state, {
       problems: problemsOf(planned, clock),
@@ -86,7 +94,15 @@ export function simulate(
       records: records.map((record) =>
         !serializes || before.includes(record)
           ? record
-          : parseRecord(record.id, recordText(record)),
+          : parseRecord(record.id, recordText(record)).record,
+      ),
+      services: new Map(
+        [...services].map(([name, one]) => [
+          name,
+          serializes && one !== state.services.get(name)
+            ? parseService(name, serviceText(one))
+            : one,
+        ]),
       ),
     });
 
@@ -98,12 +114,15 @@ export function simulate(
       ),
       "a record is never removed or given to another submission",
     );
-    for (const service of liveServices(records).values()) {
-      if (service.replicas > (pods.get(service.name)?.replicas ?? 0)) {
-        pods.set(service.name, service);
+    for (const { spec, phase } of services.values()) {
+      if (
+        phase !== "deleting" &&
+        spec.replicas > (pods.get(spec.name)?.replicas ?? 0)
+      ) {
+        pods.set(spec.name, spec);
       }
     }
-    const holders = holdersOf(records);
+    const holders = holdersOf(planned);
     assert(
       sumBy([...holders.values()], ({ service }) => gpusHeldBy(service)) <=
         (settings.policy.max_gpus ?? 0),
@@ -119,8 +138,8 @@ export function simulate(
     assert(
       planned.unconfirmed.length > 0 ||
         records.every(
-          ({ status, file }) =>
-            status === "torndown" ||
+          ({ wish, file }) =>
+            wish === "gone" ||
             !file.startsWith("submissions/") ||
             files.has(file),
         ),
@@ -132,7 +151,82 @@ export function simulate(
       ),
       "something waits for each reference",
     );
+    checkRoutes(before, planned.unconfirmed.length > 0);
     return planned.entries.length;
+  }
+
+  const routing = () =>
+    routingOf(repo(), () => ({ url: "" }), published?.names);
+
+  function checkRoutes(before: SubmissionRecord[], isOnHold: boolean) {
+    const { records, services } = state;
+    const phaseOf = ({ models }: Routing, id: string) =>
+      services.get(
+        models
+          .find((one) => one.id === id)
+          ?.endpoint.url.replace("http://", "") ?? "",
+      )?.phase;
+    const next = routing();
+    for (const { id: target, members } of next.names ?? []) {
+      assert(
+        members.every(({ id }) => phaseOf(next, id) === "ready"),
+        "a route leads to a service that is up",
+      );
+      const total = sumBy(members, ({ weight }) => weight);
+      assert(
+        members.length < 2 || total === 100 || isBlendId(target),
+        "a canary and its other side share the whole name",
+      );
+    }
+    for (const { id } of published?.models ?? []) {
+      const { file, idle_since } = records.find((one) => one.id === id) ?? {};
+      const isNamed = records.some((one) => one.file === file && !one.reason);
+      // A name that was removed, paused or retired since, or that has gone idle unwatched, is owed no service.
+      if (!isNamed || idle_since !== idleWhenPublished.get(id)) {
+        unowed.add(id);
+      }
+      assert(
+        unowed.has(id) ||
+          (phaseOf(published ?? next, id) ?? "deleting") !== "deleting",
+        "the published routing leads to no deleted service",
+      );
+    }
+    for (const { id, file } of isOnHold ? [] : state.assignments) {
+      const own = records.find((one) => one.id === id);
+      const members =
+        next.names?.find(({ name }) => name === nameOf(file))?.members ?? [];
+      if (own && statusOf(own) === "deployed") {
+        const percent = own.main.submission.rollout?.percent ?? 100;
+        assert(
+          members[0]?.id === id &&
+            (members.length === 1 || members[0].weight === percent),
+          "a file's own version has its share",
+        );
+        assert(
+          percent < 100 || members.length === 1,
+          "a revert or a promotion wins at once",
+        );
+      }
+      const stopped = before
+        .filter((one) => one.file === file && statusOf(one) === "deployed")
+        .map((old) => records.find((one) => one.id === old.id));
+      const isExcused = stopped.some(
+        (one) =>
+          one?.wish === "yield" ||
+          one?.idle_since !==
+            before.find((old) => old.id === one?.id)?.idle_since ||
+          one?.reason === "retired" ||
+          one?.file !== file,
+      );
+      assert(
+        stopped.length === 0 ||
+          members.length > 0 ||
+          isExcused ||
+          own?.reason ||
+          own?.wish === "sleep",
+        "a name that answers goes on answering, unless it is paused, retired, idle or has to make room",
+      );
+    }
   }
 
   function finish(
@@ -153,28 +247,40 @@ export function simulate(
     return job ? finish(by, job, fault) : 0;
   }
 
-  const release = () => {
-    const live = liveServices(state.records);
-    const events = state.records.flatMap(({ id, leaving }) =>
-      leaving.map(({ name }) => {
-        const smaller = live.get(name);
-        if (smaller) {
-          pods.set(name, smaller);
-        } else {
-          pods.delete(name);
-        }
-        return {
-          id,
-          event: {
-            type: "released",
-            service: name,
-            remaining: smaller?.replicas,
-          } as const,
-        };
-      }),
+  const publish = () => {
+    published = routing();
+    unowed.clear();
+    idleWhenPublished = new Map(
+      state.records.map(({ id, idle_since }) => [id, idle_since]),
     );
-    return update("reconcile", { events });
+    return update("reconcile", {
+      events: publishedEvents(state.services, now()),
+    });
   };
+  /** Ends the drains whose routing is published, and removes the pods that are to go. */
+  const sweep = () => {
+    const events = [...state.services.values()]
+      .filter(isShrinking)
+      .flatMap(({ spec, phase, drain }): PendingEvent[] => {
+        const set = (fields: object) => [
+          {
+            service: spec.name,
+            event: { name: "seen", apply: (one) => ({ ...one, ...fields }) },
+          },
+        ];
+        if (phase === "draining") {
+          return drain?.published_at ? set({ drain: undefined }) : [];
+        }
+        if (phase === "deleting") {
+          pods.delete(spec.name);
+          return set({ held: 0 });
+        }
+        pods.set(spec.name, spec);
+        return set({ held: spec.replicas });
+      });
+    return events.length > 0 ? update("reconcile", { events }) : 0;
+  };
+  const release = () => publish() + sweep() + sweep();
   /** A reading of every service's counters. Without them, they cannot be read. */
   const read = (counters?: Record<string, number>, isBusy = false) => {
     const reading = counters && { counters, isBusy, at: now() };
@@ -183,12 +289,11 @@ export function simulate(
   };
   /** A look at the store, which has all the deployed weights or none. */
   const look = (isStored: boolean) => {
-    const urls = [...liveServices(state.records).values()].map(
+    const urls = [...pods.values()].map(
       ({ weights_url }) => [weights_url, isStored] as const,
     );
-    const at = new Date(clock).toISOString();
     return update("reconcile", {
-      events: restoreEvents(state.records, new Map(urls), at),
+      events: restoreEvents(state.records, new Map(urls)),
     });
   };
   const write = (path: string, text: string) =>
@@ -207,7 +312,7 @@ export function simulate(
     ) {
       assert((rounds += 1) < 500, "the planner converges");
     }
-    return state.records.map(publicStatus);
+    return state.records.map(statusOf);
   };
   /** Each number submits a different model, in its own file. */
   const submit = (number: number, fields: object = {}) =>
@@ -220,7 +325,7 @@ export function simulate(
   const preview = (by: string) => {
     const trial = parsed("submissions/trial.yaml\nmodel_repo: Org/Trial");
     const { records: versions } = plan(
-      { settings, files: [trial], records: [] },
+      { settings, files: [trial], records: [], services: new Map() },
       { run: by, at: new Date(clock).toISOString() },
     );
     update(by, {
@@ -239,6 +344,8 @@ export function simulate(
     read,
     update,
     step,
+    publish,
+    sweep,
     release,
     look,
     write,
@@ -251,12 +358,21 @@ export function simulate(
       while (update("one", { claimsWork: true }) + step("one", 0) > 0);
     },
     draining: () =>
-      state.records
-        .filter((one) => drainingServices([one]).size > 0)
-        .map(({ id }) => id),
+      [...state.services.values()].flatMap(({ phase, drain }) =>
+        phase === "draining" ? drain?.ids : [],
+      ),
+    statuses: () => state.records.map(statusOf),
+    /** Each name's versions, with their weights. */
+    shares: (name: string) =>
+      Object.fromEntries(
+        routing()
+          .names?.find((one) => one.name === name)
+          ?.members.map(({ id, weight }) => [id.replace(/.*_/, ""), weight]) ??
+          [],
+      ),
     names: () => {
-      published = routingOf(repo(), () => ({ url: "" }), published).names;
-      return published?.map(({ name, members }) =>
+      publish();
+      return published?.names?.map(({ name, members }) =>
         [name, ...members.map(({ id }) => id)].join(" "),
       );
     },

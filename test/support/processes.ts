@@ -1,6 +1,6 @@
 // Starts built programs, each in a new process or in one that has run others before.
 
-import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { type ChildProcess, fork, spawn } from "node:child_process";
 import { tmpdir } from "node:os";
 import { resolve } from "node:path";
 import { onTestFinished } from "vitest";
@@ -25,6 +25,7 @@ const ISOLATED = {
   no_proxy: "127.0.0.1",
 };
 const WARM_NODE = resolve("test/support/warm-node.mjs");
+const READ_AT_START = /^NODE_|^ACTIONS_ID_TOKEN|^PADDOCK_\w+_KEY/;
 const END = "\0ended with ";
 const ENDED = /\0ended with (\d+)\n$/;
 
@@ -33,7 +34,7 @@ export interface Options {
   env?: Record<string, string | undefined>;
 }
 
-const idle: ChildProcessWithoutNullStreams[] = [];
+const idle: ChildProcess[] = [];
 
 export function startNode(
   args: string[],
@@ -58,35 +59,36 @@ export function startNode(
   return { child, output, result };
 }
 
-/** Like `startNode`, at a third of the cost. Node reads some variables only at its start, so those get a new process. */
+/** Like `startNode`, at a third of the cost. Some variables are read only when a process starts, so those get a new process. */
 export function startWarm(
   args: string[],
   { cwd = tmpdir(), env = {} }: Options = {},
-): ReturnType<typeof startNode> {
-  if (Object.keys(env).some((name) => name.startsWith("NODE_"))) {
+) {
+  if (Object.keys(env).some((name) => READ_AT_START.test(name))) {
     return startNode(args, { cwd, env });
   }
   const variables = { ...process.env, ...ISOLATED };
   const child =
     idle.pop() ??
-    spawn(process.execPath, [WARM_NODE], {
-      env: variables,
-      stdio: ["pipe", "pipe", "pipe", "ipc"],
-    });
+    fork(WARM_NODE, { env: variables, execArgv: [], silent: true });
   const output = { stdout: "", stderr: "" };
   const open = new Set(["stdout", "stderr"] as const);
-  onTestFinished(() => void (open.size > 0 && child.kill("SIGKILL")));
+  onTestFinished(() => {
+    if (open.size > 0) {
+      child.kill("SIGKILL");
+    }
+  });
   const result = new Promise<{ status: number | null } & typeof output>(
     (done) => {
       child.once("close", (status) => done({ status, ...output }));
       for (const name of open) {
-        child[name].setEncoding("utf8").on("data", (text) => {
+        child[name]?.setEncoding("utf8").on("data", (text) => {
           const status = ENDED.exec((output[name] += text))?.[1];
           if (status === undefined) {
             return;
           }
           output[name] = output[name].replace(ENDED, "");
-          child[name].removeAllListeners("data");
+          child[name]?.removeAllListeners("data");
           open.delete(name);
           if (open.size === 0) {
             idle.push(...(child.killed ? [] : [child]));

@@ -4,7 +4,9 @@ import { pathToFileURL } from "node:url";
 let count = 0;
 
 process.on("disconnect", () => process.exit());
-process.on("message", async ({ args, cwd, env, end }) => {
+process.on("message", (message) => void run(message));
+
+async function run({ args, cwd, env, end }) {
   for (const name of Object.keys(process.env)) {
     delete process.env[name];
   }
@@ -21,4 +23,4 @@ process.on("message", async ({ args, cwd, env, end }) => {
       .removeAllListeners("error")
       .write(`${end}${process.exitCode ?? 0}\n`);
   }
-});
+}

@@ -273,7 +273,13 @@ async function startWorld(minio: Minio, options: WorldOptions) {
         .map((record) => [record.id.replace("org-model_", ""), record]),
     );
 
+  const services = (branch = "main") =>
+    [...github.readAll("records/services", branch).values()].map((text) =>
+      JSON.parse(text),
+    );
+
   return {
+    services,
     github,
     cluster,
     hub,
@@ -398,12 +404,14 @@ async function startWorld(minio: Minio, options: WorldOptions) {
           ...new Set((await cluster.pods()).map(({ service }) => service)),
         ].toSorted(),
       ).toEqual(live);
+      expect(all.filter(({ claim, move }) => claim ?? move?.claim)).toEqual([]);
       expect(
-        all.filter(
-          ({ claim, move, leaving }) =>
-            claim ?? move?.claim ?? leaving.length > 0,
-        ),
-      ).toEqual([]);
+        services(branch).map(({ spec, phase, held }) => [
+          spec.name,
+          phase,
+          held === spec.replicas,
+        ]),
+      ).toEqual(live.map((name) => [name, "ready", true]));
     },
   };
 }

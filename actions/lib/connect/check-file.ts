@@ -45,6 +45,7 @@ export async function checkFile(
   const proposal: Proposal = {
     settings,
     records: tip?.records ?? [],
+    services: tip?.services ?? new Map(),
     files: [
       ...(tip?.files.filter((other) => other.path !== checked.path) ?? []),
       checked,

@@ -20,7 +20,6 @@ import { waitUntil } from "#base/wait.ts";
 import { publishWeights } from "#model/weights/transfer/publish.ts";
 import { GC_FILE, hasTombstone } from "#pipeline/record/gc-state.ts";
 import { type Placement, weightsRootOf } from "#pipeline/record/placement.ts";
-import { liveServices } from "#pipeline/record/queries.ts";
 import { isTemporary } from "#pipeline/record/record.ts";
 import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
 import { type Adapters, organizationOf } from "#pipeline/stages/adapters.ts";
@@ -84,16 +83,17 @@ function connect(tip: Tip, state: GitState, progress: Progress): Connections {
   const adapters = tombstoneAwareAdapters(tip, state, progress);
   const clusters: Clusters = {
     settings,
-    async manifestOf(service) {
-      const latest = await state.read();
-      const live = liveServices(latest.records).get(service.name);
-      if (live === undefined) {
+    async manifestOf(name, isFresh) {
+      const latest = await (isFresh ? state.read() : state.known());
+      const service = latest.services.get(name);
+      if (service === undefined || service.phase === "deleting") {
         return undefined;
       }
-      const isUncommitted = liveServices(
-        latest.records.filter(isTemporary),
-      ).has(service.name);
-      return { text: await latest.manifestOf(live), isUncommitted };
+      const { spec, held, gpu_hours: users } = service;
+      const isUncommitted = latest.records.some(
+        (record) => record.id in users && isTemporary(record),
+      );
+      return { text: await latest.manifestOf(spec), held, isUncommitted };
     },
     async open({ cluster, namespace }, signal) {
       const { KubeApi } = await import("#adapters/kube/api.ts");
@@ -151,7 +151,7 @@ function runnerVariable(name: string): string {
   return value;
 }
 
-export async function openWorkflowRun(
+export async function tasksOfflowRun(
   { token, canWait }: Pick<GitHubAccess, "token" | "canWait">,
   supervision: Supervision,
 ): Promise<SyncRun> {

@@ -205,7 +205,7 @@ test("routes blends by weight, truncates, and favours models with few battles", 
   const models = [...NAMES, "new_v1"].map(route);
   await store.write(
     ROUTING_KEY,
-    routingOf(models, [{ id: "mix_v1", name: "Mix", members }]),
+    routingOf(models, [{ id: "blend-0123abcd_v1", name: "Mix", members }]),
   );
   await store.write(
     LEADERBOARD_KEY,
@@ -217,7 +217,7 @@ test("routes blends by weight, truncates, and favours models with few battles", 
   const gateway = await start({ settings: { max_concurrent: 1000 } });
 
   // Each bound is five standard deviations or more from what is expected.
-  const chats = await times(200, () => gateway.chat("mix_v1"));
+  const chats = await times(200, () => gateway.chat("blend-0123abcd_v1"));
   const ofAnt = chats.filter(
     ({ body }) => body.model === ANT && body.reply.startsWith(ANT),
   );
@@ -227,7 +227,7 @@ test("routes blends by weight, truncates, and favours models with few battles", 
     gateway.vote((await gateway.battle()).body.id, "tie"),
   );
   const betweenNew = votes.filter(
-    ({ text }) => text.includes("mix_v1") && text.includes("new_v1"),
+    ({ text }) => text.includes("blend-0123abcd_v1") && text.includes("new_v1"),
   );
   expect(betweenNew.length).toBeGreaterThan(50);
 

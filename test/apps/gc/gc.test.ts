@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { planGc } from "#apps/gc/garbage.ts";
 import { DAY_MS } from "#base/units.ts";
 import { parseRecord } from "#pipeline/record/record-file.ts";
-import { DEPLOYED } from "../../support/outcomes.ts";
+import { DEPLOYED, stateOf } from "../../support/outcomes.ts";
 
 const stored = JSON.parse(
   readFileSync("test/golden/records/format-1.json", "utf8"),
@@ -30,7 +30,7 @@ function outcomeOf(
   };
   const folder = { url, objects: [index], superseded: [], uploads: [] };
   const { garbage, waiting } = planGc([folder], {
-    records,
+    ...stateOf(records),
     unnamed,
     graceMs: 7 * DAY_MS,
     now,
@@ -81,7 +81,7 @@ test("a superseded attempt's folder is kept while a service reads it", () => {
   }));
   const service = { ...stored.service, weights_url: `${url}attempt-0000000a/` };
   const context = {
-    records: [record({ ...DEPLOYED, service })],
+    ...stateOf([record({ ...DEPLOYED, service })]),
     unnamed: {},
     graceMs: 0,
     now,

@@ -4,7 +4,6 @@ import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { CLUSTER_MANIFESTS, WORKFLOWS } from "#apps/init/template-files.ts";
 import { loadSetup } from "#spec/settings/read-settings.ts";
-import { readFolder } from "../../release/fixture.ts";
 import { runGit } from "../../support/github/repository.ts";
 import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
 import { FLAGS, pathsOf, runInit } from "./new-repository.ts";
@@ -88,7 +87,6 @@ test("with no terminal and no flags, init writes what it can and names the flags
   expect(first.warnings.join("\n")).toMatch(
     /--actions[^]*--store[^]*GH_TOKEN.*--yes/,
   );
-  expect([...readFolder(cwd).values()].join()).not.toContain("OWNER/paddock");
 
   const second = await runInit(
     [
@@ -119,13 +117,6 @@ test("with no terminal and no flags, init writes what it can and names the flags
   expect(third.warnings).toContainEqual(
     expect.stringContaining("were not used"),
   );
-});
-
-test("init does not write the placeholder even if it is given", async () => {
-  const result = await runInit(["--actions=OWNER/paddock@v0.1.0"], {
-    cwd: scratchFolder(),
-  });
-  expect(pathsOf(result, "skipped")).toEqual(WORKFLOWS);
 });
 
 test("the kustomization has the manifests that init applies", () => {

@@ -20,15 +20,17 @@ function edit(cwd: string, path: string, change: (text: string) => string) {
   writeFile(cwd, path, change(read(cwd, path)));
 }
 
-/** What the release's init wrote, with the placeholder replaced unless `change` says otherwise. */
-function released(
-  change = (text: string) => text.replaceAll("OWNER/", "team/"),
-) {
+/** Older files, with the ledger that a release keeps of them. */
+function released(change = (text: string) => text) {
   const cwd = scratchFolder();
   cpSync(`${FIXTURE}/init`, cwd, { recursive: true });
+  const files: Record<string, string> = {};
   for (const path of readFolder(cwd).keys()) {
-    edit(cwd, path, change);
+    const text = read(cwd, path).replaceAll("OWNER/", "team/");
+    files[path] = fingerprintOf(text, "main");
+    writeFile(cwd, path, change(text));
   }
+  writeFile(cwd, LEDGER, JSON.stringify({ files }));
   return cwd;
 }
 
@@ -49,7 +51,7 @@ function managedIn(cwd: string) {
 test("the release's files become today's, on the team's branch and actions, with its line endings", async () => {
   const cwd = released((text) =>
     text
-      .replaceAll("OWNER/paddock", "acme/fork")
+      .replaceAll("team/paddock", "acme/fork")
       .replaceAll('["main"]', '["trunk"]')
       .replaceAll("\n", "\r\n"),
   );
@@ -127,19 +129,17 @@ test("one action that the team has pinned is a change", async () => {
   );
 });
 
-test("workflows with the placeholder wait for --actions", async () => {
-  const cwd = released((text) => text);
-  const first = await runInit(["--upgrade"], { cwd });
-  expect(pathsOf(first, "kept")).toEqual(WORKFLOWS);
-  expect(first.warnings).toEqual([expect.stringContaining("--actions")]);
-  const second = await runInit(["--upgrade", ACTIONS], { cwd });
-  expect(pathsOf(second, "updated")).toEqual([...WORKFLOWS, LEDGER]);
-  expect(managedIn(cwd)).toEqual(managedIn(await fresh(ACTIONS)));
+test("without a ledger, an upgrade keeps every file that differs from today's", async () => {
+  const cwd = released();
+  rmSync(join(cwd, LEDGER));
+  expect(pathsOf(await runInit(["--upgrade"], { cwd }), "kept")).toEqual(
+    expect.arrayContaining([...WORKFLOWS]),
+  );
 });
 
 test("a plain init in the release's repository does not hide its files from an upgrade", async () => {
   const cwd = released();
-  expect(pathsOf(await runInit([], { cwd }), "updated")).toEqual([]);
+  expect(pathsOf(await runInit([], { cwd }), "updated")).toEqual([LEDGER]);
   await runInit(["--upgrade", "--branch=next"], { cwd });
   expect(read(cwd, SYNC)).toContain('branches: ["next"]');
   expect(read(cwd, CHECK)).toBe(read(await fresh(ACTIONS), CHECK));
@@ -164,7 +164,6 @@ test("a later release's files are recognized by the ledger", async () => {
 test.for([
   ["acme/fork@v0.1.0", "acme/fork@v2.0.0"],
   ["acme/fork@0123abc", "acme/fork@0123abc"],
-  ["OWNER/paddock@v0.1.0", "makers/paddock@v2.0.0"],
 ] as const)("release 2.0.0 upgrades the actions %s to %s", ([used, wanted]) => {
   const texts = new Map([
     [SYNC, `uses: ${used.replace("@", "/actions/plan@")}`],

@@ -87,7 +87,7 @@ test("run serves the quantized weights with the manifest's arguments, reports, a
 
   const record = JSON.parse(read("records", "org-model_v1.json"));
   expect(record).toMatchObject({
-    format_version: 1,
+    format_version: 2,
     status: "inactive",
     reason: "paused",
     engine: "vllm",
@@ -154,7 +154,6 @@ describe("several files", () => {
       await expectNoProcess();
       expect(JSON.parse(read("records", "org-model_v2.json"))).toMatchObject({
         status: "inactive",
-        leaving: [],
       });
     }
   });

@@ -1,12 +1,12 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  name: org-model-a18ad921
+  name: org-model-a1729191
   namespace: models
   labels:
     app.kubernetes.io/managed-by: paddock
     paddock/installation: default
-    paddock/service: org-model-a18ad921
+    paddock/service: org-model-a1729191
     networking.kserve.io/visibility: cluster-local
   annotations:
     serving.kserve.io/deploymentMode: Standard
@@ -59,7 +59,7 @@ spec:
           - /mnt/models
           - --host=0.0.0.0
           - --port=8080
-          - --served-model-name=org-model-a18ad921
+          - --served-model-name=org-model-a1729191
           - --tensor-parallel-size=4
           - --max-model-len=32768
           - --generation-config=vllm

@@ -1,14 +1,14 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  name: org-model-9e88282e
+  name: org-model-be98811f
   namespace: paddock
   labels:
     example.com/cost-centre: "42"
     team: chat
     app.kubernetes.io/managed-by: paddock
     paddock/installation: default
-    paddock/service: org-model-9e88282e
+    paddock/service: org-model-be98811f
     networking.kserve.io/visibility: cluster-local
   annotations:
     note: |-
@@ -91,7 +91,7 @@ spec:
           - /mnt/models
           - --host=0.0.0.0
           - --port=8080
-          - --served-model-name=org-model-9e88282e
+          - --served-model-name=org-model-be98811f
           - --tensor-parallel-size=1
           - --max-model-len=32768
           - --generation-config=vllm

@@ -1,12 +1,12 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  name: org-model-5fde108f
+  name: org-model-ae591107
   namespace: paddock
   labels:
     app.kubernetes.io/managed-by: paddock
     paddock/installation: default
-    paddock/service: org-model-5fde108f
+    paddock/service: org-model-ae591107
     networking.kserve.io/visibility: cluster-local
   annotations:
     serving.kserve.io/deploymentMode: Standard
@@ -56,7 +56,7 @@ spec:
           - /mnt/models
           - --host=0.0.0.0
           - --port=8080
-          - --served-model-name=org-model-5fde108f
+          - --served-model-name=org-model-ae591107
           - --tensor-parallel-size=1
           - --max-model-len=32768
           - --generation-config=vllm

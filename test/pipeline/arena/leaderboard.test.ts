@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
+import { DAY_MS } from "#base/units.ts";
 import { parse } from "yaml";
 import { Tally } from "#pipeline/arena/battles/battle.ts";
 import { leaderboardOf } from "#pipeline/arena/leaderboard/leaderboard.ts";
@@ -15,7 +16,7 @@ import { leaderboardPage } from "#pipeline/report/leaderboard-page.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { readManagedFile } from "#spec/submission/managed-file.ts";
 import { randomFrom } from "../../support/models.ts";
-import { DEPLOYED } from "../../support/outcomes.ts";
+import { DEPLOYED, stateOf } from "../../support/outcomes.ts";
 
 const stored = JSON.parse(
   readFileSync("test/golden/records/format-1.json", "utf8"),
@@ -24,6 +25,7 @@ const pastedText = readFileSync(
   "test/cases/pasted-from-chaiverse.yaml",
   "utf8",
 );
+const NOW = "2030-01-01T00:00:00.000Z";
 const settings = settingsSchema.parse({
   leaderboard: {
     internal_developers: ["chai_backend_admin"],
@@ -60,7 +62,7 @@ function boardOf(
     tally.add(a, b, "model_b", losses);
   }
   const repo = {
-    records,
+    ...stateOf(records),
     settings,
     files: files.map((text) =>
       readManagedFile("submissions/blend.yaml", text, settings),
@@ -89,7 +91,7 @@ test("a row has every field of Chaiverse's, computed correctly", () => {
       parameters: 352_797_829_024,
     },
   });
-  const [row] = boardOf([own], [[own.id, "other", 5741, 4304]]).rows;
+  const [row] = boardOf([own], [[own.record.id, "other", 5741, 4304]]).rows;
   expect(row).toMatchObject({
     ...pasted,
     timestamp: "2026-04-03T19:21:59Z",
@@ -166,11 +168,13 @@ test.each([
     tally.add("a_v1", "b_v1", "model_a", 9000);
     tally.add("a_v1", "b_v1", "model_b", 3000);
     const repo = {
-      settings: settingsSchema.parse({ retirement: { keep_best: 1 } }),
-      records: [
+      settings: settingsSchema.parse({
+        retirement: { keep_best: 1, spare_days: 0 },
+      }),
+      ...stateOf([
         record("a_v1", { file: "a.yaml" }),
         record("b_v1", { file: "b.yaml" }),
-      ],
+      ]),
       files: Object.entries({ "a.yaml": winner, "b.yaml": loser }).flatMap(
         ([path, line]) =>
           line === undefined
@@ -182,7 +186,8 @@ test.each([
     expect(
       applyStandings(repo, rated, {
         isTrusted: true,
-        at: "",
+        at: NOW,
+        appUse: [],
       }).retired.map(({ id }) => id),
     ).toEqual(retired);
   },
@@ -200,9 +205,11 @@ test("with over 5,000 models, the live ones are ranked and retired, and an old o
     return tally;
   };
   const repo = {
-    settings: settingsSchema.parse({ retirement: { keep_best: 1 } }),
-    records: ["a", "b"].map((name) =>
-      record(`${name}_v1`, { file: `${name}.yaml` }),
+    settings: settingsSchema.parse({
+      retirement: { keep_best: 1, spare_days: 0 },
+    }),
+    ...stateOf(
+      ["a", "b"].map((name) => record(`${name}_v1`, { file: `${name}.yaml` })),
     ),
     files: ["a.yaml", "b.yaml"].map((path) =>
       readManagedFile(path, "model_repo: Org/Model", settings),
@@ -223,7 +230,8 @@ test("with over 5,000 models, the live ones are ranked and retired, and an old o
   ]);
   expect(leaderboardPage(board)).toContain("intervals are left out");
   expect(
-    applyStandings(repo, rated, { isTrusted: true, at: "" }).retired,
+    applyStandings(repo, rated, { isTrusted: true, at: NOW, appUse: [] })
+      .retired,
   ).toMatchObject([{ id: "b_v1" }]);
   expect(
     rateBattles(tallyWith(1000), repo, board).former_battles,
@@ -379,4 +387,56 @@ describe("retirement", () => {
     expect(seasons.filter(({ keptBest }) => !keptBest).length).toBeLessThan(5);
     expect(new Set(seasons.map(({ left }) => left))).toEqual(new Set([3]));
   });
+});
+
+const daysAgo = (days: number) =>
+  new Date(Date.parse(NOW) - days * DAY_MS).toISOString();
+const noteOf = (since: number, until: number, used = {}) =>
+  ({
+    format_version: 1,
+    since: daysAgo(since),
+    until: daysAgo(until),
+    used,
+  }) as const;
+
+test.each([
+  ["no gateway has left a note", [], "no gateway has noted"],
+  [
+    "an app called it six days ago",
+    [noteOf(9, 0, { b_v1: daysAgo(6) })],
+    "an app called it",
+  ],
+  [
+    "the notes have a gap",
+    [noteOf(9, 4), noteOf(3, 0)],
+    "no gateway has noted",
+  ],
+  ["the notes ended yesterday", [noteOf(9, 1)], "no gateway has noted"],
+  ["the notes began three days ago", [noteOf(3, 0)], "no gateway has noted"],
+  [
+    "its last call was eight days ago",
+    [noteOf(9, 4, { b_v1: daysAgo(8) }), noteOf(4, 0, { a_v1: NOW })],
+    undefined,
+  ],
+])("a loser where %s", (_, appUse, why) => {
+  const tally = new Tally();
+  tally.add("a_v1", "b_v1", "model_a", 9000);
+  tally.add("a_v1", "b_v1", "model_b", 3000);
+  const repo = {
+    settings: settingsSchema.parse({ retirement: { keep_best: 1 } }),
+    ...stateOf(
+      ["a", "b"].map((name) => record(`${name}_v1`, { file: `${name}.yaml` })),
+    ),
+    files: ["a.yaml", "b.yaml"].map((path) =>
+      readManagedFile(path, "model_repo: Org/Model", settings),
+    ),
+  };
+  const { retired, spared } = applyStandings(
+    repo,
+    rateBattles(tally, repo, undefined),
+    { isTrusted: true, at: NOW, appUse },
+  );
+  expect(retired).toHaveLength(why ? 0 : 1);
+  expect(spared).toHaveLength(why ? 1 : 0);
+  expect(spared.join("")).toContain(why ?? "");
 });

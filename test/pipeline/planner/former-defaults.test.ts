@@ -10,7 +10,7 @@ import { checkReport } from "#pipeline/report/check-report.ts";
 import { statusReport } from "#pipeline/report/status-report.ts";
 import { checkOutcome, performCheck } from "#pipeline/stages/check-step.ts";
 import { review } from "#pipeline/stages/review.ts";
-import { endStage } from "#pipeline/record/events.ts";
+import { endStage } from "#pipeline/record/end-stage.ts";
 import { CHAT_TEMPLATE } from "../../support/chat-engine.ts";
 import { DENSE, describeModel, writeModel } from "../../support/models.ts";
 import { scratchFolder, writeFile } from "../../support/paddock.ts";
@@ -39,13 +39,14 @@ type World = ReturnType<typeof simulate>;
 /** Drops what the former release did not store. A file that writes the former values out has the fingerprint that it gave. */
 function asFormerlyStored({ state }: World) {
   const newer = ["file_fingerprint", "model_defaults", "repetition_penalty"];
-  state.records = state.records.map((record) =>
-    parseRecord(
-      record.id,
-      JSON.stringify(JSON.parse(recordText(record)), (key, value) =>
-        newer.includes(key) ? undefined : value,
-      ),
-    ),
+  state.records = state.records.map(
+    (record) =>
+      parseRecord(
+        record.id,
+        JSON.stringify(JSON.parse(recordText(record)), (key, value) =>
+          newer.includes(key) ? undefined : value,
+        ),
+      ).record,
   );
 }
 
@@ -146,7 +147,7 @@ describe("the version and its values stay through", () => {
     world.submit(1, { serving: { gpus: 2 } });
     world.settle();
     expect(world.state.records).toMatchObject([
-      { serving: { service: { gpus: 2 } } },
+      { main: { service: { gpus: 2 } } },
     ]);
     expect(limits(world)).toEqual(OLD);
   });
@@ -187,7 +188,7 @@ test("writing the values out keeps the version, and deleting them again is an ed
   world.submit(1, WRITTEN_OUT);
   world.settle();
   expect(world.state).toMatchObject({
-    records: [{ status: "deployed", deployed_at }],
+    records: [{ wish: "serve", deployed_at }],
     problems: [],
   });
   world.submit(1);
@@ -303,10 +304,11 @@ describe("with a model that has a template and sampling of its own", () => {
     const step = record && claimedStep(record, "one");
     assert(record && step?.stage === "check");
     const checked = await performCheck(step.input, adaptersFor(world), signal);
-    const event = {
-      ...endStage("check", world.now()),
+    const event = endStage({
+      stage: "check",
+      at: world.now(),
       ...checkOutcome(checked),
-    };
+    });
     world.update("one", { events: [{ id: record.id, step, event }] });
     world.settle();
     expect(routing(world).models).toMatchObject([

@@ -1,6 +1,7 @@
 // Tests the planner on far more event histories than real processes could run.
 
 import assert from "node:assert/strict";
+import { pick } from "es-toolkit";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { digestOf } from "#base/digest.ts";
@@ -8,12 +9,9 @@ import { matrixJobsOf } from "#pipeline/planner/claims.ts";
 import { idleLimits } from "#pipeline/planner/idle.ts";
 import { claimedStep } from "#pipeline/planner/planner.ts";
 import { liveReferences, waitingFor } from "#pipeline/planner/references.ts";
-import {
-  deployedAmong,
-  liveServices,
-  openWork,
-} from "#pipeline/record/queries.ts";
-import { latestAttempt, mainAttempt } from "#pipeline/record/record.ts";
+import { deployedAmong, demandOf, tasksOf } from "#pipeline/record/queries.ts";
+import { isCanary } from "#pipeline/planner/routes.ts";
+import { isDeployed, latestAttempt } from "#pipeline/record/record.ts";
 import type { Step } from "#pipeline/record/steps.ts";
 import { RUNS, simulate } from "../../support/planner.ts";
 
@@ -40,6 +38,13 @@ const moves = fc.oneof(
     active: fc.constantFrom(true, true, true, true, false),
     evaluation: fc.constantFrom({}, "none", { against: "source" }),
     idle: fc.constantFrom(undefined, 0, 30),
+    percent: fc.constantFrom(100, 100, 10),
+    standby_minutes: fc.constantFrom(0, 90),
+  }),
+  weighted(1, {
+    type: fc.constant("shift"),
+    file,
+    percent: fc.constantFrom(100, 50),
   }),
   weighted(2, {
     type: fc.constant("scale"),
@@ -77,6 +82,9 @@ const moves = fc.oneof(
     type: fc.constantFrom(
       "release",
       "release",
+      "publish",
+      "sweep",
+      "settle",
       "empty",
       "work",
       "work",
@@ -84,6 +92,16 @@ const moves = fc.oneof(
     ),
   }),
 );
+
+/** Half of the histories edit one file among few versions, so that rollouts and reverts overlap. */
+const histories = fc
+  .tuple(
+    fc.array(moves, { minLength: 20, maxLength: 90, size: "max" }),
+    fc.boolean(),
+  )
+  .map(([history, isDense]) =>
+    history.map((move) => (isDense ? { ...move, file: 0, mode: "fp8" } : move)),
+  );
 
 function play(history, replace: boolean, serializes: boolean) {
   const world = simulate(replace, {}, { serializes });
@@ -120,7 +138,17 @@ function play(history, replace: boolean, serializes: boolean) {
           active: move.active,
           evaluation: move.evaluation,
           idle_minutes: move.idle,
+          rollout: pick(move, ["percent", "standby_minutes"]),
         }),
+      shift() {
+        if (text?.startsWith("{")) {
+          const fields = JSON.parse(text);
+          edit({
+            ...fields,
+            rollout: { ...fields.rollout, percent: move.percent },
+          });
+        }
+      },
       scale() {
         if (text?.startsWith("{")) {
           const fields = JSON.parse(text);
@@ -165,40 +193,43 @@ function play(history, replace: boolean, serializes: boolean) {
       read() {
         world.wait(1 / 24);
         work += move.work ?? 0;
-        const used = deployedAmong(state.records).filter(
-          (one) =>
-            move.work !== 0 &&
-            one.use?.counters &&
-            one.use.counters["pod"] !== work,
-        );
+        const used = deployedAmong(state.records).filter(({ main }) => {
+          const counters = state.services.get(main.service.name)?.use?.counters;
+          return move.work !== 0 && counters && counters["pod"] !== work;
+        });
         world.read(move.work === undefined ? undefined : { pod: work });
         assert(
-          used.every(({ id, serving, idle_since }) => {
+          used.every(({ id, idle_since }) => {
             const now = state.records.find((one) => one.id === id);
-            const isEditedToZero =
-              serving.submission.idle_minutes !== 0 &&
-              now?.idle_under?.idle_minutes === 0;
-            return now?.idle_since === idle_since || isEditedToZero;
+            return (
+              now?.idle_since === idle_since ||
+              now?.idle_under?.idle_minutes === 0
+            );
           }),
           "a service in use, or one that cannot be read, is not put to sleep",
         );
       },
       release: world.release,
+      publish: world.publish,
+      sweep: world.sweep,
+      settle: () => world.settle(),
       empty: () => world.look(false),
       work: world.deploy,
       preview: () => world.preview(`preview-${world.now()}`),
       evaluate() {
+        // A canary's other side that comes back at once replaces a version in the second.
+        update(move.run);
         update(move.run);
         request(
           "evaluate",
-          deployedAmong(state.records).filter((one) => !one.candidate),
+          deployedAmong(state.records).filter((one) => !one.move),
         );
       },
       wake() {
         update(move.run);
         request(
           "wake",
-          state.records.filter(({ status }) => status === "idle"),
+          state.records.filter(({ wish }) => wish === "sleep"),
         );
       },
       upgrade() {
@@ -218,9 +249,11 @@ function play(history, replace: boolean, serializes: boolean) {
       request(move.type, state.assignments);
     }
   }
-  // Previews expire.
-  world.wait(1);
-  world.settle();
+  // Previews and standbys expire.
+  for (const days of [1, 1]) {
+    world.wait(days);
+    world.settle();
+  }
   return world;
 }
 
@@ -239,29 +272,39 @@ function expectSettled({
         waitingFor(reference, records).some(({ record }) => record.id === id),
     );
   const deployed = deployedAmong(records);
+  const sides = records
+    .filter((one) => one.wish === "serve" && isCanary(one))
+    .map(({ predecessor }) => predecessor);
+  const leads = deployed.filter(({ id }) => !sides.includes(id));
   expect(
-    new Set(deployed.map((record) => record.file)).size,
-    "one version serves a file",
-  ).toBe(deployed.length);
+    new Set(leads.map((record) => record.file)).size,
+    "one version serves a file, or a canary and its other side",
+  ).toBe(leads.length);
   const wanted: Record<string, number> = {};
   for (const {
-    serving: { service, submission },
+    main: { service, submission },
   } of deployed) {
     wanted[service.name] = Math.max(
       wanted[service.name] ?? 0,
       submission.serving.replicas,
     );
   }
-  for (const services of [pods, liveServices(records)]) {
+  const demanded = [...demandOf(records)].map(
+    ([name, { service }]) => [name, service] as const,
+  );
+  const recorded = [...state.services].map(
+    ([name, { spec }]) => [name, spec] as const,
+  );
+  for (const services of [pods, demanded, recorded]) {
     expect(
       Object.fromEntries(
         [...services].map(([name, { replicas }]) => [name, replicas]),
       ),
     ).toEqual(wanted);
   }
-  expect(
-    openWork(records).filter(({ record }) => !isQueued(record.id)),
-  ).toEqual([]);
+  expect(tasksOf(records).filter(({ record }) => !isQueued(record.id))).toEqual(
+    [],
+  );
   const limitOf = idleLimits(repo());
   expect(
     deployed.filter((one) => limitOf(one) === 0 && !isQueued(one.id)),
@@ -273,18 +316,17 @@ function expectSettled({
     const isDone =
       submission.active && !isQueued(id) && !latestAttempt(record).failure;
     const mayBeIdle =
-      submission.idle_minutes !== undefined && record.status === "idle";
+      submission.idle_minutes !== undefined && record.wish === "sleep";
     assert(
       submission.active || record.reason === "paused",
       "a paused file's version is paused",
     );
     assert(
-      !isDone || record.status === "deployed" || mayBeIdle,
+      !isDone || isDeployed(record) || mayBeIdle,
       "a file's version serves it",
     );
     assert(
-      !isDone ||
-        digestOf(mainAttempt(record).submission) === digestOf(submission),
+      !isDone || digestOf(record.main.submission) === digestOf(submission),
       "as the file says",
     );
   }
@@ -296,28 +338,29 @@ test.each([{ replace: false }, { replace: true }])(
     let count = 0;
     const seen = new Set<string>();
     fc.assert(
-      fc.property(
-        fc.array(moves, { minLength: 20, maxLength: 90, size: "max" }),
-        (history) => {
-          const world = play(history, replace, (count += 1) <= SERIALIZED);
-          expectSettled(world);
-          world.files.clear();
-          world.update("revert", { confirmed: true });
-          world.release();
-          expect([...world.pods.keys()]).toEqual([]);
-          world.state.events.forEach((name) => seen.add(name));
-        },
-      ),
+      fc.property(histories, (history) => {
+        const world = play(history, replace, (count += 1) <= SERIALIZED);
+        expectSettled(world);
+        world.files.clear();
+        world.update("revert", { confirmed: true });
+        world.release();
+        expect([...world.pods.keys(), ...world.state.services.keys()]).toEqual(
+          [],
+        );
+        world.state.events.forEach((name) => seen.add(name));
+      }),
       { seed: SEED, numRuns: HISTORIES / 2 },
     );
     expect([...seen]).toEqual(
       expect.arrayContaining([
-        "slept",
-        "revived",
-        "scaled",
-        "sourceEnded",
-        "upgradeNoted",
-        "weightsLost",
+        "go idle",
+        "resume",
+        "scale",
+        "stand by",
+        "make room",
+        "stop waiting for the source",
+        "note its place in the redeploy",
+        "note the missing weights",
       ]),
     );
   },

@@ -2,9 +2,10 @@
 
 import { expect, test } from "vitest";
 import { routingOf } from "#pipeline/arena/leaderboard/build-routing.ts";
-import { probeEvents } from "#pipeline/planner/use.ts";
+import { probeEvent, watchedServices } from "#pipeline/planner/use.ts";
 import { standingsOf, statusReport } from "#pipeline/report/status-report.ts";
 import { claimedStep } from "#pipeline/planner/planner.ts";
+import { isDeployed } from "#pipeline/record/record.ts";
 import { simulate } from "../../support/planner.ts";
 
 const MINUTE = 1 / 24 / 60;
@@ -21,11 +22,20 @@ function deployed(fields: object, policy: object = {}) {
   ) => {
     world.wait(minutes * MINUTE);
     world.read(...reading);
-    return world.state.records[0]?.status;
+    return world.state.records[0]?.wish === "sleep"
+      ? "idle"
+      : world.statuses()[0];
   };
   const request = (type, ...targets: string[]) =>
     world.update("one", { request: { type, targets } });
-  return { ...world, after, request, record: () => world.state.records[0] };
+  const service = () => [...world.state.services.values()][0];
+  return {
+    ...world,
+    after,
+    request,
+    service,
+    record: () => world.state.records[0],
+  };
 }
 
 test.each([
@@ -37,10 +47,10 @@ test.each([
 ] as const)(
   "%s starts the count of idle minutes again",
   (_, [counters, isBusy], isUse) => {
-    const { after, record } = deployed({ idle_minutes: 60 });
+    const { after, service } = deployed({ idle_minutes: 60 });
     after(0, { a: 5 });
     expect(after(100, counters, isBusy)).toBe("deployed");
-    expect(record()?.use?.used_at !== undefined).toBe(isUse);
+    expect(service()?.use?.used_at !== undefined).toBe(isUse);
     expect(after(59, counters)).toBe("deployed");
     expect(after(2, counters)).toBe("idle");
   },
@@ -55,24 +65,26 @@ test("counters that cannot be read never count as idle, and an unchanged reading
 });
 
 test("Paddock's own requests count neither as use nor as quiet", () => {
-  const { after, update, repo, now, wait, record } = deployed({
+  const { after, update, now, wait, record } = deployed({
     idle_minutes: 60,
   });
   after(0, { a: 5 });
   wait(50 * MINUTE);
   const before = { counters: { a: 5 }, isBusy: false, at: now() };
   wait(30 * MINUTE);
-  const service = record()?.serving?.service.name ?? "";
+  const service = record()?.main.service?.name ?? "";
   update("one", {
-    events: probeEvents(repo(), service, before, {
-      ...before,
-      counters: { a: 900 },
-      at: now(),
-    }),
+    events: [
+      probeEvent(service, before, {
+        ...before,
+        counters: { a: 900 },
+        at: now(),
+      }),
+    ],
   });
   expect(after(9, { a: 900 })).toBe("deployed");
   expect(after(2, { a: 900 })).toBe("idle");
-  expect(record()?.use).toBeUndefined();
+  expect(record()?.used_at).toBeUndefined();
 });
 
 test.each([
@@ -86,19 +98,42 @@ test.each([
   expect(after(100, { a: 0 })).toBe(status);
 });
 
+test("a service on which nothing can go idle is read once a day", () => {
+  const { after, repo, now } = deployed({});
+  const watched = () => watchedServices(repo(), Date.parse(now())).length;
+  expect(watched()).toBe(1);
+  after(0, { a: 0 });
+  after(23 * 60);
+  expect(watched()).toBe(0);
+  after(2 * 60);
+  expect(watched()).toBe(1);
+});
+
+test("the successor of a woken version stays for wake_minutes", () => {
+  const { submit, settle, request, read, wait } = deployed({ idle_minutes: 0 });
+  request("wake", "1");
+  settle();
+  submit(1, { idle_minutes: 0, formatter: "chatml" });
+  expect(settle()).toEqual(["torndown", "deployed"]);
+  read({ a: 0 });
+  wait(61 * MINUTE);
+  read({ a: 0 });
+  expect(settle()).toEqual(["torndown", "inactive"]);
+});
+
 test("a wake only starts the service, which then stays for wake_minutes", () => {
   const { after, request, record, update, step, pods } = deployed({
     idle_minutes: 0,
   });
-  const { stress, evaluation, service } = record()?.last ?? {};
-  expect([record()?.status, pods.size]).toEqual(["idle", 0]);
+  const { stress, evaluation, service } = record()?.main ?? {};
+  expect([record()?.wish, pods.size]).toEqual(["sleep", 0]);
   request("wake", "1");
   update("one", { claimsWork: true });
   expect(claimedStep(record(), "one")?.stage).toBe("deploy");
   step("one", 0);
   expect(record()).toMatchObject({
     id: ID,
-    serving: { stress, evaluation, service },
+    main: { stress, evaluation, service },
   });
   after(0, { a: 0 });
   expect(after(59, { a: 0 })).toBe("deployed");
@@ -109,7 +144,7 @@ test("a wake that fails keeps its results, and can be asked for again", () => {
   const { request, record, update, step, release, repo, settle } = deployed({
     idle_minutes: 0,
   });
-  const { stress } = record()?.last ?? {};
+  const { stress } = record()?.main ?? {};
   request("wake", "1");
   for (let tries = 0; tries < 3; tries += 1) {
     update("one", { claimsWork: true });
@@ -123,7 +158,7 @@ test("a wake that fails keeps its results, and can be asked for again", () => {
   ]);
   request("wake", "1");
   settle();
-  expect(record()?.serving?.stress).toEqual(stress);
+  expect(record()?.main.stress).toEqual(stress);
 });
 
 test("versions that wait for each other's GPUs to scale still go idle", () => {
@@ -142,14 +177,13 @@ test("versions that wait for each other's GPUs to scale still go idle", () => {
 });
 
 test("fewer replicas need no step that a crashing pod could fail", () => {
-  const { submit, update, record } = deployed({ serving: { replicas: 2 } });
+  const { submit, update, record, service } = deployed({
+    serving: { replicas: 2 },
+  });
   submit(1);
   update("one");
-  expect(record()).toMatchObject({
-    serving: { service: { replicas: 1 } },
-    candidate: undefined,
-    leaving: [{ replicas: 2 }],
-  });
+  expect(record()?.move).toBeUndefined();
+  expect(service()).toMatchObject({ spec: { replicas: 1 }, held: 2 });
 });
 
 test("an idle version wakes for a longer idle_minutes or a blend, and for no other edit", () => {
@@ -160,7 +194,7 @@ test("an idle version wakes for a longer idle_minutes or a blend, and for no oth
   expect(settle()).toEqual(["inactive"]);
   submit(1, { serving: { replicas: 2 } });
   expect(settle()).toEqual(["deployed"]);
-  expect(record()?.serving?.service.replicas).toBe(2);
+  expect(record()?.main.service?.replicas).toBe(2);
   submit(1, { idle_minutes: 0 });
   expect(settle()).toEqual(["inactive"]);
   write(
@@ -181,7 +215,7 @@ test("an idle version whose file now keeps it awake comes back, though the same 
 });
 
 test("an idle version stays wakeable until its successor has passed, and is retired by age", () => {
-  const { submit, settle, update, step, request, wait } = deployed(
+  const { submit, settle, update, step, request, wait, read } = deployed(
     { idle_minutes: 0 },
     { max_age_days: 9 },
   );
@@ -191,7 +225,12 @@ test("an idle version stays wakeable until its successor has passed, and is reti
   request("wake", "1");
   expect(settle()).toEqual(["deployed", "failed"]);
   submit(1, { idle_minutes: 0, formatter: "chatml" });
-  expect(settle()).toEqual(["torndown", "torndown", "inactive"]);
+  expect(settle()).toEqual(["torndown", "torndown", "deployed"]);
+  submit(1, { idle_minutes: 1e-9, formatter: "chatml" });
+  settle();
+  read({ a: 0 });
+  read({ a: 0 });
+  expect(settle().at(-1)).toBe("inactive");
   wait(10);
   expect(() => request("wake", "1")).toThrow("1 is inactive, not deployed.");
 });
@@ -243,7 +282,7 @@ test.each([false, true])(
     settle();
     expect(state.records[0]).toMatchObject({
       deployed_at,
-      serving: { service: { replicas: 2 } },
+      main: { service: { replicas: 2 } },
     });
   },
 );
@@ -303,9 +342,7 @@ function outdated(replace: boolean, count: number, spare = 1) {
   const redeploy = (...targets: string[]) =>
     world.update("one", { request: { type: "redeploy", targets } });
   const moved = () =>
-    world.state.records.filter(
-      ({ serving }) => serving?.service.image === "new",
-    );
+    world.state.records.filter(({ main }) => main.service?.image === "new");
   return { ...world, redeploy, moved };
 }
 
@@ -322,11 +359,9 @@ test.each([false, true])(
       update("one", { claimsWork: true }) + step("one", pick) + release() > 0;
       pick += 1
     ) {
+      expect(state.records.filter((one) => !isDeployed(one))).toEqual([]);
       expect(
-        state.records.filter(({ status }) => status !== "deployed"),
-      ).toEqual([]);
-      expect(
-        state.records.filter(({ candidate }) => candidate).length,
+        state.records.filter(({ move }) => move).length,
       ).toBeLessThanOrEqual(moved().length > 0 ? 4 : 1);
     }
     expect(moved()).toHaveLength(30);

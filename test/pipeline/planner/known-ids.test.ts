@@ -69,7 +69,13 @@ test("history and the store are read only for a new id", async () => {
   const readStore = vi
     .fn<() => Promise<string[]>>()
     .mockResolvedValue(["org-model_v4"]);
-  const repo = { settings, files, records: [], idsInHistory };
+  const repo = {
+    settings,
+    files,
+    records: [],
+    services: new Map(),
+    idsInHistory,
+  };
   const stamp = { run: "one", at: "2030-01-01T00:00:00Z" };
   const { records } = await planWithIds(repo, stamp, {}, readStore);
   expect(records).toMatchObject([

@@ -4,9 +4,10 @@ import { expect, test } from "vitest";
 import { routingOf } from "#pipeline/arena/leaderboard/build-routing.ts";
 import { claimedStep } from "#pipeline/planner/planner.ts";
 import { publishableAmong } from "#pipeline/planner/publication.ts";
-import { openWork } from "#pipeline/record/queries.ts";
+import { note } from "#pipeline/record/events.ts";
+import { tasksOf } from "#pipeline/record/queries.ts";
 import { recordText } from "#pipeline/record/record-file.ts";
-import { publicStatus } from "#pipeline/record/record.ts";
+import { isDeployed, statusOf } from "#pipeline/record/record.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { BUDGET, simulate } from "../../support/planner.ts";
 
@@ -81,7 +82,7 @@ test("a low score retires a version as soon as it is not pinned", () => {
     events: [
       {
         id: state.records[0]?.id ?? "",
-        event: { type: "noted", field: "score", value: score },
+        event: note("score", { score }),
       },
     ],
   });
@@ -161,7 +162,7 @@ test("two edits with room for one at a time take turns, and neither stops early"
   [1, 2].forEach((number) => submit(number, { quantization: "none" }));
   update("one", { claimsWork: true });
   [0, 1, 0, 1].forEach((pick) => step("one", pick));
-  expect(state.records.map(({ status }) => status)).toEqual([
+  expect(state.records.map(statusOf)).toEqual([
     "deployed",
     "deployed",
     "pending",
@@ -193,7 +194,7 @@ test("no version is displaced for GPUs that a preview will soon free", () => {
   update("two", { claimsWork: true });
   step("two", 0);
   step("two", 0);
-  expect(state.records.map(({ status }) => status)).toEqual([
+  expect(state.records.map(statusOf)).toEqual([
     "deployed",
     "pending",
     "pending",
@@ -213,10 +214,7 @@ test("a merged version overtakes a preview that is still uploading", () => {
   submit(1);
   update("two", { claimsWork: true });
   [0, 0, 0, 0, 0].forEach((pick) => step("two", pick));
-  expect(state.records.map(({ status }) => status)).toEqual([
-    "pending",
-    "deployed",
-  ]);
+  expect(state.records.map(statusOf)).toEqual(["pending", "deployed"]);
 });
 
 test("weights that a preview shares with a merged version are published", () => {
@@ -300,10 +298,9 @@ test("lost weights are stored again for a version whose move and whose successor
     expect(claimedStep(state.records[0], "two")?.stage).toBe("upload");
     step("two", 0);
     expect(state.records[0]).toMatchObject({
-      status: "deployed",
-      restore: undefined,
+      main: { todo: [] },
     });
-    expect(openWork(state.records)).toEqual([]);
+    expect(tasksOf(state.records)).toEqual([]);
   }
 });
 
@@ -315,11 +312,7 @@ test("a provisional id is confirmed by the store, or gives way to one that the s
     knownIds: { inHistory: ["org-model-1_v3", "org-model-1_pr9-abcdef"] },
   });
   const ids = () =>
-    state.records.map(({ id, status, provisional_id }) => [
-      id,
-      status,
-      provisional_id,
-    ]);
+    state.records.map((one) => [one.id, statusOf(one), one.provisional_id]);
   expect(ids()).toEqual([
     ["org-model-1_v4", "pending", true],
     ["org-model-2_v1", "pending", true],
@@ -342,7 +335,7 @@ test("a version whose weights are being restored gives way to its successor", ()
   // The successor is checked and uploaded, and the restore goes on.
   step("one", 1);
   step("one", 1);
-  expect(state.records[0]?.status).toBe("displaced");
+  expect(state.records[0]?.wish).toBe("yield");
 });
 
 test("a retry covers both a failed restore and a failed move", () => {
@@ -360,32 +353,34 @@ test("a retry covers both a failed restore and a failed move", () => {
   });
   settle();
   expect(state.records[0]).toMatchObject({
-    restore: undefined,
-    serving: { service: { gpus: 2 } },
+    main: { todo: [], service: { gpus: 2 } },
   });
 });
 
 test.each(["a revert", "a deletion", "its deadline"])(
   "the service that an edit has replaced drains until %s",
   (end) => {
-    const { files, submit, settle, deploy, draining, update, wait } =
+    const { files, submit, settle, deploy, draining, update, wait, publish } =
       simulate(false);
     submit(1);
     settle();
     submit(1, { quantization: "none" });
     deploy();
-    expect(draining()).toEqual(["org-model-1_v1"]);
+    wait(1);
+    update("one");
+    expect(draining(), "while the routing is not published").toEqual([
+      "org-model-1_v1",
+    ]);
     if (end === "a revert") {
       submit(1);
     } else if (end === "a deletion") {
       files.clear();
     } else {
+      publish();
       wait(1 / 24 / 5);
     }
     update("one");
-    expect(draining()).toEqual([]);
-    deploy();
-    expect(draining()).toEqual([]);
+    expect(draining()).not.toContain("org-model-1_v1");
   },
 );
 
@@ -440,9 +435,7 @@ test("a canary takes over a name and hands it on, and the name always has a vers
   write("submissions/support.yaml", "model_repo: Org/New");
   update("one");
   expect(support()).toBe("support org-new_v1");
-  expect(
-    state.records.filter(({ status }) => status === "deployed"),
-  ).toHaveLength(1);
+  expect(state.records.filter(isDeployed)).toHaveLength(1);
 });
 
 const SOURCE = { evaluation: { against: "source" } };
@@ -451,7 +444,7 @@ test("a reference goes before its version where there is room for only one", () 
   const { state, submit, settle } = simulate(false, { max_gpus: 2 });
   submit(1, SOURCE);
   expect(settle()).toEqual(["deployed", "torndown"]);
-  expect(state.records[0]?.serving?.source).toEqual({
+  expect(state.records[0]?.main.source).toEqual({
     weights: "Org/Model-1",
     texts: "",
     seconds: 3,
@@ -468,11 +461,11 @@ test.each([{ replace: false }, { replace: true }])(
     expect(settle()).toEqual(["deployed", "pending", "pending"]);
     files.delete("submissions/1.yaml");
     expect(settle()).toEqual(["torndown", "deployed", "torndown"]);
-    expect(state.records[1]?.serving?.source?.failure).toBeUndefined();
+    expect(state.records[1]?.main.source?.failure).toBeUndefined();
 
     submit(3, SOURCE);
     expect(settle().slice(3)).toEqual(["deployed", "torndown"]);
-    expect(state.records[3]?.serving?.source?.failure).toContain(
+    expect(state.records[3]?.main.source?.failure).toContain(
       "no room for its 2 GPUs",
     );
   },
@@ -503,10 +496,10 @@ test("a version is evaluated until it has passed, and not again on a revert or a
   revertAndRestore();
   expect(stagesRun().at(-1)).toBe("evaluate");
   revertAndRestore();
-  expect(stagesRun().at(-1)).toBe("stress");
+  expect(stagesRun()).toEqual(["check", "upload", "deploy"]);
   submit(1, { serving: { gpus: 2 } });
   expect(stagesRun().at(-1)).toBe("stress");
-  expect(state.records[0]?.serving?.evaluation?.passed).toBe(true);
+  expect(state.records[0]?.main.evaluation?.passed).toBe(true);
 });
 
 test("a version whose limit needs a source that has no room fails without displacing its predecessor", () => {
@@ -542,10 +535,10 @@ test("an evaluation on request keeps the earlier result if it is interrupted, an
     unmeasured: [],
     notes: [],
   };
-  Object.assign(state.records[1]?.serving ?? {}, { evaluation: earlier });
+  Object.assign(state.records[1]?.main ?? {}, { evaluation: earlier });
   ask();
   step("two", 0, "platform");
-  expect(state.records[1]?.serving?.evaluation).toEqual({
+  expect(state.records[1]?.main.evaluation).toEqual({
     ...earlier,
     unmeasured: [expect.stringContaining("It failed.")],
   });
@@ -553,7 +546,7 @@ test("an evaluation on request keeps the earlier result if it is interrupted, an
   ask();
   submit(1);
   while (update("one", { claimsWork: true }) + step("one", 0) > 0);
-  expect(state.records.map(publicStatus)).toEqual(["deployed", "torndown"]);
+  expect(state.records.map(statusOf)).toEqual(["deployed", "torndown"]);
 
   ask();
   wait(2);
@@ -561,21 +554,15 @@ test("an evaluation on request keeps the earlier result if it is interrupted, an
   expect(state.records[0]?.reason).toBe("retired");
 });
 
-test("the preview of a revert is not gated again", () => {
+test("the preview of a move is not evaluated again", () => {
   const { state, submit, settle, update } = simulate(false);
   submit(1);
   settle();
-  submit(1, { formatter: "chatml" });
-  settle();
-  submit(1);
+  submit(1, { serving: { gpus: 2 } });
   update("one");
   update("one", {
-    preview: {
-      pull: 1,
-      head: "a".repeat(40),
-      versions: state.records.slice(0, 1),
-    },
+    preview: { pull: 1, head: "a".repeat(40), versions: state.records },
   });
-  const { evaluates, evaluation } = state.records[2]?.candidate ?? {};
-  expect([evaluates, evaluation?.passed]).toEqual([undefined, true]);
+  const { todo, evaluation } = state.records[1]?.main ?? {};
+  expect([todo?.at(-1), evaluation?.passed]).toEqual(["stress", true]);
 });

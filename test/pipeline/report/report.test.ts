@@ -1,14 +1,15 @@
 import { readFileSync } from "node:fs";
 import { PassThrough } from "node:stream";
+import { omit } from "es-toolkit";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { alertReport } from "#pipeline/report/plan-report.ts";
 import { code, fenced, plain, table } from "#base/documents/markdown.ts";
 import { printable } from "#base/documents/printable.ts";
 import { openProgress } from "#base/io/progress-display.ts";
-import { endStage } from "#pipeline/record/events.ts";
+import { newAttempt } from "#pipeline/record/attempt.ts";
+import { endStage } from "#pipeline/record/end-stage.ts";
+import { admit } from "#pipeline/record/events.ts";
 import { parseRecord, recordJson } from "#pipeline/record/record-file.ts";
-import { mainAttempt } from "#pipeline/record/record.ts";
-import { admit, applyEvent } from "#pipeline/record/transitions.ts";
 import { reportContextOf } from "#pipeline/report/headline.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { recordReport, runReport } from "#pipeline/report/record-report.ts";
@@ -18,10 +19,12 @@ import { eventOf } from "../../support/outcomes.ts";
 const stored = JSON.parse(
   readFileSync("test/golden/records/format-1.json", "utf8"),
 );
-const record = parseRecord("", JSON.stringify(stored));
+const { record } = parseRecord("", JSON.stringify(stored));
 
 test("a stored record parses without losing a field", () => {
-  expect(recordJson(record)).toMatchObject(stored);
+  expect(recordJson(record)).toMatchObject(
+    omit(stored, ["format_version", "leaving"]),
+  );
 });
 
 test("the report of a passed run", async () => {
@@ -32,24 +35,23 @@ test("the report of a passed run", async () => {
 
 test("the report of a failed start", async () => {
   const { id, file, fingerprint, created_at: at } = record;
-  const { submission } = mainAttempt(record);
-  const admitted = admit({ id, file, fingerprint, at, submission });
+  const { submission } = record.main;
+  const admitted = admit({ id, file, fingerprint }, newAttempt(submission, at));
   const input = {
     model: submission,
     submission,
     calibration_sha256: undefined,
   };
-  const pending = applyEvent(admitted, eventOf({ stage: "check", input }, at));
+  const pending = eventOf({ stage: "check", input }, at).apply(admitted);
   const failure = {
     fault: "platform",
     message: "vllm serve was killed by SIGKILL.",
     fix: "Free some memory.",
     log: "Loading\n```\nKilled",
   } as const;
-  const failed = applyEvent(pending, {
-    ...endStage("deploy", at, failure),
-    seconds: 75,
-  });
+  const failed = endStage({ stage: "deploy", at, failure, seconds: 75 }).apply(
+    pending,
+  );
   await expect(runReport(failed)).toMatchFileSnapshot(
     "../../golden/reports/failed.md",
   );
@@ -117,15 +119,16 @@ describe("progress", () => {
 
 test("the curl line sends the prompt unchanged", () => {
   const text = "###[Instruction]\u202Bשלום\u202C\u200F it's\u0085";
-  const served = parseRecord(
+  const { record: served } = parseRecord(
     "",
     readFileSync("test/release/0.1.0/git/records/org-model_v8.json", "utf8"),
   );
-  served.serving.sample_prompt = { text, tokens: 9 };
+  served.main.sample_prompt = { text, tokens: 9 };
   const report = recordReport(
     served,
     reportContextOf({
       records: [served],
+      services: new Map(),
       settings: settingsSchema.parse({}),
       files: [],
     }),

@@ -10,7 +10,7 @@ import { roundOf } from "#serving/stress/summarize.ts";
 import { runSweep } from "#serving/stress/sweep.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { randomFrom } from "../../support/models.ts";
-import { DEPLOYED } from "../../support/outcomes.ts";
+import { DEPLOYED, stateOf } from "../../support/outcomes.ts";
 
 const stored = JSON.parse(
   readFileSync("test/golden/records/format-1.json", "utf8"),
@@ -118,7 +118,7 @@ async function commentOn(count: number) {
     ),
   );
   const { comments } = announcementOf(
-    { records, files: [], settings: settingsSchema.parse({}) },
+    { ...stateOf(records), files: [], settings: settingsSchema.parse({}) },
     ["org-model_v2"],
   );
   return comments[0]?.text ?? "";

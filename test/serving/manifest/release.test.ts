@@ -1,15 +1,17 @@
-// A service of the release keeps its name and its manifest, so that its pods never restart.
+// A service that a release started keeps its manifest, so that its pods never restart.
 import { readFileSync } from "node:fs";
+import { difference } from "es-toolkit";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { valueOrThrow } from "#base/documents/read-document.ts";
 import { readWholeModel } from "#model/weights/checkpoint/checkpoint.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
-import { withProvenInitializers } from "#pipeline/record/proven-initializers.ts";
-import { parseRecord } from "#pipeline/record/record-file.ts";
 import { preflight } from "#pipeline/stages/preflight.ts";
-import { manifestPath, renderManifest } from "#serving/manifest/render.ts";
-import { serviceSchema } from "#serving/manifest/service.ts";
+import {
+  manifestPath,
+  renderManifest,
+  withReplicas,
+} from "#serving/manifest/render.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { readSubmission } from "#spec/submission/read-submission.ts";
 import { FIXTURE, writeSourceModel } from "../../release/fixture.ts";
@@ -67,12 +69,32 @@ async function serviceToday(operator: object) {
 }
 
 test.each(RELEASED)(
-  "$service.name renders from its record as it did, and a new version would share it",
-  async ({ operator, service, manifest }) => {
-    expect(renderManifest(serviceSchema.parse(service))).toBe(manifest);
-    expect((await serviceToday(operator)).name).toBe(service.name);
+  "$service.name is scaled by changing only its replicas",
+  ({ manifest }) => {
+    const changed = difference(
+      withReplicas(manifest, 7).split("\n"),
+      manifest.split("\n"),
+    );
+    expect(changed.map((line) => line.trim())).toEqual(
+      manifest.includes("InferenceService")
+        ? ["minReplicas: 7", "maxReplicas: 7"]
+        : ["replicas: 7"],
+    );
   },
 );
+
+test.each([
+  { endpoint: "ingress" },
+  { initializer_image: "mirror/initializer:1" },
+  { store_secret: "keys" },
+  { initializer_from: "kserve" },
+])("%j gives a service another name", async (main) => {
+  const [usual, other] = await Promise.all([
+    serviceToday({ clusters: { main: {} } }),
+    serviceToday({ clusters: { main } }),
+  ]);
+  expect(other.name).not.toBe(usual.name);
+});
 
 test.each([
   ["vllm/vllm-openai:v0.17.1", false],
@@ -92,22 +114,14 @@ test.each([
   },
 );
 
-test("KServe's initializer stays the default only where it has loaded a version", () => {
-  const path = "records/org-model_v2.json";
-  const records = [parseRecord(path, inGit(path))];
-  const chosen = (main: object, past = records) =>
-    withProvenInitializers(settingsSchema.parse({ clusters: { main } }), past)
-      .clusters["main"]?.initializer_from;
-  expect(chosen({})).toBe("kserve");
-  expect(chosen({}, [])).toBeUndefined();
-  expect(chosen({ initializer_from: "paddock" })).toBe("paddock");
-  expect(chosen({ store: { addressing: "path" } })).toBeUndefined();
-});
-
 test("with KServe's own initializer, a new pod is the release's, but for its shutdown", async () => {
   const operator = parse(inGit("paddock.yaml"));
   operator.clusters.main.initializer_from = "kserve";
-  const service = { ...(await serviceToday(operator)), shutdown_s: undefined };
+  const service = {
+    ...(await serviceToday(operator)),
+    name: deployed.name,
+    shutdown_s: undefined,
+  };
   expect(parse(renderManifest(service)).spec).toEqual(
     parse(inGit(manifestPath(deployed))).spec,
   );

@@ -94,7 +94,7 @@ export async function startCluster(
 
 /** Lists objects again only after some have changed, since the controllers ask at every tick. */
 async function watched(api: Api, objects: Objects): Promise<Objects> {
-  const list = memoize(objects.list);
+  const list = memoize<Objects["list"]>((kind) => objects.list(kind));
   for (const kind of ["Pod", "Deployment", "InferenceService"] as const) {
     await api.watch(objects.path(kind), () => list.cache.clear());
   }

@@ -1,23 +1,24 @@
-import { posix } from "node:path";
-import { memoize, union } from "es-toolkit";
+import { memoize, once, union } from "es-toolkit";
 import { decode } from "#base/documents/decode.ts";
 import type { OpenFile } from "#base/documents/json-lines.ts";
 import { valueOrThrow } from "#base/documents/read-document.ts";
 import { MAX_FILE_BYTES, decodeText } from "#base/documents/read-text.ts";
 import { PlatformError } from "#base/errors.ts";
-import type { RepoState } from "#pipeline/planner/planner.ts";
 import type { GcState } from "#pipeline/record/gc-state.ts";
-import { withProvenInitializers } from "#pipeline/record/proven-initializers.ts";
-import { covers, liveServices } from "#pipeline/record/queries.ts";
-import type { SubmissionRecord } from "#pipeline/record/record.ts";
+import type { Records } from "#pipeline/record/ledger.ts";
 import type { Proposal } from "#pipeline/stages/forecast.ts";
-import { manifestPath, renderManifest } from "#serving/manifest/render.ts";
+import {
+  manifestPath,
+  renderManifest,
+  withReplicas,
+} from "#serving/manifest/render.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import {
   SETTINGS_FILES,
   type Setup,
   readSetup,
 } from "#spec/settings/read-settings.ts";
+import { isVersionId } from "#spec/submission/id.ts";
 import {
   type ManagedFile,
   isManaged,
@@ -34,7 +35,8 @@ import {
 } from "./git-files.ts";
 import type { Git, TreeEntry } from "./git.ts";
 import { StateReader } from "./read-state.ts";
-import { RECORD_PATH, STATE_PATHS, changedFiles } from "./state-files.ts";
+import { IDS_FILE, idsAt, idsText, parseIds } from "./given-ids.ts";
+import { STATE_PATHS, type StoredState, changedFiles } from "./state-files.ts";
 
 const SOURCE_PATHS = ["submissions", ...SETTINGS_FILES];
 
@@ -50,7 +52,7 @@ interface ProposedChange {
 }
 
 /** A snapshot of the repository: the latest commits of the default branch and the state branch. */
-export interface Tip extends RepoState, Setup {
+export interface Tip extends StoredState, Setup {
   defaultBranch: string;
   /** The default branch's latest commit. */
   head: string;
@@ -60,17 +62,15 @@ export interface Tip extends RepoState, Setup {
   folder(path: string): Promise<GitFile[]>;
   /** When a commit last changed one of these files. */
   changedMs(paths: readonly string[]): Promise<number>;
-  /** The text of a file that the pipeline committed, such as a record or the leaderboard. */
-  stateText(path: string): Promise<string | undefined>;
   /** The commit that last added, changed or removed a file. */
   lastChange(path: string): Promise<string>;
-  /** The id of every record in the history of both branches. Slow, as it fetches that history. */
+  /** Ids that were ever given, including the highest of each model. */
   idsInHistory: () => Promise<string[]>;
-  /** A service's manifest: as it was committed, if it is live with enough replicas. */
+  /** A service's manifest: as it was committed, if it was, but for the replicas. */
   manifestOf: (service: Service) => Promise<string>;
   /** Commits the records and their manifests. Throws a TransientError if the branch has moved. */
   commit(
-    records: readonly SubmissionRecord[],
+    records: Records,
     message: string,
     extraFiles?: ReadonlyMap<string, string>,
   ): Promise<void>;
@@ -189,7 +189,7 @@ export class GitState {
     const tip: Tip = {
       ...source,
       ...state,
-      settings: withProvenInitializers(source.settings, state.records),
+      hasFile: (path) => stateTree.has(path),
       defaultBranch,
       head,
       openFile: (path) => openGitFile(git, proposed?.commit ?? head, path),
@@ -201,19 +201,30 @@ export class GitState {
         git.commitTimeMs(await git.lastChange(head, ...paths)),
       stateText,
       lastChange: memoize((path: string) => git.lastChange(head, path)),
-      idsInHistory: async () =>
-        (await git.pathsEverIn("records", [parent ?? head, head]))
-          .filter((path) => RECORD_PATH.test(path))
-          .map((path) => posix.basename(path, ".json")),
+      idsInHistory: once(async () => [
+        ...idsAt(stateTree.keys()),
+        ...(parseIds(await stateText(IDS_FILE)) ??
+          idsAt(await git.pathsEverIn("records", [parent ?? head, head]))),
+      ]),
       manifestOf: async (service) =>
-        (covers(liveServices(state.records), service) &&
-          (await stateText(manifestPath(service)))) ||
-        renderManifest(service),
+        withReplicas(
+          (await stateText(manifestPath(service))) ?? renderManifest(service),
+          service.replicas,
+        ),
       commit: async (next, message, extraFiles = new Map()) => {
         const files = new Map([
-          ...changedFiles(tip, stateTree, next),
+          ...(await changedFiles(tip, stateTree.keys(), next)),
           ...extraFiles,
         ]);
+        const added = idsAt(
+          [...files.keys()].filter((path) => !stateTree.has(path)),
+        ).filter(isVersionId);
+        if (added.length > 0) {
+          files.set(
+            IDS_FILE,
+            idsText([...(await tip.idsInHistory()), ...added]),
+          );
+        }
         if (files.size > 0) {
           const inherited =
             parent === undefined ? await readTexts(git, stateTree) : [];

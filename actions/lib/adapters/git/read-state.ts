@@ -9,16 +9,23 @@ import {
   type GcState,
   parseGcState,
 } from "#pipeline/record/gc-state.ts";
-import { parseRecord } from "#pipeline/record/record-file.ts";
-import type { SubmissionRecord } from "#pipeline/record/record.ts";
+import type { Records } from "#pipeline/record/ledger.ts";
+import { migrateServices } from "#pipeline/record/migrations.ts";
+import {
+  RECORD_FORMAT,
+  type StoredRecord,
+  parseRecord,
+  parseService,
+} from "#pipeline/record/record-file.ts";
+import type { ServiceRecord } from "#pipeline/record/service-record.ts";
 import { ParseCache, type Tree, readBlob } from "./git-files.ts";
 import type { Git } from "./git.ts";
-import { RECORD_PATH } from "./state-files.ts";
+import { RECORD_PATH, SERVICE_PATH } from "./state-files.ts";
 
 /** How many earlier versions of a damaged file are tried. */
 const MAX_EARLIER_COPIES = 10;
 
-const newerFormatSchema = z.object({ format_version: z.int().min(2) });
+const formatSchema = z.object({ format_version: z.int() });
 
 type Parse<T> = (path: string, text: string) => T;
 
@@ -28,7 +35,8 @@ function tryParse<T>(parse: Parse<T>, path: string, bytes: Buffer): T | null {
   try {
     return parse(path, text);
   } catch (error) {
-    if (parseJson(text, newerFormatSchema)) {
+    const format = parseJson(text, formatSchema)?.format_version ?? 0;
+    if (format > (path === GC_FILE ? 1 : RECORD_FORMAT)) {
       throw error;
     }
     return null;
@@ -59,7 +67,8 @@ async function lastIntactCopy<T>(
 
 export class StateReader {
   readonly #git: Git;
-  readonly #records = new ParseCache<SubmissionRecord | null>();
+  readonly #records = new ParseCache<StoredRecord | null>();
+  readonly #services = new ParseCache<ServiceRecord | null>();
   readonly #gc = new ParseCache<GcState | null>();
 
   constructor(git: Git) {
@@ -70,11 +79,13 @@ export class StateReader {
   async read(
     commit: string,
     tree: Tree,
-  ): Promise<{
-    records: SubmissionRecord[];
-    gc: GcState | undefined;
-    damaged: DamagedFile[];
-  }> {
+  ): Promise<
+    Records & {
+      migrated: Set<string>;
+      gc: GcState | undefined;
+      damaged: DamagedFile[];
+    }
+  > {
     const damaged: DamagedFile[] = [];
     const readAll = async <T>(
       cache: ParseCache<T | null>,
@@ -97,7 +108,7 @@ export class StateReader {
       }
       return values;
     };
-    const records = await readAll(
+    const stored = await readAll(
       this.#records,
       (path) => RECORD_PATH.test(path),
       parseRecord,
@@ -107,6 +118,24 @@ export class StateReader {
       (path) => path === GC_FILE,
       parseGcState,
     );
-    return { records, gc, damaged };
+    const services = [
+      ...migrateServices(stored),
+      ...(await readAll(
+        this.#services,
+        (path) => SERVICE_PATH.test(path),
+        parseService,
+      )),
+    ];
+    return {
+      records: stored.map(({ record }) => record),
+      services: new Map(
+        services.map((service) => [service.spec.name, service]),
+      ),
+      migrated: new Set(
+        stored.flatMap(({ record, former }) => (former ? record.id : [])),
+      ),
+      gc,
+      damaged,
+    };
   }
 }

@@ -4,17 +4,18 @@ import { LEADERBOARD_PAGE } from "#pipeline/arena/leaderboard/leaderboard-file.t
 import type { RepoState } from "#pipeline/planner/planner.ts";
 import { versionsAmong } from "#pipeline/planner/previews.ts";
 import { lostFile } from "#pipeline/record/damaged.ts";
+import type { Records } from "#pipeline/record/ledger.ts";
 import {
-  byName,
-  drainingServices,
-  liveServices,
-} from "#pipeline/record/queries.ts";
-import { recordPath, recordText } from "#pipeline/record/record-file.ts";
-import type { SubmissionRecord } from "#pipeline/record/record.ts";
+  recordPath,
+  recordText,
+  servicePath,
+  serviceText,
+} from "#pipeline/record/record-file.ts";
 import {
   manifestPath,
   renderManifest,
   renderPlaceholder,
+  withReplicas,
 } from "#serving/manifest/render.ts";
 import type { Service } from "#serving/manifest/service.ts";
 
@@ -23,57 +24,73 @@ export const STATE_PATHS = ["records", "manifests", LEADERBOARD_PAGE];
 const MANIFEST_PATH = /^manifests\/[a-z0-9-]+\/[a-z0-9-]+-[0-9a-f]{8}\.yaml$/;
 export const RECORD_PATH =
   /^records\/[a-z0-9_-]+_(v\d+|(pr\d+|source)-[0-9a-f]+)\.json$/;
+export const SERVICE_PATH = /^records\/services\/[a-z0-9-]+\.json$/;
 
-function servicesWithManifests(
-  records: readonly SubmissionRecord[],
-): Service[] {
-  const committed = liveServices(versionsAmong(records));
-  return [
-    // A preview that shares a version's service may need more replicas of it.
-    ...[...liveServices(records).values()].filter(({ name }) =>
-      committed.has(name),
-    ),
-    ...drainingServices(records).values(),
-  ];
+export interface StoredState extends RepoState {
+  /** The ids of the records that were read from an earlier format. */
+  migrated: ReadonlySet<string>;
+  hasFile: (path: string) => boolean;
+  /** The text of a file that the pipeline committed, such as a record or the leaderboard. */
+  stateText: (path: string) => Promise<string | undefined>;
 }
 
-/** An existing manifest is rewritten only for a new number of replicas, so that an upgrade or a new setting restarts no service. */
-export function changedFiles(
-  { records: before, settings, damaged }: RepoState,
-  stateTree: ReadonlyMap<string, unknown>,
-  records: readonly SubmissionRecord[],
-): Map<string, string | null> {
-  const unchanged = new Set(before);
+/** A service that only previews and references use has no manifest in git. */
+function committedServices({
+  records,
+  services,
+}: Records): Map<string, Service> {
+  const versions = new Set(versionsAmong(records).map(({ id }) => id));
+  return new Map(
+    [...services.values()]
+      .filter(
+        ({ phase, gpu_hours }) =>
+          phase !== "deleting" &&
+          Object.keys(gpu_hours).some((id) => versions.has(id)),
+      )
+      .map(({ spec }) => [manifestPath(spec), spec]),
+  );
+}
+
+/** Only the number of replicas is ever changed in a manifest, so that an upgrade or a new setting restarts no service. */
+export async function changedFiles(
+  before: StoredState,
+  paths: Iterable<string>,
+  after: Records,
+): Promise<Map<string, string | null>> {
+  const { settings, damaged, migrated, hasFile } = before;
+  const unchanged = new Set(
+    before.records.filter(({ id }) => !migrated.has(id)),
+  );
   const files = new Map<string, string | null>();
-  for (const record of records.filter((next) => !unchanged.has(next))) {
+  for (const record of after.records.filter((next) => !unchanged.has(next))) {
     files.set(recordPath(record.id), recordText(record));
   }
-  const live = new Map(
-    servicesWithManifests(records).map((service) => [
-      manifestPath(service),
-      service,
-    ]),
-  );
-  const earlier = byName(servicesWithManifests(before));
+  for (const name of new Set([
+    ...before.services.keys(),
+    ...after.services.keys(),
+  ])) {
+    const [path, service] = [servicePath(name), after.services.get(name)];
+    if (service !== before.services.get(name) || !hasFile(path)) {
+      files.set(path, service ? serviceText(service) : null);
+    }
+  }
+  const [earlier, live] = [committedServices(before), committedServices(after)];
   // A manifest that no readable record has used may belong to a damaged one.
-  const removable = lostFile(damaged)
-    ? [...earlier.values()].map(manifestPath)
-    : stateTree.keys();
-  for (const path of removable) {
-    if (MANIFEST_PATH.test(path) && stateTree.has(path) && !live.has(path)) {
+  for (const path of lostFile(damaged) ? earlier.keys() : paths) {
+    if (MANIFEST_PATH.test(path) && hasFile(path) && !live.has(path)) {
       files.set(path, null);
     }
   }
   for (const [path, service] of live) {
+    if (!hasFile(path) || earlier.get(path)?.replicas !== service.replicas) {
+      const text = (await before.stateText(path)) ?? renderManifest(service);
+      files.set(path, withReplicas(text, service.replicas));
+    }
     const placeholder = manifestPath({
       cluster: service.cluster,
       name: "placeholder",
     });
-    const { replicas } = earlier.get(service.name) ?? service;
-    if (!stateTree.has(path) || replicas !== service.replicas) {
-      files.set(path, renderManifest(service));
-    }
-    if (!stateTree.has(placeholder)) {
+    if (!hasFile(placeholder)) {
       files.set(
         placeholder,
         renderPlaceholder(settings.installation, service.namespace),

@@ -9,7 +9,11 @@ import { scoreTexts } from "#serving/evaluation/logprobs.ts";
 import { startupSeconds } from "#serving/manifest/pod.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { hasKnownHost, isHealthy } from "#serving/replies/completions.ts";
-import type { Observation, Workload } from "#serving/rollout/objects.ts";
+import {
+  type Observation,
+  type Workload,
+  replicasAskedOf,
+} from "#serving/rollout/objects.ts";
 import {
   type RolloutFailure,
   refineWithLog,
@@ -25,10 +29,13 @@ export interface Clusters {
     place: Pick<Service, "cluster" | "namespace">,
     signal: AbortSignal,
   ) => Promise<Namespace>;
-  /** Reads the manifest from the latest commit. Undefined if no record uses the service any more. */
+  /** From the latest commit, if `isFresh`, or else from the last one seen. Undefined if the service is not wanted any more. */
   manifestOf: (
-    service: Service,
-  ) => Promise<{ text: string; isUncommitted: boolean } | undefined>;
+    name: string,
+    isFresh: boolean,
+  ) => Promise<
+    { text: string; held: number; isUncommitted: boolean } | undefined
+  >;
 }
 
 export function clusterOf({ clusters }: Settings, name: string): Cluster {
@@ -41,18 +48,24 @@ export function clusterOf({ clusters }: Settings, name: string): Cluster {
   return cluster;
 }
 
-/** Applies the committed manifest. Returns false if Argo CD or Flux applies it, or if it was reverted. */
+/** Applies the committed manifest. Returns false if Argo CD or Flux applies it, if it was reverted, or if that would stop replicas that someone has added. */
 export async function applyService(
   { settings, manifestOf }: Clusters,
   namespace: Namespace,
   service: Service,
+  observed: Observation,
 ): Promise<boolean> {
-  const manifest = await manifestOf(service);
+  const asked = replicasAskedOf(observed);
+  const manifest = await manifestOf(service.name, asked !== service.replicas);
   // Argo CD and Flux see only committed manifests, so Paddock itself applies a preview's or a reference's.
   const paddockApplies =
     manifest?.isUncommitted ||
     clusterOf(settings, service.cluster).applied_by === "paddock";
-  if (manifest === undefined || !paddockApplies) {
+  if (
+    manifest === undefined ||
+    !paddockApplies ||
+    (asked ?? 0) > manifest.held
+  ) {
     return false;
   }
   await namespace.apply(manifest.text);
@@ -113,7 +126,7 @@ export async function rolloutError(
   });
 }
 
-/** Starts services on Kubernetes. Deleting them is left to `prune`. */
+/** Starts services on Kubernetes. Deleting them is left to `reconcileServices`. */
 export class ClusterServing implements Serving {
   readonly isLocal = false;
   readonly #clusters: Clusters;
@@ -168,8 +181,8 @@ export class ClusterServing implements Serving {
     const { settings, open } = this.#clusters;
     const cluster = clusterOf(settings, service.cluster);
     const namespace = await open(service, signal);
-    const apply = (): Promise<boolean> =>
-      applyService(this.#clusters, namespace, service);
+    const apply = (observed: Observation): Promise<boolean> =>
+      applyService(this.#clusters, namespace, service, observed);
     let url = "";
     let last = {
       observed: { workloads: [], pods: [], ended: [] } as Observation,
@@ -183,7 +196,7 @@ export class ClusterServing implements Serving {
         throw await rolloutError(namespace, service, observed, rollout);
       }
       if (rollout.state === "missing") {
-        await apply();
+        await apply(observed);
       }
       url =
         rollout.state === "ready" ? urlOf(service, rollout.owner, cluster) : "";
@@ -207,7 +220,7 @@ export class ClusterServing implements Serving {
         ? ""
         : ` Check that ${cluster.applied_by} syncs manifests/${service.cluster}/.`;
 
-    await apply();
+    await apply(await namespace.observe(service.name));
     await waitUntil(() => retry(isUp, signal, "long"), {
       limitMs: timeoutSeconds * 1000,
       intervalMs: settings.pipeline.poll_s * 250,

@@ -55,7 +55,7 @@ export class WorkFolder {
     for (const name of await readdir(folder)) {
       if (name.endsWith(".json")) {
         const path = join(folder, name);
-        records.push(parseRecord(path, await readFile(path, "utf8")));
+        records.push(parseRecord(path, await readFile(path, "utf8")).record);
       }
     }
     return records;

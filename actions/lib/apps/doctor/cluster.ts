@@ -60,7 +60,7 @@ async function* checkExposure(
   } else if (exposed) {
     yield warning(
       `KServe exposes these models without authentication: ${exposed.join(", ")}.`,
-      "Merge active: false for their submissions, wait for the teardown, then revert that. Each service comes back as cluster-local.",
+      "Run paddock sync --redeploy all. Each moves to a service that is cluster-local.",
     );
   }
 }

@@ -32,6 +32,7 @@ import { Replies } from "./models/replies.ts";
 import { Router } from "./models/router.ts";
 import { Services } from "./models/services.ts";
 import type { StoreWatcher } from "./models/store-watcher.ts";
+import type { UseNotes } from "./models/use-notes.ts";
 import { Waker } from "./models/waker.ts";
 
 const PAGE_FILES = [
@@ -76,6 +77,7 @@ interface Route {
 interface Dependencies {
   store: ObjectStore;
   watcher: StoreWatcher;
+  useNotes: UseNotes;
   settings: GatewaySettings;
   secrets: Secrets;
 }
@@ -117,7 +119,7 @@ function sendError(
 }
 
 export function createApp(
-  { store, watcher, settings, secrets }: Dependencies,
+  { store, watcher, useNotes, settings, secrets }: Dependencies,
   supervision: Supervision,
 ): RequestListener {
   const { progress } = supervision;
@@ -129,7 +131,7 @@ export function createApp(
   const services = new Services(settings.max_concurrent, catalog);
   const waker = new Waker(store, supervision);
   const replies = new Replies({ services, metrics, progress });
-  const router = new Router({ watcher, waker });
+  const router = new Router({ watcher, waker, useNotes });
   const handlers = new Handlers(
     { store, watcher, seal, settings, metrics, services, replies, router },
     supervision,

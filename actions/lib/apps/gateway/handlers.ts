@@ -78,7 +78,7 @@ export class Handlers {
       onThought: (reasoning) =>
         sendEvent(exchange, { reasoning } satisfies Piece),
     });
-    return router.ask(model, exchange, async (version) => {
+    return router.ask({ ...conversation, model }, exchange, async (version) => {
       const { candidates, pick, promptTokens } = await replies.answer(
         version,
         { conversation },

@@ -75,7 +75,7 @@ export function askModel(
 ): Promise<object | undefined> {
   const { api, path, request } = call;
   const body = cleaned(request);
-  return router.ask(request.model, exchange, (version) => {
+  return router.ask(request, exchange, (version) => {
     const obstacle = obstacleOf(version.route, api, body);
     if (obstacle === undefined) {
       return replies.passed(version, () =>

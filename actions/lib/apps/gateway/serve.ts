@@ -14,6 +14,7 @@ import { type Secrets, checkSecrets } from "./http/access.ts";
 import { createApp } from "./app.ts";
 import { Catalog } from "./models/catalog.ts";
 import { StoreWatcher } from "./models/store-watcher.ts";
+import { UseNotes } from "./models/use-notes.ts";
 import { Tokenizers } from "./prompts/tokenizers.ts";
 
 const CHECK_INTERVAL_MS = 250;
@@ -111,8 +112,9 @@ export async function serveGateway(
     progress,
   );
   const watcher = new StoreWatcher(store, catalog, { signal, progress });
+  const useNotes = new UseNotes(store, { signal, progress });
   const listener = createApp(
-    { store, watcher, settings, secrets },
+    { store, watcher, useNotes, settings, secrets },
     { signal, progress },
   );
   const server = createLimitedServer(settings);
@@ -122,11 +124,13 @@ export async function serveGateway(
   try {
     await Promise.race([
       watcher.watch(settings.poll_s * 1000),
+      useNotes.keepWriting(settings.poll_s * 1000),
       stopping.aborted || once(stopping, "abort"),
     ]);
   } finally {
     progress.note("Finishing the open requests.");
     await drain(server, longestRequestMs(settings));
+    await useNotes.write();
     lifetime.abort();
   }
 }

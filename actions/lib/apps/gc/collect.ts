@@ -57,7 +57,7 @@ function updateState<T>(
     const [state, subject, result] = change(stateOf(tip), tip);
     if (digestOf(state) !== digestOf(tip.gc ?? {})) {
       await tip.commit(
-        tip.records,
+        tip,
         `${subject}\n\nRun: ${run.id}\n`,
         new Map([[GC_FILE, jsonText(state)]]),
       );
@@ -132,14 +132,23 @@ async function collectStore(
   { isDry, graceDays }: GcOptions,
 ): Promise<GcPlan> {
   const scan = await scanStore(await open(run.signal));
-  const decide = (state: GcState, { records, settings }: Tip): GcPlan => {
+  const decide = (
+    state: GcState,
+    { records, services, settings }: Tip,
+  ): GcPlan => {
     const now = Date.now();
     const graceMs = (graceDays ?? settings.gc.grace_days) * DAY_MS;
     // A folder with a tombstone is being deleted by another gc run.
     const folders = scan.folders.filter(
       ({ url }) => !hasTombstone(state, url, now),
     );
-    return planGc(folders, { records, unnamed: state.unnamed, graceMs, now });
+    return planGc(folders, {
+      records,
+      services,
+      unnamed: state.unnamed,
+      graceMs,
+      now,
+    });
   };
   if (isDry || scan.folders.length === 0) {
     const tip = await run.state.read();

@@ -4,15 +4,11 @@ import type { OpenUpload } from "#adapters/s3/objects.ts";
 import type { StoredObject } from "#base/object-store.ts";
 import { hasPassed } from "#pipeline/record/attempt.ts";
 import type { GcState } from "#pipeline/record/gc-state.ts";
+import type { Records } from "#pipeline/record/ledger.ts";
 import { weightsRootOf } from "#pipeline/record/placement.ts";
-import { openWork } from "#pipeline/record/queries.ts";
-import {
-  type SubmissionRecord,
-  hasFailedToWake,
-  latestAttempt,
-  mainAttempt,
-  publicStatus,
-} from "#pipeline/record/record.ts";
+import { tasksOf } from "#pipeline/record/queries.ts";
+import { statusOf } from "#pipeline/record/record.ts";
+import type { Service } from "#serving/manifest/service.ts";
 import type { WeightsFolder } from "./scan.ts";
 
 export interface Garbage {
@@ -30,51 +26,47 @@ export interface GcPlan {
   unnamed: GcState["unnamed"];
 }
 
-export interface GcContext {
-  records: readonly SubmissionRecord[];
+export interface GcContext extends Records {
   unnamed: GcState["unnamed"];
   graceMs: number;
   now: number;
 }
 
 /** When each weights URL and attempt folder URL was last needed. Infinity if it is still needed. */
-function lastUses(records: readonly SubmissionRecord[]): Map<string, number> {
+function lastUses({ records, services }: Records): Map<string, number> {
   const uses = new Map<string, number>();
-  for (const record of records) {
-    const { leaving, updated, created_at } = record;
-    const status = publicStatus(record);
-    const services = [
-      mainAttempt(record).service,
-      latestAttempt(record).service,
-    ];
-    const hasEnded =
-      (status === "failed" || status === "torndown") &&
-      leaving.length === 0 &&
-      !hasFailedToWake(record);
-    const until = hasEnded ? Date.parse(updated?.at ?? created_at) : Infinity;
-    for (const service of [...services, ...leaving]) {
-      for (const url of service
-        ? [weightsRootOf(service), service.weights_url]
-        : []) {
-        uses.set(url, Math.max(until, uses.get(url) ?? 0));
-      }
+  const use = (service: Service | undefined, until: number): void => {
+    for (const url of service
+      ? [weightsRootOf(service), service.weights_url]
+      : []) {
+      uses.set(url, Math.max(until, uses.get(url) ?? 0));
     }
+  };
+  for (const record of records) {
+    const { main, move, passed_at, updated, created_at } = record;
+    const status = statusOf(record);
+    const hasEnded =
+      status === "torndown" || (status === "failed" && !passed_at);
+    const until = hasEnded ? Date.parse(updated?.at ?? created_at) : Infinity;
+    use(main.service, until);
+    use(move?.service, until);
   }
+  services.forEach(({ spec }) => use(spec, Infinity));
   return uses;
 }
 
 export function planGc(
   folders: readonly WeightsFolder[],
-  { records, unnamed, graceMs, now }: GcContext,
+  { records, services, unnamed, graceMs, now }: GcContext,
 ): GcPlan {
-  const uses = lastUses(records);
-  const work = openWork(records).map(({ attempt }) => attempt);
+  const uses = lastUses({ records, services });
+  const work = tasksOf(records).map(({ attempt }) => attempt);
   // A version's weights are unknown until its check stage ends, and that check may be about to reuse stored ones.
   const isCheckPending = work.some(({ service }) => service === undefined);
   // A version deactivated before its check passed records its weights' name but no store, so match by name.
-  const namesWithoutStore = records.flatMap(({ status, last }) =>
-    status === "inactive" && last.service === undefined
-      ? (last.weights?.name ?? [])
+  const namesWithoutStore = records.flatMap(({ wish, main }) =>
+    wish === "off" && main.service === undefined
+      ? (main.weights?.name ?? [])
       : [],
   );
   const beingWritten = new Set(

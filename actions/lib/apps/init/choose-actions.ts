@@ -1,6 +1,6 @@
 import type { TeamFiles } from "./team-files.ts";
 import { WORKFLOWS } from "./template-files.ts";
-import { PLACEHOLDER, actionsIn } from "./templates.ts";
+import { actionsIn } from "./templates.ts";
 
 const VERSION_TAG = /@v\d+\.\d+\.\d+$/;
 
@@ -21,7 +21,7 @@ export function chooseActions(
   { given, built }: Releases,
   isUpgrade: boolean,
 ): string | undefined {
-  if (given !== undefined && !given.startsWith(PLACEHOLDER)) {
+  if (given !== undefined) {
     return given;
   }
   const used = [path, ...WORKFLOWS]

@@ -2,13 +2,7 @@
 
 import { difference, omit } from "es-toolkit";
 import { InputError } from "#base/errors.ts";
-import {
-  FIRST_RELEASE,
-  LEDGER,
-  type Ledger,
-  ledgerText,
-  parseLedger,
-} from "./ledger.ts";
+import { LEDGER, type Ledger, ledgerText, parseLedger } from "./ledger.ts";
 import type { FileChange, TeamFiles } from "./team-files.ts";
 import {
   SETTINGS,
@@ -96,13 +90,10 @@ function pathsOf(
 /** True unless the team has settings of its own. The commented-out paddock.yaml that init writes is not that. */
 export function lacksSettings({ texts, hasOtherSettings }: TeamFiles): boolean {
   const text = texts.get(SETTINGS);
-  const blanks = [
-    fingerprintOf(readTemplate(SETTINGS), "main"),
-    FIRST_RELEASE[SETTINGS],
-  ];
+  const blank = fingerprintOf(readTemplate(SETTINGS), "main");
   return (
     !hasOtherSettings &&
-    (text === undefined || blanks.includes(fingerprintOf(text, "main")))
+    (text === undefined || fingerprintOf(text, "main") === blank)
   );
 }
 
@@ -152,12 +143,10 @@ export function planUpgrade(team: TeamFiles, request: FileRequest): FilePlan {
       },
     );
   }
-  const ledger = parseLedger(team.texts.get(LEDGER)) ?? FIRST_RELEASE;
+  const ledger = parseLedger(team.texts.get(LEDGER)) ?? {};
   const writtenFor = branchIn(team.texts.get(SYNC) ?? "") ?? request.branch;
   const isAsWritten = (path: string, text: string): boolean =>
-    [ledger[path], FIRST_RELEASE[path]].includes(
-      fingerprintOf(text, writtenFor),
-    );
+    ledger[path] === fingerprintOf(text, writtenFor);
   const separate = paths.map((path): FileChange => {
     const [before, after] = [team.texts.get(path), textOf(path, request)];
     return before === undefined && path in ledger

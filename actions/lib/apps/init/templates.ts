@@ -6,9 +6,6 @@ import { assetPath } from "#base/assets.ts";
 import { digestOf } from "#base/digest.ts";
 import { parseJson } from "#base/documents/parse-json.ts";
 
-/** What Paddock 0.1.0 wrote in place of a repository that it did not know. */
-export const PLACEHOLDER = "OWNER/paddock@";
-
 /** A released action is built already, so its job needs neither a checkout nor a build. */
 const CHECKOUT_AND_BUILD =
   /^ +- uses: actions\/checkout@.*\n(?: {8,}.*\n)* +- uses: \.\/actions\/setup\n/gm;
@@ -56,7 +53,7 @@ export function actionsIn(workflow: string): string | undefined {
   return [...workflow.matchAll(RELEASED_ACTION)]
     .filter(([, , name = ""]) => FIRST_ACTIONS.includes(name))
     .map(([, repository, , ref]) => `${repository}@${ref}`)
-    .find((actions) => !actions.startsWith(PLACEHOLDER));
+    .at(0);
 }
 
 /** The branch that Paddock's sync.yml runs on. */
@@ -81,9 +78,7 @@ export function fingerprintOf(text: string, branch: string): string {
       .replaceAll(
         RELEASED_ACTION,
         (whole, repository: string, name: string, ref: string) =>
-          `${repository}@${ref}` === own || `${repository}@` === PLACEHOLDER
-            ? `./actions/${name}`
-            : whole,
+          `${repository}@${ref}` === own ? `./actions/${name}` : whole,
       ),
   ).slice(0, 32);
 }

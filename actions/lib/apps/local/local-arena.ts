@@ -40,6 +40,7 @@ export class LocalArena extends FolderObjects {
       settings: { ...settings, leaderboard },
       files,
       records,
+      services: new Map(),
     });
   }
 

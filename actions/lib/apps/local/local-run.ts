@@ -8,13 +8,17 @@ import {
   chooseVersion,
   pinnedCommit,
 } from "#pipeline/planner/local-versions.ts";
-import { referenceFor, sourceEnded } from "#pipeline/planner/references.ts";
-import type { Attempt } from "#pipeline/record/attempt.ts";
-import { type RecordEvent, endStage } from "#pipeline/record/events.ts";
-import { liveServices } from "#pipeline/record/queries.ts";
-import type { SubmissionRecord } from "#pipeline/record/record.ts";
+import {
+  outcomeOf,
+  referenceFor,
+  stopWaiting,
+} from "#pipeline/planner/references.ts";
+import { type Attempt, newAttempt } from "#pipeline/record/attempt.ts";
+import { endStage } from "#pipeline/record/end-stage.ts";
+import { type Event, admit, stop } from "#pipeline/record/events.ts";
+import { demandOf } from "#pipeline/record/queries.ts";
+import { type SubmissionRecord, statusOf } from "#pipeline/record/record.ts";
 import { nextStep } from "#pipeline/record/steps.ts";
-import { admit, applyEvent } from "#pipeline/record/transitions.ts";
 import type { Adapters } from "#pipeline/stages/adapters.ts";
 import { checkOutcome, performCheck } from "#pipeline/stages/check-step.ts";
 import { type StepContext, performStep } from "#pipeline/stages/perform.ts";
@@ -29,17 +33,9 @@ export interface LocalAdapters extends Omit<Adapters, "openFile"> {
 
 /** The record of a version whose server has stopped. */
 export function released(record: SubmissionRecord): SubmissionRecord {
-  const stopped =
-    record.status === "pending" || record.status === "deployed"
-      ? applyEvent(record, {
-          type: "stopped",
-          stop: { status: "inactive", reason: "paused" },
-        })
-      : record;
-  return stopped.leaving.reduce(
-    (last, { name }) => applyEvent(last, { type: "released", service: name }),
-    stopped,
-  );
+  return record.wish === "serve" && !record.main.failure
+    ? stop("off", "paused").apply(record)
+    : record;
 }
 
 export class LocalRun {
@@ -92,34 +88,37 @@ export class LocalRun {
     const nextEvent = async (
       attempt: Attempt,
       service: Service,
-    ): Promise<RecordEvent> => {
+    ): Promise<Event> => {
       const at = new Date().toISOString();
       const step = nextStep(record);
       if (step) {
-        return performStep(step, adapters, supervision, context);
+        return endStage(
+          await performStep(step, adapters, supervision, context),
+        );
       }
       const reference = referenceFor({ record, attempt }, at);
       if (reference) {
-        return sourceEnded(
-          await this.#runStages(reference, adapters, supervision, context),
+        return stopWaiting(
+          outcomeOf(
+            await this.#runStages(reference, adapters, supervision, context),
+          ),
         );
       }
       // A local run does not queue for GPUs.
       if (!record.reference) {
         await this.work.saveManifest(service);
       }
-      return endStage("render", at);
+      return endStage({ stage: "render", at });
     };
-    while (record.status === "pending" && record.candidate.service) {
-      record = applyEvent(
+    while (statusOf(record) === "pending" && record.main.service) {
+      record = (await nextEvent(record.main, record.main.service)).apply(
         record,
-        await nextEvent(record.candidate, record.candidate.service),
       );
       if (!record.reference) {
         await this.#save(record);
       }
     }
-    const live = liveServices([...this.records.values()]);
+    const live = demandOf([...this.records.values()]);
     await this.adapters.stopServers([...live.keys()]);
     return record;
   }
@@ -152,13 +151,17 @@ export class LocalRun {
       const { id, existing } = chooseVersion(records, input, commit);
       const at = new Date().toISOString();
       const seconds = (performance.now() - start) / 1000;
-      const admitted = admit({ id, file, fingerprint, submission, at });
-      const record = { ...admitted, created_at: existing?.created_at ?? at };
-      return applyEvent(record, {
-        ...endStage("check", at),
-        ...checkOutcome(checked),
+      const record = admit(
+        { id, file, fingerprint },
+        newAttempt(submission, at),
+        existing?.created_at,
+      );
+      return endStage({
+        stage: "check",
+        at,
         seconds,
-      });
+        ...checkOutcome(checked),
+      }).apply(record);
     });
   }
 }

@@ -137,11 +137,14 @@ function subjectsOf({
   return compact([id, preview?.pull, preview?.head, ...ofChanges]);
 }
 
-function asReported(record: SubmissionRecord): SubmissionRecord {
+function asReported(
+  record: SubmissionRecord,
+  { services }: Tip,
+): SubmissionRecord {
   return {
     ...record,
     updated: record.updated && { ...record.updated, is_unreported: undefined },
-    reported_deployment: deploymentDigest(record),
+    reported_deployment: deploymentDigest(record, services),
   };
 }
 
@@ -177,11 +180,11 @@ export async function announce(
     const tip = await run.state.read();
     const records = tip.records.map((record) =>
       digests.has(record.id) && digests.get(record.id) === digestOf(record)
-        ? asReported(record)
+        ? asReported(record, tip)
         : record,
     );
     const message = `Mark ${plural(digests.size, "version")} as reported on GitHub`;
-    await tip.commit(records, message);
+    await tip.commit({ ...tip, records }, message);
   };
   if (digests.size > 0) {
     await retry(markReported, run.signal, "long");

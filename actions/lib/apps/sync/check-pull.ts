@@ -4,7 +4,6 @@ import { setStatus } from "#adapters/github/statuses.ts";
 import { FILE_START } from "#base/documents/problem.ts";
 import { InvalidFileError } from "#base/documents/read-document.ts";
 import { tolerate } from "#base/tolerate.ts";
-import { holdersOf } from "#pipeline/planner/holders.ts";
 import { checkReport, checkSummary } from "#pipeline/report/check-report.ts";
 import type { CommitStatus } from "#pipeline/report/commit-statuses.ts";
 import {
@@ -45,15 +44,14 @@ interface ReviewedPull {
 function assertKeepsClusters({
   settings,
   hasClusters,
-  records,
+  services,
   changedPaths,
 }: Tip & Proposal): void {
   const file = SETTINGS_FILES.find((name) => changedPaths.includes(name));
-  const errors = [...holdersOf(records).values()]
-    .filter(
-      ({ service }) => !hasClusters || !settings.clusters[service.cluster],
-    )
-    .map(({ service }) => ({
+  const errors = [...services.values()]
+    .map(({ spec }) => spec)
+    .filter((service) => !hasClusters || !settings.clusters[service.cluster])
+    .map((service) => ({
       ...FILE_START,
       message: `${service.name} still runs on the cluster ${service.cluster}; keep the cluster in this file until the service has been torn down`,
     }));
@@ -131,7 +129,16 @@ async function previewStatus(
     return [];
   }
   const needsNoPreview = files.every(({ action }) =>
-    ["route", "keep", "scale", "wake", "pause", "teardown"].includes(action),
+    [
+      "route",
+      "keep",
+      "scale",
+      "wake",
+      "rollback",
+      "shift",
+      "pause",
+      "teardown",
+    ].includes(action),
   );
   return [
     {

@@ -7,7 +7,8 @@ import { tolerate } from "#base/tolerate.ts";
 import { freeWork } from "#pipeline/planner/claims.ts";
 import type { Plan } from "#pipeline/planner/planner.ts";
 import { problemsOf } from "#pipeline/planner/problems.ts";
-import { openWork } from "#pipeline/record/queries.ts";
+import { tasksOf } from "#pipeline/record/queries.ts";
+import { isShrinking } from "#pipeline/record/service-record.ts";
 import { alertReport } from "#pipeline/report/plan-report.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { announce } from "./announce.ts";
@@ -49,7 +50,9 @@ export async function endRun(run: SyncRun): Promise<RunOutcome> {
     plan: ended,
     ids: changed.map(({ id }) => id),
     hasWorkLeft: unconfirmed.length === 0 && freeWork(records).length > 0,
-    hasServicesToDelete: changed.some(({ leaving }) => leaving.length > 0),
+    hasServicesToDelete: [...ended.services.values()].some(
+      (service) => service.changed_by === run.id && isShrinking(service),
+    ),
   };
 }
 
@@ -105,7 +108,7 @@ export async function finishRun(
   await linkPullRequests(run, "final");
   // A version that another run is working on is left to that run.
   const busy = new Set(
-    openWork(plan.records).flatMap(({ record, attempt }) =>
+    tasksOf(plan.records).flatMap(({ record, attempt }) =>
       attempt.claim ? record.id : [],
     ),
   );

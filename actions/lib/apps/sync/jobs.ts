@@ -1,5 +1,6 @@
 // The jobs of a run, in order. Each is safe to kill or repeat at any moment.
 
+import { uniq } from "es-toolkit";
 import pMap from "p-map";
 import type { Tip } from "#adapters/git/git-state.ts";
 import { InputError } from "#base/errors.ts";
@@ -14,8 +15,9 @@ import {
 } from "#pipeline/planner/planner.ts";
 import { livePreviews } from "#pipeline/planner/previews.ts";
 import { confirmationNotice } from "#pipeline/planner/problems.ts";
-import { UNCLAIMED, tearDown } from "#pipeline/record/events.ts";
-import { openWork } from "#pipeline/record/queries.ts";
+import { endStage } from "#pipeline/record/end-stage.ts";
+import { UNCLAIM, stop } from "#pipeline/record/events.ts";
+import { tasksOf } from "#pipeline/record/queries.ts";
 import { nextJob } from "#pipeline/record/steps.ts";
 import { PARALLEL_CHECKS } from "#pipeline/stages/check-step.ts";
 import { announceProgress } from "./announce.ts";
@@ -26,9 +28,7 @@ import {
   withdrawnPreviews,
 } from "./preview.ts";
 import { findLostWeights } from "./lost-weights.ts";
-import { prune } from "./prune.ts";
-import { publishRouting } from "./publish-routing.ts";
-import { repair } from "./repair.ts";
+import { reconcileServices } from "./reconcile-services.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 import { planAt, update } from "./update.ts";
 import { wakeWanted } from "./wake-notes.ts";
@@ -45,7 +45,7 @@ export interface SyncOptions extends Pick<
 async function finishedRuns(run: SyncRun): Promise<Set<string>> {
   const { records } = await run.state.known();
   const claimants = new Set(
-    openWork(records).flatMap(({ attempt }) => attempt.claim?.run ?? []),
+    tasksOf(records).flatMap(({ attempt }) => attempt.claim?.run ?? []),
   );
   claimants.delete(run.id);
   const finished = new Set<string>();
@@ -70,7 +70,7 @@ async function firstPlanOptions(
     !pullEvent && entries.some(({ effect }) => effect === "stop");
   const withdrawn = isTeardown ? undefined : await withdrawnPreviews(run);
   const finished = isTeardown ? undefined : await finishedRuns(run);
-  const event = tearDown("withdrawn");
+  const event = stop("gone", "withdrawn");
   return ({ records }) => ({
     request,
     confirmed,
@@ -117,7 +117,7 @@ export async function startRun(
       async (work) => ({
         id: work.record.id,
         step: work.step,
-        event: await perform(run, tip, work),
+        event: endStage(await perform(run, tip, work)),
       }),
       { concurrency: PARALLEL_CHECKS },
     );
@@ -139,26 +139,16 @@ export async function reconcile(
   { confirmed }: SyncOptions,
 ): Promise<string[]> {
   await update(run);
-  // Route traffic away from a service before deleting it.
-  let routingProblems = await publishRouting(run);
-  await prune(run, { confirmed });
-  const wakeProblems = await wakeWanted(run);
-  const serviceProblems = await repair(run);
-  const useProblems = await watchUse(run);
-  if (routingProblems.length === 0) {
-    routingProblems = await publishRouting(run);
-  }
-  // Pruning again also deletes any service that was reverted while `repair` was applying it.
-  const { problems } = await prune(run, { confirmed, wait: true });
-  const storeProblems = await findLostWeights(run);
-  return [
-    ...routingProblems,
-    ...wakeProblems,
-    ...serviceProblems,
+  const repaired = await reconcileServices(run, { confirmed, repairs: true });
+  const useProblems = [...(await wakeWanted(run)), ...(await watchUse(run))];
+  // This also deletes any service that was reverted while it was being repaired.
+  const { problems } = await reconcileServices(run, { confirmed, waits: true });
+  return uniq([
+    ...repaired.problems,
     ...useProblems,
     ...problems,
-    ...storeProblems,
-  ];
+    ...(await findLostWeights(run)),
+  ]);
 }
 
 export async function upload(
@@ -175,16 +165,14 @@ export async function deploy(
   run: SyncRun,
   ids: readonly string[],
 ): Promise<void> {
-  const warn = (problem: string): void => run.progress.warn(problem);
   for (;;) {
     await announceProgress(run, ids);
     const didStep = await doNextStep(run, ids, ["deploy"]);
-    if (didStep) {
-      (await publishRouting(run)).forEach(warn);
-    }
-    const { released, problems } = await prune(run, { wait: !didStep });
-    if (!didStep && !released) {
-      problems.forEach(warn);
+    const { hasFreed, problems } = await reconcileServices(run, {
+      waits: !didStep,
+    });
+    if (!didStep && !hasFreed) {
+      problems.forEach((problem) => run.progress.warn(problem));
       break;
     }
   }
@@ -194,6 +182,6 @@ export async function deploy(
       .filter(
         ({ record }) => ids.includes(record.id) && nextJob(record) !== "upload",
       )
-      .map(({ record: { id } }) => ({ id, event: UNCLAIMED }));
+      .map(({ record: { id } }) => ({ id, event: UNCLAIM }));
   await update(run, (tip) => ({ events: unclaimEvents(tip) }));
 }

@@ -3,6 +3,7 @@ import { sortBy, uniq } from "es-toolkit";
 import type { Tip } from "#adapters/git/git-state.ts";
 import { digestOf } from "#base/digest.ts";
 import type { PendingEvent } from "#pipeline/planner/planner.ts";
+import { noteChanges } from "#pipeline/record/events.ts";
 import type { Change } from "#pipeline/record/record.ts";
 import { MAX_REPORTS_PER_RUN } from "./announce.ts";
 import type { SyncRun } from "./run.ts";
@@ -55,7 +56,7 @@ export async function linkPullRequests(
       );
       return digestOf(value) === digestOf(changes)
         ? []
-        : { id, event: { type: "noted", field: "changes", value } };
+        : { id, event: noteChanges(value) };
     });
   await update(run, (tip) => ({ events: eventsOf(tip) }));
 }

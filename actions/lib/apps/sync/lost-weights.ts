@@ -12,6 +12,7 @@ import {
 } from "#model/weights/store/weights-index.ts";
 import type { PendingEvent } from "#pipeline/planner/planner.ts";
 import { restoreEvents } from "#pipeline/planner/restores.ts";
+import { LOSE_WEIGHTS } from "#pipeline/record/events.ts";
 import { hasTombstone } from "#pipeline/record/gc-state.ts";
 import { weightsRootOf } from "#pipeline/record/placement.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
@@ -62,7 +63,7 @@ async function hasAllFiles(
 function servicesToCheck({ records, gc, settings }: Tip): Service[] {
   const bucketOf = (url: string): string => new URL(url).host;
   return uniqBy(
-    deployedAmong(records).map(({ serving }) => serving.service),
+    deployedAmong(records).map(({ main }) => main.service),
     ({ weights_url }) => weights_url,
   ).filter(
     (service) =>
@@ -106,13 +107,13 @@ export async function findLostWeights(run: SyncRun): Promise<string[]> {
   );
 
   const eventsOf = ({ records }: Tip): PendingEvent[] =>
-    restoreEvents(records, isStored, new Date().toISOString());
+    restoreEvents(records, isStored);
   if (eventsOf(tip).length > 0) {
     const { entries } = await update(run, (latest) => ({
       events: eventsOf(latest),
     }));
-    for (const { id, event } of entries) {
-      if (event.type === "weightsLost") {
+    for (const { id, name } of entries) {
+      if (name === LOSE_WEIGHTS.name) {
         run.progress.warn(
           `The weights of ${id} are missing from the store, and will be stored again.`,
         );

@@ -9,9 +9,10 @@ import type {
 } from "#pipeline/planner/planner.ts";
 import { waitingFor } from "#pipeline/planner/references.ts";
 import { deployedNamed, passedNamed } from "#pipeline/record/named.ts";
-import { mainAttempt } from "#pipeline/record/record.ts";
+import { isEvaluating } from "#pipeline/record/record.ts";
 import type { Evaluation } from "#serving/evaluation/result.ts";
 import { deploy, upload } from "./jobs.ts";
+import { publishRouting } from "./publish-routing.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 import { update } from "./update.ts";
 import { claimedSteps } from "./work.ts";
@@ -30,7 +31,7 @@ async function workOn(
     freeWork(records, run.id)
       .filter(({ record, attempt }) =>
         record.id === id
-          ? attempt === (type === "wake" ? record.restart : record.evaluating)
+          ? attempt === record.main
           : waitingFor(record, records).some((work) => work.record.id === id),
       )
       .map(({ record }) => ({
@@ -45,6 +46,8 @@ async function workOn(
       "deploy",
     ]).map(({ record }) => record.id);
     if (ids.length === 0) {
+      // A version whose service was running already has needed no step.
+      await publishRouting(run);
       return { ...planned, id };
     }
     await upload(run, ids);
@@ -57,8 +60,9 @@ export async function evaluateVersion(
   target: string,
 ): Promise<Evaluation & { id: string }> {
   const { id, records } = await workOn(run, "evaluate", target);
-  const { evaluating, serving } = deployedNamed(records, id);
-  if (evaluating || serving.evaluation === undefined) {
+  const record = deployedNamed(records, id);
+  const { evaluation } = record.main;
+  if (isEvaluating(record) || evaluation === undefined) {
     throw new PlatformError(
       `The evaluation of ${id} waits for GPUs, or for another run.`,
       {
@@ -66,7 +70,7 @@ export async function evaluateVersion(
       },
     );
   }
-  return { id, ...serving.evaluation };
+  return { id, ...evaluation };
 }
 
 export async function wakeVersion(
@@ -74,7 +78,7 @@ export async function wakeVersion(
   target: string,
 ): Promise<Plan & { id: string }> {
   const tip = await run.state.read();
-  const { service } = mainAttempt(passedNamed(tip.records, target));
+  const { service } = passedNamed(tip.records, target).main;
   if (service) {
     // A terminal that cannot reach the cluster would fail the version.
     const namespace = await run.connect(tip).clusters.open(service, run.signal);

@@ -11,7 +11,7 @@ import {
   type PreviewRequest,
   livePreviews,
 } from "#pipeline/planner/previews.ts";
-import { nextStep } from "#pipeline/record/steps.ts";
+import { needsCheck } from "#pipeline/record/steps.ts";
 import type { CommitStatus } from "#pipeline/report/commit-statuses.ts";
 import {
   NOTHING_TO_PREVIEW,
@@ -101,7 +101,7 @@ async function requestOf(
       .map(({ id }) => id),
   );
   const versions = planned.records.filter(
-    (record) => ids.has(record.id) && nextStep(record)?.stage === "check",
+    (record) => ids.has(record.id) && needsCheck(record),
   );
   return versions.length > 0
     ? { pull, head, versions }

@@ -1,6 +1,7 @@
 import { excerpt } from "#base/documents/printable.ts";
 import { orElse } from "#base/tolerate.ts";
 import { publishableAmong } from "#pipeline/planner/publication.ts";
+import { note } from "#pipeline/record/events.ts";
 
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
@@ -29,11 +30,7 @@ export async function publish(
     },
     (cause) => excerpt(cause, MAX_FAILURE_LENGTH),
   );
-  const event = {
-    type: "noted",
-    field: "publication",
-    value: { repo, failure },
-  } as const;
+  const event = note("note the Hub repo", { publication: { repo, failure } });
   await update(run, () => ({
     events: publishable.map(({ id }) => ({ id, event })),
   }));

@@ -9,6 +9,7 @@ import { HOUR_MS } from "#base/units.ts";
 import { checkSizes } from "#pipeline/arena/battles/battle-file.ts";
 import type { Tally } from "#pipeline/arena/battles/battle.ts";
 import { readBattles } from "#pipeline/arena/battles/read-battles.ts";
+import { readAppUse } from "#pipeline/arena/leaderboard/app-use.ts";
 import {
   LEADERBOARD_JSON,
   LEADERBOARD_KEY,
@@ -25,8 +26,7 @@ import type { Judgement } from "#pipeline/arena/leaderboard/retirement.ts";
 import { applyStandings } from "#pipeline/arena/leaderboard/standings.ts";
 import { readVotes } from "#pipeline/arena/votes/votes.ts";
 import { leaderboardPage } from "#pipeline/report/leaderboard-page.ts";
-
-import { unrouteAndPrune } from "./prune.ts";
+import { reconcileServices } from "./reconcile-services.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
 
@@ -117,7 +117,7 @@ async function writeLeaderboard(
         [LEADERBOARD_PAGE, leaderboardPage(leaderboard)],
       ]);
       const message = `Update the leaderboard\n\nRun: ${run.id}\n`;
-      await tip.commit(tip.records, message, files);
+      await tip.commit(tip, message, files);
     }
     if (json !== (await store.read(LEADERBOARD_KEY))) {
       await store.write(LEADERBOARD_KEY, json);
@@ -152,19 +152,25 @@ export async function rank(
   const options = {
     isTrusted: reason === undefined,
     at: new Date().toISOString(),
+    appUse: await readAppUse(store, tip.settings.retirement.spare_days, !isDry),
   };
+  let outcome = applyStandings(tip, rated, options);
+  if (!isDry) {
+    await update(
+      run,
+      (latest) => (outcome = applyStandings(latest, rated, options)),
+    );
+  }
+  const { retired, spared } = outcome;
+  notes.push(...spared);
   if (isDry) {
-    const { retired } = applyStandings(tip, rated, options);
     return { leaderboard: leaderboardOf(tip, rated), retired, notes };
   }
-
-  let retired: Ranking["retired"] = [];
-  await update(run, (latest) => {
-    const outcome = applyStandings(latest, rated, options);
-    retired = outcome.retired;
-    return { events: outcome.events };
-  });
-  notes.push(...(retired.length > 0 ? await unrouteAndPrune(run) : []));
+  notes.push(
+    ...(retired.length > 0
+      ? (await reconcileServices(run, { waits: true })).problems
+      : []),
+  );
   const leaderboard = await writeLeaderboard(run, rated, store);
   return { leaderboard, retired, notes };
 }

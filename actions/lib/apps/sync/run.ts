@@ -5,7 +5,7 @@ import type { S3Objects } from "#adapters/s3/objects.ts";
 import type { Supervision } from "#base/progress.ts";
 
 import type { Placement } from "#pipeline/record/placement.ts";
-import type { History } from "#pipeline/record/record.ts";
+import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import type { Adapters } from "#pipeline/stages/adapters.ts";
 
 export interface Connections extends Adapters {
@@ -32,6 +32,6 @@ export interface SyncRun extends Supervision {
 
 export function stampOf({
   id,
-}: Pick<SyncRun, "id">): NonNullable<History["updated"]> {
+}: Pick<SyncRun, "id">): NonNullable<SubmissionRecord["updated"]> {
   return { run: id, at: new Date().toISOString(), is_unreported: true };
 }

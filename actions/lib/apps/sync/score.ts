@@ -4,14 +4,14 @@ import { excerpt } from "#base/documents/printable.ts";
 import { explain } from "#base/errors.ts";
 import { orElse, tolerate } from "#base/tolerate.ts";
 import { unscored } from "#pipeline/planner/scoring.ts";
-import type { RecordEvent } from "#pipeline/record/events.ts";
+import { type Event, change, note } from "#pipeline/record/events.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
-import type { SubmissionRecord } from "#pipeline/record/record.ts";
+import { isDeployed } from "#pipeline/record/record.ts";
 import { findDeployed, openReplier } from "#pipeline/stages/open-replier.ts";
 import type { Score } from "#serving/score/result.ts";
 import { scoreModel } from "#serving/score/score-model.ts";
 import { announce, announceProgress } from "./announce.ts";
-import { unrouteAndPrune } from "./prune.ts";
+import { reconcileServices } from "./reconcile-services.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
 import { pauseUse } from "./watch-use.ts";
@@ -21,23 +21,20 @@ const MAX_FAILURE_LENGTH = 1000;
 async function commitOutcome(
   run: SyncRun,
   id: string,
-  eventFor: (record: SubmissionRecord) => RecordEvent,
+  event: Event,
 ): Promise<void> {
   // Record nothing for a version that was stopped meanwhile: its scoring only failed for lack of a server.
-  const { entries } = await update(run, ({ records }) => ({
+  const planned = await update(run, ({ records }) => ({
     events: deployedAmong(records)
       .filter((record) => record.id === id)
-      .map((record) => ({ id, event: eventFor(record) })),
+      .map(() => ({ id, event })),
   }));
+  // The score may have retired the version, or let it go idle.
   if (
-    entries.some(
-      ({ event }) =>
-        event.type === "slept" || (event.type === "stopped" && event.retired),
-    )
+    planned.records.some((record) => record.id === id && !isDeployed(record))
   ) {
-    (await unrouteAndPrune(run)).forEach((problem) =>
-      run.progress.warn(problem),
-    );
+    const { problems } = await reconcileServices(run, { waits: true });
+    problems.forEach((problem) => run.progress.warn(problem));
   }
 }
 
@@ -72,22 +69,24 @@ export async function scoreVersion(
       signal.throwIfAborted();
       const { message, fix } = explain(error);
       const at = new Date().toISOString();
-      await commitOutcome(run, record.id, ({ score_failure }) => ({
-        type: "noted",
-        field: "score_failure",
-        value: {
-          message: excerpt(`${message} ${fix}`, MAX_FAILURE_LENGTH),
-          tries: (score_failure?.tries ?? 0) + 1,
-          at,
-        },
-      }));
+      await commitOutcome(
+        run,
+        record.id,
+        change("note a scoring failure", ({ score_failure }) => ({
+          score_failure: {
+            message: excerpt(`${message} ${fix}`, MAX_FAILURE_LENGTH),
+            tries: (score_failure?.tries ?? 0) + 1,
+            at,
+          },
+        })),
+      );
       throw error;
     });
-  await commitOutcome(run, record.id, () => ({
-    type: "noted",
-    field: "score",
-    value: result,
-  }));
+  await commitOutcome(
+    run,
+    record.id,
+    note("note the score", { score: result, score_failure: undefined }),
+  );
   return result;
 }
 

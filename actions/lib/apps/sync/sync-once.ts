@@ -12,7 +12,7 @@ import {
   startRun,
   upload,
 } from "./jobs.ts";
-import { prune } from "./prune.ts";
+import { reconcileServices } from "./reconcile-services.ts";
 import { publish } from "./publish.ts";
 import type { SyncRun } from "./run.ts";
 import { scoreAll } from "./score.ts";
@@ -63,6 +63,7 @@ export async function syncOnce(
 export async function cleanUp(run: SyncRun): Promise<void> {
   await tolerate(
     run,
-    async () => (await endRun(run)).hasServicesToDelete && prune(run),
+    async () =>
+      (await endRun(run)).hasServicesToDelete && reconcileServices(run),
   );
 }

@@ -4,8 +4,9 @@ import { retry } from "#base/retry.ts";
 import { tolerate } from "#base/tolerate.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import { provisionalAmong } from "#pipeline/planner/assign-versions.ts";
-import { holdersOf } from "#pipeline/planner/holders.ts";
 import type { PlanOptions, Plan } from "#pipeline/planner/planner.ts";
+import { noteChanges } from "#pipeline/record/events.ts";
+import { isShrinking } from "#pipeline/record/service-record.ts";
 import { Ledger } from "#pipeline/record/ledger.ts";
 import { commitMessage } from "#pipeline/report/plan-report.ts";
 import {
@@ -22,20 +23,20 @@ const PATIENT_LOOKUP_MS = 2 * MINUTE_MS;
  * service must confirm the id. A run's first plan tries briefly, unless that would delay a teardown.
  */
 function lookupLimitMs(
-  { records }: Plan,
+  { records, services }: Plan,
   { events = [], claimsWork }: PlanOptions,
 ): number | undefined {
   const provisional = provisionalAmong(records).map(({ id }) => id);
   const mustConfirm = events.some(
-    ({ id, event }) =>
-      provisional.includes(id) &&
-      event.type === "stageEnded" &&
-      (event.stage === "upload" || event.stage === "deploy"),
+    (pending) =>
+      "id" in pending &&
+      provisional.includes(pending.id) &&
+      ["upload", "deploy"].includes(pending.step?.stage ?? ""),
   );
   if (mustConfirm) {
     return PATIENT_LOOKUP_MS;
   }
-  const isTearingDown = records.some(({ leaving }) => leaving.length > 0);
+  const isTearingDown = [...services.values()].some(isShrinking);
   return claimsWork && !isTearingDown ? BRIEF_LOOKUP_MS : undefined;
 }
 
@@ -84,15 +85,14 @@ async function recordSourceCommits(
   tip: Tip,
   stamp: Ledger["stamp"],
 ): Promise<Plan> {
-  const ledger = new Ledger(planned.records, stamp, planned.entries);
+  const ledger = new Ledger(planned, stamp);
   for (const { id, effect } of planned.entries) {
     if (effect !== undefined) {
       const { file, changes } = ledger.get(id);
       const commit = await tip.lastChange(file);
       const last = changes.at(-1);
       if (last?.commit !== commit || last.effect !== effect) {
-        const value = [...changes, { effect, commit }];
-        ledger.apply(id, { type: "noted", field: "changes", value });
+        ledger.apply(id, noteChanges([...changes, { effect, commit }]));
       }
     }
   }
@@ -100,8 +100,8 @@ async function recordSourceCommits(
 }
 
 /** True if paddock.yaml names no cluster, and no service remains on a cluster that it used to name. */
-export function isUnconfigured({ hasClusters, records }: Tip): boolean {
-  return !hasClusters && holdersOf(records).size === 0;
+export function isUnconfigured({ hasClusters, services }: Tip): boolean {
+  return !hasClusters && services.size === 0;
 }
 
 /** Plans from the branch tip and commits the result. If the push is rejected, plans again from the new tip. */
@@ -123,7 +123,7 @@ export function update(
     const stamp = stampOf(run);
     const draft = await plan(tip, stamp, optionsOf(tip));
     const planned = await recordSourceCommits(draft, tip, stamp);
-    await tip.commit(planned.records, commitMessage(planned, run.id));
+    await tip.commit(planned, commitMessage(planned, run.id));
     return planned;
   };
   return retry(attempt, run.signal, "long");

@@ -3,7 +3,11 @@
 import type { ObjectStore } from "#base/object-store.ts";
 import { orElse } from "#base/tolerate.ts";
 import { canWake } from "#pipeline/planner/idle.ts";
-import { WAKE_NOTES, keyOfWakeNote } from "#pipeline/record/store-keys.ts";
+import {
+  USE_NOTES,
+  WAKE_NOTES,
+  keyOfWakeNote,
+} from "#pipeline/record/store-keys.ts";
 import { askStore } from "#pipeline/stages/ask-store.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
@@ -23,17 +27,20 @@ export async function wakeWanted(run: SyncRun): Promise<string[]> {
       STORE_TIMEOUT_MS,
     );
   const wake = async (): Promise<string[]> => {
-    const keys = (await withStore((store) => store.list(WAKE_NOTES))).map(
-      ({ key }) => key,
-    );
+    const keys = (await withStore((store) => store.list(WAKE_NOTES)))
+      .map(({ key }) => key)
+      .filter((key) => !key.startsWith(USE_NOTES));
     if (keys.length > 0) {
       await update(run, ({ records }) => ({
-        events: records
-          .filter(canWake)
-          .filter(({ id, idle_since = "" }) =>
-            keys.includes(keyOfWakeNote(id, idle_since)),
-          )
-          .map(({ id }) => ({ id, event: { type: "resumed" } })),
+        request: {
+          type: "wake",
+          targets: records
+            .filter(canWake)
+            .filter(({ id, idle_since = "" }) =>
+              keys.includes(keyOfWakeNote(id, idle_since)),
+            )
+            .map(({ id }) => id),
+        },
       }));
       await withStore((store) =>
         Promise.all(keys.map((key) => store.remove(key))),

@@ -1,78 +1,82 @@
-// Reads the deployed services' counters, notes their use, and stops the versions that are idle.
+// Reads the services' counters, notes their use, and stops the versions that are idle.
 
 import pMap from "p-map";
 import { tolerate } from "#base/tolerate.ts";
 import { idleLimits } from "#pipeline/planner/idle.ts";
-import type { RepoState } from "#pipeline/planner/planner.ts";
-import { probeEvents, useEvents, watchedAmong } from "#pipeline/planner/use.ts";
-import { liveServices } from "#pipeline/record/queries.ts";
+import {
+  probeEvent,
+  useEvents,
+  watchedServices,
+} from "#pipeline/planner/use.ts";
+import { deployedAmong } from "#pipeline/record/queries.ts";
+import type { ServiceRecord } from "#pipeline/record/service-record.ts";
 import { type Reading, readCounters } from "#serving/replies/counters.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
 
-const PARALLEL_READINGS = 8;
+const PARALLEL_READINGS = 64;
 
-/** The readings of the watched services, or of only one, by name. */
-async function readServices(
-  repo: RepoState,
-  only?: string,
-): Promise<Map<string, Reading | undefined>> {
-  const urls = new Map(
-    watchedAmong(repo).map(({ serving }) => [
-      serving.service.name,
-      serving.endpoint.url,
-    ]),
-  );
-  const readings = await pMap(
-    liveServices(repo.records).values(),
-    async ({ name, replicas }) => {
-      const url = urls.get(name);
-      return url !== undefined && name === (only ?? name)
-        ? [[name, await readCounters(url, replicas)] as const]
-        : [];
-    },
-    { concurrency: PARALLEL_READINGS },
-  );
-  return new Map(readings.flat());
+function read({
+  endpoint,
+  spec,
+  raised_to,
+}: ServiceRecord): Promise<Reading | undefined> {
+  return readCounters(endpoint?.url ?? "", raised_to ?? spec.replicas);
 }
 
 /** Returns a problem for each healthy version that should go idle some day, but whose counters cannot be read. */
 export async function watchUse(run: SyncRun, only?: string): Promise<string[]> {
   const tip = await run.state.known();
-  const readings = await readServices(tip, only);
-  if (readings.size === 0) {
-    return [];
+  const watched = watchedServices(tip, Date.now()).filter(
+    ({ spec }) => spec.name === (only ?? spec.name),
+  );
+  const readings = new Map(
+    await pMap(
+      watched,
+      async (service) => [service.spec.name, await read(service)] as const,
+      { concurrency: PARALLEL_READINGS },
+    ),
+  );
+  if (readings.size > 0) {
+    await update(run, (latest) => ({ events: useEvents(latest, readings) }));
   }
-  await update(run, (latest) => ({ events: useEvents(latest, readings) }));
+  const unread = new Set(
+    watched.flatMap(({ spec, unhealthy }) =>
+      (unhealthy ?? readings.get(spec.name)) ? [] : spec.name,
+    ),
+  );
   const limitOf = idleLimits(tip);
-  return watchedAmong(tip)
+  return deployedAmong(tip.records)
     .filter(
       (record) =>
-        !readings.get(record.serving.service.name) &&
+        unread.has(record.main.service.name) &&
         limitOf(record) < Infinity &&
-        !record.unhealthy &&
-        !record.candidate,
+        !record.move,
     )
     .map(
-      ({ id, serving }) =>
-        `${id} cannot go idle, because ${serving.endpoint.url}/metrics does not give vLLM's counters for every replica. Check that this address passes /metrics, and spreads connections over the replicas.`,
+      ({ id, main }) =>
+        `${id} cannot go idle, because ${main.endpoint.url}/metrics does not give vLLM's counters for every replica. Check that this address passes /metrics, and spreads connections over the replicas.`,
     );
 }
 
 /** Call this before Paddock sends its own requests to a service, and its result after them, so that they do not count as use. */
 export async function pauseUse(
   run: SyncRun,
-  service: string,
+  name: string,
 ): Promise<() => Promise<void>> {
-  const read = async (): Promise<Reading | undefined> =>
-    (await readServices(await run.state.known(), service)).get(service);
-  const before = await read();
+  const readNow = async (): Promise<Reading | undefined> => {
+    const service = watchedServices(await run.state.known(), Infinity).find(
+      ({ spec }) => spec.name === name,
+    );
+    return service && read(service);
+  };
+  const before = await readNow();
   return () =>
     tolerate(run, async () => {
-      const after = await read();
+      const after = await readNow();
       if (after) {
-        await update(run, (tip) => ({
-          events: probeEvents(tip, service, before, after),
+        await update(run, () => ({
+          events: [probeEvent(name, before, after)],
         }));
       }
     });

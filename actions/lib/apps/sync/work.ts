@@ -11,7 +11,7 @@ import {
 } from "#model/weights/checkpoint/model-reference.ts";
 import type { Share } from "#model/weights/recipe/shares.ts";
 import { claimedStep, isSameStep, plan } from "#pipeline/planner/planner.ts";
-import type { StageEvent } from "#pipeline/record/events.ts";
+import { type StageEnd, endStage } from "#pipeline/record/end-stage.ts";
 import { lastStart } from "#pipeline/record/queries.ts";
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import { type Job, STAGES } from "#pipeline/record/stages.ts";
@@ -89,7 +89,7 @@ export async function perform(
   run: SyncRun,
   tip: Tip,
   { record, step, share }: ClaimedStep,
-): Promise<StageEvent> {
+): Promise<StageEnd> {
   const { preview, reference } = record;
   const head = (preview ?? reference)?.head;
   const adapters = run.connect(
@@ -103,7 +103,7 @@ export async function perform(
     merged === null
   ) {
     const context = {
-      ...stressContextOf(record, tip.records),
+      ...stressContextOf(record, tip),
       ...rivalsOf(record, tip.records),
       share,
     };
@@ -174,7 +174,7 @@ async function performWatched(
   run: SyncRun,
   tip: Tip,
   work: ClaimedStep,
-): Promise<StageEvent | undefined> {
+): Promise<StageEnd | undefined> {
   const controller = new AbortController();
   const signal = AbortSignal.any([run.signal, controller.signal]);
   const end = (): void => controller.abort();
@@ -230,7 +230,7 @@ export async function uploadShare(
   }
   if (failure ?? results?.weights_reused === false) {
     await update(run, () => ({
-      events: [{ id: work.record.id, event, step: work.step }],
+      events: [{ id: work.record.id, event: endStage(event), step: work.step }],
     }));
   }
 }
@@ -252,7 +252,7 @@ export async function doNextStep(
       : undefined;
   const event = await performWatched(run, await run.state.known(), work);
   await update(run, () => ({
-    events: event && [{ id: record.id, event, step }],
+    events: event && [{ id: record.id, event: endStage(event), step }],
   }));
   await resumeUse?.();
   if (step.stage === "deploy") {

@@ -12,8 +12,10 @@ import {
 import type { ManagedFile } from "#spec/submission/managed-file.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Ledger } from "../record/ledger.ts";
-import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
-import { admit } from "../record/transitions.ts";
+import { newAttempt } from "../record/attempt.ts";
+import { admit, note, quietly } from "../record/events.ts";
+import { type SubmissionRecord, statusOf } from "../record/record.ts";
+import { leadOf, otherSideOf, percentOf } from "./routes.ts";
 import { isSameModel } from "./local-versions.ts";
 import { versionsAmong } from "./previews.ts";
 import { type FileRequest, type Request, requestedFiles } from "./request.ts";
@@ -37,7 +39,7 @@ export function provisionalAmong(
   records: readonly SubmissionRecord[],
 ): SubmissionRecord[] {
   return records.filter(
-    ({ provisional_id, status }) => provisional_id && status === "pending",
+    (record) => record.provisional_id && statusOf(record) === "pending",
   );
 }
 
@@ -45,11 +47,7 @@ export function provisionalAmong(
 export function confirmIds(ledger: Ledger, { inStore }: KnownIds = {}): void {
   for (const { id } of provisionalAmong(ledger.records)) {
     if (inStore && !inStore.includes(id)) {
-      ledger.apply(id, {
-        type: "noted",
-        field: "provisional_id",
-        value: undefined,
-      });
+      ledger.apply(id, note("confirm the id", { provisional_id: undefined }));
     }
   }
 }
@@ -101,32 +99,43 @@ export function liveVersionsByFile(
   ledger: Ledger,
 ): Map<string, SubmissionRecord[]> {
   return groupBy(
-    versionsAmong(ledger.records).filter(({ status }) => status !== "torndown"),
+    versionsAmong(ledger.records).filter(({ wish }) => wish !== "gone"),
     ({ file }) => file,
   );
 }
 
-/** Moves all of a renamed file's versions to the new path, so that a serving version stays linked to its successor. */
+/** Moves all of a renamed file's versions to the new path, so that they stay linked to their successors. */
 function followRenames(
   ledger: Ledger,
   files: readonly ManagedFile[],
   versions: ReadonlyMap<string, SubmissionRecord>,
 ): void {
   const paths = new Set(files.map(({ path }) => path));
-  const live = liveVersionsByFile(ledger);
   for (const { path, value } of files) {
     const existing = value && versions.get(value.fingerprint);
-    if (
-      existing &&
-      existing.status !== "torndown" &&
-      !paths.has(existing.file)
-    ) {
-      for (const record of live.get(existing.file) ?? []) {
-        const { submission } = mainAttempt(record);
-        ledger.apply(record.id, { type: "updated", file: path, submission });
+    if (existing && existing.wish !== "gone" && !paths.has(existing.file)) {
+      const rename = note("update", { file: path });
+      for (const { id, wish } of ledger.records.filter(
+        ({ file }) => file === existing.file,
+      )) {
+        ledger.apply(id, wish === "gone" ? quietly(rename) : rename);
       }
     }
   }
+}
+
+/** Of a file's versions, the last that had its whole name. */
+function lastWhole(
+  versions: readonly SubmissionRecord[],
+  ledger: Ledger,
+): string | undefined {
+  const lead = leadOf(
+    versions.filter(
+      ({ deployed_at, passed_at, reason }) =>
+        deployed_at ?? (passed_at && reason === "paused"),
+    ),
+  );
+  return (otherSideOf(lead, ledger) ?? lead)?.id;
 }
 
 /** Creates a version for each new fingerprint, each file that is resubmitted, and each provisional id that turns out to be taken. */
@@ -169,35 +178,53 @@ export function assignVersions(
     const fileFingerprint = (isResubmitted ? value : (written ?? value))
       .fingerprint;
     if (existing && existing.file_fingerprint !== fileFingerprint) {
-      ledger.apply(existing.id, {
-        type: "noted",
-        field: "file_fingerprint",
-        value: fileFingerprint,
-      });
+      ledger.apply(
+        existing.id,
+        quietly(
+          note("note its file's own fingerprint", {
+            file_fingerprint: fileFingerprint,
+          }),
+        ),
+      );
     }
+    const predecessor = lastWhole(live.get(file) ?? [], ledger);
     if (existing && !isResubmitted && !isTaken) {
+      // A canary that comes back runs beside the same version as before.
+      const isReturning =
+        existing.wish === "gone" || existing.wish === "standby";
+      if (
+        isReturning &&
+        percentOf(existing) === 100 &&
+        predecessor !== existing.id &&
+        predecessor !== existing.predecessor
+      ) {
+        ledger.apply(
+          existing.id,
+          quietly(note("note its predecessor", { predecessor })),
+        );
+      }
       return [{ file, id: existing.id, submission, requestType }];
     }
     const stem = idStem(submission.model_repo);
     const version = (highestByStem.get(stem) ?? 0) + 1;
     highestByStem.set(stem, version);
     const id = submissionId(stem, version);
-    const identity = { id, file, fingerprint, submission, at, provisional_id };
+    const identity = { id, file, fingerprint, provisional_id, predecessor };
+    const attempt = newAttempt(submission, at);
     if (existing) {
       const changes = existing.changes.slice(-1);
       const { model, resubmitted_by } = existing;
       const origin = isResubmitted
         ? { resubmitted_by: run }
         : { model, resubmitted_by, file_fingerprint: fileFingerprint };
-      ledger.add(admit({ ...identity, ...origin, changes }));
+      ledger.add(admit({ ...identity, ...origin, changes }, attempt));
     } else {
       const sameModel = (live.get(file) ?? []).filter(
         (record) =>
-          record.model &&
-          isSameModel(mainAttempt(record).submission, submission),
+          record.model && isSameModel(record.main.submission, submission),
       );
-      const predecessor = sortBy(sameModel, ["created_at"]).at(-1);
-      ledger.add(admit({ ...identity, model: predecessor?.model }), "start");
+      const model = sortBy(sameModel, ["created_at"]).at(-1)?.model;
+      ledger.add(admit({ ...identity, model }, attempt), "start");
     }
     return [{ file, id, submission }];
   });

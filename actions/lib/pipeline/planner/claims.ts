@@ -5,11 +5,11 @@ import { range } from "es-toolkit";
 import { groupBy } from "#base/grouping.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Settings } from "#spec/settings/schema.ts";
-import { stageOf } from "../record/attempt.ts";
-import { type RecordEvent, UNCLAIMED, endStage } from "../record/events.ts";
+import { endStage } from "../record/end-stage.ts";
+import { type Event, UNCLAIM, changeTask } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { weightsRootOf } from "../record/placement.ts";
-import { type Work, openWork } from "../record/queries.ts";
+import { type Task, tasksOf } from "../record/queries.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import { nextJob, nextStep } from "../record/steps.ts";
 import { needsPublishing } from "./publication.ts";
@@ -26,19 +26,19 @@ export interface MatrixJob {
   publish: boolean;
 }
 
-function weightsKeyOf({ record, attempt }: Work): string {
+function weightsKeyOf({ record, attempt }: Task): string {
   return attempt.service ? weightsRootOf(attempt.service) : record.id;
 }
 
 function failUnfinished(
   ledger: Ledger,
-  { record, attempt }: Work,
+  { record, attempt }: Task,
   message: string,
 ): void {
   const fix = "Look at that run's log, and check that its runners are online.";
-  const stage = stageOf(attempt) ?? "stress";
+  const stage = attempt.todo[0] ?? "stress";
   const failure = { fault: "platform", message, fix } as const;
-  ledger.apply(record.id, endStage(stage, ledger.stamp.at, failure));
+  ledger.apply(record.id, endStage({ stage, at: ledger.stamp.at, failure }));
 }
 
 /**
@@ -51,7 +51,7 @@ export function endClaims(
   finishedRuns: ReadonlySet<string>,
 ): void {
   const { run, at } = ledger.stamp;
-  for (const work of openWork(ledger.records)) {
+  for (const work of tasksOf(ledger.records)) {
     const { record, attempt } = work;
     const { claim, tries } = attempt;
     if (
@@ -61,7 +61,7 @@ export function endClaims(
       continue;
     }
     if (nextStep(record) === undefined) {
-      ledger.apply(record.id, UNCLAIMED);
+      ledger.apply(record.id, UNCLAIM);
     } else if (claim.run === run && finishedRuns.has(run)) {
       const message = `Run ${run} was cancelled, or lost a job, before this stage ended.`;
       failUnfinished(ledger, work, message);
@@ -69,16 +69,18 @@ export function endClaims(
       const message = `Run ${claim.run} never finished this stage.`;
       failUnfinished(ledger, work, message);
     } else {
-      ledger.apply(record.id, {
-        type: "claimed",
-        claim: undefined,
-        interrupted: true,
-      });
+      ledger.apply(
+        record.id,
+        changeTask(UNCLAIM.name, () => ({
+          claim: undefined,
+          tries: tries + 1,
+        })),
+      );
     }
   }
 }
 
-function claimedByOthers(work: readonly Work[], run: string): Set<string> {
+function claimedByOthers(work: readonly Task[], run: string): Set<string> {
   return new Set(
     work
       .filter(({ attempt }) => attempt.claim && attempt.claim.run !== run)
@@ -90,8 +92,8 @@ function claimedByOthers(work: readonly Work[], run: string): Set<string> {
 export function freeWork(
   records: readonly SubmissionRecord[],
   run = "",
-): Work[] {
-  const work = openWork(records);
+): Task[] {
+  const work = tasksOf(records);
   const taken = claimedByOthers(work, run);
   return work.filter(
     (item) =>
@@ -104,13 +106,15 @@ export function freeWork(
 export function claimFor(
   { run, at }: Ledger["stamp"],
   { pipeline }: Settings,
-): RecordEvent {
+): Event {
   const expiry = new Date(Date.parse(at) + pipeline.claim_minutes * MINUTE_MS);
-  return { type: "claimed", claim: { run, expires_at: expiry.toISOString() } };
+  return changeTask("claim", () => ({
+    claim: { run, expires_at: expiry.toISOString() },
+  }));
 }
 
 /** Renews this run's claims on the records that this plan changed. With `claimsWork`, also claims free work. */
-export function claimWork(
+export function claimTasks(
   ledger: Ledger,
   settings: Settings,
   claimsWork: boolean,
@@ -118,7 +122,7 @@ export function claimWork(
   const { run } = ledger.stamp;
   const claimed = claimFor(ledger.stamp, settings);
   const advanced = new Set(ledger.entries.map(({ id }) => id));
-  const work = openWork(ledger.records);
+  const work = tasksOf(ledger.records);
   const taken = claimedByOthers(work, run);
   const renewable = work.filter(
     ({ record, attempt }) =>
@@ -127,7 +131,7 @@ export function claimWork(
   for (const item of renewable) {
     // The check may have just shown that the submission needs weights that another run has claimed.
     const isTaken = taken.has(weightsKeyOf(item));
-    ledger.apply(item.record.id, isTaken ? UNCLAIMED : claimed);
+    ledger.apply(item.record.id, isTaken ? UNCLAIM : claimed);
   }
   if (claimsWork) {
     const free = freeWork(ledger.records, run);
@@ -140,11 +144,11 @@ export function claimWork(
 export function claimedBy(
   records: readonly SubmissionRecord[],
   run: string,
-): Work[] {
-  return openWork(records).filter(({ attempt }) => attempt.claim?.run === run);
+): Task[] {
+  return tasksOf(records).filter(({ attempt }) => attempt.claim?.run === run);
 }
 
-function partsOf(work: readonly Work[], { transfer }: Settings): string[] {
+function partsOf(work: readonly Task[], { transfer }: Settings): string[] {
   const [bytes = 0] = work.flatMap(({ record }) => {
     const step = nextStep(record);
     const isDivisible =

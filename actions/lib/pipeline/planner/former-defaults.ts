@@ -36,7 +36,7 @@ export function withStoredValues(
     };
     const fingerprint = fingerprintOf({ ...submission, generation_params });
     const record = versions.get(fingerprint);
-    const isLive = record?.status !== "torndown" || record.reason === "retired";
+    const isLive = record?.wish !== "gone" || record.reason === "retired";
     const keeps =
       record !== undefined &&
       fingerprint !== written.fingerprint &&

@@ -1,19 +1,27 @@
 // Reserves GPUs within the operator's budgets, oldest first.
 
-import { sortBy, sumBy } from "es-toolkit";
+import { sortBy } from "es-toolkit";
 import { plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
 import { type Service, gpusHeldBy } from "#serving/manifest/service.ts";
 import type { Settings } from "#spec/settings/schema.ts";
-import { hasPassed, stageOf } from "../record/attempt.ts";
-import { endStage } from "../record/events.ts";
+import { hasPassed } from "../record/attempt.ts";
+import { endStage } from "../record/end-stage.ts";
+import { YIELD, stop } from "../record/events.ts";
 import { Ledger } from "../record/ledger.ts";
-import { type Work, openWork } from "../record/queries.ts";
-import { type SubmissionRecord, isTemporary } from "../record/record.ts";
-import { type Holder, holdersOf } from "./holders.ts";
-import { sleepsSoon } from "./idle.ts";
+import { type Task, demandOf, tasksOf } from "../record/queries.ts";
+import type { SubmissionRecord } from "../record/record.ts";
+import {
+  type Budget,
+  type Holder,
+  budgetsOf,
+  exceededBudgets,
+  holdersOf,
+  neighboursOf,
+  stayingAmong,
+} from "./budgets.ts";
+import type { RepoState } from "./planner.ts";
 import { versionsAmong } from "./previews.ts";
-import { waitingFor } from "./references.ts";
 
 export interface Waiting {
   /** The position in the queue, from 1. */
@@ -25,33 +33,14 @@ export interface Waiting {
   isStuck: boolean;
 }
 
-interface Budget {
-  limit: number;
-  covers: (service: Service) => boolean;
-  /** How many queue entries are waiting for this budget. Later entries may not overtake them. */
-  waiters: number;
-}
-
 /** The attempts that need the same service, with the same replicas. */
 interface QueueEntry {
   service: Service;
-  members: Work[];
+  members: Task[];
 }
 
-function budgetsOf({ policy, clusters }: Settings): Budget[] {
-  const perCluster = Object.entries(clusters).map(([name, { max_gpus }]) => ({
-    limit: max_gpus ?? Infinity,
-    covers: (service: Service) => service.cluster === name,
-    waiters: 0,
-  }));
-  return [
-    { limit: policy.max_gpus ?? Infinity, covers: () => true, waiters: 0 },
-    ...perCluster,
-  ];
-}
-
-function needsGpusNext({ attempt }: Work): boolean {
-  return stageOf(attempt) === "render";
+function needsGpusNext({ attempt }: Task): boolean {
+  return attempt.todo[0] === "render";
 }
 
 function isPreviewOnly({ members }: QueueEntry): boolean {
@@ -60,13 +49,10 @@ function isPreviewOnly({ members }: QueueEntry): boolean {
   );
 }
 
-/** Oldest first, with previews after all merged versions. A version goes after its reference, since there may be room for only one. */
+/** Oldest first, with previews after all merged versions. A version that is compared with its source joins once that has been measured. */
 function queueEntriesOf(records: readonly SubmissionRecord[]): QueueEntry[] {
-  const unreserved = openWork(records).filter(
-    ({ record, attempt }) =>
-      attempt !== record.restore &&
-      !attempt.source?.needs &&
-      !hasPassed(attempt, "render"),
+  const unreserved = tasksOf(records).filter(
+    ({ attempt }) => !attempt.source?.needs && !hasPassed(attempt, "render"),
   );
   const byService = groupBy(
     unreserved,
@@ -79,89 +65,57 @@ function queueEntriesOf(records: readonly SubmissionRecord[]): QueueEntry[] {
   return sortBy(entries, [isPreviewOnly]);
 }
 
-function exceededBudgets(
-  budgets: readonly Budget[],
-  service: Service,
-  holders: readonly Holder[],
-): Budget[] {
-  const services = [service, ...holders.map((holder) => holder.service)];
-  return budgets.filter(
-    ({ limit, covers }) =>
-      covers(service) && sumBy(services.filter(covers), gpusHeldBy) > limit,
-  );
-}
-
-/** The services used only by versions that `successors` will replace. */
-function predecessorsOf(
-  successors: readonly SubmissionRecord[],
-  holders: readonly Holder[],
-  ledger: Ledger,
-): Holder[] {
-  const files = new Set(
-    successors.map(({ file, preview }) => preview?.path ?? file),
-  );
-  const isReplaced = (record: SubmissionRecord, service: Service): boolean =>
-    record.serving?.service.name === service.name && files.has(record.file);
-  return holders.filter(
-    ({ service, ids }) =>
-      ids.length > 0 && ids.every((id) => isReplaced(ledger.get(id), service)),
-  );
-}
-
-/** The holders that will not free their GPUs by themselves. */
-function stayingAmong(
-  all: readonly Holder[],
-  ledger: Ledger,
-  settings: Settings,
-): Holder[] {
-  // Rollouts that already hold GPUs will soon free the GPUs of their predecessors.
-  const ahead = all.flatMap((holder) =>
-    holder.ids
-      .map((id) => ledger.get(id))
-      .filter((record) =>
-        [record.restart, record.candidate].some(
-          (attempt) =>
-            !attempt?.failure &&
-            attempt?.service?.name === holder.service.name &&
-            // One that scales its service frees nothing.
-            record.serving?.service.name !== holder.service.name,
-        ),
-      ),
-  );
-  const outgoing = new Set(predecessorsOf(versionsAmong(ahead), all, ledger));
-  const stays = (record: SubmissionRecord): boolean =>
-    !isTemporary(record) && !sleepsSoon(record, settings);
-  return all.filter(
-    (holder) =>
-      holder.ids.some((id) => stays(ledger.get(id))) && !outgoing.has(holder),
-  );
-}
-
 export function gpuBudgetError(
   service: Service,
   ids: readonly string[],
+  isCanary = false,
 ): { message: string; fix: string } {
+  const why = isCanary
+    ? "takes the rest of this canary's requests"
+    : "must keep serving until this version has passed";
   const beside =
-    ids.length > 0
-      ? ` beside ${ids.join(", ")}, which must keep serving until this version has passed`
-      : "";
+    ids.length > 0 ? ` beside ${ids.join(", ")}, which ${why}` : "";
   return {
     message: `The GPU budget has no room for this version's ${plural(gpusHeldBy(service), "GPU")}${beside}.`,
-    fix: "Pause the old version first by merging active: false, or ask the operator for more GPUs or for replace: true on the cluster.",
+    fix: isCanary
+      ? "Remove rollout.percent, or ask the operator for more GPUs."
+      : "Pause the old version first by merging active: false, or ask the operator for more GPUs or for replace: true on the cluster.",
   };
 }
 
-function noRoomForReference(service: Service): {
-  message: string;
-  fix: string;
-} {
-  return {
-    message: `The GPU budget has no room for its ${plural(gpusHeldBy(service), "GPU")}.`,
-    fix: "Free some GPUs, or compare with something other than the source.",
-  };
+/** Stops versions on standby, as far as their GPUs keep this service from fitting. */
+function endStandbys(
+  ledger: Ledger,
+  service: Service,
+  budgets: readonly Budget[],
+): void {
+  const standbys = ledger.records.filter(({ wish }) => wish === "standby");
+  const needed =
+    standbys.length > 0
+      ? demandOf(ledger.records.filter(({ wish }) => wish !== "standby"))
+      : undefined;
+  for (const {
+    id,
+    main: { service: own = service },
+  } of sortBy(standbys, ["standby_until"])) {
+    const others = [...demandOf(ledger.records).values()].filter(
+      (one) => one.service.name !== service.name,
+    );
+    const freesGpus =
+      own.name !== service.name &&
+      own.replicas > (needed?.get(own.name)?.service.replicas ?? 0);
+    if (
+      freesGpus &&
+      exceededBudgets(budgets, service, others).some(({ covers }) =>
+        covers(own),
+      )
+    ) {
+      ledger.apply(id, stop("gone", "replaced"));
+    }
+  }
 }
 
-/** Handles an entry that does not fit now: queues it, displaces its predecessors, or fails it if it can never fit. */
+/** Handles an entry that does not fit now: queues it, stops the versions that give way to it, or fails it if it can never fit. */
 function queueOrFail(
   entry: QueueEntry,
   all: readonly Holder[],
@@ -173,80 +127,64 @@ function queueOrFail(
   const place = 1 + Math.max(...applicable.map(({ waiters }) => waiters));
   const records = members.map(({ record }) => record);
   const versions = versionsAmong(records);
-  // The attempts that wait for a reference. If a version needs the same service, the version's rules apply.
-  const waiting = (versions.length > 0 ? [] : records).flatMap((record) =>
-    waitingFor(record, ledger.records),
-  );
-  // A preview never displaces a version, and never blocks the queue.
-  const isPreview = isPreviewOnly(entry);
-  const predecessors = predecessorsOf(
-    [
-      ...(isPreview ? records : versions),
-      ...waiting.map(({ record }) => record),
-    ],
+  const { replaced, otherSides } = neighboursOf(
+    versions.length > 0 ? versions : records,
     all,
     ledger,
   );
-  const staying = stayingAmong(all, ledger, settings);
-  const ids = predecessors.flatMap((holder) => holder.ids);
+  const ids = replaced.flatMap((holder) => holder.ids);
+  const isRevert =
+    ids.length > 0 &&
+    ids.every((id) =>
+      versions.some(({ created_at }) => created_at < ledger.get(id).created_at),
+    );
+  const replaces =
+    versions.length > 0 &&
+    (isRevert || settings.clusters[service.cluster]?.replace);
   const fitsBeside = (holders: readonly Holder[]): boolean =>
     exceededBudgets(budgets, service, holders).length === 0;
-  const mayReplace = settings.clusters[service.cluster]?.replace;
-  const replaces = versions.length > 0 && mayReplace;
-  // A reference does not wait for other versions to stop, if that holds up one that could run now.
-  const holdsUp = ({ attempt: { service: own = service } }: Work): boolean => {
-    const others = staying.filter(
-      (holder) =>
-        holder.service.name !== own.name &&
-        !(mayReplace && predecessors.includes(holder)),
-    );
-    return (
-      !fitsBeside(staying) && exceededBudgets(budgets, own, others).length === 0
-    );
-  };
 
-  if (!fitsBeside(replaces ? [] : predecessors) || waiting.some(holdsUp)) {
+  if (!fitsBeside(replaces ? otherSides : [...otherSides, ...replaced])) {
+    const isCanary = otherSides.length > 0 && !fitsBeside(otherSides);
+    const blockers = isCanary
+      ? otherSides.flatMap((holder) => holder.ids)
+      : ids;
     const failure = {
       fault: "input",
-      ...(waiting.length > 0
-        ? noRoomForReference(service)
-        : gpuBudgetError(service, ids)),
+      ...gpuBudgetError(service, blockers, isCanary),
     } as const;
-    for (const { record } of members) {
-      ledger.apply(record.id, endStage("render", ledger.stamp.at, failure));
-    }
+    records.forEach(({ id }) =>
+      ledger.apply(
+        id,
+        endStage({ stage: "render", at: ledger.stamp.at, failure }),
+      ),
+    );
     return undefined;
   }
-  const needsPredecessorGpus =
+  const staying = stayingAmong(all, ledger, settings);
+  const needsTheirGpus =
     !fitsBeside(staying) &&
-    fitsBeside(staying.filter((holder) => !predecessors.includes(holder)));
-  if (
-    needsPredecessorGpus &&
-    replaces &&
-    place === 1 &&
-    members.some(needsGpusNext)
-  ) {
-    for (const id of ids) {
-      ledger.apply(id, { type: "stopped", stop: { status: "displaced" } });
+    fitsBeside(staying.filter((holder) => !replaced.includes(holder)));
+  if (members.some(needsGpusNext)) {
+    endStandbys(ledger, service, budgets);
+    if (needsTheirGpus && replaces && place === 1) {
+      ids
+        .filter((id) => ledger.get(id).wish === "serve")
+        .forEach((id) => ledger.apply(id, YIELD));
     }
   }
   const scarce = applicable.filter(
     (budget) =>
       budget.waiters > 0 || exceededBudgets([budget], service, all).length > 0,
   );
-  const isStuck = needsPredecessorGpus && !replaces;
+  const isStuck = needsTheirGpus && !replaces;
   for (const budget of scarce) {
-    budget.waiters += isStuck || isPreview ? 0 : 1;
+    budget.waiters += isStuck || isPreviewOnly(entry) ? 0 : 1;
   }
   const holders = all.filter((holder) =>
     scarce.some(({ covers }) => covers(holder.service)),
   );
-  return {
-    place,
-    holders,
-    blockedBy: needsPredecessorGpus ? ids : [],
-    isStuck,
-  };
+  return { place, holders, blockedBy: needsTheirGpus ? ids : [], isStuck };
 }
 
 /** Passes `render` for each uploaded attempt that fits the budgets. Returns the waiting attempts by id. */
@@ -254,8 +192,8 @@ export function reserveGpus(
   ledger: Ledger,
   settings: Settings,
 ): Map<string, Waiting> {
-  const budgets = budgetsOf(settings).filter(({ limit }) => limit < Infinity);
-  const holders = holdersOf(ledger.records);
+  const budgets = budgetsOf(settings);
+  const holders = holdersOf(ledger);
   const queue = new Map<string, Waiting>();
   for (const entry of queueEntriesOf(ledger.records)) {
     const { service, members } = entry;
@@ -270,7 +208,9 @@ export function reserveGpus(
     );
     const isRunning = running && running.replicas >= service.replicas;
     // Pods that are shutting down cannot be reused, and still hold their GPUs.
-    const isShrinking = running && running.service.replicas > running.replicas;
+    const isShrinking =
+      running &&
+      (ledger.services.get(service.name)?.held ?? 0) > running.replicas;
 
     if (
       isRunning ||
@@ -281,15 +221,18 @@ export function reserveGpus(
       // Count attempts that are still uploading too, so that later entries cannot take their GPUs.
       const ids = members.map(({ record }) => record.id);
       holders.set(service.name, {
-        ...(isRunning ? running : { service, replicas: service.replicas }),
+        service:
+          running && running.service.replicas > service.replicas
+            ? running.service
+            : service,
+        replicas: Math.max(running?.replicas ?? 0, service.replicas),
         ids: [...(running?.ids ?? []), ...ids],
       });
-      const rendered = {
-        ...endStage("render", ledger.stamp.at),
-        results: { service },
-      };
       for (const { record } of members.filter(needsGpusNext)) {
-        ledger.apply(record.id, rendered);
+        ledger.apply(
+          record.id,
+          endStage({ stage: "render", at: ledger.stamp.at }),
+        );
       }
       continue;
     }
@@ -309,9 +252,6 @@ export function reserveGpus(
 }
 
 /** The GPU queue for these records, which are left unchanged. */
-export function queueOf(
-  records: readonly SubmissionRecord[],
-  settings: Settings,
-): Map<string, Waiting> {
-  return reserveGpus(new Ledger(records, { run: "", at: "" }), settings);
+export function queueOf(repo: RepoState): Map<string, Waiting> {
+  return reserveGpus(new Ledger(repo, { run: "", at: "" }), repo.settings);
 }

@@ -2,15 +2,17 @@
 
 import type { Settings } from "#spec/settings/schema.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
-import { stageOf } from "../record/attempt.ts";
+import { sleep } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { passedNamed } from "../record/named.ts";
 import {
   type SubmissionRecord,
   hasFailedToWake,
-  mainAttempt,
+  isDeployed,
   openAttempt,
 } from "../record/record.ts";
+import { sharingVersions } from "./blends.ts";
+import { resumption } from "./come-back.ts";
 import type { RepoState } from "./planner.ts";
 import { awaitsScore } from "./scoring.ts";
 
@@ -23,39 +25,28 @@ export function idleMinutesOf(
 }
 
 function ownLimitOf(record: SubmissionRecord, settings: Settings): number {
-  const minutes = idleMinutesOf(mainAttempt(record).submission, settings);
-  return minutes === 0 && record.is_woken
+  const minutes = idleMinutesOf(record.main.submission, settings);
+  return minutes === 0 && record.woken_at
     ? settings.policy.wake_minutes
     : minutes;
 }
 
-function blendMembers(files: RepoState["files"]): Set<string> {
-  return new Set(
-    files.flatMap(({ blend }) =>
-      blend?.submission.active
-        ? blend.submission.members.map(({ id }) => id)
-        : [],
-    ),
-  );
-}
-
-/** Gives the minutes that a version may go without a request. A blend needs all its members, so they never go idle. */
-export function idleLimits({
-  files,
-  settings,
-}: Omit<RepoState, "records">): (record: SubmissionRecord) => number {
-  const members = blendMembers(files);
+/** Gives the minutes that a version may go without a request. */
+export function idleLimits(
+  repo: Omit<RepoState, "services">,
+): (record: SubmissionRecord) => number {
+  const sharing = sharingVersions(repo);
   return (record) =>
-    members.has(record.id) ? Infinity : ownLimitOf(record, settings);
+    sharing.has(record.id) ? Infinity : ownLimitOf(record, repo.settings);
 }
 
-/** A candidate that waits for GPUs does not count, since those may be its own version's. */
+/** A move that waits for GPUs does not count, since it may be waiting for the very GPUs that going idle would free. */
 export function isBeingMeasured(
   record: SubmissionRecord,
   settings: Settings,
 ): boolean {
   const open = openAttempt(record);
-  const isQueued = record.serving && open && stageOf(open) === "render";
+  const isQueued = isDeployed(record) && open?.todo[0] === "render";
   return (open !== undefined && !isQueued) || awaitsScore(record, settings);
 }
 
@@ -69,37 +60,39 @@ export function sleepsSoon(
   );
 }
 
-/** A version with an open candidate is on its way back already. */
+/** An idle version that is moving to another service is on its way back already. */
 export function canWake(record: SubmissionRecord): boolean {
   return (
-    (record.status === "idle" || hasFailedToWake(record)) &&
+    (record.wish === "sleep" || hasFailedToWake(record)) &&
     openAttempt(record) === undefined
   );
 }
 
-/** Wakes these targets and the members of blends, and stops the measured versions whose limit is 0. */
+/** Wakes these targets and the versions that a blend or a canary needs, and stops the measured versions whose limit is 0. */
 export function wakeAndSleep(
   ledger: Ledger,
-  repo: Omit<RepoState, "records">,
+  { files, settings }: Pick<RepoState, "files" | "settings">,
   targets: readonly string[],
 ): void {
-  const members = blendMembers(repo.files);
+  const { records } = ledger;
+  const sharing = sharingVersions({ files, records });
   const asked = new Set(
-    targets.map((target) => passedNamed(ledger.records, target).id),
+    targets.map((target) => passedNamed(records, target).id),
   );
-  const limitOf = idleLimits(repo);
-  for (const record of ledger.records) {
-    const isWanted =
-      asked.has(record.id) ||
-      (record.status === "idle" && members.has(record.id));
-    if (isWanted && canWake(record)) {
-      ledger.apply(record.id, { type: "resumed" });
-    } else if (
-      record.status === "deployed" &&
-      limitOf(record) === 0 &&
-      !isBeingMeasured(record, repo.settings)
+  for (const record of records) {
+    const { id, wish } = record;
+    if (
+      (asked.has(id) || (wish === "sleep" && sharing.has(id))) &&
+      canWake(record)
     ) {
-      ledger.apply(record.id, { type: "slept", at: ledger.stamp.at });
+      ledger.apply(id, resumption(record, ledger));
+    } else if (
+      isDeployed(record) &&
+      !sharing.has(id) &&
+      ownLimitOf(record, settings) === 0 &&
+      !isBeingMeasured(record, settings)
+    ) {
+      ledger.apply(id, sleep(ledger.stamp.at));
     }
   }
 }

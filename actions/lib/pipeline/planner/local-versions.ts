@@ -9,7 +9,7 @@ import type {
   Fingerprinted,
   ModelSubmission,
 } from "#spec/submission/submission.ts";
-import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
+import type { SubmissionRecord } from "../record/record.ts";
 
 export interface LocalSubmission extends Fingerprinted<ModelSubmission> {
   file: string;
@@ -52,8 +52,7 @@ export function pinnedCommit(
   );
   const predecessor = versions.find((record) => record.file === local.file);
   const keepsModel =
-    predecessor &&
-    isSameModel(mainAttempt(predecessor).submission, local.submission);
+    predecessor && isSameModel(predecessor.main.submission, local.submission);
   return (existing ?? (keepsModel ? predecessor : undefined))?.model?.commit;
 }
 

@@ -1,9 +1,11 @@
-import { type Attempt, type Failure, stageOf } from "../record/attempt.ts";
+import type { Attempt, Failure } from "../record/attempt.ts";
 import {
-  type Stop,
+  type Reason,
+  isDeployed,
   type SubmissionRecord,
   latestAttempt,
 } from "../record/record.ts";
+import { type Services, serviceOf } from "../record/service-record.ts";
 import type { Stage } from "../record/stages.ts";
 import type { Waiting } from "./gpu-queue.ts";
 
@@ -16,8 +18,10 @@ export type Phase =
   /** `passed` is for a preview or a local run, whose server has since stopped. */
   | { kind: "deployed" | "passed" | "idle"; attempt: Attempt }
   | { kind: "unhealthy"; attempt: Attempt; since: string; cause: string }
+  | { kind: "unrouted"; attempt: Attempt; cause: string }
+  | { kind: "standby"; until: string }
   | { kind: "displaced" }
-  | { kind: "stopped"; reason: Exclude<Stop["reason"], "previewed"> };
+  | { kind: "stopped"; reason: Exclude<Reason, "previewed"> };
 
 /** The phase of an attempt that has passed or failed. */
 export function finalPhase(attempt: Attempt): Phase {
@@ -27,23 +31,38 @@ export function finalPhase(attempt: Attempt): Phase {
 
 export function phaseOf(
   record: SubmissionRecord,
-  queue: ReadonlyMap<string, Waiting>,
+  {
+    queue,
+    services,
+  }: { queue: ReadonlyMap<string, Waiting>; services: Services },
 ): Phase {
-  const { status, reason, candidate, unhealthy } = record;
+  const {
+    wish,
+    reason,
+    move,
+    standby_until = "",
+    routing_failure: cause,
+  } = record;
   const attempt = latestAttempt(record);
   if (reason !== undefined && reason !== "previewed") {
     return { kind: "stopped", reason };
   }
-  if (candidate === undefined && unhealthy) {
-    return { kind: "unhealthy", attempt, ...unhealthy };
+  if (!move && isDeployed(record)) {
+    const unhealthy = serviceOf(record, services)?.unhealthy;
+    if (unhealthy) {
+      return { kind: "unhealthy", attempt, ...unhealthy };
+    }
+    return cause
+      ? { kind: "unrouted", attempt, cause }
+      : { kind: "deployed", attempt };
   }
-  if (candidate === undefined && (status === "deployed" || status === "idle")) {
-    return { kind: status, attempt };
+  if (!move && (wish === "sleep" || wish === "yield")) {
+    return wish === "sleep" ? { kind: "idle", attempt } : { kind: "displaced" };
   }
-  if (candidate === undefined && status === "displaced") {
-    return { kind: "displaced" };
+  if (wish === "standby") {
+    return { kind: "standby", until: standby_until };
   }
-  const stage = stageOf(attempt);
+  const [stage] = attempt.todo;
   if (reason === "previewed" || attempt.failure || stage === undefined) {
     return finalPhase(attempt);
   }

@@ -3,15 +3,16 @@
 import { digestOf } from "#base/digest.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import { idStem } from "#spec/submission/id.ts";
-import { tearDown } from "../record/events.ts";
+import type { Settings } from "#spec/settings/schema.ts";
+import { newAttempt } from "../record/attempt.ts";
+import { admit, stop } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import {
   type SubmissionRecord,
   isTemporary,
   latestAttempt,
-  mainAttempt,
+  statusOf,
 } from "../record/record.ts";
-import { admit } from "../record/transitions.ts";
 
 export const PREVIEW_LABEL = "paddock:preview";
 
@@ -31,13 +32,11 @@ export function versionsAmong(
 export function livePreviews(
   records: readonly SubmissionRecord[],
 ): SubmissionRecord[] {
-  return records.filter(
-    ({ preview, status }) => preview && status !== "torndown",
-  );
+  return records.filter(({ preview, wish }) => preview && wish !== "gone");
 }
 
 /** Creates the records of a preview request, and withdraws the pull request's earlier previews. */
-export function admitPreviews(
+function admitPreviews(
   ledger: Ledger,
   { pull, head, versions }: PreviewRequest,
   minutes: number,
@@ -45,39 +44,49 @@ export function admitPreviews(
   const { run, at } = ledger.stamp;
   for (const { id, preview } of livePreviews(ledger.records)) {
     if (preview?.pull === pull && preview.run !== run) {
-      ledger.apply(id, tearDown("withdrawn"));
+      ledger.apply(id, stop("gone", "withdrawn"));
     }
   }
   const expires_at = new Date(
     Date.parse(at) + minutes * MINUTE_MS,
   ).toISOString();
   for (const version of versions) {
-    const { file: path, fingerprint, model } = version;
-    const { weights } = mainAttempt(version);
-    // The preview of a revert or a move is not gated again, as its merge is not.
-    const { submission, evaluates, evaluation } = latestAttempt(version);
+    const {
+      file: path,
+      fingerprint,
+      model,
+      predecessor,
+      main: { weights },
+    } = version;
+    const latest = latestAttempt(version);
+    const { submission } = latest;
     const id = `${idStem(submission.model_repo)}_pr${pull}-${digestOf([run, path]).slice(0, 6)}`;
-    if (!ledger.has(id)) {
+    if (!ledger.find(id)) {
       const identity = { id, file: `pull/${pull}/${path}`, fingerprint, model };
       const preview = { pull, head, path, run, expires_at };
-      ledger.add(
-        admit(
-          { ...identity, submission, at, weights, preview },
-          { evaluates, evaluation },
-        ),
-      );
+      // It has the stages that the merge would have, so the preview of a move is not evaluated again.
+      const attempt = { ...newAttempt(submission, at, latest), weights };
+      ledger.add(admit({ ...identity, predecessor, preview }, attempt));
     }
   }
 }
 
-export function endPreviews(ledger: Ledger): void {
-  for (const { id, status, preview } of livePreviews(ledger.records)) {
-    if (
-      status !== "pending" ||
-      (preview?.expires_at ?? "") <= ledger.stamp.at
-    ) {
-      const reason = status === "pending" ? "expired" : "previewed";
-      ledger.apply(id, tearDown(reason));
+/** Tears down the previews that have a result or have expired, and starts those of a request. */
+export function planPreviews(
+  ledger: Ledger,
+  request: PreviewRequest | undefined,
+  settings: Settings,
+): void {
+  for (const record of livePreviews(ledger.records)) {
+    const hasResult = statusOf(record) !== "pending";
+    if (hasResult || (record.preview?.expires_at ?? "") <= ledger.stamp.at) {
+      ledger.apply(
+        record.id,
+        stop("gone", hasResult ? "previewed" : "expired"),
+      );
     }
+  }
+  if (request) {
+    admitPreviews(ledger, request, settings.preview.minutes);
   }
 }

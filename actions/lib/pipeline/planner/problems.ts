@@ -2,14 +2,14 @@ import { compact } from "es-toolkit";
 import { problemLines } from "#base/documents/problem.ts";
 import { listOf } from "#base/format.ts";
 import { MINUTE_MS } from "#base/units.ts";
-import { stageOf } from "../record/attempt.ts";
 import { describeDamage } from "../record/damaged.ts";
-import { deployedAmong, openWork } from "../record/queries.ts";
-import { failedAttempt } from "../record/record.ts";
+import { deployedAmong, tasksOf } from "../record/queries.ts";
+import { failedAttempt, isDeployed } from "../record/record.ts";
 import { nextStep } from "../record/steps.ts";
-import { blendsOf } from "./blends.ts";
+import { blendsOf, missingMembers } from "./blends.ts";
 import { formerDefaultsNotice } from "./former-defaults.ts";
-import { willBeRetried } from "./lifecycle.ts";
+import { willBeRetried } from "./follow-file.ts";
+import { routesOf } from "./routes.ts";
 import type { Plan } from "./planner.ts";
 import { awaitsScore } from "./scoring.ts";
 
@@ -25,28 +25,39 @@ export function problemsOf(planned: Plan, now: number): string[] {
   const unreadable = files.flatMap(({ path, errors }) =>
     problemLines(path, { errors: errors.slice(0, 1), warnings: [] }),
   );
-  const outOfTries = records.flatMap((record) => {
+  const routes = routesOf(records);
+  const failures = records.flatMap((record) => {
+    const { id, main, created_at } = record;
     const attempt = failedAttempt(record);
-    const isFinal =
-      attempt?.failure?.fault === "platform" &&
-      !willBeRetried(attempt, settings);
-    return isFinal
-      ? [
-          `${record.id} has failed in every try. ${attempt.failure?.message} Fix the cause, then dispatch a retry.`,
-        ]
-      : [];
-  });
-  const unrestored = records.flatMap(({ id, restore }) => {
-    if (restore?.failure === undefined) {
+    if (attempt?.failure === undefined) {
       return [];
     }
-    const next = willBeRetried(restore, settings)
+    const { fault, message, fix } = attempt.failure;
+    const isRetried = willBeRetried(attempt, settings);
+    const next = isRetried
       ? "A later run tries again."
       : "To try again, dispatch a retry.";
-    return `${id} still serves, but a new pod cannot start: its weights are missing from ${restore.service?.weights_url}, and storing them again failed. ${restore.failure.message} ${restore.failure.fix} ${next}`;
+    if (attempt === main && isDeployed(record)) {
+      return `${id} still serves, but a new pod cannot start: its weights are missing from ${main.service?.weights_url}, and storing them again failed. ${message} ${fix} ${next}`;
+    }
+    const serving = records.find(
+      (other) => other.id === routes.get(record.file)?.[0]?.id,
+    );
+    if (serving && created_at < serving.created_at) {
+      return `${id} cannot come back, so ${serving.id} still answers for all of ${record.file}. ${message} ${fix} ${next}`;
+    }
+    return fault === "platform" && !isRetried
+      ? `${id} has failed in every try. ${message} Fix the cause, then dispatch a retry.`
+      : [];
   });
+  const raised = [...planned.services.values()].flatMap(
+    ({ spec, raised_to }) =>
+      raised_to
+        ? `Someone has given ${spec.name} ${raised_to} replicas, where its files ask for ${spec.replicas}. Paddock leaves them running, and counts their GPUs. Set serving.replicas to match, or scale it back.`
+        : [],
+  );
   const oldest = now - (settings.pipeline.claim_minutes * MINUTE_MS) / 2;
-  const stalled = openWork(records)
+  const stalled = tasksOf(records)
     .filter(
       ({ record, attempt }) =>
         attempt.claim &&
@@ -55,7 +66,7 @@ export function problemsOf(planned: Plan, now: number): string[] {
     )
     .map(
       ({ record, attempt }) =>
-        `${record.id} has been at its ${stageOf(attempt)} stage since ${record.updated?.at}. Check run ${attempt.claim?.run} and its runners.`,
+        `${record.id} has been at its ${attempt.todo[0]} stage since ${record.updated?.at}. Check run ${attempt.claim?.run} and its runners.`,
     );
   const blocked = [...planned.queue]
     .filter(([, { isStuck }]) => isStuck)
@@ -75,14 +86,14 @@ export function problemsOf(planned: Plan, now: number): string[] {
         ]
       : []),
     ...damaged.map(describeDamage),
-    ...unrestored,
+    ...failures,
+    ...raised,
     ...blocked,
     ...(halted.length > 0
       ? [
           `A redeploy stopped at its first failure, so these are still outdated: ${listOf(halted)}. paddock status shows the cause. Fix it and dispatch the redeploy again, or restore the settings.`,
         ]
       : []),
-    ...outOfTries,
     ...deployedAmong(records)
       .filter(
         (record) =>
@@ -97,8 +108,8 @@ export function problemsOf(planned: Plan, now: number): string[] {
     ...blendsOf(planned)
       .filter(({ missing }) => missing.length > 0)
       .map(
-        ({ file, missing }) =>
-          `The blend ${file} gets no traffic, because ${missing.join(", ")} must be deployed. Deploy the missing members, or remove the blend.`,
+        (blend) =>
+          `The blend ${blend.file} gets no traffic, because ${missingMembers(blend).join(", ")} must be deployed. Deploy the missing members, or remove the blend.`,
       ),
     ...stalled,
     ...unreadable,

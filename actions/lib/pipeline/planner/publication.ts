@@ -7,7 +7,6 @@ import {
   type SubmissionRecord,
   isTemporary,
   latestAttempt,
-  mainAttempt,
 } from "../record/record.ts";
 import type { RepoState } from "./planner.ts";
 
@@ -33,8 +32,7 @@ export function publishableAmong(
     const { weights, service } = attempt;
     const { model_repo } = attempt.submission;
     const repo = repoToPublish(record, settings);
-    const isStored =
-      record.status !== "torndown" && hasPassed(attempt, "upload");
+    const isStored = record.wish !== "gone" && hasPassed(attempt, "upload");
     return isStored && repo && weights && service
       ? { id: record.id, repo, placement: { weights, service }, model_repo }
       : [];
@@ -52,7 +50,7 @@ export function needsPublishing(
     repo !== undefined &&
     !records.some(
       (other) =>
-        mainAttempt(other).weights?.name === name &&
+        other.main.weights?.name === name &&
         other.publication?.repo === repo &&
         !other.publication.failure,
     )

@@ -1,8 +1,9 @@
 // A reference serves a model unquantized until its log-probabilities are stored. It has a record of
 // its own, so it is uploaded, queued, claimed and deleted like any version, but it takes no traffic.
 
-import { sumBy } from "es-toolkit";
-import { pick } from "es-toolkit";
+import { pick, sumBy } from "es-toolkit";
+import { plural } from "#base/format.ts";
+import { gpusHeldBy } from "#serving/manifest/service.ts";
 import { digestOf } from "#base/digest.ts";
 import {
   evaluationLimitsOf,
@@ -13,13 +14,20 @@ import { flagName } from "#spec/settings/vllm-flags.ts";
 import { idStem } from "#spec/submission/id.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Source } from "../record/source.ts";
-import { hasPassed } from "../record/attempt.ts";
-import { type RecordEvent, endStage, tearDown } from "../record/events.ts";
+import { hasPassed, newAttempt } from "../record/attempt.ts";
+import { endStage } from "../record/end-stage.ts";
+import { type Event, admit, changeTask, stop } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
-import { type Work, openWork } from "../record/queries.ts";
-import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
+import { type Task, tasksOf } from "../record/queries.ts";
+import { type SubmissionRecord, statusOf } from "../record/record.ts";
 import type { Stage } from "../record/stages.ts";
-import { admit } from "../record/transitions.ts";
+import {
+  budgetsOf,
+  exceededBudgets,
+  holdersOf,
+  neighboursOf,
+  stayingAmong,
+} from "./budgets.ts";
 
 type Measurement = Partial<Pick<Source, "weights" | "texts">>;
 
@@ -49,15 +57,15 @@ export function unquantized(submission: ModelSubmission): ModelSubmission {
 export function waitingFor(
   { reference }: SubmissionRecord,
   records: readonly SubmissionRecord[],
-): Work[] {
-  return openWork(records).filter(
+): Task[] {
+  return tasksOf(records).filter(
     ({ attempt: { source } }) => source?.needs && isSame(source, reference),
   );
 }
 
 /** The record of the reference that an attempt waits for, if it waits. It takes that attempt's place in the queue, and its claim. */
 export function referenceFor(
-  { record, attempt }: Work,
+  { record, attempt }: Task,
   at: string,
 ): SubmissionRecord | undefined {
   const { source, started_at, claim } = attempt;
@@ -67,9 +75,7 @@ export function referenceFor(
   const { weights, service, weights_reused } = source.needs;
   const submission = unquantized(attempt.submission);
   const hash = digestOf([source.weights, source.texts, at]).slice(0, 6);
-  const skipped: Stage[] = weights_reused
-    ? ["check", "upload", "stress"]
-    : ["check", "stress"];
+  const todo: Stage[] = ["upload", "render", "deploy", "evaluate"];
   return admit(
     {
       id: `${idStem(submission.model_repo)}_source-${hash}`,
@@ -81,28 +87,26 @@ export function referenceFor(
         texts: source.texts,
         head: record.preview?.head,
       },
-      submission,
-      weights,
-      at,
     },
     {
+      ...newAttempt(submission, started_at),
+      todo: todo.slice(weights_reused ? 1 : 0),
+      weights,
       service,
       weights_reused,
-      started_at,
       // A run's jobs are fixed once it has planned, so a later reference is left to the next run.
       claim: hasPassed(attempt, "deploy") ? undefined : claim,
-      stages: skipped.map((stage) => ({ stage, seconds: 0 })),
     },
+    at,
   );
 }
 
-/** What a reference that has ended means for the attempts that waited for it. */
-export function sourceEnded(
-  reference: SubmissionRecord,
-): Extract<RecordEvent, { type: "sourceEnded" }> {
-  const { stages, failure, evaluation } = mainAttempt(reference);
+type Outcome = Pick<Source, "seconds" | "failure">;
+
+export function outcomeOf({
+  main: { stages, failure, evaluation },
+}: SubmissionRecord): Outcome {
   return {
-    type: "sourceEnded",
     seconds: sumBy(stages, ({ seconds }) => seconds),
     failure: failure
       ? `${failure.message} ${failure.fix}`
@@ -110,67 +114,124 @@ export function sourceEnded(
   };
 }
 
+export function stopWaiting(outcome: Outcome): Event {
+  return changeTask("stop waiting for the source", ({ source }) => ({
+    source: source && { ...source, ...outcome, needs: undefined },
+  }));
+}
+
 export function liveReferences(
   records: readonly SubmissionRecord[],
 ): SubmissionRecord[] {
-  return records.filter(
-    ({ reference, status }) => reference && status !== "torndown",
-  );
+  return records.filter(({ reference, wish }) => reference && wish !== "gone");
 }
 
-/** Tears down the references that have ended, or that nothing waits for. True if there were any. */
-export function endReferences(ledger: Ledger, { policy }: Settings): boolean {
-  const before = ledger.entries.length;
-  for (const reference of liveReferences(ledger.records)) {
-    const waiting = waitingFor(reference, ledger.records);
-    if (reference.status !== "pending" || waiting.length === 0) {
-      const ended = sourceEnded(reference);
-      for (const { record, attempt } of waiting) {
-        ledger.apply(record.id, ended);
-        const { max_kl, max_perplexity_ratio } = evaluationLimitsOf(
-          attempt.submission,
-          policy,
-        );
-        // A version that cannot pass its gate must not take GPUs, least of all its predecessor's.
-        if (
-          ended.failure &&
-          (max_kl ?? max_perplexity_ratio) &&
-          !hasPassed(attempt, "render")
-        ) {
-          const message =
-            "A limit needs the source, which could not be measured.";
-          const failure = {
-            fault: "platform",
-            message,
-            fix: ended.failure,
-          } as const;
-          ledger.apply(record.id, endStage("render", ledger.stamp.at, failure));
-        }
-      }
-      ledger.apply(reference.id, tearDown("unneeded"));
-    }
+/** A reference that is still to get GPUs gives up if it can never fit, or if waiting for other versions to stop would hold up one that could run now. */
+function lackOfRoom(
+  { main }: SubmissionRecord,
+  waiting: readonly Task[],
+  ledger: Ledger,
+  settings: Settings,
+): Outcome | undefined {
+  const { service } = main;
+  const all = [...holdersOf(ledger).values()];
+  if (
+    !service ||
+    hasPassed(main, "render") ||
+    all.some((holder) => holder.service.name === service.name)
+  ) {
+    return undefined;
   }
-  return ledger.entries.length > before;
+  const budgets = budgetsOf(settings);
+  const staying = stayingAmong(all, ledger, settings);
+  const { replaced, otherSides } = neighboursOf(
+    waiting.map(({ record }) => record),
+    all,
+    ledger,
+  );
+  const couldRun = ({ attempt: { service: own = service } }: Task): boolean => {
+    const mayReplace = settings.clusters[own.cluster]?.replace;
+    const others = staying.filter(
+      (holder) =>
+        holder.service.name !== own.name &&
+        !(mayReplace && replaced.includes(holder)),
+    );
+    return exceededBudgets(budgets, own, others).length === 0;
+  };
+  const beside = waiting.some(couldRun)
+    ? [...new Set([...staying, ...replaced])]
+    : [...replaced, ...otherSides];
+  return exceededBudgets(budgets, service, beside).length > 0
+    ? {
+        failure: `The GPU budget has no room for its ${plural(gpusHeldBy(service), "GPU")}. Free some GPUs, or compare with something other than the source.`,
+      }
+    : undefined;
 }
 
-/** Starts one reference for all the attempts that need the same measurement. */
-export function admitReferences(ledger: Ledger): void {
-  for (const work of openWork(ledger.records)) {
-    const { source } = work.attempt;
-    const reference = referenceFor(work, ledger.stamp.at);
-    if (source === undefined || reference === undefined) {
+function release(
+  { record, attempt }: Task,
+  outcome: Outcome,
+  ledger: Ledger,
+  { policy }: Settings,
+): void {
+  ledger.apply(record.id, stopWaiting(outcome));
+  const { max_kl, max_perplexity_ratio } = evaluationLimitsOf(
+    attempt.submission,
+    policy,
+  );
+  // A version that cannot pass its gate must not take GPUs, least of all its predecessor's.
+  if (
+    outcome.failure &&
+    (max_kl ?? max_perplexity_ratio) &&
+    !hasPassed(attempt, "render")
+  ) {
+    const message = "A limit needs the source, which could not be measured.";
+    const failure = {
+      fault: "platform",
+      message,
+      fix: outcome.failure,
+    } as const;
+    ledger.apply(
+      record.id,
+      endStage({ stage: "render", at: ledger.stamp.at, failure }),
+    );
+  }
+}
+
+/** Starts one reference for all the attempts that need the same measurement, and tears it down when it has ended or nothing waits for it. */
+export function planReferences(ledger: Ledger, settings: Settings): void {
+  for (const task of tasksOf(ledger.records)) {
+    const { source } = task.attempt;
+    const reference = referenceFor(task, ledger.stamp.at);
+    if (
+      !source ||
+      !reference ||
+      liveReferences(ledger.records).some((live) =>
+        isSame(source, live.reference),
+      )
+    ) {
       continue;
     }
-    const { records } = ledger;
-    const isMeasured = records.some((record) =>
-      isSame(source, mainAttempt(record).evaluation?.measured),
-    );
-    if (isMeasured && !source.needs?.is_missing) {
-      ledger.apply(work.record.id, { type: "sourceEnded" });
-    } else if (
-      !liveReferences(records).some((live) => isSame(source, live.reference))
+    if (
+      !source.needs?.is_missing &&
+      ledger.records.some(({ main }) =>
+        isSame(source, main.evaluation?.measured),
+      )
     ) {
+      ledger.apply(task.record.id, stopWaiting({}));
+    } else {
       ledger.add(reference);
+    }
+  }
+  for (const reference of liveReferences(ledger.records)) {
+    const waiting = waitingFor(reference, ledger.records);
+    const hasEnded = statusOf(reference) !== "pending" || waiting.length === 0;
+    const outcome = hasEnded
+      ? outcomeOf(reference)
+      : lackOfRoom(reference, waiting, ledger, settings);
+    if (outcome) {
+      waiting.forEach((task) => release(task, outcome, ledger, settings));
+      ledger.apply(reference.id, stop("gone", "unneeded"));
     }
   }
 }

@@ -1,20 +1,19 @@
 import { sortBy } from "es-toolkit";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Settings } from "#spec/settings/schema.ts";
-import { stageOf } from "../record/attempt.ts";
-import { deployedAmong, openWork } from "../record/queries.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import { deployedAmong, tasksOf } from "../record/queries.ts";
+import { type SubmissionRecord, isDeployed } from "../record/record.ts";
 import type { RepoState } from "./planner.ts";
 
 export function awaitsScore(
-  { status, score, score_failure }: SubmissionRecord,
+  record: SubmissionRecord,
   settings: Settings,
 ): boolean {
   return (
     settings.score.judge !== undefined &&
-    status === "deployed" &&
-    score === undefined &&
-    (score_failure?.tries ?? 0) < settings.pipeline.tries
+    isDeployed(record) &&
+    record.score === undefined &&
+    (record.score_failure?.tries ?? 0) < settings.pipeline.tries
   );
 }
 
@@ -28,16 +27,16 @@ export function unscored(
     retryDelayMs > 0 &&
     now - Date.parse(score_failure?.at ?? "") < retryDelayMs;
   const busy = new Set(
-    openWork(records)
-      // One that waits for GPUs may be waiting for this very score.
-      .filter(({ attempt }) => stageOf(attempt) !== "render")
+    tasksOf(records)
+      // A task that waits for GPUs sends no requests, and may need the GPUs of a version that goes idle once it is scored.
+      .filter(({ attempt }) => attempt.todo[0] !== "render")
       .map(({ attempt }) => attempt.service?.name),
   );
   const ready = deployedAmong(records).filter(
     (record) =>
       awaitsScore(record, settings) &&
       !isInRetryDelay(record) &&
-      !busy.has(record.serving.service.name),
+      !busy.has(record.main.service.name),
   );
   return sortBy(ready, ["deployed_at"]);
 }

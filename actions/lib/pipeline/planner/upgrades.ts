@@ -1,48 +1,70 @@
 // Moves many outdated services to today's settings, a few at a time, until one fails.
 
 import { groupBy } from "#base/grouping.ts";
+import { GIB } from "#base/units.ts";
 import {
   chosenCluster,
   clusterSpecOf,
 } from "#serving/manifest/cluster-spec.ts";
-import { hashOf } from "#serving/manifest/service.ts";
+import { type Service, hasNameOf } from "#serving/manifest/service.ts";
 import type { Settings } from "#spec/settings/schema.ts";
-import { hasPassed, isScaled } from "../record/attempt.ts";
+import { type Attempt, hasPassed, isScaled } from "../record/attempt.ts";
+import {
+  CANCEL_MOVE,
+  type Event,
+  note,
+  quietly,
+  start,
+} from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { attemptFolderOf, withAttemptFolder } from "../record/placement.ts";
 import { deployedAmong } from "../record/queries.ts";
 import {
-  type History,
   type SubmissionRecord,
   isChanging,
-  mainAttempt,
+  isDeployed,
 } from "../record/record.ts";
 import type { Assignment } from "./assign-versions.ts";
 
-/** True if today's settings would give a version that has passed another service. Its number of GPUs is taken as given, since sizing reads the model. */
-export function isOutdated(
-  record: SubmissionRecord,
+type Place = SubmissionRecord["upgrade"];
+
+/** The attempt's service under today's settings, with its old name. What was sized from the model is taken as given. */
+export function serviceToday(
+  { service, weights, submission }: Attempt,
   settings: Settings,
-): boolean {
-  const { service, weights, submission } = mainAttempt(record);
+): Service | undefined {
   const chosen = chosenCluster(settings, submission.serving.cluster);
-  if (!record.deployed_at || !service || !weights || !chosen) {
-    return false;
+  if (!service || !weights || !chosen) {
+    return undefined;
   }
+  const largestTensorBytes = (service.streamer?.buffer_gib ?? 0) * GIB;
   const today = {
     ...service,
     installation: settings.installation,
     cluster: chosen[0],
-    ...clusterSpecOf(chosen[1], settings, {
-      ...weights,
-      largestTensorBytes: 0,
-    }),
+    ...clusterSpecOf(chosen[1], settings, { ...weights, largestTensorBytes }),
   };
-  const folder = attemptFolderOf(service);
-  return (
-    hashOf(withAttemptFolder(today, folder, submission.model_repo)) !==
-    hashOf(service)
-  );
+  return {
+    ...withAttemptFolder(
+      today,
+      attemptFolderOf(service),
+      submission.model_repo,
+    ),
+    name: service.name,
+  };
+}
+
+/** True if today's settings would give a deployed or idle version another service. */
+export function isOutdated(
+  { main, deployed_at }: SubmissionRecord,
+  settings: Settings,
+): boolean {
+  const today = deployed_at && serviceToday(main, settings);
+  return today ? !hasNameOf(today) : false;
+}
+
+function notePlace(upgrade: Place): Event {
+  return quietly(note("note its place in the redeploy", { upgrade }));
 }
 
 /** Starts queued moves while fewer than the limit are under way. The versions on one service move together. */
@@ -51,19 +73,18 @@ function startMoves(
   assigned: ReadonlyMap<string, Assignment>,
   settings: Settings,
 ): void {
-  const byService = (state: History["upgrade"]): SubmissionRecord[][] => [
+  const byService = (state: Place): SubmissionRecord[][] => [
     ...groupBy(
       ledger.records.filter(({ upgrade }) => upgrade === state),
-      (record) => mainAttempt(record).service?.name,
+      (record) => record.main.service?.name,
     ).values(),
   ];
   const ready = byService("queued").filter((group) => !group.some(isChanging));
-  const cluster = ready[0]?.[0]?.serving?.service.cluster;
+  const cluster = ready[0]?.[0]?.main.service?.cluster;
   // Until the settings have worked for one service, only one tries them.
   const isProven = deployedAmong(ledger.records).some(
     (record) =>
-      record.serving.service.cluster === cluster &&
-      !isOutdated(record, settings),
+      record.main.service.cluster === cluster && !isOutdated(record, settings),
   );
   const room =
     (isProven ? settings.pipeline.max_parallel : 1) -
@@ -71,8 +92,8 @@ function startMoves(
   for (const { id } of ready.slice(0, Math.max(0, room)).flat()) {
     const submission = assigned.get(id)?.submission;
     if (submission) {
-      ledger.apply(id, { type: "started", submission, at: ledger.stamp.at });
-      ledger.apply(id, { type: "noted", field: "upgrade", value: "moving" });
+      ledger.apply(id, start(submission, ledger.stamp.at));
+      ledger.apply(id, notePlace("moving"));
     }
   }
 }
@@ -82,8 +103,8 @@ function nextState(
   assignment: Assignment | undefined,
   hasFailed: boolean,
   settings: Settings,
-): History["upgrade"] {
-  const { status, upgrade, candidate, serving } = record;
+): Place {
+  const { wish, upgrade, move, main } = record;
   const state =
     assignment?.requestType === "upgrade" && upgrade !== "moving"
       ? "queued"
@@ -91,19 +112,19 @@ function nextState(
   if (!state || !assignment || !isOutdated(record, settings)) {
     return undefined;
   }
-  if (state === "moving" && candidate && !candidate.failure) {
-    const hasBegun = status !== "deployed" || hasPassed(candidate, "render");
+  if (state === "moving" && move && !move.failure) {
+    const hasBegun = !isDeployed(record) || hasPassed(move, "render");
     return hasFailed && !hasBegun ? "halted" : state;
   }
-  if (status === "idle") {
+  if (wish === "sleep") {
     return undefined;
   }
   if (hasFailed) {
     return "halted";
   }
-  // A move has ended, unless an edit of the replicas took its place.
+  // The move is over. If an edit of the replicas cancelled it, the version queues again.
   if (state === "moving") {
-    return isScaled(serving) ? "queued" : undefined;
+    return isScaled(main) ? "queued" : undefined;
   }
   return state;
 }
@@ -115,17 +136,17 @@ export function advanceUpgrades(
 ): void {
   const assigned = new Map(assignments.map((one) => [one.id, one]));
   const hasFailed = ledger.records.some(
-    ({ upgrade, candidate }) => upgrade === "moving" && candidate?.failure,
+    ({ upgrade, move }) => upgrade === "moving" && move?.failure,
   );
   for (const record of ledger.records) {
-    const { id, upgrade, candidate } = record;
+    const { id, upgrade, move } = record;
     const value = nextState(record, assigned.get(id), hasFailed, settings);
     if (value === upgrade) {
       continue;
     }
-    ledger.apply(id, { type: "noted", field: "upgrade", value });
-    if (upgrade === "moving" && candidate && !candidate.failure) {
-      ledger.apply(id, { type: "moveCancelled" });
+    ledger.apply(id, notePlace(value));
+    if (upgrade === "moving" && move && !move.failure) {
+      ledger.apply(id, CANCEL_MOVE);
     }
   }
   startMoves(ledger, assigned, settings);

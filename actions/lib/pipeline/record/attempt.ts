@@ -1,10 +1,10 @@
-// One attempt to deploy a version.
+// One attempt to run a version on a service: what is known of it, and its task.
 import { z } from "zod";
 import { promptSchema } from "#model/prompt/build-prompt.ts";
 import { modelDefaultsSchema } from "#model/prompt/model-defaults.ts";
 import { evaluationResultSchema } from "#serving/evaluation/result.ts";
-import { type Endpoint, endpointSchema } from "#serving/manifest/endpoint.ts";
-import { type Service, serviceSchema } from "#serving/manifest/service.ts";
+import { endpointSchema } from "#serving/manifest/endpoint.ts";
+import { serviceSchema } from "#serving/manifest/service.ts";
 import { stressResultSchema } from "#serving/stress/result.ts";
 import { submissionSchema } from "#spec/submission/schema.ts";
 import {
@@ -36,7 +36,7 @@ const failureSchema = z.object({
 
 /** What the stages produce. */
 const resultsSchema = z.object({
-  /** Kept when the main attempt restarts, because it pins the version's recipe. */
+  /** Kept when the version starts afresh, because it pins the version's recipe. */
   weights: preflightSchema.shape.weights.optional(),
   service: serviceSchema.optional(),
   warnings: preflightSchema.shape.warnings,
@@ -63,11 +63,11 @@ export const attemptSchema = z.object({
   started_at: z.iso.datetime(),
   /** Counts from 1, and rises with each retry after a platform fault. */
   tries: z.int(),
-  /** Unless this is set, the evaluate stage is left out: the version has passed before, or is one of Paddock 0.1.0. */
-  evaluates: z.boolean().optional(),
+  /** The stages that are left. The first is the attempt's task, which `tries`, `claim` and `failure` are about. */
+  todo: z.array(z.enum(STAGE_NAMES)),
   /** Set once the service has been scaled in place: how many replicas the stress check had. */
   measured_replicas: z.int().optional(),
-  /** The stages that have ended, in order. */
+  /** How long each stage took when it last ran. */
   stages: z.array(
     z.object({ stage: z.enum(STAGE_NAMES), seconds: z.number() }),
   ),
@@ -81,52 +81,29 @@ export type Attempt = z.infer<typeof attemptSchema>;
 export type StageResults = z.infer<typeof resultsSchema>;
 export type Failure = z.infer<typeof failureSchema>;
 
-export interface PassedAttempt extends Attempt {
-  service: Service;
-  endpoint: Endpoint;
-  claim?: undefined;
-  failure?: undefined;
-}
-
+/** A version is evaluated only until it has passed once, so no judge can hold up a move. */
 export function newAttempt(
   submission: ModelSubmission,
   started_at: string,
-  tries = 1,
+  earlier?: Pick<Attempt, "todo" | "evaluation">,
 ): Attempt {
-  return { submission, started_at, tries, stages: [], warnings: [] };
-}
-
-/** Narrows the type of an attempt that has passed every stage. */
-export function asPassed(attempt: Attempt): PassedAttempt {
-  const { service, endpoint } = attempt;
-  if (service === undefined || endpoint === undefined) {
-    throw new RangeError("A deployed version needs a service and an endpoint");
-  }
+  const evaluates = earlier?.todo.includes("evaluate") ?? true;
   return {
-    ...attempt,
-    service,
-    endpoint,
-    claim: undefined,
-    failure: undefined,
+    submission,
+    started_at,
+    tries: 1,
+    todo: STAGE_NAMES.filter((stage) => evaluates || stage !== "evaluate"),
+    stages: [],
+    warnings: [],
+    evaluation: evaluates ? undefined : earlier?.evaluation,
   };
 }
 
-export function hasPassed(attempt: Attempt, stage: Stage): boolean {
-  return (
-    attempt.failure?.stage !== stage &&
-    attempt.stages.some((done) => done.stage === stage)
-  );
+export function hasPassed({ todo }: Attempt, stage: Stage): boolean {
+  return !todo.includes(stage);
 }
 
 /** True if the attempt changes, or has changed, only the number of replicas. */
 export function isScaled(attempt: Attempt | undefined): boolean {
   return attempt?.measured_replicas !== undefined;
-}
-
-/** The first stage that an attempt has not passed. */
-export function stageOf(attempt: Attempt): Stage | undefined {
-  return STAGE_NAMES.find(
-    (stage) =>
-      !hasPassed(attempt, stage) && (stage !== "evaluate" || attempt.evaluates),
-  );
 }

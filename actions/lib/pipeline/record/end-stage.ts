@@ -1,117 +1,110 @@
 // What the end of a stage does to a record.
 import { interrupted } from "#serving/evaluation/verdict.ts";
-import { type Attempt, asPassed, isScaled, stageOf } from "./attempt.ts";
-import type { StageEvent } from "./events.ts";
 import {
-  type SubmissionRecord,
-  openAttempt,
-  pendingOrFailed,
-  withState,
-} from "./record.ts";
+  type Attempt,
+  type Failure,
+  type StageResults,
+  isScaled,
+} from "./attempt.ts";
+import { type Event, change } from "./events.ts";
+import { type SubmissionRecord, openAttempt } from "./record.ts";
+import { STAGES, type Stage } from "./stages.ts";
 
-export function requireOpenAttempt(record: SubmissionRecord): Attempt {
-  const attempt = openAttempt(record);
-  if (attempt === undefined) {
-    throw new RangeError(
-      `${record.id} is ${record.status}, with no stage left to do`,
-    );
-  }
-  return attempt;
+export interface StageOutcome {
+  /** Warnings are appended to the attempt's warnings. Every other result overwrites the attempt's field. */
+  results?: Partial<StageResults>;
+  failure?: Omit<Failure, "stage">;
+  /** Set only by the check stage. */
+  model?: SubmissionRecord["model"];
+  /** A later stage whose work is already done. */
+  skips?: Stage;
+  /** The stage has not ended. It runs again once the source has been measured. */
+  repeats?: boolean;
 }
 
-/** Replaces `old` with `next`. If the record does not have `old`, `next` becomes the candidate. */
-export function replaceAttempt(
-  record: SubmissionRecord,
-  old: Attempt,
-  next: Attempt,
-): SubmissionRecord {
-  if (record.status === "resuming" && old === record.restart) {
-    return { ...record, restart: next };
-  }
-  if (record.status === "deployed" && old === record.restore) {
-    return { ...record, restore: next };
-  }
-  if (record.status === "deployed" && old === record.evaluating) {
-    return { ...record, evaluating: next };
-  }
-  return record.deployed_at === undefined
-    ? withState(record, pendingOrFailed(next))
-    : { ...record, candidate: next };
+export interface StageEnd extends StageOutcome {
+  stage: Stage;
+  at: string;
+  seconds?: number;
 }
 
-/** The attempt with a stage's results. */
 function withResults(
   open: Attempt,
-  { stage, seconds, results, failure, skips, repeats }: StageEvent,
+  { stage, seconds = 0, results, skips, repeats }: StageEnd,
 ): Attempt {
+  const times = [
+    ...(repeats ? [] : [{ stage, seconds }]),
+    ...(skips ? [{ stage: skips, seconds: 0 }] : []),
+  ];
   const attempt = {
     ...open,
     ...results,
     warnings: [...open.warnings, ...(results?.warnings ?? [])],
     stages: [
-      ...open.stages,
-      ...(repeats ? [] : [{ stage, seconds }]),
-      ...(skips ? [{ stage: skips, seconds: 0 }] : []),
+      ...open.stages.filter((old) =>
+        times.every((time) => time.stage !== old.stage),
+      ),
+      ...times,
     ],
   };
-  const { submission, weights, evaluation } = attempt;
-  if (
-    stage === "stress" &&
-    !failure &&
-    submission.evaluation?.mode === "none"
-  ) {
-    return { ...attempt, evaluates: undefined };
-  }
+  const { weights, evaluation } = attempt;
   // A redeploy can make other weights, of which the earlier evaluation says nothing.
   return evaluation?.measured && evaluation.measured.weights !== weights?.name
     ? { ...attempt, evaluation: undefined }
     : attempt;
 }
 
-export function afterStage(
-  before: SubmissionRecord,
-  event: StageEvent,
-): SubmissionRecord {
-  const { stage, at, failure, model = before.model } = event;
-  const record = { ...before, model };
-  const open = requireOpenAttempt(record);
-  const attempt = withResults(open, event);
-  if (
-    record.status === "deployed" &&
-    open === record.evaluating &&
-    !event.repeats
-  ) {
-    const {
-      stages,
-      evaluation = interrupted(record.serving.evaluation, failure?.message),
-    } = attempt;
-    const serving = { ...record.serving, stages, evaluation };
-    return { ...record, serving, evaluating: undefined };
+function afterStage(
+  record: SubmissionRecord,
+  end: StageEnd,
+): Partial<SubmissionRecord> {
+  const { stage, at, failure, skips, repeats } = end;
+  const open = openAttempt(record);
+  if (open === undefined) {
+    throw new RangeError(`${record.id} has no stage left to do`);
   }
-  if (failure) {
-    return replaceAttempt(record, open, {
-      ...attempt,
-      failure: { stage, ...failure },
-      claim: undefined,
-      endpoint: undefined,
-    });
+  const slot = open === record.main ? "main" : "move";
+  const isMeasured = slot === "main" && record.passed_at !== undefined;
+  const isRestore = isMeasured && (stage === "check" || stage === "upload");
+  const attempt = isRestore ? { ...open } : withResults(open, end);
+  if (isMeasured && stage === "evaluate" && !repeats) {
+    // An evaluation that someone asked for fails no version.
+    attempt.evaluation =
+      end.results?.evaluation ?? interrupted(open.evaluation, failure?.message);
+  } else if (failure) {
+    const endpoint = isMeasured ? open.endpoint : undefined;
+    return {
+      [slot]: {
+        ...attempt,
+        failure: { stage, ...failure },
+        claim: undefined,
+        endpoint,
+      },
+    };
   }
-  if (open === record.restore) {
-    return { ...record, restore: undefined };
+  const isUnevaluated =
+    stage === "stress" && open.submission.evaluation?.mode === "none";
+  const done = repeats ? [] : [stage, skips, isUnevaluated && "evaluate"];
+  attempt.todo = open.todo.filter((one) => !done.includes(one));
+  if (attempt.todo.length > 0) {
+    return { [slot]: attempt };
   }
-  if (stageOf(attempt) !== undefined) {
-    return replaceAttempt(record, open, attempt);
+  const main = {
+    ...attempt,
+    claim: undefined,
+    tries: isMeasured ? 1 : open.tries,
+  };
+  if (isMeasured) {
+    return { main, deployed_at: record.deployed_at ?? at };
   }
-  const serving = asPassed(attempt);
-  const { deployed_at = at, candidate } = record;
-  return withState(
-    record,
-    open === record.restart
-      ? { status: "deployed", serving, deployed_at, candidate }
-      : {
-          status: "deployed",
-          serving,
-          deployed_at: isScaled(serving) ? deployed_at : at,
-        },
-  );
+  const times = isScaled(main) ? {} : { passed_at: at, deployed_at: at };
+  return { wish: "serve", main, move: undefined, ...times };
+}
+
+export function endStage(end: StageEnd): Event {
+  const name = end.failure && !end.results ? "fail" : STAGES[end.stage].event;
+  return change(name, (record) => ({
+    model: end.model ?? record.model,
+    ...afterStage(record, end),
+  }));
 }

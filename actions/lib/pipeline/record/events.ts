@@ -1,164 +1,291 @@
-// What can happen to a record, and what each event is called.
+// The changes that can be made to a version's record.
+import { pick, without } from "es-toolkit";
+import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
-import type { Attempt, Failure, StageResults } from "./attempt.ts";
-import type { History, Stop, SubmissionRecord } from "./record.ts";
-import { STAGES, type Stage } from "./stages.ts";
+import { type Attempt, isScaled, newAttempt } from "./attempt.ts";
+import {
+  type Change,
+  type Reason,
+  type SubmissionRecord,
+  isDeployed,
+  isEvaluating,
+  openAttempt,
+} from "./record.ts";
+import type { Stage } from "./stages.ts";
 
-/** How a stage ended. */
-export interface StageOutcome {
-  /** Warnings are appended to the attempt's warnings. Every other result overwrites the attempt's field. */
-  results?: Partial<StageResults>;
-  failure?: Omit<Failure, "stage">;
-  /** Set only by the check stage. */
-  model?: SubmissionRecord["model"];
-  /** A later stage to mark as passed, because its work is already done. */
-  skips?: Stage;
-  /** The stage has not ended. It runs again once the source has been measured. */
-  repeats?: boolean;
+export interface Event<Subject = SubmissionRecord> {
+  /** What plans and commit messages call it. */
+  name: string;
+  /** It changes nothing that a report shows. */
+  isQuiet?: boolean;
+  apply: (subject: Subject) => Subject;
 }
 
-export interface StageEvent extends StageOutcome {
-  type: "stageEnded";
-  stage: Stage;
-  seconds: number;
-  at: string;
+type Fields = Partial<SubmissionRecord>;
+
+/** The stages that give a version its GPUs and a running server. */
+const STARTING: Stage[] = ["render", "deploy"];
+const STOPPED = {
+  move: undefined,
+  deployed_at: undefined,
+  woken_at: undefined,
+  standby_until: undefined,
+  routing_failure: undefined,
+};
+
+export function change(
+  name: string,
+  fieldsOf: (record: SubmissionRecord) => Fields,
+): Event {
+  return { name, apply: (record) => ({ ...record, ...fieldsOf(record) }) };
 }
 
-/** The record fields that a `noted` event can set, with the event's name and text for each. */
-const NOTES = {
-  publication: { name: "published", words: "note the Hub repo" },
-  score: { name: "scored", words: "note the score" },
-  score_failure: { name: "scoringFailed", words: "note a scoring failure" },
-  passed_checkpoint: {
-    name: "passedCheckpoint",
-    words: "pass the battle checkpoint",
-  },
-  battles_before: { name: "budgetRenewed", words: "start a new battle budget" },
-  provisional_id: { name: "idConfirmed", words: "confirm the id" },
-  draining: { name: "draining", words: "let the open replies end" },
-  use: { name: "useNoted", words: "note the service's counters" },
-  unhealthy: { name: "healthNoted", words: "note the service's health" },
-  upgrade: { name: "upgradeNoted", words: "note its place in the redeploy" },
-  file_fingerprint: {
-    name: "fileNoted",
-    words: "note which values its file leaves out",
-  },
-  changes: { name: "attributed", words: "note the commit or pull request" },
-} satisfies Partial<Record<keyof History, EventName>>;
-
-type Note = {
-  [Field in keyof typeof NOTES]: { field: Field; value: History[Field] };
-}[keyof typeof NOTES];
-
-export type RecordEvent =
-  | StageEvent
-  /** Starts a new attempt at the check stage. A deployed version keeps serving meanwhile. */
-  | { type: "started"; submission: ModelSubmission; at: string }
-  /** Changes the number of replicas, on the same service and with the same results. */
-  | { type: "scaled"; submission: ModelSubmission; at: string }
-  /** Another try at a failed attempt, which keeps its place in the queue. */
-  | { type: "retried" }
-  /** The file was renamed, or edited in fields that do not need a new service. */
-  | { type: "updated"; file: string; submission: ModelSubmission }
-  | { type: "moveCancelled" }
-  /** `retired` is set when the operator's policy or the battle results stop the version. */
-  | {
-      type: "stopped";
-      stop: Stop | { status: "displaced" };
-      retired?: History["retired"];
-    }
-  | { type: "slept"; at: string }
-  /** Brings back a version that is displaced or idle. */
-  | { type: "resumed" }
-  /** Starts a try at storing a deployed version's weights again. The version keeps serving. */
-  | { type: "weightsLost"; at: string; tries: number }
-  /** The weights are in the store again, by other means than this version's upload. */
-  | { type: "weightsFound" }
-  /** Starts the evaluation of a deployed version, which keeps serving whatever the result. */
-  | { type: "evaluationAsked"; at: string }
-  | { type: "evaluationCancelled" }
-  /** The attempt no longer waits for a reference. */
-  | { type: "sourceEnded"; seconds?: number; failure?: string }
-  /** The service that was draining may now be deleted. */
-  | { type: "drained"; service: string }
-  /** The pods of a service in `leaving` are gone, but for `remaining`, so their GPUs are free. */
-  | { type: "released"; service: string; remaining?: number }
-  /** An undefined `claim` releases the attempt. With `interrupted`, that uses up one of its tries. */
-  | { type: "claimed"; claim: Attempt["claim"]; interrupted?: boolean }
-  | ({ type: "noted" } & Note);
-
-export const UNCLAIMED: RecordEvent = { type: "claimed", claim: undefined };
-
-export function tearDown(
-  reason: Extract<Stop, { status: "torndown" }>["reason"],
-): RecordEvent {
-  return { type: "stopped", stop: { status: "torndown", reason } };
+export function note(name: string, fields: Fields): Event {
+  return change(name, () => fields);
 }
 
-export function retire(why: string, at: string): RecordEvent {
+export function noteChanges(changes: Change[]): Event {
+  return note("note the commit or pull request", { changes });
+}
+
+export function quietly(event: Event): Event {
+  return { ...event, isQuiet: true };
+}
+
+/** Changes the attempt whose task is next. */
+export function changeTask(
+  name: string,
+  fieldsOf: (attempt: Attempt) => Partial<Attempt>,
+  choose: (record: SubmissionRecord) => Attempt | undefined = openAttempt,
+): Event {
+  return change(name, (record) => {
+    const attempt = choose(record);
+    const slot = attempt === record.main ? "main" : "move";
+    return attempt ? { [slot]: { ...attempt, ...fieldsOf(attempt) } } : {};
+  });
+}
+
+export type Admission = Pick<SubmissionRecord, "id" | "file" | "fingerprint"> &
+  Fields;
+
+/** The record of a new version, preview or reference. */
+export function admit(
+  identity: Admission,
+  main: Attempt,
+  created_at = main.started_at,
+): SubmissionRecord {
+  const file_fingerprint = identity.fingerprint;
   return {
-    type: "stopped",
-    stop: { status: "inactive", reason: "retired" },
-    retired: { at, why },
+    file_fingerprint,
+    changes: [],
+    ...identity,
+    created_at,
+    wish: "serve",
+    main,
   };
 }
 
-/** The event for a stage that the planner passes or fails itself, without running a step. */
-export function endStage(
-  stage: Stage,
+/** The main attempt, without an evaluation that someone asked for. */
+function withoutEvaluation(record: SubmissionRecord): Attempt {
+  const { main } = record;
+  const { todo, claim, source } = main;
+  return isEvaluating(record)
+    ? {
+        ...main,
+        todo: without(todo, "evaluate"),
+        claim: todo[0] === "evaluate" ? undefined : claim,
+        source: source?.needs ? undefined : source,
+      }
+    : main;
+}
+
+/** The main attempt once nothing is being done for it. One that has not passed keeps its task, to show where it stopped. */
+function atRest(record: SubmissionRecord): Attempt {
+  const main = {
+    ...withoutEvaluation(record),
+    claim: undefined,
+    endpoint: undefined,
+  };
+  return record.passed_at
+    ? { ...main, todo: [], tries: 1, failure: undefined }
+    : main;
+}
+
+/** Takes the version through every stage. If it has a service, that keeps serving meanwhile. */
+export function start(submission: ModelSubmission, at: string): Event {
+  return change("start", (record) => {
+    const main = withoutEvaluation(record);
+    const attempt = newAttempt(submission, at, main);
+    return record.deployed_at && (main.endpoint ?? !main.failure)
+      ? { main, move: attempt, score_failure: undefined }
+      : {
+          ...STOPPED,
+          wish: "serve",
+          reason: undefined,
+          main: { ...attempt, weights: main.weights },
+          passed_at: undefined,
+          // It is scored again, so that the current minimum applies.
+          score: undefined,
+          score_failure: undefined,
+        };
+  });
+}
+
+/** Another try at a failed attempt, which keeps its place in the queue. One that has its results keeps those. */
+export function retry(slot: "main" | "move", tries: number): Event {
+  return change("retry", (record) => {
+    const failed = record[slot] ?? record.main;
+    const { submission, started_at, todo, weights } = failed;
+    const isMeasured = slot === "main" ? record.passed_at : isScaled(failed);
+    const again = isMeasured
+      ? {
+          ...failed,
+          todo: todo[0] === "deploy" ? STARTING : todo,
+          failure: undefined,
+        }
+      : {
+          ...newAttempt(submission, started_at, failed),
+          weights: slot === "main" ? weights : undefined,
+        };
+    return { [slot]: { ...again, tries } };
+  });
+}
+
+/**
+ * Brings back a version that has passed, and measures nothing. With the `endpoint` of its running service it serves at once.
+ * Otherwise its service is started, after a look for its weights if they `mayBeGone`.
+ */
+export function resume(
   at: string,
-  failure?: StageOutcome["failure"],
-): StageEvent {
-  return { type: "stageEnded", stage, failure, seconds: 0, at };
+  { endpoint, mayBeGone }: { endpoint?: Endpoint; mayBeGone?: boolean },
+): Event {
+  const todo: Stage[] = mayBeGone ? ["check", "upload", ...STARTING] : STARTING;
+  return change("resume", (record) => ({
+    wish: "serve",
+    reason: undefined,
+    standby_until: undefined,
+    main: { ...atRest(record), endpoint, todo: endpoint ? [] : todo },
+    deployed_at: record.deployed_at ?? (endpoint && at),
+    woken_at: record.wish === "sleep" ? at : record.woken_at,
+  }));
 }
 
-/** `plan --json` prints `name`, so it must never change. `words` is the text for people. */
-export interface EventName {
-  name: string;
-  words: string;
+/** Gives the version other replicas of the same service. To grow, a deployed one keeps serving while a move waits for the GPUs and the pods. */
+export function scale(submission: ModelSubmission, started_at: string): Event {
+  return change("scale", (record) => {
+    const main = withoutEvaluation(record);
+    const { service, measured_replicas = service?.replicas } = main;
+    const { replicas } = submission.serving;
+    const scaled = {
+      ...main,
+      submission,
+      service: service && { ...service, replicas },
+      measured_replicas,
+    };
+    const task = {
+      todo: STARTING,
+      started_at,
+      tries: 1,
+      claim: undefined,
+      failure: undefined,
+    };
+    const grows = replicas > (service?.replicas ?? 0);
+    if (grows && isDeployed(record)) {
+      return { main, move: { ...scaled, ...task, endpoint: undefined } };
+    }
+    // One that is starting has been given GPUs for its former replicas only.
+    const queues =
+      grows && record.wish === "serve" && main.todo[0] === "deploy";
+    return { main: { ...scaled, ...(queues && task) }, move: undefined };
+  });
 }
 
-const NAMES = {
-  admitted: { name: "admitted", words: "create" },
-  started: { name: "started", words: "start" },
-  scaled: { name: "scaled", words: "scale" },
-  slept: { name: "slept", words: "go idle" },
-  retried: { name: "retried", words: "retry" },
-  updated: { name: "updated", words: "update" },
-  moveCancelled: { name: "stayed", words: "cancel the move" },
-  stopped: { name: "stopped", words: "stop" },
-  retired: { name: "retired", words: "retire" },
-  resumed: { name: "revived", words: "resume" },
-  weightsLost: { name: "weightsLost", words: "note the missing weights" },
-  weightsFound: { name: "weightsFound", words: "note the restored weights" },
-  evaluationAsked: { name: "evaluationAsked", words: "start an evaluation" },
-  evaluationCancelled: {
-    name: "evaluationCancelled",
-    words: "cancel the evaluation",
+/** For a rename, or an edit that needs no other service. Each attempt keeps the `serving` section that its service was built from. */
+export function update(file: string, submission: ModelSubmission): Event {
+  const edited = (attempt: Attempt): Attempt => ({
+    ...attempt,
+    submission: { ...submission, serving: attempt.submission.serving },
+  });
+  return change("update", ({ main, move, woken_at }) => ({
+    file,
+    main: edited(main),
+    move: move && edited(move),
+    woken_at:
+      submission.idle_minutes === main.submission.idle_minutes
+        ? woken_at
+        : undefined,
+  }));
+}
+
+export function stop(wish: "off" | "gone", reason: Reason): Event {
+  return change("stop", (record) => ({
+    ...STOPPED,
+    wish,
+    reason,
+    main: atRest(record),
+  }));
+}
+
+export function retire(why: string, at: string): Event {
+  return change("retire", (record) => ({
+    ...stop("off", "retired").apply(record),
+    retired: { at, why },
+    battles_before: null,
+    passed_checkpoint: undefined,
+  }));
+}
+
+export function standBy(standby_until: string): Event {
+  return change("stand by", (record) => ({
+    ...STOPPED,
+    wish: "standby",
+    standby_until,
+    main: { ...atRest(record), endpoint: record.main.endpoint },
+  }));
+}
+
+/** A version that was waiting for more replicas gets them when it wakes. */
+export function sleep(at: string): Event {
+  return change("go idle", (record) => {
+    const { main, move } = record;
+    const idle: SubmissionRecord = {
+      ...record,
+      wish: "sleep",
+      main: atRest(record),
+      idle_since: at,
+      idle_under: pick(main.submission, ["idle_minutes", "pinned"]),
+      woken_at: undefined,
+    };
+    return move && isScaled(move)
+      ? scale(move.submission, at).apply(idle)
+      : idle;
+  });
+}
+
+export const YIELD = change("make room", (record) => ({
+  wish: "yield",
+  main: atRest(record),
+}));
+export const CANCEL_MOVE = note("cancel the move", { move: undefined });
+export const CANCEL_EVALUATION = change("cancel the evaluation", (record) => ({
+  main: withoutEvaluation(record),
+}));
+export const UNCLAIM = changeTask("drop the claim", () => ({
+  claim: undefined,
+}));
+
+/** The version keeps serving, whatever the result. */
+export const ASK_FOR_EVALUATION = change("start an evaluation", ({ main }) => ({
+  main: { ...main, todo: [...main.todo, "evaluate"], source: undefined },
+}));
+export const LOSE_WEIGHTS = change("note the missing weights", ({ main }) => ({
+  main: { ...main, todo: ["upload", ...main.todo] },
+}));
+export const FIND_WEIGHTS = change("note the restored weights", ({ main }) => ({
+  main: {
+    ...main,
+    todo: without(main.todo, "upload"),
+    tries: 1,
+    failure: undefined,
   },
-  sourceEnded: { name: "sourceEnded", words: "stop waiting for the source" },
-  drained: { name: "drained", words: "stop waiting for open replies" },
-  released: { name: "released", words: "free GPUs" },
-  claimed: { name: "claimed", words: "claim" },
-  unclaimed: { name: "unclaimed", words: "drop the claim" },
-  failed: { name: "failed", words: "fail" },
-};
-
-export function nameOfEvent(
-  event: RecordEvent | { type: "admitted" },
-): EventName {
-  if (event.type === "stageEnded") {
-    return event.failure && !event.results
-      ? NAMES.failed
-      : STAGES[event.stage].event;
-  }
-  if (event.type === "noted") {
-    return NOTES[event.field];
-  }
-  if (event.type === "stopped" && event.retired) {
-    return NAMES.retired;
-  }
-  return event.type === "claimed" && !event.claim
-    ? NAMES.unclaimed
-    : NAMES[event.type];
-}
+}));

@@ -1,28 +1,36 @@
-import { isSameServer } from "#serving/manifest/service.ts";
-import type { RecordEvent } from "./events.ts";
-import { liveServices } from "./queries.ts";
+import type { Event } from "./events.ts";
 import type { Change, SubmissionRecord } from "./record.ts";
-import { applyEvent } from "./transitions.ts";
+import type { ServiceRecord, Services } from "./service-record.ts";
 
-export interface LedgerEntry {
+export interface LedgerEntry extends Pick<Event, "name" | "isQuiet"> {
+  /** A version's id, or a service's name. */
   id: string;
-  event: RecordEvent | { type: "admitted" };
   /** Set if the event was caused by the last commit to the record's submission file. */
   effect?: Change["effect"];
+}
+
+export interface Records {
+  records: readonly SubmissionRecord[];
+  services: Services;
 }
 
 /** The planner's working copy of the records, with a log of the events applied to them. */
 export class Ledger {
   readonly entries: LedgerEntry[];
-  readonly #records: Map<string, SubmissionRecord>;
+  readonly services: Map<string, ServiceRecord>;
   readonly stamp: { run: string; at: string };
+  readonly #records: Map<string, SubmissionRecord>;
 
   constructor(
-    records: readonly SubmissionRecord[],
+    {
+      records,
+      services,
+      entries = [],
+    }: Records & { entries?: readonly LedgerEntry[] },
     stamp: Ledger["stamp"],
-    entries: readonly LedgerEntry[] = [],
   ) {
     this.#records = new Map(records.map((record) => [record.id, record]));
+    this.services = new Map(services);
     this.stamp = stamp;
     this.entries = [...entries];
   }
@@ -31,16 +39,12 @@ export class Ledger {
     return [...this.#records.values()];
   }
 
-  copy(): Ledger {
-    return new Ledger(this.records, this.stamp, this.entries);
-  }
-
-  has(id: string): boolean {
-    return this.#records.has(id);
+  find(id = ""): SubmissionRecord | undefined {
+    return this.#records.get(id);
   }
 
   get(id: string): SubmissionRecord {
-    const record = this.#records.get(id);
+    const record = this.find(id);
     if (record === undefined) {
       throw new RangeError(`There is no record ${id}`);
     }
@@ -49,33 +53,30 @@ export class Ledger {
 
   add(record: SubmissionRecord, effect?: LedgerEntry["effect"]): void {
     this.#records.set(record.id, { ...record, updated: this.stamp });
-    this.entries.push({ id: record.id, event: { type: "admitted" }, effect });
+    this.entries.push({ id: record.id, name: "create", effect });
   }
 
-  /** A service's name does not cover its whole spec. A version that joins a live service takes that spec, so its pods never restart. */
-  #withLiveService(event: RecordEvent): RecordEvent {
-    const own = event.type === "stageEnded" && event.results?.service;
-    if (!own) {
-      return event;
-    }
-    const live = liveServices(this.records);
-    const joined =
-      live.get(own.name) ??
-      [...live.values()].find((other) => isSameServer(own, other));
-    const service = { ...(joined ?? own), replicas: own.replicas };
-    return { ...event, results: { ...event.results, service } };
-  }
-
-  apply(id: string, event: RecordEvent, effect?: LedgerEntry["effect"]): void {
-    const record = applyEvent(this.get(id), this.#withLiveService(event));
-    // A change of `updated` has the version reported again, which these notes are not worth.
-    const isQuiet =
-      event.type === "noted" &&
-      ["use", "upgrade", "file_fingerprint"].includes(event.field);
+  /** Unless the event is quiet, the new stamp has the version reported again. */
+  apply(
+    id: string,
+    { name, isQuiet, apply }: Event,
+    effect?: LedgerEntry["effect"],
+  ): void {
+    const record = apply(this.get(id));
     this.#records.set(
       id,
       isQuiet ? record : { ...record, updated: this.stamp },
     );
-    this.entries.push({ id, event, effect });
+    this.entries.push({ id, name, isQuiet, effect });
+  }
+
+  /** Does nothing if the service has gone, or the event returns it as it is. */
+  applyToService(id: string, { name, apply }: Event<ServiceRecord>): void {
+    const before = this.services.get(id);
+    const after = before && apply(before);
+    if (after && after !== before) {
+      this.services.set(id, after);
+      this.entries.push({ id, name });
+    }
   }
 }

@@ -1,13 +1,14 @@
 // Finds the versions that a user means by an id, a name or a file.
 
+import { sortBy } from "es-toolkit";
 import { InputError } from "#base/errors.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
-import { deployedAmong } from "./queries.ts";
 import {
   type DeployedRecord,
   type SubmissionRecord,
+  isDeployed,
   isTemporary,
-  publicStatus,
+  statusOf,
 } from "./record.ts";
 
 export function recordsNamed(
@@ -37,25 +38,24 @@ export function requireNamed(
 }
 
 function notDeployed(target: string, record: SubmissionRecord): InputError {
-  return record.status === "idle"
+  return record.wish === "sleep"
     ? new InputError(`${target} is idle, so it has no server.`, {
         fix: `Run paddock wake ${record.id} first.`,
       })
-    : new InputError(`${target} is ${publicStatus(record)}, not deployed.`, {
+    : new InputError(`${target} is ${statusOf(record)}, not deployed.`, {
         fix: "paddock status lists what is deployed.",
       });
 }
 
-/** The version that serves the name, or else the one that is idle or is resuming. */
+/** The newest version that serves the name, or else one that is idle or is waking. */
 export function passedNamed(
   records: readonly SubmissionRecord[],
   target: string,
 ): SubmissionRecord {
   const named = requireNamed(records, target);
-  const [record] = [
-    ...deployedAmong(named),
-    ...named.filter(({ status }) => status === "idle" || status === "resuming"),
-  ];
+  const record =
+    sortBy(named.filter(isDeployed), ["created_at"]).at(-1) ??
+    named.find(({ deployed_at, wish }) => deployed_at && wish !== "yield");
   if (record === undefined) {
     throw notDeployed(target, named.at(-1) ?? named[0]);
   }
@@ -67,7 +67,7 @@ export function deployedNamed(
   target: string,
 ): DeployedRecord {
   const record = passedNamed(records, target);
-  if (record.status !== "deployed") {
+  if (!isDeployed(record)) {
     throw notDeployed(target, record);
   }
   return record;

@@ -1,4 +1,4 @@
-// Queries over records: their unfinished work, and the services that they hold.
+// Queries over records: their tasks, and the services that they need.
 import { sortBy } from "es-toolkit";
 import type { Fault } from "#base/errors.ts";
 import type { Service } from "#serving/manifest/service.ts";
@@ -8,20 +8,41 @@ import {
   type DeployedRecord,
   type SubmissionRecord,
   failedAttempt,
-  mainAttempt,
+  isDeployed,
+  liveAttempts,
   openAttempt,
 } from "./record.ts";
 
-export function heldServices({
-  serving,
-  restart,
-  candidate,
-}: SubmissionRecord): Service[] {
-  return [serving, restart, candidate].flatMap((attempt) =>
-    attempt?.service && !attempt.failure && hasPassed(attempt, "render")
-      ? [attempt.service]
-      : [],
-  );
+export interface Demand {
+  /** With the most replicas that one of the attempts has been given. */
+  service: Service;
+  ids: string[];
+  attempts: Attempt[];
+}
+
+/** The services that should exist, by name: those of the attempts that have been given GPUs, and have not failed to start. */
+export function demandOf(
+  records: readonly SubmissionRecord[],
+): Map<string, Demand> {
+  const demand = new Map<string, Demand>();
+  for (const record of records) {
+    for (const attempt of liveAttempts(record)) {
+      const { service, failure, endpoint } = attempt;
+      if (service && hasPassed(attempt, "render") && (!failure || endpoint)) {
+        const entry = demand.get(service.name) ?? {
+          service,
+          ids: [],
+          attempts: [],
+        };
+        entry.service =
+          service.replicas > entry.service.replicas ? service : entry.service;
+        entry.ids.push(...(entry.ids.at(-1) === record.id ? [] : [record.id]));
+        entry.attempts.push(attempt);
+        demand.set(service.name, entry);
+      }
+    }
+  }
+  return demand;
 }
 
 /** The commit that started the latest attempt. */
@@ -29,59 +50,18 @@ export function lastStart({ changes }: SubmissionRecord): Change | undefined {
   return changes.findLast(({ effect }) => effect === "start");
 }
 
-/** Each service with the most replicas that it is listed with. */
-export function byName(services: readonly Service[]): Map<string, Service> {
-  const largest = new Map<string, Service>();
-  for (const service of services) {
-    if (!covers(largest, service)) {
-      largest.set(service.name, service);
-    }
-  }
-  return largest;
-}
-
-/** True if `services` has this one, with at least as many replicas. */
-export function covers(
-  services: ReadonlyMap<string, Service>,
-  { name, replicas }: Service,
-): boolean {
-  return (services.get(name)?.replicas ?? 0) >= replicas;
-}
-
-/** The services that should exist. Each has a manifest. */
-export function liveServices(
-  records: readonly SubmissionRecord[],
-): Map<string, Service> {
-  return byName(records.flatMap(heldServices));
-}
-
-/** The services that serve no version any more, but keep their manifests until their open replies have ended. */
-export function drainingServices(
-  records: readonly SubmissionRecord[],
-): Map<string, Service & { url: string }> {
-  return new Map(
-    records.flatMap(({ leaving, draining }) =>
-      leaving.flatMap((service) =>
-        service.name === draining?.service
-          ? [[service.name, { ...service, url: draining.url }] as const]
-          : [],
-      ),
-    ),
-  );
-}
-
-export interface Work {
+export interface Task {
   record: SubmissionRecord;
   attempt: Attempt;
 }
 
-/** The attempts that have stages left to do, oldest first. */
-export function openWork(records: readonly SubmissionRecord[]): Work[] {
-  const work = records.flatMap((record) => {
+/** Each version's next task, oldest first. */
+export function tasksOf(records: readonly SubmissionRecord[]): Task[] {
+  const tasks = records.flatMap((record) => {
     const attempt = openAttempt(record);
     return attempt ? [{ record, attempt }] : [];
   });
-  return sortBy(work, [
+  return sortBy(tasks, [
     ({ record, attempt }) => `${attempt.started_at} ${record.id}`,
   ]);
 }
@@ -90,24 +70,24 @@ export function openWork(records: readonly SubmissionRecord[]): Work[] {
 export function faultAmong(
   records: readonly SubmissionRecord[],
 ): Fault | undefined {
-  const faults = records.map(
-    (record) => (failedAttempt(record) ?? record.restore)?.failure?.fault,
-  );
+  const faults = records.map((record) => failedAttempt(record)?.failure?.fault);
   return faults.includes("platform") ? "platform" : faults.find(Boolean);
 }
 
-/** Of one file's versions: the one that serves, or else the one that was started last. */
+/** Of one file's versions: the one with the id `preferred`, or else the one that serves, or else the one that was started last. */
 export function latestServing(
   records: readonly SubmissionRecord[],
+  preferred?: string,
 ): SubmissionRecord | undefined {
   return sortBy(records, [
+    ({ id }) => id === preferred,
     ({ deployed_at }) => deployed_at !== undefined,
-    (record) => mainAttempt(record).started_at,
+    ({ main }) => main.started_at,
   ]).at(-1);
 }
 
 export function deployedAmong(
   records: readonly SubmissionRecord[],
 ): DeployedRecord[] {
-  return records.filter((record) => record.status === "deployed");
+  return records.filter(isDeployed);
 }

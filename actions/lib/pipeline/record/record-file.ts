@@ -1,97 +1,93 @@
-// A record as JSON, in format 1: the main attempt's fields are at the top, and a second attempt is `move`.
-import { z } from "zod";
+// Records as JSON. A version's main attempt lies at the top of its file.
+import * as z from "zod";
 import { jsonText, parseStored } from "#base/documents/parse-json.ts";
-import { asPassed, attemptSchema } from "./attempt.ts";
+import { attemptSchema } from "./attempt.ts";
+import { type FormerServices, migrateRecord } from "./migrations.ts";
 import {
-  type State,
   type SubmissionRecord,
   historySchema,
   identitySchema,
-  mainAttempt,
-  publicStatus,
-  stopSchema,
-  pendingOrFailed,
+  statusOf,
+  wishSchema,
 } from "./record.ts";
+import { type ServiceRecord, serviceRecordSchema } from "./service-record.ts";
 
-const stateFieldsSchema = z.object({
-  format_version: z.literal(1),
-  status: z.enum(["pending", "deployed", "failed", "inactive", "torndown"]),
-  reason: z.string().optional(),
-  deployed_at: z.iso.datetime().optional(),
-  move: attemptSchema.optional(),
-  restore: attemptSchema.optional(),
-  evaluating: attemptSchema.optional(),
-});
+export const RECORD_FORMAT = 2;
 
-/** The stored reasons of the states that are stored as `inactive`, and may resume. */
-const REASONS: Partial<Record<State["status"], string>> = {
-  displaced: "replaced",
-  idle: "idle",
+const REASONS: Partial<Record<SubmissionRecord["wish"], string>> = {
+  standby: "standby",
+  sleep: "idle",
+  yield: "replaced",
 };
 
-function stateOf(json: unknown): State {
-  const {
-    status,
-    reason,
-    deployed_at,
-    move: candidate,
-    restore,
-    evaluating,
-  } = stateFieldsSchema.parse(json);
-  const main = attemptSchema.parse(json);
-  if (status === "pending" || status === "failed") {
-    return deployed_at === undefined
-      ? pendingOrFailed(main)
-      : { status: "resuming", restart: main, deployed_at, candidate };
-  }
-  const mayResume =
-    status === "inactive" && (reason === "replaced" || reason === "idle");
-  if (status !== "deployed" && !mayResume) {
-    return { ...stopSchema.parse(json), last: main };
-  }
-  const passed = { deployed_at: z.string().parse(deployed_at), candidate };
-  return status === "deployed"
-    ? { status, serving: asPassed(main), restore, evaluating, ...passed }
-    : {
-        status: reason === "idle" ? "idle" : "displaced",
-        last: main,
-        ...passed,
-      };
+export interface StoredRecord {
+  record: SubmissionRecord;
+  /** Set if the file has an earlier format, in which it also described its services. */
+  former?: FormerServices;
 }
 
-const recordSchema = z.unknown().transform((json): SubmissionRecord => ({
-  ...identitySchema.parse(json),
-  ...historySchema.parse(json),
-  ...stateOf(json),
-}));
+const formatSchema = z.looseObject({
+  format_version: z.literal([1, RECORD_FORMAT]),
+});
+
+const storedSchema = formatSchema.transform((stored): StoredRecord => {
+  const { json, former } =
+    stored.format_version === 1
+      ? migrateRecord(stored)
+      : { json: stored, former: undefined };
+  const { wish, reason } = json;
+  const record = {
+    ...identitySchema.parse(json),
+    ...wishSchema.parse(
+      wish === "off" || wish === "gone" ? { wish, reason } : { wish },
+    ),
+    ...historySchema.parse(json),
+    main: attemptSchema.parse(json),
+  };
+  return { record, former };
+});
 
 export function recordPath(id: string): string {
   return `records/${id}.json`;
 }
 
-export function parseRecord(path: string, text: string): SubmissionRecord {
-  return parseStored(`The record ${path}`, text, recordSchema);
+export function parseRecord(path: string, text: string): StoredRecord {
+  return parseStored(`The record ${path}`, text, storedSchema);
 }
 
 /** The stored JSON, which `--json` also prints. Keys follow the schemas' order, to keep diffs small. */
 export function recordJson(record: SubmissionRecord): object {
   const { id, ...identity } = identitySchema.parse(record);
-  const { deployed_at, candidate, restore, evaluating } = record;
   return {
-    format_version: 1,
+    format_version: RECORD_FORMAT,
     id,
-    status: publicStatus(record),
+    status: statusOf(record),
+    reason: record.reason ?? REASONS[record.wish],
+    wish: record.wish,
     ...identity,
-    ...attemptSchema.parse(mainAttempt(record)),
-    deployed_at,
-    move: deployed_at && candidate && attemptSchema.parse(candidate),
-    restore: restore && attemptSchema.parse(restore),
-    evaluating: evaluating && attemptSchema.parse(evaluating),
+    ...attemptSchema.parse(record.main),
     ...historySchema.parse(record),
-    reason: record.reason ?? REASONS[record.status],
   };
 }
 
 export function recordText(record: SubmissionRecord): string {
   return jsonText(recordJson(record));
+}
+
+export function servicePath(name: string): string {
+  return `records/services/${name}.json`;
+}
+
+export function parseService(path: string, text: string): ServiceRecord {
+  const schema = formatSchema.transform((json) =>
+    serviceRecordSchema.parse(json),
+  );
+  return parseStored(`The record ${path}`, text, schema);
+}
+
+export function serviceText(service: ServiceRecord): string {
+  return jsonText({
+    format_version: RECORD_FORMAT,
+    ...serviceRecordSchema.parse(service),
+  });
 }

@@ -1,8 +1,9 @@
-// What happened to one version of a submission, in memory. record-file.ts has the stored form.
+// One version of a submission: what is wanted of it, and what is known of it. record-file.ts has the stored form.
 import { z } from "zod";
-import { serviceSchema } from "#serving/manifest/service.ts";
+import type { Endpoint } from "#serving/manifest/endpoint.ts";
+import type { Service } from "#serving/manifest/service.ts";
 import { scoreSchema } from "#serving/score/result.ts";
-import type { Attempt, Failure, PassedAttempt } from "./attempt.ts";
+import { type Attempt, attemptSchema } from "./attempt.ts";
 import { preflightSchema } from "./preflight-schema.ts";
 import { sourceSchema } from "./source.ts";
 
@@ -41,26 +42,42 @@ const changeSchema = z.object({
   pull: z.object({ number: z.int(), author: z.string() }).nullable().optional(),
 });
 
-/** What the service's counters have shown. */
-const useSchema = z.object({
-  /** The last reading that differed from the one before: the work done by each vLLM process. */
-  counters: z.record(z.string(), z.number()).optional(),
-  /** The service is known to have had no user's request since then. */
-  quiet_since: z.iso.datetime().optional(),
-  /** When a reading last showed a user's request. */
-  used_at: z.iso.datetime().optional(),
+export const wishSchema = z.object({
+  /**
+   * serve: takes traffic, or is on its way to that. standby: keeps its service, but takes no traffic.
+   * sleep: stopped for lack of requests. yield: stopped to make room for its successor, and resumes if that fails.
+   * off: stopped, and keeps its weights. gone: torn down, so gc may delete its weights.
+   */
+  wish: z.enum(["serve", "standby", "sleep", "yield", "off", "gone"]),
+  /** Why the version is off or gone. */
+  reason: z
+    .enum([
+      "paused",
+      "retired",
+      "removed",
+      "replaced",
+      "previewed",
+      "expired",
+      "withdrawn",
+      "unneeded",
+    ])
+    .optional(),
 });
 
-/** The fields that a record has in every state. */
 export const historySchema = z.object({
+  /** When the version passed its gates. It then comes back without being measured again. */
+  passed_at: z.iso.datetime().optional(),
+  /** When it began to answer for its file. It keeps this while it sleeps or yields. */
+  deployed_at: z.iso.datetime().optional(),
+  /** An attempt on another service, or with more replicas, while the main one goes on serving. */
+  move: attemptSchema.optional(),
+  /** The version that had the file's whole name before this one. It is a canary's other side. */
+  predecessor: z.string().optional(),
+  standby_until: z.iso.datetime().optional(),
   /** The fingerprint of what its file says by itself. Absent until a release that takes defaults from the model has seen that file. */
   file_fingerprint: z.string().optional(),
-  /** Services that the version no longer uses. Their GPUs count as held until their pods are gone. A live service is here while it has more pods than it needs. */
-  leaving: z.array(serviceSchema),
-  /** The service in `leaving` that an edit has replaced. It is not deleted until its replies have ended, or `until`. */
-  draining: z
-    .object({ service: z.string(), url: z.string(), until: z.iso.datetime() })
-    .optional(),
+  /** Why the gateways could not be told that the version is deployed. */
+  routing_failure: z.string().optional(),
   /** The result of the last try to publish the weights on the Hub. */
   publication: z
     .object({ repo: z.string(), failure: z.string().optional() })
@@ -74,26 +91,18 @@ export const historySchema = z.object({
   /** Battles before the last retirement, which the next battle budget ignores. Null until counted. */
   battles_before: z.int().nullable().optional(),
   passed_checkpoint: z.boolean().optional(),
-  use: useSchema.optional(),
   idle_since: z.iso.datetime().optional(),
-  /** What its file said then. A file that allows more minutes wakes it. */
+  /** The file's idle settings when the version went idle. A file that allows more minutes wakes it. */
   idle_under: z
     .object({ idle_minutes: z.number().optional(), pinned: z.boolean() })
     .optional(),
-  /** Set from a wake until the version next stops. */
-  is_woken: z.boolean().optional(),
-  /** Set while the last look at its service found a fault. With `answers`, some replicas still serve. */
-  unhealthy: z
-    .object({
-      since: z.iso.datetime(),
-      cause: z.string(),
-      answers: z.boolean(),
-    })
-    .optional(),
+  /** Set from a wake until the version next stops. Its successor takes it over. */
+  woken_at: z.iso.datetime().optional(),
   /** The version's place in a redeploy of many services. */
   upgrade: z.enum(["queued", "moving", "halted"]).optional(),
-  /** The GPU hours that the version had used when its share of GPUs last changed. */
-  gpu_time: z.object({ hours: z.number(), at: z.iso.datetime() }).optional(),
+  /** Its GPU hours and its last request on services that it has left. The others keep their own count. */
+  gpu_hours: z.number().optional(),
+  used_at: z.iso.datetime().optional(),
   /** Set until the store has shown that no lost record had this id. Until then, the version is not stressed. */
   provisional_id: z.boolean().optional(),
   changes: z.array(changeSchema),
@@ -109,168 +118,84 @@ export const historySchema = z.object({
   reported_deployment: z.string().optional(),
 });
 
-export const stopSchema = z.discriminatedUnion("status", [
-  z.object({
-    status: z.literal("inactive"),
-    reason: z.enum(["paused", "retired"]),
-  }),
-  z.object({
-    status: z.literal("torndown"),
-    reason: z.enum([
-      "removed",
-      "replaced",
-      "retired",
-      "previewed",
-      "expired",
-      "withdrawn",
-      "unneeded",
-    ]),
-  }),
-]);
-
-export type Stop = z.infer<typeof stopSchema>;
 export type Change = z.infer<typeof changeSchema>;
-export type Use = z.infer<typeof useSchema>;
-export type History = z.infer<typeof historySchema>;
+export type Reason = NonNullable<z.infer<typeof wishSchema>["reason"]>;
+export type Status =
+  "pending" | "deployed" | "failed" | "inactive" | "torndown";
 
-/** Forbids the fields of the other states, so that a state has only the ones that it lists. */
-type Only<Fields> = Fields & {
-  [
-    Key in Exclude<
-      | "serving"
-      | "candidate"
-      | "restart"
-      | "restore"
-      | "evaluating"
-      | "last"
-      | "deployed_at"
-      | "reason",
-      keyof Fields
-    >
-  ]?: undefined;
+export type SubmissionRecord = z.infer<typeof identitySchema> &
+  z.infer<typeof wishSchema> &
+  z.infer<typeof historySchema> & { main: Attempt };
+
+export type RunningAttempt = Attempt & { service: Service; endpoint: Endpoint };
+export type DeployedRecord = SubmissionRecord & {
+  main: RunningAttempt;
+  deployed_at: string;
 };
 
-/** The fields of a version that has passed. Its `candidate` is an attempt to move to another service, or to scale its own. */
-interface HasPassed {
-  deployed_at: string;
-  candidate?: Attempt;
-}
-
-export type State =
-  | Only<{ status: "pending"; candidate: Attempt & { failure?: undefined } }>
-  | Only<{ status: "failed"; candidate: Attempt & { failure: Failure } }>
-  /** `restore` stores the serving attempt's weights again, after the store lost them. It ends with its upload stage. `evaluating` is an evaluation that someone asked for. */
-  | Only<
-      {
-        status: "deployed";
-        serving: PassedAttempt;
-        restore?: Attempt;
-        evaluating?: Attempt;
-      } & HasPassed
-    >
-  /** Stopped to free GPUs for its successor or its own candidate. Resumes if that replacement fails. */
-  | Only<{ status: "displaced"; last: Attempt } & HasPassed>
-  /** Stopped for lack of requests. Resumes when it is woken. */
-  | Only<{ status: "idle"; last: Attempt } & HasPassed>
-  /** Starting its old service again after it was displaced or idle. That restart can fail too. */
-  | Only<{ status: "resuming"; restart: Attempt } & HasPassed>
-  | Only<Stop & { last: Attempt }>;
-
-export type SubmissionRecord = z.infer<typeof identitySchema> & History & State;
-
-export type DeployedRecord = SubmissionRecord & { status: "deployed" };
-
-/** The state of a version that has not passed yet. */
-export function pendingOrFailed(candidate: Attempt): State {
-  const { failure } = candidate;
-  return failure
-    ? { status: "failed", candidate: { ...candidate, failure } }
-    : { status: "pending", candidate: { ...candidate, failure } };
-}
-
-export function withState(
-  record: SubmissionRecord,
-  state: State,
-): SubmissionRecord {
-  const empty = {
-    serving: undefined,
-    candidate: undefined,
-    restart: undefined,
-    restore: undefined,
-    evaluating: undefined,
-    last: undefined,
-    deployed_at: undefined,
-    reason: undefined,
-  };
-  return { ...record, ...empty, ...state };
-}
-
-/** The attempt that serves or last served. For a version that has not passed, its candidate. */
-export function mainAttempt(state: State): Attempt {
-  return state.status === "pending" || state.status === "failed"
-    ? state.candidate
-    : (state.serving ?? state.restart ?? state.last);
-}
-
-/** The attempt for the submission file's current content. */
-export function latestAttempt(state: State): Attempt {
-  return state.candidate ?? mainAttempt(state);
-}
-
-/** The attempt that has stages left to do. */
-export function openAttempt({
-  restart,
-  restore,
-  candidate,
-  evaluating,
-}: State): Attempt | undefined {
-  return [restart, restore, candidate, evaluating].find(
-    (attempt) => attempt && !attempt.failure,
+/** True for a version that takes traffic. */
+export function isDeployed(record: SubmissionRecord): record is DeployedRecord {
+  const { wish, deployed_at, main } = record;
+  return (
+    wish === "serve" && deployed_at !== undefined && main.endpoint !== undefined
   );
-}
-
-/** True while a version has stages left, other than an evaluation that someone asked for. */
-export function isChanging({ restart, restore, candidate }: State): boolean {
-  return [restart, restore, candidate].some(
-    (attempt) => attempt && !attempt.failure,
-  );
-}
-
-/** The attempt that a retry would repeat. */
-export function failedAttempt({
-  restart,
-  candidate,
-}: State): Attempt | undefined {
-  return [restart, candidate].find((attempt) => attempt?.failure);
 }
 
 /** The status that files, JSON output and the leaderboard show. */
-export function publicStatus(
-  state: State,
-): Exclude<State["status"], "displaced" | "idle" | "resuming"> {
-  if (state.status === "resuming") {
-    return state.restart.failure ? "failed" : "pending";
+export function statusOf(record: SubmissionRecord): Status {
+  if (record.wish !== "serve") {
+    return record.wish === "gone" ? "torndown" : "inactive";
   }
-  return state.status === "displaced" || state.status === "idle"
-    ? "inactive"
-    : state.status;
+  if (isDeployed(record)) {
+    return "deployed";
+  }
+  return record.main.failure ? "failed" : "pending";
 }
 
-/** True for a version that is neither serving nor starting: torn down, inactive, displaced or idle. */
-export function isStopped({ last }: State): boolean {
-  return last !== undefined;
+/** The attempts that want a service. A version that sleeps or yields may still have a move. */
+export function liveAttempts({
+  wish,
+  main,
+  move,
+}: SubmissionRecord): Attempt[] {
+  return [
+    ...(wish === "serve" || wish === "standby" ? [main] : []),
+    ...(move ? [move] : []),
+  ];
 }
 
-export function hasFailedToWake({
-  is_woken,
-  restart,
-}: SubmissionRecord): boolean {
-  return is_woken === true && restart?.failure !== undefined;
+/** The attempt for the submission file's current content. */
+export function latestAttempt({ main, move }: SubmissionRecord): Attempt {
+  return move ?? main;
 }
 
-/** True for a deployed version whose service did not answer when it was last looked at. */
-export function isDown({ unhealthy }: History): boolean {
-  return unhealthy?.answers === false;
+/** The attempt whose task is next. A version has one task at a time, so one that is claimed goes first. */
+export function openAttempt(record: SubmissionRecord): Attempt | undefined {
+  const open = liveAttempts(record).filter(
+    ({ todo, failure }) => todo.length > 0 && !failure,
+  );
+  return open.find(({ claim }) => claim) ?? open[0];
+}
+
+/** True while a deployed version waits for an evaluation that someone asked for. */
+export function isEvaluating({ passed_at, main }: SubmissionRecord): boolean {
+  return passed_at !== undefined && main.todo.includes("evaluate");
+}
+
+/** True while a version has a task, other than an evaluation that someone asked for. */
+export function isChanging(record: SubmissionRecord): boolean {
+  const open = openAttempt(record);
+  return (
+    open !== undefined && !(isEvaluating(record) && open.todo[0] === "evaluate")
+  );
+}
+
+export function failedAttempt(record: SubmissionRecord): Attempt | undefined {
+  return liveAttempts(record).find(({ failure }) => failure);
+}
+
+export function hasFailedToWake(record: SubmissionRecord): boolean {
+  return record.woken_at !== undefined && statusOf(record) === "failed";
 }
 
 /** A preview or a reference. It gets no version number and no traffic, and its manifest is not committed. */

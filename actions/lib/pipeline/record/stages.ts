@@ -19,19 +19,17 @@ export interface StepInput extends Partial<Placement> {
   /** How this version's weights were made, if it has ever passed the check. */
   recipe?: Recipe;
   endpoint?: Endpoint;
-  /** The weights are for a service that is already running. */
-  isRestore: boolean;
+  /** The version has passed on this service before, so the step changes neither its weights nor its place. */
+  isMeasured: boolean;
   hasProvisionalId: boolean;
   fingerprint: string;
-  evaluates?: boolean;
+  evaluates: boolean;
   stress?: object;
   model_defaults?: ModelDefaults;
   source?: Source;
   /** A reference only stores its log-probabilities. */
   isReference: boolean;
   hasFormerDefaults: boolean;
-  /** Someone has asked for the evaluation of a deployed version. */
-  isAsked: boolean;
 }
 
 /** The workflow jobs that perform steps, in the order in which they run. */
@@ -44,8 +42,8 @@ type StageDefinition = {
   status: string;
   /** Text for reports: the stage's name, and the title and sentence for a version at this stage. */
   label: { name: string; state: string; detail: string };
-  /** The event that ends the stage: its name in `plan --json`, and its text in plans and commit messages. */
-  event: { name: string; words: string };
+  /** What plans and commit messages call the stage's end. */
+  event: string;
 } & (
   | {
       job: Job;
@@ -75,16 +73,17 @@ export const STAGES = {
       state: "Checking",
       detail: "The model's headers and tokenizer are being checked.",
     },
-    event: { name: "checked", words: "pass the check" },
+    event: "pass the check",
     job: "plan",
-    step: ({
-      model,
-      submission,
-      recipe,
-      hasProvisionalId,
-      hasFormerDefaults,
-      evaluates,
-    }) => {
+    step: (input) => {
+      const {
+        model,
+        submission,
+        recipe,
+        evaluates,
+        hasFormerDefaults,
+        hasProvisionalId,
+      } = input;
       // A version keeps its quantization mode when the operator's default changes.
       const mode = submission.quantization.mode ?? recipe?.mode;
       const quantization = { ...submission.quantization, mode };
@@ -95,6 +94,8 @@ export const STAGES = {
         calibration_sha256: recipe?.engine?.calibration?.sha256,
         evaluates,
         ...(hasFormerDefaults && { hasFormerDefaults }),
+        // A version that comes back only looks for its weights.
+        ...(input.isMeasured && { kept: placementOf(input) }),
         // The store has just failed to answer, or was not asked because a teardown is waiting.
         ...(hasProvisionalId && { avoidsStore: true }),
       };
@@ -107,19 +108,19 @@ export const STAGES = {
       state: "Uploading",
       detail: "The weights are being written to the store.",
     },
-    event: { name: "uploaded", words: "store the weights" },
+    event: "store the weights",
     job: "upload",
     step: (input) => ({
       ...placementOf(input),
       model: input.model,
-      isRestore: input.isRestore,
+      isRestore: input.isMeasured,
       calibration_file: input.submission.quantization.calibration?.file,
     }),
   },
   render: {
     status: "deploy",
     label: { name: "Manifest", state: "Queued", detail: "Waiting for GPUs." },
-    event: { name: "rendered", words: "reserve GPUs" },
+    event: "reserve GPUs",
     job: null,
     step: null,
   },
@@ -130,7 +131,7 @@ export const STAGES = {
       state: "Starting",
       detail: "The manifest is committed, and the service is starting.",
     },
-    event: { name: "deployed", words: "start the service" },
+    event: "start the service",
     job: "deploy",
     step: (input) => ({
       ...placementOf(input),
@@ -145,7 +146,7 @@ export const STAGES = {
       state: "Stressing",
       detail: "The service is up, and the stress check is next.",
     },
-    event: { name: "stressed", words: "end the stress check" },
+    event: "end the stress check",
     job: "deploy",
     step: (input) => ({
       ...pick(input, [
@@ -166,7 +167,7 @@ export const STAGES = {
       state: "Evaluating",
       detail: "The model's quality is being measured.",
     },
-    event: { name: "evaluated", words: "end the evaluation" },
+    event: "end the evaluation",
     job: "deploy",
     step: (input) => ({
       ...placementOf(input),
@@ -177,8 +178,8 @@ export const STAGES = {
         "model_defaults",
         "source",
         "isReference",
-        "isAsked",
       ]),
+      isAsked: input.isMeasured,
       endpoint: required(input.endpoint),
     }),
   },

@@ -1,9 +1,7 @@
 import { referenceOf } from "#model/weights/checkpoint/model-reference.ts";
-import { stageOf } from "./attempt.ts";
 import {
   type SubmissionRecord,
   hasFormerDefaults,
-  mainAttempt,
   openAttempt,
 } from "./record.ts";
 import { type Job, STAGES, type Stage, type StepInput } from "./stages.ts";
@@ -31,7 +29,7 @@ function stepOf<S extends JobStage>(stage: S, input: StepInput): Step<S> {
 /** Undefined if no stage is left, or if the version is waiting for GPUs or for a reference. */
 export function nextStep(record: SubmissionRecord): Step | undefined {
   const attempt = openAttempt(record);
-  const stage = attempt && stageOf(attempt);
+  const stage = attempt?.todo[0];
   if (attempt === undefined || stage === undefined || stage === "render") {
     return undefined;
   }
@@ -45,14 +43,14 @@ export function nextStep(record: SubmissionRecord): Step | undefined {
     fingerprint: record.fingerprint,
     hasFormerDefaults: hasFormerDefaults(record),
     isReference: record.reference !== undefined,
-    isAsked: attempt === record.evaluating,
+    isMeasured: attempt === record.main && record.passed_at !== undefined,
+    evaluates: attempt.todo.includes("evaluate"),
     hasProvisionalId: record.provisional_id ?? false,
-    isRestore: attempt === record.restore,
     model: {
       ...referenceOf(submission),
       revision: record.model?.commit ?? submission.revision,
     },
-    recipe: mainAttempt(record).weights?.recipe,
+    recipe: record.main.weights?.recipe,
   });
 }
 
@@ -60,4 +58,10 @@ export function nextStep(record: SubmissionRecord): Step | undefined {
 export function nextJob(record: SubmissionRecord): Job | undefined {
   const step = nextStep(record);
   return step && STAGES[step.stage].job;
+}
+
+/** True if the version is about to be checked, and then measured. One that has passed only looks for its weights. */
+export function needsCheck(record: SubmissionRecord): boolean {
+  const step = nextStep(record);
+  return step?.stage === "check" && !step.input.kept;
 }

@@ -11,6 +11,9 @@ export const SEGMENTS = "arena/votes/segments/";
 
 export const WAKE_NOTES = "arena/wake/";
 
+/** Each gateway's note of when apps last called each version. It lies where a gateway may write. */
+export const USE_NOTES = `${WAKE_NOTES}use/`;
+
 /** A gateway's note that an idle version is wanted. It names one sleep, so a late note wakes nothing later. */
 export function keyOfWakeNote(id: string, idleSince: string): string {
   return `${WAKE_NOTES}${id}-${Date.parse(idleSince)}`;

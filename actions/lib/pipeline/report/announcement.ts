@@ -6,11 +6,7 @@ import type { RepoState } from "../planner/planner.ts";
 import { isUnderway } from "../planner/phase.ts";
 import type { Attempt } from "../record/attempt.ts";
 import { lastStart } from "../record/queries.ts";
-import {
-  type SubmissionRecord,
-  isStopped,
-  latestAttempt,
-} from "../record/record.ts";
+import { type SubmissionRecord, latestAttempt } from "../record/record.ts";
 import {
   type CommitStatus,
   type DeploymentView,
@@ -76,7 +72,10 @@ function sectionOf(
     verdict: `${icon} ${title}`,
     detail:
       heartbeat ??
-      (stress && "attempt" in phase && phase.kind !== "unhealthy"
+      (stress &&
+      "attempt" in phase &&
+      phase.kind !== "unhealthy" &&
+      phase.kind !== "unrouted"
         ? compact([
             evaluation && shortVerdict(evaluation),
             stressWarnings(stress),
@@ -89,7 +88,7 @@ function sectionOf(
     },
     evaluation,
     body,
-    isUrgent: phase.kind === "failed" || phase.kind === "unhealthy",
+    isUrgent: ["failed", "unhealthy", "unrouted"].includes(phase.kind),
   };
 }
 
@@ -125,7 +124,9 @@ export function summaryOf(repo: RepoState, ids: readonly string[]): string {
           sectionOf(
             record,
             context,
-            isStopped(record) && !record.preview && record.status !== "idle",
+            record.wish !== "serve" &&
+              record.wish !== "sleep" &&
+              !record.preview,
           ),
         ),
       );

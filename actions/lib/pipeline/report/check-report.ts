@@ -1,4 +1,5 @@
 import { createTwoFilesPatch } from "diff";
+import { compact } from "es-toolkit";
 import {
   code,
   document,
@@ -32,6 +33,8 @@ const TITLES: Record<FileReview["action"], [icon: string, title: string]> = {
   keep: ["✅", "No restart"],
   scale: ["✅", "Scale"],
   wake: ["✅", "Wake"],
+  rollback: ["⏪", "Bring back"],
+  shift: ["✅", "Shift traffic"],
   pause: ["⏸️", "Pause"],
   teardown: ["🧹", "Tear down"],
   refuse: ["❌", "Refused"],
@@ -68,6 +71,12 @@ function describeAction(review: FileReview): string {
       return `The merge gives ${id} ${plural(review.replicas ?? 1, "replica")}. The version, its service and its results stay, and no pod restarts.`;
     case "wake":
       return `The merge wakes ${id}, which is not measured again.`;
+    case "rollback":
+      return `The merge brings back ${id}, which has passed before and is not measured again. ${review.is_warm ? "Its service is running, so it serves at once." : "Its service has to start first."}`;
+    case "shift":
+      return review.canary
+        ? "Nothing is measured again."
+        : `The merge gives ${id} the whole name, and measures nothing.`;
     case "pause":
     case "teardown":
       return old
@@ -80,6 +89,21 @@ function describeAction(review: FileReview): string {
     case "unchecked":
       return obstacle;
   }
+}
+
+/** What the merge does to the shares of a canary or a blend. */
+function describeShares({ action, canary, blends = [] }: FileReview): string {
+  const stops = action === "pause" || action === "teardown";
+  const effect = stops
+    ? "The other members take its share."
+    : "It keeps its share there, and the share goes to whatever answers for this file.";
+  return compact([
+    canary &&
+      !stops &&
+      `It is a canary: it gets ${canary.percent}% of the name's requests, and ${canary.other_side} the rest.`,
+    blends.length > 0 &&
+      `This file is a member of the blend ${listOf(blends)}. ${effect}`,
+  ]).join(" ");
 }
 
 function manifestBlock({
@@ -164,7 +188,8 @@ function sectionOf(review: FileReview, settings: Settings): Section {
     ` ${formatParameters(forecast.model.parameters)}, ${describeRecipe(forecast.weights.recipe)}, ${plural(forecast.service.gpus, "GPU")}.`;
   const body = document([
     `## ${verdict}: ${code(file)}`,
-    action !== "refuse" && plain(sentence),
+    action !== "refuse" &&
+      plain(`${sentence} ${describeShares(review)}`.trim()),
     review.waiting && plain(describeWaiting(review.waiting)),
     problems && fenced(excerpt(problems, MAX_BLOCK_LENGTH)),
     ...(forecast ? forecastBlocks(forecast, settings) : []),

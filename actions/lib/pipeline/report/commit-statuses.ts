@@ -7,23 +7,18 @@ import { groupBy } from "#base/grouping.ts";
 import { isBelowMinimum } from "#serving/score/result.ts";
 import { awaitsScore } from "../planner/scoring.ts";
 import { isUnderway } from "../planner/phase.ts";
-import {
-  type Attempt,
-  type Failure,
-  hasPassed,
-  stageOf,
-} from "../record/attempt.ts";
+import { type Attempt, type Failure, hasPassed } from "../record/attempt.ts";
 import { lastStart } from "../record/queries.ts";
 import {
   type SubmissionRecord,
-  isStopped,
+  isDeployed,
   latestAttempt,
-  mainAttempt,
-  publicStatus,
+  statusOf,
 } from "../record/record.ts";
+import { type Services, serviceOf } from "../record/service-record.ts";
 import { STAGES, STAGE_NAMES, type Stage } from "../record/stages.ts";
 import { verdictSentence } from "./evaluation-summary.ts";
-import { type ReportContext, headlineOf } from "./headline.ts";
+import { type ReportContext, headlineOf, isStopping } from "./headline.ts";
 import { stressSummary } from "./stress-summary.ts";
 
 /** The stages that each commit status covers. */
@@ -87,7 +82,7 @@ function stageStatuses(
   context: ReportContext,
 ): CommitStatus[] {
   const attempt = latestAttempt(record);
-  const current = stageOf(attempt);
+  const current = attempt.todo[0];
   const { phase, line } = headlineOf(record, context);
   return [...STATUSES].flatMap(([name, covers]): CommitStatus[] => {
     const status = {
@@ -95,6 +90,9 @@ function stageStatuses(
       run: record.updated?.run,
     };
     if (covers.every((stage) => hasPassed(attempt, stage))) {
+      if (!attempt.stages.some(({ stage }) => covers.includes(stage))) {
+        return [];
+      }
       const description = describePassed(attempt, covers);
       return [{ ...status, state: "success", description }];
     }
@@ -155,8 +153,8 @@ export function statusesOf(
   ]);
   if (
     last?.effect === "stop" &&
-    isStopped(record) &&
-    record.leaving.length === 0
+    record.wish !== "serve" &&
+    !isStopping(record, context)
   ) {
     const teardown: CommitStatus = {
       context: `${statusPrefix(record.id)}teardown`,
@@ -169,17 +167,26 @@ export function statusesOf(
   return statuses;
 }
 
-function deploymentStateOf(record: SubmissionRecord): DeploymentView["state"] {
-  return record.unhealthy ? "failure" : DEPLOYMENT_STATES[publicStatus(record)];
+function deploymentStateOf(
+  record: SubmissionRecord,
+  services: Services,
+): DeploymentView["state"] {
+  return isDeployed(record) &&
+    (serviceOf(record, services)?.unhealthy ?? record.routing_failure)
+    ? "failure"
+    : DEPLOYMENT_STATES[statusOf(record)];
 }
 
 /** Changes whenever the record's Deployment must be written again. */
-export function deploymentDigest(record: SubmissionRecord): string {
+export function deploymentDigest(
+  record: SubmissionRecord,
+  services: Services,
+): string {
   return digestOf([
     lastStart(record)?.commit,
-    mainAttempt(record).service?.cluster,
-    deploymentStateOf(record),
-    record.serving?.endpoint.url,
+    record.main.service?.cluster,
+    deploymentStateOf(record, services),
+    isDeployed(record) ? record.main.endpoint.url : undefined,
   ]).slice(0, DIGEST_LENGTH);
 }
 
@@ -188,19 +195,21 @@ export function deploymentOf(
   record: SubmissionRecord,
   context: ReportContext,
 ): DeploymentView | undefined {
-  const { id, serving, updated, reported_deployment } = record;
-  const { service } = mainAttempt(record);
+  const { id, updated, reported_deployment } = record;
+  const { service } = record.main;
   const starts = startCommits(record);
   const commit = starts.at(-1);
-  return commit && service && reported_deployment !== deploymentDigest(record)
+  return commit &&
+    service &&
+    reported_deployment !== deploymentDigest(record, context.services)
     ? {
         id,
         commit,
         isFirst: starts.length === 1 && reported_deployment === undefined,
         environment: `paddock/${service.cluster}`,
-        state: deploymentStateOf(record),
+        state: deploymentStateOf(record, context.services),
         description: headlineOf(record, context).line,
-        url: serving?.endpoint.url,
+        url: isDeployed(record) ? record.main.endpoint.url : undefined,
         run: updated?.run,
       }
     : undefined;

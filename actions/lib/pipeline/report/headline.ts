@@ -4,11 +4,12 @@ import { formatTime, listOf, plural } from "#base/format.ts";
 import { costPerHour, gpusHeldBy } from "#serving/manifest/service.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { type Waiting, queueOf } from "../planner/gpu-queue.ts";
-import { type Holder, holdersOf } from "../planner/holders.ts";
+import { type Holder, holdersOf } from "../planner/budgets.ts";
 import type { RepoState } from "../planner/planner.ts";
 import { type Phase, phaseOf } from "../planner/phase.ts";
-import { deployedAmong } from "../record/queries.ts";
-import { type SubmissionRecord, mainAttempt } from "../record/record.ts";
+import { type Target, routesOf } from "../planner/routes.ts";
+import { type Services, servicesOf } from "../record/service-record.ts";
+import type { SubmissionRecord } from "../record/record.ts";
 import { STAGES } from "../record/stages.ts";
 import { stressSummary } from "./stress-summary.ts";
 
@@ -43,23 +44,30 @@ export interface ReportContext {
   settings: Settings;
   queue: ReadonlyMap<string, Waiting>;
   holders: ReadonlyMap<string, Holder>;
-  /** The id of the deployed version, by submission file. */
-  serving: ReadonlyMap<string, string>;
+  services: Services;
+  /** By submission file. */
+  routes: ReadonlyMap<string, Target[]>;
 }
 
-export function reportContextOf({
-  records,
-  settings,
-}: RepoState): ReportContext {
-  const serving = new Map(
-    deployedAmong(records).map(({ file, id }) => [file, id]),
-  );
+export function reportContextOf(repo: RepoState): ReportContext {
+  const { records, services, settings } = repo;
   return {
     settings,
-    queue: queueOf(records, settings),
-    holders: holdersOf(records),
-    serving,
+    queue: queueOf(repo),
+    holders: holdersOf(repo),
+    services,
+    routes: routesOf(records),
   };
+}
+
+/** True until the pods of a service that this version was the last to use are gone. */
+export function isStopping(
+  record: SubmissionRecord,
+  { services }: ReportContext,
+): boolean {
+  return servicesOf(record, services).some(
+    ({ phase }) => phase === "draining" || phase === "deleting",
+  );
 }
 
 export function describeWaiting({
@@ -80,17 +88,16 @@ export function describeWaiting({
 
 function describeService(
   record: SubmissionRecord,
-  { holders }: ReportContext,
+  context: ReportContext,
 ): string {
-  const { leaving, status } = record;
   const others =
-    holders.get(mainAttempt(record).service?.name ?? "")?.ids ?? [];
-  if (leaving.length > 0) {
+    context.holders.get(record.main.service?.name ?? "")?.ids ?? [];
+  if (isStopping(record, context)) {
     return "Its service is stopping.";
   }
   return others.length > 0
     ? `Its service keeps running for ${listOf(others)}.`
-    : `It holds no GPU, and its weights stay in the store${status === "torndown" ? " until gc deletes them" : ""}.`;
+    : `It holds no GPU, and its weights stay in the store${record.wish === "gone" ? " until gc deletes them" : ""}.`;
 }
 
 export function describeUnhealthy({
@@ -107,7 +114,7 @@ function describeSaving(
   record: SubmissionRecord,
   { holders, settings }: ReportContext,
 ): string {
-  const { service } = mainAttempt(record);
+  const { service } = record.main;
   const since = `It has been idle since ${formatTime(record.idle_since ?? "")}`;
   const others = holders.get(service?.name ?? "")?.ids ?? [];
   if (service === undefined || others.length > 0) {
@@ -160,6 +167,18 @@ function wordsFor(
       ];
     case "unhealthy":
       return ["🚨", "Unhealthy", describeUnhealthy(phase)];
+    case "unrouted":
+      return [
+        "🚨",
+        "Not routed",
+        `The version is up, but the gateways may not send it requests until a later run has told them. ${phase.cause}`,
+      ];
+    case "standby":
+      return [
+        "⏸️",
+        "On standby",
+        `It takes no traffic, but keeps running until ${formatTime(phase.until)} or until its GPUs are needed. A revert brings it back at once.`,
+      ];
     case "displaced":
       return [
         "⏸️",
@@ -181,7 +200,7 @@ export function headlineOf(
   record: SubmissionRecord,
   context: ReportContext,
 ): Headline {
-  const headline = describePhase(phaseOf(record, context.queue));
+  const headline = describePhase(phaseOf(record, context));
   if (headline.phase.kind === "idle") {
     return {
       ...headline,
@@ -191,8 +210,8 @@ export function headlineOf(
   if (headline.phase.kind !== "stopped") {
     return headline;
   }
-  const { status, reason, retired, file } = record;
-  const successor = reason === "replaced" && context.serving.get(file);
+  const { wish, reason, retired, file } = record;
+  const successor = reason === "replaced" && context.routes.get(file)?.[0]?.id;
   const parts = [
     reason === "retired" && retired?.why,
     successor
@@ -202,7 +221,7 @@ export function headlineOf(
         : headline.line,
     describeService(record, context),
   ];
-  const isTornDown = reason === "retired" && status === "torndown";
+  const isTornDown = reason === "retired" && wish === "gone";
   return {
     ...headline,
     title: isTornDown ? "Retired and torn down" : headline.title,

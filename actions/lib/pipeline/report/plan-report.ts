@@ -1,15 +1,14 @@
 // The text of plans, commit messages and the operator's alert issue.
 
-import { uniq } from "es-toolkit";
+import { partition, uniq } from "es-toolkit";
 import { code, document, noteList, table } from "#base/documents/markdown.ts";
 import { plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
-import { holdersOf } from "../planner/holders.ts";
 import type { Plan } from "../planner/planner.ts";
 import { problemsOf } from "../planner/problems.ts";
-import { nameOfEvent } from "../record/events.ts";
+import { noteChanges } from "../record/events.ts";
 import type { LedgerEntry } from "../record/ledger.ts";
-import { publicStatus } from "../record/record.ts";
+import { statusOf } from "../record/record.ts";
 import { takeWithin } from "./fit.ts";
 
 export const NO_CLUSTER =
@@ -25,58 +24,58 @@ export interface PlannedChange {
   events: string[];
 }
 
-function eventsOf(
-  records: Plan["records"],
-  entries: Plan["entries"],
-): PlannedChange[] {
-  const byId = groupBy(entries, ({ id }) => id);
+/** Quiet events change nothing that a user sees. */
+export function changesOf({ records, entries }: Plan): PlannedChange[] {
+  const byId = groupBy(
+    entries.filter(({ isQuiet }) => !isQuiet),
+    ({ id }) => id,
+  );
   return records.flatMap((record) => {
     const { id, file } = record;
-    const own = byId.get(id) ?? [];
-    const events = uniq(own.map(({ event }) => nameOfEvent(event).name));
+    const events = uniq(byId.get(id)?.map(({ name }) => name) ?? []);
     return events.length > 0
-      ? [{ id, file, status: publicStatus(record), events }]
+      ? [{ id, file, status: statusOf(record), events }]
       : [];
   });
 }
 
-/** The note of a file's own fingerprint changes nothing that a user sees. */
-export function changesOf({ records, entries }: Plan): PlannedChange[] {
-  const shown = entries.filter(
-    ({ event }) => event.type !== "noted" || event.field !== "file_fingerprint",
-  );
-  return eventsOf(records, shown);
+function isBookkeeping({ name, isQuiet }: LedgerEntry): boolean {
+  return isQuiet ?? (name === "claim" || name === noteChanges([]).name);
 }
 
-function isBookkeeping({ event }: LedgerEntry): boolean {
-  return event.type === "noted"
-    ? event.field === "changes" || event.field === "file_fingerprint"
-    : event.type === "claimed" && event.claim !== undefined;
-}
-
-/** The text of a plan's events, by record id. Bookkeeping events are listed only if there are no others. */
+/** The text of a plan's events, by version or service. Bookkeeping events are listed only if there are no others. */
 function actionsOf({ entries }: Plan): Map<string, string> {
   const actions = [...groupBy(entries, ({ id }) => id)].map(([id, own]) => {
     const notable = own.filter((entry) => !isBookkeeping(entry));
-    const words = (notable.length > 0 ? notable : own).map(
-      ({ event }) => nameOfEvent(event).words,
-    );
-    return [id, uniq(words).join(", ")] as const;
+    return [
+      id,
+      uniq((notable.length > 0 ? notable : own).map(({ name }) => name)).join(
+        ", ",
+      ),
+    ] as const;
   });
   return new Map(actions);
 }
 
 /** Contains only ids and fixed text, because a user's text could close an issue or skip a workflow. */
 export function commitMessage(planned: Plan, run: string): string {
-  const actions = actionsOf(planned);
-  const lines = eventsOf(planned.records, planned.entries).map(
-    ({ id, status }) => `${id}: ${actions.get(id)} (${status})`,
+  const statuses = new Map(
+    planned.records.map((record) => [record.id, statusOf(record)]),
   );
-  const subject =
-    lines.length === 1
-      ? lines
-      : [`Update ${plural(lines.length, "record")}`, "", ...lines];
-  return `${subject.join("\n")}\n\nRun: ${run}\n`;
+  const [versions, services] = partition([...actionsOf(planned)], ([id]) =>
+    statuses.has(id),
+  );
+  const lines = [
+    ...versions.map(([id, text]) => `${id}: ${text} (${statuses.get(id)})`),
+    ...services.map(([name, text]) => `${name}: ${text}`),
+  ];
+  const [subject = "Move the records to the current format", ...rest] =
+    (versions.length || services.length) > 1
+      ? [`Update ${plural(lines.length, "record")}`, ...lines]
+      : lines;
+  return [subject, rest.join("\n"), `Run: ${run}\n`]
+    .filter(Boolean)
+    .join("\n\n");
 }
 
 export function planReport(planned: Plan, now: number): string {
@@ -87,15 +86,15 @@ export function planReport(planned: Plan, now: number): string {
     actions.get(change.id) ?? "",
     change.status,
   ]);
-  const leaving = [...holdersOf(planned.records).values()].filter(
-    ({ ids }) => ids.length === 0,
+  const leaving = [...planned.services.values()].filter(
+    ({ phase }) => phase === "draining" || phase === "deleting",
   );
   return document([
     rows.length > 0
       ? table([["Version", "File", "Plan", "New status"], ...rows])
       : "Nothing to do: the records match the submission files.",
     leaving.length > 0 &&
-      `To delete: ${leaving.map(({ service }) => code(service.name)).join(", ")}.`,
+      `To delete: ${leaving.map(({ spec }) => code(spec.name)).join(", ")}.`,
     noteList(problemsOf(planned, now)),
   ]);
 }

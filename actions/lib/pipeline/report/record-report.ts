@@ -1,4 +1,4 @@
-import { sortBy, sum } from "es-toolkit";
+import { compact, sortBy, sum } from "es-toolkit";
 import {
   type Medium,
   aside,
@@ -9,7 +9,7 @@ import {
   plain,
   table,
 } from "#base/documents/markdown.ts";
-import { formatDuration, listOf, plural } from "#base/format.ts";
+import { formatDuration, formatTime, listOf, plural } from "#base/format.ts";
 import { baseUrlOf } from "#serving/manifest/endpoint.ts";
 import { hasOwnTemplate, profileOf } from "#serving/replies/profile.ts";
 import {
@@ -21,17 +21,19 @@ import {
 } from "#serving/replies/request.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
-import { willBeRetried } from "../planner/lifecycle.ts";
+import { willBeRetried } from "../planner/follow-file.ts";
 import { PREVIEW_LABEL } from "../planner/previews.ts";
 import { awaitsScore } from "../planner/scoring.ts";
 import { finalPhase } from "../planner/phase.ts";
-import type { Attempt, Failure, PassedAttempt } from "../record/attempt.ts";
+import type { Attempt, Failure } from "../record/attempt.ts";
 import {
   type SubmissionRecord,
-  isStopped,
+  type RunningAttempt,
+  isDeployed,
+  isEvaluating,
   latestAttempt,
-  mainAttempt,
 } from "../record/record.ts";
+import { serviceOf } from "../record/service-record.ts";
 import { STAGES, STAGE_NAMES } from "../record/stages.ts";
 import { evaluationBlocks, verdictBlock } from "./evaluation-report.ts";
 import {
@@ -68,13 +70,13 @@ function failureBlocks(
 /** What happens next after a failure in the GitOps flow, and how to retry. */
 function nextStepsOf(
   record: SubmissionRecord,
-  { settings, serving }: ReportContext,
+  { settings, routes }: ReportContext,
 ): string {
   if (record.preview) {
     return `To retry, add the label ${code(PREVIEW_LABEL)} again.`;
   }
   const attempt = latestAttempt(record);
-  const incumbent = serving.get(record.file);
+  const incumbent = routes.get(record.file)?.[0]?.id;
   const next = willBeRetried(attempt, settings)
     ? `That was try ${attempt.tries} of ${settings.pipeline.tries}. Paddock will retry automatically.`
     : `To try again, change a value in the file, or dispatch a retry of ${code(record.id)}. If you fixed the model on the Hub, dispatch a resubmit instead.`;
@@ -125,7 +127,7 @@ function callByName(gateway: string, file: string): Block {
 }
 
 /** Asks the service for one reply, as the gateway would. */
-function callService(attempt: PassedAttempt, settings: Settings): Block {
+function callService(attempt: RunningAttempt, settings: Settings): Block {
   const profile = profileOf(attempt, settings);
   const { endpoint, sample_prompt: prompt } = attempt;
   const api = hasOwnTemplate(profile) ? "chat" : "text";
@@ -208,7 +210,7 @@ export function runReport(
   record: SubmissionRecord,
   medium: Medium = "page",
 ): string {
-  const attempt = mainAttempt(record);
+  const attempt = record.main;
   const { failure, engine, evaluation } = attempt;
   const { icon, title, line } = describePhase(finalPhase(attempt));
   const facts = factsTable({ ...attempt, model: record.model }, [
@@ -222,6 +224,24 @@ export function runReport(
   ]);
 }
 
+/** Says so if the version has only a share of its name, or has come back with its earlier results. */
+function describeTraffic(
+  record: SubmissionRecord,
+  { routes }: ReportContext,
+): Block {
+  const { id, passed_at = "", deployed_at = "" } = record;
+  const [own, other] = sortBy(routes.get(record.file) ?? [], [
+    (target) => target.id !== id,
+  ]);
+  return compact([
+    own?.id === id &&
+      other &&
+      `It gets ${own.weight}% of the requests for ${code(nameOf(record.file))}, and ${code(other.id)} the rest.`,
+    passed_at < deployed_at &&
+      `It came back without being measured again, so its figures are those of ${formatTime(passed_at)}.`,
+  ]).join(" ");
+}
+
 /** A version's headline or failure, and the commit or pull request that stopped it. */
 export function briefReport(
   record: SubmissionRecord,
@@ -231,9 +251,10 @@ export function briefReport(
   const { phase, icon, title, line } = headlineOf(record, context);
   const { evaluation } = latestAttempt(record);
   const last = record.changes.at(-1);
+  const { unhealthy } = serviceOf(record, context.services) ?? {};
   const stoppedBy =
     last?.effect === "stop" &&
-    isStopped(record) &&
+    record.wish !== "serve" &&
     (last.pull ? `#${last.pull.number}` : last.commit);
   return document([
     `## ${icon} ${title}: ${code(record.id)}`,
@@ -241,12 +262,13 @@ export function briefReport(
     ...(phase.kind === "failed"
       ? failureBlocks(phase.failure, nextStepsOf(record, context))
       : [plain(line)]),
-    record.unhealthy &&
+    unhealthy &&
       phase.kind !== "unhealthy" &&
-      plain(`🚨 ${describeUnhealthy(record.unhealthy)}`),
-    record.unhealthy &&
-      `${record.unhealthy.answers ? "Its other replicas still answer" : "It is left out of battles until it answers again"}. ${code(`paddock logs ${record.id}`)} prints its pods' logs and events.`,
-    record.evaluating && "⏳ An evaluation is under way.",
+      plain(`🚨 ${describeUnhealthy(unhealthy)}`),
+    unhealthy &&
+      `${unhealthy.answers ? "Its other replicas still answer" : "It is left out of battles until it answers again"}. ${code(`paddock logs ${record.id}`)} prints its pods' logs and events.`,
+    describeTraffic(record, context),
+    isEvaluating(record) && "⏳ An evaluation is under way.",
     stoppedBy && `It was stopped by ${stoppedBy}.`,
     heartbeat,
   ]).trimEnd();
@@ -259,7 +281,7 @@ export function recordReport(
   heartbeat?: string,
 ): string {
   const attempt = latestAttempt(record);
-  const serving = record.candidate ? undefined : record.serving;
+  const serving = !record.move && isDeployed(record) ? record.main : undefined;
   const developer_uid =
     attempt.submission.developer_uid ?? record.changes[0]?.pull?.author;
   const facts = {

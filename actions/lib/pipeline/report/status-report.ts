@@ -1,21 +1,22 @@
 // What `paddock status` shows: each version, and each cluster's GPUs.
 
-import { sumBy } from "es-toolkit";
+import { sortBy, sumBy } from "es-toolkit";
 import { code, document, plain, table } from "#base/documents/markdown.ts";
 import { excerpt } from "#base/documents/printable.ts";
 import { formatAmount, formatTime, listOf, plural } from "#base/format.ts";
 import { type Service, gpusHeldBy } from "#serving/manifest/service.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
-import { blendsOf } from "../planner/blends.ts";
+import { blendsOf, missingMembers } from "../planner/blends.ts";
 import { formerDefaultsNotice } from "../planner/former-defaults.ts";
-import { gpuHoursOf, gpuSharesOf } from "../planner/holders.ts";
+import { gpuShareOf, withHoursUntil } from "../planner/services.ts";
 import type { RepoState } from "../planner/planner.ts";
 import { isOutdated } from "../planner/upgrades.ts";
-import { byName, openWork } from "../record/queries.ts";
+import { tasksOf } from "../record/queries.ts";
+import { serviceOf, servicesOf } from "../record/service-record.ts";
 import {
   type SubmissionRecord,
+  isDeployed,
   isTemporary,
-  mainAttempt,
 } from "../record/record.ts";
 import {
   type ReportContext,
@@ -34,7 +35,7 @@ export interface Standing {
   health?: "healthy" | "unhealthy";
   /** Its share of the GPUs of its services. */
   gpus: number;
-  /** Absent for a version that stopped under Paddock 0.1.0. */
+  /** Absent if none have been counted. */
   gpu_hours?: number;
   /** Those hours at its cluster's present price. */
   cost?: number;
@@ -43,26 +44,36 @@ export interface Standing {
 }
 
 export function standingsOf(
-  { records, settings }: RepoState,
+  { services, settings }: RepoState,
   now: number,
 ): (record: SubmissionRecord) => Standing {
-  const shares = gpuSharesOf(records);
+  const at = new Date(now).toISOString();
   return (record) => {
-    const gpus = shares.get(record.id) ?? 0;
+    const own = servicesOf(record, services);
+    const gpus = sumBy(own, gpuShareOf);
+    const open = sumBy(
+      own,
+      (service) => withHoursUntil(service, at).gpu_hours[record.id] ?? 0,
+    );
     const gpu_hours =
-      record.gpu_time || gpus > 0 ? gpuHoursOf(record, gpus, now) : undefined;
-    const cluster = mainAttempt(record).service?.cluster ?? "";
+      own.length > 0 ? open + (record.gpu_hours ?? 0) : record.gpu_hours;
+    const { unhealthy, use } = serviceOf(record, services) ?? {};
+    const cluster = record.main.service?.cluster ?? "";
     const price = settings.clusters[cluster]?.gpu.cost_per_hour;
     return {
       name: isTemporary(record) ? undefined : nameOf(record.file),
-      health: record.serving && (record.unhealthy ? "unhealthy" : "healthy"),
+      health: isDeployed(record)
+        ? unhealthy
+          ? "unhealthy"
+          : "healthy"
+        : undefined,
       gpus,
       gpu_hours,
       cost:
         gpu_hours === undefined || price === undefined
           ? undefined
           : gpu_hours * price,
-      last_use: record.use?.used_at,
+      last_use: use?.used_at ?? record.used_at,
       outdated: isOutdated(record, settings),
     };
   };
@@ -83,10 +94,15 @@ function rowOf(
     outdated,
   } = standing;
   const { phase, title, line } = headlineOf(record, context);
-  const detail = record.unhealthy ? describeUnhealthy(record.unhealthy) : line;
+  const { unhealthy } = serviceOf(record, context.services) ?? {};
+  const detail = unhealthy ? describeUnhealthy(unhealthy) : line;
+  const targets = context.routes.get(record.file) ?? [];
+  const share =
+    targets.length > 1 && targets.find(({ id }) => id === record.id);
   const states = [
     title,
     phase.kind !== "unhealthy" && health,
+    share && `${share.weight}% of its name`,
     outdated && "outdated",
   ];
   const hours = gpu_hours === undefined ? "" : `${gpu_hours.toFixed(1)} GPU h`;
@@ -98,7 +114,7 @@ function rowOf(
     cost?.toFixed(2) ?? hours,
     last_use ? formatTime(last_use) : "",
     phase.kind === "deployed"
-      ? code(record.serving?.endpoint.url ?? "")
+      ? code(record.main.endpoint?.url ?? "")
       : plain(excerpt(detail, MAX_DETAIL_LENGTH)),
   ];
 }
@@ -108,10 +124,14 @@ function clusterLines(
   { holders, queue }: ReportContext,
 ): string[] {
   const held = [...holders.values()].map(({ service }) => service);
-  const wanted = byName(
-    openWork(records).flatMap(
-      ({ record, attempt }) => (queue.has(record.id) && attempt.service) || [],
-    ),
+  const queuedServices = tasksOf(records).flatMap(
+    ({ record, attempt }) => (queue.has(record.id) && attempt.service) || [],
+  );
+  const wanted = new Map(
+    sortBy(queuedServices, ["replicas"]).map((service) => [
+      service.name,
+      service,
+    ]),
   );
   const { max_gpus: total } = settings.policy;
   const freeInAll = (total ?? Infinity) - sumBy(held, gpusHeldBy);
@@ -145,7 +165,9 @@ export function statusReport(
   const rows = shown.map((record) =>
     rowOf(record, standingOf(record), context),
   );
-  for (const { id, file, missing } of blendsOf(repo)) {
+  for (const blend of blendsOf(repo)) {
+    const { id, file } = blend;
+    const missing = missingMembers(blend);
     const [state, detail] =
       missing.length > 0
         ? ["Not routed", plain(`${listOf(missing)} must be deployed.`)]

@@ -13,7 +13,7 @@ import {
   findPublished,
 } from "#model/weights/transfer/published.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
-import type { StageOutcome } from "../record/events.ts";
+import type { StageOutcome } from "../record/end-stage.ts";
 import { withAttemptFolder } from "../record/placement.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 import type { StepInputs } from "../record/steps.ts";

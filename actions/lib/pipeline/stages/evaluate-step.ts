@@ -23,7 +23,7 @@ import {
   evaluationLimitsOf,
   evaluationOptionsOf,
 } from "#spec/settings/evaluation-schema.ts";
-import type { StageOutcome } from "../record/events.ts";
+import type { StageOutcome } from "../record/end-stage.ts";
 import type { StepInputs } from "../record/steps.ts";
 import type { Adapters } from "./adapters.ts";
 import { type OpenedReplier, openReplier } from "./open-replier.ts";

@@ -5,14 +5,17 @@ import { locateField } from "#base/documents/read-document.ts";
 import { AccessError, explain } from "#base/errors.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import type { ManagedFile } from "#spec/submission/managed-file.ts";
-import { blendsOf } from "../planner/blends.ts";
+import { blendFilesOf, blendsOf } from "../planner/blends.ts";
 import { type Waiting, gpuBudgetError } from "../planner/gpu-queue.ts";
-import { holdersOf } from "../planner/holders.ts";
+import { holdersOf } from "../planner/budgets.ts";
 import type { Plan } from "../planner/planner.ts";
+import { otherSideOf, percentOf } from "../planner/routes.ts";
+
 import {
   type SubmissionRecord,
+  isDeployed,
   latestAttempt,
-  mainAttempt,
+  statusOf,
 } from "../record/record.ts";
 import type { Forecast } from "./forecast.ts";
 
@@ -25,6 +28,8 @@ export interface FileReview extends Problems {
     | "keep"
     | "scale"
     | "wake"
+    | "rollback"
+    | "shift"
     | "pause"
     | "teardown"
     | "refuse"
@@ -39,7 +44,13 @@ export interface FileReview extends Problems {
   forecast?: Forecast;
   /** For `scale`: the version's replicas after the merge. */
   replicas?: number;
-  /** For `scale` and `wake`, if the GPUs are not free. */
+  /** For a canary: its share of the name, and the version that takes the rest. */
+  canary?: { percent: number; other_side: string };
+  /** For `rollback`: the version's service is running, so the name moves at once. */
+  is_warm?: boolean;
+  /** The files of the blends that have this file as a member. */
+  blends?: string[];
+  /** For `scale`, `wake` and `rollback`, if the GPUs are not free. */
   waiting?: Waiting;
 }
 
@@ -82,13 +93,17 @@ export function reviewBlend(
     return { ...base, action: "pause" };
   }
   // The merge wakes the members that are idle.
-  const missing = blend.missing.filter(
-    (member) =>
-      !records.some(
-        ({ id, restart }) => id === member && restart && !restart.failure,
-      ),
+  const missing = blend.missing.flatMap(({ member, file: path }) =>
+    records.some(
+      (record) =>
+        record.file === path &&
+        record.deployed_at &&
+        statusOf(record) === "pending",
+    )
+      ? []
+      : member,
   );
-  const message = `${missing.join(", ")} must be deployed before it can be blended; paddock status lists the ids`;
+  const message = `${missing.join(", ")} must be deployed before it can be blended; paddock status lists the names and ids`;
   return missing.length === 0
     ? { ...base, id: blend.id }
     : {
@@ -112,37 +127,68 @@ export function budgetRefusal(
   return refusal && `${refusal.message} ${refusal.fix}`;
 }
 
-/** An edit that starts no new service. */
+/** What an edit of a file does to the shares of names. */
+export function sharesOf(
+  path: string,
+  record: SubmissionRecord | undefined,
+  before: Plan["records"],
+  planned: Plan,
+): Pick<FileReview, "canary" | "blends"> {
+  const side = otherSideOf(record, {
+    find: (id) => planned.records.find((one) => one.id === id),
+  });
+  const blends = blendFilesOf({ files: planned.files, records: before }).filter(
+    ({ memberFiles }) => memberFiles.includes(path),
+  );
+  return {
+    canary: record &&
+      side && { percent: percentOf(record), other_side: side.id },
+    blends: blends.length > 0 ? blends.map(({ file }) => file) : undefined,
+  };
+}
+
+/** An edit for which nothing is measured. `before` is the version as it is now. */
 export function reviewInPlace(
   base: Omit<FileReview, "action">,
   record: SubmissionRecord,
+  before: SubmissionRecord | undefined,
   { entries, queue }: Plan,
 ): FileReview {
-  const has = (type: string): boolean =>
-    entries.some(({ id, event }) => id === record.id && event.type === type);
+  const has = (event: string): boolean =>
+    entries.some(({ id, name }) => id === record.id && name === event);
   const waiting = queue.get(record.id);
-  if (has("resumed")) {
-    return { ...base, action: "wake", waiting };
+  if (has("resume")) {
+    return before?.wish === "sleep"
+      ? { ...base, action: "wake", waiting }
+      : { ...base, action: "rollback", waiting, is_warm: isDeployed(record) };
   }
-  if (has("scaled")) {
+  if (has("scale")) {
     const { replicas } = latestAttempt(record).submission.serving;
     return { ...base, action: "scale", replicas, waiting };
   }
-  return { ...base, action: has("stopped") ? "pause" : "keep" };
+  if (has("stop")) {
+    return { ...base, action: "pause" };
+  }
+  const isShifted =
+    before && percentOf(before) !== percentOf(record) && record.predecessor;
+  return {
+    ...base,
+    action:
+      isShifted || (isDeployed(record) && base.stops.length > 0)
+        ? "shift"
+        : "keep",
+  };
 }
 
 export function stopsOf(path: string, planned: Plan): FileReview["stops"] {
   const stopped = new Set(
-    planned.entries
-      .filter(({ event }) => event.type === "stopped")
-      .map(({ id }) => id),
+    planned.entries.flatMap(({ id, name }) => (name === "stop" ? id : [])),
   );
-  const holders = holdersOf(planned.records);
+  const holders = holdersOf(planned);
   return planned.records
     .filter(({ id, file }) => file === path && stopped.has(id))
-    .map((record) => ({
-      id: record.id,
-      service_stays_for:
-        holders.get(mainAttempt(record).service?.name ?? "")?.ids ?? [],
+    .map(({ id, main }) => ({
+      id,
+      service_stays_for: holders.get(main.service?.name ?? "")?.ids ?? [],
     }));
 }

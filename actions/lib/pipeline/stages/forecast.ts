@@ -11,6 +11,7 @@ import type { Preflight } from "../record/preflight-schema.ts";
 import {
   type SubmissionRecord,
   hasFormerDefaults,
+  isDeployed,
   latestAttempt,
   openAttempt,
 } from "../record/record.ts";
@@ -81,19 +82,20 @@ export async function forecastOf(
   const { model, weights, service } = preflight;
   const { submission } = latestAttempt(record);
   const incumbent = after.records.find(
-    ({ file, status }) => file === record.file && status === "deployed",
-  )?.serving?.service;
+    (other) => other.file === record.file && isDeployed(other),
+  )?.main.service;
   const sharedWith = after.records.filter(
     (other) =>
       other.id !== record.id &&
-      (other.serving ?? openAttempt(other))?.service?.name === service.name,
+      (isDeployed(other) ? other.main : openAttempt(other))?.service?.name ===
+        service.name,
   );
   const replacesFormer =
     !hasFormerDefaults(record) &&
     proposal.records.some(
       (other) =>
         other.file === record.file &&
-        other.status !== "torndown" &&
+        other.wish !== "gone" &&
         hasFormerDefaults(other),
     );
   return {

@@ -5,9 +5,8 @@ import { storedFiles } from "#model/weights/store/stored-files.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { type Served, profileOf } from "#serving/replies/profile.ts";
 import { Replier } from "#serving/replies/replier.ts";
-import type { PassedAttempt } from "../record/attempt.ts";
 import { deployedNamed } from "../record/named.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import type { RunningAttempt, SubmissionRecord } from "../record/record.ts";
 import type { Adapters } from "./adapters.ts";
 
 export interface OpenedReplier {
@@ -45,8 +44,13 @@ export async function openReplier(
 export function findDeployed(
   records: readonly SubmissionRecord[],
   target: string,
-): PassedAttempt & Pick<SubmissionRecord, "id" | "fingerprint"> {
-  const { id, fingerprint, model, serving } = deployedNamed(records, target);
+): RunningAttempt & Pick<SubmissionRecord, "id" | "fingerprint"> {
+  const {
+    id,
+    fingerprint,
+    model,
+    main: serving,
+  } = deployedNamed(records, target);
   const revision = model?.commit ?? serving.submission.revision;
   return {
     ...serving,

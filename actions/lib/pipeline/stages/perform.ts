@@ -3,7 +3,8 @@ import { excerpt } from "#base/documents/printable.ts";
 import { explain } from "#base/errors.ts";
 import type { Supervision } from "#base/progress.ts";
 import type { Share } from "#model/weights/recipe/shares.ts";
-import type { StageEvent, StageOutcome } from "../record/events.ts";
+import type { StageEnd, StageOutcome } from "../record/end-stage.ts";
+import { attemptFolderOf } from "../record/placement.ts";
 import type { JobStage, Step, StepInputs } from "../record/steps.ts";
 import type { Adapters } from "./adapters.ts";
 import { checkOutcome, performCheck } from "./check-step.ts";
@@ -33,6 +34,12 @@ const PERFORMERS: { [S in JobStage]: Performer<S> } = {
     const findStored = input.avoidsStore
       ? () => Promise.resolve(undefined)
       : adapters.findStored;
+    if (input.kept) {
+      const index = await findStored(input.kept, signal);
+      return index && index.folder === attemptFolderOf(input.kept.service)
+        ? { skips: "upload" }
+        : {};
+    }
     return checkOutcome(
       await performCheck(input, { ...adapters, findStored }, signal),
     );
@@ -58,13 +65,13 @@ function failureOf(error: unknown): StageOutcome["failure"] {
   };
 }
 
-/** Performs a step and returns its event. A failure is returned in the event; only an abort throws. */
+/** Performs a step and says how it ended. A failure is returned; only an abort throws. */
 export async function performStep<S extends JobStage>(
   { stage, input }: Step<S>,
   adapters: Adapters,
   supervision: Supervision,
   context: StepContext = {},
-): Promise<StageEvent> {
+): Promise<StageEnd> {
   const start = performance.now();
   const outcome = await PERFORMERS[stage](
     input,
@@ -76,7 +83,6 @@ export async function performStep<S extends JobStage>(
     return { failure: failureOf(error) };
   });
   return {
-    type: "stageEnded",
     stage,
     ...outcome,
     seconds: (performance.now() - start) / 1000,

@@ -6,8 +6,8 @@ import { FILE_START } from "#base/documents/problem.ts";
 import { orElse } from "#base/tolerate.ts";
 import { isMisnamed } from "#spec/submission/managed-file.ts";
 import { type PendingEvent, type Plan, plan } from "../planner/planner.ts";
-import { endStage } from "../record/events.ts";
-import type { SubmissionRecord } from "../record/record.ts";
+import { endStage } from "../record/end-stage.ts";
+import { type SubmissionRecord, isDeployed } from "../record/record.ts";
 import { nextStep } from "../record/steps.ts";
 import type { CheckAdapters } from "./adapters.ts";
 import {
@@ -23,6 +23,7 @@ import {
   reviewBlend,
   reviewError,
   reviewInPlace,
+  sharesOf,
   stopsOf,
 } from "./file-review.ts";
 import { type Proposal, forecastOf } from "./forecast.ts";
@@ -75,7 +76,7 @@ export async function review(
     const id = planned.assignments.find(({ file }) => file === path)?.id;
     const record = planned.records.find((one) => one.id === id);
     const step = record && nextStep(record);
-    if (record === undefined || step?.stage !== "check") {
+    if (record === undefined || step?.stage !== "check" || step.input.kept) {
       return { path, record };
     }
     try {
@@ -100,7 +101,7 @@ export async function review(
       return [
         {
           id: record.id,
-          event: { ...endStage("check", stamp.at), ...outcome },
+          event: endStage({ stage: "check", at: stamp.at, ...outcome }),
         },
       ];
     });
@@ -123,6 +124,7 @@ export async function review(
         file: path,
         id: record?.id,
         stops,
+        ...sharesOf(path, record, proposal.records, planned),
         errors: file?.errors ?? [],
         warnings: file?.warnings ?? [],
       };
@@ -157,7 +159,12 @@ export async function review(
         return { ...base, action: "refuse" };
       }
       if (checked === undefined) {
-        return reviewInPlace(base, record, planned);
+        return reviewInPlace(
+          base,
+          record,
+          proposal.records.find(({ id }) => id === record.id),
+          planned,
+        );
       }
       const warnings = [
         ...file.warnings,
@@ -184,7 +191,12 @@ export async function review(
       }
       const forecast = await forecastOf(checked, record, proposal, outlook);
       const replaced = after.records
-        .filter((one) => one.file === path && one.status === "deployed")
+        .filter(
+          (one) =>
+            one.file === path &&
+            isDeployed(one) &&
+            one.id !== base.canary?.other_side,
+        )
         .map(({ id }) => ({ id, service_stays_for: [] }));
       const action = replaced.length > 0 ? "replace" : "deploy";
       return { ...base, action, stops: replaced, warnings, forecast };

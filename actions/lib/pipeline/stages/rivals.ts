@@ -9,12 +9,11 @@ import {
 } from "#spec/settings/evaluation-schema.ts";
 import { isVersionId } from "#spec/submission/id.ts";
 import type { RepoState } from "../planner/planner.ts";
-import { type Attempt, stageOf } from "../record/attempt.ts";
+import type { Attempt } from "../record/attempt.ts";
 import { lastStart, latestServing } from "../record/queries.ts";
 import {
   type SubmissionRecord,
   latestAttempt,
-  mainAttempt,
   openAttempt,
 } from "../record/record.ts";
 
@@ -33,7 +32,7 @@ export interface Rivals {
 export function asRival(
   record: SubmissionRecord | undefined,
 ): Rival | undefined {
-  const weights = record && mainAttempt(record).weights?.name;
+  const weights = record && record.main.weights?.name;
   return record && weights !== undefined
     ? { id: record.id, fingerprint: record.fingerprint, weights }
     : undefined;
@@ -51,10 +50,11 @@ function predecessorOf(
     records.filter(
       (other) =>
         other.file === file &&
-        (other.deployed_at !== undefined || !stageOf(mainAttempt(other))) &&
+        other.passed_at !== undefined &&
         !isItself(other) &&
-        (!record.evaluating || other.created_at < record.created_at),
+        (!record.passed_at || other.created_at < record.created_at),
     ),
+    record.predecessor,
   );
 }
 
@@ -74,10 +74,10 @@ function siblingOf(
       batch !== undefined &&
       other.id !== record.id &&
       batchOf(other) === batch &&
-      mainAttempt(other).evaluation?.measured?.conversations,
+      other.main.evaluation?.measured?.conversations,
   );
   const rivals = siblings.map(
-    (other) => mainAttempt(other).evaluation?.comparison?.against,
+    (other) => other.main.evaluation?.comparison?.against,
   );
   return sortBy(siblings, [({ id }) => !rivals.includes(id), "id"])[0];
 }
@@ -115,7 +115,7 @@ export function skippedLimitsWarning(
   record: SubmissionRecord,
   { records, settings }: RepoState,
 ): string | undefined {
-  const { submission, evaluates } = latestAttempt(record);
+  const { submission, todo } = latestAttempt(record);
   const { rival } = rivalsOf(record, records);
   const other = records.find(({ id }) => id === rival?.id);
   const limits = evaluationLimitsOf(submission, settings.policy);
@@ -123,7 +123,11 @@ export function skippedLimitsWarning(
     submission.evaluation?.against === "source"
       ? [limits.min_win_rate]
       : Object.values(limits);
-  if (!evaluates || !other || needed.every((limit) => limit === undefined)) {
+  if (
+    !todo.includes("evaluate") ||
+    !other ||
+    needed.every((limit) => limit === undefined)
+  ) {
     return undefined;
   }
   const setsOf = (attempt: Pick<Attempt, "submission">): object =>
@@ -135,7 +139,7 @@ export function skippedLimitsWarning(
       },
       ["texts", "conversations", "samples"],
     );
-  const theirs = mainAttempt(other);
+  const theirs = other.main;
   return theirs.evaluation?.measured &&
     isEqual(setsOf(theirs), setsOf({ submission }))
     ? undefined

@@ -11,18 +11,10 @@ import type { StressResult } from "#serving/stress/result.ts";
 import { fullResults, runStressCheck } from "#serving/stress/stress-check.ts";
 import { gateFailure } from "#serving/stress/verdict.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
-import { LIMIT_NAMES } from "#spec/settings/stress-schema.ts";
-import type { StageOutcome } from "../record/events.ts";
-import {
-  deployedAmong,
-  latestServing,
-  liveServices,
-} from "../record/queries.ts";
-import {
-  type SubmissionRecord,
-  latestAttempt,
-  mainAttempt,
-} from "../record/record.ts";
+import type { StageOutcome } from "../record/end-stage.ts";
+import { deployedAmong, latestServing } from "../record/queries.ts";
+import type { Records } from "../record/ledger.ts";
+import { type SubmissionRecord, latestAttempt } from "../record/record.ts";
 import type { StepInputs } from "../record/steps.ts";
 import { RESULTS } from "../record/store-keys.ts";
 import type { Adapters } from "./adapters.ts";
@@ -35,35 +27,37 @@ export interface StressContext {
   sharedWith?: string[];
   /** How many replicas run, which may be more than this version asks for. */
   replicas?: number;
-  /** The version is resuming, after it was displaced or idle. */
-  isResuming?: boolean;
 }
 
 /** The file's last version that passed: the serving one, which may be the version that is moving to a new service. */
 export function baselineOf(
   file: string,
   records: readonly SubmissionRecord[],
+  preferred?: string,
 ): StressContext["baseline"] {
   const passed = records.filter(
-    (record) => record.file === file && mainAttempt(record).stress?.passed,
+    (record) => record.file === file && record.main.stress?.passed,
   );
-  const last = latestServing(passed);
-  const stress = last && mainAttempt(last).stress;
+  const last = latestServing(passed, preferred);
+  const stress = last && last.main.stress;
   return stress && { id: last.id, stress };
 }
 
 export function stressContextOf(
   record: SubmissionRecord,
-  records: readonly SubmissionRecord[],
+  { records, services }: Records,
 ): StressContext {
   const name = latestAttempt(record).service?.name;
   return {
-    baseline: baselineOf(record.preview?.path ?? record.file, records),
-    sharedWith: deployedAmong(records).flatMap(({ id, serving }) =>
-      serving.service.name === name ? id : [],
+    baseline: baselineOf(
+      record.preview?.path ?? record.file,
+      records,
+      record.move ? record.id : record.predecessor,
     ),
-    replicas: liveServices(records).get(name ?? "")?.replicas,
-    isResuming: record.status === "resuming" && !record.restart.failure,
+    sharedWith: deployedAmong(records).flatMap(({ id, main }) =>
+      main.service.name === name ? id : [],
+    ),
+    replicas: services.get(name ?? "")?.spec.replicas,
   };
 }
 
@@ -85,7 +79,6 @@ export async function performStress(
     baseline,
     sharedWith = [],
     replicas = step.service.replicas,
-    isResuming,
   }: StressContext,
 ): Promise<StageOutcome> {
   if (step.hasProvisionalId) {
@@ -110,12 +103,6 @@ export async function performStress(
     serving: { ...step.submission.serving, replicas },
     stress: { ...stress, load },
   };
-  // A resuming version has passed before and nothing else can serve its file, so only its error rate is gated.
-  const waived = LIMIT_NAMES.filter((name) =>
-    isResuming
-      ? name !== "max_error_rate"
-      : skipsSweep && name === "min_requests_per_s",
-  );
   const { result: measured, requests } = await runStressCheck(
     {
       submission,
@@ -130,7 +117,7 @@ export async function performStress(
         service.context_tokens,
       ),
       policy: settings.policy.stress.limits,
-      waived,
+      waived: skipsSweep ? ["min_requests_per_s"] : [],
       hardware: serving.isLocal
         ? `machine ${digestOf(hostname()).slice(0, 8)}`
         : hardwareOf(service),
@@ -151,15 +138,10 @@ export async function performStress(
   }
   if (sharedWith.length > 0) {
     const skipNote = skipsSweep
-      ? " The operator's policy forbids load tests on live services, so the load sweep and the throughput limit were skipped."
+      ? " To spare them, the load sweep and the throughput limit were skipped."
       : "";
     measured.notes.push(
       `Its service also serves ${listOf(sharedWith)}, so users' traffic may be in these figures.${skipNote}`,
-    );
-  }
-  if (isResuming) {
-    measured.notes.push(
-      "This version has passed before and is resuming, so the gate checks only for failed requests.",
     );
   }
   const result = baseline

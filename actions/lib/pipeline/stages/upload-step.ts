@@ -10,7 +10,7 @@ import { limitsOf } from "#model/weights/recipe/transfer-limits.ts";
 import { copyAttempt } from "#model/weights/transfer/copy-stored.ts";
 import { findCompleteWeights } from "#model/weights/store/stored-weights.ts";
 import { STARTED_FILE } from "#model/weights/store/weights-index.ts";
-import type { StageOutcome } from "../record/events.ts";
+import type { StageOutcome } from "../record/end-stage.ts";
 import { attemptFolderOf, withAttemptFolder } from "../record/placement.ts";
 import type { StepInputs } from "../record/steps.ts";
 import { type Adapters, organizationOf } from "./adapters.ts";
@@ -25,6 +25,14 @@ export async function performUpload(
   const { signal } = supervision;
   const { model_repo, subfolder, revision: commit } = step.model;
   const { recipe } = step.weights;
+  const folder = attemptFolderOf(step.service);
+  const store = await adapters.openStore(step, signal);
+  // A version that comes back needs its source only if its weights are gone.
+  const kept =
+    step.isRestore && (await findCompleteWeights(store, step.weights.name));
+  if (kept && kept.folder === folder) {
+    return {};
+  }
   const source = await adapters.openSource(step.model, signal);
   const checkpoint = await readCheckpoint(source);
   const job = {
@@ -39,7 +47,7 @@ export async function performUpload(
     organization: organizationOf(adapters, signal),
     findElsewhere: () => adapters.findElsewhere(step, signal),
     pythonSetup: adapters.pythonSetup,
-    store: await adapters.openStore(step, signal),
+    store,
     limits: limitsOf(adapters.settings.transfer),
   };
   if (step.isRestore) {
@@ -65,7 +73,6 @@ export async function performUpload(
   if (!isComplete) {
     return {};
   }
-  const folder = attemptFolderOf(step.service);
   if (step.isRestore && folder !== index.folder) {
     // Pointing the service at the new folder would restart its pods.
     await copyAttempt(job, index, folder, supervision);

@@ -100,6 +100,26 @@ export function conclude(
   };
 }
 
+/** Whether the figures that a stored evaluation has are within these limits. */
+export function meetsEvaluationLimits(
+  { reference, comparison }: Partial<Evaluation> = {},
+  limits: EvaluationLimits = {},
+): boolean {
+  const figures = {
+    max_kl: reference?.kl,
+    max_perplexity_ratio: reference?.perplexity_ratio,
+    min_win_rate: comparison?.win_rate,
+  };
+  return EVALUATION_LIMITS.every((name) => {
+    const [figure, limit] = [figures[name], limits[name]];
+    return (
+      figure === undefined ||
+      limit === undefined ||
+      isWithin(name, figure, limit)
+    );
+  });
+}
+
 /** The result of an evaluation that never ended. It keeps any earlier figures. */
 export function interrupted(
   earlier: Evaluation | undefined,

@@ -43,8 +43,9 @@ export function clusterSpecOf(
   const { platform, loader, initializer_image, store_secret } = cluster;
   const { url, endpoint, region, addressing } = cluster.store ?? sharedStore;
   const streams = loader === "streamer";
-  const initializes = !streams && cluster.initializer_from !== "kserve";
   const isPlain = platform === "deployment";
+  const initializes =
+    !streams && (isPlain || cluster.initializer_from !== "kserve");
   return {
     platform,
     namespace: cluster.namespace,
@@ -52,8 +53,7 @@ export function clusterSpecOf(
     service_account: cluster.service_account,
     node_selector: cluster.node_selector,
     loader,
-    initializer_image: isPlain && !streams ? initializer_image : undefined,
-    store_secret: isPlain || streams ? store_secret : undefined,
+    store_secret: streams || initializes ? store_secret : undefined,
     weights_url: weightsUrlIn({ url }, weights.name),
     weights_bytes: weights.bytes,
     gpu_vendor: cluster.gpu.vendor,
@@ -70,7 +70,7 @@ export function clusterSpecOf(
       : Math.ceil(gateway.timeout_s),
     is_cluster_local: !isPlain && cluster.endpoint === "internal",
     initializer: initializes
-      ? { image: initializer_image, secret: store_secret, endpoint, region }
+      ? { image: initializer_image, endpoint, region }
       : undefined,
     streamer: streams
       ? {

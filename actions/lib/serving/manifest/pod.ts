@@ -95,11 +95,6 @@ function environmentOf(service: Service): object[] {
   });
 }
 
-/** Undefined if the pod streams its weights, or gets its initializer from KServe. */
-function initializerImageOf(service: Service): string | undefined {
-  return service.initializer?.image ?? service.initializer_image;
-}
-
 function serverOf(service: Service): object {
   const streams = service.loader === "streamer";
   const store = streams ? storeAccessOf(service) : undefined;
@@ -132,7 +127,7 @@ function serverOf(service: Service): object {
     },
     volumeMounts: [
       { name: "shared-memory", mountPath: "/dev/shm" },
-      ...(initializerImageOf(service) ? [WEIGHTS_MOUNT] : []),
+      ...(service.initializer ? [WEIGHTS_MOUNT] : []),
       ...(store?.mounts ?? []),
     ],
   };
@@ -145,21 +140,19 @@ function initializerOf(service: Service, image: string): object {
     image,
     args: [service.weights_url, MODEL_FOLDER],
     envFrom,
-    ...(service.initializer && {
-      env: variables({
-        S3_MAX_FILE_CONCURRENCY: String(coresOf(service)),
-        ...environment,
-      }),
-      // A pod reserves the larger of this and the server's resources, so the same amount costs nothing.
-      resources: resourcesOf(service),
+    env: variables({
+      S3_MAX_FILE_CONCURRENCY: String(coresOf(service)),
+      ...environment,
     }),
+    // A pod reserves the larger of this and the server's resources, so the same amount costs nothing.
+    resources: resourcesOf(service),
     volumeMounts: [WEIGHTS_MOUNT, ...mounts],
   };
 }
 
 /** The pod spec, for a Deployment or a KServe predictor. */
 export function podOf(service: Service): object {
-  const initializerImage = initializerImageOf(service);
+  const initializerImage = service.initializer?.image;
   const sizeLimit = `${SHARED_MEMORY_GIB_PER_GPU * service.gpus}Gi`;
   return {
     serviceAccountName: service.service_account,

@@ -111,6 +111,14 @@ export function renderManifest(service: Service): string {
   );
 }
 
+/** Changes nothing else in a manifest, which an earlier release may have rendered. */
+export function withReplicas(manifest: string, replicas: number): string {
+  return manifest.replaceAll(
+    /(?<=^( {2}replicas| {4}m(in|ax)Replicas): )\d+/gm,
+    String(replicas),
+  );
+}
+
 export function manifestPath({
   cluster,
   name,

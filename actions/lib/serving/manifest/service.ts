@@ -17,8 +17,7 @@ const specSchema = z.object({
   service_account: z.string(),
   node_selector: texts,
   loader: z.enum(["initializer", "streamer"]),
-  /** This and `store_secret` are absent with an initializer on KServe, where they are not part of the name. */
-  initializer_image: z.string().optional(),
+  /** Absent if KServe adds its own initializer. */
   store_secret: z.string().optional(),
   weights_url: z.string(),
   weights_bytes: z.int(),
@@ -42,7 +41,6 @@ const specSchema = z.object({
   initializer: z
     .object({
       image: z.string(),
-      secret: z.string(),
       endpoint: z.string().optional(),
       region: z.string().optional(),
     })
@@ -52,14 +50,6 @@ const specSchema = z.object({
   /** How long a pod that is deleted may take to end its replies. */
   shutdown_s: z.int().optional(),
 });
-
-/** Services of Paddock 0.1.0 lack these. They are not hashed, so that a new version can share such a service. */
-const UNHASHED = [
-  "is_cluster_local",
-  "initializer",
-  "streamer",
-  "shutdown_s",
-] as const;
 
 export const serviceSchema = specSchema.extend({ name: z.string() });
 
@@ -71,18 +61,14 @@ const LONGEST_NAME_AND_NAMESPACE = 52;
 const HASH_LENGTH = 8;
 
 /** The number of replicas changes in place, so it is always hashed as 1. */
-export function hashOf(spec: ServiceSpec & { name?: string }): string {
-  const hashed = { ...omit(spec, [...UNHASHED, "name"]), replicas: 1 };
+function hashOf(spec: ServiceSpec & { name?: string }): string {
+  const hashed = { ...omit(spec, ["name"]), replicas: 1 };
   return digestOf(hashed).slice(0, HASH_LENGTH);
 }
 
-/** True if only the replicas differ. The names differ too if Paddock 0.1.0 gave one of them several replicas. */
-export function isSameServer(a: Service, b: Service): boolean {
-  return (
-    a.weights_url === b.weights_url &&
-    a.name.slice(0, -HASH_LENGTH) === b.name.slice(0, -HASH_LENGTH) &&
-    hashOf(a) === hashOf(b)
-  );
+/** True if the service's name is the one that its spec gives. */
+export function hasNameOf(service: Service): boolean {
+  return service.name.endsWith(hashOf(service));
 }
 
 /** Names a service by a hash of its spec, so a changed spec is a new service. */

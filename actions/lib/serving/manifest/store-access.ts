@@ -36,7 +36,7 @@ function loaderEnvironment({
 }
 
 export function storeAccessOf(service: Service): StoreAccess {
-  const name = service.initializer?.secret ?? service.store_secret;
+  const name = service.store_secret;
   const environment = loaderEnvironment(service);
   // The Secret is optional, because a pod may get store access from its service account.
   const envFrom = [{ secretRef: { name, optional: true } }];

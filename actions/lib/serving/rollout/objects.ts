@@ -52,6 +52,12 @@ export const podSchema = z.object({
 /** An InferenceService, a Deployment or a Service. */
 export const workloadSchema = z.object({
   metadata,
+  spec: z
+    .object({
+      replicas: z.int().optional(),
+      predictor: z.object({ minReplicas: z.int().optional() }).optional(),
+    })
+    .optional(),
   status: z
     .object({
       conditions,
@@ -82,4 +88,17 @@ export interface Observation {
   pods: Pod[];
   /** Pods that were evicted or refused by their node. They hold no GPU. */
   ended: Pod[];
+}
+
+/** The replicas that one service's objects ask for. Undefined if it is not in the cluster. */
+export function replicasAskedOf({
+  workloads,
+}: Observation): number | undefined {
+  const owner = workloads.find(
+    ({ kind, metadata: { ownerReferences, deletionTimestamp } }) =>
+      kind !== "Service" && ownerReferences.length === 0 && !deletionTimestamp,
+  );
+  return (
+    owner && (owner.spec?.predictor?.minReplicas ?? owner.spec?.replicas ?? 1)
+  );
 }

@@ -5,14 +5,14 @@ import {
   type LimitName,
   type Limits,
 } from "#spec/settings/stress-schema.ts";
-import type { GateLine, Health, Round, Sweep } from "./result.ts";
+import type { GateLine, Health, Round, StressResult, Sweep } from "./result.ts";
 import { countFaults } from "./sweep.ts";
 
 export interface Measured {
   /** The last sequential round. */
   round: Round;
   sweep: Sweep | undefined;
-  health: Health;
+  health: Pick<Health, "broken" | "replies">;
   /** False if the server stopped answering after it was overloaded. */
   hasRecovered: boolean;
 }
@@ -44,4 +44,19 @@ export function applyGate(
       ? []
       : { name, limit, value, passed: isWithin(name, value, limit) };
   });
+}
+
+/** Whether a stored result is within these limits. Without a sweep, it is not held to a throughput. */
+export function meetsLimits(
+  result: StressResult | undefined,
+  limits: Limits,
+): boolean {
+  const { rounds, sweep, health = { broken: 0, replies: 0 } } = result ?? {};
+  const round = rounds?.at(-1);
+  return (
+    round !== undefined &&
+    applyGate({ round, sweep, health, hasRecovered: true }, limits).every(
+      ({ name, passed }) => passed || (name === "min_requests_per_s" && !sweep),
+    )
+  );
 }

@@ -55,6 +55,12 @@ export const retirementSettingsSchema = field.mapping({
   stale_hours: field.positiveNumber
     .default(24)
     .describe("Retirement pauses if the newest battle is older than this."),
+  spare_days: field
+    .number({ min: 0, max: 365 })
+    .default(7)
+    .describe(
+      "A version that an app has called within this many days is not retired for its battles. 0 spares none.",
+    ),
   grace_days: field
     .number({ min: 0 })
     .default(7)

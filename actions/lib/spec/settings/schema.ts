@@ -87,7 +87,7 @@ const policySchema = field.mapping({
         .describe("The highest stress.timeout_s that a submission may set."),
       loads_live_services: field
         .boolean()
-        .default(true)
+        .default(false)
         .describe(
           "Whether the load sweep may saturate a service that a deployed version shares.",
         ),

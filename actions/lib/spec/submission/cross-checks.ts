@@ -40,6 +40,7 @@ const MODEL_ONLY_FIELDS = [
   "formatter",
   "reward_model",
   "serving",
+  "rollout",
   "idle_minutes",
 ];
 
@@ -62,17 +63,24 @@ const checkType: Check = function* ({ submission_type, members }, file) {
   if (!isGiven("members")) {
     yield errorAt(
       ["submission_type"],
-      "a blend needs members; add a list of {id, weight}",
+      "a blend needs members; add a list of {name, weight}",
     );
   }
   for (const key of MODEL_ONLY_FIELDS.filter(isGiven)) {
     yield errorAt([key], `a blend takes ${key} from its members; remove it`);
   }
-  const ids = (members ?? []).map(({ id }) => id);
+  const ids = (members ?? []).map(({ id, name }) =>
+    id && name ? undefined : (id ?? name),
+  );
   for (const [index, id] of ids.entries()) {
-    if (ids.indexOf(id) < index) {
+    if (id === undefined) {
       yield errorAt(
-        ["members", index, "id"],
+        ["members", index],
+        "a member needs a name or an id; give exactly one of them",
+      );
+    } else if (ids.indexOf(id) < index) {
+      yield errorAt(
+        ["members", index],
         `${id} is listed twice; list it once and add up its weights`,
       );
     }

@@ -213,7 +213,17 @@ const servingSchema = field.mapping({
 const memberSchema = field.mapping({
   id: field
     .text(/^[a-z0-9_-]+_v[1-9]\d*$/, "a submission id, such as org-model_v1")
-    .describe("A submission id."),
+    .optional()
+    .describe(
+      "A version's id. Once an edit has replaced that version, the member follows its file.",
+    ),
+  name: field
+    .text(
+      /^[^\p{Cc}]{1,255}$/u,
+      "a file's path under submissions/, without .yaml",
+    )
+    .optional()
+    .describe("A submission's name. Give this or an id."),
   weight: field.positiveNumber
     .default(1)
     .describe("This member's share of traffic, relative to the others."),
@@ -302,8 +312,27 @@ export const submissionSchema = field.mapping({
   evaluation: evaluationSchema
     .optional()
     .describe("How the version's quality is measured: none, or a mapping."),
+  rollout: field
+    .mapping({
+      percent: field
+        .number({ min: 0, max: 100 })
+        .default(100)
+        .describe(
+          "This version's share of the name. The last version that had the whole name takes the rest.",
+        ),
+      standby_minutes: field
+        .number({ min: 0, max: 43_200 })
+        .default(0)
+        .describe(
+          "How long the version that this one replaces stays running, so that a revert takes seconds.",
+        ),
+    })
+    .optional()
+    .describe(
+      "How the version takes over its name. An edit of this measures nothing.",
+    ),
   members: z
-    .array(memberSchema, "a list of at least two {id, weight}")
+    .array(memberSchema, "a list of at least two {name, weight}")
     .min(2)
     .optional()
     .describe("The models of a blend."),

@@ -36,6 +36,7 @@ export interface ModelSubmission
       | "generation_params"
       | "serving"
       | "evaluation"
+      | "rollout"
       | "idle_minutes"
     > {
   submission_type: "basic";
@@ -95,7 +96,7 @@ function resolveModel(
       ...(words && { stopping_words: uniq(words) }),
     },
     formatter: resolveFormatter(fields.formatter),
-    ...pick(fields, ["serving", "evaluation", "idle_minutes"]),
+    ...pick(fields, ["serving", "evaluation", "rollout", "idle_minutes"]),
     ...shared,
   };
   return { submission, fingerprint: fingerprintOf(submission) };
@@ -111,7 +112,7 @@ export function resolveSubmission(
     return resolveModel(fields, shared);
   }
   const weights = Object.fromEntries(
-    members.map(({ id, weight }) => [id, weight]),
+    members.map(({ id, name, weight }) => [id ?? `name ${name}`, weight]),
   );
   return {
     submission: { submission_type: "blend", members, ...shared },

@@ -1,10 +1,14 @@
 // Sends a request to whichever version an id or a name means now.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Json } from "#base/documents/parse-json.ts";
+import { isBlendId } from "#pipeline/planner/blends.ts";
 import type { Exchange } from "../http/exchange.ts";
 import { HttpError, notYet } from "../http/http-error.ts";
+import { affinityOf, placeOf } from "./affinity.ts";
 import { drawMember } from "./matchmaking.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
+import type { UseNotes } from "./use-notes.ts";
 import type { Version } from "./version.ts";
 import type { Waker } from "./waker.ts";
 
@@ -13,6 +17,7 @@ const ROUTING_WAIT_MS = 2000;
 interface Dependencies {
   watcher: StoreWatcher;
   waker: Waker;
+  useNotes: UseNotes;
 }
 
 export class Router {
@@ -22,30 +27,44 @@ export class Router {
     this.#deps = deps;
   }
 
-  /** If the version fails before its first word because it has stopped, this asks whatever the name then means. */
+  /** If the version fails before its first byte, this asks the other side of its canary, or whatever has replaced it by then. */
   async ask<T>(
-    model: string,
+    request: Json & { model: string },
     exchange: Exchange,
     askVersion: (version: Version) => Promise<T>,
+    failed?: Version,
   ): Promise<T> {
-    const { watcher, waker } = this.#deps;
+    const { watcher, waker, useNotes } = this.#deps;
     const { catalog } = watcher;
+    const { model } = request;
     const idle = catalog.idleNamed(model);
     if (idle) {
       throw await waker.wake(idle);
     }
-    const version = drawMember(catalog.resolve(model).members);
+    const { id: target, members: all } = catalog.resolve(model);
+    const isCanary = all.length > 1 && !isBlendId(target);
+    const members = isCanary
+      ? all.filter(({ id }) => id !== failed?.route.id)
+      : all;
+    const version = drawMember(
+      members,
+      isCanary ? () => placeOf(model, affinityOf(request)) : undefined,
+    );
     if (version === undefined) {
       throw notYet(model, "Its next version is starting. Try again.");
     }
+    useNotes.note(version.id);
     try {
       return await askVersion(version);
     } catch (error) {
-      if (
-        !(error instanceof HttpError) ||
-        error.status !== 502 ||
-        exchange.response.headersSent
-      ) {
+      const status =
+        error instanceof HttpError &&
+        !exchange.response.headersSent &&
+        error.status;
+      if (isCanary && !failed && (status === 502 || status === 503)) {
+        return this.ask(request, exchange, askVersion, version);
+      }
+      if (status !== 502) {
         throw error;
       }
       await Promise.race([
@@ -63,7 +82,7 @@ export class Router {
       if (isStillRouted) {
         throw error;
       }
-      return this.ask(model, exchange, askVersion);
+      return this.ask(request, exchange, askVersion);
     }
   }
 }

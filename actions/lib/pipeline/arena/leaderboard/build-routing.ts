@@ -1,21 +1,22 @@
 import { sortBy } from "es-toolkit";
 import { profileOf } from "#serving/replies/profile.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
-import { blendId, liveBlends } from "../../planner/blends.ts";
+import { blendFilesOf, blendsOf } from "../../planner/blends.ts";
 import { canWake } from "../../planner/idle.ts";
 import type { RepoState } from "../../planner/planner.ts";
 import { versionsAmong } from "../../planner/previews.ts";
+import { routesOf } from "../../planner/routes.ts";
+import { isDown } from "../../record/service-record.ts";
 import { deployedAmong } from "../../record/queries.ts";
 import {
   type DeployedRecord,
-  isDown,
-  mainAttempt,
+  isDeployed,
   openAttempt,
 } from "../../record/record.ts";
 import type { Route, Routing } from "./routing.ts";
 
 /**
- * A name means its file's deployed version, or nothing yet while one is on its way. A blend's name
+ * A name means its file's deployed versions, or nothing yet while one is on its way. A blend's name
  * means the members that are deployed, so that it answers while a new one starts, or after it fails.
  * A blend has no record, so only the `earlier` names say what answers while a model takes over its file.
  */
@@ -24,20 +25,19 @@ function namesOf(
   earlier: Routing["names"],
 ): Routing["names"] {
   const byFile = new Map<string, Omit<Routing["blends"][number], "name">>();
-  const deployed = sortBy(deployedAmong(records), ["deployed_at"]);
   for (const { file } of versionsAmong(records).filter(openAttempt)) {
-    // An id in the routing counts as taken, so a provisional one would have to give way to itself.
+    // Its id is left out, because ids in the routing count as used, and this one may not be confirmed yet.
     byFile.set(file, { id: "", members: [] });
   }
-  for (const { file, id } of deployed) {
-    byFile.set(file, { id, members: [{ id, weight: 1 }] });
+  for (const [file, members] of routesOf(records)) {
+    byFile.set(file, { id: members[0]?.id ?? "", members });
   }
-  const ids = new Set(deployed.map(({ id }) => id));
+  for (const { file, id, targets } of blendFilesOf({ records, files })) {
+    byFile.set(file, { id, members: targets });
+  }
+  const ids = new Set(deployedAmong(records).map(({ id }) => id));
   for (const { path, blend, value } of files) {
-    if (blend?.submission.active) {
-      const members = blend.submission.members.filter(({ id }) => ids.has(id));
-      byFile.set(path, { id: blendId(blend), members });
-    } else if (
+    if (
       !blend &&
       value?.submission.active !== false &&
       !byFile.get(path)?.members.length
@@ -58,41 +58,42 @@ function namesOf(
 function idleOf(records: RepoState["records"]): Routing["idle"] {
   return records
     .filter(
-      ({ status, restart, is_woken }) =>
-        status === "idle" || (is_woken && restart),
+      (record) =>
+        record.wish === "sleep" ||
+        (record.wish === "serve" && record.woken_at && !isDeployed(record)),
     )
     .map((record) => ({
       id: record.id,
       name: nameOf(record.file),
-      model_name: mainAttempt(record).submission.model_name,
+      model_name: record.main.submission.model_name,
       since: canWake(record) ? record.idle_since : undefined,
     }));
 }
 
 export function routingOf(
   repo: RepoState,
-  weightsOf: (serving: DeployedRecord["serving"]) => Route["weights"],
+  weightsOf: (serving: DeployedRecord["main"]) => Route["weights"],
   earlierNames?: Routing["names"],
 ): Routing {
   const { settings, records } = repo;
   const models = deployedAmong(records).map((record): Route => {
-    const { id, serving, battles_before } = record;
+    const { id, main: serving, battles_before } = record;
     return {
       id,
       name: serving.submission.model_name ?? id,
       weights: weightsOf(serving),
       ...profileOf(serving, settings),
       battles_before: battles_before ?? undefined,
-      is_down: isDown(record) || undefined,
+      is_down: isDown(record, repo.services) || undefined,
     };
   });
-  const blends = liveBlends(repo).map(
-    ({ id, submission: { model_name: name = id, members } }) => ({
+  const blends = blendsOf(repo)
+    .filter(({ missing }) => missing.length === 0)
+    .map(({ id, submission: { model_name: name = id }, targets: members }) => ({
       id,
       name,
       members,
-    }),
-  );
+    }));
   const hasLimits = models.every(
     ({ generation_params: params }) =>
       params.max_input_tokens && params.max_output_tokens,

@@ -10,9 +10,8 @@ import type { RepoState } from "../../planner/planner.ts";
 import { versionsAmong } from "../../planner/previews.ts";
 import {
   type SubmissionRecord,
-  isStopped,
-  mainAttempt,
-  publicStatus,
+  isDeployed,
+  statusOf,
 } from "../../record/record.ts";
 import type { Rating } from "../ratings/ratings.ts";
 import { type Leaderboard, type Row, rowSchema } from "./leaderboard-file.ts";
@@ -76,7 +75,7 @@ function recordFields(
   settings: Settings,
 ): Partial<Row> {
   const { id, model, score, created_at } = record;
-  const { submission, stress, model_defaults } = mainAttempt(record);
+  const { submission, stress, model_defaults } = record.main;
   const { model_repo, reward_model } = submission;
   const { formatter, generation_params } = withModelDefaults(
     submission,
@@ -89,11 +88,11 @@ function recordFields(
   } = generation_params;
   const developer = submission.developer_uid ?? record.changes[0]?.pull?.author;
   const finalBattles =
-    isStopped(record) && record.status !== "idle" ? battles : undefined;
+    (record.reason ?? record.wish === "yield") ? battles : undefined;
   const { health, sweep } = stress ?? {};
   return {
     ...namesOf(id, submission.model_name, developer, settings),
-    status: publicStatus(record),
+    status: statusOf(record),
     timestamp: created_at,
     us_pacific_date: PACIFIC_DATE.format(new Date(created_at)),
     ineligible_reason:
@@ -139,16 +138,16 @@ function endedBlendFields(
 
 /** A blend is eligible only if all of its members are. */
 function blendFields(
-  { id, submission, missing }: Blend,
+  { id, submission, missing, targets }: Blend,
   records: ReadonlyMap<string, SubmissionRecord>,
   settings: Settings,
 ): Partial<Row> {
-  const reasons = submission.members.map((member) => {
+  const reasons = targets.map((member) => {
     const record = records.get(member.id);
     return (
       record &&
       ineligibleReason(
-        { ...mainAttempt(record).submission, score: record.score },
+        { ...record.main.submission, score: record.score },
         settings,
       )
     );
@@ -159,7 +158,9 @@ function blendFields(
     ineligible_reason: reasons.find(Boolean) ?? null,
     submission_type: "blend",
     ranking_group: "blended",
-    language_model: submission.members.map((member) => member.id).join(","),
+    language_model: submission.members
+      .map((member) => member.id ?? member.name)
+      .join(","),
   };
 }
 
@@ -177,7 +178,7 @@ export function leaderboardOf(
   const blends = new Map(blendsOf(repo).map((blend) => [blend.id, blend]));
   const rated = new Map(ratings.models.map((rating) => [rating.id, rating]));
   const unrated = [
-    ...[...records.values()].filter(({ status }) => status === "deployed"),
+    ...[...records.values()].filter(isDeployed),
     ...blends.values(),
   ].map(({ id }) => id);
 

@@ -1,0 +1,69 @@
+// Notes in the store when apps last called each version, so that one in use is not retired.
+
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { jsonText } from "#base/documents/parse-json.ts";
+import type { ObjectStore } from "#base/object-store.ts";
+import type { Supervision } from "#base/progress.ts";
+import { tolerate } from "#base/tolerate.ts";
+import {
+  NOTE_INTERVAL_MS,
+  type UseNote,
+} from "#pipeline/arena/leaderboard/app-use.ts";
+import { USE_NOTES } from "#pipeline/record/store-keys.ts";
+import { askStore } from "#pipeline/stages/ask-store.ts";
+
+const STORE_TIMEOUT_MS = 5000;
+
+export class UseNotes {
+  readonly #store: ObjectStore;
+  readonly #supervision: Supervision;
+  readonly #key = `${USE_NOTES}${randomUUID()}.json`;
+  readonly #since = new Date().toISOString();
+  readonly #usedMs = new Map<string, number>();
+  #dueMs = 0;
+
+  constructor(store: ObjectStore, supervision: Supervision) {
+    this.#store = store;
+    this.#supervision = supervision;
+  }
+
+  /** A version that has not been called for a while is noted at the next poll. */
+  note(id: string): void {
+    const now = Date.now();
+    if (now - (this.#usedMs.get(id) ?? 0) > NOTE_INTERVAL_MS) {
+      this.#dueMs = 0;
+    }
+    this.#usedMs.set(id, now);
+  }
+
+  async write(): Promise<void> {
+    this.#dueMs = Date.now() + NOTE_INTERVAL_MS;
+    const used = Object.fromEntries(
+      [...this.#usedMs].map(([id, ms]) => [id, new Date(ms).toISOString()]),
+    );
+    const note: UseNote = {
+      format_version: 1,
+      since: this.#since,
+      until: new Date().toISOString(),
+      used,
+    };
+    await tolerate(this.#supervision, () =>
+      askStore(
+        () => this.#store.write(this.#key, jsonText(note)),
+        this.#supervision.signal,
+        STORE_TIMEOUT_MS,
+      ),
+    );
+  }
+
+  /** Renews the note until the signal fires, and then rejects. */
+  async keepWriting(intervalMs: number): Promise<never> {
+    for (;;) {
+      if (Date.now() >= this.#dueMs) {
+        await this.write();
+      }
+      await sleep(intervalMs, undefined, { signal: this.#supervision.signal });
+    }
+  }
+}
