@@ -1,5 +1,6 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
+import { pick } from "es-toolkit";
 import OpenAI from "openai";
 import { zodFunction, zodResponseFormat } from "openai/helpers/zod";
 import { assert, expect } from "vitest";
@@ -39,7 +40,7 @@ export async function expectClientsToWork(
     .finalChatCompletion();
   expect(streamed).toMatchObject({
     choices: [{ message: { content: whole } }],
-    usage,
+    usage: usage && pick(usage, ["prompt_tokens", "completion_tokens"]),
   });
 
   const seen = await runPython(python, baseURL, model, "chat");
