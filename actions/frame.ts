@@ -7,7 +7,7 @@ import { printable } from "#base/documents/printable.ts";
 import type { Problems } from "#base/documents/problem.ts";
 import { InvalidFileError } from "#base/documents/read-document.ts";
 import type { PaddockError } from "#base/errors.ts";
-import { tasksOfflowRun } from "#connect/run.ts";
+import { openWorkflowRun } from "#connect/run.ts";
 import { EXIT, supervise } from "#connect/supervise.ts";
 import { faultAmong } from "#pipeline/record/queries.ts";
 import { summaryOf } from "#pipeline/report/announcement.ts";
@@ -92,6 +92,6 @@ export function action(
 ): Promise<void> {
   return supervise(async (supervision) => {
     const token = core.getInput("token", { required: true });
-    return main(await tasksOfflowRun({ token, canWait }, supervision));
+    return main(await openWorkflowRun({ token, canWait }, supervision));
   }, showError);
 }

@@ -151,7 +151,7 @@ function runnerVariable(name: string): string {
   return value;
 }
 
-export async function tasksOfflowRun(
+export async function openWorkflowRun(
   { token, canWait }: Pick<GitHubAccess, "token" | "canWait">,
   supervision: Supervision,
 ): Promise<SyncRun> {

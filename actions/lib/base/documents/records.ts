@@ -4,6 +4,9 @@ import { distance } from "fastest-levenshtein";
 import * as z from "zod";
 import { isMapping } from "./parse-yaml.ts";
 
+/** Of an object's unknown keys, this many are looked at for typos. */
+const MOST_SUSPECTS = 100;
+
 function simplified(key: string): string {
   return key.toLowerCase().replaceAll(/[\s_-]/g, "");
 }
@@ -40,15 +43,15 @@ export function record<Shape extends z.ZodRawShape>(
       return value;
     }
     const known: Record<string, unknown> = {};
-    for (const [key, item] of Object.entries(value)) {
+    const unknown: string[] = [];
+    for (const key of Object.keys(value)) {
       const name = Object.hasOwn(shape, key) ? key : names.get(simplified(key));
-      if (name !== undefined && item !== null) {
-        known[name] = name === key ? item : (known[name] ?? item);
+      if (name !== undefined && value[key] !== null) {
+        known[name] = name === key ? value[key] : (known[name] ?? value[key]);
+      } else if (name === undefined && unknown.length < MOST_SUSPECTS) {
+        unknown.push(key);
       }
     }
-    const unknown = Object.keys(value).filter(
-      (key) => !names.has(simplified(key)),
-    );
     for (const name of defaulted.filter((key) => !(key in known))) {
       const typo = unknown.find((key) => isTypo(key, name));
       if (typo !== undefined) {
