@@ -579,7 +579,7 @@ describe("bodies", () => {
     messages: [{ role: "user", content: "a".repeat(bytes) }],
   });
 
-  test("may have 16 MiB, and 500,000 values", async () => {
+  test("may have 16 MiB, 500,000 values and 1,000 fields", async () => {
     const { ask } = await setUp();
     expect((await ask(ofSize(2 ** 24 - 100))).status).toBe(200);
     expect((await ask(ofSize(2 ** 24))).status).toBe(413);
@@ -594,6 +594,10 @@ describe("bodies", () => {
         })
       ).status,
     ).toBe(413);
+    const fields = Object.fromEntries(
+      Array.from({ length: 1000 }, (_, n) => [`field${n}`, 0]),
+    );
+    expect((await ask({ messages, ...fields })).status).toBe(413);
   });
 
   test("that are large leave room for small ones, and give their room back", async () => {

@@ -1,8 +1,10 @@
 // Reads, parses and validates the bodies of requests.
 
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { attempt } from "es-toolkit";
 import type * as z from "zod";
 import { parseToFirstError } from "#base/documents/first-error.ts";
+import { isMapping } from "#base/documents/parse-yaml.ts";
 import { excerpt } from "#base/documents/printable.ts";
 import { pathText } from "#base/documents/problem.ts";
 import { KIB, MIB } from "#base/units.ts";
@@ -12,6 +14,8 @@ import { HttpError, invalid } from "./http-error.ts";
 const MAX_MESSAGE_LENGTH = 300;
 /** Parsing takes the only thread, and costs by the value far more than by the byte. */
 const MAX_VALUES = 500_000;
+/** A request is copied several times, field by field. */
+const MAX_FIELDS = 1000;
 const UTF_8 = new TextDecoder("utf-8", { fatal: true });
 const [QUOTE, BACKSLASH, COMMA, BRACKET, BRACE] = Buffer.from('"\\,[{');
 
@@ -35,15 +39,19 @@ function parse(bytes: Buffer): unknown {
     const message = `The body has over ${MAX_VALUES} values.`;
     throw new HttpError(413, message, "Leave out the oldest messages.");
   }
-  try {
-    return JSON.parse(UTF_8.decode(bytes));
-  } catch {
+  const [error, json] = attempt((): unknown => JSON.parse(UTF_8.decode(bytes)));
+  if (error) {
     throw new HttpError(
       400,
       "The body is not JSON in UTF-8.",
       "See /openapi.json.",
     );
   }
+  if (isMapping(json) && Object.keys(json).length > MAX_FIELDS) {
+    const message = `The body has over ${MAX_FIELDS} fields.`;
+    throw new HttpError(413, message, "Leave out those that no model reads.");
+  }
+  return json;
 }
 
 export function validated<T>(
