@@ -27,7 +27,7 @@ export interface Assignment {
   requestType?: FileRequest;
 }
 
-/** The ids that were ever given, including those whose records are lost. */
+/** The ids that were ever given. None may be given again, even if someone has deleted its record. */
 export interface KnownIds {
   inHistory?: readonly string[];
   /** Undefined if the store was not asked or did not answer. A new id is then provisional. */

@@ -14,7 +14,7 @@ import type { SubmissionRecord } from "../record/record.ts";
 import { nextJob, nextStep } from "../record/steps.ts";
 import { needsPublishing } from "./publication.ts";
 
-/** GitHub's limit on the jobs in a matrix. */
+/** Each claim may become a job of the run, and GitHub allows this many in a matrix. */
 const MAX_CLAIMS = 256;
 
 /** Submissions with the same weights. One upload job and one deploy job handle them in sequence. */

@@ -198,7 +198,7 @@ export function reserveGpus(
   for (const entry of queueEntriesOf(ledger.records)) {
     const { service, members } = entry;
     const running = holders.get(service.name);
-    // A service that grows is counted once, with its new number of replicas.
+    // A service that gets more replicas counts against the budgets once, with its new number.
     const all =
       budgets.length > 0
         ? [...holders.values()].filter((one) => one !== running)

@@ -40,7 +40,7 @@ export function idleLimits(
     sharing.has(record.id) ? Infinity : ownLimitOf(record, repo.settings);
 }
 
-/** A move that waits for GPUs does not count, since it may be waiting for the very GPUs that going idle would free. */
+/** True while a task or the score needs the version awake. A move that waits for GPUs does not, since it may be waiting for the very GPUs that going idle would free. */
 export function isBeingMeasured(
   record: SubmissionRecord,
   settings: Settings,

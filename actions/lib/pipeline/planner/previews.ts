@@ -71,7 +71,7 @@ function admitPreviews(
   }
 }
 
-/** Tears down the previews that have a result or have expired, and starts those of a request. */
+/** Tears down the previews that have passed, failed or run out of time, and starts those that a pull request's label asks for. */
 export function planPreviews(
   ledger: Ledger,
   request: PreviewRequest | undefined,

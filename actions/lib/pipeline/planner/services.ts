@@ -16,7 +16,7 @@ import {
 } from "../record/service-record.ts";
 import type { PendingEvent } from "./planner.ts";
 
-/** A gateway's polls are further apart than poll_s by the time that one takes. */
+/** A drain waits this many times gateway.poll_s for every gateway to read the new routing, since the reading itself takes time. */
 const POLL_FACTOR = 1.2;
 
 /** When every gateway has read the routing that no longer leads to the service. Infinity until that is published. */

@@ -81,7 +81,7 @@ function startMoves(
   ];
   const ready = byService("queued").filter((group) => !group.some(isChanging));
   const cluster = ready[0]?.[0]?.main.service?.cluster;
-  // Until the settings have worked for one service, only one tries them.
+  // Until one service of the cluster is deployed under today's paddock.yaml, only one at a time moves to it.
   const isProven = deployedAmong(ledger.records).some(
     (record) =>
       record.main.service.cluster === cluster && !isOutdated(record, settings),
