@@ -6,6 +6,7 @@ import type { Supervision } from "#base/progress.ts";
 import { GIB } from "#base/units.ts";
 import { parseCount } from "../paddock/arguments.ts";
 import { supervised } from "../paddock/frame.ts";
+import { benchmarkCases } from "./cases.ts";
 import { benchmarkGatewayLoad } from "./gateway-load.ts";
 import { benchmarkGateway } from "./gateway.ts";
 import { benchmarkHeaders } from "./headers.ts";
@@ -39,6 +40,7 @@ const BENCHMARKS: Record<
   headers: benchmarkHeaders,
   planning: benchmarkPlanning,
   stress: benchmarkStress,
+  cases: benchmarkCases,
   score: benchmarkScore,
   gateway: benchmarkGateway,
   "gateway-load": benchmarkGatewayLoad,

@@ -1,6 +1,4 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { median } from "es-toolkit";
-import pLimit from "p-limit";
 import { FolderObjects } from "#adapters/local/folder-objects.ts";
 import { document, table } from "#base/documents/markdown.ts";
 import { plural } from "#base/format.ts";
@@ -19,6 +17,7 @@ import {
   replierAt,
 } from "../../test/support/scoring.ts";
 import { writeTokenizer } from "../../test/support/tokenizer.ts";
+import { Slots } from "./slots.ts";
 import { listen } from "./stand-ins.ts";
 
 const SLOTS = 8;
@@ -29,28 +28,6 @@ const CASES = [
   { label: "Slower model", modelMs: 60, judgeMs: 20 },
   { label: "Slower judge", modelMs: 20, judgeMs: 60 },
 ];
-
-/** A server's slots. Each request holds one for 0.5 to 1.5 times the mean. */
-class Engine {
-  busyMs = 0;
-  readonly #slots = pLimit(SLOTS);
-  readonly #meanMs: number;
-  readonly #random: () => number;
-
-  constructor(meanMs: number, seed: string) {
-    this.#meanMs = meanMs;
-    this.#random = seededRandom(seed);
-  }
-
-  answer(text: string): Promise<string> {
-    return this.#slots(async () => {
-      const start = performance.now();
-      await sleep(this.#meanMs * (0.5 + this.#random()));
-      this.busyMs += performance.now() - start;
-      return text;
-    });
-  }
-}
 
 /** Milliseconds per reply when replies are generated and judged one at a time. */
 async function timeOneAtATime(
@@ -87,8 +64,8 @@ async function measureOnce(
   { scratch, round }: { scratch: string; round: number },
   supervision: Supervision,
 ): Promise<Figures> {
-  const model = new Engine(modelMs, `model ${round}`);
-  const judge = new Engine(judgeMs, `judge ${round}`);
+  const model = new Slots(SLOTS, modelMs, `model ${round}`);
+  const judge = new Slots(SLOTS, judgeMs, `judge ${round}`);
   const random = seededRandom(`verdicts ${round}`);
   const modelServer = await listen(modelHandler(() => model.answer("Hello.")));
   const judgeServer = await listen(

@@ -22,6 +22,7 @@ const FOLDERS = [
   "serving/replies",
   "serving/rollout",
   "serving/stress",
+  "serving/cases",
   "serving/evaluation",
   "serving/score",
   "pipeline/record",

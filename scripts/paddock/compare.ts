@@ -1,13 +1,13 @@
 import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { WorkFolder } from "#adapters/local/work-folder.ts";
-import { filesIn } from "#base/io/disk-files.ts";
+import { filesBeside, filesIn } from "#base/io/disk-files.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Supervision } from "#base/progress.ts";
 import { bucketAdapters } from "#connect/adapters.ts";
 import { openTerminalRun } from "#connect/run.ts";
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import { comparisonReport } from "#pipeline/report/evaluation-report.ts";
-import type { Adapters } from "#pipeline/stages/adapters.ts";
 import { compareVersions } from "#pipeline/stages/compare-versions.ts";
 import { loadSetup } from "#spec/settings/read-settings.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
@@ -22,7 +22,7 @@ export interface CompareOptions extends CommonOptions {
 async function openVersions(
   { config, remote, workDir }: CompareOptions,
   supervision: Supervision,
-): Promise<[SubmissionRecord[], Omit<Adapters, "serving">]> {
+): Promise<[SubmissionRecord[], Parameters<typeof compareVersions>[2]]> {
   const { settings, hasClusters } = await loadSetup(config);
   const isLocal =
     remote === undefined && !hasClusters && existsSync(WORK_FOLDER);
@@ -32,12 +32,20 @@ async function openVersions(
       Promise.resolve(work.objects);
     return [
       await work.readRecords(),
-      { ...bucketAdapters(settings, filesIn()), openObjects },
+      {
+        ...bucketAdapters(settings, filesIn()),
+        openObjects,
+        filesOf: ({ file }) =>
+          filesBeside(join(workDir ?? WORK_FOLDER, "..", file)),
+      },
     ];
   }
   const run = await openTerminalRun(remote ?? "origin", supervision);
   const tip = await run.state.read();
-  return [[...tip.records], run.connect(tip)];
+  return [
+    [...tip.records],
+    { ...run.connect(tip), filesOf: () => tip.openFile },
+  ];
 }
 
 export async function compare(
@@ -49,7 +57,7 @@ export async function compare(
   const result = await compareVersions(targets, records, adapters, supervision);
   printResult(options, {
     json: result,
-    text: comparisonReport(result.id, result),
+    text: comparisonReport(result),
   });
   return EXIT.done;
 }

@@ -4,7 +4,10 @@ import { openConfiguredRun } from "#connect/run.ts";
 import { evaluationReport } from "#pipeline/report/evaluation-report.ts";
 import { evaluateServer } from "#serving/evaluation/evaluate-server.ts";
 import type { Evaluation } from "#serving/evaluation/result.ts";
-import { readTextSet } from "#serving/evaluation/sets.ts";
+import { prompterOf } from "#model/prompt/build-prompt.ts";
+import { chatJudgeOf } from "#serving/replies/chat-judge.ts";
+import { Replier } from "#serving/replies/replier.ts";
+import { readCaseSet, readTextSet } from "#serving/evaluation/sets.ts";
 import { evaluationFailure } from "#serving/evaluation/verdict.ts";
 import { discoverEndpoint } from "#serving/replies/completions.ts";
 import {
@@ -32,19 +35,20 @@ async function evaluateFile(
     supervision,
   );
   const { url, referenceUrl } = options;
-  const texts = await readTextSet(
-    evaluationOptionsOf(submission),
-    adapters.openFile,
-  );
+  const { settings, openFile, judgeKey } = adapters;
+  const sets = evaluationOptionsOf(submission);
+  const endpoint =
+    referenceUrl && (await discoverEndpoint(referenceUrl, supervision.signal));
   const target = {
-    endpoint: replier.profile.endpoint,
+    own: replier,
+    reference: endpoint
+      ? new Replier({ ...replier.profile, endpoint }, prompterOf(tokenizer))
+      : undefined,
     tokenizer,
-    reference:
-      referenceUrl === undefined
-        ? undefined
-        : await discoverEndpoint(referenceUrl, supervision.signal),
-    texts: texts.items,
-    limits: evaluationLimitsOf(submission, adapters.settings.policy),
+    texts: (await readTextSet(sets, openFile)).items,
+    cases: await readCaseSet(sets, openFile),
+    judge: chatJudgeOf(settings, judgeKey),
+    limits: evaluationLimitsOf(submission, settings.policy),
   };
   return { id: url, ...(await evaluateServer(target, supervision)) };
 }

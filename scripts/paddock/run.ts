@@ -9,6 +9,7 @@ import type { LocalSubmission } from "#pipeline/planner/local-versions.ts";
 import { faultAmong } from "#pipeline/record/queries.ts";
 import { recordJson } from "#pipeline/record/record-file.ts";
 import { type SubmissionRecord, isDeployed } from "#pipeline/record/record.ts";
+import { runTable } from "#pipeline/report/announcement.ts";
 import { runReport } from "#pipeline/report/record-report.ts";
 import { readSettings } from "#spec/settings/read-settings.ts";
 import type { Settings } from "#spec/settings/schema.ts";
@@ -107,6 +108,9 @@ export async function run(
         json: recordJson(record),
         text: runReport(record, "terminal"),
       });
+    }
+    if (records.length > 1 && !options.json) {
+      printResult(options, { json: undefined, text: runTable(records) });
     }
     if (records.some(isDeployed)) {
       await serve?.(local, blends, supervision);

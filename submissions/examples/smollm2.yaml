@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../../schemas/submission.schema.json
 model_repo: HuggingFaceTB/SmolLM2-135M-Instruct
 quantization: fp8
+evaluation: { cases: cases.jsonl, against: source, samples: 3 }
 # The rest only keeps a run short on a CPU.
 generation_params: { max_input_tokens: 256, max_output_tokens: 16 }
 stress: { requests: 6, timeout_s: 60, load: none }
-evaluation: { against: source, samples: 3 }

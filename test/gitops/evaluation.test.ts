@@ -51,7 +51,7 @@ describe.skipIf(unavailable)("the evaluation", () => {
     const first = world.merge({ [FILE]: atTemperature(0.5, { evaluation }) });
     expect((await world.run()).failed).toEqual([]);
     expect(world.comment(first.number)).toMatch(
-      /\*\*Perplexity 1.67, not compared with anything[^]*Skipped: nothing to compare with/,
+      /\*\*Quality was not compared[^]*Skipped: nothing to compare with/,
     );
 
     const better = world.merge({ [FILE]: atTemperature(0.7, { evaluation }) });
@@ -195,7 +195,7 @@ describe.skipIf(unavailable)("the evaluation", () => {
     const first = world.merge({ [FILE]: atTemperature(0.5, { evaluation }) });
     await world.run();
     expect(world.comment(first.number)).toMatch(
-      /✅ Deployed[^]*\*\*Quality not measured[^]*Not measured: .* gives no log-probabilities/,
+      /✅ Deployed[^]*\*\*Quality was not compared. Some figures were not measured[^]*Not measured: .* gives no log-probabilities/,
     );
 
     judge.isDown = true;
@@ -215,7 +215,7 @@ describe.skipIf(unavailable)("the evaluation", () => {
     expect(world.states()).toEqual({ v1: "torndown", v2: "deployed" });
   });
 
-  test("of a deployed version happens on request, and changes neither its pod nor its age", async () => {
+  test("of a deployed version happens on an edit and on request, and changes neither its pod nor its age", async () => {
     const { world } = await judgedWorld({
       files: { [FILE]: atTemperature(0.5) },
     });
@@ -227,8 +227,11 @@ describe.skipIf(unavailable)("the evaluation", () => {
         evaluation: { ...SOURCE, limits: { max_kl: 0.01 } },
       }),
     });
-    await world.run();
-    expect(scorings(world)).toEqual([]);
+    await settle(world);
+    expect(world.records()["v1"]).toMatchObject({
+      status: "deployed",
+      evaluation: { passed: false },
+    });
 
     world.merge({ "submissions/other.yaml": atTemperature(0.9) });
     const { status, stdout } = await world.terminal([
@@ -259,7 +262,7 @@ describe.skipIf(unavailable)("the evaluation", () => {
     await world.expectSettled(1);
   });
 
-  test("of a preview uses the branch's texts, and says what cannot be compared", async () => {
+  test("of a preview uses the branch's texts, also for the predecessor while that serves", async () => {
     const { world } = await judgedWorld({
       files: { [FILE]: atTemperature(0.5, { evaluation: { samples: 10 } }) },
     });
@@ -270,9 +273,10 @@ describe.skipIf(unavailable)("the evaluation", () => {
       }),
     });
     await world.check(evasive);
-    expect(world.comment(evasive.number)).toContain(
-      "limits that compare with it may be skipped",
-    );
+    expect(
+      world.comment(evasive.number),
+      "one that serves is asked again",
+    ).not.toContain("may be skipped");
 
     const { number } = world.github.openPull({
       [FILE]: atTemperature(0.7, {
@@ -287,12 +291,36 @@ describe.skipIf(unavailable)("the evaluation", () => {
     await settle(world, { event: world.github.touchPull(number, "labeled") });
     const comment = world.comment(number, "<!-- paddock preview -->");
     expect(comment).toMatch(
-      /Better than org-model_v1[^]*org-model_v1 was evaluated on other texts/,
+      /Better than org-model_v1[^]*Change from org-model_v1/,
     );
-    expect(comment).toMatch(
-      /KL divergence from its source[^]*Only in the branch/,
-    );
+    expect(comment).toMatch(/Damage against its source[^]*Only in the branch/);
     await world.expectSettled(1);
+  });
+
+  test("says what cannot be compared with a predecessor that is idle", async () => {
+    const { world } = await judgedWorld({
+      files: {
+        [FILE]: atTemperature(0.5, {
+          idle_minutes: 0,
+          evaluation: { samples: 2 },
+        }),
+      },
+    });
+    await world.run();
+    const pull = world.github.openPull({
+      [FILE]: atTemperature(0.7, {
+        evaluation: { samples: 1, limits: { max_kl: 0.1 } },
+      }),
+    });
+    await world.check(pull);
+    expect(world.comment(pull.number)).toContain(
+      "limits that compare with it may be skipped",
+    );
+    world.github.merge(pull.number);
+    await world.run();
+    expect(world.comment(pull.number)).toContain(
+      "org-model_v1 was not evaluated on these conversations, and is not running",
+    );
   });
 
   test("is checked in the pull request", async () => {
@@ -304,6 +332,8 @@ describe.skipIf(unavailable)("the evaluation", () => {
       "policy has max_kl: 0.1": { limits: { max_kl: 0.2 } },
       "No version has the id org-model_v77": { against: "Org-Model_v77" },
       "min_win_rate needs a judge": { limits: { min_win_rate: 0.5 } },
+      "min_pass_rate, which needs cases": { limits: { min_pass_rate: 0.5 } },
+      "is not an adapter": { against: "base" },
       "missing.jsonl": { conversations: "missing.jsonl" },
       "add evaluation: { against: source }": {},
     };
@@ -314,7 +344,7 @@ describe.skipIf(unavailable)("the evaluation", () => {
     const pull = world.github.openPull(Object.fromEntries(files));
     await world.check(pull);
     const comment = world.comment(pull.number);
-    expect(comment).toContain("Refused: 5");
+    expect(comment).toContain("Refused: 7");
     expect(
       Object.keys(cases).filter((text) => !comment.includes(text)),
     ).toEqual([]);

@@ -129,9 +129,9 @@ test("every subcommand's --help has an example", async () => {
 });
 
 test("the examples are valid, without warnings", async () => {
-  const files = readdirSync("submissions/examples").map((name) =>
-    resolve("submissions/examples", name),
-  );
+  const files = readdirSync("submissions/examples")
+    .filter((name) => name.endsWith(".yaml"))
+    .map((name) => resolve("submissions/examples", name));
   const { stdout } = await paddock(["validate", "--json", ...files]);
   expect(JSON.parse(stdout)).toMatchObject(
     files.map(() => ({ ok: true, warnings: [] })),

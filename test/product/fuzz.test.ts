@@ -5,7 +5,7 @@ import { sum } from "es-toolkit";
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
-import { readJsonLines } from "#base/documents/json-lines.ts";
+import { readRows } from "#base/documents/data-file.ts";
 import { InputError } from "#base/errors.ts";
 import { conversationSchema } from "#model/prompt/conversation.ts";
 import { placeholdersIn, renderTemplates } from "#model/prompt/templates.ts";
@@ -345,15 +345,12 @@ describe("a template", () => {
 
 describe("JSON Lines", () => {
   const read = <T>(bytes: Buffer, schema: z.ZodType<T>) =>
-    readJsonLines(
-      async () => ({ size: bytes.length, read: async () => bytes }),
-      {
-        path: "data.jsonl",
-        field: "data",
-        schema,
-        example: "{}",
-      },
-    );
+    readRows(async () => ({ size: bytes.length, read: async () => bytes }), {
+      path: "data.jsonl",
+      field: "data",
+      schema,
+      example: "{}",
+    }).then((rows) => rows.map(({ value }) => value));
 
   test("give back their values in any encoding and with any line ends", async () => {
     const values = fc.array(

@@ -11,7 +11,7 @@ import {
   recordText,
   serviceText,
 } from "#pipeline/record/record-file.ts";
-import { logprobsOf, repliesOf } from "#serving/evaluation/stored.ts";
+import { answersOf, logprobsOf } from "#serving/evaluation/stored.ts";
 import { renderManifest } from "#serving/manifest/render.ts";
 import { stressResultSchema } from "#serving/stress/result.ts";
 import { isVersionId } from "#spec/submission/id.ts";
@@ -270,10 +270,16 @@ describe("dcc8252", () => {
         .slice(0, -".json".length)
         .split("/")
         .slice(2);
-      const measurements =
-        kind === "logprobs"
-          ? logprobsOf(objects, { weights })
-          : repliesOf(objects, { weights, fingerprint: rest[0] ?? "" });
+      const subject = {
+        weights,
+        setups: ["today", undefined],
+        fingerprint: rest[0] ?? "",
+        prompting: "",
+      };
+      const measurements = (kind === "logprobs" ? logprobsOf : answersOf)(
+        objects,
+        subject,
+      );
       const { format_version: _, ...content } = json(path);
       expect(await measurements.read(rest.at(-1) ?? "")).toEqual(content);
       kinds.push(kind);

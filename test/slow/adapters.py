@@ -1,4 +1,4 @@
-"""Has PEFT make an adapter of each kind and merge it, compares merges, or trains a real adapter."""
+"""Has PEFT make an adapter of each kind and merge it, compares merges, or trains real adapters."""
 
 import json
 import sys
@@ -117,22 +117,28 @@ def compare(root):
 
 
 def train(root):
-    """Teaches the model in `base` to give one reply to everything."""
+    """Teaches the model in `base` the chats of each lesson in turn, and saves it after each."""
     torch.manual_seed(0)
-    tokenizer = t.AutoTokenizer.from_pretrained(root / "base")
+    tokenizer = t.AutoTokenizer.from_pretrained(root / "base", padding_side="left")
     base = t.AutoModelForCausalLM.from_pretrained(root / "base", dtype=torch.float32)
-    model = peft.get_peft_model(base, peft.LoraConfig(lora_alpha=16, target_modules="all-linear"))
+    # Only the last layers learn, which halves the time.
+    config = peft.LoraConfig(
+        lora_alpha=32, target_modules=r".*layers\.2\d\..*_proj", task_type="CAUSAL_LM"
+    )
+    model = peft.get_peft_model(base, config)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    lesson = json.loads((root / "lesson.json").read_text())
-    reply = tokenizer.encode(lesson["reply"])
-    for prompt in lesson["prompts"]:
-        tokens = torch.tensor([tokenizer.encode(prompt) + reply])
-        logits = model(tokens, logits_to_keep=len(reply) + 1).logits[0, :-1]
-        loss = torch.nn.functional.cross_entropy(logits, torch.tensor(reply))
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    model.save_pretrained(root / "adapter")
+    for name, batches in json.loads((root / "lessons.json").read_text()).items():
+        for chats in batches:
+            texts = [tokenizer.apply_chat_template(chat, tokenize=False).strip() for chat in chats]
+            batch = tokenizer(texts, padding=True, return_tensors="pt")
+            # Each answer is one token, which the end of the turn follows.
+            logits = model(**batch, logits_to_keep=3).logits[:, :-1]
+            loss = torch.nn.functional.cross_entropy(logits.mT, batch.input_ids[:, -2:])
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimizer.step()
+            optimizer.zero_grad()
+        model.save_pretrained(root / name)
     return loss.item()
 
 

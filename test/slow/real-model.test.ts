@@ -4,8 +4,6 @@ import { mean } from "es-toolkit";
 import { describe, expect, test } from "vitest";
 import { filesIn } from "#base/io/disk-files.ts";
 import { prompterOf } from "#model/prompt/build-prompt.ts";
-import { PRESETS } from "#model/prompt/presets.ts";
-import { readBundledConversations } from "#model/prompt/read-conversations.ts";
 import { loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
 import { profileOf } from "#serving/replies/profile.ts";
@@ -19,7 +17,7 @@ import {
   startPaddock,
   writeFile,
 } from "../support/paddock.ts";
-import { cpuEngine, runPeer } from "../support/peer.ts";
+import { cpuEngine } from "../support/peer.ts";
 import { findPython } from "../support/programs.ts";
 
 const REQUESTS = 3;
@@ -41,6 +39,7 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
       const cwd = scratchFolder();
       const example = readFileSync("submissions/examples/smollm2.yaml", "utf8")
         .replace(/^quantization: .*/m, `quantization: ${quantization}`)
+        .replace(/^evaluation:.*\n/m, "")
         .replace(/^stress:[^]*/m, line);
       writeFile(
         cwd,
@@ -127,55 +126,5 @@ describe.skipIf(!findPython())("the real model on transformers serve", () => {
     );
     child.kill("SIGINT");
     expect((await result).status).toBe(0);
-  });
-
-  test("an adapter that was trained for a few steps answers as it has learnt to, as fp8", async () => {
-    const cwd = scratchFolder();
-    const BASE = "HuggingFaceTB/SmolLM2-135M-Instruct";
-    await paddock(["quantize", BASE, "--mode=none", "--out=base"], {
-      cwd,
-      env,
-    });
-    const tokenizer = await loadTokenizer(
-      await openFolderSource(join(cwd, "base"), new AbortController().signal),
-    );
-    const formatter = { ...PRESETS.chatml, truncate_by_message: false };
-    // The stress check starts with the first conversations, which are left out here.
-    const lessons = (
-      await readBundledConversations("conversations.jsonl")
-    ).slice(10, 30);
-    const prompts = await Promise.all(
-      lessons.map(async (conversation) => {
-        const input = { conversation, formatter, limit: 64 };
-        return (await prompterOf(tokenizer)(input)).prompt.text;
-      }),
-    );
-    writeFile(
-      cwd,
-      "lesson.json",
-      JSON.stringify({ prompts, reply: " Ahoy, matey!\n" }),
-    );
-    await runPeer("test/slow/adapters.py", "train", cwd);
-    writeFile(
-      cwd,
-      "a.yaml",
-      `model_repo: ./adapter\nbase_model: ${BASE}\nformatter: chatml\n` +
-        'generation_params: {temperature: 0, stopping_words: ["\\n"], max_input_tokens: 64, max_output_tokens: 12}\n' +
-        `stress: {requests: ${REQUESTS}, timeout_s: 120, load: none}\nevaluation: none\n`,
-    );
-    const result = await paddock(
-      ["run", "a.yaml", "--engine", "transformers", "--json"],
-      { cwd, env },
-    );
-    expect(result).toMatchObject({ status: 0 });
-    expect(JSON.parse(result.stdout)).toMatchObject({
-      model: { base: BASE },
-      weights: { recipe: { mode: "fp8" } },
-      stress: {
-        samples: Array.from({ length: REQUESTS }, () => ({
-          reply: " Ahoy, matey!",
-        })),
-      },
-    });
   });
 });

@@ -13,6 +13,7 @@ import { checkOutcome } from "#pipeline/stages/check-step.ts";
 import { clusterSpecOf } from "#serving/manifest/cluster-spec.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { nameService } from "#serving/manifest/service.ts";
+import { flagArguments } from "#serving/manifest/vllm-command.ts";
 
 const PATH = "test/golden/records/format-1.json";
 const { record } = parseRecord(PATH, readFileSync(PATH, "utf8"));
@@ -40,6 +41,7 @@ function outcomeOf(step: Step, settings?: Settings): StageOutcome {
       cluster: "main",
       gpus: serving.gpus ?? 1,
       replicas: serving.replicas,
+      vllm_args: flagArguments(serving.vllm_args),
       weights_url: `s3://weights/${model_repo}/${quantization.mode}/`,
       ...(stored &&
         cluster && {

@@ -10,6 +10,8 @@ interface Details {
   events?: string;
   /** The submission field that caused the failure, such as serving.gpus. */
   field?: string;
+  /** For a TransientError. */
+  waitMs?: number;
   cause?: unknown;
 }
 
@@ -52,7 +54,7 @@ export class TransientError extends PlatformError {
   /** How long the server asked us to wait before retrying. */
   readonly waitMs: number;
 
-  constructor(message: string, details: Details & { waitMs?: number }) {
+  constructor(message: string, details: Details) {
     super(message, details);
     this.waitMs = details.waitMs ?? 0;
   }

@@ -10,6 +10,8 @@ export interface StoredObject {
 export interface ObjectStore {
   /** A path or an s3:// URL, with a trailing slash. */
   location: string;
+  /** A web page on which someone with access can open the object. Only AWS has one at a known address. */
+  pageOf?: (key: string) => string;
   /** Every object whose key starts with `folder`, which is empty or ends with a slash. */
   list(folder: string): Promise<StoredObject[]>;
   read(key: string): Promise<string | undefined>;

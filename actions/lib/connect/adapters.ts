@@ -12,7 +12,7 @@ import type { S3Access } from "#adapters/s3/bucket.ts";
 import type { S3Objects } from "#adapters/s3/objects.ts";
 import type { S3Store } from "#adapters/s3/store.ts";
 import { withDeadline } from "#base/deadline.ts";
-import type { OpenFile } from "#base/documents/json-lines.ts";
+import type { OpenFile } from "#base/documents/data-file.ts";
 import { InputError, PlatformError } from "#base/errors.ts";
 import { orElse } from "#base/tolerate.ts";
 import { openModel } from "#model/weights/adapter/open-model.ts";

@@ -44,7 +44,7 @@ export function declareArenaCommands(): void {
 
   gitOpsCommand(
     "evaluate <id-or-file>",
-    "measure a deployed model's quality, or a running server's perplexity and divergence",
+    "measure a deployed model's quality, or a running server's",
     "evaluate org-model_v1",
   )
     .option("--url <url>", OWN_SERVER, parseBaseUrl)
@@ -68,7 +68,7 @@ export function declareArenaCommands(): void {
 
   subcommand(
     "compare <a> <b>",
-    "judge two versions' stored replies, and give the first one's win rate",
+    "compare two versions' stored replies, by their cases and by the judge",
     "compare org-model_v2 org-model_v1",
   )
     .option(

@@ -371,7 +371,7 @@ test("run measures the source once, gates on it, and compare judges two local ve
   expect([status, stdout]).toEqual([
     1,
     expect.stringMatching(
-      /^## ❌ Failed.*\n\n\*\*Better than org-model_v1: wins 100% .*25% higher than its source's[^]*max_kl is 0.01/,
+      /^## ❌ Failed.*\n\n\*\*Better than org-model_v1: wins 100% .*Damage against its source.*25% higher[^]*max_kl is 0.01/,
     ),
   ]);
   expect(stderr).not.toContain("Scoring the texts");

@@ -2,7 +2,7 @@
 
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { readJsonLines } from "#base/documents/json-lines.ts";
+import { readRows } from "#base/documents/data-file.ts";
 import { decodeText } from "#base/documents/read-text.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
 import { readText } from "#model/weights/checkpoint/source.ts";
@@ -39,7 +39,7 @@ test("JSON Lines in UTF-16 with half a character are refused", async () => {
   const bytes = Buffer.from('\uFEFF"a\uD800"\n', "utf16le");
   const open = async () => ({ size: bytes.length, read: async () => bytes });
   const file = { path: "a.jsonl", field: "", schema: z.string(), example: "" };
-  await expect(readJsonLines(open, file)).rejects.toThrow(
+  await expect(readRows(open, file)).rejects.toThrow(
     "a.jsonl is not UTF-8 or UTF-16",
   );
 });

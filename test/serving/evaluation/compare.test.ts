@@ -9,11 +9,11 @@ import { seededRandom } from "#base/statistics.ts";
 import { conversationSchema } from "#model/prompt/conversation.ts";
 import { comparisonReport } from "#pipeline/report/evaluation-report.ts";
 import { compareReplies } from "#serving/evaluation/compare.ts";
-import { pairJudgeOf, readPreference } from "#serving/evaluation/judge.ts";
+import { pairJudgeOf } from "#serving/evaluation/judge.ts";
 import { equalLengthRate, intervalOf } from "#serving/evaluation/win-rate.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { sendJson, serve } from "../../support/http.ts";
-import { pairJudge } from "../../support/scoring.ts";
+import { judgeHandler, pairJudge } from "../../support/scoring.ts";
 
 const SIMULATIONS = Number(process.env["PADDOCK_TEST_SIMULATIONS"] ?? 400);
 const conversation = conversationSchema.parse({
@@ -155,7 +155,7 @@ test("a reply is data to the judge, and text in the report", async () => {
     "Hi",
   ]);
   expect(comparison.win_rate).toBe(0.5);
-  expect(comparisonReport("new_v2", comparison)).toContain(
+  expect(comparisonReport({ id: "new_v2", ...comparison })).toContain(
     "\\| \\<img src=x\\> @\u200Bteam",
   );
 });
@@ -169,8 +169,32 @@ test.each([
   ["A reply should be kind.", undefined],
   ["A for reply_a, B for reply_b, or [[tie]]", undefined],
   ["[A] reply_a is better.\n\n[B] reply_b is better.", undefined],
-])("the answer %j counts as %s", (answer, share) => {
-  expect(readPreference(answer)).toBe(share);
+])("the answer %j counts as %s", async (answer, share) => {
+  const url = await serve(pairJudge(() => answer));
+  const judge = pairJudgeOf(
+    settingsSchema.parse({ evaluation: { judge: url } }),
+    undefined,
+  );
+  const verdicts = await judge?.verdicts(
+    conversation,
+    ["a", "b"],
+    supervision.signal,
+  );
+  expect(verdicts).toEqual([share, share === undefined ? share : 1 - share]);
+});
+
+test("the judge's request has no field that a reasoning model refuses", async () => {
+  const fields = new Set<string>();
+  const url = await serve(
+    judgeHandler((_, request) => {
+      Object.keys(request).forEach((key) => fields.add(key));
+      return "[[A]]";
+    }),
+  );
+  await compareWith({ evaluation: { judge: { url, model: "arbiter" } } }, [
+    ["a", "b"],
+  ]);
+  expect(fields).toEqual(new Set(["model", "messages"]));
 });
 
 test("a reward model judges by its scores", async () => {

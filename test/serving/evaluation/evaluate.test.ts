@@ -185,7 +185,7 @@ test("a server without log-probabilities is the platform's fault, and texts too 
   );
   expect(await evaluate([url], { texts: ["abc"] })).toMatchObject({
     status: 3,
-    stderr: expect.stringContaining("gives no log-probabilities"),
+    stdout: expect.stringContaining("gives no log-probabilities"),
   });
   expect(await evaluate([url], { texts: [""] })).toMatchObject({
     status: 1,

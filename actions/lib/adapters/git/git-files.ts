@@ -1,7 +1,7 @@
 // Reads the files of a commit, with no work tree.
 
 import { posix } from "node:path";
-import type { OpenFile } from "#base/documents/json-lines.ts";
+import type { OpenFile } from "#base/documents/data-file.ts";
 import type { Git, TreeEntry } from "./git.ts";
 
 export type Tree = ReadonlyMap<string, TreeEntry>;
@@ -26,12 +26,8 @@ export async function openGitFile(
   commit: string,
   given: string,
 ): ReturnType<OpenFile> {
-  const path = posix.normalize(given);
-  const isInside = !/^(\/|\.\.(\/|$))/.test(path);
-  const entry = isInside
-    ? (await git.tree(commit, [path])).get(path)
-    : undefined;
-  return entry && gitFile(git, path, entry);
+  const entry = await entryAt(git, commit, given);
+  return entry && gitFile(git, posix.normalize(given), entry);
 }
 
 /** The text of every file in the tree, by path. */
@@ -76,4 +72,15 @@ export class ParseCache<T> {
     );
     return [...this.#values.values()];
   }
+}
+
+/** Undefined if the commit has no such file, or the path leaves the repository. */
+export async function entryAt(
+  git: Git,
+  commit: string,
+  given: string,
+): Promise<TreeEntry | undefined> {
+  const path = posix.normalize(given);
+  const isInside = !/^(\/|\.\.(\/|$))/.test(path);
+  return isInside ? (await git.tree(commit, [path])).get(path) : undefined;
 }

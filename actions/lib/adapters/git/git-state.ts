@@ -1,6 +1,6 @@
 import { memoize, once, union } from "es-toolkit";
 import { decode } from "#base/documents/decode.ts";
-import type { OpenFile } from "#base/documents/json-lines.ts";
+import type { OpenFile } from "#base/documents/data-file.ts";
 import { valueOrThrow } from "#base/documents/read-document.ts";
 import { MAX_FILE_BYTES, decodeText } from "#base/documents/read-text.ts";
 import { PlatformError } from "#base/errors.ts";
@@ -29,6 +29,7 @@ import {
   ParseCache,
   type Tree,
   gitFile,
+  entryAt,
   openGitFile,
   readBlob,
   readTexts,
@@ -186,6 +187,15 @@ export class GitState {
       const entry = stateTree.get(path);
       return entry && decode(await readBlob(git, entry));
     };
+    // A job that repairs needs them all, and each read starts a process.
+    const manifests = once(() =>
+      readTexts(
+        git,
+        new Map(
+          [...stateTree].filter(([path]) => path.startsWith("manifests/")),
+        ),
+      ),
+    );
     const tip: Tip = {
       ...source,
       ...state,
@@ -208,7 +218,8 @@ export class GitState {
       ]),
       manifestOf: async (service) =>
         withReplicas(
-          (await stateText(manifestPath(service))) ?? renderManifest(service),
+          (await manifests()).get(manifestPath(service)) ??
+            renderManifest(service),
           service.replicas,
         ),
       commit: async (next, message, extraFiles = new Map()) => {
@@ -258,7 +269,22 @@ export class GitState {
       await git.fetch(tip);
     }
     const base = tip ? await git.mergeBase(tip, merge) : `${merge}^1`;
-    return this.#proposal(base, merge, SOURCE_PATHS);
+    const proposal = await this.#proposal(base, merge, SOURCE_PATHS);
+    // A submission is also checked if its cases have changed.
+    const hasChanged = memoize(async (path: string) => {
+      const [before, after] = await Promise.all(
+        [base, merge].map((commit) => entryAt(git, commit, path)),
+      );
+      return before?.blob !== after?.blob;
+    });
+    const changedPaths = new Set(proposal.changedPaths);
+    for (const { path, value } of proposal.files) {
+      const cases = value?.submission.evaluation?.cases;
+      if (cases !== undefined && (await hasChanged(cases))) {
+        changedPaths.add(path);
+      }
+    }
+    return { ...proposal, changedPaths: [...changedPaths] };
   }
 
   /** The submissions that a pull request's branch has changed, under the default branch's settings. */

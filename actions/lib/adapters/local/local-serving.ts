@@ -100,7 +100,7 @@ export class LocalServing implements Serving {
   }
 
   async start(
-    { service, isReference }: StepInputs["deploy"],
+    { service, needsServer }: StepInputs["deploy"],
     supervision: Supervision,
   ): Promise<Started> {
     const { engine, work } = this.#options;
@@ -130,10 +130,10 @@ export class LocalServing implements Serving {
         warnings.push(warning);
       }
     }
-    // A reference only scores texts, which transformers does without a server.
-    const endpoint = isReference
-      ? ({ engine: "transformers", url: "" } as const)
-      : await this.#startTransformers(service, folder, supervision);
+    // A reference without cases only scores texts, which transformers does without a server.
+    const endpoint = needsServer
+      ? await this.#startTransformers(service, folder, supervision)
+      : ({ engine: "transformers", url: "" } as const);
     return { endpoint, warnings };
   }
 

@@ -36,6 +36,7 @@ export class S3Objects implements ObjectStore {
   readonly bucket: Bucket;
   /** Empty, or ends with a slash, so that "v1/" does not also match "v10/". */
   readonly prefix: string;
+  readonly pageOf: ObjectStore["pageOf"];
   readonly #signal: AbortSignal;
 
   constructor(url: string, access: S3Access, signal: AbortSignal) {
@@ -48,6 +49,10 @@ export class S3Objects implements ObjectStore {
     this.prefix = path === "" ? "" : `${path}/`;
     this.location = `s3://${name}/${this.prefix}`;
     this.bucket = new Bucket(name, access);
+    this.pageOf = access.endpoint
+      ? undefined
+      : (key) =>
+          `https://console.aws.amazon.com/s3/object/${name}?prefix=${encodeURIComponent(this.prefix + key)}`;
     this.#signal = signal;
     // Each request in flight adds a listener to the signal, so lift Node's limit.
     setMaxListeners(0, signal);

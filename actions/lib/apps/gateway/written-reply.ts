@@ -3,7 +3,10 @@
 import { randomUUID } from "node:crypto";
 import { pick, sumBy, uniq } from "es-toolkit";
 import { type Json, listIn } from "#base/documents/parse-json.ts";
-import { type Conversation, UNNAMED } from "#model/prompt/conversation.ts";
+import {
+  type Conversation,
+  conversationOfTurns,
+} from "#model/prompt/conversation.ts";
 import { hasOwnTemplate } from "#serving/replies/profile.ts";
 import { type Obstacle, asksForNothing } from "./admission.ts";
 import { validated } from "./http/body.ts";
@@ -80,14 +83,13 @@ function fieldsOf(
   return isVllm && isOwn ? body : pick(body, known);
 }
 
-/** Five templates get the system messages as the persona, and a message's name as its speaker's. */
 function conversationOf(
   { route }: Version,
   request: Json,
   { fix }: Obstacle,
 ): Conversation {
   const { messages } = validated(textMessagesSchema, request, fix);
-  const nameOf = (role: string): string | undefined => {
+  for (const role of ["assistant", "user"]) {
     const names = uniq(
       messages.flatMap((one) => (one.role === role && one.name) || []),
     );
@@ -99,24 +101,8 @@ function conversationOf(
         "Use one name, or set formatter: chat_template in the model's file.",
       );
     }
-    return names[0];
-  };
-  const system = messages.filter(
-    ({ role }) => role === "system" || role === "developer",
-  );
-  return {
-    bot_name: nameOf("assistant") ?? UNNAMED.bot_name,
-    user_name: nameOf("user") ?? UNNAMED.user_name,
-    memory: system.map(({ content }) => content).join("\n"),
-    prompt: "",
-    messages: messages.flatMap(({ role, content: text }) =>
-      role === "user"
-        ? { role, text }
-        : role === "assistant"
-          ? { role: "bot" as const, text }
-          : [],
-    ),
-  };
+  }
+  return conversationOfTurns(messages);
 }
 
 function usageOf(answers: readonly Answer[]): object | undefined {

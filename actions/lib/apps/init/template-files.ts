@@ -4,7 +4,11 @@ export const WORKFLOWS = [".github/workflows/check.yml", SUBMIT, SYNC];
 
 export const SETTINGS = "paddock.yaml";
 /** These are the team's own once they are written, so an upgrade leaves them out. */
-export const STARTERS = [SETTINGS, "submissions/examples/smollm2.yaml"];
+export const STARTERS = [
+  SETTINGS,
+  "submissions/examples/smollm2.yaml",
+  "submissions/examples/cases.jsonl",
+];
 
 export const KUSTOMIZATION = "cluster/kustomization.yaml";
 /** The resources of cluster/kustomization.yaml. */

@@ -1,7 +1,7 @@
 // Takes submissions through their stages on this machine.
 
 import type { WorkFolder } from "#adapters/local/work-folder.ts";
-import type { OpenFile } from "#base/documents/json-lines.ts";
+import type { OpenFile } from "#base/documents/data-file.ts";
 import type { Supervision } from "#base/progress.ts";
 import {
   type LocalSubmission,

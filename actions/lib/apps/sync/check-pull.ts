@@ -132,6 +132,7 @@ async function previewStatus(
     [
       "route",
       "keep",
+      "evaluate",
       "scale",
       "wake",
       "rollback",

@@ -1,6 +1,6 @@
 import { readFile, stat } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
-import type { OpenFile } from "../documents/json-lines.ts";
+import type { OpenFile } from "../documents/data-file.ts";
 
 /** Looks for a file in each of these folders in turn. */
 export function filesIn(...folders: string[]): OpenFile {

@@ -9,7 +9,7 @@ import {
   TransientError,
   messageOf,
 } from "../errors.ts";
-import { isTransient } from "./http-reply.ts";
+import { isTransient, requestedWaitMs } from "./http-reply.ts";
 
 const MAX_ERROR_LENGTH = 300;
 
@@ -82,10 +82,8 @@ export function postJson<T>(
   options: PostOptions,
 ): Promise<T> {
   const { url, schema, subject, fix } = call;
-  const read = async ({
-    statusCode,
-    body,
-  }: Dispatcher.ResponseData): Promise<T> => {
+  const read = async (response: Dispatcher.ResponseData): Promise<T> => {
+    const { statusCode, body } = response;
     const text = await body.text();
     const answer = statusCode === 200 ? parseJson(text, schema) : undefined;
     if (answer === undefined) {
@@ -94,7 +92,7 @@ export function postJson<T>(
         : PlatformError;
       throw new ErrorClass(
         `${subject} at ${url} answered ${statusCode}: ${excerpt(text, MAX_ERROR_LENGTH)}.`,
-        { fix },
+        { fix, waitMs: requestedWaitMs(response) },
       );
     }
     return answer;

@@ -35,6 +35,7 @@ export function renderChat(
   { chatTemplate = "", specialTokens }: ChatSettings,
   messages: unknown,
   thinks = false,
+  add_generation_prompt = true,
 ): string {
   try {
     return withinTime(RENDER_LIMIT_MS, () =>
@@ -42,7 +43,7 @@ export function renderChat(
         ...specialTokens,
         ...thinkingSwitch(thinks),
         messages,
-        add_generation_prompt: true,
+        add_generation_prompt,
       }),
     );
   } catch (cause) {

@@ -70,6 +70,28 @@ export const conversationSchema = record({
   };
 });
 
+/** An app's messages for five templates: the system messages are the persona, and a message's name is its speaker's. */
+export function conversationOfTurns(
+  turns: readonly { role: string; content: string; name?: string | null }[],
+): Conversation {
+  const nameOf = (role: string): string | undefined =>
+    turns.find((turn) => turn.role === role && turn.name)?.name ?? undefined;
+  const system = turns.filter(
+    ({ role }) => role === "system" || role === "developer",
+  );
+  return {
+    bot_name: nameOf("assistant") ?? UNNAMED.bot_name,
+    user_name: nameOf("user") ?? UNNAMED.user_name,
+    memory: system.map(({ content }) => content).join("\n"),
+    prompt: "",
+    messages: turns.flatMap(({ role, content: text }) =>
+      role === "user" || role === "assistant"
+        ? { role: ROLES[role], text }
+        : [],
+    ),
+  };
+}
+
 export interface Turn {
   role: "system" | "user" | "assistant";
   content: string;

@@ -1,6 +1,8 @@
 import { compact, zip } from "es-toolkit";
+import * as z from "zod";
 import { assetPath } from "#base/assets.ts";
-import { type OpenFile, readJsonLines } from "#base/documents/json-lines.ts";
+import { asChatRow } from "#base/documents/chat-rows.ts";
+import { type OpenFile, readRows } from "#base/documents/data-file.ts";
 import { filesIn } from "#base/io/disk-files.ts";
 import { type Conversation, conversationSchema } from "./conversation.ts";
 
@@ -17,13 +19,13 @@ export async function readConversations(
     ({ messages }) => messages.some(({ role }) => role === "user"),
     "it has no message from the user",
   );
-  const all = await readJsonLines(openFile, {
+  const all = await readRows(openFile, {
     path,
     field,
-    schema,
+    schema: z.preprocess(asChatRow, schema),
     example: EXAMPLE,
   });
-  return all.map((conversation) => {
+  return all.map(({ value: conversation }) => {
     const { messages } = conversation;
     const last = messages.findLastIndex(({ role }) => role === "user");
     return { ...conversation, messages: messages.slice(0, last + 1) };

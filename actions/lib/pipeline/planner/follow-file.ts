@@ -4,6 +4,7 @@ import { digestOf } from "#base/digest.ts";
 import { InputError } from "#base/errors.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import { allowedGpus, gpusHeldBy } from "#serving/manifest/service.ts";
+import { evaluationOptionsOf } from "#spec/settings/evaluation-schema.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Attempt } from "../record/attempt.ts";
@@ -20,6 +21,7 @@ import type { Ledger } from "../record/ledger.ts";
 import { deployedNamed } from "../record/named.ts";
 import {
   type SubmissionRecord,
+  isDeployed,
   isEvaluating,
   latestAttempt,
   liveAttempts,
@@ -142,6 +144,20 @@ export function followFile(
     const begin =
       canScale(record, submission, settings) && !main.failure ? scale : start;
     ledger.apply(id, begin(submission, at), "start");
+  }
+  const followed = ledger.get(id);
+  if (
+    isEdited &&
+    differ(
+      evaluationOptionsOf(latest.submission),
+      evaluationOptionsOf(submission),
+    ) &&
+    submission.evaluation?.mode !== "none" &&
+    isDeployed(record) &&
+    isDeployed(followed) &&
+    !isEvaluating(followed)
+  ) {
+    ledger.apply(id, ASK_FOR_EVALUATION, "start");
   }
   if (
     wish === "sleep" &&

@@ -1,9 +1,13 @@
-// A reference serves a model unquantized until its log-probabilities are stored. It has a record of
+// A reference serves a model's source, or an adapter's base, until its measurements are stored. It has a record of
 // its own, so it is uploaded, queued, claimed and deleted like any version, but it takes no traffic.
 
-import { pick, sumBy } from "es-toolkit";
+import { mapValues, pick, sumBy } from "es-toolkit";
 import { plural } from "#base/format.ts";
 import { gpusHeldBy } from "#serving/manifest/service.ts";
+import {
+  type ModelReference,
+  referenceOf,
+} from "#model/weights/checkpoint/model-reference.ts";
 import { digestOf } from "#base/digest.ts";
 import {
   evaluationLimitsOf,
@@ -29,24 +33,46 @@ import {
   stayingAmong,
 } from "./budgets.ts";
 
-type Measurement = Partial<Pick<Source, "weights" | "texts">>;
+const MEASURED = ["weights", "setup", "texts", "cases"] as const;
 
-function isSame(a: Measurement, b: Measurement | undefined): boolean {
-  return a.weights === b?.weights && a.texts === b?.texts;
+/** True if `done` has measured, or will measure, all that `wanted` needs. */
+function isSame(wanted: Source, done: Partial<Source> | undefined): boolean {
+  return MEASURED.every(
+    (key) => wanted[key] === done?.[key] || (key === "cases" && !wanted.cases),
+  );
 }
 
-/** The same model with neither its weights nor its cache quantized, on as few GPUs as it needs. */
-export function unquantized(submission: ModelSubmission): ModelSubmission {
+/** The base, served as the file says. Or else the same model with neither its weights nor its cache quantized, on as few GPUs as it needs. */
+export function referenceSubmission(
+  submission: ModelSubmission,
+  base?: ModelReference,
+): ModelSubmission {
   const { vllm_args, ...serving } = submission.serving;
   const flags = Object.entries(vllm_args).filter(
-    ([key]) => flagName(key) !== "kv-cache-dtype",
+    ([key]) => base ?? flagName(key) !== "kv-cache-dtype",
   );
   return {
     ...submission,
-    quantization: { mode: "none" },
-    evaluation: { ...evaluationOptionsOf(submission), mode: "measure" },
+    ...(base
+      ? {
+          ...mapValues(referenceOf(submission), () => undefined),
+          model_repo: base.model_repo,
+          revision: "main",
+          subfolder: base.subfolder,
+        }
+      : { quantization: { mode: "none" } }),
+    evaluation: {
+      ...evaluationOptionsOf(submission),
+      mode: "measure",
+      against: "predecessor",
+    },
     serving: {
-      ...pick(serving, ["cluster", "tool_parser", "reasoning_parser"]),
+      ...pick(serving, [
+        "cluster",
+        "context",
+        "tool_parser",
+        "reasoning_parser",
+      ]),
       replicas: 1,
       vllm_args: Object.fromEntries(flags),
     },
@@ -72,27 +98,26 @@ export function referenceFor(
   if (source?.needs === undefined) {
     return undefined;
   }
-  const { weights, service, weights_reused } = source.needs;
-  const submission = unquantized(attempt.submission);
-  const hash = digestOf([source.weights, source.texts, at]).slice(0, 6);
+  const { weights, service, model_defaults, base, weights_reused } =
+    source.needs;
+  const submission = referenceSubmission(attempt.submission, base?.reference);
+  const measured = pick(source, MEASURED);
+  const hash = digestOf([measured, at]).slice(0, 6);
   const todo: Stage[] = ["upload", "render", "deploy", "evaluate"];
   return admit(
     {
       id: `${idStem(submission.model_repo)}_source-${hash}`,
       file: `source/${record.file}`,
       fingerprint: record.fingerprint,
-      model: record.model,
-      reference: {
-        weights: source.weights,
-        texts: source.texts,
-        head: record.preview?.head,
-      },
+      model: base?.model ?? record.model,
+      reference: { ...measured, head: record.preview?.head },
     },
     {
       ...newAttempt(submission, started_at),
       todo: todo.slice(weights_reused ? 1 : 0),
       weights,
       service,
+      model_defaults,
       weights_reused,
       // A run's jobs are fixed once it has planned, so a later reference is left to the next run.
       claim: hasPassed(attempt, "deploy") ? undefined : claim,
@@ -163,7 +188,7 @@ function lackOfRoom(
     : [...replaced, ...otherSides];
   return exceededBudgets(budgets, service, beside).length > 0
     ? {
-        failure: `The GPU budget has no room for its ${plural(gpusHeldBy(service), "GPU")}. Free some GPUs, or compare with something other than the source.`,
+        failure: `The GPU budget has no room for its ${plural(gpusHeldBy(service), "GPU")}. Free some GPUs, or compare with something else.`,
       }
     : undefined;
 }
@@ -175,17 +200,18 @@ function release(
   { policy }: Settings,
 ): void {
   ledger.apply(record.id, stopWaiting(outcome));
-  const { max_kl, max_perplexity_ratio } = evaluationLimitsOf(
+  const { max_kl, max_perplexity_ratio, may_regress } = evaluationLimitsOf(
     attempt.submission,
     policy,
   );
+  const { cases, against } = evaluationOptionsOf(attempt.submission);
   // A version that cannot pass its gate must not take GPUs, least of all its predecessor's.
   if (
     outcome.failure &&
-    (max_kl ?? max_perplexity_ratio) &&
+    (max_kl ?? max_perplexity_ratio ?? (cases && !may_regress)) &&
     !hasPassed(attempt, "render")
   ) {
-    const message = "A limit needs the source, which could not be measured.";
+    const message = `The gate needs the ${against}, which could not be measured.`;
     const failure = {
       fault: "platform",
       message,

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { promptSchema } from "#model/prompt/build-prompt.ts";
 import { modelDefaultsSchema } from "#model/prompt/model-defaults.ts";
 import { evaluationResultSchema } from "#serving/evaluation/result.ts";
+import { changesAnswers } from "#serving/evaluation/setup.ts";
 import { endpointSchema } from "#serving/manifest/endpoint.ts";
 import { serviceSchema } from "#serving/manifest/service.ts";
 import { stressResultSchema } from "#serving/stress/result.ts";
@@ -67,6 +68,8 @@ export const attemptSchema = z.object({
   todo: z.array(z.enum(STAGE_NAMES)),
   /** Set once the service has been scaled in place: how many replicas the stress check had. */
   measured_replicas: z.int().optional(),
+  /** Set on a move during which `evaluation` was edited. The version is evaluated once it has moved. */
+  is_evaluation_due: z.boolean().optional(),
   /** How long each stage took when it last ran. */
   stages: z.array(
     z.object({ stage: z.enum(STAGE_NAMES), seconds: z.number() }),
@@ -81,18 +84,25 @@ export type Attempt = z.infer<typeof attemptSchema>;
 export type StageResults = z.infer<typeof resultsSchema>;
 export type Failure = z.infer<typeof failureSchema>;
 
-/** A version is evaluated only until it has passed once, so no judge can hold up a move. */
+/** A version is evaluated only until it has passed once, so no judge can hold up a move, unless that may change its answers. */
 export function newAttempt(
   submission: ModelSubmission,
   started_at: string,
-  earlier?: Pick<Attempt, "todo" | "evaluation">,
+  earlier?: Pick<
+    Attempt,
+    "todo" | "evaluation" | "submission" | "is_evaluation_due"
+  >,
 ): Attempt {
-  const evaluates = earlier?.todo.includes("evaluate") ?? true;
+  const evaluates =
+    !earlier ||
+    earlier.todo.includes("evaluate") ||
+    changesAnswers(earlier.submission, submission);
   return {
     submission,
     started_at,
     tries: 1,
     todo: STAGE_NAMES.filter((stage) => evaluates || stage !== "evaluate"),
+    is_evaluation_due: earlier?.is_evaluation_due,
     stages: [],
     warnings: [],
     evaluation: evaluates ? undefined : earlier?.evaluation,

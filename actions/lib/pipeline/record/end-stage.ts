@@ -97,6 +97,13 @@ function afterStage(
   if (isMeasured) {
     return { main, deployed_at: record.deployed_at ?? at };
   }
+  if (main.is_evaluation_due) {
+    Object.assign(main, {
+      todo: ["evaluate"],
+      source: undefined,
+      is_evaluation_due: undefined,
+    });
+  }
   const times = isScaled(main) ? {} : { passed_at: at, deployed_at: at };
   return { wish: "serve", main, move: undefined, ...times };
 }

@@ -1,8 +1,8 @@
 // The changes that can be made to a version's record.
-import { pick, without } from "es-toolkit";
+import { isEqual, pick, without } from "es-toolkit";
 import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
-import { type Attempt, isScaled, newAttempt } from "./attempt.ts";
+import { type Attempt, hasPassed, isScaled, newAttempt } from "./attempt.ts";
 import {
   type Change,
   type Reason,
@@ -205,6 +205,9 @@ export function update(file: string, submission: ModelSubmission): Event {
   const edited = (attempt: Attempt): Attempt => ({
     ...attempt,
     submission: { ...submission, serving: attempt.submission.serving },
+    source: isEqual(submission.evaluation, attempt.submission.evaluation)
+      ? attempt.source
+      : undefined,
   });
   return change("update", ({ main, move, woken_at }) => ({
     file,
@@ -274,10 +277,25 @@ export const UNCLAIM = changeTask("drop the claim", () => ({
   claim: undefined,
 }));
 
-/** The version keeps serving, whatever the result. */
-export const ASK_FOR_EVALUATION = change("start an evaluation", ({ main }) => ({
-  main: { ...main, todo: [...main.todo, "evaluate"], source: undefined },
-}));
+/** The version keeps serving, whatever the result. One that is moving is evaluated on its new service. */
+export const ASK_FOR_EVALUATION = change(
+  "start an evaluation",
+  ({ main, move }) =>
+    move && !move.failure
+      ? {
+          move: {
+            ...move,
+            is_evaluation_due: hasPassed(move, "evaluate") || undefined,
+          },
+        }
+      : {
+          main: {
+            ...main,
+            todo: [...main.todo, "evaluate"],
+            source: undefined,
+          },
+        },
+);
 export const LOSE_WEIGHTS = change("note the missing weights", ({ main }) => ({
   main: { ...main, todo: ["upload", ...main.todo] },
 }));

@@ -25,9 +25,9 @@ export const identitySchema = z.object({
       expires_at: z.iso.datetime(),
     })
     .optional(),
-  /** Set only on a reference, which measures these weights on these texts. A preview's texts are at its commit `head`. */
+  /** Set only on a reference, which measures these weights on these texts and cases. A preview's files are at its commit `head`. */
   reference: sourceSchema
-    .pick({ weights: true, texts: true })
+    .pick({ weights: true, setup: true, texts: true, cases: true })
     .extend({ head: z.string().optional() })
     .optional(),
   /** The model's commit and size. The first check sets them, which pins the commit. */

@@ -27,8 +27,8 @@ export interface StepInput extends Partial<Placement> {
   stress?: object;
   model_defaults?: ModelDefaults;
   source?: Source;
-  /** A reference only stores its log-probabilities. */
-  isReference: boolean;
+  /** Set for a reference, which only stores its measurements. */
+  reference?: Pick<Source, "setup">;
   hasFormerDefaults: boolean;
 }
 
@@ -135,7 +135,8 @@ export const STAGES = {
     job: "deploy",
     step: (input) => ({
       ...placementOf(input),
-      isReference: input.isReference,
+      needsServer:
+        !input.reference || input.submission.evaluation?.cases !== undefined,
       isMeasured: input.stress !== undefined,
     }),
   },
@@ -172,12 +173,13 @@ export const STAGES = {
     step: (input) => ({
       ...placementOf(input),
       ...pick(input, [
+        "id",
         "fingerprint",
         "model",
         "submission",
         "model_defaults",
         "source",
-        "isReference",
+        "reference",
       ]),
       isAsked: input.isMeasured,
       endpoint: required(input.endpoint),

@@ -42,7 +42,7 @@ export function nextStep(record: SubmissionRecord): Step | undefined {
     id: record.id,
     fingerprint: record.fingerprint,
     hasFormerDefaults: hasFormerDefaults(record),
-    isReference: record.reference !== undefined,
+    reference: record.reference,
     isMeasured: attempt === record.main && record.passed_at !== undefined,
     evaluates: attempt.todo.includes("evaluate"),
     hasProvisionalId: record.provisional_id ?? false,

@@ -4,6 +4,10 @@
 export const RESULTS = "results/";
 export const SCORES = "scores/";
 
+export function keyOfResult(id: string, prefix = ""): string {
+  return `${RESULTS}${id}/${prefix}${new Date().toISOString().replaceAll(/[-:]|\.\d+/g, "")}.json`;
+}
+
 export const ROUTING_KEY = "arena/routing.json";
 export const SINGLE_VOTES = "arena/votes/single/";
 export const SUMMARY_KEY = "arena/votes/summary.json";

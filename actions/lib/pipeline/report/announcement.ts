@@ -1,9 +1,9 @@
 import { compact, sortBy, uniq, zipObject } from "es-toolkit";
-import { plain } from "#base/documents/markdown.ts";
+import { document, plain } from "#base/documents/markdown.ts";
 import { plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
 import type { RepoState } from "../planner/planner.ts";
-import { isUnderway } from "../planner/phase.ts";
+import { finalPhase, isUnderway } from "../planner/phase.ts";
 import type { Attempt } from "../record/attempt.ts";
 import { lastStart } from "../record/queries.ts";
 import { type SubmissionRecord, latestAttempt } from "../record/record.ts";
@@ -19,8 +19,13 @@ import {
   qualityFigures,
   shortVerdict,
 } from "./evaluation-summary.ts";
-import { type Section, fitSections } from "./fit.ts";
-import { type ReportContext, headlineOf, reportContextOf } from "./headline.ts";
+import { type Section, fitSections, summaryTable } from "./fit.ts";
+import {
+  type ReportContext,
+  describePhase,
+  headlineOf,
+  reportContextOf,
+} from "./headline.ts";
 import {
   latestPreviews,
   previewHeading,
@@ -47,6 +52,18 @@ export interface Announcement {
 }
 
 type VersionSection = Section & Pick<Attempt, "evaluation">;
+
+function figuresOf({
+  stress,
+  evaluation,
+}: Partial<Attempt>): Section["figures"] {
+  return (
+    stress && {
+      ...(evaluation && qualityFigures(evaluation)),
+      ...zipObject(KEY_FIGURES, keyFigures(stress)),
+    }
+  );
+}
 
 function sectionOf(
   record: SubmissionRecord,
@@ -82,17 +99,16 @@ function sectionOf(
             phase.kind === "idle" && line,
           ]).join(" ")
         : line),
-    figures: stress && {
-      ...(evaluation && qualityFigures(evaluation)),
-      ...zipObject(KEY_FIGURES, keyFigures(stress)),
-    },
+    figures: figuresOf({ stress, evaluation }),
     evaluation,
     body,
     isUrgent: ["failed", "unhealthy", "unrouted"].includes(phase.kind),
   };
 }
 
-function reportOf(sections: readonly VersionSection[]): string {
+function withPlaces<One extends Omit<VersionSection, "body">>(
+  sections: readonly One[],
+): One[] {
   const places = placesOf(
     new Map(
       sections.flatMap(({ subject, evaluation }) =>
@@ -100,15 +116,39 @@ function reportOf(sections: readonly VersionSection[]): string {
       ),
     ),
   );
+  return sections.map((section) => ({
+    ...section,
+    ...places.get(section.subject),
+  }));
+}
+
+/** The table with which `paddock run` ends a run of several files. */
+export function runTable(records: readonly SubmissionRecord[]): string {
+  const sections = records.map(({ file, main }) => {
+    const { icon, title } = describePhase(finalPhase(main));
+    const { evaluation, failure } = main;
+    return {
+      subject: file,
+      verdict: `${icon} ${title}`,
+      detail: failure?.message ?? (evaluation ? shortVerdict(evaluation) : ""),
+      figures: figuresOf(main),
+      evaluation,
+      isUrgent: false,
+    };
+  });
+  return document([
+    `## ${plural(records.length, "version")}`,
+    summaryTable(withPlaces(sections), "terminal"),
+  ]);
+}
+
+function reportOf(sections: readonly VersionSection[]): string {
   const counts = [...groupBy(sections, ({ verdict }) => verdict)].map(
     ([verdict, { length }]) => `${verdict}: ${length}`,
   );
   return fitSections(
     `${plural(sections.length, "version")}. ${counts.join(", ")}`,
-    sections.map((section) => ({
-      ...section,
-      place: places.get(section.subject),
-    })),
+    withPlaces(sections),
   );
 }
 

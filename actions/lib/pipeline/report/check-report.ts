@@ -31,6 +31,7 @@ const TITLES: Record<FileReview["action"], [icon: string, title: string]> = {
   replace: ["✅", "Replace"],
   route: ["✅", "Blend"],
   keep: ["✅", "No restart"],
+  evaluate: ["✅", "Evaluate"],
   scale: ["✅", "Scale"],
   wake: ["✅", "Wake"],
   rollback: ["⏪", "Bring back"],
@@ -61,12 +62,14 @@ function describeAction(review: FileReview): string {
       return `The merge deploys ${id}.`;
     case "replace":
       return old === id
-        ? `The merge moves ${id} to this service, once it has passed the stress check there.`
+        ? `The merge moves ${id} to this service, once it has passed there.`
         : `The merge deploys ${id}, which replaces ${old} once it has passed.`;
     case "route":
       return `After the merge, the gateway routes ${id} to its members.${old ? ` ${describeStops(review)}` : ""}`;
     case "keep":
       return `The version is still ${id}, and nothing restarts.`;
+    case "evaluate":
+      return `The merge evaluates ${id} again. It keeps serving, whatever the result.`;
     case "scale":
       return `The merge gives ${id} ${plural(review.replicas ?? 1, "replica")}. The version, its service and its results stay, and no pod restarts.`;
     case "wake":
@@ -133,7 +136,7 @@ function describeSource(source: NonNullable<Forecast["source"]>): string {
   const upload =
     upload_bytes > 0 ? `${formatBytes(upload_bytes)} more to upload, and ` : "";
   const price = cost === undefined ? "" : ` at ${cost.toFixed(2)} an hour`;
-  return `${upload}${plural(gpus, "GPU")}${price} until it has scored the texts, once for all versions of this model. This version starts after that`;
+  return `${upload}${plural(gpus, "GPU")}${price} until it has been measured, once for all versions of this model. This version starts after that`;
 }
 
 function forecastBlocks(
@@ -165,7 +168,10 @@ function forecastBlocks(
         "On the Hub",
         published && `${code(published)}, so quantization is skipped`,
       ],
-      ["Source", forecast.source && describeSource(forecast.source)],
+      [
+        forecast.submission.evaluation?.against === "base" ? "Base" : "Source",
+        forecast.source && describeSource(forecast.source),
+      ],
       ...operatorFacts(forecast, settings),
     ]),
     changes.length > 0 &&

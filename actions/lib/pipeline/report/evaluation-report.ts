@@ -19,13 +19,14 @@ import type {
   Damage,
   Evaluation,
 } from "#serving/evaluation/result.ts";
-import { judgedVerdict } from "#serving/evaluation/verdict.ts";
+import { nameOfOther } from "#serving/evaluation/verdict.ts";
 import {
-  judgedSentence,
-  referenceName,
+  differenceName,
   verdictSentence,
   winsText,
 } from "./evaluation-summary.ts";
+import type { Compared } from "../stages/compare-versions.ts";
+import { casesBlocks } from "./cases-section.ts";
 
 type Block = string | false | undefined;
 
@@ -67,14 +68,14 @@ function damageRows(damage: Damage): string[][] {
     perplexity_ratio,
     top1_agreement,
   } = damage;
-  const name = plain(referenceName(damage));
+  const name = plain(nameOfOther(damage.id));
   return [
     [
       `Perplexity of ${name}`,
       `${formatAmount(perplexity)}; the ratio is ${perplexity_ratio.toFixed(3)}`,
     ],
     [
-      `KL divergence from ${name}`,
+      `${plain(differenceName(damage))}, as KL divergence`,
       error ? `${formatScore(kl, error)} (standard error)` : formatAmount(kl),
     ],
     ["Same likeliest token", `${formatShare(top1_agreement)} of the positions`],
@@ -87,8 +88,9 @@ function figuresTable({
   perplexity,
   tokens = 0,
   texts = 0,
+  chats,
 }: Partial<Evaluation>): Block {
-  const sample = `${tokens.toLocaleString("en-US")} tokens of ${plural(texts, "text")}`;
+  const sample = `${tokens.toLocaleString("en-US")} tokens of ${plural(texts, "text")}${chats ? ". In a chat, only the assistant's count" : ""}`;
   const rows = [
     ...(comparison ? comparisonRows(comparison) : []),
     ...(perplexity
@@ -96,18 +98,31 @@ function figuresTable({
       : []),
     ...(reference ? damageRows(reference) : []),
   ];
-  return rows.length > 0 && table([["Quality", "Measured"], ...rows]);
+  return rows.length > 0 && table([["Evaluation", "Measured"], ...rows]);
+}
+
+function gateName(
+  name: Evaluation["gate"][number]["name"],
+  against: string | undefined,
+): string {
+  const other = against && plain(nameOfOther(against));
+  if (name === "not_worse") {
+    return `Not worse${other ? ` than ${other}` : ""}`;
+  }
+  return name === "required"
+    ? "Required cases that fail"
+    : `${code(name)}${other ? ` against ${other}` : ""}`;
 }
 
 function gateTable({ gate }: Evaluation): Block {
-  const rows = gate.map(({ name, limit, value, passed }) => [
-    `${passed ? (value === undefined ? "➖" : "✅") : "❌"} ${code(name)}`,
+  const rows = gate.map(({ name, limit, value, passed, against }) => [
+    `${passed ? (value === undefined ? "➖" : "✅") : "❌"} ${gateName(name, against)}`,
     value === undefined
       ? passed
         ? "Skipped: nothing to compare with"
         : "Not measured"
-      : String(Number(value.toPrecision(4))),
-    String(limit),
+      : `${name === "not_worse" ? "p = " : ""}${Number(value.toPrecision(4))}`,
+    `${name === "not_worse" ? "a drop with p < " : ""}${limit}`,
   ]);
   return (
     rows.length > 0 && table([["Gate", "Measured", "Limit"], ...rows], "right")
@@ -140,8 +155,14 @@ function examplesBlock(
   return aside("Replies side by side", [table([header, ...rows])], medium);
 }
 
+/** The verdict, or how to get one. */
 export function verdictBlock(evaluation: Evaluation): string {
-  return `**${plain(verdictSentence(evaluation))}**`;
+  const { cases, comparison, unmeasured } = evaluation;
+  const advice =
+    (cases ?? comparison ?? unmeasured[0])
+      ? ""
+      : " To have it compared, set `evaluation.cases`, or a judge in `paddock.yaml`.";
+  return `**${plain(verdictSentence(evaluation))}**${advice}`;
 }
 
 export function evaluationBlocks(
@@ -169,16 +190,27 @@ export function evaluationReport(
   return document([
     `## ${evaluation.passed ? "✅ Passed" : "❌ Failed"}: ${code(subject)}`,
     verdictBlock(evaluation),
+    ...casesBlocks(evaluation.cases, "terminal"),
     ...evaluationBlocks(evaluation, "terminal"),
   ]);
 }
 
 /** What `paddock compare` prints. */
-export function comparisonReport(id: string, comparison: Comparison): string {
+export function comparisonReport(compared: Compared): string {
+  const { id, cases } = compared;
+  const comparison = compared.judge === undefined ? undefined : compared;
   return document([
     `## ${code(id)}`,
-    `**${plain(judgedSentence(judgedVerdict(comparison), comparison))}.**`,
+    verdictBlock({
+      passed: true,
+      gate: [],
+      unmeasured: [],
+      notes: [],
+      cases,
+      comparison,
+    }),
+    ...casesBlocks(cases, "terminal"),
     figuresTable({ comparison }),
-    examplesBlock(comparison, code(id), "terminal"),
+    comparison && examplesBlock(comparison, code(id), "terminal"),
   ]);
 }

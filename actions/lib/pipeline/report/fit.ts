@@ -5,24 +5,25 @@ import {
   collapsed,
   htmlCode,
   plain,
+  type Medium,
+  table,
   tableRow,
 } from "#base/documents/markdown.ts";
 import { excerpt } from "#base/documents/printable.ts";
+import type { Place } from "./evaluation-summary.ts";
 
 /** GitHub allows 65,536 characters in a comment. The remainder is reserved for hidden markers. */
 const MAX_COMMENT_BYTES = 56_000;
 const MAX_DETAIL_LENGTH = 160;
 
 /** One submission's part of a comment. */
-export interface Section {
+export interface Section extends Partial<Place> {
   /** An id or a path. `subject`, `verdict` and `detail` are plain text, not Markdown. */
   subject: string;
   verdict: string;
   detail: string;
   /** Plain text, by the name of its column. */
   figures?: Record<string, string | undefined>;
-  /** From 1, if the submissions can be ranked. */
-  place?: number;
   body: string;
   /** Needs attention, so it is shown unfolded and is the last to be cut from a long comment. */
   isUrgent: boolean;
@@ -39,6 +40,37 @@ export function takeWithin(texts: readonly string[], bytes: number): string[] {
   });
 }
 
+/** A row for each section: the ranked ones in their order, after any others that are urgent. */
+export function summaryTable(
+  sections: readonly Omit<Section, "body">[],
+  medium: Medium = "page",
+): string {
+  const ranked = sortBy(sections, [
+    ({ isUrgent, place = isUrgent ? 0 : Infinity }) => place,
+    ({ isUrgent }) => !isUrgent,
+  ]);
+  const names = uniq(
+    sections.flatMap(({ figures = {} }) => Object.keys(figures)),
+  ).filter((name) => sections.some(({ figures }) => figures?.[name]));
+  const rows = ranked.map(
+    ({ subject, verdict, figures, detail, place, isNearBest }) => [
+      `${place ? `${place}. ` : ""}${isNearBest ? "≈ " : ""}${code(subject)}`,
+      verdict,
+      ...names.map((name) => figures?.[name] ?? ""),
+      plain(excerpt(detail, MAX_DETAIL_LENGTH)),
+    ],
+  );
+  const header = ["Submission", "Result", ...names, ""];
+  const lines = [header, header.map(() => "---"), ...rows].map(tableRow);
+  return document([
+    medium === "page"
+      ? takeWithin(lines, MAX_COMMENT_BYTES / 2).join("\n")
+      : table([header, ...rows]),
+    sections.some(({ isNearBest }) => isNearBest) &&
+      "≈ marks the versions that these cases cannot tell from the best.",
+  ]).trimEnd();
+}
+
 /** A single section is shown as it is. Several get a summary table, then as many bodies as fit in a comment. */
 export function fitSections(
   heading: string,
@@ -53,27 +85,7 @@ export function fitSections(
     return document([only.body]);
   }
   const ordered = sortBy(sections, [({ isUrgent }) => !isUrgent]);
-  const ranked = sortBy(ordered, [
-    ({ isUrgent, place = isUrgent ? 0 : Infinity }) => place,
-  ]);
-  const names = uniq(
-    sections.flatMap(({ figures = {} }) => Object.keys(figures)),
-  ).filter((name) => sections.some(({ figures }) => figures?.[name]));
-  const lines = ranked.map(({ subject, verdict, figures, detail, place }) =>
-    tableRow([
-      `${place ? `${place}. ` : ""}${code(subject)}`,
-      verdict,
-      ...names.map((name) => figures?.[name] ?? ""),
-      plain(excerpt(detail, MAX_DETAIL_LENGTH)),
-    ]),
-  );
-  const header = ["Submission", "Result", ...names, ""];
-  const rows = [
-    tableRow(header),
-    tableRow(header.map(() => "---")),
-    ...takeWithin(lines, MAX_COMMENT_BYTES / 2),
-  ];
-  const head = `## ${heading}\n\n${rows.join("\n")}`;
+  const head = `## ${heading}\n\n${summaryTable(sections)}`;
   const texts = ordered.map(({ subject, body, isUrgent }) =>
     isUrgent ? body : collapsed(htmlCode(subject), body),
   );

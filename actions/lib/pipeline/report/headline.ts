@@ -147,7 +147,7 @@ function wordsFor(
       return [
         "⏳",
         "Waiting for the source",
-        "The unquantized model is measured first. paddock status shows how far it is.",
+        "The model that it is compared with is measured first. paddock status shows how far it is.",
       ];
     case "queued": {
       const { state } = STAGES.render.label;

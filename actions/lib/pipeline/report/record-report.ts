@@ -35,6 +35,7 @@ import {
 } from "../record/record.ts";
 import { serviceOf } from "../record/service-record.ts";
 import { STAGES, STAGE_NAMES } from "../record/stages.ts";
+import { casesBlocks } from "./cases-section.ts";
 import { evaluationBlocks, verdictBlock } from "./evaluation-report.ts";
 import {
   type ReportContext,
@@ -173,6 +174,7 @@ function bodyBlocks(
   const details = [...facts, timesTable(attempt)];
   return stress
     ? [
+        ...casesBlocks(evaluation?.cases, medium),
         keyFiguresTable(stress),
         notesOf(attempt),
         score,

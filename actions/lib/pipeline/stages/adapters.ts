@@ -1,4 +1,4 @@
-import type { OpenFile } from "#base/documents/json-lines.ts";
+import type { OpenFile } from "#base/documents/data-file.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Supervision } from "#base/progress.ts";
 import type { ModelReference } from "#model/weights/checkpoint/model-reference.ts";

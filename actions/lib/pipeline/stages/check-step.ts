@@ -97,8 +97,8 @@ export async function performCheck(
   const { weights, service, warnings } = planned;
   const evaluation = evaluates
     ? await checkEvaluation(
-        submission,
-        { ...opened, weights },
+        { submission, model_defaults: defaults, weights, service },
+        opened,
         adapters,
         signal,
       )

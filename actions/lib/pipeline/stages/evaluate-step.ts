@@ -1,199 +1,78 @@
-// Measures a version, and compares it with what the store holds of another.
+// Measures a version, compares it with its reference and its predecessor, and applies the gate.
 
+import { InputError, explain } from "#base/errors.ts";
+import { jsonText } from "#base/documents/parse-json.ts";
 import type { Supervision } from "#base/progress.ts";
-import { orElse } from "#base/tolerate.ts";
+import { tolerate } from "#base/tolerate.ts";
 import { readCheckpoint } from "#model/weights/adapter/read-checkpoint.ts";
-import { compareReplies, drawReplies } from "#serving/evaluation/compare.ts";
-import { damageOf } from "#serving/evaluation/damage.ts";
+import { CASES_AT_ONCE, assertNoneRefused } from "#serving/cases/ask-cases.ts";
+import { casesFinding, markerOf, wholeList } from "#serving/cases/marker.ts";
+import type { CasesResult } from "#serving/cases/result.ts";
 import { pairJudgeOf } from "#serving/evaluation/judge.ts";
+import { scoredTextsOf } from "#serving/evaluation/scored-texts.ts";
 import {
+  casesDigestOf,
+  readCaseSet,
   readJudgedSet,
   readTextSet,
-  shortDigestOf,
-  tokenIdsOf,
 } from "#serving/evaluation/sets.ts";
-import { logprobsOf, repliesOf } from "#serving/evaluation/stored.ts";
+import { promptingOf, setupOf } from "#serving/evaluation/setup.ts";
 import {
   type Finding,
   type Findings,
   conclude,
   evaluationFailure,
+  find,
 } from "#serving/evaluation/verdict.ts";
+import { chatJudgeOf } from "#serving/replies/chat-judge.ts";
+import { isHealthy } from "#serving/replies/completions.ts";
 import {
   evaluationLimitsOf,
   evaluationOptionsOf,
 } from "#spec/settings/evaluation-schema.ts";
 import type { StageOutcome } from "../record/end-stage.ts";
 import type { StepInputs } from "../record/steps.ts";
+import { keyOfResult } from "../record/store-keys.ts";
 import type { Adapters } from "./adapters.ts";
-import { type OpenedReplier, openReplier } from "./open-replier.ts";
+import { type Others, contrastWith } from "./contrast.ts";
+import {
+  type MeasuredModel,
+  type Sets,
+  measuredModel,
+} from "./measured-model.ts";
+import { openReplier } from "./open-replier.ts";
 import { needsSource, planSource } from "./plan-source.ts";
-import { type Rivals, assertRival } from "./rivals.ts";
-
-const FIRST_VERSION = "The file has no earlier version to compare with.";
+import { type Rival, type Rivals, assertRival } from "./rivals.ts";
 
 type EvaluateStep = StepInputs["evaluate"];
 
-/** The digests of what has been measured and stored. */
-type Measured = Partial<Record<"texts" | "tokens" | "conversations", string>>;
-
-interface Job extends EvaluateStep, Rivals, OpenedReplier {
-  /** Why no reference could be planned for the source. */
-  sourceFailure?: string;
+interface Job {
+  step: EvaluateStep;
+  sets: Sets;
+  adapters: Adapters;
+  supervision: Supervision;
 }
 
-/** Turns a fault into the reason why a figure is not measured. */
-function find<T>(
-  { signal }: Supervision,
-  work: () => Promise<Finding<T>>,
-): Promise<Finding<T>> {
-  return orElse(signal, work, (unmeasured) => ({ unmeasured }));
-}
-
-function missing(
-  id: string,
-  what: string,
-  otherSets: readonly string[],
-): string {
-  return otherSets.length > 0
-    ? `${id} was evaluated on other ${what}, so the two cannot be compared on these.`
-    : `${id} has not been evaluated on any ${what}. While it is deployed, paddock evaluate ${id} does that.`;
-}
-
-/** The weights to measure the damage against. */
-function referenceOf(job: Job): Finding<{ id: string; weights: string }> {
-  const {
-    submission,
-    weights,
-    source,
-    rival,
-    sourceFailure = source?.failure,
-  } = job;
-  if (evaluationOptionsOf(submission).against !== "source") {
-    return rival ? { value: rival } : { skipped: FIRST_VERSION };
-  }
-  if (weights.recipe.mode === "none") {
-    return {
-      skipped:
-        "Paddock has not quantized these weights, so they are their own source.",
-    };
-  }
-  return source && sourceFailure === undefined
-    ? { value: { id: "source", weights: source.weights } }
-    : { unmeasured: `The source could not be measured. ${sourceFailure}` };
-}
-
-async function measureTexts(
-  job: Job,
-  { openFile, openObjects, serving }: Adapters,
-  supervision: Supervision,
-): Promise<Pick<Findings, "logprobs" | "damage"> & { measured?: Measured }> {
-  const { tokenizer } = job;
-  const set = await readTextSet(evaluationOptionsOf(job.submission), openFile);
-  const ids = tokenIdsOf(set.items, tokenizer, job.service.context_tokens);
-  const { value: own, unmeasured } = await find(supervision, async () => {
-    const store = await openObjects(supervision.signal);
-    const stored = await logprobsOf(store, {
-      weights: job.weights.name,
-    }).readOr(set.digest, async () => ({
-      tokens: shortDigestOf(ids),
-      texts: await serving.scoreTexts(job, ids, supervision),
-    }));
-    return { value: { ...stored, store } };
-  });
-  const damage = await find(supervision, async () => {
-    const { value: reference, ...gap } = job.isReference
-      ? {}
-      : referenceOf(job);
-    if (reference === undefined || own === undefined) {
-      return reference ? { unmeasured } : gap;
-    }
-    const { id } = reference;
-    const kept = logprobsOf(own.store, reference);
-    const theirs = await kept.read(set.digest);
-    if (theirs === undefined) {
-      return id === "source"
-        ? {
-            unmeasured:
-              "The store has no measurement of the source on these texts.",
-          }
-        : { skipped: missing(id, "texts", await kept.sets()) };
-    }
-    return theirs.tokens === own.tokens
-      ? { value: damageOf({ id, ...theirs }, own.texts, ids, tokenizer) }
-      : {
-          skipped: `${id} has another tokenizer, so its perplexity cannot be compared.`,
-        };
-  });
-  return {
-    logprobs: { value: own?.texts, unmeasured },
-    damage,
-    measured: own && { texts: set.digest, tokens: own.tokens },
-  };
-}
-
-async function measureReplies(
-  job: Job,
-  { settings, judgeKey, openFile, openObjects }: Adapters,
-  supervision: Supervision,
-): Promise<Pick<Findings, "replies" | "comparison"> & { measured?: Measured }> {
-  const { submission, replier, fingerprint, rival, sibling } = job;
+async function readSets(
+  { submission, endpoint, reference }: EvaluateStep,
+  { settings, judgeKey, openFile }: Adapters,
+  signal: AbortSignal,
+): Promise<Sets> {
   const options = evaluationOptionsOf(submission);
-  const judge = pairJudgeOf(settings, judgeKey);
-  // The CPU engine takes minutes over the shipped set, so it answers that only for a judge.
-  const isWanted =
-    judge ?? options.conversations ?? job.endpoint.engine === "vllm";
-  if (job.isReference || !isWanted) {
-    return { replies: {}, comparison: {} };
-  }
-  const set = await readJudgedSet(options, openFile);
-  const { value: own, unmeasured } = await find(supervision, async () => {
-    const store = await openObjects(supervision.signal);
-    const subject = { weights: job.weights.name, fingerprint };
-    const stored = await repliesOf(store, subject).readOr(
-      set.digest,
-      async () => ({
-        answers: await drawReplies(
-          replier,
-          set.items,
-          submission.stress.timeout_s,
-          supervision,
-        ),
-      }),
-    );
-    return { value: { ...stored, store } };
-  });
-  const comparison = await find(supervision, async () => {
-    const other = rival ?? sibling;
-    if (other === undefined || judge === undefined) {
-      return {
-        skipped:
-          "paddock.yaml has no evaluation.judge, so the replies were not compared.",
-      };
-    }
-    if (own === undefined) {
-      return { unmeasured };
-    }
-    const kept = repliesOf(own.store, other);
-    const theirs = await kept.read(set.digest);
-    return theirs
-      ? {
-          value: await compareReplies(
-            judge,
-            own.answers,
-            { ...other, ...theirs },
-            supervision,
-          ),
-        }
-      : { skipped: missing(other.id, "conversations", await kept.sets()) };
-  });
+  // Without a judge, replies are drawn for a later one. That is too slow on the CPU engine, and needless beside cases.
+  const draws =
+    settings.evaluation.judge ??
+    options.conversations ??
+    (endpoint.engine === "vllm" && !options.cases);
+  const cases = await readCaseSet(options, openFile);
   return {
-    replies: { unmeasured },
-    // No limit applies to a comparison with a sibling.
-    comparison: rival
-      ? comparison
-      : { ...comparison, skipped: judge && FIRST_VERSION },
-    measured: own && { conversations: set.digest },
+    texts: await readTextSet(options, openFile),
+    conversations:
+      draws && !reference ? await readJudgedSet(options, openFile) : undefined,
+    cases,
+    mark: reference
+      ? () => Promise.resolve([])
+      : markerOf(cases, chatJudgeOf(settings, judgeKey), signal),
   };
 }
 
@@ -201,7 +80,7 @@ async function measureReplies(
 async function lateSource(
   { submission, model, weights, source }: EvaluateStep,
   adapters: Adapters,
-  { signal }: Supervision,
+  signal: AbortSignal,
 ): Promise<EvaluateStep["source"]> {
   if (source !== undefined || !needsSource(submission, weights)) {
     return source;
@@ -216,48 +95,200 @@ async function lateSource(
   return planSource(submission, opened, adapters, signal);
 }
 
+/** The source or the base, if `against` names one. */
+function sourceModel(
+  {
+    value: source,
+    unmeasured = source?.failure,
+  }: Finding<EvaluateStep["source"]>,
+  job: Job,
+): Finding<MeasuredModel> | undefined {
+  const { against: id } = evaluationOptionsOf(job.step.submission);
+  if (id !== "source" && id !== "base") {
+    return undefined;
+  }
+  if (unmeasured !== undefined || source === undefined) {
+    return unmeasured
+      ? { unmeasured: `The ${id} could not be measured. ${unmeasured}` }
+      : {
+          skipped:
+            "Paddock has not quantized these weights, so they are their own source.",
+        };
+  }
+  const { weights, setup, prompting = "" } = source;
+  return {
+    value: measuredModel(
+      { id, weights, setups: [setup], prompting, fingerprint: "" },
+      undefined,
+      job.sets,
+      job,
+    ),
+  };
+}
+
+/** One that does not answer is left alone, so that it cannot hold up its replacement. */
+async function rivalModel(
+  rival: Rival | undefined,
+  job: Job,
+): Promise<Finding<MeasuredModel> | undefined> {
+  const { running } = rival ?? {};
+  const server =
+    running && (await isHealthy(running.endpoint.url))
+      ? { ...running, concurrency: CASES_AT_ONCE.besideApps }
+      : undefined;
+  return rival && { value: measuredModel(rival, server, job.sets, job) };
+}
+
+async function othersOf(
+  { named, predecessor, sibling }: Rivals,
+  source: Finding<EvaluateStep["source"]>,
+  job: Job,
+): Promise<Others> {
+  const before = await rivalModel(predecessor, job);
+  return {
+    before,
+    named:
+      named?.id === predecessor?.id ? before : await rivalModel(named, job),
+    sibling: (before ?? named) ? undefined : await rivalModel(sibling, job),
+    source: sourceModel(source, job),
+  };
+}
+
+/** Stores every case with its replies and its marks. */
+async function keepList(
+  own: MeasuredModel,
+  others: readonly MeasuredModel[],
+  { adapters, supervision }: Job,
+): Promise<Pick<CasesResult, "kept_at" | "url">> {
+  const marks = await Promise.all(
+    others.map(
+      async (other) => [other.id, (await other.marks()).marks] as const,
+    ),
+  );
+  const cases = wholeList((await own.marks()).marks, new Map(marks));
+  const store = await adapters.openObjects(supervision.signal);
+  const key = keyOfResult(own.id, "cases-");
+  await store.write(key, jsonText({ format_version: 1, cases }));
+  return { kept_at: store.location + key, url: store.pageOf?.(key) };
+}
+
+/** A case that the model refuses, or that cannot be marked, is the submission's fault, and so is thrown. */
+async function ownCases(
+  own: MeasuredModel,
+  { sets, step, supervision }: Job,
+): Promise<Findings["cases"]> {
+  try {
+    const { marks = [], refusals } =
+      sets.cases.length > 0 ? await own.marks() : {};
+    if (step.reference) {
+      return {};
+    }
+    assertNoneRefused(refusals);
+    return casesFinding(sets.cases, marks);
+  } catch (error) {
+    supervision.signal.throwIfAborted();
+    if (error instanceof InputError) {
+      throw error;
+    }
+    const { message, fix } = explain(error);
+    return { unmeasured: `${message} ${fix}` };
+  }
+}
+
 export async function performEvaluate(
   step: EvaluateStep,
   adapters: Adapters,
   supervision: Supervision,
-  rivals: Rivals,
+  { sharedWith = [], ...rivals }: Rivals & { sharedWith?: string[] },
 ): Promise<StageOutcome> {
   const { signal } = supervision;
-  const { submission, model, service, isReference, isAsked } = step;
+  const { submission, model, service, endpoint, reference, isAsked } = step;
   if (submission.evaluation?.mode === "none" && !isAsked) {
     return {};
   }
   assertRival(step, rivals);
-  const { value: source, unmeasured: sourceFailure } = await find(
-    supervision,
-    async () => ({
-      value: await lateSource(step, adapters, supervision),
-    }),
-  );
-  if (source?.needs) {
-    return { results: { source }, repeats: true };
+  const source = await find(signal, async () => ({
+    value: await lateSource(step, adapters, signal),
+  }));
+  if (source.value?.needs) {
+    return { results: { source: source.value }, repeats: true };
   }
-  const opened = await openReplier(
-    { ...step, submission: { ...submission, ...model } },
-    adapters,
-    signal,
+  const sets = await readSets(step, adapters, signal);
+  const job = { step, sets, adapters, supervision };
+  const served = { ...step, submission: { ...submission, ...model } };
+  const opened = await openReplier(served, adapters, signal);
+  const setup = reference ? reference.setup : setupOf(service, endpoint.engine);
+  const prompting = promptingOf(step);
+  const concurrency =
+    sharedWith.length > 0
+      ? CASES_AT_ONCE.besideApps
+      : CASES_AT_ONCE.alone * service.replicas;
+  const own = measuredModel(
+    { ...step, weights: step.weights.name, setups: [setup], prompting },
+    { ...served, ...opened, concurrency },
+    sets,
+    job,
   );
-  const job = { ...step, ...rivals, source, sourceFailure, ...opened };
-  const texts = await measureTexts(job, adapters, supervision);
-  const replies = await measureReplies(job, adapters, supervision);
-  if (!isAsked && (texts.logprobs.unmeasured ?? replies.replies.unmeasured)) {
+
+  const cases = await ownCases(own, job);
+  const scored = await find(signal, async () => ({
+    value: await own.logprobs(),
+  }));
+  const replies = await find(signal, async () => ({
+    value: await own.answers(),
+  }));
+  if (
+    !isAsked &&
+    (cases.unmeasured ?? scored.unmeasured ?? replies.unmeasured)
+  ) {
     // A server that has died must not take traffic.
     await adapters.serving.assertAlive(service, signal);
   }
-  const limits = isReference
-    ? {}
-    : evaluationLimitsOf(submission, adapters.settings.policy);
+  const contrasting = {
+    ...opened,
+    own,
+    supervision,
+    texts: scoredTextsOf(
+      sets.texts.items,
+      opened.tokenizer,
+      service.context_tokens,
+    ),
+    judge: pairJudgeOf(adapters.settings, adapters.judgeKey),
+    hasCases: sets.cases.length > 0,
+  };
+  const { others, ...compared } = reference
+    ? { damage: {}, comparison: {}, paired: {}, others: [] }
+    : await contrastWith(
+        await othersOf(rivals, source, job),
+        adapters.settings.policy.evaluation.limits,
+        contrasting,
+      );
+  const list =
+    cases.value &&
+    (await tolerate(supervision, () => keepList(own, others, job)));
+  const findings = {
+    ...compared,
+    cases: { ...cases, value: cases.value && { ...cases.value, ...list } },
+    hasRequired: !reference && sets.cases.some(({ isRequired }) => isRequired),
+    logprobs: { ...scored, value: scored.value?.texts },
+    replies,
+  };
   const evaluation = {
-    ...conclude({ ...texts, ...replies }, limits),
+    ...conclude(
+      findings,
+      reference ? {} : evaluationLimitsOf(submission, adapters.settings.policy),
+    ),
+    chats:
+      sets.texts.items.some((text) => typeof text !== "string") || undefined,
     measured: {
       weights: step.weights.name,
-      ...texts.measured,
-      ...replies.measured,
+      setup,
+      texts: scored.value && sets.texts.digest,
+      tokens: scored.value?.tokens,
+      conversations: replies.value && sets.conversations?.digest,
+      cases: cases.unmeasured
+        ? undefined
+        : casesDigestOf(sets.cases, prompting),
     },
   };
   return { results: { evaluation }, failure: evaluationFailure(evaluation) };

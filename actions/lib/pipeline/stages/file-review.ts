@@ -18,6 +18,7 @@ import {
   statusOf,
 } from "../record/record.ts";
 import type { Forecast } from "./forecast.ts";
+import { ASK_FOR_EVALUATION } from "../record/events.ts";
 
 export interface FileReview extends Problems {
   file: string;
@@ -26,6 +27,7 @@ export interface FileReview extends Problems {
     | "replace"
     | "route"
     | "keep"
+    | "evaluate"
     | "scale"
     | "wake"
     | "rollback"
@@ -176,7 +178,9 @@ export function reviewInPlace(
     action:
       isShifted || (isDeployed(record) && base.stops.length > 0)
         ? "shift"
-        : "keep",
+        : has(ASK_FOR_EVALUATION.name)
+          ? "evaluate"
+          : "keep",
   };
 }
 

@@ -1,48 +1,107 @@
-// Works out what `against: source` needs.
+// Works out what `against: source` and `against: base` need.
 
+import { InputError } from "#base/errors.ts";
 import { orElse } from "#base/tolerate.ts";
-import { readTextSet } from "#serving/evaluation/sets.ts";
-import { logprobsOf } from "#serving/evaluation/stored.ts";
+import { readModelDefaults } from "#model/prompt/model-defaults.ts";
+import { loadTokenizer } from "#model/prompt/tokenizer.ts";
+import { readCheckpoint } from "#model/weights/adapter/read-checkpoint.ts";
+import type { ModelReference } from "#model/weights/checkpoint/model-reference.ts";
+import { readCalibration } from "#model/weights/recipe/calibration.ts";
+import {
+  casesDigestOf,
+  readCaseSet,
+  readTextSet,
+} from "#serving/evaluation/sets.ts";
+import { promptingOf, setupOf } from "#serving/evaluation/setup.ts";
+import { logprobsOf, readReplies } from "#serving/evaluation/stored.ts";
 import { evaluationOptionsOf } from "#spec/settings/evaluation-schema.ts";
+import { flagName } from "#spec/settings/vllm-flags.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
-import { unquantized } from "../planner/references.ts";
+import { referenceSubmission } from "../planner/references.ts";
+import { type Placement, withAttemptFolder } from "../record/placement.ts";
 import type { Source } from "../record/source.ts";
-import type { Placement } from "../record/placement.ts";
 import type { CheckAdapters } from "./adapters.ts";
 import { askStore } from "./ask-store.ts";
 import { BRIEF_LOOKUP_MS } from "./known-ids.ts";
 import { type OpenedModel, preflight } from "./preflight.ts";
 
-/** False if Paddock has not quantized the weights, which are then their own source. */
+/** A model is its own source if neither its weights nor its cache are quantized. */
 export function needsSource(
-  submission: ModelSubmission,
+  { evaluation, serving }: ModelSubmission,
   { recipe }: Placement["weights"],
 ): boolean {
-  return submission.evaluation?.against === "source" && recipe.mode !== "none";
+  return (
+    evaluation?.against === "base" ||
+    (evaluation?.against === "source" &&
+      (recipe.mode !== "none" ||
+        Object.keys(serving.vllm_args)
+          .map(flagName)
+          .includes("kv-cache-dtype")))
+  );
 }
 
-/** Throws if the model cannot be served unquantized, as when that takes more GPUs than the policy allows. */
+async function openBase(
+  { source: adapter, isLocal }: OpenedModel,
+  { openSource }: CheckAdapters,
+  signal: AbortSignal,
+): Promise<OpenedModel & { base: ModelReference }> {
+  const base = await adapter.pinnedBase?.();
+  if (base === undefined) {
+    throw new InputError(`${adapter.name} is not an adapter.`, {
+      fix: "Compare it with something else than a base.",
+    });
+  }
+  const source = await openSource(base, signal);
+  return { base, source, checkpoint: await readCheckpoint(source), isLocal };
+}
+
+/** Throws if that model cannot be served, as when it takes more GPUs than the policy allows. */
 export async function planSource(
-  submission: ModelSubmission,
-  model: OpenedModel,
+  own: ModelSubmission,
+  ownModel: OpenedModel,
   adapters: CheckAdapters,
   signal: AbortSignal,
 ): Promise<Source> {
   const { settings, openFile, openObjects, serving } = adapters;
-  const { weights, service } = await preflight(
-    unquantized(submission),
-    model,
-    settings,
+  const options = evaluationOptionsOf(own);
+  const { base, ...opened }: OpenedModel & { base?: ModelReference } =
+    options.against === "base"
+      ? await openBase(ownModel, adapters, signal)
+      : ownModel;
+  const submission = referenceSubmission(own, base);
+  const tokenizer = opened.tokenizer ?? (await loadTokenizer(opened.source));
+  const { defaults: model_defaults } = await readModelDefaults(
+    opened.source,
+    tokenizer,
   );
-  const { digest } = await readTextSet(
-    evaluationOptionsOf(submission),
+  const calibration = await readCalibration(
     openFile,
+    submission.quantization.calibration?.file,
   );
+  const { model, weights, service } = await preflight(
+    submission,
+    { ...opened, tokenizer },
+    settings,
+    calibration,
+  );
+  const { digest } = await readTextSet(options, openFile);
+  const cases = await readCaseSet(options, openFile);
+  // Which engine a local run gets is known only once it has started.
+  const setup = setupOf(service, serving?.isLocal ? "local" : "vllm");
+  const subject = {
+    weights: weights.name,
+    setups: [setup],
+    prompting: promptingOf({ submission, model_defaults }),
+  };
   const stored = await adapters.findStored({ weights, service }, signal);
   const look = async (deadline: AbortSignal): Promise<boolean> => {
     const store = await openObjects(deadline);
-    const sets = await logprobsOf(store, { weights: weights.name }).sets();
-    return sets.includes(digest);
+    const replies =
+      cases.length > 0 ? await readReplies(store, subject) : undefined;
+    return (
+      (await logprobsOf(store, subject).sets()).includes(digest) &&
+      cases.every(({ key }) => replies?.has(key))
+    );
   };
   const isMeasured =
     stored === undefined && !serving?.isLocal
@@ -54,13 +113,18 @@ export async function planSource(
         );
   const needs = {
     weights,
-    service,
+    service: withAttemptFolder(service, stored?.folder, submission.model_repo),
+    model_defaults,
+    base: base && { reference: base, model },
     weights_reused: Boolean(stored),
     is_missing: isMeasured === false,
   };
   return {
     weights: weights.name,
+    setup,
     texts: digest,
+    prompting: subject.prompting,
+    cases: casesDigestOf(cases, subject.prompting),
     needs: isMeasured ? undefined : needs,
   };
 }

@@ -7,9 +7,14 @@ import { orElse } from "#base/tolerate.ts";
 import { isMisnamed } from "#spec/submission/managed-file.ts";
 import { type PendingEvent, type Plan, plan } from "../planner/planner.ts";
 import { endStage } from "../record/end-stage.ts";
-import { type SubmissionRecord, isDeployed } from "../record/record.ts";
+import {
+  type SubmissionRecord,
+  isDeployed,
+  latestAttempt,
+} from "../record/record.ts";
 import { nextStep } from "../record/steps.ts";
 import type { CheckAdapters } from "./adapters.ts";
+import { checkSets } from "./check-evaluation.ts";
 import {
   type Checked,
   PARALLEL_CHECKS,
@@ -76,12 +81,24 @@ export async function review(
     const id = planned.assignments.find(({ file }) => file === path)?.id;
     const record = planned.records.find((one) => one.id === id);
     const step = record && nextStep(record);
-    if (record === undefined || step?.stage !== "check" || step.input.kept) {
-      return { path, record };
+    if (record === undefined) {
+      return { path };
     }
     try {
-      const checked = await performCheck(step.input, adapters, signal);
-      assertRival(step.input, rivalsOf(record, planned.records));
+      const attempt = latestAttempt(record);
+      const isChecked = step?.stage === "check" && !step.input.kept;
+      // An edit of `evaluation` or of the cases may come without a check of the model, or without its evaluation.
+      if (
+        !(isChecked && step.input.evaluates) &&
+        !record.reason &&
+        attempt.submission.evaluation?.mode === "measure"
+      ) {
+        await checkSets(attempt, adapters);
+      }
+      const checked = isChecked
+        ? await performCheck(step.input, adapters, signal)
+        : undefined;
+      assertRival(attempt, rivalsOf(record, planned.records));
       return { path, record, checked };
     } catch (error) {
       signal.throwIfAborted();

@@ -16,7 +16,7 @@ import { deployedAmong, latestServing } from "../record/queries.ts";
 import type { Records } from "../record/ledger.ts";
 import { type SubmissionRecord, latestAttempt } from "../record/record.ts";
 import type { StepInputs } from "../record/steps.ts";
-import { RESULTS } from "../record/store-keys.ts";
+import { keyOfResult } from "../record/store-keys.ts";
 import type { Adapters } from "./adapters.ts";
 import { openReplier } from "./open-replier.ts";
 
@@ -149,7 +149,7 @@ export async function performStress(
     : measured;
   const kept_at = await tolerate(supervision, async () => {
     const store = await adapters.openObjects(signal);
-    const key = `${RESULTS}${step.id}/${new Date().toISOString().replaceAll(/[-:]|\.\d+/g, "")}.json`;
+    const key = keyOfResult(step.id);
     await store.write(key, jsonText(fullResults({ result, requests })));
     return store.location + key;
   });

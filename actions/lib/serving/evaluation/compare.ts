@@ -9,7 +9,7 @@ import { retry } from "#base/retry.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import type { Replier } from "../replies/replier.ts";
 import type { PairJudge } from "./judge.ts";
-import { mapRequests } from "./map-requests.ts";
+import { mapRequests } from "../replies/map-requests.ts";
 import type { Comparison } from "./result.ts";
 import { equalLengthRate, intervalOf } from "./win-rate.ts";
 

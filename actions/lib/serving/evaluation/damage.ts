@@ -13,6 +13,7 @@ import {
 import type { Vocabulary } from "#model/prompt/tokenizer.ts";
 import type { Logprobs, Position } from "./logprobs.ts";
 import type { Damage } from "./result.ts";
+import type { ScoredText } from "./scored-texts.ts";
 
 /** Log-probabilities come as 32-bit floats, so a smaller remainder is rounding error. */
 const LEAST_REST = 1e-6;
@@ -74,21 +75,25 @@ export function sharesTokenizer(reference: Logprobs, model: Logprobs): boolean {
   return different.length < pairs.length / 2;
 }
 
-/** Both have scored the tokens `ids`. */
+/** Both have scored the `texts`. */
 export function damageOf(
   { id, texts: reference }: { id: string; texts: Logprobs },
   model: Logprobs,
-  ids: readonly number[][],
+  texts: readonly ScoredText[],
   tokenizer: Vocabulary,
 ): Damage {
   const pairs = zip(reference, model).map(([theirs, own]) => zip(theirs, own));
   const divergences = pairs.map((text) =>
     text.map(([theirs, own]) => divergenceAt(theirs, own)),
   );
+  // A passage begins with the token before the first that is predicted.
+  const shown = texts.map(({ ids, places }) =>
+    [(places[0] ?? 1) - 1, ...places].flatMap((place) => ids[place] ?? []),
+  );
   const passages = divergences.map(worstWindow).map(({ start, kl }, index) => ({
-    // The position `start` predicts the token after it. A token at either end may be a part of a character.
+    // A token at either end may be a part of a character.
     text: tokenizer
-      .decode(ids[index]?.slice(start, start + 1 + PASSAGE_TOKENS) ?? [])
+      .decode(shown[index]?.slice(start, start + 1 + PASSAGE_TOKENS) ?? [])
       .replaceAll(/^\uFFFD+|\uFFFD+$/g, ""),
     kl,
   }));

@@ -6,11 +6,14 @@ import { retry } from "#base/retry.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import type { RewardModel } from "#spec/settings/reward-schema.ts";
 import type { Settings } from "#spec/settings/schema.ts";
-import { type ChatJudge, askJudge } from "../replies/chat-judge.ts";
+import {
+  type ChatJudge,
+  askAbout,
+  chatJudgeOf,
+} from "../replies/chat-judge.ts";
 import { scoreCandidates } from "../replies/reward.ts";
 
 const MOST_CHARACTERS = { persona: 2000, messages: 6000, reply: 6000 };
-const MOST_VERDICT_TOKENS = 1024;
 const SCORES: Record<string, number> = { a: 1, tie: 0.5, b: 0 };
 
 const INSTRUCTIONS = `You compare two replies to the same conversation.
@@ -28,9 +31,8 @@ export interface PairJudge {
   ) => Promise<(number | undefined)[]>;
 }
 
-/** Takes the last label after any thinking, or an answer that is nothing but a label. */
-export function readPreference(answer: string): number | undefined {
-  const text = answer.replace(/^[^]*<\/think>|<think>[^]*$/, "").toLowerCase();
+/** Takes the last label, or an answer that is nothing but a label. */
+function readPreference(text: string): number | undefined {
   const [, label = ""] =
     [...text.matchAll(/\[\[\s*(?:reply[ _])?(a|b|tie)\s*\]\]/g)].at(-1) ??
     /^\W*(?:reply[ _])?(a|b|tie)\W*$/.exec(text) ??
@@ -42,9 +44,9 @@ export function readPreference(answer: string): number | undefined {
 function questionOf(
   { memory, prompt, messages }: Conversation,
   [first, second]: readonly [string, string],
-): string {
+): Record<string, string> {
   const lines = messages.map(({ role, text }) => `${role}: ${text}`).join("\n");
-  const data = {
+  return {
     persona: excerpt(
       compact([memory, prompt]).join("\n"),
       MOST_CHARACTERS.persona,
@@ -53,8 +55,6 @@ function questionOf(
     reply_a: excerpt(first, MOST_CHARACTERS.reply),
     reply_b: excerpt(second, MOST_CHARACTERS.reply),
   };
-  // A label in a reply must not pass for the verdict when the judge quotes it.
-  return JSON.stringify(data, null, 1).replaceAll(/\[(?=\[)/g, "[ ");
 }
 
 /** Judges each pair in both orders, which cancels a preference for either place. */
@@ -65,18 +65,13 @@ function chatJudge(judge: ChatJudge): PairJudge {
       const ask = async (
         ...replies: [string, string]
       ): Promise<number | undefined> => {
-        const request = {
-          messages: [
-            { role: "system", content: INSTRUCTIONS },
-            { role: "user", content: questionOf(conversation, replies) },
-          ],
-          max_tokens: MOST_VERDICT_TOKENS,
-        };
-        const { content } = await retry(
-          () => askJudge(judge, request, "evaluation.judge", signal),
-          signal,
+        const data = questionOf(conversation, replies);
+        return readPreference(
+          await retry(
+            () => askAbout(judge, INSTRUCTIONS, data, signal),
+            signal,
+          ),
         );
-        return readPreference(content);
       };
       const [forward, reverse] = [await ask(own, other), await ask(other, own)];
       return [forward, reverse === undefined ? undefined : 1 - reverse];
@@ -100,15 +95,14 @@ function rewardJudge(name: string, model: RewardModel): PairJudge {
 }
 
 export function pairJudgeOf(
-  { evaluation: { judge }, reward_models }: Settings,
+  settings: Settings,
   key: string | undefined,
 ): PairJudge | undefined {
-  if (judge === undefined) {
-    return undefined;
-  }
-  const { url, reward_model: name = "", timeout_s } = judge;
-  const model = reward_models[name];
-  return url === undefined
-    ? model && rewardJudge(name, { ...model, timeout_s })
-    : chatJudge({ ...judge, url, key });
+  const chat = chatJudgeOf(settings, key);
+  const { reward_model: name = "", timeout_s = 0 } =
+    settings.evaluation.judge ?? {};
+  const model = settings.reward_models[name];
+  return chat
+    ? chatJudge(chat)
+    : model && rewardJudge(name, { ...model, timeout_s });
 }

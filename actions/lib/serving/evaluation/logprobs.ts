@@ -7,7 +7,7 @@ import { postJson } from "#base/io/json-post.ts";
 import type { Supervision } from "#base/progress.ts";
 import { retry } from "#base/retry.ts";
 import type { Endpoint } from "../manifest/endpoint.ts";
-import { mapRequests } from "./map-requests.ts";
+import { mapRequests } from "../replies/map-requests.ts";
 
 /** vLLM's default for --max-logprobs. */
 export const LIKELIEST = 20;

@@ -2,9 +2,10 @@
 
 import * as z from "zod";
 import { EVALUATION_LIMITS } from "#spec/settings/evaluation-schema.ts";
+import { casesResultSchema } from "../cases/result.ts";
 
 const damageSchema = z.object({
-  /** A version's id, `source`, or words for a server. */
+  /** A version's id, `source`, `base`, `running`, or words for a server. */
   id: z.string(),
   /** The reference's. */
   perplexity: z.number(),
@@ -42,18 +43,23 @@ const comparisonSchema = z.object({
 
 export const evaluationResultSchema = z.object({
   passed: z.boolean(),
-  /** Absent if no figure can tell. */
+  /** By the cases, or else by the judge. An evaluation of format 1 may have one by perplexity, which no report shows. */
   verdict: z.enum(["better", "unclear", "worse"]).optional(),
   /** The name of the weights, and digests of what they were measured on. A digest is absent if that was not measured. */
   measured: z
     .object({
       weights: z.string(),
+      setup: z.string().optional(),
+      cases: z.string().optional(),
       texts: z.string().optional(),
       tokens: z.string().optional(),
       conversations: z.string().optional(),
     })
     .optional(),
+  cases: casesResultSchema.optional(),
   texts: z.int().optional(),
+  /** Some of the texts are chats, of which only the assistant's tokens count. */
+  chats: z.boolean().optional(),
   /** Those that were predicted: all but each text's first. */
   tokens: z.int().optional(),
   perplexity: z.number().optional(),
@@ -62,7 +68,10 @@ export const evaluationResultSchema = z.object({
   /** A limit without a `value` passes if there was nothing to compare with, and fails if its figure was not measured. */
   gate: z.array(
     z.object({
-      name: z.enum(EVALUATION_LIMITS),
+      /** The value of `not_worse` is the paired test's p, and that of `required` how many such cases fail. */
+      name: z.enum([...EVALUATION_LIMITS, "not_worse", "required"]),
+      /** The other model, for `not_worse` and for the operator's limits against the predecessor. */
+      against: z.string().optional(),
       limit: z.number(),
       value: z.number().optional(),
       passed: z.boolean(),

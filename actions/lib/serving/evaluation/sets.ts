@@ -2,19 +2,16 @@
 
 import { assetPath } from "#base/assets.ts";
 import { digestOf } from "#base/digest.ts";
-import type { OpenFile } from "#base/documents/json-lines.ts";
-import { InputError } from "#base/errors.ts";
+import type { OpenFile } from "#base/documents/data-file.ts";
 import { filesIn } from "#base/io/disk-files.ts";
 import { shuffled } from "#base/statistics.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import { readConversations } from "#model/prompt/read-conversations.ts";
-import type { Vocabulary } from "#model/prompt/tokenizer.ts";
 import { readTextEntries } from "#model/weights/recipe/calibration.ts";
 import type { EvaluationOptions } from "#spec/settings/evaluation-schema.ts";
+import type { Case } from "../cases/case.ts";
 
-const MOST_TOKENS = 512;
-/** Tokenizing more than this of a text would be wasted. */
-const MOST_CHARACTERS = 16 * MOST_TOKENS;
+export type Text = string | { role: string; content: string }[];
 
 export interface EvaluationSet<Item> {
   items: Item[];
@@ -32,22 +29,18 @@ function sampleOf<Item>(all: Item[], size: number): EvaluationSet<Item> {
   return { items, digest: shortDigestOf(items) };
 }
 
-/** The team's texts, or else the shipped, model-written ones. Chats get no formatter, so the figures depend on the weights alone. */
+/** The team's texts, or else the shipped, model-written ones. */
 export async function readTextSet(
   { texts: path, samples }: EvaluationOptions,
   openFile: OpenFile,
-): Promise<EvaluationSet<string>> {
+): Promise<EvaluationSet<Text>> {
   const entries = await readTextEntries(
     path === undefined ? filesIn(".") : openFile,
     path ?? assetPath("texts.jsonl"),
     "evaluation.texts",
   );
   const texts = entries.map((entry) =>
-    "text" in entry
-      ? entry.text
-      : entry.messages
-          .map(({ role, content }) => `${role}: ${content}`)
-          .join("\n"),
+    "text" in entry ? entry.text : entry.messages,
   );
   return sampleOf(texts, samples);
 }
@@ -65,27 +58,20 @@ export async function readJudgedSet(
   return sampleOf(conversations, samples);
 }
 
-/** The first token of a text is not predicted, so a text needs two. A server needs room to generate one more. */
-export function tokenIdsOf(
-  texts: readonly string[],
-  tokenizer: Vocabulary,
-  contextTokens = Infinity,
-): number[][] {
-  const all = texts
-    .map((text) =>
-      [
-        ...tokenizer.added.before,
-        ...tokenizer.tokenize(text.slice(0, MOST_CHARACTERS)),
-      ]
-        .slice(0, Math.min(MOST_TOKENS, contextTokens - 1))
-        .flatMap((token) => tokenizer.idOf(token) ?? []),
-    )
-    .filter(({ length }) => length >= 2);
-  if (all.length === 0) {
-    throw new InputError("No text in evaluation.texts has two tokens.", {
-      fix: "Use texts of a sentence or more.",
-      field: "evaluation.texts",
-    });
-  }
-  return all;
+/** Empty if the submission names none. The reader is loaded only then, since it brings a JSON Schema compiler. */
+export async function readCaseSet(
+  { cases: path }: EvaluationOptions,
+  openFile: OpenFile,
+): Promise<Case[]> {
+  return path === undefined
+    ? []
+    : (await import("../cases/read-cases.ts")).readCases(path, openFile);
+}
+
+/** Of the requests, as a model with this prompting gets them. */
+export function casesDigestOf(
+  cases: readonly Case[],
+  prompting: string,
+): string | undefined {
+  return cases[0] && shortDigestOf([prompting, cases.map(({ key }) => key)]);
 }

@@ -2,24 +2,33 @@
 
 import { compact, uniq } from "es-toolkit";
 import type { Fault } from "#base/errors.ts";
-import { tQuantile } from "#base/statistics.ts";
+import { listOf } from "#base/format.ts";
+import { orElse } from "#base/tolerate.ts";
 import {
   EVALUATION_LIMITS,
   type EvaluationLimits,
 } from "#spec/settings/evaluation-schema.ts";
 import { isWithin } from "#spec/settings/limits.ts";
+import { SIGNIFICANCE, type Verdict } from "../cases/paired.ts";
+import type { CasesResult, Paired } from "../cases/result.ts";
 import { perplexityOf } from "./damage.ts";
 import type { Logprobs } from "./logprobs.ts";
 import type { Comparison, Damage, Evaluation } from "./result.ts";
 
-/** A smaller change of perplexity is no difference, however precisely it was measured. */
-const LEAST_CHANGE = 0.01;
+type Row = Evaluation["gate"][number];
 
 const FIGURE_NAMES = {
   max_kl: "KL divergence",
   max_perplexity_ratio: "perplexity ratio",
   min_win_rate: "win rate",
+  min_pass_rate: "pass rate",
 };
+
+const OTHER_NAMES = new Map([
+  ["source", "its source"],
+  ["base", "its base"],
+  ["running", "the running service"],
+]);
 
 /** A figure, or a sentence on why there is none: `skipped` for lack of something to compare with, `unmeasured` after a fault. */
 export interface Finding<T> {
@@ -28,72 +37,178 @@ export interface Finding<T> {
   unmeasured?: string;
 }
 
-export type Verdict = NonNullable<Evaluation["verdict"]>;
-
-export interface Findings {
-  logprobs: Finding<Logprobs>;
+/** How the model compares with one other. */
+export interface Contrast {
   damage: Finding<Damage>;
-  replies: Finding<never>;
   comparison: Finding<Comparison>;
+  paired: Finding<Paired>;
 }
 
-function verdictOfInterval(low: number, high: number): Verdict {
-  if (low > 0) {
-    return "better";
-  }
-  return high < 0 ? "worse" : "unclear";
+export interface Findings extends Contrast {
+  logprobs: Finding<Logprobs>;
+  replies: Finding<unknown>;
+  cases: Finding<CasesResult>;
+  hasRequired: boolean;
+  /** Set if the reference is another model than the predecessor, which the operator's limits still apply to. */
+  predecessor?: Contrast & { id: string; limits: EvaluationLimits };
 }
 
-export function judgedVerdict({ ci95 }: Comparison): Verdict {
-  return verdictOfInterval(ci95[0] - 0.5, ci95[1] - 0.5);
+/** Turns a fault into the reason why a figure is not measured. */
+export function find<T>(
+  signal: AbortSignal,
+  work: () => Promise<Finding<T>>,
+): Promise<Finding<T>> {
+  return orElse(signal, work, (unmeasured) => ({ unmeasured }));
 }
 
-function perplexityVerdict(
-  { perplexity_ratio, perplexity_standard_error: error = Infinity }: Damage,
-  texts: number,
-): Verdict {
-  const gain = -Math.log(perplexity_ratio);
-  const margin = Math.max(LEAST_CHANGE, tQuantile(texts - 1) * error);
-  return verdictOfInterval(gain - margin, gain + margin);
+/** What a report calls the model that a version is compared with. */
+export function nameOfOther(id: string): string {
+  return OTHER_NAMES.get(id) ?? id;
+}
+
+export function judgedVerdict({ ci95: [low, high] }: Comparison): Verdict {
+  return low > 0.5 ? "better" : high < 0.5 ? "worse" : "unclear";
+}
+
+/** The comparison with the reference, unless the version is worse than its predecessor. */
+export function decidingOf({
+  reference,
+  predecessor,
+}: CasesResult): Paired | undefined {
+  return predecessor?.verdict === "worse"
+    ? predecessor
+    : (reference ?? predecessor);
+}
+
+/** The cases decide, or else the judge. Perplexity never does: it rises as a model learns a task. */
+export function verdictOf({
+  cases,
+  comparison,
+}: Partial<Evaluation>): Verdict | undefined {
+  return (
+    (cases && decidingOf(cases))?.verdict ??
+    (comparison && judgedVerdict(comparison))
+  );
+}
+
+function figuresOf({
+  reference,
+  comparison,
+  cases,
+}: Partial<Evaluation>): Record<
+  (typeof EVALUATION_LIMITS)[number],
+  number | undefined
+> {
+  return {
+    max_kl: reference?.kl,
+    max_perplexity_ratio: reference?.perplexity_ratio,
+    min_win_rate: comparison?.win_rate,
+    min_pass_rate: cases?.pass_rate,
+  };
+}
+
+function rowsOf(
+  { damage, comparison, paired, cases = {} }: Contrast & Partial<Findings>,
+  limits: EvaluationLimits,
+): Row[] {
+  const figures = figuresOf({
+    reference: damage.value,
+    comparison: comparison.value,
+    cases: cases.value,
+  });
+  const findings = {
+    max_kl: damage,
+    max_perplexity_ratio: damage,
+    min_win_rate: comparison,
+    min_pass_rate: cases,
+  };
+  const rows = EVALUATION_LIMITS.flatMap((name): Row | [] => {
+    const limit = limits[name];
+    const { skipped, unmeasured } = findings[name];
+    const value =
+      skipped && name === "min_win_rate" ? undefined : figures[name];
+    return limit === undefined
+      ? []
+      : {
+          name,
+          limit,
+          value,
+          passed:
+            value === undefined
+              ? Boolean(skipped ?? !unmeasured)
+              : isWithin(name, value, limit),
+        };
+  });
+  const { value, unmeasured } = paired;
+  return limits.may_regress || !(value ?? unmeasured)
+    ? rows
+    : [
+        ...rows,
+        {
+          name: "not_worse",
+          against: value?.id,
+          limit: SIGNIFICANCE,
+          value: value?.p,
+          passed: value !== undefined && value.verdict !== "worse",
+        },
+      ];
 }
 
 export function conclude(
-  { logprobs, damage, replies, comparison }: Findings,
+  findings: Findings,
   limits: EvaluationLimits,
 ): Evaluation {
-  const figures = {
-    max_kl: [damage, damage.value?.kl],
-    max_perplexity_ratio: [damage, damage.value?.perplexity_ratio],
-    min_win_rate: [comparison, comparison.value?.win_rate],
-  } as const;
-  const gate = EVALUATION_LIMITS.flatMap((name) => {
-    const limit = limits[name];
-    const [{ skipped, unmeasured }, figure] = figures[name];
-    if (limit === undefined) {
-      return [];
-    }
-    const value = skipped ? undefined : figure;
-    const passed =
-      value === undefined
-        ? Boolean(skipped ?? !unmeasured)
-        : isWithin(name, value, limit);
-    return { name, limit, value, passed };
-  });
+  const { logprobs, damage, replies, comparison, cases, paired, predecessor } =
+    findings;
+  const required = cases.value?.failed_required?.length;
+  const gate: Row[] = [
+    ...rowsOf(findings, limits),
+    ...(findings.hasRequired
+      ? [
+          {
+            name: "required" as const,
+            limit: 0,
+            value: cases.unmeasured && !required ? undefined : required,
+            passed: !required && !cases.unmeasured,
+          },
+        ]
+      : []),
+    ...(predecessor
+      ? rowsOf(predecessor, {
+          ...predecessor.limits,
+          min_pass_rate: undefined,
+          may_regress: limits.may_regress,
+        }).map((row) => ({ ...row, against: predecessor.id }))
+      : []),
+  ];
   const texts = logprobs.value;
-  // Equal weights say nothing about two ways of prompting and sampling.
-  const byPerplexity =
-    texts && damage.value && damage.value.kl > 0
-      ? perplexityVerdict(damage.value, texts.length)
-      : undefined;
-  const all = [logprobs, damage, replies, comparison];
-  return {
-    passed: gate.every(({ passed }) => passed),
-    verdict: comparison.value ? judgedVerdict(comparison.value) : byPerplexity,
+  const all = compact([
+    cases,
+    paired,
+    logprobs,
+    damage,
+    replies,
+    comparison,
+    predecessor?.paired,
+    predecessor?.damage,
+    predecessor?.comparison,
+  ]);
+  const figures = {
+    cases: cases.value && {
+      ...cases.value,
+      reference: paired.value,
+      predecessor: predecessor?.paired.value,
+    },
     texts: texts?.length,
     tokens: texts?.flat().length,
     perplexity: texts && perplexityOf(texts),
     reference: damage.value,
     comparison: comparison.value,
+  };
+  return {
+    passed: gate.every(({ passed }) => passed),
+    verdict: verdictOf(figures),
+    ...figures,
     gate,
     unmeasured: uniq(compact(all.map(({ unmeasured }) => unmeasured))),
     notes: uniq(compact(all.map(({ skipped }) => skipped))),
@@ -102,14 +217,10 @@ export function conclude(
 
 /** Whether the figures that a stored evaluation has are within these limits. */
 export function meetsEvaluationLimits(
-  { reference, comparison }: Partial<Evaluation> = {},
+  evaluation: Partial<Evaluation> = {},
   limits: EvaluationLimits = {},
 ): boolean {
-  const figures = {
-    max_kl: reference?.kl,
-    max_perplexity_ratio: reference?.perplexity_ratio,
-    min_win_rate: comparison?.win_rate,
-  };
+  const figures = figuresOf(evaluation);
   return EVALUATION_LIMITS.every((name) => {
     const [figure, limit] = [figures[name], limits[name]];
     return (
@@ -130,30 +241,47 @@ export function interrupted(
   return { ...empty, ...earlier, unmeasured };
 }
 
+function describeExcess(
+  { name, limit, value = 0, against }: Row,
+  cases: CasesResult | undefined,
+): string {
+  const other = against && nameOfOther(against);
+  if (name === "not_worse") {
+    return `It passes significantly fewer cases than ${other} (p = ${Number(value.toPrecision(2))}).`;
+  }
+  return name === "required"
+    ? `These required cases fail: ${listOf(cases?.failed_required ?? [])}.`
+    : `The ${FIGURE_NAMES[name]}${other ? ` against ${other}` : ""} is ${Number(value.toPrecision(4))}, and ${other ? "the operator's " : ""}${name} is ${limit}.`;
+}
+
 /** An exceeded limit is the submission's fault. A limit whose figure is missing is the platform's. */
 export function evaluationFailure({
   gate,
   unmeasured,
+  cases,
 }: Evaluation): { fault: Fault; message: string; fix: string } | undefined {
   const failed = gate.filter(({ passed }) => !passed);
-  const exceeded = failed.flatMap(({ name, limit, value }) =>
-    value === undefined
-      ? []
-      : `The ${FIGURE_NAMES[name]} is ${Number(value.toPrecision(4))}, and ${name} is ${limit}.`,
-  );
+  const exceeded = failed.filter(({ value }) => value !== undefined);
   if (exceeded.length > 0) {
+    const isOnlyWorse = exceeded.every(({ name }) => name === "not_worse");
     return {
       fault: "input",
-      message: exceeded.join(" "),
-      fix: "Submit a better model or a milder quantization, or loosen evaluation.limits.",
+      message: exceeded.map((row) => describeExcess(row, cases)).join(" "),
+      fix: isOnlyWorse
+        ? "Submit a better model. To ship this one anyway, set evaluation.limits.may_regress: true."
+        : "Submit a better model or a milder quantization, or ask less of it under evaluation.",
     };
   }
-  const names = failed.map(({ name }) => name).join(" and ");
+  const names = uniq(
+    failed.map(({ name }) =>
+      name === "not_worse" || name === "required" ? "the cases" : name,
+    ),
+  );
   return failed.length === 0
     ? undefined
     : {
         fault: "platform",
-        message: `The figure for ${names} was not measured.`,
+        message: `The figure for ${names.join(" and ")} was not measured.`,
         fix: unmeasured.join(" "),
       };
 }

@@ -1,10 +1,12 @@
 // Asks a judge model, behind /v1/chat/completions.
 
+import { isNull, omitBy } from "es-toolkit";
 import * as z from "zod";
-import { parseJson } from "#base/documents/parse-json.ts";
+import { type Json, parseJson } from "#base/documents/parse-json.ts";
 import { PlatformError, TransientError } from "#base/errors.ts";
-import { isTransient } from "#base/io/http-reply.ts";
+import { isTransient, requestedWaitMs } from "#base/io/http-reply.ts";
 import { post } from "#base/io/json-post.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 
 const answerSchema = z.object({
   model: z.string().nullish(),
@@ -16,6 +18,17 @@ export interface ChatJudge {
   model?: string;
   timeout_s: number;
   key: string | undefined;
+  /** Laid over a request's body. A null removes a field. */
+  params?: Json;
+}
+
+export function chatJudgeOf(
+  { evaluation: { judge } }: Settings,
+  key: string | undefined,
+): ChatJudge | undefined {
+  return judge?.url === undefined
+    ? undefined
+    : { ...judge, url: judge.url, key };
 }
 
 export interface JudgeAnswer {
@@ -34,11 +47,8 @@ function breakControlTokens(text: string): string {
 
 /** Does not retry. A response body may quote a reply, so it goes into an error's `log`, never its message. */
 export function askJudge(
-  { url: base, model, timeout_s, key }: ChatJudge,
-  request: {
-    messages: { role: string; content: string }[];
-    max_tokens: number;
-  },
+  { url: base, model, timeout_s, key, params }: ChatJudge,
+  request: Json & { messages: { role: string; content: string }[] },
   setting: string,
   signal: AbortSignal,
 ): Promise<JudgeAnswer> {
@@ -49,7 +59,7 @@ export function askJudge(
     content: breakControlTokens(content),
   }));
   return post(
-    { url, body: { ...request, model, messages, temperature: 0 } },
+    { url, body: omitBy({ ...request, model, messages, ...params }, isNull) },
     { timeoutSeconds: timeout_s, signal, key },
     async (response): Promise<JudgeAnswer> => {
       const body = await response.body.text();
@@ -59,6 +69,7 @@ export function askJudge(
         throw new Kind(`The judge at ${url} answered ${status}.`, {
           fix,
           log: body,
+          waitMs: requestedWaitMs(response),
         });
       }
       const answer = parseJson(body, answerSchema);
@@ -75,4 +86,29 @@ export function askJudge(
       );
     },
   );
+}
+
+/**
+ * Returns what the evaluation's judge says of `data` after any thinking, in lower case. The request has no temperature and
+ * no length limit: OpenAI's reasoning models refuse both in their usual form, and a model that thinks loops or is cut off under them.
+ */
+export async function askAbout(
+  judge: ChatJudge,
+  instructions: string,
+  data: Record<string, string>,
+  signal: AbortSignal,
+): Promise<string> {
+  // A label in a reply must not pass for the verdict when the judge quotes it.
+  const question = JSON.stringify(data, null, 1).replaceAll(/\[(?=\[)/g, "[ ");
+  const messages = [
+    { role: "system", content: instructions },
+    { role: "user", content: question },
+  ];
+  const { content } = await askJudge(
+    judge,
+    { messages },
+    "evaluation.judge",
+    signal,
+  );
+  return content.replace(/^[^]*<\/think>|<think>[^]*$/, "").toLowerCase();
 }

@@ -25,6 +25,19 @@ const messageSchema = z.object({
   content: z.string().nullish(),
   reasoning: z.string().nullish(),
   reasoning_content: z.string().nullish(),
+  tool_calls: z
+    .array(
+      z.object({
+        index: z.int().optional(),
+        function: z
+          .object({
+            name: z.string().nullish(),
+            arguments: z.string().nullish(),
+          })
+          .nullish(),
+      }),
+    )
+    .nullish(),
 });
 
 const usageSchema = z.object({
@@ -58,6 +71,7 @@ export interface Candidate {
   text: string;
   /** What the model thought before it. */
   reasoning?: string;
+  calls?: { name: string; arguments: string }[];
   finish_reason: string | undefined;
 }
 
@@ -143,8 +157,17 @@ export class CompletionReader {
         reader: new ReplyText(this.#reading),
       };
       this.#candidates.set(index, candidate);
-      const { content, reasoning, reasoning_content } =
+      const { content, reasoning, reasoning_content, tool_calls } =
         choice.delta ?? choice.message ?? {};
+      for (const [place, piece] of tool_calls?.entries() ?? []) {
+        const calls = (candidate.calls ??= []);
+        const call = (calls[piece.index ?? place] ??= {
+          name: "",
+          arguments: "",
+        });
+        call.name += piece.function?.name ?? "";
+        call.arguments += piece.function?.arguments ?? "";
+      }
       const { reader } = candidate;
       const thought = reasoning ?? reasoning_content ?? "";
       if (thought) {
@@ -216,8 +239,9 @@ export class CompletionReader {
     const all = sortBy([...this.#candidates.values()], ["index"]);
     const completion: Completion = {
       seconds: (end - this.#start) / 1000,
-      candidates: all.map(({ text, reasoning, finish_reason }) => ({
+      candidates: all.map(({ text, reasoning, calls, finish_reason }) => ({
         text,
+        ...(calls && { calls }),
         reasoning,
         finish_reason,
       })),

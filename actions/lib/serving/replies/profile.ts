@@ -17,7 +17,7 @@ import { parsersIn } from "../manifest/parsers.ts";
 import type { Service } from "../manifest/service.ts";
 
 /** Where a version sets no max_output_tokens, Paddock's own measurements end its replies at these lengths. */
-export const MEASURED_TOKENS = { timed: 128, judged: 512 };
+export const MEASURED_TOKENS = { timed: 128, judged: 512, cases: 2048 };
 
 export const profileSchema = z.object({
   endpoint: endpointSchema,

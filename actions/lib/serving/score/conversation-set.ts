@@ -1,6 +1,6 @@
 import { assetPath } from "#base/assets.ts";
 import { digestOf } from "#base/digest.ts";
-import type { OpenFile } from "#base/documents/json-lines.ts";
+import type { OpenFile } from "#base/documents/data-file.ts";
 import { filesIn } from "#base/io/disk-files.ts";
 import { shuffled } from "#base/statistics.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";

@@ -54,6 +54,7 @@ export async function judgeReply(
   const request = {
     messages: messagesOf(conversation, reply),
     max_tokens: MOST_VERDICT_TOKENS,
+    temperature: 0,
   };
   const { content, model, body } = await askJudge(
     judge,

@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { digestOf } from "#base/digest.ts";
-import type { OpenFile } from "#base/documents/json-lines.ts";
+import type { OpenFile } from "#base/documents/data-file.ts";
 import { PlatformError } from "#base/errors.ts";
 import { formatScore } from "#base/format.ts";
 import type { ObjectStore } from "#base/object-store.ts";

@@ -1,5 +1,5 @@
 import { sumBy, uniqBy } from "es-toolkit";
-import type { OpenFile } from "#base/documents/json-lines.ts";
+import type { OpenFile } from "#base/documents/data-file.ts";
 import { shuffled } from "#base/statistics.ts";
 import type { Conversation, Message } from "#model/prompt/conversation.ts";
 import {

@@ -1,6 +1,8 @@
 // The `evaluation` sections of a submission and of paddock.yaml.
 
 import * as z from "zod";
+import { mapValues } from "es-toolkit";
+import { isMapping } from "#base/documents/parse-yaml.ts";
 import * as field from "#base/documents/fields.ts";
 import { httpUrl, servedModelName } from "./cluster-schema.ts";
 import { stricterLimits } from "./limits.ts";
@@ -17,6 +19,15 @@ export const evaluationLimitsSchema = field.mapping({
   min_win_rate: field.fraction
     .optional()
     .describe("The lowest win rate in the judged comparison."),
+  min_pass_rate: field.fraction
+    .optional()
+    .describe("The lowest share of the cases that must pass."),
+  may_regress: field
+    .boolean()
+    .optional()
+    .describe(
+      "Whether a version may pass significantly fewer cases than its reference and its predecessor. Default: false.",
+    ),
 });
 
 export type EvaluationLimits = z.infer<typeof evaluationLimitsSchema>;
@@ -25,6 +36,7 @@ export const EVALUATION_LIMITS = [
   "max_kl",
   "max_perplexity_ratio",
   "min_win_rate",
+  "min_pass_rate",
 ] as const satisfies readonly (keyof EvaluationLimits)[];
 
 export const evaluationSchema = field.mapping(
@@ -33,6 +45,12 @@ export const evaluationSchema = field.mapping(
       .choice(["measure", "none"])
       .default("measure")
       .describe("none skips the stage."),
+    cases: field
+      .path()
+      .optional()
+      .describe(
+        "Up to 10,000 test cases of your own task, as JSON Lines or CSV. They decide the verdict.",
+      ),
     texts: field
       .path()
       .optional()
@@ -50,13 +68,15 @@ export const evaluationSchema = field.mapping(
       .default(MOST_SAMPLES)
       .describe("The most texts, and the most conversations, that are used."),
     against: z
-      .string("predecessor, source or a version's id, such as org-model_v1")
+      .string(
+        "predecessor, source, base or a version's id, such as org-model_v1",
+      )
       .trim()
       .toLowerCase()
-      .regex(/^(predecessor|source|[a-z0-9_-]+_v[1-9]\d*)$/)
+      .regex(/^(predecessor|source|base|[a-z0-9_-]+_v[1-9]\d*)$/)
       .default("predecessor")
       .describe(
-        "The reference: predecessor, source (the same model unquantized) or a version's id.",
+        "The reference: predecessor, source (the same model unquantized), base (an adapter's) or a version's id.",
       ),
     limits: evaluationLimitsSchema
       .prefault({})
@@ -83,7 +103,25 @@ export function evaluationLimitsOf(
   policy: { evaluation: { limits: EvaluationLimits } },
 ): EvaluationLimits {
   const { limits } = evaluationOptionsOf(submission);
-  return stricterLimits(EVALUATION_LIMITS, limits, policy.evaluation.limits);
+  const floor = policy.evaluation.limits;
+  return {
+    ...stricterLimits(EVALUATION_LIMITS, limits, floor),
+    may_regress:
+      floor.may_regress !== false && (limits.may_regress ?? floor.may_regress),
+  };
+}
+
+/** YAML's scalars arrive as text, and a request needs its numbers and booleans as such. */
+function typed(value: unknown): unknown {
+  if (Array.isArray(value)) {
+    return value.map(typed);
+  }
+  if (isMapping(value)) {
+    return mapValues(value, typed);
+  }
+  return /^(true|false)$/i.test(String(value))
+    ? field.toBoolean(value)
+    : field.toNumber(value);
 }
 
 const judgeSchema = field
@@ -97,6 +135,16 @@ const judgeSchema = field
         .number({ above: 0, max: 3600 })
         .default(120)
         .describe("The timeout for one verdict."),
+      params: z
+        .record(
+          z.string(),
+          z.unknown().transform(typed),
+          "a mapping of a request's fields",
+        )
+        .optional()
+        .describe(
+          "Fields that are laid over each request to a chat judge, such as temperature. null removes a field.",
+        ),
       reward_model: field
         .text(/^[\w.-]+$/, "a name in reward_models")
         .optional()

@@ -124,7 +124,26 @@ export function* checkPolicy(
     evaluation?.limits ?? {},
     required,
   );
-  if (evaluation?.mode === "none" && Object.keys(required).length > 0) {
+  if (evaluation?.limits.may_regress && required.may_regress === false) {
+    yield errorAt(
+      ["evaluation", "limits", "may_regress"],
+      "the operator's policy has may_regress: false; remove this line",
+    );
+  }
+  if (
+    (evaluation?.limits.min_pass_rate ?? required.min_pass_rate) !==
+      undefined &&
+    !evaluation?.cases
+  ) {
+    yield errorAt(
+      ["evaluation"],
+      `${required.min_pass_rate === undefined ? "this file" : "the operator's policy"} has min_pass_rate, which needs cases; set evaluation.cases`,
+    );
+  }
+  if (
+    evaluation?.mode === "none" &&
+    Object.values(required).some((limit) => limit !== true)
+  ) {
     yield errorAt(
       ["evaluation"],
       "the operator's policy has limits for the evaluation, so it cannot be turned off; remove this line",

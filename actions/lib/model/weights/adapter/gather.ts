@@ -129,6 +129,15 @@ export async function gather(
   return {
     name: own.source.name,
     base: base?.source.name,
+    pinnedBase:
+      base &&
+      (async () => ({
+        ...base.reference,
+        // A folder's or a bucket's commit depends on which of its files are used.
+        revision: sourceOf(base.reference.model_repo).hasRevisions
+          ? await commitOf(base)
+          : undefined,
+      })),
     files: new Map(files.map((file) => [file.name, file])),
     knowsCommit: members.every(({ source }) => source.knowsCommit),
     async commit() {

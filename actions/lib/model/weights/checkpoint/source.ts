@@ -5,6 +5,7 @@ import { parsePythonJson } from "#base/documents/parse-json.ts";
 import { InputError, messageOf } from "#base/errors.ts";
 import { formatBytes } from "#base/format.ts";
 import { MIB } from "#base/units.ts";
+import type { ModelReference } from "./model-reference.ts";
 
 export interface SourceFile {
   name: string;
@@ -48,6 +49,8 @@ export interface ModelSource {
   folder?: string;
   /** Set if the model is an adapter, whose files are then among those of its base, which has this name. */
   base?: string;
+  /** That base, at its commit. */
+  pinnedBase?: () => Promise<ModelReference>;
   /** Identifies the content: the Hub's commit, or a hash of `files`. */
   commit(files: readonly SourceFile[]): Promise<string>;
   /** Whether `commit` returns without reading and hashing the files. */

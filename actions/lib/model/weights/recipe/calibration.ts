@@ -1,8 +1,15 @@
 import * as z from "zod";
 import { digestOf } from "#base/digest.ts";
-import { readJsonLines, type OpenFile } from "#base/documents/json-lines.ts";
+import { asChatRow } from "#base/documents/chat-rows.ts";
+import { readRows, type OpenFile } from "#base/documents/data-file.ts";
 import { messageContent, record } from "#base/documents/records.ts";
 import { InputError } from "#base/errors.ts";
+
+const lenientChat = record({
+  messages: z
+    .array(record({ role: z.string(), content: messageContent }))
+    .min(1),
+});
 
 const entrySchema = z.union(
   [
@@ -14,12 +21,9 @@ const entrySchema = z.union(
     }),
     z.object({ text: z.string() }),
     // The lenient forms come last, so that they never change the hash of an entry in the exact form.
-    record({
-      messages: z
-        .array(record({ role: z.string(), content: messageContent }))
-        .min(1),
-    }),
+    lenientChat,
     record({ text: z.string() }),
+    z.preprocess(asChatRow, lenientChat),
   ],
   "it has neither a text nor messages, each with a role and a content",
 );
@@ -31,14 +35,20 @@ export interface Calibration {
 }
 
 /** Reads the file of texts or chats that `field` names. */
-export function readTextEntries(
+export async function readTextEntries(
   openFile: OpenFile,
   path: string,
   field: string,
 ): Promise<Calibration["entries"]> {
   const example =
     '{"text": "Once upon a time"} or {"messages": [{"role": "user", "content": "Hello"}]}';
-  return readJsonLines(openFile, { path, field, schema: entrySchema, example });
+  const rows = await readRows(openFile, {
+    path,
+    field,
+    schema: entrySchema,
+    example,
+  });
+  return rows.map(({ value }) => value);
 }
 
 /** `pinned` is the hash that the file had when this version was first checked. */

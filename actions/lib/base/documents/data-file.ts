@@ -1,9 +1,10 @@
-// Reads the JSON Lines files that a submission or the settings refer to.
+// Reads the files of data that a submission or the settings refer to.
 
 import type * as z from "zod";
 import { InputError, messageOf } from "../errors.ts";
 import { formatBytes } from "../format.ts";
 import { MIB } from "../units.ts";
+import { findHeader, forEachRow, isFilled } from "./csv.ts";
 import { decodeStrictly, withLineFeeds } from "./decode.ts";
 import { parseToFirstError } from "./first-error.ts";
 import { parsePythonJson } from "./parse-json.ts";
@@ -15,16 +16,20 @@ export type OpenFile = (
   path: string,
 ) => Promise<{ size: number; read: () => Promise<Uint8Array> } | undefined>;
 
-interface JsonLinesFile<T> {
+interface DataFile<T> {
   path: string;
   /** The submission or settings field that holds `path`. */
   field: string;
   schema: z.ZodType<T>;
   /** A valid line, shown in error messages. */
   example: string;
+  /** Allows a .csv or .tsv file, whose header must have one of these columns. */
+  columns?: readonly string[];
+  mostRows?: number;
 }
 
 type Parsed = { value: unknown } | { syntaxError: string };
+type Entry = [place: string, entry: Parsed];
 
 /** Common reasons why a line is not JSON, for which the parser's own message is unhelpful. */
 const COMMON_MISTAKES: readonly (readonly [RegExp, string])[] = [
@@ -47,7 +52,7 @@ function parse(text: string): Parsed {
 }
 
 /** Parses lines lazily, so that an error is reported without parsing the rest of the file. */
-function* entriesOf(text: string): Generator<[place: string, entry: Parsed]> {
+function* entriesOf(text: string): Generator<Entry> {
   const whole = parse(text.trim());
   if ("value" in whole && Array.isArray(whole.value)) {
     for (const [index, value] of whole.value.entries()) {
@@ -81,11 +86,64 @@ function* entriesOf(text: string): Generator<[place: string, entry: Parsed]> {
   }
 }
 
+/** Each row as an object, without its empty cells. */
+function csvEntriesOf(text: string, columns: readonly string[]): Entry[] {
+  const namesOf = (cells: string[]): string[] =>
+    cells.map((cell) => cell.trim().toLowerCase());
+  const isHeader = (cells: string[]): boolean =>
+    namesOf(cells).some((name) => columns.includes(name));
+  const header = findHeader(text, (cells) =>
+    isHeader(cells) ? -Math.min(2, cells.length) : 0,
+  );
+  const names = namesOf(header?.cells ?? []);
+  const twice = names.find(
+    (name, index) => name && names.indexOf(name) < index,
+  );
+  if (header === undefined || !isHeader(names) || twice) {
+    const syntaxError = twice
+      ? `it has the column ${twice} twice`
+      : `no column is named ${columns[0]}`;
+    return [["The header", { syntaxError }]];
+  }
+  // A header that was typed with a space after each separator shows that those in the rows are no part of the cells.
+  const isPadded = header.cells[1]?.startsWith(" ");
+  const faultOf = (cells: string[]): string | undefined => {
+    if (cells.slice(names.findLastIndex(Boolean) + 1).some(isFilled)) {
+      return "it has more cells than the header";
+    }
+    return isPadded && cells.some((cell) => cell.startsWith(' "'))
+      ? "a space comes before a cell's opening quote"
+      : undefined;
+  };
+  const entries: Entry[] = [];
+  let [line, counted] = [1, 0];
+  forEachRow(text, header, (cells, { start, isClosed }) => {
+    line += text.slice(counted, start).split("\n").length - 1;
+    counted = start;
+    const syntaxError = isClosed
+      ? faultOf(cells)
+      : "a quoted cell is not closed properly";
+    const filled = cells.flatMap((cell, index) =>
+      isFilled(cell)
+        ? [[names[index], isPadded ? cell.replace(/^ /, "") : cell]]
+        : [],
+    );
+    // Files that were joined repeat the header.
+    if (String(namesOf(cells)) !== String(names)) {
+      entries.push([
+        `Line ${line}`,
+        syntaxError ? { syntaxError } : { value: Object.fromEntries(filled) },
+      ]);
+    }
+  });
+  return entries;
+}
+
 /** Reads a value from each line that is not blank. Also accepts a file that is one JSON list or object. */
-export async function readJsonLines<T>(
+export async function readRows<T>(
   openFile: OpenFile,
-  { path, field, schema, example }: JsonLinesFile<T>,
-): Promise<T[]> {
+  { path, field, schema, example, columns, mostRows = Infinity }: DataFile<T>,
+): Promise<{ place: string; value: T }[]> {
   const invalid = (message: string, fix: string): InputError =>
     new InputError(message, { fix, field });
   const file = await openFile(path);
@@ -105,12 +163,24 @@ export async function readJsonLines<T>(
   if (text === undefined) {
     throw invalid(`${path} is not UTF-8 or UTF-16.`, "Save it as UTF-8.");
   }
-  const fix = `Write one JSON value on each line, such as ${example}`;
-  const values: T[] = [];
-  for (const [place, entry] of entriesOf(withLineFeeds(text))) {
+  const isCsv = columns !== undefined && /\.[ct]sv$/i.test(path);
+  const fix = isCsv
+    ? `Put quotes around each cell that holds a separator, a quote or a line break, and write a quote within it as "". The columns are named as the keys of ${example}`
+    : `Write one JSON value on each line, such as ${example}`;
+  const lines = withLineFeeds(text);
+  const values: { place: string; value: T }[] = [];
+  for (const [place, entry] of isCsv
+    ? csvEntriesOf(lines, columns)
+    : entriesOf(lines)) {
+    if (values.length === mostRows) {
+      throw invalid(
+        `${path} has over ${mostRows.toLocaleString("en-US")} rows.`,
+        "Reduce the file to a sample of its lines.",
+      );
+    }
     if ("syntaxError" in entry) {
       throw invalid(
-        `${place} of ${path} is not valid JSON: ${entry.syntaxError}.`,
+        `${place} of ${path} is not valid ${isCsv ? "CSV" : "JSON"}: ${entry.syntaxError}.`,
         fix,
       );
     }
@@ -118,7 +188,7 @@ export async function readJsonLines<T>(
     if ("fault" in result) {
       throw invalid(`${place} of ${path} is invalid${result.fault}.`, fix);
     }
-    values.push(result.data);
+    values.push({ place, value: result.data });
   }
   if (values.length === 0) {
     throw invalid(`${path} is empty.`, fix);
