@@ -104,7 +104,7 @@ test.each([
   [GPTQ, `${LINES}{"text": "cut`, /Line 3 of data.jsonl is not valid JSON/],
   [
     GPTQ,
-    '{"prompt": "a"}',
+    '{"question": "a"}',
     /Line 1 of data.jsonl is invalid: it has neither a text nor messages/,
   ],
 ])("%s is refused (%#)", async (quantization, data, message) => {
