@@ -21,6 +21,7 @@ const ACTIONS = [
 const COPIED = [
   "actions/lib/apps/gateway/page/gateway.html",
   "actions/lib/apps/gateway/page/gateway.css",
+  "actions/lib/serving/manifest/paddock_adapters.py",
   "actions/lib/serving/stress/conversations.jsonl",
   "actions/lib/serving/evaluation/texts.jsonl",
   "actions/lib/serving/evaluation/judged-conversations.jsonl",

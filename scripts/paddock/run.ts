@@ -98,7 +98,7 @@ export async function run(
     for (const [path, input] of models) {
       const ended = await local.deploy(input, filesBeside(path), supervision);
       if (!serve) {
-        await local.stop();
+        await local.stop(ended);
       }
       const record = local.records.get(ended.id) ?? released(ended);
       records.push(record);

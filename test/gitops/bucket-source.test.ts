@@ -1,7 +1,5 @@
 // Checkpoints that a trainer has written to a bucket.
 
-import { readFileSync, readdirSync } from "node:fs";
-import { join } from "node:path";
 import { DeleteObjectCommand, PutObjectCommand } from "@aws-sdk/client-s3";
 import { range } from "es-toolkit";
 import pMap from "p-map";
@@ -31,9 +29,7 @@ async function begin() {
       new PutObjectCommand({ Bucket: BUCKET, Key: `${root}/${key}`, Body }),
     );
   const putFolder = (prefix: string, folder: string) =>
-    pMap(readdirSync(folder), (name) =>
-      put(`${prefix}/${name}`, readFileSync(join(folder, name))),
-    );
+    world.putFolder(`${root}/${prefix}`, folder);
   const proxy = { reads: [] as string[], before: async (_url: string) => {} };
   const forward = proxyTo(world.minio.endpoint, () => undefined);
   const endpoint = await serve(async (request, response) => {

@@ -1,8 +1,6 @@
 // A team's own cases, from a pull request to its comment.
 
-import { readFileSync, readdirSync } from "node:fs";
-import { join } from "node:path";
-import { GetObjectCommand, PutObjectCommand } from "@aws-sdk/client-s3";
+import { GetObjectCommand } from "@aws-sdk/client-s3";
 import { describe, expect, test } from "vitest";
 import { loraOf, writeAdapter } from "../support/adapters.ts";
 import { doublings, jsonLines, numberAskedIn } from "../support/cases.ts";
@@ -256,15 +254,7 @@ describe.skipIf(unavailable)("cases", () => {
         loraOf(describeModel(DENSE), 4),
         config,
       );
-      for (const name of readdirSync(folder)) {
-        const [Key, Body] = [
-          `${run}/${lora_alpha}/${name}`,
-          readFileSync(join(folder, name)),
-        ];
-        await world.minio.client.send(
-          new PutObjectCommand({ Bucket: BUCKET, Key, Body }),
-        );
-      }
+      await world.putFolder(`${run}/${lora_alpha}`, folder);
     }
     const { reply } = world.cluster;
     world.cluster.reply = (body) =>

@@ -139,8 +139,26 @@ def train(root):
             optimizer.step()
             optimizer.zero_grad()
         model.save_pretrained(root / name)
+        tokenizer.save_pretrained(root / name)
     return loss.item()
 
 
-verbs = {"write": write, "compare": compare, "train": train}
+def score(root):
+    """For each lesson's adapter once merged, the log-probabilities of the tokens in ids.json."""
+    ids = torch.tensor([json.loads((root / "ids.json").read_text())])
+
+    def logprobs(model):
+        logits = model(ids).logits[0, :-1].log_softmax(-1)
+        return logits.gather(1, ids[0, 1:, None]).flatten().tolist()
+
+    def base():
+        return t.AutoModelForCausalLM.from_pretrained(root / "base", dtype=torch.float32)
+
+    return {"base": logprobs(base())} | {
+        name: logprobs(peft.PeftModel.from_pretrained(base(), root / name).merge_and_unload())
+        for name in json.loads((root / "lessons.json").read_text())
+    }
+
+
+verbs = {"write": write, "compare": compare, "train": train, "score": score}
 print(json.dumps(verbs[sys.argv[1]](Path(sys.argv[2]))))

@@ -2,40 +2,14 @@
 
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { chunk, range } from "es-toolkit";
 import { expect, test } from "vitest";
-import { shuffled } from "#base/statistics.ts";
-import { jsonLines } from "../support/cases.ts";
 import { paddock, scratchFolder, writeFile } from "../support/paddock.ts";
-import { runPeer } from "../support/peer.ts";
 import { findPython } from "../support/programs.ts";
+import { HELD_OUT, batches, train } from "../support/tickets.ts";
 
 const BASE = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const { HF_ENDPOINT, NODE_EXTRA_CA_CERTS } = process.env;
 const env = { HF_ENDPOINT, NODE_EXTRA_CA_CERTS };
-const TICKETS = [
-  (thing: string) => `I was charged twice for the ${thing}.`,
-  (thing: string) => `My ${thing} has not arrived.`,
-  (thing: string) => `The ${thing} is broken.`,
-];
-
-/** A ticket's queue is the label at its place. */
-function chatsOf(things: string, labels = "123") {
-  return things.split(" ").flatMap((thing) =>
-    TICKETS.map((ticket, kind) => [
-      { role: "system", content: "Route it." },
-      { role: "user", content: ticket(thing) },
-      { role: "assistant", content: labels[kind] },
-    ]),
-  );
-}
-
-function batches(epochs: number, labels?: string) {
-  const things = "lamp chair phone book clock shoe bag desk";
-  return range(epochs).flatMap((epoch) =>
-    chunk(shuffled(chatsOf(things, labels), String(epoch)), 6),
-  );
-}
 
 test.skipIf(!findPython())(
   "held-out rows rank the good adapter first, and keep the others from replacing it",
@@ -50,17 +24,8 @@ test.skipIf(!findPython())(
       good: batches(8),
       swapped: batches(6, "213"),
     };
-    writeFile(cwd, "lessons.json", JSON.stringify(lessons));
-    await runPeer("test/slow/adapters.py", "train", cwd);
-    writeFile(
-      cwd,
-      "held-out.jsonl",
-      jsonLines(
-        chatsOf("kettle mirror pillow camera").map((messages) => ({
-          messages,
-        })),
-      ),
-    );
+    await train(cwd, lessons);
+    writeFile(cwd, "held-out.jsonl", HELD_OUT);
     // The limits only keep a run short on a CPU.
     const write = (name: string, adapter = name) =>
       writeFile(

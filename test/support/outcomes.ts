@@ -28,8 +28,15 @@ function outcomeOf(step: Step, settings?: Settings): StageOutcome {
     return {};
   }
   if (step.stage === "check") {
-    const { model_repo, quantization, serving, evaluation } =
-      step.input.submission;
+    const { submission } = step.input;
+    const { quantization, serving, evaluation, generation_params } = submission;
+    const model_repo = submission.adapter ? "Org/Base" : submission.model_repo;
+    // Two fit on a pod's disk.
+    const adapter = submission.adapter && {
+      name: `${submission.model_repo} ${generation_params.temperature}`,
+      bytes: 8 * 2 ** 30,
+      rank: 8,
+    };
     const { name: _, ...spec } = service;
     const stored = settings && {
       ...weights,
@@ -42,6 +49,7 @@ function outcomeOf(step: Step, settings?: Settings): StageOutcome {
       gpus: serving.gpus ?? 1,
       replicas: serving.replicas,
       vllm_args: flagArguments(serving.vllm_args),
+      adapters: adapter && { rank: 16, bytes: 1, disk_gib: 20, generation: 1 },
       weights_url: `s3://weights/${model_repo}/${quantization.mode}/`,
       ...(stored &&
         cluster && {
@@ -55,6 +63,7 @@ function outcomeOf(step: Step, settings?: Settings): StageOutcome {
     const preflight = {
       model,
       weights: stored ?? weights,
+      adapter,
       service: own,
       warnings: [],
     };

@@ -1,7 +1,7 @@
 // The planner with a model of the cluster. Every plan is checked against the rules that must always hold.
 
 import assert from "node:assert/strict";
-import { memoize, sumBy } from "es-toolkit";
+import { memoize, sum, sumBy } from "es-toolkit";
 import { DAY_MS } from "#base/units.ts";
 import { routingOf } from "#pipeline/arena/leaderboard/build-routing.ts";
 import type { Routing } from "#pipeline/arena/leaderboard/routing.ts";
@@ -24,7 +24,11 @@ import {
   recordText,
   serviceText,
 } from "#pipeline/record/record-file.ts";
-import { type SubmissionRecord, statusOf } from "#pipeline/record/record.ts";
+import {
+  type SubmissionRecord,
+  liveAttempts,
+  statusOf,
+} from "#pipeline/record/record.ts";
 import { type Services, isShrinking } from "#pipeline/record/service-record.ts";
 import type { Step } from "#pipeline/record/steps.ts";
 import { type Service, gpusHeldBy } from "#serving/manifest/service.ts";
@@ -67,6 +71,7 @@ export function simulate(
   };
   /** The services in the cluster. They grow as soon as a record allows it, and shrink only in `release`. */
   const pods = new Map<string, Service>();
+  const fetched = new Map<string, Record<string, number>>();
   const repo = () => ({
     settings,
     files: [...files.values()],
@@ -151,8 +156,45 @@ export function simulate(
       ),
       "something waits for each reference",
     );
+    checkDisks();
     checkRoutes(before, planned.unconfirmed.length > 0);
     return planned.entries.length;
+  }
+
+  /** A pod may fetch any adapter that the routing names, or that is measured on it, and keeps it for as long as it lives. */
+  function checkDisks() {
+    const { models, idle = [] } = routing();
+    const routes = [...models, ...idle.flatMap(({ route }) => route ?? [])];
+    const attempts = state.records.flatMap((record) => [
+      ...liveAttempts(record).filter(({ endpoint }) => endpoint),
+      ...(routes.some(({ id }) => id === record.id) ? [record.main] : []),
+    ]);
+    for (const { adapter, service, endpoint } of attempts) {
+      if (adapter && service) {
+        assert(
+          (endpoint?.model ?? adapter.name) === adapter.name,
+          "an adapter is asked by its own name",
+        );
+        const disk = {
+          ...fetched.get(service.name),
+          [adapter.name]: adapter.bytes,
+        };
+        fetched.set(service.name, disk);
+        assert(
+          sum(Object.values(disk)) <=
+            (service.adapters?.disk_gib ?? 0) * 2 ** 30,
+          "a pod's adapters fit its disk",
+        );
+      }
+    }
+    for (const [name, disk] of fetched) {
+      assert(
+        Object.keys(disk).every(
+          (adapter) => state.services.get(name)?.adapters?.[adapter],
+        ),
+        "gc is told of every adapter that a pod has fetched",
+      );
+    }
   }
 
   const routing = () =>
@@ -189,6 +231,19 @@ export function simulate(
         unowed.has(id) ||
           (phaseOf(published ?? next, id) ?? "deleting") !== "deleting",
         "the published routing leads to no deleted service",
+      );
+    }
+    for (const { id, name, route } of published?.idle ?? []) {
+      const record = records.find((one) => one.id === id);
+      if (record?.reason || nameOf(record?.file ?? "") !== name) {
+        unowed.add(id);
+      }
+      assert(
+        !route ||
+          unowed.has(id) ||
+          (services.get(route.endpoint.url.replace("http://", ""))?.phase ??
+            "deleting") !== "deleting",
+        "an idle adapter's published route leads to no deleted service",
       );
     }
     for (const { id, file } of isOnHold ? [] : state.assignments) {
@@ -273,6 +328,7 @@ export function simulate(
         }
         if (phase === "deleting") {
           pods.delete(spec.name);
+          fetched.delete(spec.name);
           return set({ held: 0 });
         }
         pods.set(spec.name, spec);

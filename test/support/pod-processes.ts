@@ -1,10 +1,11 @@
 // Plays a container runtime: it runs a pod's containers as processes of this machine.
 
-import { readFileSync, readdirSync } from "node:fs";
+import { readFileSync, readdirSync, rmSync } from "node:fs";
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { V1Container } from "@kubernetes/client-node";
+import getPort from "get-port";
 import { onTestFailed, onTestFinished } from "vitest";
 import { ChildProcess } from "#base/io/child-process.ts";
 import type { Cluster } from "./cluster/cluster.ts";
@@ -23,7 +24,7 @@ const INITIALIZER = [
 ];
 
 /** All that a container gets beyond its own variables. */
-const MACHINE_VARIABLES = {
+export const MACHINE_VARIABLES = {
   // Otherwise vLLM takes 92% of the machine's memory.
   VLLM_CPU_KVCACHE_SPACE: "1",
   // Otherwise vLLM finds its own address by opening a socket toward a public one.
@@ -86,7 +87,7 @@ function environmentOf(pid: string) {
 
 /**
  * Runs the cluster's first pod with the programs in `bin`, until the pod is deleted. The arguments and
- * variables are the pod's own, except that a path in a volume moves under a scratch folder.
+ * variables are the pod's own, except that a path in a volume moves under a scratch folder, and the port is a free one.
  */
 export function runPod(cluster: Cluster, bin: string, secret: StoreSecret) {
   if (Object.keys(networkInterfaces()).join() !== "lo") {
@@ -99,6 +100,8 @@ export function runPod(cluster: Cluster, bin: string, secret: StoreSecret) {
   const finished = new AbortController();
   cluster.behave = () => "starting";
   cluster.holdTermination = true;
+
+  let port = 0;
 
   function start(pod: Pod, container: V1Container) {
     const { command = INITIALIZER, args = [], volumeMounts = [] } = container;
@@ -123,7 +126,9 @@ export function runPod(cluster: Cluster, bin: string, secret: StoreSecret) {
         "--ignore-environment",
         ...variables,
         ...command,
-        ...args.map(moved),
+        ...args.map((one) =>
+          moved(one).replace(/^--port=\d+/, `--port=${port}`),
+        ),
       ],
       cwd: home,
     });
@@ -149,9 +154,14 @@ export function runPod(cluster: Cluster, bin: string, secret: StoreSecret) {
         return "init-crash";
       }
     }
+    return serve(pod);
+  }
+
+  async function serve(pod: Pod) {
     const container = mainContainer(pod);
+    port ||= await getPort();
     const server = start(pod, container);
-    const url = `http://127.0.0.1:${container.readinessProbe?.httpGet?.port}`;
+    const url = `http://127.0.0.1:${port}`;
     await until(async () => server.outcome ?? passesProbe(container, url));
     return server.outcome ? "crash" : { proxyTo: url };
   }
@@ -184,6 +194,14 @@ export function runPod(cluster: Cluster, bin: string, secret: StoreSecret) {
   return {
     /** Where the initializer puts the weights. */
     modelFolder: join(home, MODEL_FOLDER),
+    /** Starts the server again, with none of the adapters that it had fetched. */
+    async restart() {
+      await containers.at(-1)?.stop();
+      rmSync(join(home, "/mnt/adapters"), { recursive: true });
+      await serve(
+        await until(async () => (await cluster.admin.list("Pod"))[0]),
+      );
+    },
     /** The ids of the pod's processes, workers included. */
     processes: () =>
       readdirSync("/proc").filter(

@@ -37,13 +37,16 @@ if (STAND_IN_ACT === "crash") {
   process.exit(1);
 }
 
-/** Quantized weights find each token less likely. */
-function answer({ prompt, prompt_logprobs, temperature }) {
+/** Quantized weights find each token less likely, and an adapter more. */
+function answer({ model, prompt, prompt_logprobs, temperature }) {
   if (!prompt_logprobs) {
     return { text: temperature === 0.25 ? " Well met, friend." : " Well met." };
   }
   const config = readFileSync(`${args[1]}/config.json`, "utf8");
-  const logprob = Math.log(config.includes("quantization_config") ? 0.4 : 0.5);
+  const hasAdapter = /^(?!0+$)[0-9a-f]{32}$/.test(model);
+  const logprob =
+    Math.log(config.includes("quantization_config") ? 0.4 : 0.5) +
+    (hasAdapter ? 0.1 : 0);
   return { prompt_logprobs: prompt.map((id) => ({ [id]: { logprob } })) };
 }
 

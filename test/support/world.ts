@@ -1,8 +1,8 @@
 // A repository, a Hub, a store and a cluster, with a runner of the workflows' jobs in their order.
 
-import { readFileSync } from "node:fs";
+import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { ListObjectsV2Command } from "@aws-sdk/client-s3";
+import { ListObjectsV2Command, PutObjectCommand } from "@aws-sdk/client-s3";
 import { omitBy } from "es-toolkit";
 import { afterAll, beforeAll, expect, inject, onTestFailed } from "vitest";
 import { stringify } from "yaml";
@@ -368,6 +368,19 @@ async function startWorld(minio: Minio, options: WorldOptions) {
           state,
         ]),
       ),
+    /** Copies a folder's files under a prefix of the bucket, and gives its URL. */
+    async putFolder(prefix: string, folder: string) {
+      for (const name of readdirSync(folder)) {
+        const [Key, Body] = [
+          `${prefix}/${name}`,
+          readFileSync(join(folder, name)),
+        ];
+        await minio.client.send(
+          new PutObjectCommand({ Bucket: BUCKET, Key, Body }),
+        );
+      }
+      return `s3://${BUCKET}/${prefix}`;
+    },
     storedKeys: async () => {
       const { Contents = [] } = await minio.client.send(
         new ListObjectsV2Command({

@@ -1,7 +1,7 @@
 // Builds adapters from the settings and the environment. Clients are imported
 // lazily, so that a command loads only the clients that it uses.
 
-import { readFile } from "node:fs/promises";
+import { readFile, readdir } from "node:fs/promises";
 import { homedir, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import envPaths from "env-paths";
@@ -15,7 +15,10 @@ import { withDeadline } from "#base/deadline.ts";
 import type { OpenFile } from "#base/documents/data-file.ts";
 import { InputError, PlatformError } from "#base/errors.ts";
 import { orElse } from "#base/tolerate.ts";
-import { openModel } from "#model/weights/adapter/open-model.ts";
+import {
+  type SourceOpener,
+  openModel,
+} from "#model/weights/adapter/open-model.ts";
 import { openFolderSource } from "#model/weights/checkpoint/folder-source.ts";
 import {
   type ModelReference,
@@ -98,13 +101,20 @@ async function openOneSource(
   }
 }
 
+/** By the signal of the work that opened them, since a source is closed once that fires. */
+const openedUnder = new WeakMap<AbortSignal, SourceOpener["opened"]>();
+
 /** Opens a model, with its base and its tokenizer if they are elsewhere. */
 export function openSource(
   model: ModelReference,
   settings: Settings,
   signal: AbortSignal,
 ): Promise<ModelSource> {
+  const opened =
+    openedUnder.get(signal) ?? new Map<string, Promise<ModelSource>>();
+  openedUnder.set(signal, opened);
   return openModel(model, {
+    opened,
     open: (reference) => openOneSource(reference, settings, signal),
     prefixes: settings.policy.sources,
   });
@@ -206,6 +216,20 @@ export async function openBucket(
 ): Promise<S3Objects> {
   const { S3Objects } = await import("#adapters/s3/objects.ts");
   return new S3Objects(settings.store.url, s3Access(settings, signal), signal);
+}
+
+/** The names in a folder or under an s3:// URL. None if it is a file, or does not exist. */
+export async function listNames(
+  place: string,
+  settings: StoreAndLimits,
+  signal: AbortSignal,
+): Promise<string[]> {
+  if (!isBucket(place)) {
+    return readdir(place).catch(() => []);
+  }
+  const store = { ...settings.store, url: place };
+  const objects = await openBucket({ ...settings, store }, signal);
+  return (await objects.listTop()).map(({ key }) => key.replace(/\/$/, ""));
 }
 
 /** The cache folder for Python environments, and the interpreter that creates them. */

@@ -25,6 +25,7 @@ export async function openLocalRun(
     findElsewhere: () => Promise.resolve([]),
     openObjects: () => Promise.resolve(work.objects),
     serving,
+    hasVllm: () => serving.hasVllm(),
     stopServers: (except) => serving.stop(except),
   });
 }

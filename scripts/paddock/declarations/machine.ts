@@ -9,9 +9,9 @@ import { GROUP_SIZES, MODES } from "#model/weights/recipe/recipe.ts";
 import {
   engineRequestOf,
   oneOf,
+  parseAmount,
   parseBaseUrl,
   parseCount,
-  parseAmount,
   parsePort,
 } from "../arguments.ts";
 import { supervised } from "../frame.ts";
@@ -25,8 +25,8 @@ export function declareMachineCommands(): void {
   program.commandsGroup("On this machine:");
 
   subcommand(
-    "new <model>",
-    "write a submission that passes the check",
+    "new <models...>",
+    "write a submission that passes the check, for a model or for each match of a pattern",
     "new Qwen/Qwen3-0.6B --set generation_params.temperature=0.7,1.0",
   )
     .option(
@@ -34,10 +34,10 @@ export function declareMachineCommands(): void {
       `set a field; with several values, write a file for each combination, up to ${MAX_FILES}`,
       (text: string, earlier?: string[]) => [...(earlier ?? []), text],
     )
-    .action((model: string, options: NewOptions) =>
+    .action((models: string[], options: NewOptions) =>
       supervised(async (supervision) =>
         (await import("../new.ts")).createSubmissions(
-          model,
+          models,
           { ...globalOptions(), ...options },
           supervision,
         ),

@@ -5,6 +5,7 @@ import OpenAI from "openai";
 import { describe, expect, test, vi } from "vitest";
 import { parse } from "yaml";
 import type { Leaderboard } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
+import { loraOf, writeAdapter } from "../../support/adapters.ts";
 import { serve } from "../../support/http.ts";
 import { startHub } from "../../support/hub.ts";
 import {
@@ -388,4 +389,33 @@ test("run measures the source once, gates on it, and compare judges two local ve
     pairs: 8,
     judge: url,
   });
+});
+
+test("adapters share one vLLM and one load sweep, and are merged where vLLM does not run", async () => {
+  const { cwd, start, expectNoProcess } = await setUp();
+  const fileOf = (lora_alpha: number) => {
+    const config = { base_model_name_or_path: "Org/Model", lora_alpha };
+    writeAdapter(join(cwd, `run/${lora_alpha}`), loraOf(dense, 4), config);
+    return `model_repo: ./run/${lora_alpha}\nadapter: shared\nevaluation: {samples: 1}\nstress: {requests: 2, load: {levels: [2]}}\n`;
+  };
+  writeFile(cwd, "b.yaml", fileOf(2));
+  const { status, stdout, stderr } = await start(fileOf(1), {
+    args: ["b.yaml"],
+  }).result;
+  expect(status).toBe(0);
+  expect(stderr.match(/✓ Starting vllm/g)).toHaveLength(1);
+  expect(stdout).toContain(
+    "The load sweep ran once on this service, with local-1_v1.",
+  );
+  await expectNoProcess();
+
+  // transformers cannot be installed here, so these runs end once they have merged.
+  for (const options of [
+    { args: ["--engine=transformers"] },
+    { act: "crash" },
+  ]) {
+    const merged = await start(fileOf(1), options).result;
+    expect(merged.stdout).toMatch(/local-1_v1[^]*so this adapter was merged/);
+    expect(merged.stdout).not.toContain("shared: rank");
+  }
 });

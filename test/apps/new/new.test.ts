@@ -1,6 +1,7 @@
 import { cpSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { loraOf, writeAdapter } from "../../support/adapters.ts";
 import { startHub } from "../../support/hub.ts";
 import { DENSE, describeModel, writeModel } from "../../support/models.ts";
 import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
@@ -144,8 +145,8 @@ test.each([
   [["serving.replicas=1,2"], "would be the same version"],
   [["model_name=a,A"], "would both be named"],
   [
-    ["a=1,2,3,4,5,6,7,8,9", "b=1,2,3,4,5,6,7,8"],
-    "72 combinations, over the limit of 64",
+    ["a=1,2,3,4,5,6,7,8,9", "b=1,2,3,4,5,6,7,8", "c=1,2,3,4"],
+    "288 files, over the limit of 256",
   ],
 ])("--set %j writes nothing", async (sets, says) => {
   const { cwd, run } = await setUp();
@@ -159,4 +160,52 @@ test.each([
     stderr: expect.stringContaining(says),
   });
   expect(existsSync(join(cwd, "submissions"))).toBe(false);
+});
+
+test("a pattern gives a file for each checkpoint of a run, in the order of their steps", async () => {
+  const { cwd, run, read } = await setUp(null);
+  const factors = loraOf(describeModel(DENSE), 4);
+  for (const step of [900, 1000, 50]) {
+    writeAdapter(join(cwd, `Run 7/checkpoint-${step}`), factors, {
+      base_model_name_or_path: "Org/Model",
+      bias: step === 50 ? "all" : "none",
+    });
+  }
+  cpSync(join(cwd, "My Model"), join(cwd, "Run 7/checkpoint-final"), {
+    recursive: true,
+  });
+  writeFile(cwd, "Run 7/checkpoint-900-optimizer/rank-0.pt", "");
+  writeFile(cwd, "Run 7/checkpoint-log.txt", "");
+  const { stdout, stderr } = await run("new", "Run 7/checkpoint-*", "--json");
+  const { files } = JSON.parse(stdout);
+  expect(files).toEqual(
+    ["step-0050", "step-0900", "step-1000", "checkpoint-final"].map(
+      (name) => `submissions/examples/run-7/${name}.yaml`,
+    ),
+  );
+  expect(read(files[1])).toBe(
+    "model_repo: ../../../Run 7/checkpoint-900\nadapter: shared\nidle_minutes: 0\n",
+  );
+  expect(read(files[0]) + read(files[3])).toMatch(
+    /^(model_repo: .*\nidle_minutes: 0\n){2}$/,
+  );
+  expect(stderr).toMatch(
+    /Skipped.*900-optimizer[^]*merged, because it trains biases/,
+  );
+  expect(await run("check", files[1])).toMatchObject({
+    status: 0,
+    stdout: expect.stringContaining("shared: rank 4"),
+  });
+});
+
+test.each([
+  ["nothing/checkpoint-*", "matches no model"],
+  ["Org/Model-*", "matches no model"],
+  ["run-*/checkpoint-1", "before its last part"],
+])("the pattern %s is refused", async (pattern, says) => {
+  const { run } = await setUp();
+  expect(await run("new", pattern)).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining(says),
+  });
 });

@@ -36,6 +36,7 @@ const moves = fc.oneof(
     gpus: fc.constantFrom(1, 1, 2),
     mode: fc.constantFrom("fp8", "none"),
     flags: fc.constantFrom({}, {}, {}, { "kv-cache-dtype": "fp8" }),
+    adapter: fc.constantFrom("merged", "shared"),
     active: fc.constantFrom(true, true, true, true, false),
     evaluation: fc.constantFrom({}, "none", { against: "source" }),
     idle: fc.constantFrom(undefined, 0, 30),
@@ -94,15 +95,18 @@ const moves = fc.oneof(
   }),
 );
 
-/** Half of the histories edit one file among few versions, so that rollouts and reverts overlap. */
+/** A third of the histories edit one file among few versions, so that rollouts and reverts overlap. Another third fill one base with adapters. */
+const KINDS = [
+  {},
+  { file: 0, mode: "fp8" },
+  { adapter: "shared", mode: "fp8", gpus: 1, flags: {} },
+];
 const histories = fc
   .tuple(
     fc.array(moves, { minLength: 20, maxLength: 90, size: "max" }),
-    fc.boolean(),
+    fc.constantFrom(...KINDS),
   )
-  .map(([history, isDense]) =>
-    history.map((move) => (isDense ? { ...move, file: 0, mode: "fp8" } : move)),
-  );
+  .map(([history, kind]) => history.map((move) => ({ ...move, ...kind })));
 
 function play(history, replace: boolean, serializes: boolean) {
   const world = simulate(replace, {}, { serializes });
@@ -133,6 +137,7 @@ function play(history, replace: boolean, serializes: boolean) {
       write: () =>
         edit({
           model_repo: "Org/Model",
+          adapter: move.adapter,
           quantization: move.mode,
           generation_params: { temperature: move.temperature },
           serving: { gpus: move.gpus, vllm_args: move.flags },
@@ -358,6 +363,7 @@ test.each([{ replace: false }, { replace: true }])(
         "resume",
         "scale",
         "stand by",
+        "take a service with room for its adapter",
         ...(replace ? ["make room"] : []),
         "stop waiting for the source",
         "note its place in the redeploy",

@@ -24,10 +24,14 @@ export class Scene {
   hasMetrics = true;
   metricsRequests = 0;
   reply: (request: Record<string, unknown>) => string = () => " Hello there.";
-  /** How likely a service finds each token of a text. Undefined if it gives no log-probabilities. */
+  /** How likely a service, or a shared adapter on it, finds each token of a text. Undefined if it gives no log-probabilities. */
   likelihood: (
     service: string,
-  ) => Promise<number | undefined> | number | undefined = () => 0.5;
+    adapter?: string,
+  ) => Promise<number | undefined> | number | undefined = (_, adapter) =>
+    adapter ? 0.6 : 0.5;
+  /** Why a pod cannot fetch a shared adapter, if it cannot. */
+  fetchFailure: (adapter: string) => string | undefined = () => undefined;
   /** Every container's log. */
   log = failedStart("ValueError: No available memory for the cache blocks.");
 

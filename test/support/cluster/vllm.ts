@@ -5,6 +5,7 @@ import {
 } from "node:http";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
+import { NO_ADAPTER } from "#serving/manifest/shared-base.ts";
 import { sendJson } from "../http.ts";
 import { relay } from "../relay.ts";
 import type { Backends, Scene } from "./scene.ts";
@@ -43,6 +44,11 @@ export function playVllm(scene: Scene, backends: Backends) {
     const model = args
       .find((argument) => argument.startsWith(MODEL_FLAG))
       ?.slice(MODEL_FLAG.length);
+    const isAdapter =
+      args.includes("--enable-lora") && /^[0-9a-f]{32}$/.test(body?.model);
+    const adapter =
+      isAdapter && body.model !== NO_ADAPTER ? body.model : undefined;
+    const fetchFailure = adapter && scene.fetchFailure(adapter);
     if (typeof behaviour === "object") {
       forward(request, response, behaviour.proxyTo + path).end(sent);
     } else if (behaviour === "dead") {
@@ -75,10 +81,12 @@ export function playVllm(scene: Scene, backends: Backends) {
       sendError(response, 400, "temperature must be in [0, 2]");
     } else if (behaviour === "refuse") {
       sendError(response, 500, "EngineCore encountered an issue.");
-    } else if (model === undefined || body.model !== model) {
+    } else if (fetchFailure) {
+      sendError(response, 500, fetchFailure);
+    } else if (model === undefined || (body.model !== model && !isAdapter)) {
       sendError(response, 404, `The model \`${body.model}\` does not exist.`);
     } else if (body.prompt_logprobs) {
-      const likelihood = await scene.likelihood(service);
+      const likelihood = await scene.likelihood(service, adapter);
       const prompt_logprobs =
         likelihood && promptLogprobs(body.prompt, likelihood);
       sendJson(response, { choices: [{ text: "", prompt_logprobs }] });

@@ -9,15 +9,15 @@ import { ReadOnce } from "./read-once.ts";
 const MARKER = "<!-- paddock -->\n";
 const PREVIEW_MARKER = "<!-- paddock preview -->\n";
 /** The hidden line of Hub commits. It directly follows the marker, so user text cannot forge it. */
-const SHOWN_LINE = /^<!-- paddock -->\n(<!-- shown (\{.*\}) -->\n)/;
+const SHOWN_LINE = /^<!-- paddock -->\n<!-- shown (\{.*\}) -->\n/;
 const ALERT_TITLE = "Paddock needs an operator";
-/** Keeps even the longest report within GitHub's size limit for a comment. */
-const MAX_SHOWN_CHARACTERS = 7000;
+/** GitHub allows 65,536 characters in a comment. The hidden line gets what the report leaves of these. */
+const MAX_CHARACTERS = 65_000;
 const KEY_LENGTH = 16;
 
 const shownSchema = z.record(
   z.string(),
-  z.string().regex(/^[0-9a-f]{40}(\+[a-z]+\.[0-9a-f]{40})*$/),
+  z.string().regex(/^[0-9a-f]{40}(\+[a-z]+\.[0-9a-f]{16,64})*$/),
 );
 
 export interface Thread {
@@ -71,6 +71,11 @@ function paddockComments(thread: Thread): Promise<OwnComment[]> {
   });
 }
 
+function shownIn(body = ""): Map<string, string> | undefined {
+  const shown = parseJson(SHOWN_LINE.exec(body)?.[1] ?? "", shownSchema);
+  return shown && new Map(Object.entries(shown));
+}
+
 /** The Hub commit that the pull request's check showed for a fingerprint. */
 export async function shownCommit(
   thread: Thread,
@@ -80,16 +85,14 @@ export async function shownCommit(
     `read the comments of pull request ${thread.pull}`,
     () => paddockComments(thread),
   );
-  const json = SHOWN_LINE.exec(comment?.body ?? "")?.[2] ?? "{}";
-  return parseJson(json, shownSchema)?.[fingerprint.slice(0, KEY_LENGTH)];
+  return shownIn(comment?.body)?.get(fingerprint.slice(0, KEY_LENGTH));
 }
 
-function shownLine(shown: ReadonlyMap<string, string>): string {
+function shownLine(shown: ReadonlyMap<string, string>, room: number): string {
   let length = 0;
   const entries = [...shown]
     .filter(
-      ([, commit]) =>
-        (length += KEY_LENGTH + commit.length) <= MAX_SHOWN_CHARACTERS,
+      ([, commit]) => (length += KEY_LENGTH + `"":"${commit}",`.length) <= room,
     )
     .map(([fingerprint, commit]) => [fingerprint.slice(0, KEY_LENGTH), commit]);
   return `<!-- shown ${JSON.stringify(Object.fromEntries(entries))} -->\n`;
@@ -117,10 +120,11 @@ export function writeComment(
   { text, shown, updateOnly }: Comment,
 ): Promise<void> {
   const { api, repo } = thread.github;
-  const newBody = (old = ""): string =>
-    markerOf(thread) +
-    (shown ? shownLine(shown) : (SHOWN_LINE.exec(old)?.[1] ?? "")) +
-    text;
+  const newBody = (old?: string): string => {
+    const kept = shown ?? shownIn(old);
+    const line = kept ? shownLine(kept, MAX_CHARACTERS - text.length) : "";
+    return markerOf(thread) + line + text;
+  };
   const write = async (): Promise<void> => {
     const comments = await paddockComments(thread);
     const [kept] = comments;

@@ -94,9 +94,19 @@ export class LocalServing implements Serving {
   readonly isLocal = true;
   readonly #options: Options;
   readonly #servers = new Map<string, Server>();
+  #hasVllmFailed = false;
 
   constructor(options: Options) {
     this.#options = options;
+  }
+
+  /** False once only transformers is left, which serves no shared adapter. */
+  async hasVllm(): Promise<boolean> {
+    const { engine } = this.#options;
+    return engine === "auto"
+      ? !this.#hasVllmFailed &&
+          (await which("vllm", { nothrow: true })) !== null
+      : engine === "vllm";
   }
 
   async start(
@@ -110,10 +120,7 @@ export class LocalServing implements Serving {
     if (shared) {
       return { endpoint: shared.endpoint, warnings };
     }
-    if (
-      engine === "vllm" ||
-      (engine === "auto" && (await which("vllm", { nothrow: true })))
-    ) {
+    if (await this.hasVllm()) {
       try {
         const endpoint = await this.#startVllm(service, folder, supervision);
         return { endpoint, warnings };
@@ -123,6 +130,10 @@ export class LocalServing implements Serving {
           !(error instanceof PaddockError) ||
           error instanceof RefusedArguments
         ) {
+          throw error;
+        }
+        if (service.adapters) {
+          this.#hasVllmFailed = true;
           throw error;
         }
         const warning = `${error.message} The model was served with transformers instead. Run with --engine vllm to see vLLM's error.`;
@@ -193,7 +204,12 @@ export class LocalServing implements Serving {
         ),
       ],
       // Without VLLM_HOST_IP, vLLM finds its own address by opening a socket toward a public IP.
-      env: { ...VLLM_ENVIRONMENT, VLLM_HOST_IP: HOST },
+      env: {
+        ...VLLM_ENVIRONMENT,
+        ...(service.adapters &&
+          (await this.#options.work.resolverFor(service))),
+        VLLM_HOST_IP: HOST,
+      },
     };
     return this.#launch(service, command, endpoint, supervision);
   }

@@ -1,5 +1,6 @@
-import { mkdir, readFile, readdir, writeFile } from "node:fs/promises";
-import { basename, join, resolve } from "node:path";
+import { mkdir, readFile, readdir, rm, writeFile } from "node:fs/promises";
+import { basename, delimiter, join, resolve } from "node:path";
+import { compact } from "es-toolkit";
 import { lock } from "proper-lockfile";
 import { attemptFolderOf, weightsRootOf } from "#pipeline/record/placement.ts";
 import {
@@ -10,6 +11,10 @@ import {
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import { manifestPath, renderManifest } from "#serving/manifest/render.ts";
 import type { Service } from "#serving/manifest/service.ts";
+import {
+  resolverEnvironment,
+  resolverFiles,
+} from "#serving/manifest/shared-base.ts";
 import { FolderObjects } from "./folder-objects.ts";
 
 /** The state of local runs: the weights, and the files that the state branch holds in production. */
@@ -43,6 +48,23 @@ export class WorkFolder {
   /** The folder that holds config.json, which is deeper if an engine quantized the weights. */
   servedFolder(service: Service): string {
     return join(this.weightsFolder(service), attemptFolderOf(service) ?? "");
+  }
+
+  /** Writes the resolver of shared adapters, and gives the variables with which vLLM finds it and them. */
+  async resolverFor({ name }: Service): Promise<Record<string, string>> {
+    const resolver = `links/${name}/`;
+    await rm(join(this.#root, resolver), { recursive: true, force: true });
+    for (const [path, text] of Object.entries(resolverFiles())) {
+      await this.objects.write(resolver + path, text);
+    }
+    return resolverEnvironment({
+      resolver: compact([
+        join(this.#root, resolver),
+        process.env["PYTHONPATH"],
+      ]).join(delimiter),
+      store: join(this.#root, "weights"),
+      disk: join(this.#root, resolver, "adapters"),
+    });
   }
 
   linksFolder(service: Service): string {

@@ -199,8 +199,8 @@ export class Handlers {
     );
     const fit = untried.filter(({ members }) =>
       members.every(
-        ({ service }) =>
-          !services.isFailing(service) && services.hasRoom(service),
+        (member) =>
+          !services.isFailing(member) && services.hasRoom(member.service),
       ),
     );
     return fit.length >= 2 ? fit : untried;

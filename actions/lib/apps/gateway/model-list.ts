@@ -31,8 +31,5 @@ export function listModels({
 }
 
 export function describeModel(catalog: Catalog, model: string): OpenAiModel {
-  return modelOf(
-    model,
-    (catalog.idleNamed(model) ?? catalog.resolve(model)).id,
-  );
+  return modelOf(model, catalog.resolve(model).id);
 }

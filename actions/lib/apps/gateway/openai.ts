@@ -78,7 +78,7 @@ export function askModel(
   return router.ask(request, exchange, (version) => {
     const obstacle = obstacleOf(version.route, api, body);
     if (obstacle === undefined) {
-      return replies.passed(version, () =>
+      return replies.passed(version, exchange.signal, () =>
         passOn(version, call, body, exchange),
       );
     }

@@ -1,11 +1,16 @@
 // Decides what to delete from a store. It does no I/O.
 
+import { compact } from "es-toolkit";
 import type { OpenUpload } from "#adapters/s3/objects.ts";
 import type { StoredObject } from "#base/object-store.ts";
 import { hasPassed } from "#pipeline/record/attempt.ts";
 import type { GcState } from "#pipeline/record/gc-state.ts";
 import type { Records } from "#pipeline/record/ledger.ts";
-import { weightsRootOf } from "#pipeline/record/placement.ts";
+import {
+  adapterUrlOf,
+  foldersOf,
+  weightsRootOf,
+} from "#pipeline/record/placement.ts";
 import { tasksOf } from "#pipeline/record/queries.ts";
 import { statusOf } from "#pipeline/record/record.ts";
 import type { Service } from "#serving/manifest/service.ts";
@@ -35,10 +40,8 @@ export interface GcContext extends Records {
 /** When each weights URL and attempt folder URL was last needed. Infinity if it is still needed. */
 function lastUses({ records, services }: Records): Map<string, number> {
   const uses = new Map<string, number>();
-  const use = (service: Service | undefined, until: number): void => {
-    for (const url of service
-      ? [weightsRootOf(service), service.weights_url]
-      : []) {
+  const use = (service: Service, until: number): void => {
+    for (const url of [weightsRootOf(service), service.weights_url]) {
       uses.set(url, Math.max(until, uses.get(url) ?? 0));
     }
   };
@@ -48,10 +51,16 @@ function lastUses({ records, services }: Records): Map<string, number> {
     const hasEnded =
       status === "torndown" || (status === "failed" && !passed_at);
     const until = hasEnded ? Date.parse(updated?.at ?? created_at) : Infinity;
-    use(main.service, until);
-    use(move?.service, until);
+    compact([main, move])
+      .flatMap(foldersOf)
+      .forEach((folder) => use(folder, until));
   }
-  services.forEach(({ spec }) => use(spec, Infinity));
+  for (const { spec, adapters = {} } of services.values()) {
+    use(spec, Infinity);
+    Object.keys(adapters).forEach((name) =>
+      uses.set(adapterUrlOf(spec, name), Infinity),
+    );
+  }
   return uses;
 }
 
@@ -71,9 +80,7 @@ export function planGc(
   );
   const beingWritten = new Set(
     work.flatMap((attempt) =>
-      attempt.service && !hasPassed(attempt, "upload")
-        ? weightsRootOf(attempt.service)
-        : [],
+      hasPassed(attempt, "upload") ? [] : foldersOf(attempt).map(weightsRootOf),
     ),
   );
   const isPastGrace = (time: number): boolean => time + graceMs <= now;

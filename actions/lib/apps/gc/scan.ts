@@ -5,7 +5,10 @@ import pMap from "p-map";
 import type { OpenUpload, S3Objects } from "#adapters/s3/objects.ts";
 import { parseJson } from "#base/documents/parse-json.ts";
 import type { StoredObject } from "#base/object-store.ts";
-import { isModelFile } from "#model/weights/checkpoint/file-names.ts";
+import {
+  ADAPTER_CONFIG_FILE,
+  isModelFile,
+} from "#model/weights/checkpoint/file-names.ts";
 import { PARALLEL_LOOKUPS, isReceipt } from "#model/weights/store/receipts.ts";
 import {
   ATTEMPT_FOLDER,
@@ -67,7 +70,10 @@ async function scanFolder(
   /** Guesses from the file name alone, for a key that no index covers. */
   const looksOurs = ({ key }: { key: string }): boolean => {
     const file = fileOf(key);
-    return !file.includes("/") && (isModelFile(file) || isReceipt(file));
+    return (
+      !file.includes("/") &&
+      (isModelFile(file) || file === ADAPTER_CONFIG_FILE || isReceipt(file))
+    );
   };
   const isOurs = ({ key }: { key: string }): boolean => {
     const [attempt, file] = [attemptOf(key), fileOf(key)];

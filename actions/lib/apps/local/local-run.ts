@@ -1,5 +1,6 @@
 // Takes submissions through their stages on this machine.
 
+import { compact } from "es-toolkit";
 import type { WorkFolder } from "#adapters/local/work-folder.ts";
 import type { OpenFile } from "#base/documents/data-file.ts";
 import type { Supervision } from "#base/progress.ts";
@@ -23,13 +24,17 @@ import type { Adapters } from "#pipeline/stages/adapters.ts";
 import { checkOutcome, performCheck } from "#pipeline/stages/check-step.ts";
 import { type StepContext, performStep } from "#pipeline/stages/perform.ts";
 import { rivalsOf } from "#pipeline/stages/rivals.ts";
-import { baselineOf } from "#pipeline/stages/stress-step.ts";
+import { baselineOf, sweptFor } from "#pipeline/stages/stress-step.ts";
 import type { Service } from "#serving/manifest/service.ts";
 
 export interface LocalAdapters extends Omit<Adapters, "openFile"> {
   /** Stops the servers of all services but those named. */
   stopServers: (except?: readonly string[]) => Promise<void>;
+  hasVllm: () => Promise<boolean>;
 }
+
+const MERGED =
+  "Only vLLM can share a base among adapters, and it does not run here, so this adapter was merged.";
 
 /** The record of a version whose server has stopped. */
 export function released(record: SubmissionRecord): SubmissionRecord {
@@ -38,11 +43,18 @@ export function released(record: SubmissionRecord): SubmissionRecord {
     : record;
 }
 
+function sharedBaseOf(record: SubmissionRecord | undefined): string[] {
+  const service = record?.main.service;
+  return service?.adapters ? [service.name] : [];
+}
+
 export class LocalRun {
   readonly work: WorkFolder;
   readonly adapters: LocalAdapters;
   /** The versions that this run has taken on, by id. */
   readonly records = new Map<string, SubmissionRecord>();
+  /** Those too that have since been released. */
+  readonly #ids = new Set<string>();
 
   constructor(work: WorkFolder, adapters: LocalAdapters) {
     this.work = work;
@@ -55,6 +67,39 @@ export class LocalRun {
     openFile: OpenFile,
     supervision: Supervision,
   ): Promise<SubmissionRecord> {
+    const mustMerge = async (): Promise<boolean> =>
+      input.submission.adapter !== undefined &&
+      !(await this.adapters.hasVllm());
+    const first = (await mustMerge())
+      ? undefined
+      : await this.#deploy(input, openFile, supervision);
+    // vLLM may be installed, and only now turn out not to start.
+    if (first && !(await mustMerge())) {
+      return first;
+    }
+    const warnings = compact([first?.main.failure?.message, MERGED]);
+    supervision.progress.warn(warnings.join(" "));
+    const submission = { ...input.submission, adapter: undefined };
+    const resubmit = input.resubmit && !first;
+    const merged = await this.#deploy(
+      { ...input, submission, resubmit },
+      openFile,
+      supervision,
+    );
+    return this.#save({
+      ...merged,
+      main: {
+        ...merged.main,
+        warnings: [...warnings, ...merged.main.warnings],
+      },
+    });
+  }
+
+  async #deploy(
+    input: LocalSubmission,
+    openFile: OpenFile,
+    supervision: Supervision,
+  ): Promise<SubmissionRecord> {
     const adapters = { ...this.adapters, openFile };
     const earlier = await this.work.readRecords();
     const label = `Checking ${input.submission.model_repo}`;
@@ -62,15 +107,22 @@ export class LocalRun {
       this.#checkAndAdmit(input, adapters, supervision.signal),
     );
     this.records.set(admitted.id, admitted);
+    this.#ids.add(admitted.id);
+    await this.#stopUnused(admitted);
     const context = {
+      swept: sweptFor(
+        admitted,
+        earlier.filter(({ id }) => this.#ids.has(id)),
+      ),
       baseline: baselineOf(input.file, earlier),
       ...rivalsOf(admitted, earlier),
     };
     return this.#runStages(admitted, adapters, supervision, context);
   }
 
-  async stop(): Promise<void> {
-    await this.adapters.stopServers();
+  /** With `last`, any shared base of that version keeps running for the next. */
+  async stop(last?: SubmissionRecord): Promise<void> {
+    await this.adapters.stopServers(sharedBaseOf(last));
     for (const record of this.records.values()) {
       await this.#save(released(record));
     }
@@ -118,9 +170,13 @@ export class LocalRun {
         await this.#save(record);
       }
     }
-    const live = demandOf([...this.records.values()]);
-    await this.adapters.stopServers([...live.keys()]);
+    await this.#stopUnused(record);
     return record;
+  }
+
+  #stopUnused(last: SubmissionRecord): Promise<void> {
+    const live = demandOf([...this.records.values()]);
+    return this.adapters.stopServers([...live.keys(), ...sharedBaseOf(last)]);
   }
 
   async #save(record: SubmissionRecord): Promise<SubmissionRecord> {

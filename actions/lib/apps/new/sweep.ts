@@ -2,7 +2,7 @@
 
 import { InputError } from "#base/errors.ts";
 
-export const MAX_FILES = 64;
+export const MAX_FILES = 256;
 const MAX_NAME_LENGTH = 200;
 
 export interface Variant {
@@ -31,8 +31,8 @@ function parseSet(text: string): { path: string[]; values: string[] } {
   return { path: field.split("."), values: [...new Set(values)] };
 }
 
-/** One variant for each combination of the values. */
-export function variantsOf(sets: readonly string[]): Variant[] {
+/** One variant for each combination of the values. Each of the `models` gets a file for each. */
+export function variantsOf(sets: readonly string[], models: number): Variant[] {
   const fields = sets.map(parseSet);
   const names = fields.map(({ path }) => `${path.join(".")}.`);
   const twice = names.find((name, index) =>
@@ -45,13 +45,13 @@ export function variantsOf(sets: readonly string[]): Variant[] {
   }
   const count = fields.reduce(
     (product, { values }) => product * values.length,
-    1,
+    models,
   );
   if (count > MAX_FILES) {
     throw new InputError(
-      `These values make ${count} combinations, over the limit of ${MAX_FILES}.`,
+      `That makes ${count} files, over the limit of ${MAX_FILES}.`,
       {
-        fix: "Use fewer values, or run the command several times.",
+        fix: "Use fewer values or a narrower pattern, or run the command several times.",
       },
     );
   }

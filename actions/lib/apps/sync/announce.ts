@@ -1,11 +1,11 @@
 // Updates GitHub to match the records. GitHub allows a repository 1,000 API requests an hour, so a job
 // in mid-run only updates comments. Commit statuses and Deployments are written once, when the run ends.
 
-import { compact, sortBy } from "es-toolkit";
+import { compact, sortBy, takeRightWhile } from "es-toolkit";
 import type { Tip } from "#adapters/git/git-state.ts";
 import { writeComment } from "#adapters/github/comments.ts";
-import { type GitHub, isRefusedForGood } from "#adapters/github/github.ts";
 import { writeDeployment } from "#adapters/github/deployments.ts";
+import { type GitHub, isRefusedForGood } from "#adapters/github/github.ts";
 import { writeStatuses } from "#adapters/github/statuses.ts";
 import { digestOf } from "#base/digest.ts";
 import { explain } from "#base/errors.ts";
@@ -22,8 +22,11 @@ import {
 import { deploymentDigest } from "#pipeline/report/commit-statuses.ts";
 import type { SyncRun } from "./run.ts";
 
-/** A version takes up to seven writes, and GitHub allows 500 an hour. Scheduled runs report the rest. */
-export const MAX_REPORTS_PER_RUN = 70;
+/** GitHub allows 500 writes an hour. Scheduled runs report the rest. */
+const MAX_WRITES_PER_RUN = 490;
+/** The most writes that one version's report takes. */
+const WRITES = { model: 7, adapter: 4 };
+export const MAX_REPORTS_PER_RUN = MAX_WRITES_PER_RUN / WRITES.model;
 
 const MAX_PASSES = { progress: 2, report: 10 };
 
@@ -156,9 +159,13 @@ export async function announce(
   const unreported = (await run.state.known()).records.filter(
     (record) => record.updated?.is_unreported && isWanted(record),
   );
-  const ids = sortBy(unreported, [({ updated }) => updated?.at])
-    .slice(-MAX_REPORTS_PER_RUN)
-    .map(({ id }) => id);
+  let writes = 0;
+  const ids = takeRightWhile(
+    sortBy(unreported, [({ updated }) => updated?.at]),
+    ({ main }) =>
+      (writes += WRITES[main.submission.adapter ? "adapter" : "model"]) <=
+      MAX_WRITES_PER_RUN,
+  ).map(({ id }) => id);
   if (ids.length === 0) {
     return;
   }

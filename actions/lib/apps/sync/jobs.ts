@@ -22,17 +22,17 @@ import { nextJob } from "#pipeline/record/steps.ts";
 import { PARALLEL_CHECKS } from "#pipeline/stages/check-step.ts";
 import { announceProgress } from "./announce.ts";
 import { linkPullRequests } from "./link-pulls.ts";
+import { findLostWeights } from "./lost-weights.ts";
 import {
   type PullEvent,
   previewRequest,
   withdrawnPreviews,
 } from "./preview.ts";
-import { findLostWeights } from "./lost-weights.ts";
 import { reconcileServices } from "./reconcile-services.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 import { planAt, update } from "./update.ts";
 import { wakeWanted } from "./wake-notes.ts";
-import { watchUse } from "./watch-use.ts";
+import { watchAdapters, watchUse } from "./watch-use.ts";
 import { claimedSteps, doNextStep, perform } from "./work.ts";
 
 export interface SyncOptions extends Pick<
@@ -140,7 +140,11 @@ export async function reconcile(
 ): Promise<string[]> {
   await update(run);
   const repaired = await reconcileServices(run, { confirmed, repairs: true });
-  const useProblems = [...(await wakeWanted(run)), ...(await watchUse(run))];
+  const useProblems = [
+    ...(await wakeWanted(run)),
+    ...(await watchUse(run)),
+    ...(await watchAdapters(run)),
+  ];
   // This also deletes any service that was reverted while it was being repaired.
   const { problems } = await reconcileServices(run, { confirmed, waits: true });
   return uniq([

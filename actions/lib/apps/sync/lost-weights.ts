@@ -14,7 +14,7 @@ import type { PendingEvent } from "#pipeline/planner/planner.ts";
 import { restoreEvents } from "#pipeline/planner/restores.ts";
 import { LOSE_WEIGHTS } from "#pipeline/record/events.ts";
 import { hasTombstone } from "#pipeline/record/gc-state.ts";
-import { weightsRootOf } from "#pipeline/record/placement.ts";
+import { foldersOf, weightsRootOf } from "#pipeline/record/placement.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
 import { askStore } from "#pipeline/stages/ask-store.ts";
 import type { Service } from "#serving/manifest/service.ts";
@@ -63,7 +63,7 @@ async function hasAllFiles(
 function servicesToCheck({ records, gc, settings }: Tip): Service[] {
   const bucketOf = (url: string): string => new URL(url).host;
   return uniqBy(
-    deployedAmong(records).map(({ main }) => main.service),
+    deployedAmong(records).flatMap(({ main }) => foldersOf(main)),
     ({ weights_url }) => weights_url,
   ).filter(
     (service) =>

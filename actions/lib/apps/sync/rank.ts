@@ -152,7 +152,10 @@ export async function rank(
   const options = {
     isTrusted: reason === undefined,
     at: new Date().toISOString(),
-    appUse: await readAppUse(store, tip.settings.retirement.spare_days, !isDry),
+    appUse: await readAppUse(
+      store,
+      isDry ? Infinity : tip.settings.retirement.spare_days,
+    ),
   };
   let outcome = applyStandings(tip, rated, options);
   if (!isDry) {

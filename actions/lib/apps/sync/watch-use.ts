@@ -1,7 +1,11 @@
 // Reads the services' counters, notes their use, and stops the versions that are idle.
 
 import pMap from "p-map";
-import { tolerate } from "#base/tolerate.ts";
+import { orElse, tolerate } from "#base/tolerate.ts";
+import {
+  adapterUseEvents,
+  readAppUse,
+} from "#pipeline/arena/leaderboard/app-use.ts";
 import { idleLimits } from "#pipeline/planner/idle.ts";
 import {
   probeEvent,
@@ -10,11 +14,13 @@ import {
 } from "#pipeline/planner/use.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
 import type { ServiceRecord } from "#pipeline/record/service-record.ts";
+import { askStore } from "#pipeline/stages/ask-store.ts";
 import { type Reading, readCounters } from "#serving/replies/counters.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
 
 const PARALLEL_READINGS = 64;
+const STORE_TIMEOUT_MS = 10_000;
 
 function read({
   endpoint,
@@ -80,4 +86,27 @@ export async function pauseUse(
         }));
       }
     });
+}
+
+/** Stops the shared adapters that the gateways' notes show to be idle. Returns any problem. */
+export async function watchAdapters(run: SyncRun): Promise<string[]> {
+  const tip = await run.state.known();
+  if (!deployedAmong(tip.records).some(({ main }) => main.adapter)) {
+    return [];
+  }
+  const watch = async (): Promise<string[]> => {
+    const notes = await askStore(
+      async (signal) => readAppUse(await run.connect(tip).openObjects(signal)),
+      run.signal,
+      STORE_TIMEOUT_MS,
+    );
+    const at = new Date().toISOString();
+    await update(run, (latest) => ({
+      events: adapterUseEvents(latest, notes, at),
+    }));
+    return [];
+  };
+  return orElse(run.signal, watch, (cause) => [
+    `Could not read when apps last called the shared adapters. ${cause}`,
+  ]);
 }

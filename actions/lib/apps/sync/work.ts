@@ -1,6 +1,8 @@
 // Performs the steps that a run has claimed.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import { zip } from "es-toolkit";
+import pMap from "p-map";
 import type { Tip } from "#adapters/git/git-state.ts";
 import { shownCommit } from "#adapters/github/comments.ts";
 import { PlatformError } from "#base/errors.ts";
@@ -14,9 +16,10 @@ import { claimedStep, isSameStep, plan } from "#pipeline/planner/planner.ts";
 import { type StageEnd, endStage } from "#pipeline/record/end-stage.ts";
 import { lastStart } from "#pipeline/record/queries.ts";
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
-import { type Job, STAGES } from "#pipeline/record/stages.ts";
+import { type Job, STAGES, type Stage } from "#pipeline/record/stages.ts";
 import type { Step } from "#pipeline/record/steps.ts";
 import { latestPreviews } from "#pipeline/report/preview-report.ts";
+import { nextBatch } from "#pipeline/stages/batches.ts";
 import { performStep } from "#pipeline/stages/perform.ts";
 import { rivalsOf } from "#pipeline/stages/rivals.ts";
 import { stressContextOf } from "#pipeline/stages/stress-step.ts";
@@ -32,6 +35,8 @@ export interface ClaimedStep {
   record: SubmissionRecord;
   step: Step;
   share?: Share;
+  /** How many steps run together, this one included. */
+  atOnce?: number;
 }
 
 export function claimedSteps(
@@ -88,7 +93,7 @@ async function reviewedCommit(
 export async function perform(
   run: SyncRun,
   tip: Tip,
-  { record, step, share }: ClaimedStep,
+  { record, step, share, atOnce }: ClaimedStep,
 ): Promise<StageEnd> {
   const { preview, reference } = record;
   const head = (preview ?? reference)?.head;
@@ -106,6 +111,7 @@ export async function perform(
       ...stressContextOf(record, tip),
       ...rivalsOf(record, tip.records),
       share,
+      atOnce,
     };
     return performStep(step, adapters, run, context);
   }
@@ -196,16 +202,14 @@ async function performWatched(
   }
 }
 
-function firstStep(
+function stepsOf(
   { records }: Pick<Tip, "records">,
   run: SyncRun,
   ids: readonly string[],
   jobs: readonly Job[],
-): ClaimedStep | undefined {
+): ClaimedStep[] {
   const claimed = claimedSteps(records, run, jobs);
-  return ids.flatMap((id) =>
-    claimed.filter(({ record }) => record.id === id),
-  )[0];
+  return ids.flatMap((id) => claimed.filter(({ record }) => record.id === id));
 }
 
 /**
@@ -217,7 +221,7 @@ export async function uploadShare(
   ids: readonly string[],
   share: Share,
 ): Promise<void> {
-  const work = firstStep(await update(run), run, ids, ["upload"]);
+  const [work] = stepsOf(await update(run), run, ids, ["upload"]);
   const event =
     work &&
     (await performWatched(run, await run.state.known(), { ...work, share }));
@@ -235,25 +239,42 @@ export async function uploadShare(
   }
 }
 
-/** Performs one claimed step that belongs to `jobs`, for the first of `ids` that has one. False if none has. */
+/** The end of each step, unless it has become obsolete. One start of a service ends the stage for all of its adapters. */
+async function performBatch(
+  run: SyncRun,
+  batch: readonly ClaimedStep[],
+  stage: Stage,
+): Promise<(StageEnd | undefined)[]> {
+  const tip = await run.state.known();
+  const ends = await pMap(
+    stage === "deploy" ? batch.slice(0, 1) : batch,
+    (work) => performWatched(run, tip, { ...work, atOnce: batch.length }),
+    { concurrency: stage === "upload" ? 1 : Infinity },
+  );
+  return stage === "deploy" ? batch.map(() => ends[0]) : ends;
+}
+
+/** Performs the next claimed step of `ids` that belongs to `jobs`, with any that go with it. False if there is none. */
 export async function doNextStep(
   run: SyncRun,
   ids: readonly string[],
   jobs: readonly Job[],
 ): Promise<boolean> {
-  const work = firstStep(await update(run), run, ids, jobs);
-  if (work === undefined) {
+  const planned = await update(run);
+  const batch = nextBatch(stepsOf(planned, run, ids, jobs), planned);
+  const step = batch[0]?.step;
+  if (step === undefined) {
     return false;
   }
-  const { record, step } = work;
   const resumeUse =
     step.stage === "stress" || step.stage === "evaluate"
       ? await pauseUse(run, step.input.service.name)
       : undefined;
-  const event = await performWatched(run, await run.state.known(), work);
-  await update(run, () => ({
-    events: event && [{ id: record.id, event: endStage(event), step }],
-  }));
+  const ends = await performBatch(run, batch, step.stage);
+  const events = zip(batch, ends).flatMap(([work, end]) =>
+    end ? { id: work.record.id, event: endStage(end), step: work.step } : [],
+  );
+  await update(run, () => ({ events }));
   await resumeUse?.();
   if (step.stage === "deploy") {
     // For a version that was woken or scaled, this starts the count of quiet minutes.

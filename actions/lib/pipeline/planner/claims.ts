@@ -149,11 +149,12 @@ export function claimedBy(
 }
 
 function partsOf(work: readonly Task[], { transfer }: Settings): string[] {
-  const [bytes = 0] = work.flatMap(({ record }) => {
+  const [bytes = 0] = work.flatMap(({ record, attempt }) => {
     const step = nextStep(record);
     const isDivisible =
       step?.stage === "upload" &&
       !step.input.isRestore &&
+      !attempt.weights_reused &&
       !step.input.weights.recipe.engine;
     return isDivisible ? (record.model?.bytes ?? []) : [];
   });

@@ -40,20 +40,22 @@ export function mayComeBack(
   );
 }
 
-/** The version serves at once if its service is up with enough replicas. */
+/** The version serves at once if its service is up with enough replicas, and has a place for any shared adapter. */
 export function resumption(
   { main }: SubmissionRecord,
   { services, stamp }: Ledger,
   mayBeGone = false,
 ): Event {
   const running = services.get(main.service?.name ?? "");
+  const lacksAdapter = main.adapter && !running?.adapters?.[main.adapter.name];
   const isWarm =
     running &&
+    !lacksAdapter &&
     running.ready >= (main.service?.replicas ?? 1) &&
     running.unhealthy?.answers !== false;
   return resume(stamp.at, {
     endpoint: isWarm ? running.endpoint : undefined,
-    mayBeGone: mayBeGone && !running?.ready,
+    mayBeGone: mayBeGone && (lacksAdapter || !running?.ready),
   });
 }
 

@@ -7,6 +7,7 @@ import { Ledger, type LedgerEntry, type Records } from "../record/ledger.ts";
 import { type SubmissionRecord, openAttempt } from "../record/record.ts";
 import type { ServiceRecord } from "../record/service-record.ts";
 import { type Step, nextStep } from "../record/steps.ts";
+import { placeAdapters } from "./adapter-disks.ts";
 import { type KnownIds, confirmIds } from "./assign-versions.ts";
 import { claimTasks, endClaims } from "./claims.ts";
 import { type Waiting, reserveGpus } from "./gpu-queue.ts";
@@ -94,6 +95,7 @@ export function plan(
   takeIn(seen, settings, options);
   const { ledger, ...wishes } = planWishes(seen, repo, options);
   planReferences(ledger, settings);
+  placeAdapters(ledger);
   const queue = reserveGpus(ledger, settings);
   planServices(ledger, records, settings);
   claimTasks(

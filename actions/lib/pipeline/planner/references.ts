@@ -53,6 +53,7 @@ export function referenceSubmission(
   );
   return {
     ...submission,
+    adapter: undefined,
     ...(base
       ? {
           ...mapValues(referenceOf(submission), () => undefined),

@@ -1,6 +1,7 @@
-import { groupBy } from "#base/grouping.ts";
+import { uniq } from "es-toolkit";
 import { hasPassed } from "../record/attempt.ts";
 import { FIND_WEIGHTS, LOSE_WEIGHTS } from "../record/events.ts";
+import { foldersOf } from "../record/placement.ts";
 import { deployedAmong } from "../record/queries.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 import type { PendingEvent } from "./planner.ts";
@@ -10,22 +11,26 @@ export function restoreEvents(
   records: readonly SubmissionRecord[],
   isStored: ReadonlyMap<string, boolean>,
 ): PendingEvent[] {
-  const byUrl = groupBy(
-    deployedAmong(records),
-    ({ main }) => main.service.weights_url,
+  const deployed = deployedAmong(records).map(({ id, main }) => ({
+    id,
+    main,
+    urls: foldersOf(main).map(({ weights_url }) => weights_url),
+    isRestoring: !hasPassed(main, "upload"),
+  }));
+  const found = deployed.filter(
+    ({ main, urls, isRestoring }) =>
+      isRestoring && !main.claim && urls.every((url) => isStored.get(url)),
   );
-  return [...isStored].flatMap(([url, isComplete]): PendingEvent[] => {
-    const users = byUrl.get(url) ?? [];
-    const restoring = users.filter(({ main }) => !hasPassed(main, "upload"));
-    if (isComplete) {
-      return restoring.flatMap(({ id, main }) =>
-        main.claim ? [] : { id, event: FIND_WEIGHTS },
-      );
-    }
-    // One version stores the weights again for all that use them.
+  // One version stores the weights again for all that use them.
+  const losers = [...isStored].flatMap(([url, isComplete]) => {
+    const users = isComplete
+      ? []
+      : deployed.filter(({ urls }) => urls.includes(url));
     const free = users.find(({ main }) => !main.claim);
-    return free && restoring.length === 0
-      ? [{ id: free.id, event: LOSE_WEIGHTS }]
-      : [];
+    return free && !users.some(({ isRestoring }) => isRestoring) ? free.id : [];
   });
+  return [
+    ...found.map(({ id }) => ({ id, event: FIND_WEIGHTS })),
+    ...uniq(losers).map((id) => ({ id, event: LOSE_WEIGHTS })),
+  ];
 }

@@ -1,10 +1,10 @@
 // Brings each service's record in line with the versions that use it, and counts their GPU hours.
 
 import { isEqual, mapValues, maxBy, union } from "es-toolkit";
+import { groupBy } from "#base/grouping.ts";
 import { HOUR_MS } from "#base/units.ts";
 import { gpusHeldBy } from "#serving/manifest/service.ts";
 import type { Settings } from "#spec/settings/schema.ts";
-import { groupBy } from "#base/grouping.ts";
 import { change } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { type Demand, demandOf, deployedAmong } from "../record/queries.ts";
@@ -14,6 +14,7 @@ import {
   type Services,
   heldReplicas,
 } from "../record/service-record.ts";
+import { disksOf } from "./adapter-disks.ts";
 import type { PendingEvent } from "./planner.ts";
 
 /** A drain waits this many times gateway.poll_s for every gateway to read the new routing, since the reading itself takes time. */
@@ -93,7 +94,10 @@ function nextState(
     spec: replicas === old.spec.replicas ? old.spec : { ...old.spec, replicas },
     held: Math.max(old.held, replicas),
     ready,
-    endpoint: up?.endpoint ?? old.endpoint,
+    endpoint:
+      up?.adapter && up.endpoint
+        ? { ...up.endpoint, model: old.spec.name }
+        : (up?.endpoint ?? old.endpoint),
     drain,
   };
 }
@@ -108,9 +112,9 @@ function withUsers(
   for (const id of Object.keys(hours).filter(
     (one) => !ids.includes(one) && ledger.find(one),
   )) {
-    const leave = change("free GPUs", ({ gpu_hours = 0, used_at }) => ({
+    const leave = change("free GPUs", ({ gpu_hours = 0, used_at, main }) => ({
       gpu_hours: gpu_hours + (hours[id] ?? 0),
-      used_at: use?.used_at ?? used_at,
+      used_at: main.adapter ? used_at : (use?.used_at ?? used_at),
     }));
     ledger.apply(id, leave);
   }
@@ -133,12 +137,13 @@ export function planServices(
     deployedAmong(before),
     ({ main }) => main.service.name,
   );
+  const disks = disksOf(ledger);
   const namedFiles = new Set(
     records.flatMap(({ reason, file }) => (reason ? [] : file)),
   );
   const drainSeconds = settings.gateway.drain_s ?? settings.gateway.timeout_s;
 
-  /** A name that is removed, paused or retired waits for nothing. Nor does a version that goes idle without ever having been watched for requests. */
+  /** A name that is removed, paused or retired waits for nothing. Nor does a version that goes idle without ever having been watched for requests, unless it is a shared adapter, which answers for as long as its service is ready. */
   const drainOf = (old: ServiceRecord): ServiceRecord["drain"] => {
     const hasMoved = (id: string): boolean => {
       const record = ledger.find(id);
@@ -146,17 +151,22 @@ export function planServices(
         record !== undefined &&
         namedFiles.has(record.file) &&
         !(isDeployed(record) && record.main.service.name === old.spec.name) &&
-        (record.wish !== "sleep" || old.use !== undefined)
+        (record.wish !== "sleep" || (old.use ?? old.adapters) !== undefined)
       );
     };
     const isOver =
       unroutedMs(old, settings) + drainSeconds * 1000 <= Date.parse(at);
     const earlier = isOver ? [] : (old.drain?.ids.filter(hasMoved) ?? []);
-    const moved =
-      routed
-        .get(old.spec.name)
-        ?.map(({ id }) => id)
-        .filter(hasMoved) ?? [];
+    const { name } = old.spec;
+    const idle =
+      old.adapters && old.phase === "ready" && !demand.has(name)
+        ? before.filter(
+            ({ wish, main }) => wish === "sleep" && main.service?.name === name,
+          )
+        : [];
+    const moved = [...(routed.get(name) ?? []), ...idle]
+      .map(({ id }) => id)
+      .filter(hasMoved);
     if (moved.length > 0) {
       return { ids: union(earlier, moved), since: at };
     }
@@ -184,17 +194,26 @@ export function planServices(
     }
     const next = nextState(old, wanted, drainOf(old));
     const users = wanted?.ids ?? Object.keys(old.gpu_hours);
+    const adapters = disks.get(name);
     const hasChanged =
+      !isEqual(adapters, old.adapters) ||
       (["phase", "spec", "held", "ready", "drain"] as const).some(
         (key) => next[key] !== old[key],
-      ) || !isEqual(users.toSorted(), Object.keys(old.gpu_hours).toSorted());
+      ) ||
+      !isEqual(users.toSorted(), Object.keys(old.gpu_hours).toSorted());
     if (hasChanged) {
       const { gpu_hours, counted_at } = withUsers(
         ledger,
         withHoursUntil(old, at),
         users,
       );
-      services.set(name, { ...next, gpu_hours, counted_at, changed_by: run });
+      services.set(name, {
+        ...next,
+        adapters,
+        gpu_hours,
+        counted_at,
+        changed_by: run,
+      });
       ledger.entries.push({
         id: name,
         name: next.phase === old.phase ? "update" : next.phase,

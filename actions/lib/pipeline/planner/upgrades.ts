@@ -42,14 +42,14 @@ export function serviceToday(
     ...service,
     installation: settings.installation,
     cluster: chosen[0],
+    adapters: service.adapters && {
+      ...service.adapters,
+      disk_gib: chosen[1].adapter_disk_gib,
+    },
     ...clusterSpecOf(chosen[1], settings, { ...weights, largestTensorBytes }),
   };
   return {
-    ...withAttemptFolder(
-      today,
-      attemptFolderOf(service),
-      submission.model_repo,
-    ),
+    ...withAttemptFolder(today, attemptFolderOf(service)),
     name: service.name,
   };
 }

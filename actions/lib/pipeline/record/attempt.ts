@@ -4,7 +4,7 @@ import { promptSchema } from "#model/prompt/build-prompt.ts";
 import { modelDefaultsSchema } from "#model/prompt/model-defaults.ts";
 import { evaluationResultSchema } from "#serving/evaluation/result.ts";
 import { changesAnswers } from "#serving/evaluation/setup.ts";
-import { endpointSchema } from "#serving/manifest/endpoint.ts";
+import { type Endpoint, endpointSchema } from "#serving/manifest/endpoint.ts";
 import { serviceSchema } from "#serving/manifest/service.ts";
 import { stressResultSchema } from "#serving/stress/result.ts";
 import { submissionSchema } from "#spec/submission/schema.ts";
@@ -39,6 +39,7 @@ const failureSchema = z.object({
 const resultsSchema = z.object({
   /** Kept when the version starts afresh, because it pins the version's recipe. */
   weights: preflightSchema.shape.weights.optional(),
+  adapter: preflightSchema.shape.adapter,
   service: serviceSchema.optional(),
   warnings: preflightSchema.shape.warnings,
   /** What the model gives where the submission leaves a value out. */
@@ -107,6 +108,14 @@ export function newAttempt(
     warnings: [],
     evaluation: evaluates ? undefined : earlier?.evaluation,
   };
+}
+
+/** Where an attempt is asked on a running service. vLLM knows a shared adapter by its own name. */
+export function endpointOf(
+  { adapter }: Pick<Attempt, "adapter">,
+  endpoint: Endpoint | undefined,
+): Endpoint | undefined {
+  return adapter && endpoint ? { ...endpoint, model: adapter.name } : endpoint;
 }
 
 export function hasPassed({ todo }: Attempt, stage: Stage): boolean {

@@ -4,6 +4,7 @@ import {
   type Attempt,
   type Failure,
   type StageResults,
+  endpointOf,
   isScaled,
 } from "./attempt.ts";
 import { type Event, change } from "./events.ts";
@@ -39,6 +40,7 @@ function withResults(
   const attempt = {
     ...open,
     ...results,
+    endpoint: endpointOf(open, results?.endpoint ?? open.endpoint),
     warnings: [...open.warnings, ...(results?.warnings ?? [])],
     stages: [
       ...open.stages.filter((old) =>

@@ -2,7 +2,13 @@
 import { isEqual, pick, without } from "es-toolkit";
 import type { Endpoint } from "#serving/manifest/endpoint.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
-import { type Attempt, hasPassed, isScaled, newAttempt } from "./attempt.ts";
+import {
+  type Attempt,
+  endpointOf,
+  hasPassed,
+  isScaled,
+  newAttempt,
+} from "./attempt.ts";
 import {
   type Change,
   type Reason,
@@ -164,7 +170,11 @@ export function resume(
     wish: "serve",
     reason: undefined,
     standby_until: undefined,
-    main: { ...atRest(record), endpoint, todo: endpoint ? [] : todo },
+    main: {
+      ...atRest(record),
+      endpoint: endpointOf(record.main, endpoint),
+      todo: endpoint ? [] : todo,
+    },
     deployed_at: record.deployed_at ?? (endpoint && at),
     woken_at: record.wish === "sleep" ? at : record.woken_at,
   }));

@@ -1,10 +1,12 @@
+import { compact } from "es-toolkit";
 import { ATTEMPT_FOLDER } from "#model/weights/store/weights-index.ts";
-import { type Service, nameService } from "#serving/manifest/service.ts";
-import { idStem } from "#spec/submission/id.ts";
+import { type Service, withSpec } from "#serving/manifest/service.ts";
+import { storeUrlOf } from "#serving/manifest/shared-base.ts";
 import type { Preflight } from "./preflight-schema.ts";
 
 export interface Placement {
   weights: Preflight["weights"];
+  adapter?: Preflight["adapter"];
   service: Service;
 }
 
@@ -26,14 +28,31 @@ export function weightsRootOf(service: Service): string {
 export function withAttemptFolder(
   service: Service,
   folder: string | undefined,
-  modelRepo: string,
 ): Service {
-  if (folder === undefined) {
-    return service;
-  }
-  const { name: _, ...spec } = service;
-  return nameService(idStem(modelRepo), {
-    ...spec,
-    weights_url: `${weightsRootOf(service)}${folder}/`,
-  });
+  return folder === undefined
+    ? service
+    : withSpec(service, { weights_url: `${weightsRootOf(service)}${folder}/` });
+}
+
+export function adapterUrlOf(service: Service, name: string): string {
+  return `${storeUrlOf(service)}${name}/`;
+}
+
+/** A shared adapter is stored as weights of its own, beside its base's. */
+export function adapterPlacementOf({
+  adapter,
+  service,
+}: Partial<Placement>): Placement | undefined {
+  return (
+    adapter &&
+    service && {
+      weights: { ...adapter, recipe: { mode: "none" } },
+      service: { ...service, weights_url: adapterUrlOf(service, adapter.name) },
+    }
+  );
+}
+
+/** The attempt's service once for each folder that its pods read, with that folder as its `weights_url`. */
+export function foldersOf(attempt: Partial<Placement>): Service[] {
+  return compact([attempt.service, adapterPlacementOf(attempt)?.service]);
 }

@@ -15,6 +15,10 @@ export const preflightSchema = z.object({
     prior_quantization: z.string().optional(),
   }),
   weights: z.object({ name: z.string(), recipe: recipeSchema, bytes: z.int() }),
+  /** Set for a shared adapter. `weights` are then its base's. */
+  adapter: z
+    .object({ name: z.string(), bytes: z.int(), rank: z.int() })
+    .optional(),
   service: serviceSchema,
   warnings: z.array(z.string()),
 });

@@ -17,6 +17,8 @@ export const serviceRecordSchema = z.object({
   /** Set while someone else has given it more replicas than `held`. Those count against the budget too. */
   raised_to: z.int().optional(),
   endpoint: endpointSchema.optional(),
+  /** The bytes of each adapter that its pods may have fetched since it started. They delete none. */
+  adapters: z.record(z.string(), z.int()).optional(),
   /** The versions whose names have moved away. The gateways may use the service until a routing without them is published. */
   drain: z
     .object({

@@ -61,8 +61,8 @@ function required<T>(value: T | undefined): T {
   return value;
 }
 
-function placementOf({ weights, service }: StepInput): Placement {
-  return { weights: required(weights), service: required(service) };
+function placementOf({ weights, adapter, service }: StepInput): Placement {
+  return { weights: required(weights), adapter, service: required(service) };
 }
 
 export const STAGES = {
@@ -153,6 +153,7 @@ export const STAGES = {
       ...pick(input, [
         "id",
         "hasProvisionalId",
+        "adapter",
         "model",
         "submission",
         "model_defaults",

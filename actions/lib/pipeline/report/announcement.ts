@@ -2,8 +2,8 @@ import { compact, sortBy, uniq, zipObject } from "es-toolkit";
 import { document, plain } from "#base/documents/markdown.ts";
 import { plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
-import type { RepoState } from "../planner/planner.ts";
 import { finalPhase, isUnderway } from "../planner/phase.ts";
+import type { RepoState } from "../planner/planner.ts";
 import type { Attempt } from "../record/attempt.ts";
 import { lastStart } from "../record/queries.ts";
 import { type SubmissionRecord, latestAttempt } from "../record/record.ts";
@@ -33,6 +33,7 @@ import {
 } from "./preview-report.ts";
 import { briefReport, recordReport } from "./record-report.ts";
 import { KEY_FIGURES, keyFigures, stressWarnings } from "./stress-summary.ts";
+import { sweepSection } from "./sweep-section.ts";
 
 /** In a pull request with more versions, only this many post their progress. Each post shows all of them. */
 const MAX_POSTING_VERSIONS = 5;
@@ -51,7 +52,8 @@ export interface Announcement {
   deployments: DeploymentView[];
 }
 
-type VersionSection = Section & Pick<Attempt, "evaluation">;
+type VersionSection = Section &
+  Pick<Attempt, "evaluation"> & { record: SubmissionRecord };
 
 function figuresOf({
   stress,
@@ -101,6 +103,7 @@ function sectionOf(
         : line),
     figures: figuresOf({ stress, evaluation }),
     evaluation,
+    record,
     body,
     isUrgent: ["failed", "unhealthy", "unrouted"].includes(phase.kind),
   };
@@ -124,7 +127,8 @@ function withPlaces<One extends Omit<VersionSection, "body">>(
 
 /** The table with which `paddock run` ends a run of several files. */
 export function runTable(records: readonly SubmissionRecord[]): string {
-  const sections = records.map(({ file, main }) => {
+  const sections = records.map((record) => {
+    const { file, main } = record;
     const { icon, title } = describePhase(finalPhase(main));
     const { evaluation, failure } = main;
     return {
@@ -133,6 +137,7 @@ export function runTable(records: readonly SubmissionRecord[]): string {
       detail: failure?.message ?? (evaluation ? shortVerdict(evaluation) : ""),
       figures: figuresOf(main),
       evaluation,
+      record,
       isUrgent: false,
     };
   });
@@ -142,13 +147,18 @@ export function runTable(records: readonly SubmissionRecord[]): string {
   ]);
 }
 
-function reportOf(sections: readonly VersionSection[]): string {
+function reportOf(
+  sections: readonly VersionSection[],
+  context: ReportContext,
+): string {
+  const placed = withPlaces(sections);
   const counts = [...groupBy(sections, ({ verdict }) => verdict)].map(
     ([verdict, { length }]) => `${verdict}: ${length}`,
   );
   return fitSections(
     `${plural(sections.length, "version")}. ${counts.join(", ")}`,
-    withPlaces(sections),
+    placed,
+    sweepSection(placed, context),
   );
 }
 
@@ -169,6 +179,7 @@ export function summaryOf(repo: RepoState, ids: readonly string[]): string {
               !record.preview,
           ),
         ),
+        context,
       );
 }
 
@@ -196,10 +207,11 @@ function commentOf(
   );
   // For an edit, show the new version's report unfolded, with the replaced version under a subheading.
   return only && sections.length === 1 && stoppedSections.length === 1
-    ? reportOf([
-        { ...only, body: `${only.body}\n\n#${stoppedSections[0]?.body}` },
-      ])
-    : reportOf([...sections, ...stoppedSections]);
+    ? reportOf(
+        [{ ...only, body: `${only.body}\n\n#${stoppedSections[0]?.body}` }],
+        context,
+      )
+    : reportOf([...sections, ...stoppedSections], context);
 }
 
 /** The comment for each pull request's latest preview, and the status for each commit's latest preview. */
@@ -218,6 +230,7 @@ function previewViews(
     const heading = previewHeading(latest[0]?.preview?.head ?? "");
     const report = reportOf(
       latest.map((record) => sectionOf(record, context, false, activity)),
+      context,
     );
     return { pull, text: `${heading}\n\n${report}`, isPreview: true };
   });

@@ -2,9 +2,9 @@ import { createTwoFilesPatch } from "diff";
 import { compact } from "es-toolkit";
 import {
   code,
+  collapsed,
   document,
   fenced,
-  collapsed,
   noteList,
   plain,
 } from "#base/documents/markdown.ts";
@@ -161,7 +161,7 @@ function forecastBlocks(
         stored === undefined
           ? "not checked"
           : stored
-            ? "yes, so nothing is uploaded"
+            ? `yes, so ${forecast.adapter ? "at most the adapter" : "nothing"} is uploaded`
             : "not yet",
       ],
       [

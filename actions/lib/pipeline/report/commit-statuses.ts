@@ -109,6 +109,20 @@ function stageStatuses(
   });
 }
 
+/** A shared adapter has one status for all its stages, so that hundreds fit GitHub's allowance. */
+function progressStatuses(
+  record: SubmissionRecord,
+  context: ReportContext,
+): CommitStatus[] {
+  const all = stageStatuses(record, context);
+  return record.main.submission.adapter
+    ? all.slice(-1).map((last) => ({
+        ...last,
+        context: `${statusPrefix(record.id)}adapter`,
+      }))
+    : all;
+}
+
 function scoreStatus(
   record: SubmissionRecord,
   { settings }: ReportContext,
@@ -148,7 +162,7 @@ export function statusesOf(
   const statuses = starts.map((commit, index): [string, CommitStatus[]] => [
     commit,
     index === starts.length - 1
-      ? [...stageStatuses(record, context), ...scoreStatus(record, context)]
+      ? [...progressStatuses(record, context), ...scoreStatus(record, context)]
       : [],
   ]);
   if (

@@ -1,11 +1,11 @@
 import { sortBy, uniq } from "es-toolkit";
 import {
+  type Medium,
   code,
-  document,
   collapsed,
+  document,
   htmlCode,
   plain,
-  type Medium,
   table,
   tableRow,
 } from "#base/documents/markdown.ts";
@@ -14,6 +14,8 @@ import type { Place } from "./evaluation-summary.ts";
 
 /** GitHub allows 65,536 characters in a comment. The remainder is reserved for hidden markers. */
 const MAX_COMMENT_BYTES = 56_000;
+/** What those markers may need for each submission, whose reviewed commit they hold. */
+const MARKER_BYTES = 160;
 const MAX_DETAIL_LENGTH = 160;
 
 /** One submission's part of a comment. */
@@ -71,10 +73,11 @@ export function summaryTable(
   ]).trimEnd();
 }
 
-/** A single section is shown as it is. Several get a summary table, then as many bodies as fit in a comment. */
+/** A single section is shown as it is. Several get a summary table, `below` it, and then as many bodies as fit in a comment. */
 export function fitSections(
   heading: string,
   sections: readonly Section[],
+  below = "",
 ): string {
   const [only] = sections;
   if (
@@ -85,11 +88,20 @@ export function fitSections(
     return document([only.body]);
   }
   const ordered = sortBy(sections, [({ isUrgent }) => !isUrgent]);
-  const head = `## ${heading}\n\n${summaryTable(sections)}`;
+  const head = document([
+    `## ${heading}`,
+    summaryTable(sections),
+    ...takeWithin([below], MAX_COMMENT_BYTES / 4),
+  ]).trimEnd();
   const texts = ordered.map(({ subject, body, isUrgent }) =>
     isUrgent ? body : collapsed(htmlCode(subject), body),
   );
-  const bodies = takeWithin(texts, MAX_COMMENT_BYTES - Buffer.byteLength(head));
+  const bodies = takeWithin(
+    texts,
+    MAX_COMMENT_BYTES -
+      MARKER_BYTES * sections.length -
+      Buffer.byteLength(head),
+  );
   const missing = sections.length - bodies.length;
   return document([
     head,

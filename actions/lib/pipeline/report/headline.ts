@@ -45,14 +45,16 @@ export interface ReportContext {
   queue: ReadonlyMap<string, Waiting>;
   holders: ReadonlyMap<string, Holder>;
   services: Services;
+  files: RepoState["files"];
   /** By submission file. */
   routes: ReadonlyMap<string, Target[]>;
 }
 
 export function reportContextOf(repo: RepoState): ReportContext {
-  const { records, services, settings } = repo;
+  const { records, services, settings, files } = repo;
   return {
     settings,
+    files,
     queue: queueOf(repo),
     holders: holdersOf(repo),
     services,

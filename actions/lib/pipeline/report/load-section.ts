@@ -1,6 +1,7 @@
-import { fenced, table } from "#base/documents/markdown.ts";
+import { table } from "#base/documents/markdown.ts";
 import { formatAmount, formatLatency } from "#base/format.ts";
 import type { Level, Spread, Sweep } from "#serving/stress/result.ts";
+import { chart } from "./chart.ts";
 import { describeLoad } from "./stress-summary.ts";
 
 const ENDINGS: Record<Sweep["ended_by"], string> = {
@@ -9,8 +10,6 @@ const ENDINGS: Record<Sweep["ended_by"], string> = {
   throughput: "The sweep ended when more load no longer raised throughput.",
   last_level: "The server was not saturated at the last level.",
 };
-/** For p50, p90 and the limit. They are distinguishable on both light and dark pages. */
-const COLOURS = "#218bff, #e16f24, #8c959f";
 
 function describeCapacity(sweep: Sweep): string {
   const { capacity, latency_limit_s, ended_by } = sweep;
@@ -24,30 +23,21 @@ function describeCapacity(sweep: Sweep): string {
     : `No load level stayed within ${limit}. ${ENDINGS[ended_by]}`;
 }
 
-function chart({ mode, levels, latency_limit_s: limit }: Sweep): string {
+function latencyChart({ mode, levels, latency_limit_s: limit }: Sweep): string {
   const highest = Math.max(...levels.map(({ latency_s }) => latency_s.p90));
   const round = (value: number): number => Number(value.toPrecision(3));
   const line = (of: (level: Level) => number): string =>
-    `  line [${levels.map((level) => round(of(level))).join(", ")}]`;
+    `line [${levels.map((level) => round(of(level))).join(", ")}]`;
   // A limit far above the curves would flatten them.
   const showsLimit = limit < 2 * highest;
-  const config = {
-    xyChart: { width: 640, height: 300, titleFontSize: 15 },
-    themeVariables: { xyChart: { plotColorPalette: COLOURS } },
-  };
-  return fenced(
-    [
-      `%%{init: ${JSON.stringify(config)}}%%`,
-      "xychart-beta",
-      `  title "Latency: median (blue), p90 (orange)${showsLimit ? ", limit (grey)" : ""}"`,
-      `  x-axis "${mode === "rate" ? "Arrivals a second" : "Requests at once"}" [${levels.map(({ load }) => `"${load}"`).join(", ")}]`,
-      `  y-axis "Seconds" 0 --> ${round(1.1 * Math.max(highest, showsLimit ? limit : 0))}`,
-      line(({ latency_s }) => latency_s.p50),
-      line(({ latency_s }) => latency_s.p90),
-      ...(showsLimit ? [line(() => limit)] : []),
-    ].join("\n"),
-    "mermaid",
-  );
+  return chart([
+    `title "Latency: median (blue), p90 (orange)${showsLimit ? ", limit (grey)" : ""}"`,
+    `x-axis "${mode === "rate" ? "Arrivals a second" : "Requests at once"}" [${levels.map(({ load }) => `"${load}"`).join(", ")}]`,
+    `y-axis "Seconds" 0 --> ${round(1.1 * Math.max(highest, showsLimit ? limit : 0))}`,
+    line(({ latency_s }) => latency_s.p50),
+    line(({ latency_s }) => latency_s.p90),
+    ...(showsLimit ? [line(() => limit)] : []),
+  ]);
 }
 
 function describeErrors({ errors }: Level): string {
@@ -98,7 +88,7 @@ export function loadSection(sweep: Sweep, hasChart: boolean): string[] {
   return [
     "### Load",
     describeCapacity(sweep),
-    ...(hasChart && length > 1 ? [chart(sweep)] : []),
+    ...(hasChart && length > 1 ? [latencyChart(sweep)] : []),
     ...(length > 0 ? [levelsTable(sweep)] : []),
   ];
 }

@@ -4,11 +4,12 @@ import { formatBytes, formatParameters, plural } from "#base/format.ts";
 import { pinsIn } from "#model/weights/adapter/gather.ts";
 import { describeRecipe } from "#model/weights/recipe/recipe.ts";
 import { parsersIn } from "#serving/manifest/parsers.ts";
-import { SAMPLING, thinkingTokensOf } from "#serving/replies/request.ts";
-import { withModelDefaults } from "#spec/submission/defaults.ts";
 import { costPerHour } from "#serving/manifest/service.ts";
+import { SLOTS } from "#serving/manifest/shared-base.ts";
+import { SAMPLING, thinkingTokensOf } from "#serving/replies/request.ts";
 import type { Score } from "#serving/score/result.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import { withModelDefaults } from "#spec/submission/defaults.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
 import { idleMinutesOf } from "../planner/idle.ts";
@@ -129,7 +130,7 @@ export function replyFacts({
 }
 
 export function factsTable(facts: ModelFacts, more: readonly Fact[]): string {
-  const { submission, model, service } = facts;
+  const { submission, model, adapter, service } = facts;
   const path = [submission.model_repo, submission.subfolder]
     .filter(Boolean)
     .join("/");
@@ -152,7 +153,12 @@ export function factsTable(facts: ModelFacts, more: readonly Fact[]): string {
       model &&
         `${code(model.architecture)}, ${formatParameters(model.parameters)} parameters`,
     ],
-    ["Weights", describeWeights(facts)],
+    [adapter ? "The base's weights" : "Weights", describeWeights(facts)],
+    [
+      "Adapter",
+      adapter &&
+        `shared: rank ${adapter.rank}, ${formatBytes(adapter.bytes)}, in one of ${SLOTS} slots of rank ${service?.adapters?.rank}`,
+    ],
     ["Service", service && code(service.name)],
     [
       "Sized for",

@@ -73,7 +73,9 @@ export function standingsOf(
         gpu_hours === undefined || price === undefined
           ? undefined
           : gpu_hours * price,
-      last_use: use?.used_at ?? record.used_at,
+      last_use: record.main.adapter
+        ? record.used_at
+        : (use?.used_at ?? record.used_at),
       outdated: isOutdated(record, settings),
     };
   };

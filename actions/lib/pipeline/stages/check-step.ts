@@ -1,12 +1,14 @@
 import { InputError } from "#base/errors.ts";
+import { remember } from "#base/remember.ts";
 import { orElse } from "#base/tolerate.ts";
 import type { Prompt } from "#model/prompt/build-prompt.ts";
 import {
   type ModelDefaults,
   readModelDefaults,
 } from "#model/prompt/model-defaults.ts";
-import { loadTokenizer } from "#model/prompt/tokenizer.ts";
+import { type ModelTokenizer, loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { readCheckpoint } from "#model/weights/adapter/read-checkpoint.ts";
+import type { ModelSource } from "#model/weights/checkpoint/source.ts";
 import { readCalibration } from "#model/weights/recipe/calibration.ts";
 import {
   describeForeignRepo,
@@ -14,16 +16,22 @@ import {
 } from "#model/weights/transfer/published.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
 import type { StageOutcome } from "../record/end-stage.ts";
-import { withAttemptFolder } from "../record/placement.ts";
+import {
+  type Placement,
+  adapterPlacementOf,
+  withAttemptFolder,
+} from "../record/placement.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 import type { StepInputs } from "../record/steps.ts";
 import { type CheckAdapters, organizationOf } from "./adapters.ts";
 import { type EvaluationCheck, checkEvaluation } from "./check-evaluation.ts";
 import { checkPrompt } from "./check-prompt.ts";
 import { preflight } from "./preflight.ts";
+import { promptSourceOf } from "./share-base.ts";
 
 export const PARALLEL_CHECKS = 4;
 const MAX_TEMPERATURE = 2;
+const tokenizers = new WeakMap<ModelSource, Promise<ModelTokenizer>>();
 
 export interface Checked {
   preflight: Preflight;
@@ -33,8 +41,19 @@ export interface Checked {
   evaluation?: EvaluationCheck;
   /** Whether the weights are already stored. Undefined if the store could not be queried. */
   stored: boolean | undefined;
+  /** Set if a shared adapter is not known to be stored. `stored` is then about its base. */
+  lacksAdapter?: boolean;
   /** The Hub repo that the weights can be copied from. */
   published?: string;
+}
+
+export async function lacksAdapterOf(
+  placement: Placement,
+  { findStored }: Pick<CheckAdapters, "findStored">,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const adapter = adapterPlacementOf(placement);
+  return adapter !== undefined && !(await findStored(adapter, signal));
 }
 
 /** Checks a submission against the model's headers and tokenizer, without reading any weights. */
@@ -71,7 +90,10 @@ export async function performCheck(
     calibration_sha256,
   );
   const checkpoint = await readCheckpoint(source);
-  const tokenizer = await loadTokenizer(source);
+  const prompted = promptSourceOf(submission, source);
+  const tokenizer = await remember(tokenizers, prompted, () =>
+    loadTokenizer(prompted),
+  );
   const opened = {
     source,
     checkpoint,
@@ -106,11 +128,13 @@ export async function performCheck(
   const stored = await adapters.findStored(planned, signal);
   const published = await orElse(
     signal,
-    () =>
-      findPublished(organizationOf(adapters, signal), {
-        model_repo,
-        ...weights,
-      }),
+    async () =>
+      planned.adapter
+        ? undefined
+        : findPublished(organizationOf(adapters, signal), {
+            model_repo,
+            ...weights,
+          }),
     () => undefined,
   );
   const hubWarnings =
@@ -122,7 +146,7 @@ export async function performCheck(
   return {
     preflight: {
       ...planned,
-      service: withAttemptFolder(service, stored?.folder, model_repo),
+      service: withAttemptFolder(service, stored?.folder),
       warnings: [...warnings, ...hubWarnings],
     },
     model_defaults: defaults,
@@ -130,16 +154,19 @@ export async function performCheck(
     evaluation,
     formatterWarnings,
     stored: stored === undefined ? undefined : stored !== null,
+    lacksAdapter:
+      Boolean(stored) && (await lacksAdapterOf(planned, adapters, signal)),
     published: published?.state === "same" ? published.repo : undefined,
   };
 }
 
 export function checkOutcome(checked: Checked): StageOutcome {
   const { prompt, stored, formatterWarnings, evaluation } = checked;
-  const { model, weights, service } = checked.preflight;
+  const { model, weights, adapter, service } = checked.preflight;
   const warnings = [...checked.preflight.warnings, ...formatterWarnings];
   const results = {
     weights,
+    adapter,
     service,
     warnings,
     model_defaults: checked.model_defaults,
@@ -147,6 +174,10 @@ export function checkOutcome(checked: Checked): StageOutcome {
     source: evaluation?.source,
   };
   return stored
-    ? { model, results: { ...results, weights_reused: true }, skips: "upload" }
+    ? {
+        model,
+        results: { ...results, weights_reused: true },
+        skips: checked.lacksAdapter ? undefined : "upload",
+      }
     : { model, results };
 }

@@ -1,13 +1,14 @@
 // Measures a version, compares it with its reference and its predecessor, and applies the gate.
 
-import { InputError, explain } from "#base/errors.ts";
 import { jsonText } from "#base/documents/parse-json.ts";
+import { InputError, explain } from "#base/errors.ts";
 import type { Supervision } from "#base/progress.ts";
 import { tolerate } from "#base/tolerate.ts";
 import { readCheckpoint } from "#model/weights/adapter/read-checkpoint.ts";
 import { CASES_AT_ONCE, assertNoneRefused } from "#serving/cases/ask-cases.ts";
 import { casesFinding, markerOf, wholeList } from "#serving/cases/marker.ts";
 import type { CasesResult } from "#serving/cases/result.ts";
+import { baseAt } from "#serving/evaluation/adapter-effect.ts";
 import { pairJudgeOf } from "#serving/evaluation/judge.ts";
 import { scoredTextsOf } from "#serving/evaluation/scored-texts.ts";
 import {
@@ -37,18 +38,22 @@ import type { Adapters } from "./adapters.ts";
 import { type Others, contrastWith } from "./contrast.ts";
 import {
   type MeasuredModel,
+  type Server,
   type Sets,
   measuredModel,
 } from "./measured-model.ts";
 import { openReplier } from "./open-replier.ts";
 import { needsSource, planSource } from "./plan-source.ts";
 import { type Rival, type Rivals, assertRival } from "./rivals.ts";
+import type { StressContext } from "./stress-step.ts";
 
 type EvaluateStep = StepInputs["evaluate"];
 
 interface Job {
   step: EvaluateStep;
   sets: Sets;
+  /** The version's own. */
+  server: Server;
   adapters: Adapters;
   supervision: Supervision;
 }
@@ -106,6 +111,18 @@ function sourceModel(
   const { against: id } = evaluationOptionsOf(job.step.submission);
   if (id !== "source" && id !== "base") {
     return undefined;
+  }
+  const { step, server } = job;
+  if (id === "base" && step.adapter) {
+    const subject = {
+      id,
+      weights: step.weights.name,
+      setups: [setupOf(step.service)],
+      prompting: promptingOf(step),
+      fingerprint: "",
+    };
+    const base = { ...server, endpoint: baseAt(server.endpoint) };
+    return { value: measuredModel(subject, base, job.sets, job) };
   }
   if (unmeasured !== undefined || source === undefined) {
     return unmeasured
@@ -199,7 +216,7 @@ export async function performEvaluate(
   step: EvaluateStep,
   adapters: Adapters,
   supervision: Supervision,
-  { sharedWith = [], ...rivals }: Rivals & { sharedWith?: string[] },
+  { sharedWith = [], atOnce = 1, ...rivals }: Rivals & StressContext,
 ): Promise<StageOutcome> {
   const { signal } = supervision;
   const { submission, model, service, endpoint, reference, isAsked } = step;
@@ -214,18 +231,21 @@ export async function performEvaluate(
     return { results: { source: source.value }, repeats: true };
   }
   const sets = await readSets(step, adapters, signal);
-  const job = { step, sets, adapters, supervision };
   const served = { ...step, submission: { ...submission, ...model } };
   const opened = await openReplier(served, adapters, signal);
-  const setup = reference ? reference.setup : setupOf(service, endpoint.engine);
+  const setup = reference
+    ? reference.setup
+    : setupOf(service, endpoint.engine, step.adapter);
   const prompting = promptingOf(step);
   const concurrency =
     sharedWith.length > 0
       ? CASES_AT_ONCE.besideApps
-      : CASES_AT_ONCE.alone * service.replicas;
+      : Math.ceil((CASES_AT_ONCE.alone * service.replicas) / atOnce);
+  const server = { ...served, concurrency };
+  const job = { step, sets, server, adapters, supervision };
   const own = measuredModel(
     { ...step, weights: step.weights.name, setups: [setup], prompting },
-    { ...served, ...opened, concurrency },
+    { ...server, ...opened },
     sets,
     job,
   );

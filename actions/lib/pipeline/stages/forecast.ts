@@ -79,7 +79,7 @@ export async function forecastOf(
   proposal: Proposal,
   { after, withReferences }: Outlook,
 ): Promise<Forecast> {
-  const { model, weights, service } = preflight;
+  const { model, weights, adapter, service } = preflight;
   const { submission } = latestAttempt(record);
   const incumbent = after.records.find(
     (other) => other.file === record.file && isDeployed(other),
@@ -106,6 +106,7 @@ export async function forecastOf(
       : [],
     model,
     weights,
+    adapter,
     service,
     prompt,
     manifest: await proposal.manifestOf(service),

@@ -1,3 +1,4 @@
+import { remember } from "#base/remember.ts";
 import { prompterOf } from "#model/prompt/build-prompt.ts";
 import { type ModelTokenizer, loadTokenizer } from "#model/prompt/tokenizer.ts";
 import { isGathered } from "#model/weights/adapter/open-model.ts";
@@ -14,6 +15,9 @@ export interface OpenedReplier {
   tokenizer: ModelTokenizer;
 }
 
+/** By the URL of the weights, for the adapters of one base. */
+const storedTokenizers = new Map<string, Promise<ModelTokenizer>>();
+
 /**
  * The tokenizer is read from the model at `submission.revision`. If the model is in a bucket, or
  * has several sources, it is read from the service's weights: trainers delete their checkpoints.
@@ -28,11 +32,15 @@ export async function openReplier(
   signal: AbortSignal,
 ): Promise<OpenedReplier> {
   const { submission, service } = served;
-  const tokenizer = await loadTokenizer(
-    isGathered(submission)
-      ? await storedFiles(await openStore({ service }, signal))
-      : await openSource(submission, signal),
-  );
+  const load = async (): Promise<ModelTokenizer> =>
+    loadTokenizer(
+      isGathered(submission)
+        ? await storedFiles(await openStore({ service }, signal))
+        : await openSource(submission, signal),
+    );
+  const tokenizer = await (service.adapters
+    ? remember(storedTokenizers, service.weights_url, load).catch(load)
+    : load());
   const replier = new Replier(
     profileOf(served, settings),
     prompterOf(tokenizer),

@@ -7,7 +7,7 @@ import type { StageEnd, StageOutcome } from "../record/end-stage.ts";
 import { attemptFolderOf } from "../record/placement.ts";
 import type { JobStage, Step, StepInputs } from "../record/steps.ts";
 import type { Adapters } from "./adapters.ts";
-import { checkOutcome, performCheck } from "./check-step.ts";
+import { checkOutcome, lacksAdapterOf, performCheck } from "./check-step.ts";
 import { performEvaluate } from "./evaluate-step.ts";
 import type { Rivals } from "./rivals.ts";
 import { type StressContext, performStress } from "./stress-step.ts";
@@ -36,7 +36,9 @@ const PERFORMERS: { [S in JobStage]: Performer<S> } = {
       : adapters.findStored;
     if (input.kept) {
       const index = await findStored(input.kept, signal);
-      return index && index.folder === attemptFolderOf(input.kept.service)
+      return index &&
+        index.folder === attemptFolderOf(input.kept.service) &&
+        !(await lacksAdapterOf(input.kept, adapters, signal))
         ? { skips: "upload" }
         : {};
     }

@@ -25,13 +25,13 @@ import { askStore } from "./ask-store.ts";
 import { BRIEF_LOOKUP_MS } from "./known-ids.ts";
 import { type OpenedModel, preflight } from "./preflight.ts";
 
-/** A model is its own source if neither its weights nor its cache are quantized. */
+/** A model is its own source if neither its weights nor its cache are quantized. A shared adapter's base runs already. */
 export function needsSource(
-  { evaluation, serving }: ModelSubmission,
+  { evaluation, serving, adapter }: ModelSubmission,
   { recipe }: Placement["weights"],
 ): boolean {
   return (
-    evaluation?.against === "base" ||
+    (evaluation?.against === "base" && !adapter) ||
     (evaluation?.against === "source" &&
       (recipe.mode !== "none" ||
         Object.keys(serving.vllm_args)
@@ -113,7 +113,7 @@ export async function planSource(
         );
   const needs = {
     weights,
-    service: withAttemptFolder(service, stored?.folder, submission.model_repo),
+    service: withAttemptFolder(service, stored?.folder),
     model_defaults,
     base: base && { reference: base, model },
     weights_reused: Boolean(stored),

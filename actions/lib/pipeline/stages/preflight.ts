@@ -29,6 +29,7 @@ import {
   gpusHeldBy,
   nameService,
 } from "#serving/manifest/service.ts";
+import { SLOTS } from "#serving/manifest/shared-base.ts";
 import { sizeService } from "#serving/manifest/sizing.ts";
 import { flagArguments } from "#serving/manifest/vllm-command.ts";
 import { outputTokensOf } from "#serving/replies/request.ts";
@@ -37,6 +38,7 @@ import { idStem } from "#spec/submission/id.ts";
 import { ownerRefusal } from "#spec/submission/policy.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
+import { planSharing } from "./share-base.ts";
 
 export interface OpenedModel {
   source: ModelSource;
@@ -66,7 +68,7 @@ export async function preflight(
   settings: Settings,
   calibration?: Calibration,
 ): Promise<Preflight> {
-  const { source, checkpoint, isLocal } = model;
+  const { source, isLocal } = model;
   const { quantization, generation_params: params, serving } = submission;
   const [clusterName, cluster] = chosenCluster(settings, serving.cluster) ?? [];
   if (clusterName === undefined || cluster === undefined) {
@@ -89,6 +91,11 @@ export async function preflight(
     );
   }
 
+  const shared =
+    submission.adapter &&
+    (await planSharing(submission, source, isLocal ? undefined : cluster));
+  const { checkpoint } = shared ?? model;
+  const origin = shared?.origin ?? submission;
   const { prior } = checkpoint;
   const output = outputTokensOf(params, submission.thinking);
   // This machine's GPUs are not those of the cluster's settings.
@@ -105,6 +112,7 @@ export async function preflight(
     gpu: cluster.gpu,
     gpus: serving.gpus,
     needsVllm: !isLocal,
+    slotsBytes: shared && SLOTS * shared.slot.bytes,
     vllmArguments: withParsers(
       flagArguments(serving.vllm_args),
       serving,
@@ -127,7 +135,10 @@ export async function preflight(
 
   const commit = await source.commit(filesOf(checkpoint));
   const name = weightsName(
-    { commit, subfolder: submission.subfolder },
+    {
+      commit: (await shared?.source.commit(filesOf(checkpoint))) ?? commit,
+      subfolder: origin.subfolder,
+    },
     plan.recipe,
   );
   // Quantizing makes no tensor larger.
@@ -145,7 +156,8 @@ export async function preflight(
       prior_quantization: prior?.method,
     },
     weights: { name, recipe: plan.recipe, bytes: plan.outputBytes },
-    service: nameService(idStem(submission.model_repo), {
+    adapter: shared?.adapter,
+    service: nameService(idStem(origin.model_repo), {
       installation: settings.installation,
       cluster: clusterName,
       ...clusterSpecOf(cluster, settings, {
@@ -157,6 +169,11 @@ export async function preflight(
       replicas: serving.replicas,
       context_tokens: contextTokens,
       vllm_args: vllmArguments,
+      adapters: shared && {
+        ...shared.slot,
+        disk_gib: cluster.adapter_disk_gib,
+        generation: 1,
+      },
     }),
     warnings:
       submission.tokenizer && !pinsIn(commit).tokenizer

@@ -55,7 +55,7 @@ export function asRival(
     weights: weights.name,
     // A redeploy may have given it another image since it was measured.
     setups: [
-      setupOf(service, engine),
+      setupOf(service, engine, main.adapter),
       ...(evaluation?.measured ? [evaluation.measured.setup] : []),
     ],
     prompting: promptingOf(main),

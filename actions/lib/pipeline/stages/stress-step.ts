@@ -1,19 +1,23 @@
 import { hostname } from "node:os";
+import { compact, isEqual, pick } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
 import { jsonText } from "#base/documents/parse-json.ts";
 import { PlatformError } from "#base/errors.ts";
 import { listOf } from "#base/format.ts";
 import type { Supervision } from "#base/progress.ts";
 import { tolerate } from "#base/tolerate.ts";
+import { assertChangesBase } from "#serving/evaluation/adapter-effect.ts";
 import { type Service, costPerHour } from "#serving/manifest/service.ts";
 import { withComparison } from "#serving/stress/compare.ts";
-import type { StressResult } from "#serving/stress/result.ts";
+import type { StressResult, Sweep } from "#serving/stress/result.ts";
 import { fullResults, runStressCheck } from "#serving/stress/stress-check.ts";
 import { gateFailure } from "#serving/stress/verdict.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
+import type { Settings } from "#spec/settings/schema.ts";
+import type { Attempt } from "../record/attempt.ts";
 import type { StageOutcome } from "../record/end-stage.ts";
-import { deployedAmong, latestServing } from "../record/queries.ts";
 import type { Records } from "../record/ledger.ts";
+import { deployedAmong, latestServing } from "../record/queries.ts";
 import { type SubmissionRecord, latestAttempt } from "../record/record.ts";
 import type { StepInputs } from "../record/steps.ts";
 import { keyOfResult } from "../record/store-keys.ts";
@@ -27,6 +31,47 @@ export interface StressContext {
   sharedWith?: string[];
   /** How many replicas run, which may be more than this version asks for. */
   replicas?: number;
+  /** Another adapter's load sweep on the same service, with the same requests. */
+  swept?: { id: string; sweep: Sweep };
+  /** How many adapters are being measured on the service, this one included. */
+  atOnce?: number;
+}
+
+export function sweptFor(
+  record: SubmissionRecord,
+  records: readonly SubmissionRecord[],
+): StressContext["swept"] {
+  const loadOf = ({ service, submission }: Attempt): unknown[] => [
+    service?.name,
+    service?.replicas,
+    pick(submission, ["stress", "generation_params", "formatter", "thinking"]),
+  ];
+  const own = latestAttempt(record);
+  const other =
+    own.adapter &&
+    records.find(
+      ({ id, main }) =>
+        id !== record.id &&
+        main.stress?.sweep &&
+        main.stress.gate?.some(
+          ({ name, passed }) => name === "max_error_rate" && passed,
+        ) &&
+        // A redeploy measures again.
+        main.started_at >= (record.move?.started_at ?? "") &&
+        isEqual(loadOf(main), loadOf(own)),
+    );
+  const sweep = other?.main.stress?.sweep;
+  return other && sweep && { id: other.id, sweep };
+}
+
+/** False if the load sweep is taken from another adapter, or is left out to spare a service that apps use. */
+export function maySweep(
+  { swept, sharedWith = [] }: StressContext,
+  { policy }: Settings,
+): boolean {
+  return (
+    !swept && (sharedWith.length === 0 || policy.stress.loads_live_services)
+  );
 }
 
 /** The file's last version that passed: the serving one, which may be the version that is moving to a new service. */
@@ -58,6 +103,7 @@ export function stressContextOf(
       main.service.name === name ? id : [],
     ),
     replicas: services.get(name ?? "")?.spec.replicas,
+    swept: sweptFor(record, records),
   };
 }
 
@@ -79,6 +125,8 @@ export async function performStress(
     baseline,
     sharedWith = [],
     replicas = step.service.replicas,
+    swept,
+    atOnce = 1,
   }: StressContext,
 ): Promise<StageOutcome> {
   if (step.hasProvisionalId) {
@@ -93,8 +141,7 @@ export async function performStress(
   const { settings, serving } = adapters;
   const service = { ...step.service, replicas };
   const { stress } = step.submission;
-  const skipsSweep =
-    sharedWith.length > 0 && !settings.policy.stress.loads_live_services;
+  const skipsSweep = !swept && !maySweep({ sharedWith }, settings);
   const load = skipsSweep
     ? ({ ...stress.load, mode: "none" } as const)
     : stress.load;
@@ -103,14 +150,28 @@ export async function performStress(
     serving: { ...step.submission.serving, replicas },
     stress: { ...stress, load },
   };
+  const opened = await openReplier(
+    { ...step, submission: { ...submission, ...step.model }, service },
+    adapters,
+    signal,
+  );
+  const blameServer = async (error: unknown): Promise<never> => {
+    await serving.assertAlive(service, signal);
+    throw error;
+  };
+  if (step.adapter) {
+    await assertChangesBase(step.endpoint, opened.tokenizer, signal).catch(
+      blameServer,
+    );
+  }
+  const hardware = serving.isLocal
+    ? `machine ${digestOf(hostname()).slice(0, 8)}`
+    : hardwareOf(service);
   const { result: measured, requests } = await runStressCheck(
     {
       submission,
-      ...(await openReplier(
-        { ...step, submission: { ...submission, ...step.model }, service },
-        adapters,
-        signal,
-      )),
+      ...opened,
+      sweep: swept?.sweep,
       conversations: await readWorkload(
         submission,
         adapters.openFile,
@@ -118,16 +179,11 @@ export async function performStress(
       ),
       policy: settings.policy.stress.limits,
       waived: skipsSweep ? ["min_requests_per_s"] : [],
-      hardware: serving.isLocal
-        ? `machine ${digestOf(hostname()).slice(0, 8)}`
-        : hardwareOf(service),
+      hardware: atOnce > 1 ? `${hardware}, ${atOnce} adapters` : hardware,
       costPerHour: serving.isLocal ? undefined : costPerHour(service, settings),
     },
     supervision,
-  ).catch(async (error: unknown) => {
-    await serving.assertAlive(service, signal);
-    throw error;
-  });
+  ).catch(blameServer);
   const batches = [
     ...measured.rounds.slice(-1),
     ...(measured.sweep?.levels ?? []),
@@ -136,6 +192,13 @@ export async function performStress(
     // If the server died, report that instead of the failed requests.
     await serving.assertAlive(service, signal);
   }
+  measured.notes.push(
+    ...compact([
+      swept && `The load sweep ran once on this service, with ${swept.id}.`,
+      atOnce > 1 &&
+        `The latencies were measured with ${atOnce} adapters being asked at once.`,
+    ]),
+  );
   if (sharedWith.length > 0) {
     const skipNote = skipsSweep
       ? " To spare them, the load sweep and the throughput limit were skipped."

@@ -1,44 +1,106 @@
+import { once } from "es-toolkit";
 import { InputError, PlatformError } from "#base/errors.ts";
 import type { Supervision } from "#base/progress.ts";
 import { readCheckpoint } from "#model/weights/adapter/read-checkpoint.ts";
+import { adapterFilesOf } from "#model/weights/adapter/shared-adapter.ts";
+import { filesOf } from "#model/weights/checkpoint/checkpoint.ts";
+import {
+  type ModelSource,
+  changedError,
+} from "#model/weights/checkpoint/source.ts";
 import { storeShare } from "#model/weights/engines/store-share.ts";
+import {
+  type WeightsJob,
+  nameOf,
+} from "#model/weights/engines/store-weights.ts";
 import { readCalibration } from "#model/weights/recipe/calibration.ts";
-import { planWeights } from "#model/weights/recipe/plan.ts";
+import { copyFile, planWeights } from "#model/weights/recipe/plan.ts";
 import { weightsName } from "#model/weights/recipe/recipe.ts";
 import type { Share } from "#model/weights/recipe/shares.ts";
 import { limitsOf } from "#model/weights/recipe/transfer-limits.ts";
-import { copyAttempt } from "#model/weights/transfer/copy-stored.ts";
 import { findCompleteWeights } from "#model/weights/store/stored-weights.ts";
 import { STARTED_FILE } from "#model/weights/store/weights-index.ts";
+import { copyAttempt } from "#model/weights/transfer/copy-stored.ts";
 import type { StageOutcome } from "../record/end-stage.ts";
-import { attemptFolderOf, withAttemptFolder } from "../record/placement.ts";
+import {
+  adapterPlacementOf,
+  attemptFolderOf,
+  withAttemptFolder,
+} from "../record/placement.ts";
 import type { StepInputs } from "../record/steps.ts";
 import { type Adapters, organizationOf } from "./adapters.ts";
+import { partsOf } from "./share-base.ts";
+
+type Upload = StepInputs["upload"];
+/** What a set of weights is made from. */
+type Inputs = Pick<WeightsJob, "source" | "origin" | "plan"> & {
+  isCorrected: boolean;
+};
+
+/** Those of a whole model, or of a shared adapter's base. */
+async function modelInputs(
+  { model, weights, adapter }: Upload,
+  whole: ModelSource,
+): Promise<Inputs> {
+  const parts = adapter && (await partsOf(whole));
+  const source = parts?.base ?? whole;
+  const checkpoint = await readCheckpoint(source);
+  const { model_repo, subfolder } = parts?.origin ?? model;
+  const commit = parts
+    ? await source.commit(filesOf(checkpoint))
+    : model.revision;
+  return {
+    source,
+    origin: { model_repo, subfolder, commit },
+    plan: planWeights(checkpoint, weights.recipe),
+    isCorrected: checkpoint.isCorrected,
+  };
+}
+
+async function adapterInputs(
+  { model, weights: { name, recipe, bytes } }: Upload,
+  whole: ModelSource,
+): Promise<Inputs> {
+  const { adapter: source } = await partsOf(whole);
+  const { files, commit } = await adapterFilesOf(source, model.subfolder);
+  if (weightsName({ commit }, recipe) !== name) {
+    throw changedError(source.name);
+  }
+  return {
+    source,
+    origin: { model_repo: source.name, commit },
+    plan: {
+      recipe,
+      files: files.map(copyFile),
+      sourceBytes: bytes,
+      outputBytes: bytes,
+    },
+    isCorrected: false,
+  };
+}
 
 /** The outcome is empty if `share` is stored, and others are still missing. */
-export async function performUpload(
-  step: StepInputs["upload"],
-  adapters: Adapters,
+async function storeOnce(
+  step: Upload,
+  readInputs: () => Promise<Inputs>,
+  { adapters, share }: { adapters: Adapters; share?: Share },
   supervision: Supervision,
-  { share }: { share?: Share },
 ): Promise<StageOutcome> {
   const { signal } = supervision;
-  const { model_repo, subfolder, revision: commit } = step.model;
   const { recipe } = step.weights;
   const folder = attemptFolderOf(step.service);
   const store = await adapters.openStore(step, signal);
-  // A version that comes back needs its source only if its weights are gone.
+  // A version that comes back needs its source only if its weights are gone. Nor is a shared base read again.
   const kept =
-    step.isRestore && (await findCompleteWeights(store, step.weights.name));
-  if (kept && kept.folder === folder) {
-    return {};
+    (step.isRestore || step.adapter) &&
+    (await findCompleteWeights(store, step.weights.name));
+  if (kept && (!step.isRestore || kept.folder === folder)) {
+    const service = withAttemptFolder(step.service, kept.folder);
+    return { results: { weights_reused: true, service } };
   }
-  const source = await adapters.openSource(step.model, signal);
-  const checkpoint = await readCheckpoint(source);
+  const { isCorrected, ...inputs } = await readInputs();
   const job = {
-    source,
-    origin: { model_repo, subfolder, commit },
-    plan: planWeights(checkpoint, recipe),
+    ...inputs,
     calibration: await readCalibration(
       adapters.openFile,
       step.calibration_file,
@@ -52,8 +114,8 @@ export async function performUpload(
   };
   if (step.isRestore) {
     if (
-      weightsName(job.origin, recipe) !== step.weights.name ||
-      checkpoint.isCorrected !== Boolean(recipe.corrected)
+      nameOf(job) !== step.weights.name ||
+      isCorrected !== Boolean(recipe.corrected)
     ) {
       throw new InputError(
         "The weights came from an earlier version of the quantization engine, and cannot be made again.",
@@ -94,7 +156,33 @@ export async function performUpload(
       weights_reused: reused,
       weights_copied_from: copied_from,
       weights_parts: share?.count,
-      service: withAttemptFolder(step.service, index.folder, model_repo),
+      service: withAttemptFolder(step.service, index.folder),
     },
   };
+}
+
+export async function performUpload(
+  step: Upload,
+  adapters: Adapters,
+  supervision: Supervision,
+  { share }: { share?: Share },
+): Promise<StageOutcome> {
+  const open = once(() => adapters.openSource(step.model, supervision.signal));
+  const outcome = await storeOnce(
+    step,
+    async () => modelInputs(step, await open()),
+    { adapters, share },
+    supervision,
+  );
+  const placement = adapterPlacementOf(step);
+  if (placement && outcome.results) {
+    const own = { ...step, ...placement, calibration_file: undefined };
+    await storeOnce(
+      own,
+      async () => adapterInputs(own, await open()),
+      { adapters },
+      supervision,
+    );
+  }
+  return outcome;
 }

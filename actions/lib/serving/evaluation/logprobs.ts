@@ -1,6 +1,7 @@
 // Asks vLLM how likely it finds each token of a text.
 
-import { orderBy } from "es-toolkit";
+import { memoize, orderBy } from "es-toolkit";
+import pLimit from "p-limit";
 import * as z from "zod";
 import { PlatformError } from "#base/errors.ts";
 import { postJson } from "#base/io/json-post.ts";
@@ -47,7 +48,10 @@ const answerSchema = z.object({
   ]),
 });
 
-async function scoreText(
+/** By the server's URL, since several of its adapters may be scored at once. */
+const limitAt = memoize((_url: string) => pLimit(CONCURRENCY));
+
+export async function scoreText(
   { url, model }: Endpoint,
   ids: readonly number[],
   signal: AbortSignal,
@@ -62,7 +66,11 @@ async function scoreText(
     fix,
   };
   const { choices } = await retry(
-    () => postJson(call, { timeoutSeconds: TIMEOUT_S, signal }),
+    () =>
+      limitAt(url)(postJson<z.infer<typeof answerSchema>>, call, {
+        timeoutSeconds: TIMEOUT_S,
+        signal,
+      }),
     signal,
   );
   return ids.slice(1).map((id, index) => {

@@ -16,16 +16,18 @@ function withoutScheduling(flags: readonly string[]): string[] {
   return flags.filter((flag) => !SCHEDULING.test(flag));
 }
 
-/** A digest of the engine, its image, its context and its flags. */
+/** A digest of the engine, its image, its context, its flags and any shared adapter. */
 export function setupOf(
   { image, context_tokens, vllm_args }: Service,
   engine = "vllm",
+  adapter?: { name: string },
 ): string {
   return shortDigestOf([
     engine,
     image,
     context_tokens,
     withoutScheduling(vllm_args),
+    ...(adapter ? [adapter.name] : []),
   ]);
 }
 

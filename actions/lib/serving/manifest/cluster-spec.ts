@@ -21,6 +21,7 @@ type ClusterSpec = Omit<
   | "replicas"
   | "context_tokens"
   | "vllm_args"
+  | "adapters"
 >;
 
 /** An empty setting must give the same service name as an absent one. */

@@ -1,6 +1,13 @@
 import { sortBy } from "es-toolkit";
 import { GIB } from "#base/units.ts";
+import { type PodFiles, podFiles } from "./pod-files.ts";
 import type { Service } from "./service.ts";
+import {
+  CACHED_ADAPTERS,
+  resolverEnvironment,
+  resolverFiles,
+  storeUrlOf,
+} from "./shared-base.ts";
 import { storeAccessOf } from "./store-access.ts";
 import { VLLM_ENVIRONMENT, vllmArguments } from "./vllm-command.ts";
 
@@ -18,6 +25,8 @@ const CPU_BURST = 4;
 const PRE_STOP_SECONDS = 5;
 const EXIT_SECONDS = 25;
 const WEIGHTS_MOUNT = { name: "weights", mountPath: MODEL_FOLDER };
+const ADAPTERS_MOUNT = { name: "adapters", mountPath: "/mnt/adapters" };
+const RESOLVER_MOUNT = { name: "resolver", mountPath: "/opt/paddock" };
 
 /** Kubernetes expands $(NAME) in arguments and variables, and reads $$ as one dollar sign. */
 function escapeDollars(argument: string): string {
@@ -32,17 +41,30 @@ export function sortedMapping(
   return entries.length > 0 ? Object.fromEntries(entries) : undefined;
 }
 
+/** The resolver's files, if the service has adapters. */
+export function resolverOf({ adapters }: Service): PodFiles {
+  return podFiles(RESOLVER_MOUNT, adapters ? resolverFiles() : {});
+}
+
 function coresOf({ gpus }: Service): number {
   return 2 + 2 * gpus;
 }
 
 /** Allows for one worker process per GPU, and for buffering the weights while they load. */
-function memoryOf({ gpus, weights_bytes, streamer }: Service): string {
+function memoryOf({
+  gpus,
+  weights_bytes,
+  streamer,
+  adapters,
+}: Service): string {
   // Each worker streams the whole model through its own buffer, and copies each tensor out of it.
   const loadingGib = streamer
     ? 2 * streamer.buffer_gib * gpus
     : Math.ceil(weights_bytes / GIB);
-  return `${8 + (4 + SHARED_MEMORY_GIB_PER_GPU) * gpus + loadingGib}Gi`;
+  const adaptersGib = Math.ceil(
+    (CACHED_ADAPTERS * (adapters?.bytes ?? 0) * gpus) / GIB,
+  );
+  return `${8 + (4 + SHARED_MEMORY_GIB_PER_GPU) * gpus + loadingGib + adaptersGib}Gi`;
 }
 
 function resourcesOf(
@@ -59,11 +81,13 @@ function resourcesOf(
 }
 
 function serverResourcesOf(service: Service): object {
-  const { gpus, gpu_vendor, weights_bytes, loader } = service;
+  const { gpus, gpu_vendor, weights_bytes, loader, adapters } = service;
   const copiedGib =
     loader === "initializer" ? Math.ceil(weights_bytes / GIB) : 0;
   return resourcesOf(service, {
-    requests: { "ephemeral-storage": `${copiedGib + 10}Gi` },
+    requests: {
+      "ephemeral-storage": `${copiedGib + Math.ceil(adapters?.disk_gib ?? 0) + 10}Gi`,
+    },
     limits: { [`${gpu_vendor}.com/gpu`]: String(gpus) },
   });
 }
@@ -80,7 +104,7 @@ function variables(environment: Record<string, string | undefined>): object[] {
 }
 
 function environmentOf(service: Service): object[] {
-  const { platform, loader, streamer } = service;
+  const { platform, loader, streamer, adapters } = service;
   return variables({
     // KServe adds an initializer for this, unless the pod has a container named storage-initializer.
     ...(platform === "kserve" &&
@@ -90,14 +114,21 @@ function environmentOf(service: Service): object[] {
     ...(loader === "streamer" && { HF_HUB_OFFLINE: "0" }),
     ...(streamer && {
       RUNAI_STREAMER_MEMORY_LIMIT: String(streamer.buffer_gib * GIB),
-      ...storeAccessOf(service).environment,
     }),
+    ...((streamer ?? adapters) && storeAccessOf(service).environment),
+    ...(adapters &&
+      resolverEnvironment({
+        resolver: RESOLVER_MOUNT.mountPath,
+        store: storeUrlOf(service),
+        disk: ADAPTERS_MOUNT.mountPath,
+      })),
   });
 }
 
 function serverOf(service: Service): object {
   const streams = service.loader === "streamer";
-  const store = streams ? storeAccessOf(service) : undefined;
+  const store =
+    streams || service.adapters ? storeAccessOf(service) : undefined;
   const probe = {
     httpGet: { path: "/health", port: PORT },
     periodSeconds: PROBE_SECONDS,
@@ -129,6 +160,8 @@ function serverOf(service: Service): object {
       { name: "shared-memory", mountPath: "/dev/shm" },
       ...(service.initializer ? [WEIGHTS_MOUNT] : []),
       ...(store?.mounts ?? []),
+      ...(service.adapters ? [ADAPTERS_MOUNT] : []),
+      ...resolverOf(service).mounts,
     ],
   };
 }
@@ -182,6 +215,11 @@ export function podOf(service: Service): object {
       { name: "shared-memory", emptyDir: { medium: "Memory", sizeLimit } },
       ...(initializerImage ? [{ name: WEIGHTS_MOUNT.name, emptyDir: {} }] : []),
       ...storeAccessOf(service).volumes,
+      // It has no sizeLimit, at which the pod would be evicted. The planner keeps the adapters within disk_gib.
+      ...(service.adapters
+        ? [{ name: ADAPTERS_MOUNT.name, emptyDir: {} }]
+        : []),
+      ...resolverOf(service).volumes,
     ],
   };
 }

@@ -1,5 +1,5 @@
 import { stringify } from "yaml";
-import { PORT, podOf, sortedMapping } from "./pod.ts";
+import { PORT, podOf, resolverOf, sortedMapping } from "./pod.ts";
 import type { Service } from "./service.ts";
 import { storeAccessOf } from "./store-access.ts";
 
@@ -38,6 +38,7 @@ function metadataOf(service: Service): Metadata {
   const annotations = sortedMapping({
     ...service.annotations,
     ...storeAccessOf(service).annotations,
+    ...resolverOf(service).annotations,
     ...(service.platform === "kserve" && {
       "serving.kserve.io/deploymentMode": "Standard",
     }),

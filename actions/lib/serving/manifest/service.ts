@@ -49,6 +49,17 @@ const specSchema = z.object({
   streamer: z.object({ buffer_gib: z.int(), addressing }).optional(),
   /** How long a pod that is deleted may take to end its replies. */
   shutdown_s: z.int().optional(),
+  /** Set if it serves shared adapters on its weights. */
+  adapters: z
+    .object({
+      /** The rank and the size of each slot. */
+      rank: z.int(),
+      bytes: z.int(),
+      disk_gib: z.number(),
+      /** From 1. A base gets a further service for the adapters that do not fit on this one's disk. */
+      generation: z.int(),
+    })
+    .optional(),
 });
 
 export const serviceSchema = specSchema.extend({ name: z.string() });
@@ -82,6 +93,14 @@ export function nameService(stem: string, spec: ServiceSpec): Service {
     .slice(0, room)
     .replace(/-$/, "");
   return { name: `${prefix}-${hashOf(spec)}`, ...spec };
+}
+
+/** The service with other values, under the name that those give it. */
+export function withSpec(
+  { name, ...spec }: Service,
+  changes: Partial<ServiceSpec>,
+): Service {
+  return nameService(name.slice(0, -HASH_LENGTH - 1), { ...spec, ...changes });
 }
 
 /** The GPUs that a service holds, over all its replicas. */

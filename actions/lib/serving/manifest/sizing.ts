@@ -37,6 +37,8 @@ export interface SizingRequest {
   /** Undefined selects the fewest GPUs that fit the model. */
   gpus: number | undefined;
   needsVllm: boolean;
+  /** The bytes of all slots for shared adapters. */
+  slotsBytes?: number;
   /** The submission's own flags. */
   vllmArguments: string[];
 }
@@ -160,7 +162,8 @@ function estimate(
   request: SizingRequest,
   { plan, gpus, contextTokens }: Sizing,
 ): Estimate {
-  const layers = layersOf(request.checkpoint.config);
+  const { checkpoint, slotsBytes = 0 } = request;
+  const layers = layersOf(checkpoint.config);
   const bytesPerValue = flagIn(request, "kv-cache-dtype")?.startsWith("fp8")
     ? 1
     : 2;
@@ -170,7 +173,8 @@ function estimate(
     contextBytes(layers, { contextTokens, gpus, bytesPerValue });
   const sequences = numberIn(request, "max-num-seqs") ?? SEQUENCES.least;
   return {
-    weights: plan.outputBytes / gpus,
+    // Of an adapter's two factors, one is split among the GPUs, and each GPU holds the other whole.
+    weights: plan.outputBytes / gpus + (slotsBytes / 2) * (1 + 1 / gpus),
     cache: contexts + sequences * state,
     state,
   };

@@ -1,18 +1,15 @@
 // How the container that reads the weights reaches the store.
 
+import { type PodFiles, podFiles } from "./pod-files.ts";
 import type { Service } from "./service.ts";
 
-/** boto3 takes its addressing style only from a file. The pod mounts this annotation as that file. */
-const CONFIG_ANNOTATION = "paddock/aws-config";
+/** boto3 takes its addressing style only from a file. */
 const CONFIG_MOUNT = { name: "aws-config", mountPath: "/etc/paddock" };
 const CONFIG_FILE = "aws-config";
 
-interface StoreAccess {
+interface StoreAccess extends PodFiles {
   environment: Record<string, string | undefined>;
   envFrom: object[];
-  mounts: object[];
-  volumes: object[];
-  annotations: Record<string, string>;
 }
 
 function loaderEnvironment({
@@ -36,32 +33,16 @@ function loaderEnvironment({
 }
 
 export function storeAccessOf(service: Service): StoreAccess {
-  const name = service.store_secret;
-  const environment = loaderEnvironment(service);
-  // The Secret is optional, because a pod may get store access from its service account.
-  const envFrom = [{ secretRef: { name, optional: true } }];
-  if (service.addressing === undefined) {
-    return { environment, envFrom, mounts: [], volumes: [], annotations: {} };
-  }
-  const style = service.addressing === "path" ? "path" : "virtual";
-  const fieldRef = {
-    fieldPath: `metadata.annotations['${CONFIG_ANNOTATION}']`,
-  };
+  const { store_secret: name, addressing } = service;
+  const style = addressing === "path" ? "path" : "virtual";
+  const config = `[default]\ns3 =\n  addressing_style = ${style}\n`;
   return {
     environment: {
-      ...environment,
-      AWS_CONFIG_FILE: `${CONFIG_MOUNT.mountPath}/${CONFIG_FILE}`,
+      ...loaderEnvironment(service),
+      AWS_CONFIG_FILE: addressing && `${CONFIG_MOUNT.mountPath}/${CONFIG_FILE}`,
     },
-    envFrom,
-    mounts: [CONFIG_MOUNT],
-    volumes: [
-      {
-        name: CONFIG_MOUNT.name,
-        downwardAPI: { items: [{ path: CONFIG_FILE, fieldRef }] },
-      },
-    ],
-    annotations: {
-      [CONFIG_ANNOTATION]: `[default]\ns3 =\n  addressing_style = ${style}\n`,
-    },
+    // The Secret is optional, because a pod may get store access from its service account.
+    envFrom: [{ secretRef: { name, optional: true } }],
+    ...podFiles(CONFIG_MOUNT, addressing ? { [CONFIG_FILE]: config } : {}),
   };
 }

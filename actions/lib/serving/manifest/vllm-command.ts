@@ -2,6 +2,7 @@ import { toBoolean } from "#base/documents/fields.ts";
 import { flagName } from "#spec/settings/vllm-flags.ts";
 import { MAX_STOP_WORDS } from "#spec/submission/schema.ts";
 import type { Service } from "./service.ts";
+import { adapterArguments } from "./shared-base.ts";
 
 export const VLLM_ENVIRONMENT = {
   // By default, vLLM refuses a request with more than four stop words.
@@ -38,5 +39,6 @@ export function vllmArguments(
     "--generation-config=vllm",
     ...(service.shutdown_s ? [`--shutdown-timeout=${service.shutdown_s}`] : []),
     ...service.vllm_args,
+    ...adapterArguments(service),
   ];
 }

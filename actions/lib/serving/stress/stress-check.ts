@@ -54,6 +54,8 @@ export interface StressTarget {
   policy: Limits;
   /** Limits that the gate leaves out. */
   waived?: readonly LimitName[];
+  /** What the load sweep has shown for another adapter on the same service. It then does not run again. */
+  sweep?: Sweep;
   /** Describes the hardware that serves the model, as far as it is known. */
   hardware: string;
   costPerHour: number | undefined;
@@ -187,7 +189,7 @@ export async function runStressCheck(
 
   const { mode } = stress.load;
   const swept =
-    mode === "none" || !meetsErrorLimit(sequential)
+    mode === "none" || target.sweep || !meetsErrorLimit(sequential)
       ? undefined
       : await runSweep({
           load: { ...stress.load, mode },
@@ -253,10 +255,10 @@ export async function runStressCheck(
           failure: await toolCallFailure(profile, patiently),
         }
       : undefined;
-  const gate = applyGate(
-    { round, sweep: swept?.sweep, health, hasRecovered },
-    limits,
-  ).filter(({ name }) => !target.waived?.includes(name));
+  const sweep = swept?.sweep ?? target.sweep;
+  const gate = applyGate({ round, sweep, health, hasRecovered }, limits).filter(
+    ({ name }) => !target.waived?.includes(name),
+  );
   const result: StressResult = {
     passed: gate.every(({ passed }) => passed) && !tool_call?.failure,
     gate,
@@ -270,7 +272,7 @@ export async function runStressCheck(
     },
     warm_up: warm,
     rounds: first === sequential ? [round] : [roundOf(first.measured), round],
-    sweep: swept?.sweep,
+    sweep,
     health,
     tool_call,
     samples: samples.slice(0, SAMPLES),
@@ -288,7 +290,7 @@ export async function runStressCheck(
       ...(hasRecovered
         ? []
         : ["The server answered no request after the load had ended."]),
-      ...measurementNotes(warm, swept?.sweep),
+      ...measurementNotes(warm, sweep),
     ],
   };
   return { result, requests };

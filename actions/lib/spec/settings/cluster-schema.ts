@@ -138,6 +138,12 @@ const fieldsSchema = field.mapping({
   initializer_image: image
     .default("kserve/storage-initializer:v0.20.0")
     .describe("The image that copies the weights, unless KServe adds it."),
+  adapter_disk_gib: field
+    .number({ above: 0, max: 4096 })
+    .default(20)
+    .describe(
+      "The disk that a pod keeps for shared adapters. Those that no longer fit get another service.",
+    ),
   service_account: shortName
     .default("paddock-weights")
     .describe(

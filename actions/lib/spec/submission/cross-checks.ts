@@ -33,6 +33,7 @@ const MODEL_ONLY_FIELDS = [
   "subfolder",
   "base_model",
   "base_revision",
+  "adapter",
   "tokenizer",
   "thinking",
   "quantization",

@@ -17,7 +17,10 @@ import { type SubmissionFields, THINKING_TOKENS } from "./schema.ts";
 
 type Hashed = ModelReference &
   Written &
-  Pick<SubmissionFields, "thinking" | "quantization" | "reward_model">;
+  Pick<
+    SubmissionFields,
+    "adapter" | "thinking" | "quantization" | "reward_model"
+  >;
 
 function without(values: Json, omitted: Json): object {
   return omitBy(values, (value, key) => isEqual(value, omitted[key]));
@@ -43,7 +46,7 @@ export function fingerprintOf(submission: Hashed): string {
   };
   return digestOf({
     ...referenceOf(submission),
-    ...pick(submission, ["thinking", "reward_model"]),
+    ...pick(submission, ["adapter", "thinking", "reward_model"]),
     quantization: without(submission.quantization, { engine: "native" }),
     generation_params: without(params, {
       ...FORMER_DEFAULTS,

@@ -274,6 +274,12 @@ export const submissionSchema = field.mapping({
   base_revision: revision.describe(
     "The base's branch, tag or commit. It is resolved once, like revision.",
   ),
+  adapter: field
+    .choice(["merged", "shared"])
+    .optional()
+    .describe(
+      "merged makes a whole model of an adapter. shared serves it on one service with its base's other adapters. Default: merged.",
+    ),
   tokenizer: source.describe(
     "Where the tokenizer is, if the checkpoint has none. Default: its parent folder, then the adapter's base.",
   ),

@@ -42,6 +42,7 @@ export interface ModelSubmission
   submission_type: "basic";
   model_repo: string;
   revision: string;
+  adapter?: "shared";
   formatter: WrittenFormatter;
 }
 
@@ -90,6 +91,7 @@ function resolveModel(
       "tokenizer",
       "quantization",
     ]),
+    ...(fields.adapter === "shared" && { adapter: "shared" }),
     ...(fields.thinking && { thinking: true }),
     generation_params: {
       ...fields.generation_params,

@@ -23,7 +23,8 @@ export interface Model extends Contender<VersionMember> {
 
 type Target = Contender<VersionMember>;
 
-export type IdleVersion = NonNullable<Routing["idle"]>[number];
+/** Only a shared adapter whose base is running has a member, which is itself. */
+export type IdleVersion = NonNullable<Routing["idle"]>[number] & Target;
 
 interface Load {
   tokenizer: Promise<SharedTokenizer>;
@@ -91,9 +92,9 @@ export class Catalog {
 
   /** What an id, a name or a model_name means, in that order of precedence. */
   resolve(model: string): Target {
-    const byId = this.models.get(model);
-    const targets = byId
-      ? [byId]
+    const one = this.models.get(model) ?? this.idleNamed(model);
+    const targets = one
+      ? [one]
       : (this.names.get(model) ?? this.#byModelName.get(model));
     const [target, ...others] = targets ?? [];
     const notFound = { code: "model_not_found", param: "model" };
@@ -165,7 +166,7 @@ export class Catalog {
   #rebuild({ models, blends, names = [], idle = [] }: Routing): void {
     const loads = new Map<string, Load>();
     const versions = new Map(
-      models.map((route) => {
+      [...models, ...idle.flatMap(({ route }) => route ?? [])].map((route) => {
         const { url } = route.weights;
         if (needsTokenizer(route) && !loads.has(url)) {
           loads.set(url, this.#load(route));
@@ -194,7 +195,10 @@ export class Catalog {
     }));
 
     this.#loads = loads;
-    this.idle = idle;
+    this.idle = idle.map((one) => ({
+      ...one,
+      members: withVersions([{ id: one.id, weight: 1 }]),
+    }));
     this.models = new Map(deployed.map((model) => [model.id, model]));
     this.#byModelName = groupBy(deployed, ({ name }) => name);
     this.names = groupBy(

@@ -90,8 +90,12 @@ export class Replies {
   }
 
   /** For work that passes the engine's own answer on. */
-  async passed<T>(version: Version, work: () => Promise<T>): Promise<T> {
-    const result = await this.#attend(version, work);
+  async passed<T>(
+    version: Version,
+    signal: AbortSignal,
+    work: () => Promise<T>,
+  ): Promise<T> {
+    const result = await this.#attend(version, signal, work);
     this.#deps.metrics.replies.inc({ pick: "single" });
     return result;
   }
@@ -101,7 +105,7 @@ export class Replies {
     question: Question,
     listener: Listener,
   ): Promise<Answer> {
-    const answer = await this.#attend(version, () =>
+    const answer = await this.#attend(version, listener.signal, () =>
       this.#answer(version, question, listener),
     );
     if (listener.response) {
@@ -110,7 +114,11 @@ export class Replies {
     return answer;
   }
 
-  async #attend<T>(version: Version, work: () => Promise<T>): Promise<T> {
+  async #attend<T>(
+    version: Version,
+    signal: AbortSignal,
+    work: () => Promise<T>,
+  ): Promise<T> {
     const { services } = this.#deps;
     if (!services.hasRoom(version.service)) {
       throw new HttpError(
@@ -121,17 +129,15 @@ export class Replies {
       );
     }
     try {
-      return await services.hold(version.service, work);
+      return await services.hold(version, signal, work);
     } catch (error) {
       throw this.#httpErrorOf(version, error);
     }
   }
 
   /** A failure's cause contains server addresses, so it is logged but not returned. */
-  #httpErrorOf(
-    { route: { id, endpoint }, service }: Version,
-    error: unknown,
-  ): HttpError {
+  #httpErrorOf(version: Version, error: unknown): HttpError {
+    const { id, endpoint } = version.route;
     const { services, metrics, progress } = this.#deps;
     if (error instanceof Refusal) {
       const details = { param: error.field, code: error.code };
@@ -150,7 +156,7 @@ export class Replies {
         `${id} at ${endpoint.url} did not answer: ${error.message}`,
       );
       metrics.failures.inc();
-      services.noteFailure(service);
+      services.noteFailure(version);
     }
     if (error instanceof HttpError) {
       return error;

@@ -38,8 +38,12 @@ export class Router {
     const { catalog } = watcher;
     const { model } = request;
     const idle = catalog.idleNamed(model);
-    if (idle) {
+    if (idle?.members.length === 0) {
       throw await waker.wake(idle);
+    }
+    if (idle) {
+      // It answers without the note, which only keeps its service from being stopped.
+      waker.wake(idle).catch(() => undefined);
     }
     const { id: target, members: all } = catalog.resolve(model);
     const isCanary = all.length > 1 && !isBlendId(target);
@@ -71,14 +75,11 @@ export class Router {
         watcher.refresh(),
         sleep(ROUTING_WAIT_MS, undefined, { ref: false }),
       ]);
-      const isStillRouted =
-        !catalog.idleNamed(model) &&
-        catalog
-          .resolve(model)
-          .members.some(
-            ({ id, service }) =>
-              id === version.id && service === version.service,
-          );
+      const isStillRouted = catalog
+        .resolve(model)
+        .members.some(
+          ({ id, service }) => id === version.id && service === version.service,
+        );
       if (isStillRouted) {
         throw error;
       }

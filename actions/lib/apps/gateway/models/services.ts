@@ -2,15 +2,23 @@
 
 import { MINUTE_MS } from "#base/units.ts";
 import type { Catalog } from "./catalog.ts";
+import { Slots } from "./slots.ts";
+import type { Version } from "./version.ts";
 
 /** How long a service that has failed stays out of battles. */
 const REST_MS = MINUTE_MS;
+
+/** One shared adapter may fail while the others on its service answer. */
+function modelKeyOf({ route: { endpoint } }: Version): string {
+  return `${endpoint.url} ${endpoint.model}`;
+}
 
 export class Services {
   readonly #places: number;
   readonly #catalog: Catalog;
   readonly #open = new Map<string, number>();
   readonly #failedMs = new Map<string, number>();
+  readonly #slots = new Map<string, Slots>();
   #taken = 0;
 
   constructor(places: number, catalog: Catalog) {
@@ -28,23 +36,31 @@ export class Services {
     );
   }
 
-  async hold<T>(service: string, work: () => Promise<T>): Promise<T> {
+  async hold<T>(
+    { service, route }: Version,
+    signal: AbortSignal,
+    work: () => Promise<T>,
+  ): Promise<T> {
+    if (route.slots && !this.#slots.has(service)) {
+      this.#slots.set(service, new Slots(route.slots));
+    }
+    const slots = this.#slots.get(service);
     this.#count(service, 1);
     try {
-      return await work();
+      return await (slots?.hold(route.endpoint.model ?? "", signal, work) ??
+        work());
     } finally {
       this.#count(service, -1);
     }
   }
 
-  isFailing(service: string): boolean {
-    return (
-      performance.now() - (this.#failedMs.get(service) ?? -Infinity) < REST_MS
-    );
+  isFailing(version: Version): boolean {
+    const failedMs = this.#failedMs.get(modelKeyOf(version)) ?? -Infinity;
+    return performance.now() - failedMs < REST_MS;
   }
 
-  noteFailure(service: string): void {
-    this.#failedMs.set(service, performance.now());
+  noteFailure(version: Version): void {
+    this.#failedMs.set(modelKeyOf(version), performance.now());
   }
 
   #count(service: string, change: number): void {

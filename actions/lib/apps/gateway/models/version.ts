@@ -35,5 +35,6 @@ export function versionOf(
     }
     return tokenizer.promptOf(input);
   });
-  return { route, service: `${url} ${model}`, origin, basePath, replier };
+  const service = route.slots ? url : `${url} ${model}`;
+  return { route, service, origin, basePath, replier };
 }

@@ -129,6 +129,7 @@ export async function gather(
   return {
     name: own.source.name,
     base: base?.source.name,
+    parts: base && { adapter: own.source, base: base.source },
     pinnedBase:
       base &&
       (async () => ({

@@ -1,7 +1,9 @@
 // Finds a model's sources, of which there are up to three: its own, an adapter's base, and the tokenizer's.
 
 import { dirname, posix, resolve } from "node:path";
+import { digestOf } from "#base/digest.ts";
 import { InputError, TransientError } from "#base/errors.ts";
+import { remember } from "#base/remember.ts";
 import {
   ADAPTER_CONFIG_FILE,
   ADAPTER_FILE,
@@ -14,7 +16,11 @@ import {
   parseModelReference,
   sourceOf,
 } from "../checkpoint/model-reference.ts";
-import { type ModelSource, changedError } from "../checkpoint/source.ts";
+import {
+  type ModelSource,
+  changedError,
+  withCachedReads,
+} from "../checkpoint/source.ts";
 import { baseInConfig, setBase } from "./find-base.ts";
 import { type Member, gather, hasTokenizer, pinsIn } from "./gather.ts";
 import { readLoraConfig } from "./lora-config.ts";
@@ -23,6 +29,8 @@ export interface SourceOpener {
   open: (reference: ModelReference) => Promise<ModelSource>;
   /** The prefixes that the operator allows, if any. A checkpoint's parent folder must be among them too. */
   prefixes: readonly string[];
+  /** The bases and tokenizers that are open already, since a run's checkpoints all have the same. */
+  opened: Map<string, Promise<ModelSource>>;
 }
 
 /** Whether a model at its commit depends on more than one Hub repo or folder, or on a bucket. */
@@ -142,7 +150,12 @@ export async function openModel(
   const pins = pinsIn(model.revision);
   const open: Open = async (role, named) => {
     const reference = { ...named, revision: pins[role] ?? named.revision };
-    return { role, reference, source: await opener.open(reference) };
+    const source = await (role === "model"
+      ? opener.open(reference)
+      : remember(opener.opened, digestOf(reference), async () =>
+          withCachedReads(await opener.open(reference)),
+        ));
+    return { role, reference, source };
   };
   const own = await open("model", model);
   const { name } = own.source;

@@ -1,5 +1,5 @@
 import { basename } from "node:path";
-import { pick } from "es-toolkit";
+import { compact, pick } from "es-toolkit";
 
 export interface ModelReference {
   /** Org/Model, an s3:// URL, or a folder. */
@@ -158,4 +158,14 @@ export function sourceOf(
 /** Reads Org/Model, a folder, an s3:// URL, or a Hub URL with any revision and subfolder in it. */
 export function parseModelReference(text: string): ModelReference | undefined {
   return sourceOf(text).parse(text);
+}
+
+/** A checkpoint's step is the number that ends its path, and its run is the rest of that path. */
+export function checkpointOf({ model_repo, subfolder }: ModelReference): {
+  run: string;
+  step: number | undefined;
+} {
+  const path = compact([model_repo, subfolder]).join("/");
+  const [, run = path, step] = /^(.*\D)(\d{1,15})\/?$/s.exec(path) ?? [];
+  return { run, step: step === undefined ? undefined : Number(step) };
 }

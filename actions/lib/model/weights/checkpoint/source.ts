@@ -4,6 +4,7 @@ import { parseToFirstError } from "#base/documents/first-error.ts";
 import { parsePythonJson } from "#base/documents/parse-json.ts";
 import { InputError, messageOf } from "#base/errors.ts";
 import { formatBytes } from "#base/format.ts";
+import { remember } from "#base/remember.ts";
 import { MIB } from "#base/units.ts";
 import type { ModelReference } from "./model-reference.ts";
 
@@ -51,12 +52,31 @@ export interface ModelSource {
   base?: string;
   /** That base, at its commit. */
   pinnedBase?: () => Promise<ModelReference>;
+  /** The adapter and that base, each with only its own files. */
+  parts?: { adapter: ModelSource; base: ModelSource };
   /** Identifies the content: the Hub's commit, or a hash of `files`. */
   commit(files: readonly SourceFile[]): Promise<string>;
   /** Whether `commit` returns without reading and hashing the files. */
   knowsCommit: boolean;
   read(file: SourceFile, start: number, length: number): Promise<Uint8Array>;
   addressOf(name: string): Address;
+}
+
+/** For a source whose headers and tokenizer many submissions read. */
+export function withCachedReads(source: ModelSource): ModelSource {
+  const reads = new Map<string, Promise<Uint8Array>>();
+  const commits = new Map<string, Promise<string>>();
+  return {
+    ...source,
+    read: (file, start, length) =>
+      remember(reads, `${start} ${length} ${file.name}`, () =>
+        source.read(file, start, length),
+      ),
+    commit: (files) =>
+      remember(commits, files.map(({ name }) => name).join("/"), () =>
+        source.commit(files),
+      ),
+  };
 }
 
 export function changedError(location: string): InputError {

@@ -1,4 +1,5 @@
 import { sortBy } from "es-toolkit";
+import { SLOTS, SPARE_SLOTS } from "#serving/manifest/shared-base.ts";
 import { profileOf } from "#serving/replies/profile.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 import { blendFilesOf, blendsOf } from "../../planner/blends.ts";
@@ -6,13 +7,15 @@ import { canWake } from "../../planner/idle.ts";
 import type { RepoState } from "../../planner/planner.ts";
 import { versionsAmong } from "../../planner/previews.ts";
 import { routesOf } from "../../planner/routes.ts";
-import { isDown } from "../../record/service-record.ts";
+import { endpointOf } from "../../record/attempt.ts";
 import { deployedAmong } from "../../record/queries.ts";
 import {
-  type DeployedRecord,
+  type RunningAttempt,
+  type SubmissionRecord,
   isDeployed,
   openAttempt,
 } from "../../record/record.ts";
+import { isDown } from "../../record/service-record.ts";
 import type { Route, Routing } from "./routing.ts";
 
 /**
@@ -55,7 +58,21 @@ function namesOf(
   }));
 }
 
-function idleOf(records: RepoState["records"]): Routing["idle"] {
+function idleOf(
+  { records, services }: RepoState,
+  routeOf: (record: SubmissionRecord, serving: RunningAttempt) => Route,
+): Routing["idle"] {
+  const warmRouteOf = (record: SubmissionRecord): Route | undefined => {
+    const { wish, main } = record;
+    const running = services.get(main.service?.name ?? "");
+    const endpoint = endpointOf(main, running?.endpoint);
+    return wish === "sleep" &&
+      main.adapter &&
+      endpoint &&
+      running?.phase === "ready"
+      ? routeOf(record, { ...main, service: running.spec, endpoint })
+      : undefined;
+  };
   return records
     .filter(
       (record) =>
@@ -67,26 +84,34 @@ function idleOf(records: RepoState["records"]): Routing["idle"] {
       name: nameOf(record.file),
       model_name: record.main.submission.model_name,
       since: canWake(record) ? record.idle_since : undefined,
+      route: warmRouteOf(record),
     }));
 }
 
 export function routingOf(
   repo: RepoState,
-  weightsOf: (serving: DeployedRecord["main"]) => Route["weights"],
+  weightsOf: (serving: RunningAttempt) => Route["weights"],
   earlierNames?: Routing["names"],
 ): Routing {
   const { settings, records } = repo;
-  const models = deployedAmong(records).map((record): Route => {
-    const { id, main: serving, battles_before } = record;
+  const routeOf = (
+    record: SubmissionRecord,
+    serving: RunningAttempt,
+  ): Route => {
+    const { id, battles_before } = record;
     return {
       id,
       name: serving.submission.model_name ?? id,
       weights: weightsOf(serving),
       ...profileOf(serving, settings),
+      slots: serving.adapter && SLOTS - SPARE_SLOTS,
       battles_before: battles_before ?? undefined,
       is_down: isDown(record, repo.services) || undefined,
     };
-  });
+  };
+  const models = deployedAmong(records).map((record) =>
+    routeOf(record, record.main),
+  );
   const blends = blendsOf(repo)
     .filter(({ missing }) => missing.length === 0)
     .map(({ id, submission: { model_name: name = id }, targets: members }) => ({
@@ -104,6 +129,6 @@ export function routingOf(
     models,
     blends,
     names: namesOf(repo, earlierNames),
-    idle: idleOf(records),
+    idle: idleOf(repo, routeOf),
   };
 }

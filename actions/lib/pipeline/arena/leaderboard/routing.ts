@@ -17,6 +17,8 @@ const routeSchema = profileSchema
       region: z.string().optional(),
       addressing: z.enum(["path", "virtual-hosted"]).optional(),
     }),
+    /** Set for a shared adapter: how many of its service's adapters a gateway may ask at once. */
+    slots: z.int().optional(),
     /** Battles from before the model last resumed serving. They do not count against its budget. */
     battles_before: z.int().optional(),
     /** Its service did not answer the last sync, so it is left out of battles. */
@@ -55,6 +57,8 @@ export const routingSchema = z.object({
         name: z.string(),
         model_name: z.string().optional(),
         since: z.string().optional(),
+        /** Set for a shared adapter whose base is running, and which so answers at once. */
+        route: routeSchema.optional(),
       }),
     )
     .optional(),
