@@ -1,7 +1,7 @@
 // paddock evaluate, against servers whose distributions are known.
 
 import { json } from "node:stream/consumers";
-import { mean, range, sum, sumBy } from "es-toolkit";
+import { mean, range, sum, sumBy, zip } from "es-toolkit";
 import { expect, test } from "vitest";
 import * as z from "zod";
 import { standardError } from "#base/statistics.ts";
@@ -138,20 +138,33 @@ test("finds the passage that suffered, and takes the texts as the sample", async
   );
 });
 
-test("tokens that only one side lists count as one, which gives a lower bound", async () => {
+test("tokens that only one side lists give a lower bound", async () => {
   const [p, q] = [geometric(0.9), geometric(0.9, A + 5)];
   const { reference } = (
     await evaluate([await serverOf(() => q), await serverOf(() => p)], {
       texts: ["abz"],
     })
   ).json();
-  // Both list the 15 tokens from the sixth on, each of which the model finds 0.9 ** -5 times as likely.
-  const [shared, own] = [0.9 ** 5 - 0.9 ** 20, 1 - 0.9 ** 15];
+  // Both list the 15 tokens from the sixth on. The first five are at most as likely in the model as its twentieth.
+  const [ours, theirs] = [
+    p.slice(A, A + 20),
+    q.slice(A, A + 20).fill(q[A + 24] ?? 0, 0, 5),
+  ].map((listed) => [...listed, 1 - sum(listed)]);
   expect(reference.kl).toBeCloseTo(
-    shared * Math.log(0.9 ** 5) +
-      (1 - shared) * Math.log((1 - shared) / (1 - own)),
+    sumBy(zip(ours ?? [], theirs ?? []), ([a, b]) => a * Math.log(a / b)),
     6,
   );
+  expect(reference.kl).toBeLessThan(divergence(p, q));
+});
+
+test("two models that list no token in common are far apart", async () => {
+  const [p, q] = [geometric(0.7), geometric(0.7, A + 30)];
+  const { reference } = (
+    await evaluate([await serverOf(() => q), await serverOf(() => p)], {
+      texts: ["a~~"],
+    })
+  ).json();
+  expect(reference.kl).toBeGreaterThan(5);
   expect(reference.kl).toBeLessThan(divergence(p, q));
 });
 

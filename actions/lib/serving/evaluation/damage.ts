@@ -24,9 +24,13 @@ export function perplexityOf(texts: Logprobs): number {
   return Math.exp(-meanBy(texts.flat(), ({ logprob }) => logprob));
 }
 
-/** Over the tokens that both list, with all others as one. Merging tokens can only lower a divergence. */
+/**
+ * Over the tokens that both list, with all others as one. Merging tokens can only lower a divergence. But a token that only
+ * the reference lists is no likelier in the model than its last listed one, or two lists with nothing in common would give 0.
+ */
 function divergenceAt(reference: Position, model: Position): number {
   const own = new Map(model.likeliest);
+  const highest = Math.min(...own.values());
   const pairs = reference.likeliest.flatMap(([id, p]) => {
     const q = own.get(id);
     return q === undefined ? [] : { p, q };
@@ -35,6 +39,12 @@ function divergenceAt(reference: Position, model: Position): number {
     Math.log(
       Math.max(LEAST_REST, 1 - sumBy(pairs, (pair) => Math.exp(pair[side]))),
     );
+  for (const [id, p] of reference.likeliest) {
+    // Among the others, it would get its share of their probability.
+    if (!own.has(id) && p - restOf("p") + restOf("q") > highest) {
+      pairs.push({ p, q: highest });
+    }
+  }
   const all = [...pairs, { p: restOf("p"), q: restOf("q") }];
   return Math.max(
     0,
