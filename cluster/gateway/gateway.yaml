@@ -5,6 +5,7 @@ metadata:
   name: paddock-gateway
   namespace: paddock
 spec:
+  # As in gateway.replicas, in paddock.yaml.
   replicas: 2
   selector:
     matchLabels:

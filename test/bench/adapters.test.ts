@@ -67,7 +67,10 @@ test.skipIf(unavailable)("ten checkpoints, shared and merged", async () => {
       ["run", ...created.stdout.trim().split("\n"), "--engine=vllm"],
       { cwd, env },
     );
-    expect(status, created.stderr + stderr).toBe(0);
+    expect([created, { status, stderr }]).toMatchObject([
+      { status: 0 },
+      { status: 0 },
+    ]);
     const stored = bytesIn(join(cwd, ".paddock/weights"));
     const row = {
       adapter,

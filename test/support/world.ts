@@ -370,7 +370,9 @@ async function startWorld(minio: Minio, options: WorldOptions) {
       ),
     /** Copies a folder's files under a prefix of the bucket, and gives its URL. */
     async putFolder(prefix: string, folder: string) {
-      for (const name of readdirSync(folder)) {
+      for (const name of readdirSync(folder).filter(
+        (one) => !one.startsWith("."),
+      )) {
         const [Key, Body] = [
           `${prefix}/${name}`,
           readFileSync(join(folder, name)),

@@ -46,7 +46,6 @@ test.skipIf(unavailable || !vllm)(
     );
 
     const world = await start({
-      repo: join(FOLDER, "model"),
       files: { "held-out.jsonl": HELD_OUT },
       settings: { policy: { max_gpus: 1, sources: [`s3://${BUCKET}/runs/`] } },
       pipeline: { poll_s: 2 },
@@ -54,6 +53,7 @@ test.skipIf(unavailable || !vllm)(
     const { cluster, minio } = world;
     const pod = runPod(cluster, join(FOLDER, "bin"), storeSecret(minio.env));
     const run = `runs/${cluster.namespace}/run`;
+    const base = await world.putFolder(`${run}-base`, join(FOLDER, "model"));
     writeFile(cwd, "paddock.yaml", world.settingsWith());
     writeFile(cwd, "held-out.jsonl", HELD_OUT);
     /** Saves checkpoints to the bucket, and merges the files that `paddock new` writes for the pattern. */
@@ -63,7 +63,7 @@ test.skipIf(unavailable || !vllm)(
       }
       const sets = [
         ...SMALL_GATE,
-        "base_model=Org/Model",
+        `base_model=${base}`,
         "evaluation.against=base",
         "idle_minutes=60",
       ];
@@ -186,7 +186,7 @@ test.skipIf(unavailable || !vllm)(
     const after = await errors();
     expect(Math.max(...after)).toBeLessThan(TOLERANCE);
     process.stderr.write(
-      `${comment.split("<details>")[0]}A further checkpoint answered after ${seconds.toFixed(1)} s. The largest error of a log-probability was ${Math.max(...before, ...after)}.\n`,
+      `${comment.split("<details>")[0]}A further checkpoint answered after ${seconds.toFixed(1)} s, of which its stages took ${JSON.stringify(world.records()[`run-${last}_v1`].stages)}. The largest error of a log-probability was ${Math.max(...before, ...after)}.\n`,
     );
   },
 );

@@ -25,7 +25,7 @@ export async function openLocalRun(
     findElsewhere: () => Promise.resolve([]),
     openObjects: () => Promise.resolve(work.objects),
     serving,
-    hasVllm: () => serving.hasVllm(),
+    canShare: () => serving.canShare(),
     stopServers: (except) => serving.stop(except),
   });
 }

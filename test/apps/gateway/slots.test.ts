@@ -5,11 +5,11 @@ import { Slots } from "#apps/gateway/models/slots.ts";
 import { PATIENTLY, arena } from "../../support/gateway.ts";
 
 function play(count: number) {
-  const slots = new Slots(count);
+  const slots = new Slots();
   const running: { adapter: string; end: () => void }[] = [];
   const ask = (adapter: string, signal = new AbortController().signal) =>
     slots.hold(
-      adapter,
+      { adapter, slots: count },
       signal,
       () => new Promise<void>((end) => running.push({ adapter, end })),
     );

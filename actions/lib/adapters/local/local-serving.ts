@@ -94,18 +94,21 @@ export class LocalServing implements Serving {
   readonly isLocal = true;
   readonly #options: Options;
   readonly #servers = new Map<string, Server>();
-  #hasVllmFailed = false;
+  #hasSharingFailed = false;
 
   constructor(options: Options) {
     this.#options = options;
   }
 
-  /** False once only transformers is left, which serves no shared adapter. */
-  async hasVllm(): Promise<boolean> {
+  /** Only vLLM serves a shared adapter, and it may turn out not to start with one. */
+  async canShare(): Promise<boolean> {
+    return !this.#hasSharingFailed && this.#hasVllm();
+  }
+
+  async #hasVllm(): Promise<boolean> {
     const { engine } = this.#options;
     return engine === "auto"
-      ? !this.#hasVllmFailed &&
-          (await which("vllm", { nothrow: true })) !== null
+      ? (await which("vllm", { nothrow: true })) !== null
       : engine === "vllm";
   }
 
@@ -117,10 +120,11 @@ export class LocalServing implements Serving {
     const folder = work.servedFolder(service);
     const warnings: string[] = [];
     const shared = this.#servers.get(service.name);
-    if (shared) {
+    if (shared && !shared.child.outcome) {
       return { endpoint: shared.endpoint, warnings };
     }
-    if (await this.hasVllm()) {
+    await this.#stopServer(service.name);
+    if (await this.#hasVllm()) {
       try {
         const endpoint = await this.#startVllm(service, folder, supervision);
         return { endpoint, warnings };
@@ -133,7 +137,7 @@ export class LocalServing implements Serving {
           throw error;
         }
         if (service.adapters) {
-          this.#hasVllmFailed = true;
+          this.#hasSharingFailed = true;
           throw error;
         }
         const warning = `${error.message} The model was served with transformers instead. Run with --engine vllm to see vLLM's error.`;

@@ -16,7 +16,7 @@ import type { ObjectStore } from "#base/object-store.ts";
 import type { Progress, Supervision } from "#base/progress.ts";
 import { APIS } from "#serving/replies/request.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
-import { authorize, type Secrets } from "./http/access.ts";
+import { type Secrets, authorize } from "./http/access.ts";
 import { BattleSeal } from "./battle-seal.ts";
 import { BodyReader, validated } from "./http/body.ts";
 import { type Exchange, sendJson, writeEvent } from "./http/exchange.ts";
@@ -133,7 +133,17 @@ export function createApp(
   const replies = new Replies({ services, metrics, progress });
   const router = new Router({ watcher, waker, useNotes });
   const handlers = new Handlers(
-    { store, watcher, seal, settings, metrics, services, replies, router },
+    {
+      store,
+      watcher,
+      seal,
+      settings,
+      metrics,
+      services,
+      replies,
+      router,
+      useNotes,
+    },
     supervision,
   );
 

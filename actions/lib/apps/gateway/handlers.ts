@@ -9,13 +9,13 @@ import type { Winner } from "#pipeline/arena/battles/battle.ts";
 import { castVote } from "#pipeline/arena/votes/vote.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import type { BattleSeal } from "./battle-seal.ts";
-import type { Model } from "./models/catalog.ts";
 import { type Exchange, sendEvent } from "./http/exchange.ts";
 import { HttpError, SEE_THE_LOG } from "./http/http-error.ts";
+import type { Piece, ResultOf } from "./http/operations.ts";
 import { inStep } from "./in-step.ts";
+import type { Model } from "./models/catalog.ts";
 import { drawBattle } from "./models/matchmaking.ts";
 import type { Metrics } from "./models/metrics.ts";
-import type { Piece, ResultOf } from "./http/operations.ts";
 import {
   type Answer,
   type Listener,
@@ -25,6 +25,7 @@ import {
 import type { Router } from "./models/router.ts";
 import type { Services } from "./models/services.ts";
 import type { StoreWatcher } from "./models/store-watcher.ts";
+import { UseNotes } from "./models/use-notes.ts";
 import type { Version } from "./models/version.ts";
 
 /** Each try is with another pair. */
@@ -56,6 +57,7 @@ interface Dependencies {
   services: Services;
   replies: Replies;
   router: Router;
+  useNotes: UseNotes;
 }
 
 export class Handlers {
@@ -212,6 +214,9 @@ export class Handlers {
     conversation: Conversation,
     listener: Listener,
   ): Promise<Answer | undefined> {
+    if (version.route.slots) {
+      this.#deps.useNotes.note(version.route.id, "battled");
+    }
     try {
       return await this.#deps.replies.answer(
         version,

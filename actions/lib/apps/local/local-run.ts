@@ -30,11 +30,11 @@ import type { Service } from "#serving/manifest/service.ts";
 export interface LocalAdapters extends Omit<Adapters, "openFile"> {
   /** Stops the servers of all services but those named. */
   stopServers: (except?: readonly string[]) => Promise<void>;
-  hasVllm: () => Promise<boolean>;
+  canShare: () => Promise<boolean>;
 }
 
 const MERGED =
-  "Only vLLM can share a base among adapters, and it does not run here, so this adapter was merged.";
+  "Only vLLM can share a base among adapters, and it does not do so here, so this adapter was merged.";
 
 /** The record of a version whose server has stopped. */
 export function released(record: SubmissionRecord): SubmissionRecord {
@@ -45,7 +45,8 @@ export function released(record: SubmissionRecord): SubmissionRecord {
 
 function sharedBaseOf(record: SubmissionRecord | undefined): string[] {
   const service = record?.main.service;
-  return service?.adapters ? [service.name] : [];
+  // A reference needs the GPU first.
+  return service?.adapters && !record?.main.source?.needs ? [service.name] : [];
 }
 
 export class LocalRun {
@@ -69,7 +70,7 @@ export class LocalRun {
   ): Promise<SubmissionRecord> {
     const mustMerge = async (): Promise<boolean> =>
       input.submission.adapter !== undefined &&
-      !(await this.adapters.hasVllm());
+      !(await this.adapters.canShare());
     const first = (await mustMerge())
       ? undefined
       : await this.#deploy(input, openFile, supervision);

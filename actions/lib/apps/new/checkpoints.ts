@@ -105,7 +105,7 @@ export async function modelsOf(
   const width = Math.max(...kept.map(({ step = 0 }) => String(step).length));
   const models = sortBy(kept, [({ path }) => dirname(path), "step", "run"]).map(
     ({ model, isLocal, path, run, step }) => {
-      const stem = /\/checkpoint-$/.test(run)
+      const stem = run.endsWith("/checkpoint-")
         ? "step-"
         : basename(`${run}0`).slice(0, -1);
       const own =

@@ -2,10 +2,8 @@
 
 import pMap from "p-map";
 import { orElse, tolerate } from "#base/tolerate.ts";
-import {
-  adapterUseEvents,
-  readAppUse,
-} from "#pipeline/arena/leaderboard/app-use.ts";
+import { readAppUse } from "#pipeline/arena/leaderboard/app-use.ts";
+import { adapterUseEvents } from "#pipeline/arena/leaderboard/idle-adapters.ts";
 import { idleLimits } from "#pipeline/planner/idle.ts";
 import {
   probeEvent,

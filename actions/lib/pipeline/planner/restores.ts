@@ -21,11 +21,14 @@ export function restoreEvents(
     ({ main, urls, isRestoring }) =>
       isRestoring && !main.claim && urls.every((url) => isStored.get(url)),
   );
-  // One version stores the weights again for all that use them.
+  // One version stores the weights again for all that use them. If an adapter cannot, as when its checkpoint is gone, another tries.
   const losers = [...isStored].flatMap(([url, isComplete]) => {
     const users = isComplete
       ? []
-      : deployed.filter(({ urls }) => urls.includes(url));
+      : deployed.filter(
+          ({ urls, main }) =>
+            urls.includes(url) && !(main.adapter && main.failure),
+        );
     const free = users.find(({ main }) => !main.claim);
     return free && !users.some(({ isRestoring }) => isRestoring) ? free.id : [];
   });

@@ -8,7 +8,7 @@ import type { Settings } from "#spec/settings/schema.ts";
 import { change } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
 import { type Demand, demandOf, deployedAmong } from "../record/queries.ts";
-import { type SubmissionRecord, isDeployed } from "../record/record.ts";
+import { type SubmissionRecord, isDeployed, isIdle } from "../record/record.ts";
 import {
   type ServiceRecord,
   type Services,
@@ -161,7 +161,7 @@ export function planServices(
     const idle =
       old.adapters && old.phase === "ready" && !demand.has(name)
         ? before.filter(
-            ({ wish, main }) => wish === "sleep" && main.service?.name === name,
+            (record) => isIdle(record) && record.main.service?.name === name,
           )
         : [];
     const moved = [...(routed.get(name) ?? []), ...idle]

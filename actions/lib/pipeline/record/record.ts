@@ -194,6 +194,15 @@ export function failedAttempt(record: SubmissionRecord): Attempt | undefined {
   return liveAttempts(record).find(({ failure }) => failure);
 }
 
+/** True from when a version goes idle until it serves again. */
+export function isIdle(record: SubmissionRecord): boolean {
+  const { wish, woken_at } = record;
+  return (
+    wish === "sleep" ||
+    (wish === "serve" && woken_at !== undefined && !isDeployed(record))
+  );
+}
+
 export function hasFailedToWake(record: SubmissionRecord): boolean {
   return record.woken_at !== undefined && statusOf(record) === "failed";
 }

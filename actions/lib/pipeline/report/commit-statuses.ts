@@ -115,11 +115,9 @@ function progressStatuses(
   context: ReportContext,
 ): CommitStatus[] {
   const all = stageStatuses(record, context);
-  return record.main.submission.adapter
-    ? all.slice(-1).map((last) => ({
-        ...last,
-        context: `${statusPrefix(record.id)}adapter`,
-      }))
+  const shown = all.find(({ state }) => state !== "success") ?? all.at(-1);
+  return record.main.submission.adapter && shown
+    ? [{ ...shown, context: `${statusPrefix(record.id)}adapter` }]
     : all;
 }
 

@@ -38,7 +38,7 @@ function goesAlone({ record, step }: Work, repo: RepoState): boolean {
   );
 }
 
-/** Each measurement asks one adapter at a time, and so takes one slot. */
+/** Each measurement asks one adapter at a time, and so takes one slot. Idle adapters may be called too, so some are always left. */
 function sizeOf(lead: Work, repo: RepoState): number {
   const { stage } = lead.step;
   if (stage !== "stress" && stage !== "evaluate") {
@@ -49,7 +49,7 @@ function sizeOf(lead: Work, repo: RepoState): number {
     ? 1
     : sharedWith.length > 0
       ? SPARE_SLOTS
-      : SLOTS;
+      : SLOTS - SPARE_SLOTS;
 }
 
 /** A service's adapters all pass one stage before any begins the next, so that none takes traffic while the others are timed. */

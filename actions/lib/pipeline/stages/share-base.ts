@@ -1,8 +1,8 @@
 // Works out how an adapter is served on its base, or why it cannot be.
 
 import { sumBy } from "es-toolkit";
+import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
-import { digestOf } from "#base/digest.ts";
 import { InputError } from "#base/errors.ts";
 import { formatBytes } from "#base/format.ts";
 import { remember } from "#base/remember.ts";
@@ -58,7 +58,7 @@ function summaryOf(source: ModelSource): Promise<Record<string, unknown>> {
       definitionSchema,
     );
     return {
-      tokenizer: definition && digestOf(definition),
+      tokenizer: definition,
       "chat template": chatTemplate?.trim(),
       bos_token: specialTokens["bos_token"],
       eos_token: specialTokens["eos_token"],
@@ -102,7 +102,9 @@ export async function planSharing(
   const checkpoint = await readWholeModel(base);
   const { rank, slot } = await checkShareable(adapter, checkpoint);
   const [own, theirs] = [await summaryOf(model), await summaryOf(base)];
-  const changed = Object.keys(own).find((key) => own[key] !== theirs[key]);
+  const changed = Object.keys(own).find(
+    (key) => !isDeepStrictEqual(own[key], theirs[key]),
+  );
   if (changed !== undefined) {
     throw new UnshareableError(model.name, `its ${changed} is not the base's`);
   }

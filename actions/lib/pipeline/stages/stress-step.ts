@@ -14,6 +14,7 @@ import { fullResults, runStressCheck } from "#serving/stress/stress-check.ts";
 import { gateFailure } from "#serving/stress/verdict.ts";
 import { readWorkload } from "#serving/stress/workload.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import type { LimitName } from "#spec/settings/stress-schema.ts";
 import type { Attempt } from "../record/attempt.ts";
 import type { StageOutcome } from "../record/end-stage.ts";
 import type { Records } from "../record/ledger.ts";
@@ -37,31 +38,42 @@ export interface StressContext {
   atOnce?: number;
 }
 
+function loadOf({
+  service,
+  submission,
+  measured_replicas,
+}: Attempt): unknown[] {
+  return [
+    service?.name,
+    measured_replicas ?? service?.replicas,
+    pick(submission, ["stress", "generation_params", "formatter", "thinking"]),
+  ];
+}
+
+/** A sweep that missed a limit is not taken by a later attempt, and a move takes none from before it. */
 export function sweptFor(
   record: SubmissionRecord,
   records: readonly SubmissionRecord[],
 ): StressContext["swept"] {
-  const loadOf = ({ service, submission }: Attempt): unknown[] => [
-    service?.name,
-    service?.replicas,
-    pick(submission, ["stress", "generation_params", "formatter", "thinking"]),
-  ];
   const own = latestAttempt(record);
-  const other =
-    own.adapter &&
-    records.find(
-      ({ id, main }) =>
-        id !== record.id &&
-        main.stress?.sweep &&
-        main.stress.gate?.some(
-          ({ name, passed }) => name === "max_error_rate" && passed,
-        ) &&
-        // A redeploy measures again.
-        main.started_at >= (record.move?.started_at ?? "") &&
-        isEqual(loadOf(main), loadOf(own)),
-    );
-  const sweep = other?.main.stress?.sweep;
-  return other && sweep && { id: other.id, sweep };
+  for (const other of own.adapter ? records : []) {
+    const attempt = latestAttempt(other);
+    const { sweep, swept_with, gate = [] } = attempt.stress ?? {};
+    const missed = (limit: LimitName): boolean =>
+      gate.some(({ name, passed }) => name === limit && !passed);
+    const isEarlier = attempt.started_at < own.started_at;
+    if (
+      sweep &&
+      !swept_with &&
+      !missed("max_error_rate") &&
+      !(isEarlier && (record.move ?? missed("min_requests_per_s"))) &&
+      other.id !== record.id &&
+      isEqual(loadOf(attempt), loadOf(own))
+    ) {
+      return { id: other.id, sweep };
+    }
+  }
+  return undefined;
 }
 
 /** False if the load sweep is taken from another adapter, or is left out to spare a service that apps use. */
@@ -217,7 +229,7 @@ export async function performStress(
     return store.location + key;
   });
   return {
-    results: { stress: { ...result, kept_at } },
+    results: { stress: { ...result, swept_with: swept?.id, kept_at } },
     failure: gateFailure(result),
   };
 }

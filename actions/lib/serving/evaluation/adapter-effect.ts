@@ -13,7 +13,7 @@ import type { Endpoint } from "../manifest/endpoint.ts";
 import { NO_ADAPTER } from "../manifest/shared-base.ts";
 import { type Position, scoreText } from "./logprobs.ts";
 
-const PROBE = "Answer in one word. What is the colour of the sky? Blue.";
+const PROBE = "What colour is the sky? It is blue.";
 /** A server that is busy gives slightly different figures each time, so each side is scored several times. */
 const READINGS = 3;
 

@@ -8,7 +8,9 @@ import json
 import os
 import re
 import shutil
+import threading
 import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import numpy
@@ -20,6 +22,8 @@ from vllm.lora.resolver import LoRAResolver, LoRAResolverRegistry
 
 CONFIG, FACTORS, INDEX = "adapter_config.json", "adapter_model.safetensors", "paddock.json"
 NO_ADAPTER = "0" * 32
+# A download goes on when its client leaves, and vLLM then lets the next request in.
+LOCKS: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 def download(name: str, folder: Path) -> None:
@@ -82,12 +86,17 @@ def fetch(name: str) -> Path:
     return partial.rename(folder)
 
 
+def fetch_in_turn(name: str, lock: threading.Lock) -> Path:
+    with lock:
+        return fetch(name)
+
+
 class Resolver(LoRAResolver):  # type: ignore[misc]
     async def resolve_lora(self, base_model_name: str, lora_name: str) -> LoRARequest | None:
-        """vLLM asks for one name at a time, and numbers the adapter itself."""
+        """vLLM numbers the adapter itself."""
         if not re.fullmatch("[0-9a-f]{32}", lora_name):
             return None
-        folder = await asyncio.to_thread(fetch, lora_name)
+        folder = await asyncio.to_thread(fetch_in_turn, lora_name, LOCKS[lora_name])
         return LoRARequest(lora_name=lora_name, lora_int_id=1, lora_path=str(folder))
 
 

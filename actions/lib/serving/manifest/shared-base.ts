@@ -14,6 +14,12 @@ export const CACHED_ADAPTERS = 16;
 /** The resolver makes an adapter of this name, which changes nothing. On a CPU, a request for the base itself may get another request's adapter. */
 export const NO_ADAPTER = "0".repeat(32);
 
+/** How many of a service's adapters one gateway may ask at once. Gateways do not know what the others are asking. */
+export function slotsOfGateway(adapters: number, gateways: number): number {
+  const all = SLOTS - SPARE_SLOTS;
+  return adapters <= all ? all : Math.max(1, Math.floor(all / gateways));
+}
+
 const MODULE = "paddock_adapters";
 
 /** The resolver as an installed package, by the path of each file in a folder on PYTHONPATH. */

@@ -124,6 +124,8 @@ export const stressResultSchema = z.object({
   }),
   rounds: z.array(roundSchema),
   sweep: sweepSchema.optional(),
+  /** Set if that sweep ran with another adapter on the same service. */
+  swept_with: z.string().optional(),
   health: z
     .object({
       requests: z.int(),

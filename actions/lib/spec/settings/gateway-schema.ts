@@ -9,6 +9,12 @@ export const gatewaySchema = field
       .describe(
         "Where users reach the gateway. Reports then show how to call a model by its name.",
       ),
+    replicas: field
+      .integer({ min: 1, max: 64 })
+      .default(2)
+      .describe(
+        "How many replicas of the gateway run. They divide a shared base's slots among them.",
+      ),
     max_body_kib: field
       .integer({ min: 1, max: 16_384 })
       .default(16_384)

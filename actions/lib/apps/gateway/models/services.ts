@@ -1,5 +1,6 @@
 // Keeps a service that hangs or fails from harming the others.
 
+import { memoize } from "es-toolkit";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Catalog } from "./catalog.ts";
 import { Slots } from "./slots.ts";
@@ -18,7 +19,7 @@ export class Services {
   readonly #catalog: Catalog;
   readonly #open = new Map<string, number>();
   readonly #failedMs = new Map<string, number>();
-  readonly #slots = new Map<string, Slots>();
+  readonly #slotsOf = memoize((_service: string) => new Slots());
   #taken = 0;
 
   constructor(places: number, catalog: Catalog) {
@@ -41,14 +42,16 @@ export class Services {
     signal: AbortSignal,
     work: () => Promise<T>,
   ): Promise<T> {
-    if (route.slots && !this.#slots.has(service)) {
-      this.#slots.set(service, new Slots(route.slots));
-    }
-    const slots = this.#slots.get(service);
+    const { slots, endpoint } = route;
     this.#count(service, 1);
     try {
-      return await (slots?.hold(route.endpoint.model ?? "", signal, work) ??
-        work());
+      return await (slots
+        ? this.#slotsOf(service).hold(
+            { adapter: endpoint.model ?? "", slots },
+            signal,
+            work,
+          )
+        : work());
     } finally {
       this.#count(service, -1);
     }

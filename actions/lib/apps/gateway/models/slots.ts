@@ -1,22 +1,20 @@
 // Has the adapters of one service take turns. vLLM would leave a further one waiting for as long as the others stay busy.
 
 export class Slots {
-  readonly #count: number;
+  #count = 1;
   /** The open requests of each adapter that has a slot, the one that has had it longest first. */
   readonly #open = new Map<string, number>();
   /** In the order of arrival. */
   readonly #waiting = new Set<{ adapter: string; admit: () => void }>();
 
-  constructor(count: number) {
-    this.#count = count;
-  }
-
+  /** The number of `slots` follows the routing, so each request brings it. */
   async hold<T>(
-    adapter: string,
+    { adapter, slots }: { adapter: string; slots: number },
     signal: AbortSignal,
     work: () => Promise<T>,
   ): Promise<T> {
     signal.throwIfAborted();
+    this.#count = slots;
     await new Promise<void>((resolve, reject) => {
       const waiter = { adapter, admit: resolve };
       this.#waiting.add(waiter);

@@ -2,6 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import { mapValues } from "es-toolkit";
 import { jsonText } from "#base/documents/parse-json.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Supervision } from "#base/progress.ts";
@@ -20,7 +21,10 @@ export class UseNotes {
   readonly #supervision: Supervision;
   readonly #key = `${USE_NOTES}${randomUUID()}.json`;
   readonly #since = new Date().toISOString();
-  readonly #usedMs = new Map<string, number>();
+  readonly #lastMs = {
+    used: new Map<string, number>(),
+    battled: new Map<string, number>(),
+  };
   #dueMs = 0;
 
   constructor(store: ObjectStore, supervision: Supervision) {
@@ -29,24 +33,26 @@ export class UseNotes {
   }
 
   /** A version that has not been called for a while is noted at the next poll. */
-  note(id: string): void {
+  note(id: string, kind: "used" | "battled" = "used"): void {
     const now = Date.now();
-    if (now - (this.#usedMs.get(id) ?? 0) > NOTE_INTERVAL_MS) {
+    if (now - (this.#lastMs[kind].get(id) ?? 0) > NOTE_INTERVAL_MS) {
       this.#dueMs = 0;
     }
-    this.#usedMs.set(id, now);
+    this.#lastMs[kind].set(id, now);
   }
 
   async write(): Promise<void> {
     this.#dueMs = Date.now() + NOTE_INTERVAL_MS;
-    const used = Object.fromEntries(
-      [...this.#usedMs].map(([id, ms]) => [id, new Date(ms).toISOString()]),
+    const times = mapValues(this.#lastMs, (last) =>
+      Object.fromEntries(
+        [...last].map(([id, ms]) => [id, new Date(ms).toISOString()]),
+      ),
     );
     const note: UseNote = {
       format_version: 1,
       since: this.#since,
       until: new Date().toISOString(),
-      used,
+      ...times,
     };
     await tolerate(this.#supervision, () =>
       askStore(

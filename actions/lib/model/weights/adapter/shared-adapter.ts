@@ -144,6 +144,12 @@ export async function checkShareable(
       `the base has no module named ${misnamed.name}, so vLLM would ignore it`,
   );
 
+  // The adapter that stands for the base itself has a module of this name.
+  refuse(
+    !projections.some(({ name }) => name.endsWith(".o_proj.weight")) &&
+      "its base has no o_proj, and other layouts of attention are not supported",
+  );
+
   const rank = Math.max(config.r, ...Object.values(config.rank_pattern ?? {}));
   const slotRank = SLOT_RANKS.find((step) => step >= rank) ?? 0;
   refuse(

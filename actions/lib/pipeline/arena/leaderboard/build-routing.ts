@@ -1,5 +1,6 @@
 import { sortBy } from "es-toolkit";
-import { SLOTS, SPARE_SLOTS } from "#serving/manifest/shared-base.ts";
+import { groupBy } from "#base/grouping.ts";
+import { slotsOfGateway } from "#serving/manifest/shared-base.ts";
 import { profileOf } from "#serving/replies/profile.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 import { blendFilesOf, blendsOf } from "../../planner/blends.ts";
@@ -13,6 +14,7 @@ import {
   type RunningAttempt,
   type SubmissionRecord,
   isDeployed,
+  isIdle,
   openAttempt,
 } from "../../record/record.ts";
 import { isDown } from "../../record/service-record.ts";
@@ -63,29 +65,23 @@ function idleOf(
   routeOf: (record: SubmissionRecord, serving: RunningAttempt) => Route,
 ): Routing["idle"] {
   const warmRouteOf = (record: SubmissionRecord): Route | undefined => {
-    const { wish, main } = record;
+    const { main } = record;
     const running = services.get(main.service?.name ?? "");
     const endpoint = endpointOf(main, running?.endpoint);
-    return wish === "sleep" &&
-      main.adapter &&
+    return main.adapter &&
       endpoint &&
-      running?.phase === "ready"
+      running?.phase === "ready" &&
+      running.adapters?.[main.adapter.name]
       ? routeOf(record, { ...main, service: running.spec, endpoint })
       : undefined;
   };
-  return records
-    .filter(
-      (record) =>
-        record.wish === "sleep" ||
-        (record.wish === "serve" && record.woken_at && !isDeployed(record)),
-    )
-    .map((record) => ({
-      id: record.id,
-      name: nameOf(record.file),
-      model_name: record.main.submission.model_name,
-      since: canWake(record) ? record.idle_since : undefined,
-      route: warmRouteOf(record),
-    }));
+  return records.filter(isIdle).map((record) => ({
+    id: record.id,
+    name: nameOf(record.file),
+    model_name: record.main.submission.model_name,
+    since: canWake(record) ? record.idle_since : undefined,
+    route: warmRouteOf(record),
+  }));
 }
 
 export function routingOf(
@@ -94,6 +90,10 @@ export function routingOf(
   earlierNames?: Routing["names"],
 ): Routing {
   const { settings, records } = repo;
+  const routed = groupBy(
+    records.filter((record) => isDeployed(record) || isIdle(record)),
+    ({ main }) => main.service?.name,
+  );
   const routeOf = (
     record: SubmissionRecord,
     serving: RunningAttempt,
@@ -104,7 +104,12 @@ export function routingOf(
       name: serving.submission.model_name ?? id,
       weights: weightsOf(serving),
       ...profileOf(serving, settings),
-      slots: serving.adapter && SLOTS - SPARE_SLOTS,
+      slots:
+        serving.adapter &&
+        slotsOfGateway(
+          routed.get(serving.service.name)?.length ?? 0,
+          settings.gateway.replicas,
+        ),
       battles_before: battles_before ?? undefined,
       is_down: isDown(record, repo.services) || undefined,
     };
