@@ -232,7 +232,7 @@ describe.skipIf(unavailable)("the loop", () => {
     for (const changes of [
       { [FILE]: null, [renamed]: submission() },
       {
-        [renamed]: `\uFEFF# Tidied\r\nstress:\r\n  requests: "2"\r\ngeneration_params: {}\r\nmodel_repo: Org/Model\r\n`,
+        [renamed]: `\uFEFF# Tidied\r\nstress:\r\n  requests: "2"\r\ngeneration_params: {}\r\nevaluation: none\r\nmodel_repo: Org/Model\r\n`,
       },
       {
         "paddock.yaml": world.settingsWith({
