@@ -156,7 +156,9 @@ export function simulate(
       ),
       "something waits for each reference",
     );
-    checkDisks();
+    if (records.some(({ main }) => main.adapter)) {
+      checkDisks();
+    }
     checkRoutes(before, planned.unconfirmed.length > 0);
     return planned.entries.length;
   }
