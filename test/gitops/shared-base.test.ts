@@ -24,7 +24,7 @@ const ADAPTER_BYTES = sumBy(FACTORS, ({ data }) => data?.length ?? 0);
 
 function begin(options: WorldOptions = {}) {
   const policy = { max_gpus: 1, sources: [`s3://${BUCKET}/runs/`] };
-  return start({ ...options, settings: { policy } });
+  return start({ ...options, settings: { policy, ...options.settings } });
 }
 
 /** Saves a checkpoint for each step, and gives their files. */
@@ -237,7 +237,8 @@ describe.skipIf(unavailable)("adapters on a shared base", () => {
   });
 
   test("go idle one by one, and answer at once while their base runs", async () => {
-    const world = await begin();
+    // With so short a poll, the first look at a drain ends it.
+    const world = await begin({ settings: { gateway: { poll_s: 0.001 } } });
     const reconcile = () => world.job("reconcile", { run: 900 }).result;
     const busy = world.merge(await checkpoints(world, [1]));
     world.merge(await checkpoints(world, [2], { idle_minutes: 0.001 }));

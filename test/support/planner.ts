@@ -237,7 +237,10 @@ export function simulate(
     }
     for (const { id, name, route } of published?.idle ?? []) {
       const record = records.find((one) => one.id === id);
-      if (record?.reason || nameOf(record?.file ?? "") !== name) {
+      if (
+        nameOf(record?.file ?? "") !== name ||
+        records.every((one) => one.file !== record?.file || one.reason)
+      ) {
         unowed.add(id);
       }
       assert(
@@ -280,7 +283,9 @@ export function simulate(
           members.length > 0 ||
           isExcused ||
           own?.reason ||
-          own?.wish === "sleep",
+          own?.wish === "sleep" ||
+          // A version that a rename has brought here may be making room for its own move.
+          (own?.wish === "yield" && own.move),
         "a name that answers goes on answering, unless it is paused, retired, idle or has to make room",
       );
     }

@@ -46,6 +46,18 @@ test("an idle adapter goes on answering while it waits for its other replicas", 
   ]);
 });
 
+test("the service that an idle adapter has left drains, even if its last other version goes later", () => {
+  const world = withAdapters({}, { idle_minutes: 0 });
+  const { settings, files, update, deploy, state, draining } = world;
+  Object.assign(settings.clusters["main"] ?? {}, { image: "vllm:next" });
+  update("one", { request: { type: "redeploy", targets: ["1"] } });
+  deploy();
+  expect(state.services.size).toBe(2);
+  files.delete("submissions/0.yaml");
+  update("one");
+  expect(draining()).toEqual(["org-model-1_v1"]);
+});
+
 test("the notes stop an unused adapter, but not one that battles, nor a service's last", () => {
   const { repo, now, wait } = withAdapters(
     { idle_minutes: 60 },

@@ -21,6 +21,7 @@ import {
 } from "./reconcile-service.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
+import { wakeWanted } from "./wake-notes.ts";
 
 /** Long enough for a pod to stop (30 seconds) and for Argo CD to sync (every three minutes). */
 const MAX_WAIT_POLLS = 24;
@@ -154,10 +155,16 @@ export async function reconcileServices(
     const events = outcomes.flatMap((outcome) => outcome.events ?? []);
     const has = (state: Outcome["state"]): boolean =>
       outcomes.some((outcome) => outcome.state === state);
+    // An idle adapter answers until its base has drained, and such a request keeps the base.
+    const mayEndDrain = has("draining") && events.length > 0;
+    for (const problem of mayEndDrain ? await wakeWanted(run) : []) {
+      problems.add(problem);
+    }
     // A drain has its own deadline, which only the planner applies.
     const hasChanged =
       (events.length > 0 || has("draining")) &&
-      (await update(run, () => ({ events }))).entries.length > 0;
+      ((await update(run, () => ({ events }))).entries.length > 0 ||
+        mayEndDrain);
     if (hasChanged && unpublished.length === 0) {
       unpublished = await publishRouting(run);
     }

@@ -1,4 +1,5 @@
 import { uniq } from "es-toolkit";
+import { groupBy } from "#base/grouping.ts";
 import { hasPassed } from "../record/attempt.ts";
 import { FIND_WEIGHTS, LOSE_WEIGHTS } from "../record/events.ts";
 import { foldersOf } from "../record/placement.ts";
@@ -22,16 +23,18 @@ export function restoreEvents(
       isRestoring && !main.claim && urls.every((url) => isStored.get(url)),
   );
   // One version stores the weights again for all that use them. If an adapter cannot, as when its checkpoint is gone, another tries.
-  const losers = [...isStored].flatMap(([url, isComplete]) => {
-    const users = isComplete
-      ? []
-      : deployed.filter(
-          ({ urls, main }) =>
-            urls.includes(url) && !(main.adapter && main.failure),
-        );
-    const free = users.find(({ main }) => !main.claim);
-    return free && !users.some(({ isRestoring }) => isRestoring) ? free.id : [];
-  });
+  const lost = deployed
+    .filter(({ main }) => !(main.adapter && main.failure))
+    .flatMap((user) => user.urls.map((url) => ({ ...user, url })))
+    .filter(({ url }) => isStored.get(url) === false);
+  const losers = [...groupBy(lost, ({ url }) => url).values()].flatMap(
+    (users) => {
+      const free = users.find(({ main }) => !main.claim);
+      return free && !users.some(({ isRestoring }) => isRestoring)
+        ? free.id
+        : [];
+    },
+  );
   return [
     ...found.map(({ id }) => ({ id, event: FIND_WEIGHTS })),
     ...uniq(losers).map((id) => ({ id, event: LOSE_WEIGHTS })),

@@ -158,11 +158,15 @@ export function planServices(
       unroutedMs(old, settings) + drainSeconds * 1000 <= Date.parse(at);
     const earlier = isOver ? [] : (old.drain?.ids.filter(hasMoved) ?? []);
     const { name } = old.spec;
+    const isIdleHere = (record: SubmissionRecord): boolean =>
+      isIdle(record) && record.main.service?.name === name;
     const idle =
-      old.adapters && old.phase === "ready" && !demand.has(name)
-        ? before.filter(
-            (record) => isIdle(record) && record.main.service?.name === name,
-          )
+      old.adapters && old.phase === "ready"
+        ? before
+            .filter(isIdleHere)
+            .filter(
+              ({ id }) => !demand.has(name) || !isIdleHere(ledger.get(id)),
+            )
         : [];
     const moved = [...(routed.get(name) ?? []), ...idle]
       .map(({ id }) => id)

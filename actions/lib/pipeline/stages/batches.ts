@@ -68,11 +68,16 @@ export function nextBatch<One extends Work>(
     return peers;
   }
   const size = sizeOf(lead, repo);
-  return peers
-    .filter(
-      (work) =>
-        work === lead ||
-        (work.step.stage === lead.step.stage && sizeOf(work, repo) === size),
-    )
-    .slice(0, size);
+  const batch = [lead];
+  for (const work of peers) {
+    if (
+      batch.length < size &&
+      work !== lead &&
+      work.step.stage === lead.step.stage &&
+      sizeOf(work, repo) === size
+    ) {
+      batch.push(work);
+    }
+  }
+  return batch;
 }
