@@ -10,7 +10,7 @@ export default defineConfig({
         test: {
           name: "fast",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/{gitops,browser,act,vllm,slow,bench}/**"],
+          exclude: ["test/{gitops,browser,act,vllm,traffic,slow,bench}/**"],
           testTimeout: 60_000,
           hookTimeout: 60_000,
         },
@@ -48,6 +48,15 @@ export default defineConfig({
         test: {
           name: "vllm",
           include: ["test/vllm/*.test.ts"],
+          globalSetup: "test/support/servers.ts",
+          testTimeout: 900_000,
+          hookTimeout: 120_000,
+        },
+      },
+      {
+        test: {
+          name: "traffic",
+          include: ["test/traffic/*.test.ts"],
           globalSetup: "test/support/servers.ts",
           testTimeout: 900_000,
           hookTimeout: 120_000,

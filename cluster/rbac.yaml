@@ -13,6 +13,14 @@ metadata:
 # A model server never calls the Kubernetes API.
 automountServiceAccountToken: false
 ---
+# The gateway runs as this account. Give it the policy in gateway/store-policy.json.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: paddock-gateway
+  namespace: paddock
+automountServiceAccountToken: false
+---
 # A kubeconfig in the secret KUBECONFIG_TEXT signs in as this account. Never run a runner as it.
 apiVersion: v1
 kind: ServiceAccount
@@ -34,6 +42,13 @@ rules:
     verbs: [get, list, create, patch, delete]
   - apiGroups: [""]
     resources: [services]
+    verbs: [get, list, create, patch, delete]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [get, list, create, patch, delete]
+  # For the gateway.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
     verbs: [get, list, create, patch, delete]
   # Needed to report why a model server did not start.
   - apiGroups: [""]

@@ -98,11 +98,20 @@ async function bundlePage(): Promise<void> {
   });
 }
 
+/** A pod gets this one file through an annotation. */
+async function buildGatewayStarter(): Promise<void> {
+  await build({
+    entryPoints: ["actions/lib/serving/manifest/start-gateway.mts"],
+    outfile: "dist/start-gateway.mjs",
+  });
+}
+
 await rm("dist", { recursive: true, force: true });
 await mkdir("dist");
 await Promise.all([
   bundle(),
   bundlePage(),
+  buildGatewayStarter(),
   compileKernels(),
   ...TEMPLATE_FILES.map((path) => cp(path, `dist/template/${path}`)),
   ...COPIED.map((path) => copyFile(path, `dist/${basename(path)}`)),

@@ -1,6 +1,6 @@
 // The built gateway and its peer, in front of a stand-in engine.
 
-import { randomUUID } from "node:crypto";
+import { hash, randomUUID } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import getPort from "get-port";
@@ -27,11 +27,13 @@ import { CONTEXT_TOKENS, HUNG, SERVED, startEngine } from "./gateway-engine.ts";
 
 const HOST = "127.0.0.1";
 const MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
-const TOKEN = randomUUID();
+const [TOKEN, KEY] = [randomUUID(), randomUUID()];
 const HEADERS = {
   "content-type": "application/json",
-  authorization: `Bearer ${TOKEN}`,
+  authorization: `Bearer ${KEY}`,
 };
+/** They are counted, and never reached. */
+const KEY_LIMITS = { requests_per_minute: 1e9, tokens_per_minute: 1e12 };
 
 export const CHAT = "/v1/chat/completions";
 export const INPUT_TOKENS = 1024;
@@ -71,7 +73,7 @@ export interface Rig extends Proxy {
   tokenizer: string;
   /** Stores a tokenizer as a version's weights, and returns its route. */
   route(id: string, kind: keyof typeof KINDS, json?: string): Promise<Route>;
-  /** Returns when the gateway serves these, and no others. */
+  /** Returns when the gateway serves these, and no others. Each has a name and a key, and the first key opens all. */
   publish(models: Route[]): Promise<void>;
   metric(name: string): Promise<number>;
   /** The most resident memory so far, as Linux counts it. */
@@ -123,7 +125,7 @@ async function untilReady(
 }
 
 export async function startRouter(
-  engineUrl: string,
+  engineUrls: string[],
   supervision: Supervision,
 ): Promise<Proxy> {
   const spec = {
@@ -136,7 +138,8 @@ export async function startRouter(
   const child = new ChildProcess({
     program: join(bin, "vllm-router"),
     args: [
-      `--worker-urls=${engineUrl}`,
+      "--worker-urls",
+      ...engineUrls,
       "--policy=cache_aware",
       `--host=${HOST}`,
       `--port=${port}`,
@@ -154,6 +157,7 @@ export async function startRouter(
 export async function startRig(
   scratch: string,
   signal: AbortSignal,
+  env: Record<string, string> = {},
 ): Promise<Rig> {
   const source = await openSource(
     { model_repo: MODEL },
@@ -180,10 +184,14 @@ export async function startRig(
       `--store=${scratch}`,
       `--config=${join(scratch, "paddock.yaml")}`,
     ],
-    env: { PADDOCK_GATEWAY_TOKEN: TOKEN },
+    env: { ...env, PADDOCK_GATEWAY_TOKEN: TOKEN },
   });
   const get = async (path: string): Promise<string> =>
-    (await request(url + path, { headers: HEADERS })).body.text();
+    (
+      await request(url + path, {
+        headers: { authorization: `Bearer ${TOKEN}` },
+      })
+    ).body.text();
   return {
     url,
     child,
@@ -213,6 +221,21 @@ export async function startRig(
         battle_budget: 1,
         models,
         blends: [],
+        names: models.map(({ id }) => ({
+          name: id,
+          id,
+          members: [{ id, weight: 1 }],
+        })),
+        keys: Object.fromEntries(
+          models.map(({ id }, index) => [
+            id,
+            {
+              sha256: hash("sha256", index === 0 ? KEY : id),
+              models: index === 0 ? [id, "*"] : [id],
+              ...KEY_LIMITS,
+            },
+          ]),
+        ),
       };
       await store.write(ROUTING_KEY, JSON.stringify(routing));
       await untilReady({ url, child }, signal, async () => {

@@ -28,6 +28,7 @@ import {
 } from "./gateway-rig.ts";
 
 const CLIENTS = 8;
+const KEYS = [10, 1000];
 const SIZES: Size[] = [
   // V8 needs thousands of requests to optimize their path.
   { name: "1 KB", bytes: 1e3, distinct: 1000, requests: 2000, warmUp: 10_000 },
@@ -128,16 +129,32 @@ async function besideRouter(
   sizes: Workload[],
   run: Run,
 ): Promise<string> {
-  const rows = [["Request", "Paddock", "vllm-router", "Ratio", "Its range"]];
-  const cases = [
+  const own = await rig.route("own", "own");
+  const rows = [
+    [
+      "Request",
+      "Keys and names",
+      "Paddock",
+      "vllm-router",
+      "Ratio",
+      "Its range",
+    ],
+  ];
+  const cases = KEYS.flatMap((keys) => [
     ...sizes
       .slice(0, 1)
-      .map((size) => ({ call: STREAM, size: { ...size, ...STREAMED } })),
-    ...sizes.map((size) => ({ call: WHOLE_CHAT, size })),
-  ];
-  const router = await startRouter(rig.engineUrl, run);
+      .map((size) => ({ keys, call: STREAM, size: { ...size, ...STREAMED } })),
+    ...sizes
+      .slice(0, keys === KEYS[0] ? undefined : 1)
+      .map((size) => ({ keys, call: WHOLE_CHAT, size })),
+  ]);
+  const router = await startRouter([rig.engineUrl], run);
   try {
-    for (const { call, size } of cases) {
+    for (const { keys, call, size } of cases) {
+      await rig.publish([
+        own,
+        ...range(1, keys).map((index) => ({ ...own, id: `other-${index}` })),
+      ]);
       const label = `${call.name}, ${size.name}`;
       const loads = [
         loadOf(rig, call, size),
@@ -150,6 +167,7 @@ async function besideRouter(
       const ratios = ours.map((ms, round) => ms / (theirs[round] ?? 0));
       rows.push([
         label,
+        String(keys),
         rounded(median(ours)),
         rounded(median(theirs)),
         `${median(ratios).toFixed(2)}×`,
@@ -199,9 +217,8 @@ export async function benchmarkGateway(
   );
   const rig = await startRig(scratch, run.signal);
   try {
-    const own = await rig.route("own", "own");
-    await rig.publish([own]);
     const compared = await besideRouter(rig, sizes, run);
+    const own = await rig.route("own", "own");
 
     await rig.publish([
       own,

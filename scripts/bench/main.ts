@@ -6,6 +6,7 @@ import type { Supervision } from "#base/progress.ts";
 import { GIB } from "#base/units.ts";
 import { parseCount } from "../paddock/arguments.ts";
 import { supervised } from "../paddock/frame.ts";
+import { benchmarkBalancing } from "./balancing.ts";
 import { benchmarkCases } from "./cases.ts";
 import { benchmarkGatewayLoad } from "./gateway-load.ts";
 import { benchmarkGateway } from "./gateway.ts";
@@ -44,6 +45,7 @@ const BENCHMARKS: Record<
   score: benchmarkScore,
   gateway: benchmarkGateway,
   "gateway-load": benchmarkGatewayLoad,
+  balancing: benchmarkBalancing,
   ratings: benchmarkRatings,
 };
 

@@ -28,12 +28,16 @@ export interface Server {
   stop: () => void;
 }
 
-export async function listen(handler: RequestListener): Promise<Server> {
+export async function listen(
+  handler: RequestListener,
+  host = "127.0.0.1",
+  port = 0,
+): Promise<Server> {
   const server = createServer(handler);
-  await once(server.listen(0, "127.0.0.1"), "listening");
+  await once(server.listen(port, host), "listening");
   const address = server.address();
   return {
-    url: `http://127.0.0.1:${typeof address === "object" ? address?.port : ""}`,
+    url: `http://${host}:${typeof address === "object" ? address?.port : ""}`,
     stop: () => server.close().closeAllConnections(),
   };
 }

@@ -2,11 +2,12 @@ import { serveGateway } from "#apps/gateway/serve.ts";
 import type { Supervision } from "#base/progress.ts";
 import { gatewaySecrets, gatewayStores } from "#connect/gateway.ts";
 import { readSettings } from "#spec/settings/read-settings.ts";
-import { EXIT, printResult, type CommonOptions } from "./frame.ts";
+import { type CommonOptions, EXIT, printResult } from "./frame.ts";
 
 export interface GatewayOptions extends CommonOptions {
   host: string;
   port: number;
+  demandPort?: number;
   store?: string;
 }
 
@@ -19,6 +20,7 @@ export async function gateway(
     {
       host: options.host,
       port: options.port,
+      demandPort: options.demandPort,
       settings: settings.gateway,
       secrets: gatewaySecrets(),
       stores: gatewayStores(options.store ?? settings.store.url, settings),

@@ -4,20 +4,21 @@ import { defaultBranchOf } from "#apps/init/checkout.ts";
 import { chooseActions } from "#apps/init/choose-actions.ts";
 import { type Facts, firstSettings } from "#apps/init/first-settings.ts";
 import { type InitResult, diffOf, initReport } from "#apps/init/init-report.ts";
-import { lacksSettings, planInit, planUpgrade } from "#apps/init/plan-files.ts";
 import { APPLY } from "#apps/init/plan-cluster.ts";
+import { lacksSettings, planInit, planUpgrade } from "#apps/init/plan-files.ts";
 import { type Step, performSteps } from "#apps/init/steps.ts";
 import {
   type TeamFiles,
   readTeamFiles,
   writeChanges,
 } from "#apps/init/team-files.ts";
-import { SYNC, WORKFLOWS } from "#apps/init/template-files.ts";
+import { SETTINGS, SYNC, WORKFLOWS } from "#apps/init/template-files.ts";
 import { branchIn } from "#apps/init/templates.ts";
 import { printable } from "#base/documents/printable.ts";
 import type { Supervision } from "#base/progress.ts";
 import { planSetup } from "#connect/init.ts";
 import { type Prompts, openPrompts } from "#connect/prompts.ts";
+import { readSetup } from "#spec/settings/read-settings.ts";
 import packageJson from "../../package.json" with { type: "json" };
 import { parseRelease } from "./arguments.ts";
 import { type CommonOptions, EXIT, printResult } from "./frame.ts";
@@ -47,6 +48,12 @@ function releasedActions(): string | undefined {
   );
 }
 
+/** Undefined until the team has settings that name a cluster. */
+function storeIn(text: string | undefined): string | undefined {
+  const { value } = readSetup(text ?? "");
+  return value?.hasClusters ? value.settings.store.url : undefined;
+}
+
 async function upgrade(
   { folder, team, branch }: Target,
   { actions: given }: InitOptions,
@@ -54,7 +61,11 @@ async function upgrade(
   const built = releasedActions();
   const actionsFor = (path: string): string | undefined =>
     chooseActions(team, path, { given, built }, true);
-  const { changes, warnings } = planUpgrade(team, { branch, actionsFor });
+  const { changes, warnings } = planUpgrade(team, {
+    branch,
+    actionsFor,
+    store: storeIn(team.texts.get(SETTINGS)),
+  });
   await writeChanges(folder, changes);
   const actions = actionsFor(SYNC) ?? "";
   const isNew = changes.some(
@@ -134,7 +145,11 @@ async function setUp(
   );
   const { changes, warnings } = planInit(
     team,
-    { branch, actionsFor: (path) => choose(path, given) },
+    {
+      branch,
+      actionsFor: (path) => choose(path, given),
+      store: storeIn(team.texts.get(SETTINGS)) ?? facts?.store,
+    },
     facts && firstSettings(facts),
   );
   await writeChanges(folder, changes);

@@ -25,8 +25,14 @@ type Serve = (
   supervision: Supervision,
 ) => Promise<void>;
 
-function welcome(url: string, names: string[], hasToken: boolean): string {
-  const key = hasToken ? 'os.environ["PADDOCK_GATEWAY_TOKEN"]' : '"none"';
+function welcome(
+  url: string,
+  names: string[],
+  hasToken: boolean,
+  hasKeys: boolean,
+): string {
+  const own = hasKeys ? '"YOUR_KEY"' : '"none"';
+  const key = hasToken ? 'os.environ["PADDOCK_GATEWAY_TOKEN"]' : own;
   return printable(`
 Serving ${listOf(names)}. Chat, battle and vote at ${url}
 
@@ -85,7 +91,12 @@ export async function prepareToServe(
         onListening: (url) =>
           printResult(options, {
             json: { url },
-            text: welcome(url, names, token !== undefined),
+            text: welcome(
+              url,
+              names,
+              token !== undefined,
+              Object.keys(settings.gateway.keys).length > 0,
+            ),
           }),
       },
       supervision,

@@ -23,7 +23,10 @@ test("every YAML example is a valid submission or valid settings", () => {
   const uncommented = read("paddock.yaml").replaceAll(/^# (?=[a-z]+:| )/gm, "");
   const problems = [...examples, uncommented].flatMap((text) => {
     const { errors, warnings } = /^(model_repo|submission_type):/m.test(text)
-      ? readSubmission(text, settingsSchema.parse({}))
+      ? readSubmission(
+          text,
+          settingsSchema.parse({ gateway: { cluster: "default" } }),
+        )
       : readSetup(text);
     return [...errors, ...warnings].map(
       ({ message }) => `${message} in ${text}`,

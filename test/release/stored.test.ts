@@ -114,7 +114,14 @@ describe.each([first, second])("$folder", (fixture) => {
       ({ phase, gpu_hours }) =>
         phase !== "deleting" && Object.keys(gpu_hours).some(isVersionId),
     );
-    expect(new Set(live.map(({ spec }) => renderManifest(spec)))).toEqual(
+    // Several replicas have since been given a Service that lists them.
+    const rendered = live.map(({ spec }) =>
+      renderManifest(spec).replace(
+        /^---\n(.*\n){3} {2}name: .*-pods\n[^]*/m,
+        "",
+      ),
+    );
+    expect(new Set(rendered)).toEqual(
       new Set(under("git/manifests/main/org-model").map(text)),
     );
   });

@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { sum } from "es-toolkit";
 import { expect } from "vitest";
 import { stringify } from "yaml";
 import { FolderObjects } from "#adapters/local/folder-objects.ts";
@@ -50,6 +51,7 @@ export interface GatewayOptions {
   /** False where there is no routing snapshot yet. */
   awaitsReady?: boolean;
   port?: string;
+  args?: string[];
 }
 
 /** Runs the built gateway on loopback until the test ends. */
@@ -59,6 +61,7 @@ export async function startGateway({
   settings,
   awaitsReady = true,
   port = "0",
+  args = [],
 }: GatewayOptions) {
   const gateway = { poll_s: 0.1, requests_per_minute: 100_000, ...settings };
   const config = writeFile(
@@ -67,7 +70,13 @@ export async function startGateway({
     stringify({ gateway }),
   );
   const started = startPaddock(
-    ["gateway", `--port=${port}`, `--store=${store}`, `--config=${config}`],
+    [
+      "gateway",
+      `--port=${port}`,
+      `--store=${store}`,
+      `--config=${config}`,
+      ...args,
+    ],
     {
       env: {
         PADDOCK_GATEWAY_TOKEN: TOKEN,
@@ -162,6 +171,7 @@ export function routingOf(
   models: Route[],
   blends: Routing["blends"] = [],
   names?: Routing["names"],
+  rest?: Partial<Routing>,
 ) {
   return JSON.stringify({
     format_version: 2,
@@ -169,6 +179,7 @@ export function routingOf(
     models,
     blends,
     names,
+    ...rest,
   } satisfies Routing);
 }
 
@@ -214,4 +225,18 @@ export async function arena(
   const start = (options: Partial<GatewayOptions> = {}) =>
     startGateway({ store: store.location, env, ...options });
   return { engine, store, route, publish, start, hold: engine.hold };
+}
+
+/** The sum of a metric's series whose labels contain all of `parts`. */
+export function metricIn(text: string, name: string, ...parts: string[]) {
+  return sum(
+    text
+      .split("\n")
+      .filter(
+        (line) =>
+          line.startsWith(`${name}{`) &&
+          parts.every((part) => line.includes(part)),
+      )
+      .map((line) => Number(line.split(" ").at(-1))),
+  );
 }

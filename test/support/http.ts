@@ -11,16 +11,17 @@ import { onTestFinished } from "vitest";
 export async function serve(
   handle: (request: IncomingMessage, response: ServerResponse) => unknown,
   tls?: { key: string; cert: string },
+  { host = "127.0.0.1", port = 0 } = {},
 ) {
   const server = tls ? createTlsServer(tls) : createServer();
   server.on("request", (request, response) => void handle(request, response));
-  await once(server.listen(0, "127.0.0.1"), "listening");
+  await once(server.listen(port, host), "listening");
   onTestFinished(() => {
     server.closeAllConnections();
     server.close();
   });
   const address = server.address();
-  return `${tls ? "https" : "http"}://127.0.0.1:${typeof address === "object" ? address?.port : ""}`;
+  return `${tls ? "https" : "http"}://${host}:${typeof address === "object" ? address?.port : ""}`;
 }
 
 export function sendJson(

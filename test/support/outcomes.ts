@@ -10,8 +10,12 @@ import {
 } from "#pipeline/record/record-file.ts";
 import type { Step } from "#pipeline/record/steps.ts";
 import { checkOutcome } from "#pipeline/stages/check-step.ts";
-import { clusterSpecOf } from "#serving/manifest/cluster-spec.ts";
+import {
+  clusterSpecOf,
+  switchesInPlace,
+} from "#serving/manifest/cluster-spec.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import { replicaFieldsOf } from "#spec/submission/replicas.ts";
 import { nameService } from "#serving/manifest/service.ts";
 import { flagArguments } from "#serving/manifest/vllm-command.ts";
 
@@ -43,11 +47,14 @@ function outcomeOf(step: Step, settings?: Settings): StageOutcome {
       name: `${model_repo}/${quantization.mode}`,
     };
     const cluster = settings?.clusters["main"];
+    const replicas = replicaFieldsOf(serving.replicas);
     const own = nameService("model", {
       ...spec,
       cluster: "main",
       gpus: serving.gpus ?? 1,
-      replicas: serving.replicas,
+      ...replicas,
+      is_scaling_fixed:
+        (replicas.scaling && !switchesInPlace(cluster)) || undefined,
       vllm_args: flagArguments(serving.vllm_args),
       adapters: adapter && { rank: 16, bytes: 1, disk_gib: 20, generation: 1 },
       weights_url: `s3://weights/${model_repo}/${quantization.mode}/`,

@@ -43,19 +43,21 @@ import { eventOf } from "./outcomes.ts";
 export const BUDGET = 3;
 export const RUNS = ["one", "two"];
 
-/** No file in these tests depends on the settings. */
+/** No file in these tests depends on other settings than these. */
+const SETTINGS = settingsSchema.parse({ gateway: { cluster: "default" } });
 const parsed = memoize((pathAndText: string) => {
   const [path = "", ...lines] = pathAndText.split("\n");
-  return readManagedFile(path, lines.join("\n"), settingsSchema.parse({}));
+  return readManagedFile(path, lines.join("\n"), SETTINGS);
 });
 
 export function simulate(
   replace: boolean,
   policy: object = {},
-  { serializes = true } = {},
+  { serializes = true, platform = "kserve" } = {},
 ) {
   const settings = settingsSchema.parse({
-    clusters: { main: { replace } },
+    clusters: { main: { replace, platform } },
+    gateway: { cluster: "main" },
     policy: { max_gpus: BUDGET, ...policy },
     pipeline: { retry_minutes: 0 },
     transfer: { runners: 3, runner_gb: 1e-6 },

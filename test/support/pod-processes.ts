@@ -68,7 +68,10 @@ function mountFiles(root: string, pod: Pod, container: V1Container) {
   }
 }
 
-async function passesProbe({ readinessProbe }: V1Container, url: string) {
+export async function passesProbe(
+  { readinessProbe }: V1Container,
+  url: string,
+) {
   const reply = await fetch(url + readinessProbe?.httpGet?.path).catch(
     () => undefined,
   );
@@ -85,16 +88,47 @@ function environmentOf(pid: string) {
   }
 }
 
+/** A path in a volume moves under `home`, and `edit` may change an argument. */
+export function startContainer(
+  pod: Pod,
+  container: V1Container,
+  environment: Record<string, string | undefined>,
+  { home, edit }: { home: string; edit: (argument: string) => string },
+) {
+  if (Object.keys(networkInterfaces()).join() !== "lo") {
+    throw new Error(
+      "A pod listens on every interface, so it needs a network namespace with loopback alone. Run it under test/act/isolated.",
+    );
+  }
+  const { command = INITIALIZER, args = [], volumeMounts = [] } = container;
+  const mounts = [MODEL_FOLDER, ...volumeMounts.map((each) => each.mountPath)];
+  const moved = (text: string) =>
+    mounts.some((mount) => text.startsWith(mount)) ? join(home, text) : text;
+  mountFiles(home, pod, container);
+  const variables = Object.entries<string | undefined>({
+    ...MACHINE_VARIABLES,
+    ...environment,
+    HOME: home,
+  }).flatMap(([name, value]) =>
+    value === undefined ? [] : [`${name}=${moved(value)}`],
+  );
+  return new ChildProcess({
+    program: "env",
+    args: [
+      "--ignore-environment",
+      ...variables,
+      ...command,
+      ...args.map((one) => edit(moved(one))),
+    ],
+    cwd: home,
+  });
+}
+
 /**
  * Runs the cluster's first pod with the programs in `bin`, until the pod is deleted. The arguments and
  * variables are the pod's own, except that a path in a volume moves under a scratch folder, and the port is a free one.
  */
 export function runPod(cluster: Cluster, bin: string, secret: StoreSecret) {
-  if (Object.keys(networkInterfaces()).join() !== "lo") {
-    throw new Error(
-      "A pod listens on every interface, so it needs a network namespace with loopback alone. Use npm run test:vllm.",
-    );
-  }
   const home = scratchFolder();
   const containers: ChildProcess[] = [];
   const finished = new AbortController();
@@ -104,34 +138,15 @@ export function runPod(cluster: Cluster, bin: string, secret: StoreSecret) {
   let port = 0;
 
   function start(pod: Pod, container: V1Container) {
-    const { command = INITIALIZER, args = [], volumeMounts = [] } = container;
-    const mounts = [
-      MODEL_FOLDER,
-      ...volumeMounts.map((each) => each.mountPath),
-    ];
-    const moved = (text: string) =>
-      mounts.some((mount) => text.startsWith(mount)) ? join(home, text) : text;
-    mountFiles(home, pod, container);
-    const variables = Object.entries<string | undefined>({
-      ...MACHINE_VARIABLES,
-      ...variablesOf(container, secret),
-      PATH: `${bin}:/usr/bin:/bin`,
-      HOME: home,
-    }).flatMap(([name, value]) =>
-      value === undefined ? [] : [`${name}=${moved(value)}`],
+    const child = startContainer(
+      pod,
+      container,
+      { ...variablesOf(container, secret), PATH: `${bin}:/usr/bin:/bin` },
+      {
+        home,
+        edit: (argument) => argument.replace(/^--port=\d+/, `--port=${port}`),
+      },
     );
-    const child = new ChildProcess({
-      program: "env",
-      args: [
-        "--ignore-environment",
-        ...variables,
-        ...command,
-        ...args.map((one) =>
-          moved(one).replace(/^--port=\d+/, `--port=${port}`),
-        ),
-      ],
-      cwd: home,
-    });
     containers.push(child);
     return child;
   }

@@ -14,7 +14,8 @@ declare module "vitest" {
 /** One control plane serves all tests, since each has a namespace of its own. */
 export async function setup(project: TestProject) {
   const programs = findControlPlane();
-  const controlPlane = programs && (await startControlPlane(programs));
+  const controlPlane =
+    programs && (await startControlPlane(programs, project.name === "traffic"));
   project.provide("controlPlane", controlPlane?.access);
   return () => controlPlane?.stop();
 }

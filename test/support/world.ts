@@ -394,10 +394,10 @@ async function startWorld(minio: Minio, options: WorldOptions) {
         (key) => !/\/(results|evaluations|arena|scores)\//.test(key),
       );
     },
-    terminal: (args: string[], cwd?: string) =>
+    terminal: (args: string[], cwd?: string, KUBECONFIG = cluster.kubeconfig) =>
       paddock([...args, "--remote", github.bare], {
         cwd,
-        env: { ...minio.env, HF_ENDPOINT: "", KUBECONFIG: cluster.kubeconfig },
+        env: { ...minio.env, HF_ENDPOINT: "", KUBECONFIG },
       }),
     /** The cluster, the manifests and the records agree on this many services, and nothing is half done. */
     async expectSettled(count: number, branch = "main") {

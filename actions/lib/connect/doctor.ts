@@ -16,6 +16,7 @@ import {
   ok,
   warning,
 } from "#apps/doctor/finding.ts";
+import { checkGateway } from "#apps/doctor/gateway.ts";
 import { checkGitHub } from "#apps/doctor/github.ts";
 import { checkHub } from "#apps/doctor/hub.ts";
 import { checkJudge } from "#apps/doctor/judge.ts";
@@ -23,21 +24,27 @@ import { type OidcCheck, withOidc } from "#apps/doctor/oidc.ts";
 import { checkPairJudge } from "#apps/doctor/pair-judge.ts";
 import { checkRewardModel } from "#apps/doctor/reward-model.ts";
 import { checkWorkflows } from "#apps/doctor/workflows.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
 import { rememberSecret } from "#base/documents/secrets.ts";
 import { remoteUrl } from "#base/io/git-process.ts";
 import { retry } from "#base/retry.ts";
+import {
+  ROUTING_KEY,
+  routingSchema,
+} from "#pipeline/arena/leaderboard/routing.ts";
 import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
 import { pairJudgeOf } from "#serving/evaluation/judge.ts";
+import { gatewayNameOf } from "#serving/manifest/traffic.ts";
 import type { Setup } from "#spec/settings/read-settings.ts";
 import { type Settings, settingsSchema } from "#spec/settings/schema.ts";
 import {
   kubeAccess,
   openBucket,
-  openHub,
   openBucketStore,
+  openHub,
 } from "./adapters.ts";
-import { idTokenAccess, proxies, variable } from "./environment.ts";
 import { deployKeyFor } from "./deploy-key.ts";
+import { idTokenAccess, proxies, variable } from "./environment.ts";
 import { STS_AUDIENCE, idTokenFor } from "./oidc.ts";
 
 const NEEDS_CLUSTER = "Skipped until paddock.yaml names a cluster.";
@@ -138,7 +145,7 @@ async function defaultBranchOf(
 }
 
 function clusterParts(
-  { clusters, installation }: Settings,
+  { clusters, installation, gateway }: Settings,
   remote: string,
 ): Part[] {
   return Object.entries(clusters).map(([name, cluster]) => ({
@@ -152,6 +159,7 @@ function clusterParts(
         {
           cluster,
           installation,
+          hasGateway: gateway.cluster === name,
           isOidc: access.idToken !== undefined,
           defaultBranch: () => defaultBranchOf(remote, signal),
         },
@@ -170,6 +178,31 @@ function clusterParts(
       yield* withOidc(token, checks);
     },
   }));
+}
+
+function gatewayPart(settings: Settings): Part {
+  const cluster = settings.clusters[settings.gateway.cluster ?? ""];
+  if (cluster === undefined) {
+    return skipped("Gateway", "Without gateway.cluster, Paddock deploys none.");
+  }
+  return {
+    name: "Gateway",
+    async *check(signal) {
+      const { namespace } = cluster;
+      const inspector = new Inspector(
+        new KubeApi(kubeAccess(cluster), signal),
+        namespace,
+      );
+      const routing = await (
+        await openBucket(settings, signal)
+      ).read(ROUTING_KEY);
+      const running = parseJson(routing ?? "", routingSchema)
+        ?.models.filter(({ replicas }) => replicas?.min !== 0)
+        .map(({ id }) => id);
+      const name = gatewayNameOf(settings.installation);
+      yield* checkGateway({ inspector, name, namespace, running }, signal);
+    },
+  };
 }
 
 function judgePart({ score: { judge } }: Settings): Part {
@@ -256,6 +289,7 @@ export function partsOf(setup: Setup, remote: string): Part[] {
     hasClusters
       ? clusterParts(settings, remote)
       : skipped("Cluster", NO_CLUSTER, setupAdvice),
+    gatewayPart(settings),
     judgePart(settings),
     pairJudgeParts(settings),
     rewardParts(settings),

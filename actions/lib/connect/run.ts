@@ -93,7 +93,7 @@ function connect(tip: Tip, state: GitState, progress: Progress): Connections {
       const isUncommitted = latest.records.some(
         (record) => record.id in users && isTemporary(record),
       );
-      return { text: await latest.manifestOf(spec), held, isUncommitted };
+      return { text: await latest.manifestOf(spec), spec, held, isUncommitted };
     },
     async open({ cluster, namespace }, signal) {
       const { KubeApi } = await import("#adapters/kube/api.ts");

@@ -9,8 +9,8 @@ import type { LeaderboardOptions } from "../leaderboard.ts";
 import type { RateFilesOptions } from "../rate.ts";
 import type { ScoreOptions } from "../score.ts";
 import {
-  globalOptions,
   gitOpsCommand,
+  globalOptions,
   program,
   subcommand,
 } from "./program.ts";
@@ -124,6 +124,11 @@ export function declareArenaCommands(): void {
       "127.0.0.1",
     )
     .option("--port <port>", "0 picks a free port", parsePort, 8080)
+    .option(
+      "--demand-port <port>",
+      "a further port, where KEDA reads each service's demand",
+      parsePort,
+    )
     .option("--store <place>", "a folder or an s3:// URL (default: store.url)")
     .action((options: GatewayOptions) =>
       supervised(async (supervision) =>
@@ -133,6 +138,16 @@ export function declareArenaCommands(): void {
         ),
       ),
     );
+
+  subcommand(
+    "key <name>",
+    "make an app's key for the gateway, and print its lines for paddock.yaml",
+    "key support-app",
+  ).action((name: string) =>
+    supervised(async () =>
+      (await import("../key.ts")).key(name, globalOptions()),
+    ),
+  );
 
   subcommand(
     "rate <battles...>",

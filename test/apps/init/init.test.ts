@@ -83,7 +83,10 @@ test("with no terminal and no flags, init writes what it can and names the flags
   expect(pathsOf(first, "written")).toContain(
     "submissions/examples/smollm2.yaml",
   );
-  expect(pathsOf(first, "skipped")).toEqual(WORKFLOWS);
+  expect(pathsOf(first, "skipped")).toEqual([
+    ...WORKFLOWS,
+    "cluster/gateway/store-policy.json",
+  ]);
   expect(first.warnings.join("\n")).toMatch(
     /--actions[^]*--store[^]*GH_TOKEN.*--yes/,
   );

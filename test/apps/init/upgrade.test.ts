@@ -11,6 +11,7 @@ import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
 import { pathsOf, runInit } from "./new-repository.ts";
 
 const ACTIONS = "--actions=team/paddock@v0.1.0";
+const POLICY = "cluster/gateway/store-policy.json";
 const CHECK = ".github/workflows/check.yml";
 
 const read = (cwd: string, path: string) =>
@@ -70,7 +71,8 @@ test("the release's files become today's, on the team's branch and actions, with
 
   const again = await runInit(["--upgrade"], { cwd });
   expect(again.warnings).toEqual([]);
-  expect(pathsOf(again, "unchanged")).toHaveLength(again.files.length);
+  expect(pathsOf(again, "unchanged")).toHaveLength(again.files.length - 1);
+  expect(pathsOf(again, "skipped"), "there is no store yet").toEqual([POLICY]);
 });
 
 test("an upgrade shows the difference of what it updates, and of what the team changed and keeps", async () => {
@@ -92,7 +94,7 @@ test("an upgrade shows the difference of what it updates, and of what the team c
 
   const again = await runInit(["--upgrade"], { cwd });
   expect(pathsOf(again, "kept")).toEqual(["cluster/rbac.yaml"]);
-  expect(pathsOf(again, "skipped")).toEqual([CHECK]);
+  expect(pathsOf(again, "skipped")).toEqual([CHECK, POLICY]);
 });
 
 test.for([SYNC, SUBMIT])(

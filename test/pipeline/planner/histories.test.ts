@@ -13,6 +13,7 @@ import { deployedAmong, demandOf, tasksOf } from "#pipeline/record/queries.ts";
 import { isCanary } from "#pipeline/planner/routes.ts";
 import { isDeployed, latestAttempt } from "#pipeline/record/record.ts";
 import type { Step } from "#pipeline/record/steps.ts";
+import { replicaFieldsOf } from "#spec/submission/replicas.ts";
 import { RUNS, simulate } from "../../support/planner.ts";
 
 const HISTORIES = Number(process.env["PADDOCK_TEST_HISTORIES"] ?? 400);
@@ -51,7 +52,15 @@ const moves = fc.oneof(
   weighted(2, {
     type: fc.constant("scale"),
     file,
-    replicas: fc.integer({ min: 1, max: 3 }),
+    replicas: fc.constantFrom(
+      1,
+      2,
+      3,
+      1,
+      2,
+      { min: 0, max: 1 },
+      { min: 1, max: 3 },
+    ),
   }),
   weighted(2, {
     type: fc.constantFrom("remove", "break", "rename", "revert"),
@@ -109,7 +118,9 @@ const histories = fc
   .map(([history, kind]) => history.map((move) => ({ ...move, ...kind })));
 
 function play(history, replace: boolean, serializes: boolean) {
-  const world = simulate(replace, {}, { serializes });
+  // Only a plain Deployment goes between a number and a range in place.
+  const platform = history.length % 2 ? "kserve" : "deployment";
+  const world = simulate(replace, {}, { serializes, platform });
   const { settings, files, state, update, write } = world;
   const earlier = new Map<string, string>();
   /** Runners that share an upload may each end it, however late. */
@@ -292,7 +303,7 @@ function expectSettled({
   } of deployed) {
     wanted[service.name] = Math.max(
       wanted[service.name] ?? 0,
-      submission.serving.replicas,
+      replicaFieldsOf(submission.serving.replicas).replicas,
     );
   }
   const demanded = [...demandOf(records)].map(
@@ -307,6 +318,19 @@ function expectSettled({
         [...services].map(([name, { replicas }]) => [name, replicas]),
       ),
     ).toEqual(wanted);
+  }
+  for (const [name, { spec }] of state.services) {
+    const ranges = deployed
+      .filter(({ main }) => main.service.name === name)
+      .map(({ main }) => replicaFieldsOf(main.submission.serving.replicas));
+    assert(
+      ranges.some(({ scaling }) => scaling) === Boolean(spec.scaling) &&
+        ranges.every(
+          ({ replicas, scaling }) =>
+            (scaling?.min ?? replicas) <= (spec.scaling?.min ?? spec.replicas),
+        ),
+      "a service has a range if a file asks for one, and no fewer replicas than any asks for",
+    );
   }
   expect(tasksOf(records).filter(({ record }) => !isQueued(record.id))).toEqual(
     [],

@@ -2,7 +2,7 @@
 
 import { expect, test } from "vitest";
 import { routingOf } from "#pipeline/arena/leaderboard/build-routing.ts";
-import { adapterUseEvents } from "#pipeline/arena/leaderboard/idle-adapters.ts";
+import { notedUseEvents } from "#pipeline/arena/leaderboard/note-events.ts";
 import { statusesOf } from "#pipeline/report/commit-statuses.ts";
 import { reportContextOf } from "#pipeline/report/headline.ts";
 import { slotsOfGateway } from "#serving/manifest/shared-base.ts";
@@ -32,6 +32,19 @@ test("a reverted adapter keeps its room on the disk, and comes back at once", ()
   submit(1, { adapter: "shared" });
   update("one");
   expect(statuses()).toEqual(["deployed", "deployed", "deployed"]);
+});
+
+test("an adapter that comes back paused gets no place on a disk that is full", () => {
+  const { files, submit, settle, pods } = withAdapters({});
+  files.clear();
+  settle();
+  [1, 2].forEach((number) => submit(number, { adapter: "shared" }));
+  settle();
+  for (const active of [false, true]) {
+    submit(0, { adapter: "shared", active });
+    settle();
+  }
+  expect(pods.size).toBe(2);
 });
 
 test("an idle adapter goes on answering while it waits for its other replicas", () => {
@@ -65,7 +78,7 @@ test("the notes stop an unused adapter, but not one that battles, nor a service'
   );
   wait(1);
   const sleepers = (calls: object, until = now()) =>
-    adapterUseEvents(
+    notedUseEvents(
       repo(),
       [{ format_version: 1, since: until, until, used: {}, ...calls }],
       now(),

@@ -70,9 +70,13 @@ async function serviceToday(operator: object) {
 
 test.each(RELEASED)(
   "$service.name is scaled by changing only its replicas",
-  ({ manifest }) => {
+  ({ manifest, service }) => {
+    const documents = withReplicas(manifest, { ...service, replicas: 7 }).split(
+      "---\n",
+    );
+    expect(documents.pop()).toContain("clusterIP: None");
     const changed = difference(
-      withReplicas(manifest, 7).split("\n"),
+      documents.join("---\n").split("\n"),
       manifest.split("\n"),
     );
     expect(changed.map((line) => line.trim())).toEqual(

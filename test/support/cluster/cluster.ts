@@ -71,6 +71,8 @@ export async function startCluster(
     namespace,
     kubeconfig: writeFile(scratchFolder(), "kubeconfig", kubeconfig),
     token,
+    api,
+    access,
     admin,
     url,
     async services() {
@@ -114,7 +116,7 @@ async function deployerToken(api: Api, admin: Objects, access: Access) {
 }
 
 /** The first error fails the test at its end. Ticks go on, so that the test can get there. */
-function repeatUntilTestEnds(ticks: (() => Promise<void>)[]) {
+export function repeatUntilTestEnds(ticks: (() => Promise<void>)[]) {
   const finished = new AbortController();
   let failure: Error | undefined;
   async function repeat() {

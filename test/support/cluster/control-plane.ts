@@ -39,8 +39,8 @@ export function findControlPlane() {
     : undefined;
 }
 
-/** Runs in a global setup, so neither this file nor its imports may load vitest. */
-export async function startControlPlane(programs: Programs) {
+/** Runs in a global setup, so neither this file nor its imports may load vitest. One that `scales` has the HPA, and KEDA's CRD. */
+export async function startControlPlane(programs: Programs, scales = false) {
   const folder = mkdtempSync(join(tmpdir(), "paddock-control-plane-"));
   const running = new Map<string, ChildProcess>();
   const { issuer, stop: stopIssuer } = await startIssuer(folder);
@@ -117,12 +117,22 @@ export async function startControlPlane(programs: Programs) {
     const admin = (api = connect(access));
     await waitFor("the API server", running, () => admin.text("/readyz"));
 
-    await admin.apply(CRD_PATH, readCrd(), "test-admin");
+    await admin.apply(
+      `${CRDS}/inferenceservices.serving.kserve.io`,
+      readCrd("PADDOCK_TEST_KSERVE_CRD", "minimal-crd.yaml"),
+      "test-admin",
+    );
+    if (scales) {
+      const crd = readCrd("PADDOCK_TEST_KEDA_CRD", "minimal-keda-crd.yaml");
+      await admin.apply(`${CRDS}/scaledobjects.keda.sh`, crd, "test-admin");
+    }
     // The garbage collector looks for new kinds only every 30 seconds after its start.
     await waitFor("the CRD", running, () => isCrdDiscoverable(admin));
     start(programs.controllerManager, {
       kubeconfig: write("kubeconfig", kubeconfigFor(access)),
-      controllers: "deployment,replicaset,garbagecollector",
+      controllers: `deployment,replicaset,garbagecollector${scales ? ",horizontalpodautoscaling,endpoint,endpointslice" : ""}`,
+      "horizontal-pod-autoscaler-sync-period": "1s",
+      "horizontal-pod-autoscaler-downscale-stabilization": "4s",
       // Any other value listens on every interface.
       "secure-port": 0,
       "leader-elect": false,
@@ -179,14 +189,13 @@ async function waitFor(
   });
 }
 
-const CRD_PATH =
-  "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/inferenceservices.serving.kserve.io";
+const CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
-function readCrd() {
-  const file = process.env["PADDOCK_TEST_KSERVE_CRD"];
+function readCrd(variable: string, standIn: string) {
+  const file = process.env[variable];
   return file
     ? gunzipSync(readFileSync(file)).toString()
-    : readFileSync(new URL("minimal-crd.yaml", import.meta.url), "utf8");
+    : readFileSync(new URL(standIn, import.meta.url), "utf8");
 }
 
 async function isCrdDiscoverable(api: Api) {

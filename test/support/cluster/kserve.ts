@@ -115,7 +115,11 @@ function deploymentFor({ metadata, spec: { predictor } }: InferenceService) {
       ...inherited,
     },
     spec: {
-      replicas: predictor.minReplicas ?? 1,
+      replicas:
+        metadata.annotations?.["serving.kserve.io/autoscalerClass"] ===
+        "external"
+          ? undefined
+          : (predictor.minReplicas ?? 1),
       strategy: predictor.deploymentStrategy ?? ROLLING_UPDATE,
       selector: { matchLabels: { app } },
       template: { metadata: inherited, spec: podSpecFor(predictor) },

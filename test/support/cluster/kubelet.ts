@@ -22,7 +22,7 @@ export function playKubelet({ api, objects, node, scene, backends }: Options) {
   const reported = new Set<string>();
 
   function behaviourOf(pod: Pod) {
-    const behaviour = scene.behave(serviceOf(pod));
+    const behaviour = scene.behave(serviceOf(pod), pod);
     // A pod cannot leave its node.
     return behaviour === "unschedulable" && isBound(pod)
       ? "starting"
@@ -87,7 +87,10 @@ export function playKubelet({ api, objects, node, scene, backends }: Options) {
         // Events come first, so that whoever sees the failure finds them.
         await warn(pod, behaviour);
         await unlessOvertaken(
-          objects.setStatus("Pod", pod, podStatus(pod, behaviour)),
+          objects.setStatus("Pod", pod, {
+            ...podStatus(pod, behaviour),
+            podIP: scene.addressOf(pod),
+          }),
         );
       } else {
         gpus += (await unlessOvertaken(bind(pod))) ?? 0;

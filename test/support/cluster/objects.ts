@@ -31,6 +31,10 @@ interface Kinds {
   ServiceAccount: k8s.V1ServiceAccount;
   Role: k8s.V1Role;
   RoleBinding: k8s.V1RoleBinding;
+  Secret: k8s.V1Secret;
+  EndpointSlice: k8s.V1EndpointSlice;
+  HorizontalPodAutoscaler: k8s.V2HorizontalPodAutoscaler;
+  ScaledObject: k8s.KubernetesObject;
 }
 
 export type Kind = keyof Kinds;
@@ -45,6 +49,9 @@ const GROUPS: Partial<Record<Kind, string>> = {
   Deployment: "/apis/apps/v1",
   ReplicaSet: "/apis/apps/v1",
   Ingress: "/apis/networking.k8s.io/v1",
+  EndpointSlice: "/apis/discovery.k8s.io/v1",
+  HorizontalPodAutoscaler: "/apis/autoscaling/v2",
+  ScaledObject: "/apis/keda.sh/v1alpha1",
   Role: "/apis/rbac.authorization.k8s.io/v1",
   RoleBinding: "/apis/rbac.authorization.k8s.io/v1",
 };

@@ -1,6 +1,6 @@
 import { failedStart } from "../vllm-logs.ts";
 import type { Behaviour } from "./behaviours.ts";
-import type { Service } from "./pods.ts";
+import type { Pod, Service } from "./pods.ts";
 
 interface Completion {
   service: string;
@@ -16,7 +16,9 @@ interface Completion {
 /** What a test may change at any time, and what the stand-ins record for it. */
 export class Scene {
   /** Asked at every tick for each pod. */
-  behave: (service: Service) => Behaviour = () => "ready";
+  behave: (service: Service, pod: Pod) => Behaviour = () => "ready";
+  /** A pod's address, where a test gives pods one. */
+  addressOf: (pod: Pod) => string | undefined = () => undefined;
   /** While this is true, deleted pods stay Terminating. */
   holdTermination = false;
   replyDelayMs = 5;

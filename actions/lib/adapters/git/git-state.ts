@@ -28,8 +28,8 @@ import {
   type GitFile,
   ParseCache,
   type Tree,
-  gitFile,
   entryAt,
+  gitFile,
   openGitFile,
   readBlob,
   readTexts,
@@ -73,7 +73,7 @@ export interface Tip extends StoredState, Setup {
   commit(
     records: Records,
     message: string,
-    extraFiles?: ReadonlyMap<string, string>,
+    extraFiles?: ReadonlyMap<string, string | null>,
   ): Promise<void>;
 }
 
@@ -220,7 +220,7 @@ export class GitState {
         withReplicas(
           (await manifests()).get(manifestPath(service)) ??
             renderManifest(service),
-          service.replicas,
+          service,
         ),
       commit: async (next, message, extraFiles = new Map()) => {
         const files = new Map([

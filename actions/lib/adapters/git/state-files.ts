@@ -1,5 +1,6 @@
 // Turns records into the files to commit: record files and manifests.
 
+import { isEqual } from "es-toolkit";
 import { LEADERBOARD_PAGE } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
 import type { RepoState } from "#pipeline/planner/planner.ts";
 import { versionsAmong } from "#pipeline/planner/previews.ts";
@@ -51,7 +52,7 @@ function committedServices({
   );
 }
 
-/** Only the number of replicas is ever changed in a manifest, so that an upgrade or a new setting restarts no service. */
+/** Only the replicas are ever changed in a manifest, so that an upgrade or a new setting restarts no service. */
 export async function changedFiles(
   before: StoredState,
   paths: Iterable<string>,
@@ -82,9 +83,13 @@ export async function changedFiles(
     }
   }
   for (const [path, service] of live) {
-    if (!hasFile(path) || earlier.get(path)?.replicas !== service.replicas) {
+    const { replicas, scaling } = earlier.get(path) ?? {};
+    if (
+      !hasFile(path) ||
+      !isEqual([replicas, scaling], [service.replicas, service.scaling])
+    ) {
       const text = (await before.stateText(path)) ?? renderManifest(service);
-      files.set(path, withReplicas(text, service.replicas));
+      files.set(path, withReplicas(text, service));
     }
     const placeholder = manifestPath({
       cluster: service.cluster,

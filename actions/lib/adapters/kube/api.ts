@@ -1,5 +1,5 @@
 import type { IncomingMessage } from "node:http";
-import { request, type RequestOptions } from "node:https";
+import { type RequestOptions, request } from "node:https";
 import { text } from "node:stream/consumers";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import * as z from "zod";
@@ -17,7 +17,13 @@ const ACCESS_FIX =
 const UNKNOWN_FIELD =
   /failed to create typed patch object|field not declared in schema/;
 
-const statusSchema = z.object({ message: z.string() });
+/** The API server's own error, or one that it passes on from the gateway. */
+const statusSchema = z.union([
+  z.object({ message: z.string() }),
+  z
+    .object({ error: z.object({ message: z.string() }) })
+    .transform(({ error }) => error),
+]);
 
 export interface KubeAccess {
   /** A kubeconfig's text. If undefined, KUBECONFIG, ~/.kube/config or the pod's service account is used. */
@@ -33,6 +39,7 @@ export interface KubeRequest {
   path: string;
   method?: "POST" | "PATCH" | "DELETE";
   body?: object;
+  headers?: Record<string, string>;
   /** HTTP statuses that mean the object does not exist. They are not errors. */
   absentOn?: readonly number[];
 }
@@ -130,6 +137,7 @@ export class KubeApi {
       method,
       signal: withDeadline(this.#signal, REQUEST_TIMEOUT_MS),
       headers: {
+        ...call.headers,
         "content-type":
           method === "PATCH"
             ? "application/apply-patch+yaml"

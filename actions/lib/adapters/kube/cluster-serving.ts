@@ -13,6 +13,7 @@ import {
   type Observation,
   type Workload,
   replicasAskedOf,
+  workloadOf,
 } from "#serving/rollout/objects.ts";
 import {
   type RolloutFailure,
@@ -34,7 +35,8 @@ export interface Clusters {
     name: string,
     isFresh: boolean,
   ) => Promise<
-    { text: string; held: number; isUncommitted: boolean } | undefined
+    | { text: string; spec: Service; held: number; isUncommitted: boolean }
+    | undefined
   >;
 }
 
@@ -56,7 +58,10 @@ export async function applyService(
   observed: Observation,
 ): Promise<boolean> {
   const asked = replicasAskedOf(observed);
-  const manifest = await manifestOf(service.name, asked !== service.replicas);
+  const scaler = workloadOf(observed, "ScaledObject");
+  const isFresh =
+    asked !== service.replicas || (scaler ?? service.scaling) !== undefined;
+  const manifest = await manifestOf(service.name, isFresh);
   // Argo CD and Flux see only committed manifests, so Paddock itself applies a preview's or a reference's.
   const paddockApplies =
     manifest?.isUncommitted ||
@@ -64,9 +69,16 @@ export async function applyService(
   if (
     manifest === undefined ||
     !paddockApplies ||
-    (asked ?? 0) > manifest.held
+    (!(scaler ?? manifest.spec.scaling) && (asked ?? 0) > manifest.held)
   ) {
     return false;
+  }
+  const { scaling, platform } = manifest.spec;
+  const deployment = workloadOf(observed, "Deployment");
+  if (scaler && !scaling) {
+    await namespace.delete(scaler);
+  } else if (scaling && !scaler && deployment && platform === "deployment") {
+    await namespace.keepCount(deployment);
   }
   await namespace.apply(manifest.text);
   return true;
@@ -158,7 +170,8 @@ export class ClusterServing implements Serving {
   async assertAlive(service: Service, signal: AbortSignal): Promise<void> {
     const namespace = await this.#clusters.open(service, signal);
     const observed = await namespace.observe(service.name);
-    const rollout = rolloutStateOf(service, observed);
+    const replicas = service.scaling ? 1 : service.replicas;
+    const rollout = rolloutStateOf({ ...service, replicas }, observed);
     if (rollout.state === "failed") {
       throw await rolloutError(namespace, service, observed, rollout);
     }
@@ -191,7 +204,9 @@ export class ClusterServing implements Serving {
 
     const isUp = async (): Promise<boolean> => {
       const observed = await namespace.observe(service.name);
-      const rollout = rolloutStateOf(service, observed);
+      // A range needs its most replicas only to be measured.
+      const replicas = service.scaling && isMeasured ? 1 : service.replicas;
+      const rollout = rolloutStateOf({ ...service, replicas }, observed);
       if (rollout.state === "failed") {
         throw await rolloutError(namespace, service, observed, rollout);
       }
@@ -219,6 +234,9 @@ export class ClusterServing implements Serving {
       cluster.applied_by === "paddock"
         ? ""
         : ` Check that ${cluster.applied_by} syncs manifests/${service.cluster}/.`;
+    const scalingAdvice = service.scaling
+      ? " A range also needs KEDA and the gateway to run, which paddock doctor checks."
+      : "";
 
     await apply(await namespace.observe(service.name));
     await waitUntil(() => retry(isUp, signal, "long"), {
@@ -229,7 +247,7 @@ export class ClusterServing implements Serving {
         rolloutError(namespace, service, last.observed, {
           fault: "platform",
           message: `${service.name} was not up after ${formatDuration(timeoutSeconds)}: ${last.detail.replace(/\.$/, "")}.`,
-          fix: `The operator should check the cluster's free GPUs and its endpoint setting, or raise its start_timeout_s.${syncAdvice}`,
+          fix: `The operator should check the cluster's free GPUs and its endpoint setting, or raise its start_timeout_s.${syncAdvice}${scalingAdvice}`,
         }),
     });
     return url;

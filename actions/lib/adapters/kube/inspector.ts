@@ -14,6 +14,9 @@ const bindingSchema = z.object({
     .array(z.object({ kind: z.string(), name: z.string() }))
     .default([]),
 });
+const secretSchema = z.object({
+  data: z.record(z.string(), z.string()).default({}),
+});
 const nodeSchema = z.object({
   spec: z.object({ unschedulable: z.boolean().optional() }),
   status: z.object({
@@ -122,6 +125,41 @@ export class Inspector {
     return (group?.resources ?? []).some(
       ({ name }) => name === "inferenceservices",
     );
+  }
+
+  async hasKeda(): Promise<boolean> {
+    const call = {
+      action: "look for KEDA",
+      path: "/apis/keda.sh/v1alpha1",
+      absentOn: [404],
+    };
+    return (await this.#api.send(call)) !== undefined;
+  }
+
+  /** One value of a Secret. */
+  async secretValue(name: string, key: string): Promise<string> {
+    const path = `/api/v1/namespaces/${this.#namespace}/secrets/${name}`;
+    const { data } = await this.#api.json(
+      { action: `read the Secret ${name}`, path },
+      secretSchema,
+    );
+    return Buffer.from(data[key] ?? "", "base64").toString();
+  }
+
+  /** Calls a Service through the API server, which keeps the Authorization header for itself. */
+  callService(
+    name: string,
+    path: string,
+    key: string,
+    body?: object,
+  ): Promise<string | undefined> {
+    return this.#api.send({
+      action: `call ${path} on ${name}`,
+      path: `/api/v1/namespaces/${this.#namespace}/services/${name}:http/proxy${path}`,
+      method: body && "POST",
+      headers: { "x-api-key": key },
+      body,
+    });
   }
 
   /** The names of an installation's InferenceServices that KServe exposes. Undefined if these credentials may not list them. */

@@ -1,6 +1,7 @@
 import { partition, uniq } from "es-toolkit";
 import { parseAllDocuments } from "yaml";
 import * as z from "zod";
+import { PlatformError } from "#base/errors.ts";
 import { LABELS } from "#serving/manifest/render.ts";
 import {
   type Kind,
@@ -18,6 +19,8 @@ const RESOURCES = {
   InferenceService: ["apis/serving.kserve.io/v1beta1", "inferenceservices"],
   Deployment: ["apis/apps/v1", "deployments"],
   Service: ["api/v1", "services"],
+  ScaledObject: ["apis/keda.sh/v1alpha1", "scaledobjects"],
+  PodDisruptionBudget: ["apis/policy/v1", "poddisruptionbudgets"],
   Pod: ["api/v1", "pods"],
   Event: ["api/v1", "events"],
 } as const;
@@ -26,11 +29,18 @@ const KINDS = [
   "Deployment",
   "Service",
 ] as const satisfies Kind[];
+/** A cluster may lack these two, and an earlier rbac.yaml gives no rights to KEDA's. */
+const ABSENT_ON: Partial<Record<keyof typeof RESOURCES, number[]>> = {
+  InferenceService: [404],
+  ScaledObject: [403, 404],
+};
+export const INSTALL_KEDA =
+  "Install KEDA 2.20 or later, or give serving.replicas a number.";
 /** After the cause of a failed start, every worker and each of their parents prints a traceback. */
 const LOG_LINES = 3000;
 
 const manifestSchema = z.looseObject({
-  kind: z.enum(KINDS),
+  kind: z.enum([...KINDS, "ScaledObject", "PodDisruptionBudget"]),
   metadata: z.looseObject({ name: z.string() }),
 });
 
@@ -45,16 +55,23 @@ export interface Permission {
 /** The permissions that `Namespace` needs. It lists every kind on both platforms, and an apply needs `create`. */
 export function requiredPermissions(
   platform: Cluster["platform"],
+  hasGateway = false,
 ): Permission[] {
   const right = (verb: string, kind: keyof typeof RESOURCES): Permission => {
     const [path, resource] = RESOURCES[kind];
     return { verb, group: /^apis\/(.+)\//.exec(path)?.[1] ?? "", resource };
   };
-  const applied = KINDS.filter(
-    (kind) => (kind === "InferenceService") === (platform === "kserve"),
-  );
+  const applied = uniq<Kind>([
+    platform === "kserve" ? "InferenceService" : "Deployment",
+    "Service",
+    ...(hasGateway
+      ? (["Deployment", "PodDisruptionBudget", "ScaledObject"] as const)
+      : []),
+  ]);
   return [
-    ...([...KINDS, "Pod", "Event"] as const).map((kind) => right("list", kind)),
+    ...uniq([...KINDS, ...applied, "Pod", "Event"] as const).map((kind) =>
+      right("list", kind),
+    ),
     { ...right("get", "Pod"), subresource: "log" },
     ...applied.flatMap((kind) =>
       ["create", "patch", "delete"].map((verb) => right(verb, kind)),
@@ -83,20 +100,27 @@ export class Namespace {
     schema: z.ZodType<T>,
   ): Promise<T[]> {
     const path = this.#path(kind, `?${new URLSearchParams(query).toString()}`);
-    // A cluster that runs plain Deployments may not have KServe installed.
-    const absentOn = kind === "InferenceService" ? [404] : [];
+    const absentOn = ABSENT_ON[kind];
     const action = `list ${RESOURCES[kind][1]}`;
     return this.#api.list({ action, path, absentOn }, schema);
   }
 
-  /** Lists one service's objects, or all services of all installations. Owners are listed before their dependents. */
-  async observe(service?: string): Promise<Observation> {
-    const query = {
-      labelSelector:
-        service === undefined ? LABELS.service : `${LABELS.service}=${service}`,
-    };
+  /** Lists one service's objects, or all services of all installations. */
+  observe(service?: string): Promise<Observation> {
+    const label = `${LABELS.service}${service === undefined ? "" : `=${service}`}`;
+    return this.#observe(label, ["ScaledObject", ...KINDS]);
+  }
+
+  observeGateway(name: string): Promise<Observation> {
+    const kinds: Kind[] = ["Deployment", "Service", "PodDisruptionBudget"];
+    return this.#observe(`app.kubernetes.io/name=${name}`, kinds);
+  }
+
+  /** Owners are listed before their dependents. */
+  async #observe(labelSelector: string, kinds: Kind[]): Promise<Observation> {
+    const query = { labelSelector };
     const workloads: Workload[] = [];
-    for (const kind of KINDS) {
+    for (const kind of kinds) {
       const items = await this.#list(kind, query, workloadSchema);
       workloads.push(...items.map((item) => ({ ...item, kind })));
     }
@@ -107,18 +131,44 @@ export class Namespace {
     return { workloads, pods, ended };
   }
 
+  async #patch(
+    body: z.infer<typeof manifestSchema>,
+    manager: string,
+  ): Promise<void> {
+    const { kind, metadata } = body;
+    const path = this.#path(
+      kind,
+      `/${metadata.name}?fieldManager=${manager}&force=true&fieldValidation=Strict`,
+    );
+    const action = `apply the ${kind} ${metadata.name}`;
+    const absentOn = kind === "ScaledObject" ? [404] : [];
+    const call = { action, method: "PATCH", path, body, absentOn } as const;
+    if ((await this.#api.send(call)) === undefined) {
+      throw new PlatformError(
+        `${metadata.name} has a range of replicas, but the cluster has no KEDA.`,
+        { fix: INSTALL_KEDA },
+      );
+    }
+  }
+
   /** Uses server-side apply, so an unchanged manifest is a no-op. */
   async apply(manifest: string): Promise<void> {
     for (const document of parseAllDocuments(manifest, { version: "1.1" })) {
-      const body = manifestSchema.parse(document.toJS());
-      const { kind, metadata } = body;
-      const path = this.#path(
-        kind,
-        `/${metadata.name}?fieldManager=paddock&force=true&fieldValidation=Strict`,
-      );
-      const action = `apply the ${kind} ${metadata.name}`;
-      await this.#api.send({ action, method: "PATCH", path, body });
+      await this.#patch(manifestSchema.parse(document.toJS()), "paddock");
     }
+  }
+
+  /** Gives a Deployment's count a second owner. Otherwise the apply that leaves it out would reset it to 1. */
+  keepCount({ metadata: { name, uid }, spec }: Workload): Promise<void> {
+    return this.#patch(
+      {
+        apiVersion: "apps/v1",
+        kind: "Deployment",
+        metadata: { name, uid },
+        spec: { replicas: spec?.replicas },
+      },
+      "paddock-count",
+    );
   }
 
   /** The uid precondition protects a newer object with the same name. */

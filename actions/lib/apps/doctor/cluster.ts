@@ -15,11 +15,14 @@ const ASK_ADMINISTRATOR =
 async function checkPermissions(
   inspector: Inspector,
   { platform, namespace, applied_by }: Cluster,
-  isOidc: boolean,
+  { isOidc, hasGateway }: Pick<ClusterCheck, "isOidc" | "hasGateway">,
 ): Promise<Finding> {
   const isDenied = async (right: Permission): Promise<boolean> =>
     !(await inspector.may(right));
-  const missing = await filterAsync(requiredPermissions(platform), isDenied);
+  const missing = await filterAsync(
+    requiredPermissions(platform, hasGateway),
+    isDenied,
+  );
   if (missing.length === 0) {
     return ok(`These credentials have all needed rights in ${namespace}.`);
   }
@@ -151,16 +154,17 @@ export interface ClusterCheck {
   installation: string;
   /** Whether the inspector signs in with a job's OIDC token. */
   isOidc: boolean;
+  hasGateway: boolean;
   defaultBranch: () => Promise<string>;
 }
 
 export async function* checkCluster(
   inspector: Inspector,
-  { cluster, installation, isOidc, defaultBranch }: ClusterCheck,
+  { cluster, installation, defaultBranch, ...access }: ClusterCheck,
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
   yield ok(`Kubernetes ${await inspector.version()} is reachable.`);
-  yield await checkPermissions(inspector, cluster, isOidc);
+  yield await checkPermissions(inspector, cluster, access);
   if (cluster.platform === "kserve") {
     yield await orFailure(signal, () => checkKserve(inspector));
     yield* checkExposure(inspector, cluster, installation);

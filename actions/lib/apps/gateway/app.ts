@@ -1,6 +1,5 @@
 // The gateway's routes.
 
-import { readFileSync } from "node:fs";
 import type {
   IncomingMessage,
   RequestListener,
@@ -9,52 +8,38 @@ import type {
 import { unescape } from "node:querystring";
 import { pick } from "es-toolkit";
 import { TrieRouter } from "hono/router/trie-router";
-import { assetPath } from "#base/assets.ts";
 import { fieldOf } from "#base/documents/parse-json.ts";
 import { explain } from "#base/errors.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Progress, Supervision } from "#base/progress.ts";
 import { APIS } from "#serving/replies/request.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
-import { type Secrets, authorize } from "./http/access.ts";
+import type { Secrets } from "./http/access.ts";
 import { BattleSeal } from "./battle-seal.ts";
 import { BodyReader, validated } from "./http/body.ts";
-import { type Exchange, sendJson, writeEvent } from "./http/exchange.ts";
+import { Door, newAccount } from "./door.ts";
+import {
+  type Account,
+  type Exchange,
+  sendJson,
+  writeEvent,
+} from "./http/exchange.ts";
 import { Handlers } from "./handlers.ts";
 import { HttpError, isOpenAiPath, refusalOf } from "./http/http-error.ts";
 import { Limits } from "./http/limits.ts";
-import { createMetrics } from "./models/metrics.ts";
+import { Metrics } from "./models/metrics.ts";
 import { describeModel, listModels } from "./model-list.ts";
 import { askModel } from "./openai.ts";
+import { HEADERS, pageFiles } from "./page-files.ts";
 import { openApiDescription } from "./http/openapi.ts";
 import { OPERATIONS, type Operation } from "./http/operations.ts";
+import type { Replicas } from "./models/replicas.ts";
 import { Replies } from "./models/replies.ts";
 import { Router } from "./models/router.ts";
 import { Services } from "./models/services.ts";
 import type { StoreWatcher } from "./models/store-watcher.ts";
 import type { UseNotes } from "./models/use-notes.ts";
 import { Waker } from "./models/waker.ts";
-
-const PAGE_FILES = [
-  ["/", "gateway.html", "text/html"],
-  ["/gateway.css", "gateway.css", "text/css"],
-  ["/gateway.js", "gateway-page.js", "text/javascript"],
-] as const;
-
-const HEADERS = Object.entries({
-  "content-security-policy": [
-    "default-src 'none'",
-    "script-src 'self'",
-    "style-src 'self'",
-    "connect-src 'self'",
-    "base-uri 'none'",
-    "form-action 'none'",
-    "frame-ancestors 'none'",
-    "require-trusted-types-for 'script'",
-  ].join("; "),
-  "x-content-type-options": "nosniff",
-  "cache-control": "no-store",
-});
 
 const MODEL_ROUTES = [
   [OPERATIONS.createChatCompletion, "chat"],
@@ -78,6 +63,7 @@ interface Dependencies {
   store: ObjectStore;
   watcher: StoreWatcher;
   useNotes: UseNotes;
+  replicas: Replicas;
   settings: GatewaySettings;
   secrets: Secrets;
 }
@@ -119,7 +105,7 @@ function sendError(
 }
 
 export function createApp(
-  { store, watcher, useNotes, settings, secrets }: Dependencies,
+  { store, watcher, useNotes, replicas, settings, secrets }: Dependencies,
   supervision: Supervision,
 ): RequestListener {
   const { progress } = supervision;
@@ -127,11 +113,12 @@ export function createApp(
   const seal = new BattleSeal(secrets.secret);
   const limits = new Limits(settings);
   const bodies = new BodyReader(settings);
-  const metrics = createMetrics(watcher, limits);
+  const metrics = new Metrics(watcher, limits, replicas);
+  const door = new Door(secrets.token, { settings, watcher, limits, metrics });
   const services = new Services(settings.max_concurrent, catalog);
   const waker = new Waker(store, supervision);
-  const replies = new Replies({ services, metrics, progress });
-  const router = new Router({ watcher, waker, useNotes });
+  const replies = new Replies({ services, replicas, metrics, progress });
+  const router = new Router({ watcher, waker, useNotes, metrics });
   const handlers = new Handlers(
     {
       store,
@@ -140,6 +127,7 @@ export function createApp(
       settings,
       metrics,
       services,
+      replicas,
       replies,
       router,
       useNotes,
@@ -166,20 +154,28 @@ export function createApp(
   ): void {
     const { method, path, body: schema, stream } = operation;
     add(method, path, async (request, response, id) => {
-      // Authorize first, so that requests without the token do not use up the rate limit of users at the same address.
-      authorize(request.headers, secrets.token);
-      limits.countRequest(request);
-      const body = validated(
-        schema,
-        method === "post" ? await bodies.read(request, response) : undefined,
-      );
-      const streams = isOpenAiPath(path)
-        ? fieldOf(body, "stream") === true
-        : stream !== undefined &&
-          /[?&]stream=true(&|$)/.test(request.url ?? "");
-      const result = await limits.run(response, (signal, extend) =>
-        handle({ id, body }, { response, signal, extend, streams }),
-      );
+      const caller = door.admit(request, path);
+      let streams = false;
+      const run = async (account: Account): Promise<Result> => {
+        const body = validated(
+          schema,
+          method === "post" ? await bodies.read(request, response) : undefined,
+        );
+        streams = isOpenAiPath(path)
+          ? fieldOf(body, "stream") === true
+          : stream !== undefined &&
+            /[?&]stream=true(&|$)/.test(request.url ?? "");
+        return limits.run(response, (signal, extend) =>
+          handle(
+            { id, body },
+            { caller, account, response, signal, extend, streams },
+          ),
+        );
+      };
+      // The routes that can stream are those that ask a model.
+      const result = await (stream
+        ? door.charge(caller, response, run)
+        : run(newAccount(caller.key)));
       if (result !== undefined && streams) {
         writeEvent(
           response,
@@ -192,11 +188,13 @@ export function createApp(
     });
   }
 
-  addRoute(OPERATIONS.listModels, () => ({
+  addRoute(OPERATIONS.listModels, (_, { caller }) => ({
     object: "list" as const,
-    data: listModels(catalog),
+    data: listModels(catalog, caller),
   }));
-  addRoute(OPERATIONS.retrieveModel, ({ id }) => describeModel(catalog, id));
+  addRoute(OPERATIONS.retrieveModel, ({ id }, { caller }) =>
+    describeModel(catalog, id, caller),
+  );
   for (const [operation, api] of MODEL_ROUTES) {
     addRoute(operation, ({ body: request }, exchange) =>
       askModel(
@@ -206,10 +204,10 @@ export function createApp(
       ),
     );
   }
-  addRoute(OPERATIONS.models, () => ({
-    models: catalog.available.map((model) =>
-      pick(model, ["id", "name", "type", "aliases"]),
-    ),
+  addRoute(OPERATIONS.models, (_, { caller }) => ({
+    models: catalog
+      .availableTo(caller)
+      .map((model) => pick(model, ["id", "name", "type", "aliases"])),
   }));
   addRoute(OPERATIONS.chat, ({ id, body }, exchange) =>
     handlers.chat(id, body, exchange),
@@ -218,7 +216,7 @@ export function createApp(
     handlers.battle(body, exchange),
   );
   addRoute(OPERATIONS.vote, ({ id, body }) => handlers.vote(id, body.winner));
-  addRoute(OPERATIONS.leaderboard, () => {
+  addRoute(OPERATIONS.leaderboard, (_, { caller }) => {
     const { value } = watcher.leaderboard;
     if (value === undefined) {
       throw new HttpError(
@@ -227,7 +225,13 @@ export function createApp(
         "Wait for the leaderboard job to run.",
       );
     }
-    return value;
+    const opens = (id: string | null): boolean =>
+      catalog.opens(caller, id ?? "");
+    return {
+      ...value,
+      anchor: opens(value.anchor) ? value.anchor : null,
+      rows: value.rows.filter(({ submission_id }) => opens(submission_id)),
+    };
   });
 
   add("get", "/health", (_, response) =>
@@ -244,20 +248,17 @@ export function createApp(
     sendJson(response, 200, { status: "ready" });
   });
   add("get", "/metrics", async (request, response) => {
-    authorize(request.headers, secrets.token);
-    const { registry } = metrics;
-    response
-      .setHeader("content-type", registry.contentType)
-      .end(await registry.metrics());
+    door.admitOperator(request);
+    const { type, text } = await metrics.scrape();
+    response.setHeader("content-type", type).end(text);
   });
   const description = openApiDescription();
   add("get", "/openapi.json", (_, response) =>
     sendJson(response, 200, description),
   );
-  for (const [path, file, type] of PAGE_FILES) {
-    const text = readFileSync(assetPath(file), "utf8");
+  for (const { path, type, text } of pageFiles()) {
     add("get", path, (_, response) =>
-      response.setHeader("content-type", `${type}; charset=utf-8`).end(text),
+      response.setHeader("content-type", type).end(text),
     );
   }
 

@@ -9,6 +9,7 @@ import type { Winner } from "#pipeline/arena/battles/battle.ts";
 import { castVote } from "#pipeline/arena/votes/vote.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import type { BattleSeal } from "./battle-seal.ts";
+import type { Caller } from "./http/access.ts";
 import { type Exchange, sendEvent } from "./http/exchange.ts";
 import { HttpError, SEE_THE_LOG } from "./http/http-error.ts";
 import type { Piece, ResultOf } from "./http/operations.ts";
@@ -16,6 +17,7 @@ import { inStep } from "./in-step.ts";
 import type { Model } from "./models/catalog.ts";
 import { drawBattle } from "./models/matchmaking.ts";
 import type { Metrics } from "./models/metrics.ts";
+import type { Replicas } from "./models/replicas.ts";
 import {
   type Answer,
   type Listener,
@@ -55,6 +57,7 @@ interface Dependencies {
   settings: GatewaySettings;
   metrics: Metrics;
   services: Services;
+  replicas: Replicas;
   replies: Replies;
   router: Router;
   useNotes: UseNotes;
@@ -103,7 +106,10 @@ export class Handlers {
     const { watcher, seal, settings } = this.#deps;
     const failed = new Set<string>();
     for (let tries = 0; tries < BATTLE_TRIES; tries += 1) {
-      const sides = drawBattle(this.#contenders(failed), watcher.battleCounts);
+      const sides = drawBattle(
+        this.#contenders(failed, exchange.caller),
+        watcher.battleCounts,
+      );
       if (sides === undefined) {
         break;
       }
@@ -192,17 +198,21 @@ export class Handlers {
     };
   }
 
-  /** Models that are failing or have no room battle only if there are not two others. */
-  #contenders(failed: ReadonlySet<string>): Model[] {
-    const { watcher, services } = this.#deps;
-    const untried = watcher.catalog.available.filter(
-      ({ members }) =>
-        !members.some(({ id, route }) => failed.has(id) || route.is_down),
-    );
+  /** Models that are failing, or have no room or no pod, battle only if there are not two others. */
+  #contenders(failed: ReadonlySet<string>, caller: Caller): Model[] {
+    const { watcher, services, replicas } = this.#deps;
+    const untried = watcher.catalog
+      .availableTo(caller)
+      .filter(
+        ({ members }) =>
+          !members.some(({ id, route }) => failed.has(id) || route.is_down),
+      );
     const fit = untried.filter(({ members }) =>
       members.every(
         (member) =>
-          !services.isFailing(member) && services.hasRoom(member.service),
+          !services.isFailing(member) &&
+          !replicas.isAtZero(member.route) &&
+          services.hasRoom(member.service),
       ),
     );
     return fit.length >= 2 ? fit : untried;
@@ -214,7 +224,7 @@ export class Handlers {
     conversation: Conversation,
     listener: Listener,
   ): Promise<Answer | undefined> {
-    if (version.route.slots) {
+    if (version.route.slots ?? version.route.replicas) {
       this.#deps.useNotes.note(version.route.id, "battled");
     }
     try {

@@ -1,5 +1,6 @@
 // The models as OpenAI's API lists them.
 
+import type { Caller } from "./http/access.ts";
 import { notYet } from "./http/http-error.ts";
 import type { ResultOf } from "./http/operations.ts";
 import type { Catalog } from "./models/catalog.ts";
@@ -12,24 +13,29 @@ function modelOf(id: string, root: string): OpenAiModel {
 }
 
 /** The names come first, since an app should use one. Idle versions are listed, since a request wakes them. */
-export function listModels({
-  available,
-  names,
-  idle,
-  isReady,
-}: Catalog): OpenAiModel[] {
+export function listModels(catalog: Catalog, caller: Caller): OpenAiModel[] {
+  const { names, isReady } = catalog;
+  const idle = catalog.idle.filter(({ name }) => caller.opens(name));
   if (!isReady) {
     throw notYet("The list of models", "The gateway is starting. Try again.");
   }
   return [
     ...[...names].flatMap(([name, [target]]) =>
-      target?.members.length ? modelOf(name, target.id) : [],
+      target?.members.length && caller.opens(name)
+        ? modelOf(name, target.id)
+        : [],
     ),
     ...idle.map(({ name, id }) => modelOf(name, id)),
-    ...[...available, ...idle].map(({ id }) => modelOf(id, id)),
+    ...[...catalog.availableTo(caller), ...idle].map(({ id }) =>
+      modelOf(id, id),
+    ),
   ];
 }
 
-export function describeModel(catalog: Catalog, model: string): OpenAiModel {
-  return modelOf(model, catalog.resolve(model).id);
+export function describeModel(
+  catalog: Catalog,
+  model: string,
+  caller: Caller,
+): OpenAiModel {
+  return modelOf(model, catalog.resolve(model, caller).id);
 }

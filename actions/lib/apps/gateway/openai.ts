@@ -10,7 +10,7 @@ import {
   withDefaults,
 } from "#serving/replies/request.ts";
 import { cleaned, obstacleOf } from "./admission.ts";
-import type { Exchange } from "./http/exchange.ts";
+import { type Exchange, withSalt } from "./http/exchange.ts";
 import { invalid } from "./http/http-error.ts";
 import type { ModelRequest } from "./http/openai-requests.ts";
 import { type Replies, noteCut, patiently } from "./models/replies.ts";
@@ -78,8 +78,8 @@ export function askModel(
   return router.ask(request, exchange, (version) => {
     const obstacle = obstacleOf(version.route, api, body);
     if (obstacle === undefined) {
-      return replies.passed(version, exchange.signal, () =>
-        passOn(version, call, body, exchange),
+      return replies.passed(version, body, exchange, (replica) =>
+        passOn(replica, call, withSalt(body, exchange.caller), exchange),
       );
     }
     if (api !== "chat" && api !== "text") {

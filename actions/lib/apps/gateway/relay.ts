@@ -1,12 +1,17 @@
 // Passes an engine's answer to the client as it comes, under the version's id.
 
 import { PaddockError, TransientError, messageOf } from "#base/errors.ts";
-import { type Json, wellFormedJson } from "#base/documents/parse-json.ts";
+import {
+  type Json,
+  fieldOf,
+  wellFormedJson,
+} from "#base/documents/parse-json.ts";
 import { dispatcher } from "#base/io/json-post.ts";
 import { KIB } from "#base/units.ts";
 import { refusalIn } from "#serving/replies/refusal.ts";
 import { APIS } from "#serving/replies/request.ts";
 import { type Exchange, STREAM_HEADERS } from "./http/exchange.ts";
+import { USAGE, estimateTokens, readUsage } from "./models/usage.ts";
 import type { Version } from "./models/version.ts";
 
 /** An answer that is not a stream is held up to this size, so that a failure within it still gets its status. */
@@ -19,6 +24,8 @@ const FAILURE =
 const PREAMBLE = /^(?:event: response\.(?:created|in_progress)\n.*\n\n)*$/;
 /** vLLM adds these lists to a response's usage, where OpenAI's Agents SDK takes only numbers. */
 const PER_TURN = /,"\w+_tokens_per_turn":\[[\d,]*\]/g;
+
+const USAGE_EVENT = /^data: ?\{.*"choices": ?\[\].*\n\n/m;
 
 function failureOf(bytes: string, status: number): Error {
   const text = Buffer.from(bytes.replace(/^data: ?/, ""), "latin1").toString();
@@ -33,15 +40,26 @@ function failureOf(bytes: string, status: number): Error {
  * the client does. Bytes are handled as Latin-1, which leaves them as they are, and is the cheapest.
  */
 export function relay(
-  { route, origin, basePath }: Version,
+  { route, origin, basePath, dispatcher: own }: Version,
   { path, body }: { path: string; body: Json },
-  { response, signal, extend }: Exchange,
+  { response, signal, extend, account, streams }: Exchange,
 ): Promise<void> {
   const [theirs, ours] = [
     `"model":"${route.endpoint.model}"`,
     `"model":"${route.id}"`,
   ];
-  let [status, isStream, held] = [0, false, ""];
+  const options = body["stream_options"];
+  // OpenAI's two older APIs give a stream's usage only on request.
+  const addsUsage =
+    streams &&
+    (path === APIS.chat.path || path === APIS.text.path) &&
+    !fieldOf(options, "include_usage");
+  const sent = addsUsage
+    ? { ...body, stream_options: { include_usage: true } }
+    : body;
+  let [status, isStream, held, pieces] = [0, false, "", 0];
+  /** The text from the start of the usage, which a cut may have parted from its end. */
+  let usage = "";
   return new Promise((resolve, reject) => {
     /** The first `length` bytes, ready to be written. */
     const take = (length: number): string => {
@@ -51,23 +69,31 @@ export function relay(
         throw failureOf(failure[0], status);
       }
       held = held.slice(length);
-      const named = text.replaceAll(theirs, ours);
+      const hasUsage = USAGE.test(text);
+      if (hasUsage || (usage && !isStream)) {
+        usage = hasUsage ? text : usage + text.slice(0, KIB);
+        readUsage(account, usage);
+      }
+      const named = (
+        hasUsage && addsUsage ? text.replace(USAGE_EVENT, "") : text
+      ).replaceAll(theirs, ours);
       return path === APIS.responses.path ? named.replace(PER_TURN, "") : named;
     };
-    dispatcher.dispatch(
+    (own ?? dispatcher).dispatch(
       {
         origin,
         path: basePath + path,
         method: "POST",
         headers: JSON_HEADERS,
-        body: wellFormedJson(body),
+        body: wellFormedJson(sent),
       },
       {
         onRequestStart(controller) {
           signal.throwIfAborted();
-          signal.addEventListener("abort", () =>
-            controller.abort(new Error("aborted")),
-          );
+          signal.addEventListener("abort", () => {
+            estimateTokens(account, body, pieces);
+            controller.abort(new Error("aborted"));
+          });
         },
         onResponseStart(_, statusCode, headers) {
           status = statusCode;
@@ -93,7 +119,9 @@ export function relay(
           const text = take(end);
           if (!response.headersSent) {
             response.writeHead(200, isStream ? STREAM_HEADERS : JSON_HEADERS);
+            account.firstMs = isStream ? performance.now() : undefined;
           }
+          pieces += 1;
           extend();
           if (!response.write(text, "latin1")) {
             controller.pause();

@@ -3,6 +3,7 @@
 import { once, setMaxListeners } from "node:events";
 import { type Server, createServer } from "node:http";
 import { isIPv6 } from "node:net";
+import { fieldOf } from "#base/documents/parse-json.ts";
 import { PlatformError, messageOf } from "#base/errors.ts";
 import type { ObjectStore } from "#base/object-store.ts";
 import type { Supervision } from "#base/progress.ts";
@@ -10,9 +11,11 @@ import type { WeightStore } from "#model/weights/store/store.ts";
 import { storedFiles } from "#model/weights/store/stored-files.ts";
 import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
-import { type Secrets, checkSecrets } from "./http/access.ts";
 import { createApp } from "./app.ts";
+import { type Secrets, checkSecrets } from "./http/access.ts";
+import { sendJson } from "./http/exchange.ts";
 import { Catalog } from "./models/catalog.ts";
+import { Replicas } from "./models/replicas.ts";
 import { StoreWatcher } from "./models/store-watcher.ts";
 import { UseNotes } from "./models/use-notes.ts";
 import { Tokenizers } from "./prompts/tokenizers.ts";
@@ -34,6 +37,8 @@ export interface GatewaySetup {
   host: string;
   /** 0 picks a free port. */
   port: number;
+  /** Where KEDA reads each service's demand, with no token. */
+  demandPort?: number;
   settings: GatewaySettings;
   secrets: Secrets;
   stores: GatewayStores;
@@ -41,7 +46,9 @@ export interface GatewaySetup {
 }
 
 function longestRequestMs(settings: GatewaySettings): number {
-  return (settings.receive_timeout_s + settings.timeout_s) * 1000;
+  return (
+    (settings.receive_timeout_s + settings.hold_s + settings.timeout_s) * 1000
+  );
 }
 
 function createLimitedServer(settings: GatewaySettings): Server {
@@ -59,7 +66,8 @@ function createLimitedServer(settings: GatewaySettings): Server {
 
 async function listen(
   server: Server,
-  { host, port }: GatewaySetup,
+  host: string,
+  port: number,
 ): Promise<string> {
   try {
     await once(server.listen(port, host), "listening");
@@ -113,14 +121,30 @@ export async function serveGateway(
   );
   const watcher = new StoreWatcher(store, catalog, { signal, progress });
   const useNotes = new UseNotes(store, { signal, progress });
+  const replicas = new Replicas(settings);
   const listener = createApp(
-    { store, watcher, useNotes, settings, secrets },
+    { store, watcher, useNotes, replicas, settings, secrets },
     { signal, progress },
   );
   const server = createLimitedServer(settings);
   server.on("request", listener);
 
-  setup.onListening(await listen(server, setup));
+  const demand = createLimitedServer(settings).on(
+    "request",
+    ({ url = "" }, response) => {
+      const service = url.replace("/demand/", "");
+      const least =
+        Number(fieldOf(watcher.routing.value?.least_demand, service)) || 0;
+      sendJson(response, 200, {
+        requests: Math.max(least, replicas.requestsFor(service)),
+      });
+    },
+  );
+  if (setup.demandPort !== undefined) {
+    await listen(demand.unref(), setup.host, setup.demandPort);
+  }
+
+  setup.onListening(await listen(server, setup.host, setup.port));
   try {
     await Promise.race([
       watcher.watch(settings.poll_s * 1000),
@@ -130,6 +154,7 @@ export async function serveGateway(
   } finally {
     progress.note("Finishing the open requests.");
     await drain(server, longestRequestMs(settings));
+    demand.close().closeAllConnections();
     await useNotes.write();
     lifetime.abort();
   }

@@ -37,6 +37,7 @@ const HONOURED = [
   ...NEED_VLLM,
   "max_tokens",
   "prompt",
+  "cache_salt",
 ];
 /** These change no reply. */
 const IGNORED = [

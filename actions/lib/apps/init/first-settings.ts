@@ -31,6 +31,7 @@ export function firstSettings({
 ${stringify({
   store: { url: store, endpoint, region },
   clusters: { main: { platform, gpu: { memory_gib: gpuMemory } } },
+  gateway: { cluster: "main" },
   runners: { upload: SCALE_SET, cluster: SCALE_SET },
 })}`;
   valueOrThrow("the new paddock.yaml", readSetup(text));

@@ -1,5 +1,8 @@
+import { randomBytes } from "node:crypto";
 import { filterAsync } from "es-toolkit";
 import type { KubeApi } from "#adapters/kube/api.ts";
+import { GATEWAY_ACCOUNT } from "#serving/manifest/gateway.ts";
+import { gatewayNameOf } from "#serving/manifest/traffic.ts";
 import type { Cluster } from "#spec/settings/cluster-schema.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import {
@@ -24,6 +27,7 @@ import {
   leftOut,
   toDo,
 } from "./steps.ts";
+import { STORE_POLICY } from "./template-files.ts";
 
 export const APPLY = "kubectl apply --kustomize cluster";
 
@@ -121,6 +125,43 @@ async function planStoreSecret(
   );
 }
 
+async function planGatewaySecret(
+  request: ClusterRequest,
+  after: Step[],
+): Promise<Plan> {
+  const { api, cluster, settings, readSecret } = request;
+  const metadata = {
+    name: gatewayNameOf(settings.installation),
+    namespace: cluster.namespace,
+  };
+  if (!settings.gateway.cluster || (await exists(api, secretOf(metadata)))) {
+    return NOTHING;
+  }
+  const purpose = `with which the gateway uses the bucket, under ${STORE_POLICY}`;
+  const id = await readSecret("GATEWAY_AWS_ACCESS_KEY_ID", purpose);
+  const key =
+    id && (await readSecret("GATEWAY_AWS_SECRET_ACCESS_KEY", purpose));
+  const stringData = {
+    PADDOCK_GATEWAY_TOKEN: randomBytes(32).toString("hex"),
+    PADDOCK_GATEWAY_SECRET: randomBytes(32).toString("hex"),
+    ...(key && { AWS_ACCESS_KEY_ID: id, AWS_SECRET_ACCESS_KEY: key }),
+  };
+  const fix = `Create the Secret ${metadata.name}, as Paddock's docs/gateway.md says.`;
+  return joinPlans(
+    creation(
+      request,
+      secretOf(metadata, { stringData }),
+      "a new token for the gateway",
+      { fix, after },
+    ),
+    key
+      ? NOTHING
+      : leftOut(
+          `The gateway has no keys of its own for the bucket, so it serves models but cannot store votes or wake an idle one. Give its account ${GATEWAY_ACCOUNT} a cloud role with ${STORE_POLICY}. Or delete its Secret ${metadata.name}, and run init again with GATEWAY_AWS_ACCESS_KEY_ID and GATEWAY_AWS_SECRET_ACCESS_KEY set to keys with that policy.`,
+        ),
+  );
+}
+
 async function planRunnerSecret(
   request: ClusterRequest,
   after: Step[],
@@ -177,6 +218,7 @@ export async function planCluster(
   return joinPlans(
     objects,
     await planStoreSecret(request, objects.steps),
+    await planGatewaySecret(request, objects.steps),
     await planRunnerSecret(request, objects.steps),
     planKubeconfig(request, objects.steps, signal),
   );

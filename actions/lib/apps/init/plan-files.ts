@@ -7,6 +7,7 @@ import type { FileChange, TeamFiles } from "./team-files.ts";
 import {
   SETTINGS,
   STARTERS,
+  STORE_POLICY,
   SUBMIT,
   SYNC,
   TEMPLATE_FILES,
@@ -19,10 +20,13 @@ import {
   withActions,
   withBranch,
   withLf,
+  withStore,
 } from "./templates.ts";
 
 export interface FileRequest {
   branch: string;
+  /** The store's URL, if the team has one. */
+  store?: string;
   /** The release for a workflow, as owner/repository@ref. If undefined, that workflow is not written. */
   actionsFor: (path: string) => string | undefined;
 }
@@ -34,9 +38,12 @@ export interface FilePlan {
 
 function textOf(
   path: string,
-  { branch, actionsFor }: FileRequest,
+  { branch, actionsFor, store }: FileRequest,
 ): string | undefined {
   const text = withBranch(readTemplate(path), branch);
+  if (path === STORE_POLICY) {
+    return store && withStore(text, store);
+  }
   if (!WORKFLOWS.includes(path)) {
     return text;
   }
@@ -114,7 +121,7 @@ export function planInit(
   });
   const kept = pathsOf(changes, "kept");
   const warnings = [
-    pathsOf(changes, "skipped").length > 0 &&
+    pathsOf(changes, "skipped").some((path) => WORKFLOWS.includes(path)) &&
       "The workflows were left out, because this build is not a release. Run init again with --actions OWNER/REPOSITORY@REF, naming a release of Paddock.",
     settings === undefined &&
       lacksSettings(team) &&

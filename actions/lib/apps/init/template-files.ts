@@ -3,6 +3,7 @@ export const SUBMIT = ".github/workflows/submit.yml";
 export const WORKFLOWS = [".github/workflows/check.yml", SUBMIT, SYNC];
 
 export const SETTINGS = "paddock.yaml";
+export const STORE_POLICY = "cluster/gateway/store-policy.json";
 /** These are the team's own once they are written, so an upgrade leaves them out. */
 export const STARTERS = [
   SETTINGS,
@@ -26,6 +27,10 @@ export const TEMPLATE_FILES = [
   KUSTOMIZATION,
   ...CLUSTER_MANIFESTS,
   "cluster/store-secret.yaml",
+  STORE_POLICY,
+  "cluster/gateway/pod-monitor.yaml",
+  "cluster/gateway/alerts.yaml",
+  "cluster/gateway/dashboard.json",
   "cluster/runners/cluster.yaml",
   "cluster/runners/upload.yaml",
   "cluster/oidc/authentication.yaml",

@@ -37,6 +37,13 @@ export function withBranch(template: string, branch: string): string {
     .replaceAll(refOf("main"), () => refOf(branch));
 }
 
+export function withStore(policy: string, url: string): string {
+  const [, , bucket = "", ...folders] = url.replace(/\/+$/, "").split("/");
+  return policy
+    .replaceAll("YOUR_BUCKET", bucket)
+    .replaceAll("YOUR_PREFIX/", folders.map((name) => `${name}/`).join(""));
+}
+
 /** `actions` is owner/repository@ref. */
 export function withActions(workflow: string, actions: string): string {
   const [repository, ref] = actions.split("@");

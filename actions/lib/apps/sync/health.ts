@@ -10,6 +10,7 @@ import { note } from "#pipeline/record/events.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
 import type { ServiceRecord } from "#pipeline/record/service-record.ts";
 import { hasKnownHost, isHealthy } from "#serving/replies/completions.ts";
+import { workloadOf } from "#serving/rollout/objects.ts";
 import { rolloutStateOf } from "#serving/rollout/rollout-state.ts";
 import type { Look, Outcome } from "./reconcile-service.ts";
 
@@ -20,13 +21,18 @@ export async function checkHealth(
   { run, tip: { settings, records }, namespace, observed }: Look,
 ): Promise<Outcome> {
   const url = endpoint?.url ?? "";
-  const rollout = rolloutStateOf({ ...spec, replicas: ready }, observed);
+  const isAtZero =
+    spec.scaling?.min === 0 &&
+    workloadOf(observed, "Deployment")?.spec?.replicas === 0;
+  const replicas = spec.scaling ? 1 : ready;
+  const rollout = rolloutStateOf({ ...spec, replicas }, observed);
   const newest = Math.max(
     ...[...observed.workloads, ...observed.pods].map(({ metadata }) =>
       Date.parse(metadata.creationTimestamp),
     ),
   );
   if (
+    !isAtZero &&
     rollout.state === "starting" &&
     Date.now() - newest < startTimeoutSeconds(spec, settings) * 1000
   ) {
@@ -38,11 +44,13 @@ export async function checkHealth(
     };
   }
   const limitMs = settings.pipeline.poll_s * 1000;
-  const answers = await pollUntil(() => isHealthy(url), {
-    limitMs,
-    intervalMs: limitMs / 2,
-    signal: run.signal,
-  });
+  const answers =
+    isAtZero ||
+    (await pollUntil(() => isHealthy(url), {
+      limitMs,
+      intervalMs: limitMs / 2,
+      signal: run.signal,
+    }));
   let cause: string | undefined;
   if (rollout.state === "failed") {
     cause = excerpt(

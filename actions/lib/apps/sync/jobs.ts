@@ -21,6 +21,8 @@ import { tasksOf } from "#pipeline/record/queries.ts";
 import { nextJob } from "#pipeline/record/steps.ts";
 import { PARALLEL_CHECKS } from "#pipeline/stages/check-step.ts";
 import { announceProgress } from "./announce.ts";
+import { deployGateway } from "./deploy-gateway.ts";
+import { wakeWanted, watchApps } from "./gateway-notes.ts";
 import { linkPullRequests } from "./link-pulls.ts";
 import { findLostWeights } from "./lost-weights.ts";
 import {
@@ -28,11 +30,11 @@ import {
   previewRequest,
   withdrawnPreviews,
 } from "./preview.ts";
+import { publishRouting } from "./publish-routing.ts";
 import { reconcileServices } from "./reconcile-services.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 import { planAt, update } from "./update.ts";
-import { wakeWanted } from "./wake-notes.ts";
-import { watchAdapters, watchUse } from "./watch-use.ts";
+import { watchUse } from "./watch-use.ts";
 import { claimedSteps, doNextStep, perform } from "./work.ts";
 
 export interface SyncOptions extends Pick<
@@ -138,12 +140,17 @@ export async function reconcile(
   run: SyncRun,
   { confirmed }: SyncOptions,
 ): Promise<string[]> {
-  await update(run);
+  // A key is revoked even if nothing can be committed.
+  await update(run).catch(async (error: unknown) => {
+    await tolerate(run, () => publishRouting(run));
+    throw error;
+  });
   const repaired = await reconcileServices(run, { confirmed, repairs: true });
   const useProblems = [
+    ...(await deployGateway(run)),
     ...(await wakeWanted(run)),
     ...(await watchUse(run)),
-    ...(await watchAdapters(run)),
+    ...(await watchApps(run)),
   ];
   // This also deletes any service that was reverted while it was being repaired.
   const { problems } = await reconcileServices(run, { confirmed, waits: true });

@@ -15,7 +15,11 @@ import type { ServiceRecord } from "#pipeline/record/service-record.ts";
 import { LABELS } from "#serving/manifest/render.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import { isQuiet } from "#serving/replies/counters.ts";
-import { type Observation, replicasAskedOf } from "#serving/rollout/objects.ts";
+import {
+  type Observation,
+  replicasAskedOf,
+  workloadOf,
+} from "#serving/rollout/objects.ts";
 import { streakFor } from "#serving/stress/warm-up.ts";
 import { checkHealth } from "./health.ts";
 import type { SyncRun } from "./run.ts";
@@ -90,7 +94,7 @@ async function remove(service: ServiceRecord, look: Look): Promise<Outcome> {
 
 async function drain(
   service: ServiceRecord,
-  { run, tip }: Look,
+  { run, tip, observed }: Look,
 ): Promise<Outcome> {
   const { spec, endpoint } = service;
   const unrouted = unroutedMs(service, tip.settings);
@@ -103,7 +107,7 @@ async function drain(
   // Several readings, since each reaches one replica.
   for (
     let reading = 0;
-    isOver && reading < streakFor(spec.replicas);
+    isOver && observed.pods.length > 0 && reading < streakFor(spec.replicas);
     reading += 1
   ) {
     await sleep(READING_INTERVAL_MS, undefined, { signal: run.signal });
@@ -146,9 +150,14 @@ async function repair(service: ServiceRecord, look: Look): Promise<Outcome> {
     asked ?? 0,
     service.raised_to ? observed.pods.length : 0,
   );
-  const raised_to = count > held ? count : undefined;
+  const raised_to = count > held && !spec.scaling ? count : undefined;
   const { events = [], problem } = await checkHealth(service, look);
-  const isRestored = isApplied && asked !== undefined && asked < service.ready;
+  const isRestored =
+    isApplied &&
+    asked !== undefined &&
+    asked < service.ready &&
+    !spec.scaling &&
+    !workloadOf(observed, "ScaledObject");
   return {
     events: [
       ...events,
@@ -176,6 +185,13 @@ export async function reconcileService(
   }
   if (held > spec.replicas && (replicasAskedOf(look.observed) ?? 0) <= held) {
     return shrink(service, look);
+  }
+  const scaler = workloadOf(look.observed, "ScaledObject")?.spec;
+  const isRangeEdited =
+    scaler?.minReplicaCount !== spec.scaling?.min ||
+    (scaler?.maxReplicaCount ?? spec.replicas) !== spec.replicas;
+  if (isRangeEdited && !repairs && phase === "ready") {
+    await applyService(look.clusters, look.namespace, spec, look.observed);
   }
   return repairs && phase === "ready" ? repair(service, look) : {};
 }

@@ -21,7 +21,7 @@ import {
 } from "./reconcile-service.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
-import { wakeWanted } from "./wake-notes.ts";
+import { wakeWanted } from "./gateway-notes.ts";
 
 /** Long enough for a pod to stop (30 seconds) and for Argo CD to sync (every three minutes). */
 const MAX_WAIT_POLLS = 24;
@@ -80,7 +80,15 @@ async function reconcileNamespace(
       ({ spec }) =>
         spec.cluster === place.cluster && spec.namespace === place.namespace,
     ),
-    (service) => reconcileService(service, lookAt(service.spec.name), repairs),
+    // One service that cannot be applied must not keep another's GPUs from being freed.
+    (service) =>
+      orElse(
+        run.signal,
+        () => reconcileService(service, lookAt(service.spec.name), repairs),
+        (cause) => ({
+          problem: `The cluster ${place.cluster} cannot be repaired. ${cause}`,
+        }),
+      ),
     { concurrency: PARALLEL_SERVICES },
   );
 

@@ -11,6 +11,7 @@ import { findDeployed, openReplier } from "#pipeline/stages/open-replier.ts";
 import type { Score } from "#serving/score/result.ts";
 import { scoreModel } from "#serving/score/score-model.ts";
 import { announce, announceProgress } from "./announce.ts";
+import { demandPods } from "./demand-pods.ts";
 import { reconcileServices } from "./reconcile-services.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
@@ -62,6 +63,7 @@ export async function scoreVersion(
       },
       run,
     );
+  await demandPods(run, tip.records.find(({ id }) => id === record.id)?.file);
   const resumeUse = await pauseUse(run, record.service.name);
   const result = await score()
     .finally(resumeUse)

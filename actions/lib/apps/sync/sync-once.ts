@@ -12,8 +12,9 @@ import {
   startRun,
   upload,
 } from "./jobs.ts";
-import { reconcileServices } from "./reconcile-services.ts";
+import { publishRouting } from "./publish-routing.ts";
 import { publish } from "./publish.ts";
+import { reconcileServices } from "./reconcile-services.ts";
 import type { SyncRun } from "./run.ts";
 import { scoreAll } from "./score.ts";
 
@@ -31,7 +32,13 @@ export async function syncOnce(
 ): Promise<SyncResult> {
   const scoringFailures: string[] = [];
   for (let { request } = options; ; request = undefined) {
-    const started = await startRun(run, { ...options, request });
+    // As in a workflow, a key is revoked even if the plan fails or is on hold.
+    const started = await startRun(run, { ...options, request }).catch(
+      async (error: unknown) => {
+        await tolerate(run, () => publishRouting(run));
+        throw error;
+      },
+    );
     const findings = await reconcile(run, options);
     for (const job of matrixJobsOf(started, run.id)) {
       await upload(run, job.ids);

@@ -1,9 +1,7 @@
 // Reads the services' counters, notes their use, and stops the versions that are idle.
 
 import pMap from "p-map";
-import { orElse, tolerate } from "#base/tolerate.ts";
-import { readAppUse } from "#pipeline/arena/leaderboard/app-use.ts";
-import { adapterUseEvents } from "#pipeline/arena/leaderboard/idle-adapters.ts";
+import { tolerate } from "#base/tolerate.ts";
 import { idleLimits } from "#pipeline/planner/idle.ts";
 import {
   probeEvent,
@@ -12,13 +10,11 @@ import {
 } from "#pipeline/planner/use.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
 import type { ServiceRecord } from "#pipeline/record/service-record.ts";
-import { askStore } from "#pipeline/stages/ask-store.ts";
 import { type Reading, readCounters } from "#serving/replies/counters.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
 
 const PARALLEL_READINGS = 64;
-const STORE_TIMEOUT_MS = 10_000;
 
 function read({
   endpoint,
@@ -84,27 +80,4 @@ export async function pauseUse(
         }));
       }
     });
-}
-
-/** Stops the shared adapters that the gateways' notes show to be idle. Returns any problem. */
-export async function watchAdapters(run: SyncRun): Promise<string[]> {
-  const tip = await run.state.known();
-  if (!deployedAmong(tip.records).some(({ main }) => main.adapter)) {
-    return [];
-  }
-  const watch = async (): Promise<string[]> => {
-    const notes = await askStore(
-      async (signal) => readAppUse(await run.connect(tip).openObjects(signal)),
-      run.signal,
-      STORE_TIMEOUT_MS,
-    );
-    const at = new Date().toISOString();
-    await update(run, (latest) => ({
-      events: adapterUseEvents(latest, notes, at),
-    }));
-    return [];
-  };
-  return orElse(run.signal, watch, (cause) => [
-    `Could not read when apps last called the shared adapters. ${cause}`,
-  ]);
 }

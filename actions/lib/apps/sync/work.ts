@@ -24,6 +24,7 @@ import { performStep } from "#pipeline/stages/perform.ts";
 import { rivalsOf } from "#pipeline/stages/rivals.ts";
 import { stressContextOf } from "#pipeline/stages/stress-step.ts";
 import { announceProgress } from "./announce.ts";
+import { demandPods } from "./demand-pods.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 import { update } from "./update.ts";
 import { pauseUse, watchUse } from "./watch-use.ts";
@@ -262,9 +263,17 @@ export async function doNextStep(
 ): Promise<boolean> {
   const planned = await update(run);
   const batch = nextBatch(stepsOf(planned, run, ids, jobs), planned);
-  const step = batch[0]?.step;
-  if (step === undefined) {
+  const { step, record } = batch[0] ?? {};
+  if (step === undefined || record === undefined) {
     return false;
+  }
+  if (step.stage === "deploy" || step.stage === "evaluate") {
+    await demandPods(
+      run,
+      step.stage === "deploy"
+        ? undefined
+        : (record.preview?.path ?? record.file),
+    );
   }
   const resumeUse =
     step.stage === "stress" || step.stage === "evaluate"

@@ -2,6 +2,7 @@ const SECRET = new RegExp(
   [
     /(?<![A-Za-z0-9])(?:hf_|api_org_|gh[pousr]_)[A-Za-z0-9]{20,}/,
     /\bgithub_pat_\w{20,}/,
+    /\bpaddock_[0-9a-f]{48}\b/,
     /\b(?:AKIA|ASIA)[A-Z0-9]{16}\b/,
     /\bsk-(?:proj-|ant-)[\w-]{20,}|\bsk-[A-Za-z0-9]{32,}/,
     // A password in a URL.

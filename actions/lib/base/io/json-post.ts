@@ -12,20 +12,24 @@ import {
 import { isTransient, requestedWaitMs } from "./http-reply.ts";
 
 const MAX_ERROR_LENGTH = 300;
+const UNTIMED = { headersTimeout: 0, bodyTimeout: 0 };
 
-/** For model servers. undici's timeouts are off, because each request sets its own. */
-export const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0 });
+/** For model servers. Each request sets its own timeout. A Service balances connections, so they are renewed, to reach new replicas. */
+export const dispatcher = new Agent({ ...UNTIMED, clientTtl: 2000 });
+/** Opens a connection for each request. */
+export const connectsAnew = new Agent({ ...UNTIMED, pipelining: 0 });
 
 export interface PostOptions {
   timeoutSeconds: number;
   signal: AbortSignal;
   key?: string;
+  dispatcher?: Dispatcher;
 }
 
 /** Posts JSON. The timeout includes `read`, unless that calls `extend` to start it again. Errors go to `recover`, except an abort or a PaddockError. */
 export async function post<T>(
   { url, body }: { url: string; body: object },
-  { timeoutSeconds, signal, key }: PostOptions,
+  { timeoutSeconds, signal, key, dispatcher: own }: PostOptions,
   read: (response: Dispatcher.ResponseData, extend: () => void) => Promise<T>,
   recover: (cause: string, timedOut: boolean) => T,
 ): Promise<T> {
@@ -46,7 +50,7 @@ export async function post<T>(
         method: "POST",
         headers,
         body: wellFormedJson(body),
-        dispatcher,
+        dispatcher: own ?? dispatcher,
         signal: controller.signal,
       }),
       () => void timer.refresh(),

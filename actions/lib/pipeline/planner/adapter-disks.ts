@@ -11,7 +11,7 @@ import { tasksOf } from "../record/queries.ts";
 /** The bytes of each adapter, by its name. */
 type Disk = Record<string, number>;
 
-/** The adapters that have a place on each service, by its name. An idle or paused version keeps its place. */
+/** The adapters that have a place on each service, by its name. An idle version keeps its place. A stopped one has none, unless the pods have fetched it. */
 export function disksOf({ records, services }: Records): Map<string, Disk> {
   const disks = new Map<string, Disk>();
   for (const [name, { adapters }] of services) {
@@ -19,8 +19,8 @@ export function disksOf({ records, services }: Records): Map<string, Disk> {
       disks.set(name, { ...adapters });
     }
   }
-  for (const { wish, main, move } of records) {
-    for (const attempt of wish === "gone" ? [] : compact([main, move])) {
+  for (const { reason, main, move } of records) {
+    for (const attempt of reason ? [] : compact([main, move])) {
       const { adapter, service } = attempt;
       if (adapter && service && hasPassed(attempt, "render")) {
         const disk = disks.get(service.name) ?? {};

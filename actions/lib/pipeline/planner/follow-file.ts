@@ -3,9 +3,11 @@
 import { digestOf } from "#base/digest.ts";
 import { InputError } from "#base/errors.ts";
 import { MINUTE_MS } from "#base/units.ts";
+import { switchesInPlace } from "#serving/manifest/cluster-spec.ts";
 import { allowedGpus, gpusHeldBy } from "#serving/manifest/service.ts";
 import { evaluationOptionsOf } from "#spec/settings/evaluation-schema.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import { replicaFieldsOf } from "#spec/submission/replicas.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Attempt } from "../record/attempt.ts";
 import {
@@ -43,12 +45,18 @@ function canScale(
 ): boolean {
   const { submission, service } = main;
   const { replicas } = serving;
+  const fields = replicaFieldsOf(replicas);
+  const keepsKind = Boolean(fields.scaling) === Boolean(service?.scaling);
   return (
     passed_at !== undefined &&
     service !== undefined &&
-    replicas !== submission.serving.replicas &&
+    differ(replicas, submission.serving.replicas) &&
+    (keepsKind ||
+      (!service.is_scaling_fixed &&
+        switchesInPlace(settings.clusters[service.cluster]) &&
+        service.platform === "deployment")) &&
     !differ({ ...submission.serving, replicas }, serving) &&
-    gpusHeldBy({ ...service, replicas }) <=
+    gpusHeldBy({ ...service, ...fields }) <=
       allowedGpus(service.cluster, settings)
   );
 }

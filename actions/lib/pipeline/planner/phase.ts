@@ -1,11 +1,11 @@
 import type { Attempt, Failure } from "../record/attempt.ts";
 import {
   type Reason,
-  isDeployed,
   type SubmissionRecord,
+  isDeployed,
   latestAttempt,
 } from "../record/record.ts";
-import { type Services, serviceOf } from "../record/service-record.ts";
+import { type Services, faultOf } from "../record/service-record.ts";
 import type { Stage } from "../record/stages.ts";
 import type { Waiting } from "./gpu-queue.ts";
 
@@ -48,7 +48,7 @@ export function phaseOf(
     return { kind: "stopped", reason };
   }
   if (!move && isDeployed(record)) {
-    const unhealthy = serviceOf(record, services)?.unhealthy;
+    const unhealthy = faultOf(record, services);
     if (unhealthy) {
       return { kind: "unhealthy", attempt, ...unhealthy };
     }

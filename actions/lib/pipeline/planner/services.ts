@@ -3,7 +3,7 @@
 import { isEqual, mapValues, maxBy, union } from "es-toolkit";
 import { groupBy } from "#base/grouping.ts";
 import { HOUR_MS } from "#base/units.ts";
-import { gpusHeldBy } from "#serving/manifest/service.ts";
+import { type Service, gpusHeldBy } from "#serving/manifest/service.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { change } from "../record/events.ts";
 import type { Ledger } from "../record/ledger.ts";
@@ -67,6 +67,16 @@ export function withHoursUntil(
   };
 }
 
+/** A service has a range if one of its versions has. That gives each version at least what it asks for. */
+function scalingOf({ attempts }: Demand): Service["scaling"] {
+  const all = attempts.flatMap(({ service }) => service ?? []);
+  const targets = all.flatMap(({ scaling }) => scaling?.target ?? []);
+  const mins = all.map(({ scaling, replicas }) => scaling?.min ?? replicas);
+  return targets.length > 0
+    ? { min: Math.max(...mins), target: Math.min(...targets) }
+    : undefined;
+}
+
 /** The state that a service should have, given the versions that need it and those whose names have just left it. */
 function nextState(
   old: ServiceRecord,
@@ -80,6 +90,9 @@ function nextState(
       : { ...old, phase: "deleting", ready: 0, drain: undefined };
   }
   const { replicas } = demand.service;
+  const scaling = scalingOf(demand);
+  const isSame =
+    replicas === old.spec.replicas && isEqual(scaling, old.spec.scaling);
   const up = maxBy(
     demand.attempts.filter(({ endpoint }) => endpoint),
     ({ service }) => service?.replicas ?? 0,
@@ -91,7 +104,7 @@ function nextState(
   return {
     ...old,
     phase: ready > 0 ? "ready" : "starting",
-    spec: replicas === old.spec.replicas ? old.spec : { ...old.spec, replicas },
+    spec: isSame ? old.spec : { ...old.spec, replicas, scaling },
     held: Math.max(old.held, replicas),
     ready,
     endpoint:
@@ -151,7 +164,8 @@ export function planServices(
         record !== undefined &&
         namedFiles.has(record.file) &&
         !(isDeployed(record) && record.main.service.name === old.spec.name) &&
-        (record.wish !== "sleep" || (old.use ?? old.adapters) !== undefined)
+        (record.wish !== "sleep" ||
+          (old.use ?? old.adapters ?? old.spec.scaling) !== undefined)
       );
     };
     const isOver =

@@ -25,7 +25,11 @@ export function watchedServices(repo: RepoState, now: number): ServiceRecord[] {
     const isRecent =
       now - Date.parse(repo.services.get(name)?.use?.quiet_since ?? "") <
       DAY_MS;
-    return limit > 0 && (limit < Infinity || !isRecent) ? name : [];
+    // Nobody knows how many replicas a range has, so its use comes from the gateways' notes.
+    const isCounted = !repo.services.get(name)?.spec.scaling;
+    return isCounted && limit > 0 && (limit < Infinity || !isRecent)
+      ? name
+      : [];
   });
   return [...new Set(names)].flatMap((name) => repo.services.get(name) ?? []);
 }

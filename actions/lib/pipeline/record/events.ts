@@ -1,6 +1,7 @@
 // The changes that can be made to a version's record.
 import { isEqual, pick, without } from "es-toolkit";
 import type { Endpoint } from "#serving/manifest/endpoint.ts";
+import { replicaFieldsOf } from "#spec/submission/replicas.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import {
   type Attempt,
@@ -37,6 +38,7 @@ const STOPPED = {
   woken_at: undefined,
   standby_until: undefined,
   routing_failure: undefined,
+  failing_since: undefined,
 };
 
 export function change(
@@ -185,11 +187,11 @@ export function scale(submission: ModelSubmission, started_at: string): Event {
   return change("scale", (record) => {
     const main = withoutEvaluation(record);
     const { service, measured_replicas = service?.replicas } = main;
-    const { replicas } = submission.serving;
+    const { replicas, scaling } = replicaFieldsOf(submission.serving.replicas);
     const scaled = {
       ...main,
       submission,
-      service: service && { ...service, replicas },
+      service: service && { ...service, replicas, scaling },
       measured_replicas,
     };
     const task = {

@@ -78,6 +78,8 @@ export const historySchema = z.object({
   file_fingerprint: z.string().optional(),
   /** Why the gateways could not be told that the version is deployed. */
   routing_failure: z.string().optional(),
+  /** Set while the gateways' notes say that it fails most of its requests. */
+  failing_since: z.iso.datetime().optional(),
   /** The result of the last try to publish the weights on the Hub. */
   publication: z
     .object({ repo: z.string(), failure: z.string().optional() })

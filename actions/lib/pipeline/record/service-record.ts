@@ -75,6 +75,20 @@ export function serviceOf(
   return main.endpoint && services.get(main.service?.name ?? "");
 }
 
+/** What is wrong with a deployed version or its service, if anything. */
+export function faultOf(
+  record: SubmissionRecord,
+  services: Services,
+): ServiceRecord["unhealthy"] {
+  const { failing_since: since } = record;
+  const service = serviceOf(record, services);
+  const cause = "It fails most of the requests that the gateway sends it.";
+  return (
+    service?.unhealthy ??
+    (service && since ? { since, cause, answers: true } : undefined)
+  );
+}
+
 /** True if its service did not answer when it was last looked at. */
 export function isDown(record: SubmissionRecord, services: Services): boolean {
   return serviceOf(record, services)?.unhealthy?.answers === false;

@@ -15,9 +15,13 @@ import { groupBy } from "#base/grouping.ts";
 import { describeRecipe } from "#model/weights/recipe/recipe.ts";
 import type { Setup } from "#spec/settings/read-settings.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import {
+  describeReplicas,
+  replicaFieldsOf,
+} from "#spec/submission/replicas.ts";
 import { confirmationNotice } from "../planner/problems.ts";
-import type { Forecast } from "../stages/forecast.ts";
 import type { FileReview } from "../stages/file-review.ts";
+import type { Forecast } from "../stages/forecast.ts";
 import type { Review } from "../stages/review.ts";
 import { type Section, fitSections } from "./fit.ts";
 import { describeWaiting } from "./headline.ts";
@@ -71,7 +75,7 @@ function describeAction(review: FileReview): string {
     case "evaluate":
       return `The merge evaluates ${id} again. It keeps serving, whatever the result.`;
     case "scale":
-      return `The merge gives ${id} ${plural(review.replicas ?? 1, "replica")}. The version, its service and its results stay, and no pod restarts.`;
+      return `The merge gives ${id} ${describeReplicas(replicaFieldsOf(review.replicas ?? 1))}. The version, its service and its results stay, and no pod restarts.`;
     case "wake":
       return `The merge wakes ${id}, which is not measured again.`;
     case "rollback":

@@ -6,10 +6,12 @@ import { describeRecipe } from "#model/weights/recipe/recipe.ts";
 import { parsersIn } from "#serving/manifest/parsers.ts";
 import { costPerHour } from "#serving/manifest/service.ts";
 import { SLOTS } from "#serving/manifest/shared-base.ts";
+import { hasPodsService } from "#serving/manifest/traffic.ts";
 import { SAMPLING, thinkingTokensOf } from "#serving/replies/request.ts";
 import type { Score } from "#serving/score/result.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { withModelDefaults } from "#spec/submission/defaults.ts";
+import { describeReplicas } from "#spec/submission/replicas.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { ineligibleReason } from "../planner/eligibility.ts";
 import { idleMinutesOf } from "../planner/idle.ts";
@@ -135,7 +137,7 @@ export function factsTable(facts: ModelFacts, more: readonly Fact[]): string {
     .filter(Boolean)
     .join("/");
   const replicas =
-    service && service.replicas > 1 ? ` × ${service.replicas} replicas` : "";
+    service && hasPodsService(service) ? ` × ${describeReplicas(service)}` : "";
   const rows: Fact[] = [
     [
       "Model",

@@ -8,16 +8,16 @@ import { type Service, gpusHeldBy } from "#serving/manifest/service.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 import { blendsOf, missingMembers } from "../planner/blends.ts";
 import { formerDefaultsNotice } from "../planner/former-defaults.ts";
-import { gpuShareOf, withHoursUntil } from "../planner/services.ts";
 import type { RepoState } from "../planner/planner.ts";
+import { gpuShareOf, withHoursUntil } from "../planner/services.ts";
 import { isOutdated } from "../planner/upgrades.ts";
 import { tasksOf } from "../record/queries.ts";
-import { serviceOf, servicesOf } from "../record/service-record.ts";
 import {
   type SubmissionRecord,
   isDeployed,
   isTemporary,
 } from "../record/record.ts";
+import { faultOf, serviceOf, servicesOf } from "../record/service-record.ts";
 import {
   type ReportContext,
   describeUnhealthy,
@@ -57,13 +57,13 @@ export function standingsOf(
     );
     const gpu_hours =
       own.length > 0 ? open + (record.gpu_hours ?? 0) : record.gpu_hours;
-    const { unhealthy, use } = serviceOf(record, services) ?? {};
+    const { use, spec } = serviceOf(record, services) ?? {};
     const cluster = record.main.service?.cluster ?? "";
     const price = settings.clusters[cluster]?.gpu.cost_per_hour;
     return {
       name: isTemporary(record) ? undefined : nameOf(record.file),
       health: isDeployed(record)
-        ? unhealthy
+        ? faultOf(record, services)
           ? "unhealthy"
           : "healthy"
         : undefined,
@@ -73,9 +73,10 @@ export function standingsOf(
         gpu_hours === undefined || price === undefined
           ? undefined
           : gpu_hours * price,
-      last_use: record.main.adapter
-        ? record.used_at
-        : (use?.used_at ?? record.used_at),
+      last_use:
+        (record.main.adapter ?? spec?.scaling)
+          ? record.used_at
+          : (use?.used_at ?? record.used_at),
       outdated: isOutdated(record, settings),
     };
   };
@@ -96,7 +97,7 @@ function rowOf(
     outdated,
   } = standing;
   const { phase, title, line } = headlineOf(record, context);
-  const { unhealthy } = serviceOf(record, context.services) ?? {};
+  const unhealthy = faultOf(record, context.services);
   const detail = unhealthy ? describeUnhealthy(unhealthy) : line;
   const targets = context.routes.get(record.file) ?? [];
   const share =
@@ -112,8 +113,9 @@ function rowOf(
     code(record.id),
     code(name),
     states.filter(Boolean).join(", "),
-    formatAmount(gpus),
-    cost?.toFixed(2) ?? hours,
+    ...[formatAmount(gpus), cost?.toFixed(2) ?? hours].map((figure) =>
+      record.main.service?.scaling && figure ? `≤ ${figure}` : figure,
+    ),
     last_use ? formatTime(last_use) : "",
     phase.kind === "deployed"
       ? code(record.main.endpoint?.url ?? "")

@@ -5,12 +5,13 @@ import { locateField } from "#base/documents/read-document.ts";
 import { AccessError, explain } from "#base/errors.ts";
 import type { Service } from "#serving/manifest/service.ts";
 import type { ManagedFile } from "#spec/submission/managed-file.ts";
+import type { Replicas } from "#spec/submission/replicas.ts";
 import { blendFilesOf, blendsOf } from "../planner/blends.ts";
-import { type Waiting, gpuBudgetError } from "../planner/gpu-queue.ts";
 import { holdersOf } from "../planner/budgets.ts";
+import { type Waiting, gpuBudgetError } from "../planner/gpu-queue.ts";
 import type { Plan } from "../planner/planner.ts";
 import { otherSideOf, percentOf } from "../planner/routes.ts";
-
+import { ASK_FOR_EVALUATION } from "../record/events.ts";
 import {
   type SubmissionRecord,
   isDeployed,
@@ -18,7 +19,6 @@ import {
   statusOf,
 } from "../record/record.ts";
 import type { Forecast } from "./forecast.ts";
-import { ASK_FOR_EVALUATION } from "../record/events.ts";
 
 export interface FileReview extends Problems {
   file: string;
@@ -45,7 +45,7 @@ export interface FileReview extends Problems {
   obstacle?: string;
   forecast?: Forecast;
   /** For `scale`: the version's replicas after the merge. */
-  replicas?: number;
+  replicas?: Replicas;
   /** For a canary: its share of the name, and the version that takes the rest. */
   canary?: { percent: number; other_side: string };
   /** For `rollback`: the version's service is running, so the name moves at once. */

@@ -22,6 +22,7 @@ import { weightsName } from "#model/weights/recipe/recipe.ts";
 import {
   chosenCluster,
   clusterSpecOf,
+  switchesInPlace,
 } from "#serving/manifest/cluster-spec.ts";
 import { type ChatFormat, withParsers } from "#serving/manifest/parsers.ts";
 import {
@@ -36,6 +37,7 @@ import { outputTokensOf } from "#serving/replies/request.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { idStem } from "#spec/submission/id.ts";
 import { ownerRefusal } from "#spec/submission/policy.ts";
+import { replicaFieldsOf } from "#spec/submission/replicas.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Preflight } from "../record/preflight-schema.ts";
 import { planSharing } from "./share-base.ts";
@@ -121,7 +123,8 @@ export async function preflight(
     ),
   });
 
-  const held = gpusHeldBy({ gpus, replicas: serving.replicas });
+  const replicas = replicaFieldsOf(serving.replicas);
+  const held = gpusHeldBy({ gpus, ...replicas });
   const allowed = allowedGpus(clusterName, settings);
   if (held > allowed) {
     throw new InputError(
@@ -166,7 +169,9 @@ export async function preflight(
         largestTensorBytes,
       }),
       gpus,
-      replicas: serving.replicas,
+      ...replicas,
+      is_scaling_fixed:
+        (replicas.scaling && !switchesInPlace(cluster)) || undefined,
       context_tokens: contextTokens,
       vllm_args: vllmArguments,
       adapters: shared && {

@@ -83,6 +83,14 @@ export function clusterSpecOf(
   };
 }
 
+/**
+ * Whether a running service can go between a number and a range. KServe would restart its pods for
+ * the annotation, and the apply of Argo CD or Flux that first leaves the count out would reset it to 1.
+ */
+export function switchesInPlace(cluster: Cluster | undefined): boolean {
+  return cluster?.platform === "deployment" && cluster.applied_by === "paddock";
+}
+
 /** The cluster of this name, or else the first. */
 export function chosenCluster(
   { clusters }: Settings,

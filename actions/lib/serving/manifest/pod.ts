@@ -22,7 +22,7 @@ const SLOWEST_LOAD_BYTES_PER_SECOND = 200e6;
 const SHARED_MEMORY_GIB_PER_GPU = 2;
 const CPU_BURST = 4;
 /** New requests keep coming until every node knows that the pod is terminating. */
-const PRE_STOP_SECONDS = 5;
+export const PRE_STOP_SECONDS = 5;
 const EXIT_SECONDS = 25;
 const WEIGHTS_MOUNT = { name: "weights", mountPath: MODEL_FOLDER };
 const ADAPTERS_MOUNT = { name: "adapters", mountPath: "/mnt/adapters" };
@@ -97,7 +97,9 @@ export function startupSeconds({ weights_bytes }: Service): number {
   return BASE_STARTUP_SECONDS + weights_bytes / SLOWEST_LOAD_BYTES_PER_SECOND;
 }
 
-function variables(environment: Record<string, string | undefined>): object[] {
+export function variables(
+  environment: Record<string, string | undefined>,
+): object[] {
   return Object.entries(environment).flatMap(([name, value]) =>
     value === undefined ? [] : [{ name, value: escapeDollars(value) }],
   );

@@ -2,6 +2,7 @@ import { stringify } from "yaml";
 import { PORT, podOf, resolverOf, sortedMapping } from "./pod.ts";
 import type { Service } from "./service.ts";
 import { storeAccessOf } from "./store-access.ts";
+import { trafficObjectsOf } from "./traffic.ts";
 
 /** KServe copies both labels to its Deployment and pods. A service's name includes the hash of its spec. */
 export const LABELS = {
@@ -41,6 +42,9 @@ function metadataOf(service: Service): Metadata {
     ...resolverOf(service).annotations,
     ...(service.platform === "kserve" && {
       "serving.kserve.io/deploymentMode": "Standard",
+      ...(service.scaling && {
+        "serving.kserve.io/autoscalerClass": "external",
+      }),
     }),
   });
   return { name, namespace, labels, annotations };
@@ -93,7 +97,7 @@ function plainDeployment(service: Service): object[] {
   ];
 }
 
-function toYaml(objects: readonly object[]): string {
+export function toYaml(objects: readonly object[]): string {
   // Kubernetes reads YAML 1.1, where an unquoted `no` is false.
   const options = {
     version: "1.1",
@@ -105,19 +109,34 @@ function toYaml(objects: readonly object[]): string {
 
 /** Deterministic: the same service always renders to the same bytes. */
 export function renderManifest(service: Service): string {
-  return toYaml(
-    service.platform === "kserve"
-      ? inferenceService(service)
-      : plainDeployment(service),
-  );
+  const render =
+    service.platform === "kserve" ? inferenceService : plainDeployment;
+  return withReplicas(toYaml(render(service)), service);
 }
 
-/** Changes nothing else in a manifest, which an earlier release may have rendered. */
-export function withReplicas(manifest: string, replicas: number): string {
-  return manifest.replaceAll(
-    /(?<=^( {2}replicas| {4}m(in|ax)Replicas): )\d+/gm,
-    String(replicas),
-  );
+/** Gives a manifest the service's replicas. It changes nothing of the pods, which an earlier release may have rendered. */
+export function withReplicas(manifest: string, service: Service): string {
+  const { name, installation, platform, replicas, scaling } = service;
+  const isKserve = platform === "kserve";
+  const [workload = "", ...others] = manifest.split(/^---\r?\n/m);
+  // With a range, KServe ignores its two counts.
+  const counted = isKserve
+    ? workload.replaceAll(/(?<=^ {4}m(in|ax)Replicas: )\d+/gm, String(replicas))
+    : workload.replace(
+        /^spec:(\r?\n)( {2}replicas: \d+\s*\n)?/m,
+        scaling ? "spec:$1" : `spec:$1  replicas: ${replicas}$1`,
+      );
+  const labels = {
+    [LABELS.installation]: installation,
+    [LABELS.service]: name,
+  };
+  return [
+    counted,
+    ...others.filter(
+      (text) => !/^kind: ScaledObject|^ {2}clusterIP: None/m.test(text),
+    ),
+    ...trafficObjectsOf(service, labels).map((object) => toYaml([object])),
+  ].join("---\n");
 }
 
 export function manifestPath({

@@ -23,7 +23,12 @@ const specSchema = z.object({
   weights_bytes: z.int(),
   gpu_vendor: z.enum(["nvidia", "amd"]),
   gpus: z.int(),
+  /** The most that it may have. */
   replicas: z.int(),
+  /** Set if KEDA chooses the count. */
+  scaling: z.object({ min: z.int(), target: z.int() }).optional(),
+  /** Set with `scaling` where a running service cannot gain or lose it. */
+  is_scaling_fixed: z.boolean().optional(),
   context_tokens: z.int(),
   /** The submission's own flags and those of its parsers, as vLLM takes them. */
   vllm_args: z.array(z.string()),
@@ -71,9 +76,9 @@ export type Service = z.infer<typeof serviceSchema>;
 const LONGEST_NAME_AND_NAMESPACE = 52;
 const HASH_LENGTH = 8;
 
-/** The number of replicas changes in place, so it is always hashed as 1. */
+/** The replicas change in place, so they are always hashed as 1. */
 function hashOf(spec: ServiceSpec & { name?: string }): string {
-  const hashed = { ...omit(spec, ["name"]), replicas: 1 };
+  const hashed = { ...omit(spec, ["name", "scaling"]), replicas: 1 };
   return digestOf(hashed).slice(0, HASH_LENGTH);
 }
 

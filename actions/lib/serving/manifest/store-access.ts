@@ -7,6 +7,11 @@ import type { Service } from "./service.ts";
 const CONFIG_MOUNT = { name: "aws-config", mountPath: "/etc/paddock" };
 const CONFIG_FILE = "aws-config";
 
+type Reader = Pick<
+  Service,
+  "initializer" | "streamer" | "addressing" | "store_secret"
+>;
+
 interface StoreAccess extends PodFiles {
   environment: Record<string, string | undefined>;
   envFrom: object[];
@@ -16,7 +21,7 @@ function loaderEnvironment({
   initializer,
   streamer,
   addressing,
-}: Service): StoreAccess["environment"] {
+}: Reader): StoreAccess["environment"] {
   if (streamer) {
     return {
       RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING:
@@ -32,7 +37,7 @@ function loaderEnvironment({
   };
 }
 
-export function storeAccessOf(service: Service): StoreAccess {
+export function storeAccessOf(service: Reader): StoreAccess {
   const { store_secret: name, addressing } = service;
   const style = addressing === "path" ? "path" : "virtual";
   const config = `[default]\ns3 =\n  addressing_style = ${style}\n`;

@@ -49,12 +49,14 @@ export const podSchema = z.object({
     .prefault({}),
 });
 
-/** An InferenceService, a Deployment or a Service. */
+/** An object of one of the kinds that Paddock applies. */
 export const workloadSchema = z.object({
   metadata,
   spec: z
     .object({
       replicas: z.int().optional(),
+      minReplicaCount: z.int().optional(),
+      maxReplicaCount: z.int().optional(),
       predictor: z.object({ minReplicas: z.int().optional() }).optional(),
     })
     .optional(),
@@ -77,7 +79,12 @@ export const eventSchema = cause.extend({
   involvedObject: z.object({ uid: z.string().optional() }),
 });
 
-export type Kind = "InferenceService" | "Deployment" | "Service";
+export type Kind =
+  | "ScaledObject"
+  | "InferenceService"
+  | "Deployment"
+  | "Service"
+  | "PodDisruptionBudget";
 export type Pod = z.infer<typeof podSchema>;
 export type Container = Pod["status"]["containerStatuses"][number];
 export type Workload = z.infer<typeof workloadSchema> & { kind: Kind };
@@ -96,9 +103,18 @@ export function replicasAskedOf({
 }: Observation): number | undefined {
   const owner = workloads.find(
     ({ kind, metadata: { ownerReferences, deletionTimestamp } }) =>
-      kind !== "Service" && ownerReferences.length === 0 && !deletionTimestamp,
+      (kind === "InferenceService" || kind === "Deployment") &&
+      ownerReferences.length === 0 &&
+      !deletionTimestamp,
   );
   return (
     owner && (owner.spec?.predictor?.minReplicas ?? owner.spec?.replicas ?? 1)
   );
+}
+
+export function workloadOf(
+  { workloads }: Observation,
+  kind: Kind,
+): Workload | undefined {
+  return workloads.find((one) => one.kind === kind);
 }

@@ -5,7 +5,13 @@ import { SERVER_CONTAINER } from "../manifest/pod.ts";
 import type { Service } from "../manifest/service.ts";
 import { blameFor } from "./blame.ts";
 import { readCrashLog } from "./crash-log.ts";
-import type { Container, Observation, Pod, Workload } from "./objects.ts";
+import {
+  type Container,
+  type Observation,
+  type Pod,
+  type Workload,
+  workloadOf,
+} from "./objects.ts";
 
 const BAD_IMAGE = ["ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
 const BAD_CONFIG = ["CreateContainerConfigError", "CreateContainerError"];
@@ -181,6 +187,25 @@ export function rolloutStateOf(
   return isKserve && !conditionOf(owner, "Ready", "True")
     ? { state: "starting", detail: unready ?? "KServe has not marked it ready" }
     : { state: "ready", owner };
+}
+
+/** Why the gateway's pods do not run, if they have failed. */
+export function gatewayFault(observed: Observation): string | undefined {
+  const deployment = workloadOf(observed, "Deployment");
+  const refusal =
+    deployment && conditionOf(deployment, "ReplicaFailure", "True");
+  const { message, culprit } =
+    observed.pods
+      .filter((pod) => !conditionOf(pod, "Ready", "True"))
+      .map(podFailure)
+      .find(Boolean) ?? {};
+  if (refusal) {
+    return `The cluster refuses to create the gateway's pods: ${refusal.message}. Apply cluster/rbac.yaml, and check the namespace's quotas.`;
+  }
+  return (
+    culprit &&
+    `The gateway's pod ${culprit.pod} does not start. ${message?.replace("the weights", "its bundle")} Run paddock doctor, and read the log of its container ${culprit.container.name}.`
+  );
 }
 
 /** If the container has crashed, leads the failure with the cause in its log, and blames the side that the cause points to. */

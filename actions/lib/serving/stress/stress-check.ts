@@ -5,6 +5,7 @@ import {
 } from "node:timers/promises";
 import { compact, omit } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
+import { connectsAnew } from "#base/io/json-post.ts";
 import type { Supervision, TaskOptions } from "#base/progress.ts";
 import type { Conversation } from "#model/prompt/conversation.ts";
 import type { Vocabulary } from "#model/prompt/tokenizer.ts";
@@ -13,6 +14,7 @@ import {
   type Limits,
   effectiveLimits,
 } from "#spec/settings/stress-schema.ts";
+import { replicaFieldsOf } from "#spec/submission/replicas.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { hasOwnTemplate } from "../replies/profile.ts";
 import type { Replier } from "../replies/replier.ts";
@@ -100,6 +102,7 @@ export async function runStressCheck(
   const { profile } = replier;
   const { generation_params: params, tool_parser } = profile;
   const { stress, serving } = submission;
+  const { replicas } = replicaFieldsOf(serving.replicas);
   const patiently = {
     timeoutSeconds: stress.timeout_s * COLD_TIMEOUT_FACTOR,
     signal,
@@ -140,6 +143,8 @@ export async function runStressCheck(
           signal,
           start,
           streams: true,
+          // A Service balances connections, so a kept one would reach a single replica.
+          dispatcher: replicas > 1 ? connectsAnew : undefined,
           // The prompts repeat, so the prefix cache would make the latencies too low.
           extra: { cache_salt: randomUUID() },
         });
@@ -167,7 +172,7 @@ export async function runStressCheck(
   const longest = lengths.lastIndexOf(Math.max(...lengths));
   const warm = await phase(
     { label: "Warming up", prepared: [longest], isCold: true },
-    (send) => warmUp(() => send(longest, performance.now()), serving.replicas),
+    (send) => warmUp(() => send(longest, performance.now()), replicas),
   );
 
   const limits = effectiveLimits(stress.limits, target.policy);

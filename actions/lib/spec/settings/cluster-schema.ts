@@ -25,7 +25,7 @@ export const servedModelName = field
   .optional()
   .describe("The model name to send in requests to this server.");
 
-const image = field.text(/^\S+$/, "the name of a container image");
+export const image = field.text(/^\S+$/, "the name of a container image");
 
 export const storeSchema = field.mapping(
   {

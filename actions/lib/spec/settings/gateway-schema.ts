@@ -1,9 +1,23 @@
 import type * as z from "zod";
 import * as field from "#base/documents/fields.ts";
-import { httpUrl } from "./cluster-schema.ts";
+import { httpUrl, image, shortName } from "./cluster-schema.ts";
+import { keysSchema } from "./key-schema.ts";
 
 export const gatewaySchema = field
   .mapping({
+    cluster: shortName
+      .optional()
+      .describe(
+        "The cluster in which Paddock deploys the gateway. Default: it deploys none.",
+      ),
+    image: image
+      .default("node:24-slim")
+      .describe("The Node image that runs the gateway there."),
+    keys: keysSchema
+      .default({})
+      .describe(
+        "A key for each app, by the app's name. Once there is one, every call needs a key or the operator's token.",
+      ),
     url: httpUrl
       .optional()
       .describe(
@@ -26,8 +40,10 @@ export const gatewaySchema = field
         "The most bytes of request bodies that one replica holds at a time.",
       ),
     requests_per_minute: field.positiveInteger
-      .default(600)
-      .describe("The rate limit for each client address, on each replica."),
+      .optional()
+      .describe(
+        "The rate limit for each client address, on each replica. Default: 600 for the page and for failed sign-ins, and none under /v1. A key has its own.",
+      ),
     trusted_proxies: field
       .integer({ min: 0 })
       .default(0)
@@ -35,6 +51,16 @@ export const gatewaySchema = field
     max_concurrent: field.positiveInteger
       .default(256)
       .describe("The most requests that one replica handles at a time."),
+    hold_s: field
+      .number({ min: 0, max: 3600 })
+      .default(300)
+      .describe(
+        "How long a request waits for the first pod of a service that has none.",
+      ),
+    max_held: field
+      .integer({ min: 0 })
+      .default(64)
+      .describe("The most requests that wait so on one replica."),
     max_tokenizers: field
       .integer({ min: 1, max: 256 })
       .default(8)
@@ -67,6 +93,6 @@ export const gatewaySchema = field
       .describe("How often the routing snapshot and the leaderboard are read."),
   })
   .prefault({})
-  .describe("The address and the limits of paddock gateway.");
+  .describe("The gateway's place, keys and limits.");
 
 export type GatewaySettings = z.infer<typeof gatewaySchema>;

@@ -21,7 +21,7 @@ import { IDLE_POLICY_FIELDS } from "./idle-schema.ts";
 import { rewardModelSchema } from "./reward-schema.ts";
 import { scoreSettingsSchema } from "./score-schema.ts";
 import { limitsSchema } from "./stress-schema.ts";
-import { RESERVED_FLAGS, DEFAULT_FLAGS, flagName } from "./vllm-flags.ts";
+import { DEFAULT_FLAGS, RESERVED_FLAGS, flagName } from "./vllm-flags.ts";
 
 const allowedFlag = z
   .string(`a flag of vllm serve other than ${RESERVED_FLAGS.join(", ")}`)
@@ -273,9 +273,14 @@ export const settingsSchema = field
       .prefault({})
       .describe("State, retries and timing of runs."),
   })
-  .superRefine(({ evaluation: { judge }, policy, reward_models }, context) => {
+  .superRefine((settings, context) => {
+    const { evaluation, policy, reward_models, gateway, clusters } = settings;
+    const { judge } = evaluation;
     const refuse = (path: string[], message: string): void =>
       context.addIssue({ code: "custom", path, message });
+    if (gateway.cluster && !Object.hasOwn(clusters, gateway.cluster)) {
+      refuse(["gateway", "cluster"], "a name in clusters");
+    }
     const name = judge?.reward_model;
     if (name !== undefined && !Object.hasOwn(reward_models, name)) {
       refuse(

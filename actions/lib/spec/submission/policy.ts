@@ -15,6 +15,7 @@ import { isWithin } from "../settings/limits.ts";
 import type { Settings } from "../settings/schema.ts";
 import { LIMIT_NAMES } from "../settings/stress-schema.ts";
 import { DEFAULT_FLAGS, flagName } from "../settings/vllm-flags.ts";
+import { replicaFieldsOf } from "./replicas.ts";
 import type { SubmissionFields } from "./schema.ts";
 
 function adviceFor(given: string, known: readonly string[]): string {
@@ -59,7 +60,7 @@ function* checkLimits<Name extends string>(
 /** Checks a submission against the policy, clusters and reward models in paddock.yaml. */
 export function* checkPolicy(
   fields: SubmissionFields,
-  { clusters, policy, reward_models }: Settings,
+  { clusters, policy, reward_models, gateway }: Settings,
 ): Iterable<Finding> {
   const { serving, stress, evaluation, reward_model } = fields;
   for (const { field, text } of sourcesIn(fields)) {
@@ -74,6 +75,18 @@ export function* checkPolicy(
     yield errorAt(
       ["serving", "cluster"],
       `there is no cluster ${quote(cluster)}; ${adviceFor(cluster, Object.keys(clusters))}`,
+    );
+  }
+
+  const { replicas, scaling } = replicaFieldsOf(serving.replicas);
+  const place = cluster ?? Object.keys(clusters)[0];
+  if (scaling && scaling.min > replicas) {
+    yield errorAt(["serving", "replicas"], "min is over max; lower it");
+  }
+  if (scaling && place !== gateway.cluster) {
+    yield errorAt(
+      ["serving", "replicas"],
+      `a range follows the demand at the gateway, which Paddock does not deploy in ${place}; give a number, or ${gateway.cluster ? `set serving.cluster to ${gateway.cluster}` : "set gateway.cluster in paddock.yaml"}`,
     );
   }
 

@@ -10,6 +10,7 @@ import { GROUP_SIZES, MODES } from "#model/weights/recipe/recipe.ts";
 import { evaluationSchema } from "../settings/evaluation-schema.ts";
 import { idleMinutes } from "../settings/idle-schema.ts";
 import { stressSchema } from "../settings/stress-schema.ts";
+import { replicasSchema } from "./replicas.ts";
 
 export const MAX_STOP_WORDS = 64;
 const MAX_CANDIDATES = 64;
@@ -174,11 +175,10 @@ const servingSchema = field.mapping({
     .describe(
       "GPUs for each replica, even if Paddock estimates that the cache needs more. Default: the fewest that fit.",
     ),
-  replicas: field
-    .integer({ min: 1, max: 64 })
+  replicas: replicasSchema
     .default(1)
     .describe(
-      "The number of server replicas. An edit scales the running service.",
+      "The number of server replicas, or a range within which they follow the load. An edit scales the running service.",
     ),
   context: field
     .integer({ min: 64, max: 2 ** 24 })

@@ -1,9 +1,11 @@
-// Authentication: checks the gateway's secrets at start-up, and each request's token.
+// Authentication: checks the gateway's secrets at start-up, and finds out who sends each request.
 
-import { hash, timingSafeEqual } from "node:crypto";
+import { hash } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
-import { memoize } from "es-toolkit";
+import { escapeRegExp } from "es-toolkit";
 import { InputError } from "#base/errors.ts";
+import type { Keys } from "#spec/settings/key-schema.ts";
+import { Allowance } from "./allowance.ts";
 import { HttpError } from "./http-error.ts";
 
 const MIN_LENGTH = { token: 16, secret: 32 };
@@ -13,7 +15,7 @@ const VARIABLES = {
 };
 
 export interface Secrets {
-  /** The bearer token that users send. */
+  /** The operator's bearer token, which opens every model. */
   token: string | undefined;
   /** The key that encrypts battle ids. Replicas share it, and users never see it. */
   secret: string | undefined;
@@ -73,29 +75,90 @@ function assertLocalRequest({
   }
 }
 
-function hashOf(text: string): Buffer {
-  return hash("sha256", text, "buffer");
+/** The operator, or an app with a key. */
+export interface Caller {
+  /** The key's name. Empty for the operator. */
+  key: string;
+  sha256?: string;
+  /** Whether it may call the model of this name. */
+  opens: (name: string) => boolean;
+  requests: Allowance;
+  tokens: Allowance;
 }
 
-const hashOfToken = memoize(hashOf);
+function callerOf(key: string): Caller {
+  return {
+    key,
+    opens: () => true,
+    requests: new Allowance("requests"),
+    tokens: new Allowance("tokens"),
+  };
+}
 
-/** Throws unless the request has the token or, if no token is configured, is local. */
-export function authorize(
-  headers: IncomingHttpHeaders,
-  token: string | undefined,
-): void {
-  if (token === undefined) {
+function hashOf(text: string): string {
+  return hash("sha256", text);
+}
+
+/** Only hashes are compared, so the time that it takes tells nothing of a key. */
+export class Callers {
+  readonly #operator = callerOf("");
+  readonly #tokenHash: string | undefined;
+  #keys: Keys | undefined;
+  #byHash = new Map<string, Caller>();
+
+  constructor(token: string | undefined) {
+    this.#tokenHash = token && hashOf(token);
+  }
+
+  /** A key keeps what it has spent. */
+  #update(keys: Keys): void {
+    const callers = Object.entries(keys).map(([key, fields]) => {
+      const { sha256, models } = fields;
+      const patterns = models?.map((name) =>
+        escapeRegExp(name).replaceAll("\\*", ".*"),
+      );
+      const allowed = patterns && new RegExp(`^(?:${patterns.join("|")})$`);
+      const caller = {
+        ...(this.#byHash.get(sha256) ?? callerOf(key)),
+        key,
+        sha256,
+        opens: (name: string) =>
+          allowed === undefined || (models?.length !== 0 && allowed.test(name)),
+      };
+      caller.requests.limit = fields.requests_per_minute;
+      caller.tokens.limit = fields.tokens_per_minute;
+      return [sha256, caller] as const;
+    });
+    [this.#keys, this.#byHash] = [keys, new Map(callers)];
+  }
+
+  /** Undefined unless the request has a key or the token. Without a token, a local request is the operator's where no key `isNeeded`. */
+  identify(
+    headers: IncomingHttpHeaders,
+    keys: Keys,
+    isNeeded = true,
+  ): Caller | undefined {
+    if (keys !== this.#keys) {
+      this.#update(keys);
+    }
+    const [, given = String(headers["x-api-key"] ?? "")] =
+      /^Bearer +(\S+)$/i.exec(headers.authorization ?? "") ?? [];
+    const sha256 = given && hashOf(given);
+    const caller =
+      sha256 === this.#tokenHash ? this.#operator : this.#byHash.get(sha256);
+    if (caller ?? this.#tokenHash ?? (isNeeded && this.#byHash.size > 0)) {
+      return caller;
+    }
     assertLocalRequest(headers);
-    return;
+    return this.#operator;
   }
-  const [, given = String(headers["x-api-key"] ?? "")] =
-    /^Bearer +(\S+)$/i.exec(headers.authorization ?? "") ?? [];
-  if (!timingSafeEqual(hashOf(given), hashOfToken(token))) {
-    throw new HttpError(
-      401,
-      "The token is missing or wrong.",
-      "Send the team's token as Authorization: Bearer TOKEN.",
-      { headers: { "www-authenticate": "Bearer" }, code: "invalid_api_key" },
-    );
-  }
+}
+
+export function unauthorized(what: string): HttpError {
+  return new HttpError(
+    401,
+    `${what} is missing or wrong.`,
+    "Send it as Authorization: Bearer VALUE.",
+    { headers: { "www-authenticate": "Bearer" }, code: "invalid_api_key" },
+  );
 }

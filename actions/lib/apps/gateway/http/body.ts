@@ -4,6 +4,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { attempt } from "es-toolkit";
 import type * as z from "zod";
 import { parseToFirstError } from "#base/documents/first-error.ts";
+import type { Json } from "#base/documents/parse-json.ts";
 import { isMapping } from "#base/documents/parse-yaml.ts";
 import { excerpt } from "#base/documents/printable.ts";
 import { pathText } from "#base/documents/problem.ts";
@@ -34,6 +35,18 @@ function countValues(json: Buffer): number {
   return count;
 }
 
+/** A seed has 64 bits, and a number only 53. vLLM takes its digits as a text too. */
+function withExactSeed(json: Json, bytes: Buffer): Json {
+  const { seed } = json;
+  const digits =
+    Number.isInteger(seed) &&
+    !Number.isSafeInteger(seed) &&
+    [...bytes.toString().matchAll(/(?<="seed"\s{0,64}:\s{0,64})-?\d+/g)].find(
+      ([text]) => Number(text) === seed,
+    );
+  return digits ? { ...json, seed: digits[0] } : json;
+}
+
 function parse(bytes: Buffer): unknown {
   if (bytes.length > MAX_VALUES && countValues(bytes) > MAX_VALUES) {
     const message = `The body has over ${MAX_VALUES} values.`;
@@ -51,7 +64,7 @@ function parse(bytes: Buffer): unknown {
     const message = `The body has over ${MAX_FIELDS} fields.`;
     throw new HttpError(413, message, "Leave out those that no model reads.");
   }
-  return json;
+  return isMapping(json) ? withExactSeed(json, bytes) : json;
 }
 
 export function validated<T>(

@@ -2,15 +2,15 @@ import * as z from "zod";
 
 export const HTTP_ERRORS = {
   400: "The body is not JSON, has the wrong shape, or asks for what the model cannot do.",
-  401: "The token is missing or wrong.",
-  403: "A gateway without a token accepts only same-origin requests to localhost.",
+  401: "The key or the token is missing or wrong.",
+  403: "A gateway without a token or keys accepts only same-origin requests to localhost.",
   404: "The model, battle or leaderboard does not exist.",
   409: "The battle already has a different vote.",
   410: "Voting on the battle has closed.",
   413: "The body is too large.",
   415: "The body is not application/json.",
   422: "The conversation cannot be made into a prompt for this model.",
-  429: "The client has sent too many requests.",
+  429: "The key or the address is over its limit.",
   499: "The client has left.",
   500: "The gateway hit an internal error.",
   502: "A model did not answer.",
@@ -42,6 +42,7 @@ interface Details {
   /** For OpenAI's routes: the field of the request that is at fault, and OpenAI's name for the error. */
   param?: string;
   code?: string;
+  type?: string;
 }
 
 /** The only kind of error whose message is sent to the client. */
@@ -96,7 +97,8 @@ export function refusalOf(
   }
   const error = {
     message: `${message} ${fix}`,
-    type: status < 500 ? "invalid_request_error" : "server_error",
+    type:
+      details.type ?? (status < 500 ? "invalid_request_error" : "server_error"),
     param: details.param ?? null,
     code: details.code ?? null,
   };

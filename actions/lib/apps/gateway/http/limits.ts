@@ -5,6 +5,8 @@ import { MINUTE_MS } from "#base/units.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
 import { HttpError } from "./http-error.ts";
 
+const ADDRESS_LIMIT = 600;
+
 /** A client can forge the start of X-Forwarded-For, so only the entries that trusted proxies added are used. */
 function addressOf(request: IncomingMessage, proxies: number): string {
   const forwarded =
@@ -25,21 +27,26 @@ export class Limits {
     this.#settings = settings;
   }
 
-  countRequest(request: IncomingMessage): void {
-    const { requests_per_minute: limit, trusted_proxies } = this.#settings;
+  /** Failed sign-ins are counted apart, so that they do not use up the limit of users at the same address. */
+  countRequest(
+    request: IncomingMessage,
+    kind: "requests" | "failed sign-ins",
+  ): void {
+    const { requests_per_minute: limit = ADDRESS_LIMIT, trusted_proxies } =
+      this.#settings;
     const now = performance.now();
     if (now >= this.#minuteEndMs) {
       this.#requests.clear();
       this.#minuteEndMs = now + MINUTE_MS;
     }
-    const address = addressOf(request, trusted_proxies);
+    const address = `${kind} ${addressOf(request, trusted_proxies)}`;
     const count = (this.#requests.get(address) ?? 0) + 1;
     this.#requests.set(address, count);
     if (count > limit) {
       const seconds = Math.ceil((this.#minuteEndMs - now) / 1000);
       throw new HttpError(
         429,
-        `This address has sent more than ${limit} requests in a minute.`,
+        `This address has sent more than ${limit} ${kind} in a minute.`,
         `Wait ${seconds} s, or raise gateway.requests_per_minute.`,
         {
           headers: { "retry-after": String(seconds) },

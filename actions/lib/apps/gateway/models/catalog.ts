@@ -1,14 +1,17 @@
 // The deployed models, and what an id or a name means now.
 
+import { uniq } from "es-toolkit";
 import { explain } from "#base/errors.ts";
 import { listOf } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
 import type { Progress } from "#base/progress.ts";
 import type { ModelFiles } from "#model/weights/checkpoint/source.ts";
 import type { Route, Routing } from "#pipeline/arena/leaderboard/routing.ts";
+import { isBlendId } from "#pipeline/planner/blends.ts";
+import type { Caller } from "../http/access.ts";
 import { HttpError, notYet } from "../http/http-error.ts";
-import type { Contender, Member } from "./matchmaking.ts";
 import type { SharedTokenizer, Tokenizers } from "../prompts/tokenizers.ts";
+import type { Contender, Member } from "./matchmaking.ts";
 import { type Version, needsTokenizer, versionOf } from "./version.ts";
 
 export type VersionMember = Member & Version;
@@ -47,6 +50,7 @@ export class Catalog {
   /** By the URL of the weights. */
   #loads = new Map<string, Load>();
   #byModelName: ReadonlyMap<string, Target[]> = new Map();
+  #namesById: ReadonlyMap<string, { name: string }[]> = new Map();
   readonly #warned = new Set<string>();
   #routing: Routing | undefined;
 
@@ -71,6 +75,20 @@ export class Catalog {
     );
   }
 
+  /** The names of the files of a version or a blend. */
+  namesOf(id: string): string[] {
+    return this.#namesById.get(id)?.map(({ name }) => name) ?? [];
+  }
+
+  /** A key opens a version or a blend by the name of its file. */
+  opens({ opens }: Caller, id: string): boolean {
+    return opens("") || this.namesOf(id).some(opens);
+  }
+
+  availableTo(caller: Caller): Model[] {
+    return this.available.filter(({ id }) => this.opens(caller, id));
+  }
+
   /** The idle version that `model` means, if it means no deployed one. */
   idleNamed(model: string): IdleVersion | undefined {
     const isServed =
@@ -90,19 +108,20 @@ export class Catalog {
     return named ?? (isUnique ? only : undefined);
   }
 
-  /** What an id, a name or a model_name means, in that order of precedence. */
-  resolve(model: string): Target {
+  /** What an id, a name or a model_name means, in that order of precedence. What the caller may not call is as if it did not exist. */
+  resolve(model: string, caller: Caller): Target {
     const one = this.models.get(model) ?? this.idleNamed(model);
-    const targets = one
-      ? [one]
-      : (this.names.get(model) ?? this.#byModelName.get(model));
-    const [target, ...others] = targets ?? [];
+    const named = one ? undefined : this.names.get(model);
+    const targets = one ? [one] : (named ?? this.#byModelName.get(model) ?? []);
+    const [target, ...others] = targets.filter(({ id }) =>
+      named ? caller.opens(model) : this.opens(caller, id),
+    );
     const notFound = { code: "model_not_found", param: "model" };
     if (target === undefined) {
       throw this.isReady
         ? new HttpError(
             404,
-            `${model} is not deployed.`,
+            `${model} is not deployed${caller.key ? ", or this key does not open it" : ""}.`,
             "GET /models lists the deployed models.",
             notFound,
           )
@@ -194,6 +213,13 @@ export class Catalog {
       aliases: namesById.get(model.id)?.map(({ name }) => name) ?? [],
     }));
 
+    // A canary's other side is of the same file. A blend's members are not.
+    const owned = names.flatMap(({ name, id, members }) =>
+      uniq([id, ...(isBlendId(id) ? [] : members.map((one) => one.id))]).map(
+        (own) => ({ name, id: own }),
+      ),
+    );
+    this.#namesById = groupBy([...owned, ...idle], ({ id }) => id);
     this.#loads = loads;
     this.idle = idle.map((one) => ({
       ...one,

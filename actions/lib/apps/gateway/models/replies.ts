@@ -13,10 +13,12 @@ import { trimmed, trimming } from "#serving/replies/reply-text.ts";
 import { Refusal } from "#serving/replies/refusal.ts";
 import { candidatesOf } from "#serving/replies/request.ts";
 import type { Choice } from "#serving/replies/reward.ts";
-import { type Exchange, drained } from "../http/exchange.ts";
+import { type Exchange, drained, withSalt } from "../http/exchange.ts";
 import { HttpError, SEE_THE_LOG, invalid, notYet } from "../http/http-error.ts";
 import type { Metrics } from "./metrics.ts";
+import type { Replicas, Visit } from "./replicas.ts";
 import type { Services } from "./services.ts";
+import { estimateTokens } from "./usage.ts";
 import type { Version } from "./version.ts";
 
 /** A last resort, since the request has a time limit of its own. */
@@ -34,7 +36,8 @@ export interface Stream {
   onThought?(text: string, index: number): void;
 }
 
-export interface Listener extends PostOptions {
+export interface Listener
+  extends PostOptions, Pick<Exchange, "caller" | "account" | "extend"> {
   stream?: Stream;
   drained?: () => Promise<unknown> | undefined;
   /** Gets the header for a prompt that was cut. */
@@ -54,9 +57,12 @@ export function listenerOf(
   exchange: Exchange,
   stream: Stream | undefined,
 ): Listener {
-  const { signal, response, streams } = exchange;
+  const { signal, response, streams, caller, account, extend } = exchange;
   return {
     ...patiently(signal),
+    caller,
+    account,
+    extend,
     response,
     stream: streams ? stream : undefined,
     drained: () => drained(exchange),
@@ -78,6 +84,7 @@ export function noteCut(
 
 interface Dependencies {
   services: Services;
+  replicas: Replicas;
   metrics: Metrics;
   progress: Progress;
 }
@@ -92,10 +99,13 @@ export class Replies {
   /** For work that passes the engine's own answer on. */
   async passed<T>(
     version: Version,
-    signal: AbortSignal,
-    work: () => Promise<T>,
+    request: Json,
+    { signal, extend, account, response }: Exchange,
+    work: (replica: Version) => Promise<T>,
   ): Promise<T> {
-    const result = await this.#attend(version, signal, work);
+    const hasBegun = (): boolean => response.headersSent;
+    const visit = { signal, extend, account, request, hasBegun };
+    const result = await this.#attend(version, visit, work);
     this.#deps.metrics.replies.inc({ pick: "single" });
     return result;
   }
@@ -105,9 +115,32 @@ export class Replies {
     question: Question,
     listener: Listener,
   ): Promise<Answer> {
-    const answer = await this.#attend(version, listener.signal, () =>
-      this.#answer(version, question, listener),
+    let pieces = 0;
+    const { account, stream: own } = listener;
+    const stream: Stream | undefined = own && {
+      onText(text, index) {
+        pieces += 1;
+        own.onText(text, index);
+      },
+      onThought(text, index) {
+        pieces += 1;
+        own.onThought?.(text, index);
+      },
+    };
+    const request = { ...question.conversation, ...question.fields };
+    const visit = { ...listener, request, hasBegun: () => pieces > 0 };
+    listener.signal.addEventListener("abort", () =>
+      estimateTokens(account, request, pieces),
     );
+    const answer = await this.#attend(version, visit, (replica) =>
+      this.#answer(replica, question, {
+        ...listener,
+        stream,
+        dispatcher: replica.dispatcher,
+      }),
+    );
+    account.inputTokens += answer.usage?.prompt_tokens ?? answer.promptTokens;
+    account.outputTokens += answer.usage?.completion_tokens ?? pieces;
     if (listener.response) {
       this.#deps.metrics.replies.inc({ pick: answer.pick.by });
     }
@@ -116,11 +149,12 @@ export class Replies {
 
   async #attend<T>(
     version: Version,
-    signal: AbortSignal,
-    work: () => Promise<T>,
+    visit: Visit,
+    work: (replica: Version) => Promise<T>,
   ): Promise<T> {
-    const { services } = this.#deps;
+    const { services, replicas } = this.#deps;
     if (!services.hasRoom(version.service)) {
+      replicas.countRefusal(version.route);
       throw new HttpError(
         503,
         `${version.route.id} has too many requests in flight.`,
@@ -129,7 +163,9 @@ export class Replies {
       );
     }
     try {
-      return await services.hold(version, signal, work);
+      return await services.hold(version, visit.signal, () =>
+        replicas.ask(version, visit, work),
+      );
     } catch (error) {
       throw this.#httpErrorOf(version, error);
     }
@@ -188,7 +224,7 @@ export class Replies {
       conversation !== undefined && candidatesOf(route, fields) > count;
     const picks = hasChoice && route.reward !== undefined;
     const given = {
-      ...fields,
+      ...withSalt(fields, options.caller),
       best_of: undefined,
       n: picks ? candidatesOf(route, fields) : count,
     };

@@ -7,6 +7,7 @@ import type { Exchange } from "../http/exchange.ts";
 import { HttpError, notYet } from "../http/http-error.ts";
 import { affinityOf, placeOf } from "./affinity.ts";
 import { drawMember } from "./matchmaking.ts";
+import type { Metrics } from "./metrics.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
 import type { UseNotes } from "./use-notes.ts";
 import type { Version } from "./version.ts";
@@ -18,6 +19,7 @@ interface Dependencies {
   watcher: StoreWatcher;
   waker: Waker;
   useNotes: UseNotes;
+  metrics: Metrics;
 }
 
 export class Router {
@@ -34,9 +36,15 @@ export class Router {
     askVersion: (version: Version) => Promise<T>,
     failed?: Version,
   ): Promise<T> {
-    const { watcher, waker, useNotes } = this.#deps;
+    const { watcher, waker, useNotes, metrics } = this.#deps;
     const { catalog } = watcher;
     const { model } = request;
+    const { caller, account } = exchange;
+    const { id: target, members: all } = catalog.resolve(model, caller);
+    const name = catalog.names.has(model)
+      ? model
+      : (catalog.namesOf(target)[0] ?? "");
+    account.labels = { name, version: target, key: caller.key };
     const idle = catalog.idleNamed(model);
     if (idle?.members.length === 0) {
       throw await waker.wake(idle);
@@ -45,7 +53,6 @@ export class Router {
       // It answers without the note, which only keeps its service from being stopped.
       waker.wake(idle).catch(() => undefined);
     }
-    const { id: target, members: all } = catalog.resolve(model);
     const isCanary = all.length > 1 && !isBlendId(target);
     const members = isCanary
       ? all.filter(({ id }) => id !== failed?.route.id)
@@ -58,14 +65,24 @@ export class Router {
       throw notYet(model, "Its next version is starting. Try again.");
     }
     useNotes.note(version.id);
+    account.labels.version = version.id;
     try {
-      return await askVersion(version);
+      const result = await askVersion(version);
+      useNotes.noteOutcome(version.id, false);
+      return result;
     } catch (error) {
+      if (
+        error instanceof HttpError &&
+        (error.status === 502 || error.status === 504)
+      ) {
+        useNotes.noteOutcome(version.id, true);
+      }
       const status =
         error instanceof HttpError &&
         !exchange.response.headersSent &&
         error.status;
       if (isCanary && !failed && (status === 502 || status === 503)) {
+        metrics.countRequest(account, status);
         return this.ask(request, exchange, askVersion, version);
       }
       if (status !== 502) {
@@ -76,7 +93,7 @@ export class Router {
         sleep(ROUTING_WAIT_MS, undefined, { ref: false }),
       ]);
       const isStillRouted = catalog
-        .resolve(model)
+        .resolve(model, caller)
         .members.some(
           ({ id, service }) => id === version.id && service === version.service,
         );

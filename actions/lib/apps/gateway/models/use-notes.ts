@@ -1,4 +1,4 @@
-// Notes in the store when apps last called each version, so that one in use is not retired.
+// Notes in the store when apps last called each version, so that one in use is not retired, and which ones are failing.
 
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -15,6 +15,8 @@ import { USE_NOTES } from "#pipeline/record/store-keys.ts";
 import { askStore } from "#pipeline/stages/ask-store.ts";
 
 const STORE_TIMEOUT_MS = 5000;
+/** A version is failing if over half of this many last requests have failed. */
+const LAST_REQUESTS = 10;
 
 export class UseNotes {
   readonly #store: ObjectStore;
@@ -25,6 +27,8 @@ export class UseNotes {
     used: new Map<string, number>(),
     battled: new Map<string, number>(),
   };
+  readonly #outcomes = new Map<string, boolean[]>();
+  readonly #failing = new Set<string>();
   #dueMs = 0;
 
   constructor(store: ObjectStore, supervision: Supervision) {
@@ -41,6 +45,22 @@ export class UseNotes {
     this.#lastMs[kind].set(id, now);
   }
 
+  /** A change is noted at the next poll. */
+  noteOutcome(id: string, hasFailed: boolean): void {
+    if (!hasFailed && !this.#outcomes.has(id)) {
+      return;
+    }
+    const last = [...(this.#outcomes.get(id) ?? []), hasFailed].slice(
+      -LAST_REQUESTS,
+    );
+    this.#outcomes.set(id, last);
+    const isFailing = last.filter(Boolean).length > LAST_REQUESTS / 2;
+    if (isFailing !== this.#failing.has(id)) {
+      this.#failing[isFailing ? "add" : "delete"](id);
+      this.#dueMs = 0;
+    }
+  }
+
   async write(): Promise<void> {
     this.#dueMs = Date.now() + NOTE_INTERVAL_MS;
     const times = mapValues(this.#lastMs, (last) =>
@@ -53,6 +73,7 @@ export class UseNotes {
       since: this.#since,
       until: new Date().toISOString(),
       ...times,
+      failing: [...this.#failing],
     };
     await tolerate(this.#supervision, () =>
       askStore(

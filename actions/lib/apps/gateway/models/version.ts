@@ -1,3 +1,5 @@
+import { memoize } from "es-toolkit";
+import type { Dispatcher } from "undici";
 import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import { hasOwnTemplate } from "#serving/replies/profile.ts";
 import { Replier } from "#serving/replies/replier.ts";
@@ -12,6 +14,10 @@ export interface Version {
   origin: string;
   basePath: string;
   replier: Replier;
+  /** Set where the usual connections will not do. */
+  dispatcher?: Dispatcher;
+  /** The same version, asked at one of its pods. */
+  at: (origin: string) => Version;
 }
 
 export function needsTokenizer(route: Route): boolean {
@@ -36,5 +42,12 @@ export function versionOf(
     return tokenizer.promptOf(input);
   });
   const service = route.slots ? url : `${url} ${model}`;
-  return { route, service, origin, basePath, replier };
+  const at = memoize((pod: string) => ({
+    ...versionOf(
+      { ...route, endpoint: { ...route.endpoint, url: pod } },
+      loading,
+    ),
+    service,
+  }));
+  return { route, service, origin, basePath, replier, at };
 }

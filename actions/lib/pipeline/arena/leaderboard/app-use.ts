@@ -24,6 +24,8 @@ export const useNoteSchema = z.object({
   used: z.record(z.string(), z.iso.datetime()),
   /** Its last battle, which keeps a shared adapter awake, but spares no version from retirement. */
   battled: z.record(z.string(), z.iso.datetime()).optional(),
+  /** The versions that have failed most of their last requests. */
+  failing: z.array(z.string()).optional(),
 });
 
 export type UseNote = z.infer<typeof useNoteSchema>;

@@ -1,10 +1,14 @@
 import { sortBy } from "es-toolkit";
 import { groupBy } from "#base/grouping.ts";
+import { type Service, costPerHour } from "#serving/manifest/service.ts";
 import { slotsOfGateway } from "#serving/manifest/shared-base.ts";
+import { hasPodsService, podsUrlOf } from "#serving/manifest/traffic.ts";
 import { profileOf } from "#serving/replies/profile.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { nameOf } from "#spec/submission/managed-file.ts";
 import { blendFilesOf, blendsOf } from "../../planner/blends.ts";
 import { canWake } from "../../planner/idle.ts";
+import { leastDemandOf } from "../../planner/least-demand.ts";
 import type { RepoState } from "../../planner/planner.ts";
 import { versionsAmong } from "../../planner/previews.ts";
 import { routesOf } from "../../planner/routes.ts";
@@ -84,6 +88,17 @@ function idleOf(
   }));
 }
 
+function replicasOf(
+  service: Service,
+  { gateway }: Settings,
+): Route["replicas"] {
+  const { name, replicas: max, scaling, cluster } = service;
+  const url = cluster === gateway.cluster ? podsUrlOf(service) : undefined;
+  return hasPodsService(service)
+    ? { service: name, max, min: scaling?.min, url }
+    : undefined;
+}
+
 export function routingOf(
   repo: RepoState,
   weightsOf: (serving: RunningAttempt) => Route["weights"],
@@ -99,6 +114,10 @@ export function routingOf(
     serving: RunningAttempt,
   ): Route => {
     const { id, battles_before } = record;
+    const { name } = serving.service;
+    const running = repo.services.get(name)?.spec;
+    const price = running && costPerHour({ ...running, replicas: 1 }, settings);
+    const users = routed.get(name) ?? [];
     return {
       id,
       name: serving.submission.model_name ?? id,
@@ -106,10 +125,10 @@ export function routingOf(
       ...profileOf(serving, settings),
       slots:
         serving.adapter &&
-        slotsOfGateway(
-          routed.get(serving.service.name)?.length ?? 0,
-          settings.gateway.replicas,
-        ),
+        slotsOfGateway(users.length, settings.gateway.replicas),
+      replicas: running && replicasOf(running, settings),
+      cost_per_hour:
+        price && price / Math.max(1, users.filter(isDeployed).length),
       battles_before: battles_before ?? undefined,
       is_down: isDown(record, repo.services) || undefined,
     };
@@ -124,13 +143,20 @@ export function routingOf(
       name,
       members,
     }));
-  const hasLimits = models.every(
-    ({ generation_params: params }) =>
-      params.max_input_tokens && params.max_output_tokens,
-  );
+  const { keys } = settings.gateway;
+  const isFirstFormat =
+    Object.keys(keys).length === 0 &&
+    models.every(
+      ({ generation_params: params, replicas }) =>
+        params.max_input_tokens &&
+        params.max_output_tokens &&
+        replicas?.min === undefined,
+    );
   return {
-    format_version: hasLimits ? 1 : 2,
+    format_version: isFirstFormat ? 1 : 2,
     battle_budget: settings.retirement.battle_budget,
+    keys,
+    least_demand: leastDemandOf(repo),
     models,
     blends,
     names: namesOf(repo, earlierNames),

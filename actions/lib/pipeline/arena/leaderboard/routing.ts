@@ -2,6 +2,7 @@
 
 import * as z from "zod";
 import { profileSchema } from "#serving/replies/profile.ts";
+import { keysSchema } from "#spec/settings/key-schema.ts";
 import { withModelDefaults } from "#spec/submission/defaults.ts";
 
 export { ROUTING_KEY } from "../../record/store-keys.ts";
@@ -19,6 +20,19 @@ const routeSchema = profileSchema
     }),
     /** Set for a shared adapter: how many of its service's adapters a gateway may ask at once. */
     slots: z.int().optional(),
+    /** Set if it may have several pods. */
+    replicas: z
+      .object({
+        service: z.string(),
+        max: z.int(),
+        /** Set for a range. */
+        min: z.int().optional(),
+        /** Set in the gateway's own cluster. Its host name resolves to each pod that is ready. */
+        url: z.string().optional(),
+      })
+      .optional(),
+    /** Its share of the hourly price of one replica. */
+    cost_per_hour: z.number().optional(),
     /** Battles from before the model last resumed serving. They do not count against its budget. */
     battles_before: z.int().optional(),
     /** Its service did not answer the last sync, so it is left out of battles. */
@@ -29,10 +43,13 @@ const routeSchema = profileSchema
 const membersSchema = z.array(z.object({ id: z.string(), weight: z.number() }));
 
 export const routingSchema = z.object({
-  /** 2 if a version lacks a token limit, which a gateway that reads only 1 would fill in. */
+  /** 2 if there is a key or a range, or a version lacks a token limit. A gateway that reads only 1 would misread those. */
   format_version: z.literal([1, 2]),
   /** The number of battles that each model should get. */
   battle_budget: z.int(),
+  keys: keysSchema.optional(),
+  /** The open requests that the gateways report for a service at least, because Paddock itself needs its pods. */
+  least_demand: z.record(z.string(), z.int()).optional(),
   /** The deployed versions. */
   models: z.array(routeSchema),
   /** Every member of a blend is listed in `models`. */

@@ -1,0 +1,78 @@
+// Whether the gateway that Paddock deploys answers for a model, and whether ranges of replicas can work.
+
+import * as z from "zod";
+import type { Inspector } from "#adapters/kube/inspector.ts";
+import { INSTALL_KEDA } from "#adapters/kube/namespace.ts";
+import { parseJson } from "#base/documents/parse-json.ts";
+import { rememberSecret } from "#base/documents/secrets.ts";
+import { messageOf } from "#base/errors.ts";
+import { type Finding, failed, notConfigured, ok, warning } from "./finding.ts";
+
+const listSchema = z.object({
+  data: z.array(z.object({ id: z.string(), root: z.string() })),
+});
+
+export interface GatewayCheck {
+  inspector: Inspector;
+  name: string;
+  namespace: string;
+  /** The versions that answer at once. Undefined until the pipeline has published a routing. */
+  running: string[] | undefined;
+}
+
+async function callModel({
+  inspector,
+  name,
+  running = [],
+}: GatewayCheck): Promise<Finding> {
+  const token = await inspector.secretValue(name, "PADDOCK_GATEWAY_TOKEN");
+  rememberSecret(token);
+  const listed = await inspector.callService(name, "/v1/models", token);
+  const model = parseJson(listed ?? "", listSchema)?.data.find(({ root }) =>
+    running.includes(root),
+  )?.id;
+  if (model === undefined) {
+    return ok("The gateway answers. No model is running that it could call.");
+  }
+  const messages = [{ role: "user", content: "Hello" }];
+  await inspector.callService(name, "/v1/chat/completions", token, {
+    model,
+    messages,
+    max_tokens: 1,
+  });
+  return ok(`${model} answers through the gateway.`);
+}
+
+export async function* checkGateway(
+  check: GatewayCheck,
+  signal: AbortSignal,
+): AsyncGenerator<Finding> {
+  const { inspector, name, namespace, running } = check;
+  yield (await inspector.hasKeda())
+    ? ok("KEDA is installed.")
+    : notConfigured(
+        `The cluster has no KEDA, which only a range of replicas needs. ${INSTALL_KEDA}`,
+      );
+  const hasSecret = await inspector.has("secrets", name);
+  if (hasSecret === undefined) {
+    yield warning(
+      "These credentials may not read the gateway's token, so it was not called.",
+      "Run paddock doctor with an administrator's kubeconfig.",
+    );
+  } else if (!hasSecret) {
+    yield failed(
+      `There is no Secret ${name}, so the gateway cannot start.`,
+      "Run paddock init with --context.",
+    );
+  } else if (running === undefined) {
+    yield notConfigured("The first run of Sync deploys the gateway.");
+  } else {
+    yield await callModel(check).catch((error: unknown) => {
+      signal.throwIfAborted();
+      return failed(
+        messageOf(error),
+        `Run kubectl --namespace ${namespace} logs --all-containers deployment/${name}.`,
+      );
+    });
+  }
+}
