@@ -159,7 +159,12 @@ export function startEngine(): Promise<Server> {
   return listen((request, response) => {
     const { method, url = "" } = request;
     const answer = async (body: unknown): Promise<void> => {
-      if (fieldOf(body, "stream")) {
+      // vllm-router asks for each chat's tokens first.
+      if (url.endsWith("/render")) {
+        response
+          .setHeader("content-type", "application/json")
+          .end(JSON.stringify({ token_ids: tokenized(body)["tokens"] }));
+      } else if (fieldOf(body, "stream")) {
         await stream(body, response);
       } else if (fieldOf(body, "model") !== HUNG) {
         const reply = url === "/tokenize" ? tokenized(body) : REPLIES[url];

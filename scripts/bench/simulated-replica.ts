@@ -8,6 +8,7 @@ import { fieldOf } from "#base/documents/parse-json.ts";
 import { type Server, listen } from "./stand-ins.ts";
 
 export const CHARACTERS_PER_TOKEN = 4;
+const VOCABULARY = 128_021;
 const BLOCK_TOKENS = 32;
 const CACHE_TOKENS = 160_000;
 const MAX_SEQUENCES = 32;
@@ -17,6 +18,15 @@ interface Sequence {
   prompt: string;
   left: number;
   end: () => void;
+}
+
+function tokensOf(body: unknown): number[] {
+  const bytes = Buffer.from(JSON.stringify(fieldOf(body, "messages")));
+  return range(
+    0,
+    bytes.length - CHARACTERS_PER_TOKEN,
+    CHARACTERS_PER_TOKEN,
+  ).map((at) => bytes.readUInt32LE(at) % VOCABULARY);
 }
 
 export class SimulatedReplica {
@@ -101,8 +111,16 @@ export class SimulatedReplica {
             void this.#step();
           }
         };
+        // vllm-router asks for a chat's tokens before it chooses a replica. Here that costs no time.
+        const render = (body: unknown): unknown =>
+          response
+            .setHeader("content-type", "application/json")
+            .end(JSON.stringify({ token_ids: tokensOf(body) }));
         if (request.method === "POST") {
-          json(request).then(admit, () => undefined);
+          json(request).then(
+            request.url?.endsWith("/render") ? render : admit,
+            () => undefined,
+          );
         } else {
           response.end();
         }

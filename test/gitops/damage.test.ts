@@ -129,6 +129,7 @@ describe.skipIf(unavailable)("a bucket that is down", () => {
     expect(status).toBe(0);
     expect(JSON.parse(outputs["findings"] ?? "")).toEqual([
       expect.stringMatching(/routing. The store did not answer in time/),
+      expect.stringMatching(/notes of use. The store did not answer in time/),
       expect.stringMatching(/still stored. The store did not answer in time/),
     ]);
     expect(await world.cluster.services()).toEqual([kept.service.name]);

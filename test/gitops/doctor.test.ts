@@ -177,7 +177,7 @@ test("with no cluster named, it reaches for nothing and says how to begin", asyn
     },
   );
   expect({ status, requests }).toEqual({ status: 0, requests: [] });
-  expect(stdout.match(/^not configured/gm)).toHaveLength(7);
+  expect(stdout.match(/^not configured/gm)).toHaveLength(8);
   expect(stdout).toMatch(/Cluster: .*\n +To begin, run paddock init/);
   expect(stdout).toMatch(/\nNext \(Cluster\): To begin, run paddock init.*\n$/);
 });
@@ -253,6 +253,7 @@ describe.skipIf(unavailable)("paddock doctor", () => {
         `Source s3://${BUCKET}/runs/`,
         "Cluster main",
         "Cluster plain",
+        "Gateway",
         "Judge",
         "Reward model default",
         "GitHub",

@@ -1,7 +1,8 @@
 // Scaling, health, logs and redeploys of many services.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { range } from "es-toolkit";
+import { GetObjectCommand } from "@aws-sdk/client-s3";
+import { mapValues, range } from "es-toolkit";
 import { describe, expect, test } from "vitest";
 import { startGateway } from "../support/gateway.ts";
 import {
@@ -10,6 +11,7 @@ import {
   atTemperature,
   eventually,
   ownService,
+  submission,
   useWorlds,
 } from "../support/world.ts";
 
@@ -93,6 +95,49 @@ describe.skipIf(unavailable)("a fleet", () => {
     expect([world.cluster.peakGpus, world.cluster.startedPods.length]).toEqual([
       2, 2,
     ]);
+  });
+
+  test("a range fails with its cause where KEDA is missing, and a key is revoked while a teardown is on hold", async () => {
+    const world = await start({ pipeline: { tries: 1 } });
+    const withKeys = (keys: object) =>
+      world.settingsWith({ settings: { gateway: { cluster: "main", keys } } });
+    const keys = { app: { sha256: "a".repeat(64) } };
+    const files = Object.fromEntries(
+      range(1, 7).map((number) => [
+        `submissions/${number}.yaml`,
+        ownService(number),
+      ]),
+    );
+    world.merge({
+      ...files,
+      "paddock.yaml": withKeys(keys),
+      "submissions/range.yaml": submission({
+        serving: { replicas: { max: 2 } },
+      }),
+    });
+    await world.terminal(["sync"]);
+    expect(world.records()["v7"].failure.message).toContain(
+      "the cluster has no KEDA",
+    );
+    const published = async () => {
+      const Key = `${world.cluster.namespace}/arena/routing.json`;
+      const { Body } = await world.minio.client.send(
+        new GetObjectCommand({ Bucket: BUCKET, Key }),
+      );
+      return JSON.parse((await Body?.transformToString()) ?? "");
+    };
+    expect((await published()).keys).toEqual(keys);
+
+    world.merge({
+      ...mapValues(files, () => null),
+      "paddock.yaml": withKeys({}),
+    });
+    expect((await world.run()).failed).toEqual(["plan"]);
+    expect(await published()).toMatchObject({ models: { length: 6 } });
+    expect((await published()).keys).toEqual({});
+    world.merge({ "paddock.yaml": withKeys(keys) });
+    expect((await world.terminal(["sync"])).stderr).toContain("on hold");
+    expect((await published()).keys).toEqual(keys);
   });
 
   test("a service that dies is told on its pull request, shown by status and logs, and leaves the battles", async () => {

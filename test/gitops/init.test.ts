@@ -24,6 +24,8 @@ const NAMESPACE = "/api/v1/namespaces/paddock";
 const RUNNER_SECRET =
   "/api/v1/namespaces/paddock-runners/secrets/paddock-github-app";
 const CREDENTIALS = {
+  GATEWAY_AWS_ACCESS_KEY_ID: "the-gateways-id",
+  GATEWAY_AWS_SECRET_ACCESS_KEY: "the-gateways-key",
   POD_AWS_ACCESS_KEY_ID: "the-pods-id",
   POD_AWS_SECRET_ACCESS_KEY: "the-pods-key",
   PADDOCK_RUNNER_TOKEN: "the-runners-token",
@@ -127,11 +129,23 @@ describe.skipIf(!access || !program)("init in a cluster", () => {
     expect((await api.get(RUNNER_SECRET)).data).toEqual({
       github_token: base64("the-runners-token"),
     });
+    const { data: gateway } = await api.get(
+      `${NAMESPACE}/secrets/paddock-gateway`,
+    );
+    expect(gateway.AWS_SECRET_ACCESS_KEY).toBe(base64("the-gateways-key"));
+    const generated = [
+      gateway.PADDOCK_GATEWAY_TOKEN,
+      gateway.PADDOCK_GATEWAY_SECRET,
+    ].map(atob);
+    expect(generated.join()).toMatch(/^([0-9a-f]{64}),(?!\1)[0-9a-f]{64}$/);
+    expect(
+      String(readFolder(cwd).get("cluster/gateway/store-policy.json")),
+    ).toContain(`:::${BUCKET}/first/arena/wake/*`);
     const visible = [
       JSON.stringify(result),
       ...readFolder(cwd).values(),
     ].join();
-    const secrets = [status.token, ...Object.values(CREDENTIALS)];
+    const secrets = [status.token, ...generated, ...Object.values(CREDENTIALS)];
     expect(secrets.filter((secret) => visible.includes(secret))).toEqual([]);
 
     const count = writes().length;
@@ -157,8 +171,8 @@ describe.skipIf(!access || !program)("init in a cluster", () => {
     expect(asJob).toMatch(
       /\n0 failures.*\nNext: .*paddock new MODEL, and open a pull request.*\n$/,
     );
-    expect(await doctor({})).toContain(
-      "The runners' account may change nothing in paddock.",
+    expect(await doctor({})).toMatch(
+      /The runners' account may change nothing in paddock[^]*has no KEDA[^]*first run of Sync deploys the gateway/,
     );
 
     github.setup.secrets.environment.pop();

@@ -86,6 +86,7 @@ async function begin(platform: string, gateway: object = {}) {
     metadata: { name: "paddock-gateway" },
     stringData: secret,
   });
+  cluster.reply = () => "Hi there.";
   const network = playPodNetwork(cluster, BIN);
   const clock = await playKeda(cluster);
 

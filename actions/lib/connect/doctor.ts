@@ -196,11 +196,9 @@ function gatewayPart(settings: Settings): Part {
       const routing = await (
         await openBucket(settings, signal)
       ).read(ROUTING_KEY);
-      const running = parseJson(routing ?? "", routingSchema)
-        ?.models.filter(({ replicas }) => replicas?.min !== 0)
-        .map(({ id }) => id);
+      const models = parseJson(routing ?? "", routingSchema)?.models;
       const name = gatewayNameOf(settings.installation);
-      yield* checkGateway({ inspector, name, namespace, running }, signal);
+      yield* checkGateway({ inspector, name, namespace, models }, signal);
     },
   };
 }

@@ -68,6 +68,9 @@ function secretReader(prompts: Prompts | undefined): ReadSecret {
       : variable(name);
   };
   return async (name, purpose) => {
+    if (known.has(name)) {
+      return known.get(name);
+    }
     const value =
       inEnvironment(name) ?? (await prompts?.secret(`${name}, ${purpose}`));
     rememberSecret(value);

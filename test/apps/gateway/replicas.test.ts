@@ -94,6 +94,7 @@ async function withPods(
     send,
     list: (hosts: string[]) => names.set({ [NAME]: hosts }),
     balance: (hosts: string[]) => (ready = hosts),
+    disconnect: () => sockets.forEach((socket) => socket.destroy()),
     podOf: async (...request: Parameters<typeof send>) =>
       (await send(...request)).body.choices?.[0].message.content,
     demand: async (service = "ant") =>
@@ -152,6 +153,23 @@ test("a request that a pod refuses or fails goes to another, unless its reply ha
   expect((await send("Hello")).status).toBe(502);
 });
 
+test("a pod is found among many that have gone, and a request that every pod fails makes none avoided", async () => {
+  const { list, podOf, send, scene } = await withPods();
+  list([
+    ...range(10, 20).map((last) => `127.0.27.${last}`),
+    ...HOSTS.slice(0, 3),
+  ]);
+  const chats = () => Promise.all(range(60).map((one) => podOf(`Chat ${one}`)));
+  const before = await chats();
+  expect(uniq(before).toSorted(Intl.Collator().compare)).toEqual(
+    HOSTS.slice(0, 3),
+  );
+  HOSTS.forEach((host) => scene.broken.add(host));
+  expect((await send("Hello")).status).toBe(502);
+  scene.broken.clear();
+  expect(uniq(await chats())).toHaveLength(3);
+});
+
 test("behind a single address, connections are renewed, and a failure is tried on a new one", async () => {
   const { podOf, balance, scene } = await withPods();
   expect(await podOf("Hello")).toBe(HOSTS[0]);
@@ -167,11 +185,12 @@ test.each([
 ])(
   "from zero, with %s in DNS, requests wait and count as demand",
   async (_, hosts) => {
-    const { list, podOf, send, demand, call } = await withPods(0, {
+    const { list, balance, podOf, send, demand, call } = await withPods(0, {
       max_held: 3,
       poll_s: 1,
     });
     list(hosts);
+    balance(HOSTS.slice(3));
     expect([
       await demand(),
       await demand("measured"),
@@ -195,7 +214,13 @@ test.each([
 );
 
 test("a request that has waited for hold_s gets 503", async () => {
-  const { send } = await withPods(0, { hold_s: 0.3 });
+  const { send, balance, disconnect } = await withPods(0, { hold_s: 0.3 });
+  expect(
+    (await send("Hello")).status,
+    "outside the cluster, it has the service's address",
+  ).toBe(200);
+  balance(HOSTS.slice(3));
+  disconnect();
   const { status, body } = await send("Hello");
   expect([status, body.error.message]).toEqual([
     503,

@@ -101,7 +101,10 @@ test("with no terminal and no flags, init writes what it can and names the flags
     ],
     { cwd },
   );
-  expect(pathsOf(second, "written")).toEqual(WORKFLOWS);
+  expect(pathsOf(second, "written")).toEqual([
+    ...WORKFLOWS,
+    "cluster/gateway/store-policy.json",
+  ]);
   expect(second.warnings).toContainEqual(expect.stringContaining("--context"));
   expect(await loadSetup(join(cwd, "paddock.yaml"))).toMatchObject({
     hasClusters: true,

@@ -128,3 +128,20 @@ spec:
           sizeLimit: 8Gi
       - name: weights
         emptyDir: {}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: org-model-a1729191-pods
+  namespace: models
+  labels:
+    paddock/installation: default
+    paddock/service: org-model-a1729191
+spec:
+  clusterIP: None
+  selector:
+    paddock/installation: default
+    paddock/service: org-model-a1729191
+  ports:
+    - name: http
+      port: 8080

@@ -62,6 +62,9 @@ export async function applyService(
   const isFresh =
     asked !== service.replicas || (scaler ?? service.scaling) !== undefined;
   const manifest = await manifestOf(service.name, isFresh);
+  if (manifest?.spec.scaling && !scaler) {
+    await namespace.assertKeda(service.name);
+  }
   // Argo CD and Flux see only committed manifests, so Paddock itself applies a preview's or a reference's.
   const paddockApplies =
     manifest?.isUncommitted ||

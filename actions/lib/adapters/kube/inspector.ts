@@ -2,7 +2,7 @@ import * as z from "zod";
 import { CLUSTER_LOCAL, LABELS } from "#serving/manifest/render.ts";
 import { workloadSchema } from "#serving/rollout/objects.ts";
 import type { KubeApi } from "./api.ts";
-import type { Permission } from "./namespace.ts";
+import { type Permission, hasKeda } from "./namespace.ts";
 
 const reviewSchema = z.object({ status: z.object({ allowed: z.boolean() }) });
 const versionSchema = z.object({ gitVersion: z.string() });
@@ -127,13 +127,8 @@ export class Inspector {
     );
   }
 
-  async hasKeda(): Promise<boolean> {
-    const call = {
-      action: "look for KEDA",
-      path: "/apis/keda.sh/v1alpha1",
-      absentOn: [404],
-    };
-    return (await this.#api.send(call)) !== undefined;
+  hasKeda(): Promise<boolean> {
+    return hasKeda(this.#api);
   }
 
   /** One value of a Secret. */

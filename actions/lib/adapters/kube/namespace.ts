@@ -79,6 +79,14 @@ export function requiredPermissions(
   ];
 }
 
+export async function hasKeda(api: KubeApi): Promise<boolean> {
+  const path = `/${RESOURCES.ScaledObject[0]}`;
+  return (
+    (await api.send({ action: "look for KEDA", path, absentOn: [404] })) !==
+    undefined
+  );
+}
+
 /** Paddock's operations in one namespace. cluster/rbac.yaml grants the permissions for only these. */
 export class Namespace {
   readonly #api: KubeApi;
@@ -141,11 +149,13 @@ export class Namespace {
       `/${metadata.name}?fieldManager=${manager}&force=true&fieldValidation=Strict`,
     );
     const action = `apply the ${kind} ${metadata.name}`;
-    const absentOn = kind === "ScaledObject" ? [404] : [];
-    const call = { action, method: "PATCH", path, body, absentOn } as const;
-    if ((await this.#api.send(call)) === undefined) {
+    await this.#api.send({ action, method: "PATCH", path, body });
+  }
+
+  async assertKeda(service: string): Promise<void> {
+    if (!(await hasKeda(this.#api))) {
       throw new PlatformError(
-        `${metadata.name} has a range of replicas, but the cluster has no KEDA.`,
+        `${service} has a range of replicas, but the cluster has no KEDA.`,
         { fix: INSTALL_KEDA },
       );
     }

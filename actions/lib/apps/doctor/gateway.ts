@@ -6,6 +6,7 @@ import { INSTALL_KEDA } from "#adapters/kube/namespace.ts";
 import { parseJson } from "#base/documents/parse-json.ts";
 import { rememberSecret } from "#base/documents/secrets.ts";
 import { messageOf } from "#base/errors.ts";
+import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import { type Finding, failed, notConfigured, ok, warning } from "./finding.ts";
 
 const listSchema = z.object({
@@ -16,17 +17,21 @@ export interface GatewayCheck {
   inspector: Inspector;
   name: string;
   namespace: string;
-  /** The versions that answer at once. Undefined until the pipeline has published a routing. */
-  running: string[] | undefined;
+  /** Undefined until the pipeline has published a routing. */
+  models: Route[] | undefined;
 }
 
 async function callModel({
   inspector,
   name,
-  running = [],
+  models = [],
 }: GatewayCheck): Promise<Finding> {
   const token = await inspector.secretValue(name, "PADDOCK_GATEWAY_TOKEN");
   rememberSecret(token);
+  // A call would wake one that is at zero.
+  const running = models.flatMap(({ id, replicas }) =>
+    replicas?.min === 0 ? [] : id,
+  );
   const listed = await inspector.callService(name, "/v1/models", token);
   const model = parseJson(listed ?? "", listSchema)?.data.find(({ root }) =>
     running.includes(root),
@@ -47,12 +52,21 @@ export async function* checkGateway(
   check: GatewayCheck,
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
-  const { inspector, name, namespace, running } = check;
-  yield (await inspector.hasKeda())
-    ? ok("KEDA is installed.")
-    : notConfigured(
-        `The cluster has no KEDA, which only a range of replicas needs. ${INSTALL_KEDA}`,
-      );
+  const { inspector, name, namespace, models } = check;
+  if (await inspector.hasKeda()) {
+    yield ok(
+      "KEDA is installed. Ranges need 2.20 or later, which this does not check.",
+    );
+  } else {
+    yield models?.some(({ replicas }) => replicas?.min !== undefined)
+      ? failed(
+          "A version has a range of replicas, but the cluster has no KEDA.",
+          INSTALL_KEDA,
+        )
+      : notConfigured(
+          "The cluster has no KEDA, which only a range of replicas needs.",
+        );
+  }
   const hasSecret = await inspector.has("secrets", name);
   if (hasSecret === undefined) {
     yield warning(
@@ -64,7 +78,7 @@ export async function* checkGateway(
       `There is no Secret ${name}, so the gateway cannot start.`,
       "Run paddock init with --context.",
     );
-  } else if (running === undefined) {
+  } else if (models === undefined) {
     yield notConfigured("The first run of Sync deploys the gateway.");
   } else {
     yield await callModel(check).catch((error: unknown) => {

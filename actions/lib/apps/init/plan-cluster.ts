@@ -31,6 +31,8 @@ import { STORE_POLICY } from "./template-files.ts";
 
 export const APPLY = "kubectl apply --kustomize cluster";
 
+const POD_PURPOSE = "with which pods read the bucket (read-only)";
+
 /** The one that cluster/runners/cluster.yaml names. */
 const RUNNER_SECRET = {
   name: "paddock-github-app",
@@ -99,9 +101,9 @@ async function planStoreSecret(
   if (await exists(api, secretOf(metadata))) {
     return NOTHING;
   }
-  const purpose = "with which pods read the bucket (read-only)";
-  const id = await readSecret("POD_AWS_ACCESS_KEY_ID", purpose);
-  const key = id && (await readSecret("POD_AWS_SECRET_ACCESS_KEY", purpose));
+  const id = await readSecret("POD_AWS_ACCESS_KEY_ID", POD_PURPOSE);
+  const key =
+    id && (await readSecret("POD_AWS_SECRET_ACCESS_KEY", POD_PURPOSE));
   if (!key) {
     return leftOut(
       "Pods have no keys for the bucket. Unless they have a cloud role, run init again with POD_AWS_ACCESS_KEY_ID and POD_AWS_SECRET_ACCESS_KEY set to read-only keys.",
@@ -137,14 +139,26 @@ async function planGatewaySecret(
   if (!settings.gateway.cluster || (await exists(api, secretOf(metadata)))) {
     return NOTHING;
   }
-  const purpose = `with which the gateway uses the bucket, under ${STORE_POLICY}`;
-  const id = await readSecret("GATEWAY_AWS_ACCESS_KEY_ID", purpose);
-  const key =
-    id && (await readSecret("GATEWAY_AWS_SECRET_ACCESS_KEY", purpose));
+  const keysOf = async (
+    holder: string,
+    purpose: string,
+  ): Promise<object | undefined> => {
+    const id = await readSecret(`${holder}_AWS_ACCESS_KEY_ID`, purpose);
+    const key =
+      id && (await readSecret(`${holder}_AWS_SECRET_ACCESS_KEY`, purpose));
+    return key
+      ? { AWS_ACCESS_KEY_ID: id, AWS_SECRET_ACCESS_KEY: key }
+      : undefined;
+  };
+  const own = await keysOf(
+    "GATEWAY",
+    `with which the gateway uses the bucket, under ${STORE_POLICY}`,
+  );
+  const borrowed = own ? undefined : await keysOf("POD", POD_PURPOSE);
   const stringData = {
     PADDOCK_GATEWAY_TOKEN: randomBytes(32).toString("hex"),
     PADDOCK_GATEWAY_SECRET: randomBytes(32).toString("hex"),
-    ...(key && { AWS_ACCESS_KEY_ID: id, AWS_SECRET_ACCESS_KEY: key }),
+    ...(own ?? borrowed),
   };
   const fix = `Create the Secret ${metadata.name}, as Paddock's docs/gateway.md says.`;
   return joinPlans(
@@ -154,10 +168,10 @@ async function planGatewaySecret(
       "a new token for the gateway",
       { fix, after },
     ),
-    key
+    own
       ? NOTHING
       : leftOut(
-          `The gateway has no keys of its own for the bucket, so it serves models but cannot store votes or wake an idle one. Give its account ${GATEWAY_ACCOUNT} a cloud role with ${STORE_POLICY}. Or delete its Secret ${metadata.name}, and run init again with GATEWAY_AWS_ACCESS_KEY_ID and GATEWAY_AWS_SECRET_ACCESS_KEY set to keys with that policy.`,
+          `The gateway has ${borrowed ? "the pods' read-only keys, so it serves models but cannot store votes, wake an idle version, or note use and failures. Delete" : `no keys for the bucket. Unless its account ${GATEWAY_ACCOUNT} has a cloud role, delete`} its Secret ${metadata.name}, and run init again with GATEWAY_AWS_ACCESS_KEY_ID and GATEWAY_AWS_SECRET_ACCESS_KEY set to keys with the policy ${STORE_POLICY}.`,
         ),
   );
 }

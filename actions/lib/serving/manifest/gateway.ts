@@ -35,13 +35,7 @@ function podOf(settings: Settings, cluster: Cluster, sha256: string): object {
   const access = storeAccessOf({
     initializer: { image, endpoint, region },
     addressing,
-    store_secret: cluster.store_secret,
   });
-  // Without keys of its own, the gateway can still read the store with those of the models' pods.
-  const envFrom = [
-    ...(cluster.store ? [] : access.envFrom),
-    { secretRef: { name } },
-  ];
   const files = podFiles(FILES_MOUNT, {
     "start-gateway.mjs": readFileSync(assetPath("start-gateway.mjs"), "utf8"),
     // The keys come with the routing, so that a new one restarts nothing.
@@ -61,7 +55,11 @@ function podOf(settings: Settings, cluster: Cluster, sha256: string): object {
     requests: { cpu: "500m", memory: "1Gi" },
     limits: { memory: "4Gi" },
   };
-  const shared = { envFrom, resources, securityContext: CONFINED };
+  const shared = {
+    envFrom: [{ secretRef: { name } }],
+    resources,
+    securityContext: CONFINED,
+  };
   const initializer = {
     name: "storage-initializer",
     image,

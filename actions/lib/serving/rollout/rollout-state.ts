@@ -202,6 +202,13 @@ export function gatewayFault(observed: Observation): string | undefined {
   if (refusal) {
     return `The cluster refuses to create the gateway's pods: ${refusal.message}. Apply cluster/rbac.yaml, and check the namespace's quotas.`;
   }
+  if (
+    !culprit &&
+    deployment &&
+    conditionOf(deployment, "Progressing", "False")
+  ) {
+    return "The gateway's new pods have not become ready, so an earlier gateway may still be running. Read their events and their log.";
+  }
   return (
     culprit &&
     `The gateway's pod ${culprit.pod} does not start. ${message?.replace("the weights", "its bundle")} Run paddock doctor, and read the log of its container ${culprit.container.name}.`

@@ -1,8 +1,5 @@
 // What KEDA reads of each service. It adds up the gateways' figures, so each is a mean: peaks at different times would add up to too much.
 
-/** A refused request counts as open until its client tries again. */
-const REFUSAL_MS = 1000;
-
 /** The time that requests have been open for, in all, up to a moment. */
 interface Mark {
   atMs: number;
@@ -19,7 +16,7 @@ export class Demand {
     this.#periodMs = periodMs;
   }
 
-  #advance(extraMs = 0): void {
+  #advance(): void {
     const atMs = performance.now();
     const last = this.#now;
     const openMs = last.openMs + this.#open * (atMs - last.atMs);
@@ -34,16 +31,12 @@ export class Demand {
     } else if (atMs - newer.atMs > this.#periodMs) {
       this.#marks = [newer, { atMs, openMs }];
     }
-    this.#now = { atMs, openMs: openMs + extraMs };
+    this.#now = { atMs, openMs };
   }
 
   count(change: 1 | -1): void {
     this.#advance();
     this.#open += change;
-  }
-
-  countRefusal(): void {
-    this.#advance(REFUSAL_MS);
   }
 
   /** The mean of the open and held requests, over the last one or two periods. */

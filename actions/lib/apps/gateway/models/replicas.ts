@@ -1,31 +1,30 @@
-// Sends a request to one of its service's replicas, to another if that fails, or holds it until there is one.
+// Counts each service's demand, and holds a request until its service has a pod.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { memoize } from "es-toolkit";
-import type { Json } from "#base/documents/parse-json.ts";
-import { TransientError } from "#base/errors.ts";
-import { connectsAnew } from "#base/io/json-post.ts";
 import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
 import { isHealthy } from "#serving/replies/completions.ts";
 import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
-import type { Exchange } from "../http/exchange.ts";
 import { HttpError } from "../http/http-error.ts";
-import { prefixesOf } from "./affinity.ts";
 import { Demand } from "./demand.ts";
-import { type Pod, Pods } from "./pods.ts";
+import { Pods } from "./pods.ts";
+import { type Visit, type Work, mayRetry, tryEach } from "./failover.ts";
 import type { Version } from "./version.ts";
 
-const TRIES = 3;
+/** The code of the error for a request that has waited in vain. */
+export const NO_REPLICA = "model_unavailable";
 const HOLD_POLL_MS = 250;
 const RETRY_AFTER_S = "30";
 
-export interface Visit extends Pick<Exchange, "signal" | "extend" | "account"> {
-  request: Json;
-  /** True once the client has a piece of the reply, which no other replica could continue. */
-  hasBegun: () => boolean;
+/** A gateway outside the cluster finds no pods in DNS, and has only the service's own address. */
+async function answers({ endpoint }: Route, pods: Pods): Promise<boolean> {
+  await pods.refresh();
+  const origins = pods.list.map(({ origin }) => origin);
+  const all = await Promise.all(
+    (origins.length > 0 ? origins : [endpoint.url]).map(isHealthy),
+  );
+  return all.includes(true);
 }
-
-type Work<T> = (replica: Version) => Promise<T>;
 
 export class Replicas {
   readonly #settings: GatewaySettings;
@@ -51,10 +50,6 @@ export class Replicas {
     return this.#demand.get(service)?.requests ?? 0;
   }
 
-  countRefusal(route: Route): void {
-    this.#demandOf(route)?.countRefusal();
-  }
-
   #podsOf({ replicas }: Route): Pods | undefined {
     return replicas?.url === undefined ? undefined : this.#podsAt(replicas.url);
   }
@@ -77,13 +72,14 @@ export class Replicas {
   async #hold(route: Route, pods: Pods, visit: Visit): Promise<void> {
     const { hold_s, max_held } = this.#settings;
     const { account, signal, extend } = visit;
-    const refusal = (cause: string): HttpError =>
+    const refusal = (cause: string, code?: string): HttpError =>
       new HttpError(
         503,
         `${route.id} has no replica yet, and ${cause}.`,
         "One is starting. Try again.",
         {
           headers: { "retry-after": RETRY_AFTER_S },
+          code,
         },
       );
     if (this.#held >= max_held) {
@@ -93,9 +89,9 @@ export class Replicas {
     this.#held += 1;
     account.isHeld = true;
     try {
-      while (!(await this.#answers(pods))) {
+      while (!(await answers(route, pods))) {
         if (performance.now() >= endMs) {
-          throw refusal(`this request has waited for ${hold_s} s`);
+          throw refusal(`this request has waited for ${hold_s} s`, NO_REPLICA);
         }
         extend();
         await sleep(HOLD_POLL_MS);
@@ -107,58 +103,26 @@ export class Replicas {
     }
   }
 
-  async #answers(pods: Pods): Promise<boolean> {
-    await pods.refresh();
-    const answers = await Promise.all(
-      pods.list.map(({ origin }) => isHealthy(origin)),
-    );
-    return answers.includes(true);
-  }
-
-  async #tryEach<T>(
-    version: Version,
-    visit: Visit,
-    work: Work<T>,
-    mayHold: boolean,
-  ): Promise<T> {
+  async #askPods<T>(version: Version, visit: Visit, work: Work<T>): Promise<T> {
     const { route } = version;
     const pods = this.#podsOf(route);
+    const ask = (): Promise<T> => tryEach(version, pods, visit, work);
     await pods?.refresh();
-    if (pods?.list.length === 0 && mayHold) {
-      await this.#hold(route, pods, visit);
+    // A range with a min above 0 has no pod either, if it was at zero until that edit.
+    if (!pods || route.replicas?.min === undefined || route.is_down) {
+      return ask();
     }
-    const cache = `${route.endpoint.model} ${visit.account.labels.key}`;
-    const prefixes = pods && prefixesOf(visit.request, cache);
-    const tried = new Set<Pod>();
-    for (let tries = 1; ; tries += 1) {
-      const pod = prefixes && pods.pick(prefixes, tried);
-      // Behind a single address, only a new connection can reach another replica.
-      const replica = pod
-        ? version.at(pod.origin)
-        : { ...version, dispatcher: tries > 1 ? connectsAnew : undefined };
-      const load = pod ?? { open: 0, failedMs: 0 };
-      load.open += 1;
+    if (pods.list.length > 0) {
       try {
-        return await work(replica);
+        return await ask();
       } catch (error) {
-        if (!(error instanceof TransientError) || visit.hasBegun()) {
+        if (!mayRetry(error, visit) || (await answers(route, pods))) {
           throw error;
         }
-        load.failedMs = performance.now();
-        const isLast =
-          tries >= TRIES ||
-          (pod && tried.add(pod).size >= (pods?.list.length ?? 0));
-        if (isLast && pods && mayHold && !(await this.#answers(pods))) {
-          await this.#hold(route, pods, visit);
-          return await this.#tryEach(version, visit, work, false);
-        }
-        if (isLast) {
-          throw error;
-        }
-      } finally {
-        load.open -= 1;
       }
     }
+    await this.#hold(route, pods, visit);
+    return ask();
   }
 
   async ask<T>(version: Version, visit: Visit, work: Work<T>): Promise<T> {
@@ -168,12 +132,7 @@ export class Replicas {
     }
     demand.count(1);
     try {
-      return await this.#tryEach(
-        version,
-        visit,
-        work,
-        version.route.replicas?.min === 0,
-      );
+      return await this.#askPods(version, visit, work);
     } finally {
       demand.count(-1);
     }

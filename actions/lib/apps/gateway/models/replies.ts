@@ -16,7 +16,8 @@ import type { Choice } from "#serving/replies/reward.ts";
 import { type Exchange, drained, withSalt } from "../http/exchange.ts";
 import { HttpError, SEE_THE_LOG, invalid, notYet } from "../http/http-error.ts";
 import type { Metrics } from "./metrics.ts";
-import type { Replicas, Visit } from "./replicas.ts";
+import type { Visit } from "./failover.ts";
+import type { Replicas } from "./replicas.ts";
 import type { Services } from "./services.ts";
 import { estimateTokens } from "./usage.ts";
 import type { Version } from "./version.ts";
@@ -154,7 +155,6 @@ export class Replies {
   ): Promise<T> {
     const { services, replicas } = this.#deps;
     if (!services.hasRoom(version.service)) {
-      replicas.countRefusal(version.route);
       throw new HttpError(
         503,
         `${version.route.id} has too many requests in flight.`,

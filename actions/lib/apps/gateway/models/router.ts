@@ -8,6 +8,7 @@ import { HttpError, notYet } from "../http/http-error.ts";
 import { affinityOf, placeOf } from "./affinity.ts";
 import { drawMember } from "./matchmaking.ts";
 import type { Metrics } from "./metrics.ts";
+import { NO_REPLICA } from "./replicas.ts";
 import type { StoreWatcher } from "./store-watcher.ts";
 import type { UseNotes } from "./use-notes.ts";
 import type { Version } from "./version.ts";
@@ -73,7 +74,9 @@ export class Router {
     } catch (error) {
       if (
         error instanceof HttpError &&
-        (error.status === 502 || error.status === 504)
+        (error.status === 502 ||
+          error.status === 504 ||
+          error.details.code === NO_REPLICA)
       ) {
         useNotes.noteOutcome(version.id, true);
       }
