@@ -5,6 +5,7 @@ import { json } from "node:stream/consumers";
 import { countBy, range, uniq } from "es-toolkit";
 import getPort from "get-port";
 import { expect, onTestFinished, test } from "vitest";
+import { Pods } from "#apps/gateway/models/pods.ts";
 import {
   type GatewayOptions,
   OWN_TEMPLATE,
@@ -133,7 +134,16 @@ test("a new pod gets its share, and a conversation stays on its pod while that h
   release();
   expect(
     Math.max(...Object.values(countBy(await same, String))),
-  ).toBeLessThanOrEqual(28);
+  ).toBeLessThanOrEqual(1.5 * 20 + 5);
+});
+
+test("one popular system prompt leaves no pod idle", () => {
+  const pods = new Pods("http://ant-pods.test.svc:8000");
+  pods.list = range(4).map((hash) => ({ hash, open: 0, failedMs: -Infinity }));
+  for (const conversation of range(96)) {
+    pods.pick({ conversation, shared: 7 }, new Set()).open += 1;
+  }
+  expect(Math.min(...pods.list.map(({ open }) => open))).toBeGreaterThan(10);
 });
 
 test("a request that a pod refuses or fails goes to another, unless its reply has begun", async () => {

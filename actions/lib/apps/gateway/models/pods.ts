@@ -16,8 +16,6 @@ const REST_MS = 10_000;
 /** 2³² over the golden ratio, which spreads similar numbers far apart. */
 const ODD_MULTIPLIER = 0x9e3779b1;
 const CONVERSATIONS = 20_000;
-/** A pod has room up to this many times the mean of the open requests, and this many more. */
-const [LOAD_FACTOR, LOAD_SLACK] = [1.25, 2];
 
 export interface Pod {
   origin: string;
@@ -72,8 +70,8 @@ export class Pods {
   }
 
   /**
-   * A conversation stays on its pod while that has room. A new one goes to the pod that has its long
-   * prefix, or without one to a pod that is no busier than the others.
+   * The more of a request a pod has cached, the busier it may be: most for a conversation's own pod,
+   * less for the pod that has its long prefix, and otherwise no busier than the others.
    */
   pick(
     { conversation, shared }: Prefixes,
@@ -84,19 +82,20 @@ export class Pods {
     const sound = untried.filter(({ failedMs }) => now - failedMs > REST_MS);
     const all = sound.length > 0 ? sound : untried;
     const mean = sumBy(all, ({ open }) => open) / all.length;
-    const roomy = all.filter(
-      ({ open }) => open <= LOAD_FACTOR * mean + LOAD_SLACK,
-    );
+    const least = Math.min(...all.map(({ open }) => open));
+    // By the mean alone, one popular prompt would fill three pods of four and leave the last idle.
+    const room =
+      shared === undefined
+        ? mean + 1
+        : Math.min(1.25 * mean + 2, 2 * least + 4);
     const last = this.#last.get(conversation);
-    const home = shared === undefined ? undefined : homeOf(shared, roomy);
     const pod =
-      last && roomy.includes(last)
+      last && all.includes(last) && last.open <= 1.5 * mean + 4
         ? last
-        : (home ??
-          homeOf(
-            conversation,
-            roomy.filter(({ open }) => open <= mean + 1),
-          ));
+        : homeOf(
+            shared ?? conversation,
+            all.filter(({ open }) => open <= room),
+          );
     if (pod) {
       this.#last.set(conversation, pod);
     }
