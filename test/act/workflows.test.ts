@@ -314,8 +314,8 @@ describe.skipIf(unavailable || act === undefined)(
         [join(release, "dist/paddock.js"), "init", team, "--json"],
         { encoding: "utf8" },
       );
-      const paths: string[] = JSON.parse(written).files.map(
-        ({ path = "" }) => path,
+      const paths: string[] = JSON.parse(written).files.flatMap(
+        ({ path = "", outcome = "" }) => (outcome === "written" ? [path] : []),
       );
       const world = await start({
         files: Object.fromEntries(
