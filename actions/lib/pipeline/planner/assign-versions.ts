@@ -138,7 +138,7 @@ function lastWhole(
   return (otherSideOf(lead, ledger) ?? lead)?.id;
 }
 
-/** Creates a version for each new fingerprint, each file that is resubmitted, and each provisional id that turns out to be taken. */
+/** Creates a version for each new fingerprint, each file that is resubmitted, and each version whose id, given while the store could not be read, turns out to be another's. */
 export function assignVersions(
   ledger: Ledger,
   files: readonly ManagedFile[],

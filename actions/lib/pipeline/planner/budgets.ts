@@ -26,7 +26,7 @@ export interface Budget {
 export interface Holder {
   /** Its replicas include the pods that are shutting down. */
   service: Service;
-  /** The versions that use the service. Empty while it is stopping. */
+  /** The versions that use the service. Empty while it is draining or deleting. */
   ids: string[];
   /** The replicas that another version could share. */
   replicas: number;

@@ -49,7 +49,7 @@ function isPreviewOnly({ members }: QueueEntry): boolean {
   );
 }
 
-/** Oldest first, with previews after all merged versions. A version that is compared with its source joins once that has been measured. */
+/** Oldest first, with previews after all merged versions. A version that needs a reference joins the queue once the reference has been evaluated. */
 function queueEntriesOf(records: readonly SubmissionRecord[]): QueueEntry[] {
   const unreserved = tasksOf(records).filter(
     ({ attempt }) => !attempt.source?.needs && !hasPassed(attempt, "render"),

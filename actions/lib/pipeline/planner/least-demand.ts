@@ -1,4 +1,4 @@
-// Paddock's own requests pass no gateway. So the gateways report this demand for them, and KEDA keeps the pods.
+// The least load that the gateways report for a range. Paddock measures a service directly, so without it KEDA would remove pods that are in use.
 
 import { hasPassed, isScaled } from "../record/attempt.ts";
 import { tasksOf } from "../record/queries.ts";

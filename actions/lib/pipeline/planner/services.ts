@@ -156,7 +156,10 @@ export function planServices(
   );
   const drainSeconds = settings.gateway.drain_s ?? settings.gateway.timeout_s;
 
-  /** A name that is removed, paused or retired waits for nothing. Nor does a version that goes idle without ever having been watched for requests, unless it is a shared adapter, which answers for as long as its service is ready. */
+  /**
+   * The versions whose last calls a service must finish before it stops: those whose name has moved on, and those that went
+   * idle on a service that apps may still reach. A name that is removed, paused or retired gets no such wait.
+   */
   const drainOf = (old: ServiceRecord): ServiceRecord["drain"] => {
     const hasMoved = (id: string): boolean => {
       const record = ledger.find(id);
