@@ -10,7 +10,10 @@ import type { Supervision } from "#base/progress.ts";
 import type { WeightStore } from "#model/weights/store/store.ts";
 import { storedFiles } from "#model/weights/store/stored-files.ts";
 import type { Route } from "#pipeline/arena/leaderboard/routing.ts";
-import type { GatewaySettings } from "#spec/settings/gateway-schema.ts";
+import {
+  type GatewaySettings,
+  longestRequestSeconds,
+} from "#spec/settings/gateway-schema.ts";
 import { createApp } from "./app.ts";
 import { type Secrets, checkSecrets } from "./http/access.ts";
 import { sendJson } from "./http/exchange.ts";
@@ -45,12 +48,6 @@ export interface GatewaySetup {
   onListening: (url: string) => void;
 }
 
-function longestRequestMs(settings: GatewaySettings): number {
-  return (
-    (settings.receive_timeout_s + settings.hold_s + settings.timeout_s) * 1000
-  );
-}
-
 function createLimitedServer(settings: GatewaySettings): Server {
   const receiveMs = Math.ceil(settings.receive_timeout_s * 1000);
   const server = createServer({
@@ -61,7 +58,7 @@ function createLimitedServer(settings: GatewaySettings): Server {
   });
   server.maxConnections = MAX_CONNECTIONS;
   // Drops a client that never reads the response.
-  return server.setTimeout(longestRequestMs(settings));
+  return server.setTimeout(longestRequestSeconds(settings) * 1000);
 }
 
 async function listen(
@@ -153,7 +150,7 @@ export async function serveGateway(
     ]);
   } finally {
     progress.note("Finishing the open requests.");
-    await drain(server, longestRequestMs(settings));
+    await drain(server, longestRequestSeconds(settings) * 1000);
     demand.close().closeAllConnections();
     await useNotes.write();
     lifetime.abort();

@@ -92,6 +92,19 @@ function creation(
   });
 }
 
+async function readBucketKeys(
+  readSecret: ReadSecret,
+  holder: "POD" | "GATEWAY",
+  purpose: string,
+): Promise<Record<string, string> | undefined> {
+  const id = await readSecret(`${holder}_AWS_ACCESS_KEY_ID`, purpose);
+  const key =
+    id && (await readSecret(`${holder}_AWS_SECRET_ACCESS_KEY`, purpose));
+  return id && key
+    ? { AWS_ACCESS_KEY_ID: id, AWS_SECRET_ACCESS_KEY: key }
+    : undefined;
+}
+
 async function planStoreSecret(
   request: ClusterRequest,
   after: Step[],
@@ -101,18 +114,15 @@ async function planStoreSecret(
   if (await exists(api, secretOf(metadata))) {
     return NOTHING;
   }
-  const id = await readSecret("POD_AWS_ACCESS_KEY_ID", POD_PURPOSE);
-  const key =
-    id && (await readSecret("POD_AWS_SECRET_ACCESS_KEY", POD_PURPOSE));
-  if (!key) {
+  const keys = await readBucketKeys(readSecret, "POD", POD_PURPOSE);
+  if (!keys) {
     return leftOut(
       "Pods have no keys for the bucket. Unless they have a cloud role, run init again with POD_AWS_ACCESS_KEY_ID and POD_AWS_SECRET_ACCESS_KEY set to read-only keys.",
     );
   }
   const { region = "us-east-1", endpoint } = cluster.store ?? settings.store;
   const stringData = {
-    AWS_ACCESS_KEY_ID: id,
-    AWS_SECRET_ACCESS_KEY: key,
+    ...keys,
     AWS_DEFAULT_REGION: region,
     AWS_ENDPOINT_URL: endpoint,
   };
@@ -139,22 +149,14 @@ async function planGatewaySecret(
   if (!settings.gateway.cluster || (await exists(api, secretOf(metadata)))) {
     return NOTHING;
   }
-  const keysOf = async (
-    holder: string,
-    purpose: string,
-  ): Promise<object | undefined> => {
-    const id = await readSecret(`${holder}_AWS_ACCESS_KEY_ID`, purpose);
-    const key =
-      id && (await readSecret(`${holder}_AWS_SECRET_ACCESS_KEY`, purpose));
-    return key
-      ? { AWS_ACCESS_KEY_ID: id, AWS_SECRET_ACCESS_KEY: key }
-      : undefined;
-  };
-  const own = await keysOf(
+  const own = await readBucketKeys(
+    readSecret,
     "GATEWAY",
     `with which the gateway uses the bucket, under ${STORE_POLICY}`,
   );
-  const borrowed = own ? undefined : await keysOf("POD", POD_PURPOSE);
+  const borrowed = own
+    ? undefined
+    : await readBucketKeys(readSecret, "POD", POD_PURPOSE);
   const stringData = {
     PADDOCK_GATEWAY_TOKEN: randomBytes(32).toString("hex"),
     PADDOCK_GATEWAY_SECRET: randomBytes(32).toString("hex"),

@@ -3,6 +3,7 @@
 import { readFileSync } from "node:fs";
 import { omit } from "es-toolkit";
 import { assetPath } from "#base/assets.ts";
+import { longestRequestSeconds } from "#spec/settings/gateway-schema.ts";
 import type { Cluster } from "#spec/settings/cluster-schema.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { weightsUrlIn } from "./cluster-spec.ts";
@@ -94,8 +95,6 @@ function podOf(settings: Settings, cluster: Cluster, sha256: string): object {
     },
     volumeMounts: [BUNDLE_MOUNT, ...files.mounts],
   };
-  const longestRequest =
-    gateway.receive_timeout_s + gateway.hold_s + gateway.timeout_s;
   return {
     metadata: {
       labels: { ...selector, "app.kubernetes.io/component": "paddock-gateway" },
@@ -107,7 +106,7 @@ function podOf(settings: Settings, cluster: Cluster, sha256: string): object {
       // The gateway's Service would otherwise set PADDOCK_GATEWAY_* variables.
       enableServiceLinks: false,
       terminationGracePeriodSeconds: Math.ceil(
-        PRE_STOP_SECONDS + longestRequest + EXIT_SECONDS,
+        PRE_STOP_SECONDS + longestRequestSeconds(gateway) + EXIT_SECONDS,
       ),
       imagePullSecrets: cluster.image_pull_secrets?.map((one) => ({
         name: one,

@@ -96,3 +96,8 @@ export const gatewaySchema = field
   .describe("The gateway's place, keys and limits.");
 
 export type GatewaySettings = z.infer<typeof gatewaySchema>;
+
+/** How long a gateway that is stopping waits for its open requests. */
+export function longestRequestSeconds(settings: GatewaySettings): number {
+  return settings.receive_timeout_s + settings.hold_s + settings.timeout_s;
+}
