@@ -14,7 +14,7 @@ import {
 import type { Share } from "#model/weights/recipe/shares.ts";
 import { claimedStep, isSameStep, plan } from "#pipeline/planner/planner.ts";
 import { type StageEnd, endStage } from "#pipeline/record/end-stage.ts";
-import { lastStart } from "#pipeline/record/queries.ts";
+import { lastStart, submittedFileOf } from "#pipeline/record/queries.ts";
 import type { SubmissionRecord } from "#pipeline/record/record.ts";
 import { type Job, STAGES, type Stage } from "#pipeline/record/stages.ts";
 import type { Step } from "#pipeline/record/steps.ts";
@@ -270,9 +270,7 @@ export async function doNextStep(
   if (step.stage === "deploy" || step.stage === "evaluate") {
     await demandPods(
       run,
-      step.stage === "deploy"
-        ? undefined
-        : (record.preview?.path ?? record.file),
+      step.stage === "deploy" ? undefined : submittedFileOf(record),
     );
   }
   const resumeUse =

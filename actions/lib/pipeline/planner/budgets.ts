@@ -4,7 +4,7 @@ import { partition, sumBy } from "es-toolkit";
 import { type Service, gpusHeldBy } from "#serving/manifest/service.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import type { Ledger, Records } from "../record/ledger.ts";
-import { demandOf } from "../record/queries.ts";
+import { demandOf, submittedFileOf } from "../record/queries.ts";
 import {
   type SubmissionRecord,
   isDeployed,
@@ -94,9 +94,7 @@ export function neighboursOf(
   holders: readonly Holder[],
   ledger: Ledger,
 ): { replaced: Holder[]; otherSides: Holder[] } {
-  const files = new Set(
-    successors.map(({ file, preview }) => preview?.path ?? file),
-  );
+  const files = new Set(successors.map(submittedFileOf));
   const servesFile = (record: SubmissionRecord, service: Service): boolean =>
     record.wish === "standby" ||
     (isDeployed(record) &&

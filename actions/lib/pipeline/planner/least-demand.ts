@@ -1,14 +1,10 @@
 // The least load that the gateways report for a range. Paddock measures a service directly, so without it KEDA would remove pods that are in use.
 
 import { hasPassed, isScaled } from "../record/attempt.ts";
-import { tasksOf } from "../record/queries.ts";
-import { type SubmissionRecord, isDeployed } from "../record/record.ts";
+import { tasksOf, submittedFileOf } from "../record/queries.ts";
+import { isDeployed } from "../record/record.ts";
 import type { RepoState } from "./planner.ts";
 import { awaitsScore } from "./scoring.ts";
-
-function fileOf({ preview, file }: SubmissionRecord): string {
-  return preview?.path ?? file;
-}
 
 /**
  * Open requests, by the name of each service with a range that Paddock needs now. One that is measured
@@ -34,7 +30,7 @@ export function leastDemandOf({
     const isNew = attempt !== record.main || !record.passed_at;
     need(attempt.service?.name, isNew && !isScaled(attempt));
   }
-  const busy = new Set(tasks.map(({ record }) => fileOf(record)));
+  const busy = new Set(tasks.map(({ record }) => submittedFileOf(record)));
   for (const record of records) {
     if (
       record.wish === "standby" ||

@@ -91,3 +91,8 @@ export function deployedAmong(
 ): DeployedRecord[] {
   return records.filter(isDeployed);
 }
+
+/** The submission file's path, which for a preview is the one in its pull request. */
+export function submittedFileOf({ preview, file }: SubmissionRecord): string {
+  return preview?.path ?? file;
+}

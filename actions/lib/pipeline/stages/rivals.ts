@@ -15,7 +15,11 @@ import {
 import { isVersionId } from "#spec/submission/id.ts";
 import type { RepoState } from "../planner/planner.ts";
 import type { Attempt } from "../record/attempt.ts";
-import { lastStart, latestServing } from "../record/queries.ts";
+import {
+  lastStart,
+  latestServing,
+  submittedFileOf,
+} from "../record/queries.ts";
 import {
   type RunningAttempt,
   type SubmissionRecord,
@@ -68,7 +72,7 @@ function predecessorOf(
   { submission }: Attempt,
   records: readonly SubmissionRecord[],
 ): Rival | undefined {
-  const file = record.preview?.path ?? record.file;
+  const file = submittedFileOf(record);
   const isItself = (other: SubmissionRecord): boolean =>
     other.fingerprint === record.fingerprint &&
     other.model?.commit === record.model?.commit;

@@ -18,7 +18,11 @@ import type { LimitName } from "#spec/settings/stress-schema.ts";
 import type { Attempt } from "../record/attempt.ts";
 import type { StageOutcome } from "../record/end-stage.ts";
 import type { Records } from "../record/ledger.ts";
-import { deployedAmong, latestServing } from "../record/queries.ts";
+import {
+  deployedAmong,
+  latestServing,
+  submittedFileOf,
+} from "../record/queries.ts";
 import { type SubmissionRecord, latestAttempt } from "../record/record.ts";
 import type { StepInputs } from "../record/steps.ts";
 import { keyOfResult } from "../record/store-keys.ts";
@@ -107,7 +111,7 @@ export function stressContextOf(
   const name = latestAttempt(record).service?.name;
   return {
     baseline: baselineOf(
-      record.preview?.path ?? record.file,
+      submittedFileOf(record),
       records,
       record.move ? record.id : record.predecessor,
     ),
