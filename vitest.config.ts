@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 
 export default defineConfig({
@@ -18,8 +19,8 @@ export default defineConfig({
       {
         test: {
           name: "gitops",
-          // These tests wait for a third of their time.
-          maxWorkers: "150%",
+          // These tests wait for much of their time. Vitest would cut a percentage at 100.
+          maxWorkers: 2 * availableParallelism(),
           sequence: { groupOrder: 1 },
           include: ["test/gitops/*.test.ts"],
           globalSetup: "test/support/servers.ts",

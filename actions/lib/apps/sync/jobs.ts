@@ -35,7 +35,7 @@ import { reconcileServices } from "./reconcile-services.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 import { planAt, update } from "./update.ts";
 import { watchUse } from "./watch-use.ts";
-import { claimedSteps, doNextStep, perform } from "./work.ts";
+import { claimedSteps, doNextStep, perform, stepsOf } from "./work.ts";
 
 export interface SyncOptions extends Pick<
   PlanOptions,
@@ -171,6 +171,23 @@ export async function upload(
   }
 }
 
+/** Unclaims the versions that still wait for GPUs, so that any run can deploy them. False if another job has freed GPUs for one. */
+async function leaveQueued(
+  run: SyncRun,
+  ids: readonly string[],
+): Promise<boolean> {
+  const hasStep = (state: Pick<Tip, "records">): boolean =>
+    stepsOf(state, run, ids, ["deploy"]).length > 0;
+  const planned = await update(run, (tip) => ({
+    events: (hasStep(tip) ? [] : claimedBy(tip.records, run.id))
+      .filter(
+        ({ record }) => ids.includes(record.id) && nextJob(record) !== "upload",
+      )
+      .map(({ record: { id } }) => ({ id, event: UNCLAIM })),
+  }));
+  return !hasStep(planned);
+}
+
 /** Deploys and stresses these versions one at a time, and deletes the services that failed or were replaced. */
 export async function deploy(
   run: SyncRun,
@@ -182,17 +199,9 @@ export async function deploy(
     const { hasFreed, problems } = await reconcileServices(run, {
       waits: !didStep,
     });
-    if (!didStep && !hasFreed) {
+    if (!didStep && !hasFreed && (await leaveQueued(run, ids))) {
       problems.forEach((problem) => run.progress.warn(problem));
-      break;
+      return;
     }
   }
-  // Unclaim versions that are still waiting for GPUs, so that any run can deploy them when GPUs are free.
-  const unclaimEvents = ({ records }: Tip): PendingEvent[] =>
-    claimedBy(records, run.id)
-      .filter(
-        ({ record }) => ids.includes(record.id) && nextJob(record) !== "upload",
-      )
-      .map(({ record: { id } }) => ({ id, event: UNCLAIM }));
-  await update(run, (tip) => ({ events: unclaimEvents(tip) }));
 }

@@ -203,7 +203,7 @@ async function performWatched(
   }
 }
 
-function stepsOf(
+export function stepsOf(
   { records }: Pick<Tip, "records">,
   run: SyncRun,
   ids: readonly string[],
