@@ -57,6 +57,8 @@ export interface Measurement {
   seconds: number;
   cpuSeconds: number;
   peakBytes: number;
+  /** From files and sockets, up to the last look at the process. */
+  readBytes: number;
   writtenBytes: number;
   /** Shares of the CPU time: the busiest thread's, and the main thread's once bytes are being sent. */
   busiestShare: number;
@@ -74,13 +76,14 @@ export async function measure(
     z.record(z.string(), z.number()),
     signal,
   );
-  const { seconds, own_cpu, wall, cpu, peak, written, busiest, main } = z
+  const { seconds, own_cpu, wall, cpu, peak, read, written, busiest, main } = z
     .object({
       seconds: z.number().optional(),
       wall: z.number(),
       cpu: z.number(),
       own_cpu: z.number().optional(),
       peak: z.number(),
+      read: z.number(),
       written: z.number(),
       busiest: z.number(),
       main: z.number(),
@@ -90,6 +93,7 @@ export async function measure(
     seconds: seconds ?? wall,
     cpuSeconds: own_cpu ?? cpu,
     peakBytes: peak,
+    readBytes: read,
     writtenBytes: written,
     busiestShare: busiest,
     mainShare: main,

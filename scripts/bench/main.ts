@@ -8,10 +8,10 @@ import { parseCount } from "../paddock/arguments.ts";
 import { supervised } from "../paddock/frame.ts";
 import { benchmarkBalancing } from "./balancing.ts";
 import { benchmarkCases } from "./cases.ts";
+import { benchmarkDamage } from "./damage.ts";
 import { benchmarkGatewayLoad } from "./gateway-load.ts";
 import { benchmarkGateway } from "./gateway.ts";
 import { benchmarkHeaders } from "./headers.ts";
-import { benchmarkPerplexity } from "./perplexity.ts";
 import { benchmarkPlanning } from "./planning.ts";
 import { benchmarkQuantize } from "./quantize.ts";
 import { benchmarkRatings } from "./ratings.ts";
@@ -26,6 +26,7 @@ interface Options {
   gigabytes?: number;
   rounds: number;
   against: string;
+  only: RegExp;
 }
 
 const BENCHMARKS: Record<
@@ -34,8 +35,7 @@ const BENCHMARKS: Record<
 > = {
   quantize: (options, supervision) =>
     benchmarkQuantize({ gigabytes: 2, ...options }, supervision),
-  perplexity: ({ scratch }, supervision) =>
-    benchmarkPerplexity(scratch, supervision),
+  damage: benchmarkDamage,
   transfer: (options, supervision) =>
     benchmarkTransfer({ gigabytes: 4, ...options }, supervision),
   headers: benchmarkHeaders,
@@ -63,6 +63,12 @@ const program = new Command("npm run bench --")
     "--against <commit>",
     "the commit of Paddock that transfer compares with",
     RELEASE_COMMIT,
+  )
+  .option(
+    "--only <pattern>",
+    "the rows of quantize, transfer or damage to run",
+    (text) => new RegExp(text),
+    /./,
   )
   .parse();
 

@@ -14,15 +14,16 @@ POLL_S = 0.025
 STARTED_BYTES = 1 << 20
 
 
-def sample(pid: int, latest: dict[int, int], at_start: dict[int, int]) -> None:
-    """Reads each thread's CPU nanoseconds until the process ends. Only Linux has them."""
+def sample(pid: int, latest: dict[int, int], at_start: dict[int, int], reads: list[int]) -> None:
+    """Reads each thread's CPU nanoseconds, and the bytes read, until the process ends (on Linux)."""
     process = Path("/proc", str(pid))
     while process.exists():
         with suppress(OSError):
             for task in (process / "task").iterdir():
                 with suppress(OSError):
                     latest[int(task.name)] = int((task / "schedstat").read_text().split()[0])
-            sent = int((process / "io").read_text().split()[3])
+            read, sent = map(int, (process / "io").read_text().split()[1:4:2])
+            reads.append(read)
             if not at_start and sent > STARTED_BYTES:
                 at_start.update(latest)
         time.sleep(POLL_S)
@@ -31,9 +32,10 @@ def sample(pid: int, latest: dict[int, int], at_start: dict[int, int]) -> None:
 def main() -> None:
     latest: dict[int, int] = {}
     at_start: dict[int, int] = {}
+    reads: list[int] = []
     start = time.perf_counter()
     with subprocess.Popen(sys.argv[1:]) as child:
-        sampler = threading.Thread(target=sample, args=(child.pid, latest, at_start))
+        sampler = threading.Thread(target=sample, args=(child.pid, latest, at_start, reads))
         sampler.start()
     wall = time.perf_counter() - start
     sampler.join()
@@ -46,6 +48,7 @@ def main() -> None:
         "wall": wall,
         "cpu": usage.ru_utime + usage.ru_stime,
         "peak": usage.ru_maxrss * unit,
+        "read": max(reads, default=0),
         "written": usage.ru_oublock * 512,
         "busiest": max(latest.values(), default=0) / (sum(latest.values()) or 1),
         "main": since_start.get(child.pid, 0) / (sum(since_start.values()) or 1),

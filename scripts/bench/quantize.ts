@@ -16,8 +16,8 @@ import {
   type Measurement,
   PADDOCK,
   inTurn,
-  warmMemory,
   measure,
+  warmMemory,
 } from "./commands.ts";
 import { largeModel, writeLargeModel } from "./large-model.ts";
 
@@ -28,6 +28,8 @@ export interface QuantizeBenchmark {
   scratch: string;
   gigabytes: number;
   rounds: number;
+  /** Matches the names of the rows to run. */
+  only: RegExp;
 }
 
 function resultTable(results: ReadonlyMap<string, Measurement[]>): string {
@@ -36,7 +38,7 @@ function resultTable(results: ReadonlyMap<string, Measurement[]>): string {
   const ratio = (a: string, b: string): string =>
     `${(median(secondsOf(a)) / median(secondsOf(b))).toFixed(2)}×`;
   const peerOf = (name: string): string =>
-    name.replace("paddock", "model_free_ptq");
+    name.replace("paddock", "model_free_ptq").replace(", rtn", "");
   const rows = [...results].map(([name, runs]) => [
     name,
     median(secondsOf(name)).toFixed(2),
@@ -107,6 +109,18 @@ export async function benchmarkQuantize(
       },
     ]),
     {
+      name: "paddock w4a16, rtn",
+      command: [
+        ...PADDOCK,
+        "quantize",
+        source,
+        "--mode=w4a16",
+        "--method=rtn",
+        "--out",
+        out,
+      ],
+    },
+    {
       name: "paddock fp8, with an adapter",
       command: [...PADDOCK, "quantize", adapter, "--mode", "fp8", "--out", out],
     },
@@ -124,11 +138,14 @@ export async function benchmarkQuantize(
     });
   }
 
+  const chosen = contenders.filter(
+    ({ name }) => name === "cp" || options.only.test(name),
+  );
   const results = new Map<string, Measurement[]>(
-    contenders.map(({ name }) => [name, []]),
+    chosen.map(({ name }) => [name, []]),
   );
   for (let round = 0; round < options.rounds; round += 1) {
-    for (const { name, command } of inTurn(contenders, round)) {
+    for (const { name, command } of inTurn(chosen, round)) {
       rmSync(out, { recursive: true, force: true });
       warmMemory(python);
       const measurement = await measure(python, command, signal);

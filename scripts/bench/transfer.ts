@@ -23,8 +23,8 @@ import {
   PADDOCK,
   buildPaddockAt,
   inTurn,
-  warmMemory,
   measure,
+  warmMemory,
 } from "./commands.ts";
 import { bytesOf, largeModel } from "./large-model.ts";
 import type { QuantizeBenchmark } from "./quantize.ts";
@@ -96,6 +96,7 @@ async function measureAll(
     peer,
     seconds: (isAtOnce ? most : total)("seconds"),
     cpuSeconds: total("cpuSeconds"),
+    readBytes: total("readBytes"),
     writtenBytes: total("writtenBytes"),
     peakBytes: most("peakBytes"),
     busiestShare: most("busiestShare"),
@@ -118,6 +119,7 @@ function resultTable(results: readonly Result[]): string {
       `${(100 * middle(name, "busiestShare")).toFixed(1)}%`,
       `${(100 * middle(name, "mainShare")).toFixed(1)}%`,
       (Math.max(...own.map(({ peakBytes }) => peakBytes)) / MIB).toFixed(0),
+      formatBytes(middle(name, "readBytes")),
       formatBytes(Math.max(...own.map(({ writtenBytes }) => writtenBytes))),
       peer
         ? `${(middle(name, "seconds") / middle(peer, "seconds")).toFixed(3)}× ${peer}`
@@ -134,6 +136,7 @@ function resultTable(results: readonly Result[]): string {
         "Busiest thread",
         "Main thread",
         "Peak MiB",
+        "Read",
         "Disk",
         "Time",
       ],
@@ -150,6 +153,7 @@ export async function benchmarkTransfer(
     gigabytes,
     rounds,
     against,
+    only,
   }: QuantizeBenchmark & { against: string },
   supervision: Supervision,
 ): Promise<string> {
@@ -251,6 +255,11 @@ export async function benchmarkTransfer(
       peer: "three steps",
       commands: [reaching([...earlier, ...quantize, ...withEight])],
     },
+    ...["rtn", "balanced"].map((method) => ({
+      name: `w4a16, ${method}`,
+      peer: "w4a16, rtn",
+      commands: [reaching([...paddock, "--mode=w4a16", `--method=${method}`])],
+    })),
     { name: "paddock, proxied", commands: [await proxied([], [])] },
     {
       name: "paddock, 1 in 20 failing",
@@ -308,7 +317,9 @@ export async function benchmarkTransfer(
   const indexes = new Set<string>();
   const turns = range(rounds).flatMap((round) => inTurn(everyRound, round));
   try {
-    for (const contender of [...turns, ...once]) {
+    for (const contender of [...turns, ...once].filter(({ name }) =>
+      only.test(name),
+    )) {
       warmMemory(python);
       const result = await measureAll(python, contender, signal);
       results.push(result);
@@ -332,6 +343,6 @@ export async function benchmarkTransfer(
   return document([
     `A bf16 model of ${formatBytes(bytesOf(model))} in ${SHARDS} shards, ${plural(rounds, "round")}. The cap is ${formatBytes(CAP)}/s.`,
     resultTable(results),
-    `Paddock's runs stored ${indexes.size === 1 ? "the same bytes and index" : "DIFFERENT bytes"}. The last model's largest shard has ${formatBytes(Math.max(...hugeRepo.files.map(({ size }) => size)))}.`,
+    `Paddock's fp8 runs stored ${indexes.size <= 1 ? "the same bytes and index" : "DIFFERENT bytes"}. The last model's largest shard has ${formatBytes(Math.max(...hugeRepo.files.map(({ size }) => size)))}.`,
   ]);
 }

@@ -76,7 +76,12 @@ export async function quantize(
       model,
       source: await openSource(model, settings, signal),
       store: await openStore(options.out, settings, signal),
-      request: { mode: options.mode, group_size: options.groupSize, engine },
+      request: {
+        mode: options.mode,
+        group_size: options.groupSize,
+        method: options.method,
+        engine,
+      },
       calibration,
       organization: organizationOf(
         { settings, openSource: (repo) => openSource(repo, settings, signal) },

@@ -11,6 +11,8 @@ export interface PeerJob {
   mode: string;
   groupSize?: number;
   adapter?: string;
+  /** How scales are chosen. Default: by the largest magnitude. */
+  observer?: string;
   /** The modules to leave unquantized. Default: those of a Llama or a MoE. */
   ignore?: string[];
 }

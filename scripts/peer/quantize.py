@@ -1,7 +1,7 @@
 """Runs llm-compressor's model_free_ptq on the CPU, for the goldens and the benchmark.
 
-Takes a JSON list of {source, out, mode, groupSize, adapter, ignore}, and prints the seconds that
-the work took, without the imports. PEFT first merges a job's adapter into its source.
+Takes a JSON list of {source, out, mode, groupSize, observer, adapter, ignore}, and prints the
+seconds that the work took, without the imports. PEFT first merges a job's adapter.
 """
 
 import importlib
@@ -42,6 +42,7 @@ def main() -> None:
         if "adapter" in job:
             source = merge(source, job["adapter"], f"{job['out']}/merged")
         scheme = scheme_of(job["mode"], job.get("groupSize"))
+        scheme.weights.observer = job.get("observer", scheme.weights.observer)
         ignore = job.get("ignore", LEFT_WIDE)
         model_free_ptq(source, job["out"], scheme, ignore=ignore, device="cpu")
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start

@@ -58,6 +58,7 @@ test.skipIf(!findPython())(
         join(root, name, "source"),
         "--mode",
         mode,
+        "--method=rtn",
         "--out",
         out,
         "--json",

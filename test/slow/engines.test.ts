@@ -54,6 +54,8 @@ describe.skipIf(!findPython())("the Python engines", () => {
       flags: [...CALIBRATED, "--engine=auto-round", "--iterations=10"],
     },
     { type: "llama", flags: ["--mode=w4a16", "--engine=auto-round"] },
+    { type: "llama", flags: ["--mode=nvfp4"] },
+    { type: "llama", flags: [...CALIBRATED, "--mode=nvfp4"] },
     { type: "qwen3_moe", flags: [...CALIBRATED, "--engine=llm-compressor"] },
     { type: "gpt_neox", flags: ["--mode=fp8", "--engine=llm-compressor"] },
   ])("quantize a $type with $flags", async ({ type, flags }) => {

@@ -114,7 +114,7 @@ export function declareMachineCommands(): void {
     )
     .option(
       "--method <name>",
-      `for llm-compressor: ${METHODS.join(", ")}`,
+      "balanced or rtn; for llm-compressor, gptq, awq or rtn",
       oneOf(METHODS),
     )
     .option("--calibration <file>", "JSON Lines of texts or chat messages")

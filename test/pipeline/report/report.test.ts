@@ -40,7 +40,6 @@ test("the report of a failed start", async () => {
   const input = {
     model: submission,
     submission,
-    calibration_sha256: undefined,
   };
   const pending = eventOf({ stage: "check", input }, at).apply(admitted);
   const failure = {

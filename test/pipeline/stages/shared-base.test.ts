@@ -122,6 +122,10 @@ test.each<[string, Trial]>([
     },
   ],
   [
+    "balanced rescales",
+    { file: "quantization: {mode: w4a16, method: balanced}" },
+  ],
+  [
     "it has 59.3 kB, and the cluster's adapter_disk_gib",
     { settings: "clusters: {main: {adapter_disk_gib: 0.00001}}" },
   ],
@@ -134,6 +138,11 @@ test.each<[string, Trial]>([
   expect(status).toBe(1);
   expect(stderr).toContain(`cannot share its base: ${cause}`);
   expect(stderr).toContain("Set adapter: merged.");
+});
+
+test("the base of a shared adapter is rounded to nearest, so that the adapter still fits its columns", async () => {
+  const { weights } = await render({ file: "quantization: w4a16" });
+  expect(weights.recipe).toEqual({ mode: "w4a16", group_size: 128 });
 });
 
 test("factors that are too narrow, which vLLM would load, are refused", async () => {

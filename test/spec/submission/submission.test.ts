@@ -302,7 +302,7 @@ describe("problems", () => {
       "serving: {vllm_args: {trust-remote-code: true}}",
     ];
     expect(errorsOf(file.join("\n"))).toEqual([
-      '2:15 quantization.mode is "fp9", but must be one of none, fp8, fp8-block, w4a16 (did you mean fp8?)',
+      '2:15 quantization.mode is "fp9", but must be one of none, fp8, fp8-block, w4a16, nvfp4 (did you mean fp8?)',
       '3:1 unknown key "temperature"; temperature belongs under generation_params',
       '5:3 unknown key "topp"; did you mean top_p?',
       '6:10 generation_params.min_p is "2", but must be a number from 0 to 1',

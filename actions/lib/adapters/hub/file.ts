@@ -155,10 +155,12 @@ function streamOf(
 function sequentialReader(hub: Hub, place: HubPlace): FileReader {
   let chunks: AsyncIterator<Uint8Array> | undefined;
   let unread: Uint8Array = new Uint8Array();
+  let position = 0;
   let lastRead = Promise.resolve();
-  const fill = async (target: Uint8Array): Promise<void> => {
-    chunks ??= streamOf(hub, place, unending())[Symbol.asyncIterator]();
-    for (let filled = 0; filled < target.length;) {
+  const closing = new AbortController();
+  const fill = async (start: number, target: Uint8Array): Promise<void> => {
+    chunks ??= streamOf(hub, place, closing.signal)[Symbol.asyncIterator]();
+    while (position < start + target.length) {
       if (unread.length === 0) {
         const next = await chunks.next();
         if (next.done) {
@@ -166,15 +168,18 @@ function sequentialReader(hub: Hub, place: HubPlace): FileReader {
         }
         unread = next.value;
       }
-      const piece = unread.subarray(0, target.length - filled);
-      copyInto(target, filled, piece);
-      filled += piece.length;
+      const piece = unread.subarray(0, start + target.length - position);
+      const skipped = Math.max(0, start - position);
+      copyInto(target, position + skipped - start, piece.subarray(skipped));
+      position += piece.length;
       unread = unread.subarray(piece.length);
     }
   };
   return {
     isSequential: true,
-    read: (_start, target) => (lastRead = lastRead.then(() => fill(target))),
+    read: (start, target) =>
+      (lastRead = lastRead.then(() => fill(start, target))),
+    close: () => closing.abort(),
   };
 }
 

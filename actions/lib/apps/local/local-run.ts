@@ -7,7 +7,7 @@ import type { Supervision } from "#base/progress.ts";
 import {
   type LocalSubmission,
   chooseVersion,
-  pinnedCommit,
+  localInheritance,
 } from "#pipeline/planner/local-versions.ts";
 import {
   outcomeOf,
@@ -194,11 +194,11 @@ export class LocalRun {
   ): Promise<SubmissionRecord> {
     const start = performance.now();
     const { file, submission, fingerprint } = input;
-    const revision =
-      pinnedCommit(await this.work.readRecords(), input) ?? submission.revision;
+    const kept = localInheritance(await this.work.readRecords(), input);
+    const revision = kept.model?.commit ?? submission.revision;
     const model = { ...submission, revision };
     const checked = await performCheck(
-      { model, submission, calibration_sha256: undefined, evaluates: true },
+      { model, submission, recipe: kept.weights?.recipe, evaluates: true },
       adapters,
       signal,
     );

@@ -111,7 +111,6 @@ export function drafterOf(
       {
         model: submission,
         submission,
-        calibration_sha256: undefined,
         evaluates: true,
       },
       {

@@ -16,7 +16,7 @@ import { newAttempt } from "../record/attempt.ts";
 import { admit, note, quietly } from "../record/events.ts";
 import { type SubmissionRecord, statusOf } from "../record/record.ts";
 import { leadOf, otherSideOf, percentOf } from "./routes.ts";
-import { isSameModel } from "./local-versions.ts";
+import { inheritanceOf } from "./local-versions.ts";
 import { versionsAmong } from "./previews.ts";
 import { type FileRequest, type Request, requestedFiles } from "./request.ts";
 
@@ -217,14 +217,17 @@ export function assignVersions(
       const origin = isResubmitted
         ? { resubmitted_by: run }
         : { model, resubmitted_by, file_fingerprint: fileFingerprint };
-      ledger.add(admit({ ...identity, ...origin, changes }, attempt));
-    } else {
-      const sameModel = (live.get(file) ?? []).filter(
-        (record) =>
-          record.model && isSameModel(record.main.submission, submission),
+      const weights = isResubmitted ? undefined : existing.main.weights;
+      ledger.add(
+        admit({ ...identity, ...origin, changes }, { ...attempt, weights }),
       );
-      const model = sortBy(sameModel, ["created_at"]).at(-1)?.model;
-      ledger.add(admit({ ...identity, model }, attempt), "start");
+    } else {
+      const earlier = sortBy(live.get(file) ?? [], ["created_at"]).toReversed();
+      const { model, weights } = inheritanceOf(earlier, submission);
+      ledger.add(
+        admit({ ...identity, model }, { ...attempt, weights }),
+        "start",
+      );
     }
     return [{ file, id, submission }];
   });

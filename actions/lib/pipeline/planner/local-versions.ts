@@ -1,3 +1,4 @@
+import { compact, pick } from "es-toolkit";
 import { digestOf } from "#base/digest.ts";
 import {
   referenceOf,
@@ -9,6 +10,7 @@ import type {
   Fingerprinted,
   ModelSubmission,
 } from "#spec/submission/submission.ts";
+import type { Attempt } from "../record/attempt.ts";
 import type { SubmissionRecord } from "../record/record.ts";
 
 export interface LocalSubmission extends Fingerprinted<ModelSubmission> {
@@ -17,8 +19,31 @@ export interface LocalSubmission extends Fingerprinted<ModelSubmission> {
   resubmit: boolean;
 }
 
-export function isSameModel(a: ModelSubmission, b: ModelSubmission): boolean {
-  return digestOf(referenceOf(a)) === digestOf(referenceOf(b));
+export interface Inheritance {
+  model?: SubmissionRecord["model"];
+  weights?: Attempt["weights"];
+}
+
+/** What a version keeps of earlier ones, the latest first: the commit if the model is unchanged, and the recipe if the quantization is too. */
+export function inheritanceOf(
+  earlier: readonly SubmissionRecord[],
+  submission: ModelSubmission,
+): Inheritance {
+  const sharing = (
+    aspect: (one: ModelSubmission) => unknown,
+  ): SubmissionRecord | undefined =>
+    earlier.find(
+      ({ model, main }) =>
+        model &&
+        digestOf(aspect(main.submission)) === digestOf(aspect(submission)),
+    );
+  return {
+    model: sharing(referenceOf)?.model,
+    weights: sharing((one) => [
+      referenceOf(one),
+      pick(one, ["adapter", "quantization"]),
+    ])?.main.weights,
+  };
 }
 
 /** The versions with the same id stem as the submission, highest first. */
@@ -32,28 +57,21 @@ function versionsOf(
     .toSorted((a, b) => parseId(b.id).version - parseId(a.id).version);
 }
 
-/**
- * The model commit that a file is pinned to: that of its existing version, or of its previous
- * version if the model is unchanged. Undefined if the revision must be resolved now.
- */
-export function pinnedCommit(
+/** What a file keeps of its existing version, or else of its previous one. A folder's or a bucket's content is read anew. */
+export function localInheritance(
   records: readonly SubmissionRecord[],
   local: LocalSubmission,
-): string | undefined {
+): Inheritance {
   const canChange = sourcesIn(local.submission).some(
     ({ text }) => !sourceOf(text).hasRevisions,
   );
-  if (local.resubmit || canChange) {
-    return undefined;
-  }
-  const versions = versionsOf(records, local);
-  const existing = versions.find(
-    (record) => record.fingerprint === local.fingerprint,
-  );
-  const predecessor = versions.find((record) => record.file === local.file);
-  const keepsModel =
-    predecessor && isSameModel(predecessor.main.submission, local.submission);
-  return (existing ?? (keepsModel ? predecessor : undefined))?.model?.commit;
+  const versions = local.resubmit ? [] : versionsOf(records, local);
+  const earlier = compact([
+    versions.find((record) => record.fingerprint === local.fingerprint),
+    versions.find((record) => record.file === local.file),
+  ]);
+  const { model, weights } = inheritanceOf(earlier, local.submission);
+  return { model: canChange ? undefined : model, weights };
 }
 
 /** The file's existing version, or the next free id. A model folder whose content has changed gets a new version. */

@@ -84,14 +84,10 @@ export const STAGES = {
         hasFormerDefaults,
         hasProvisionalId,
       } = input;
-      // A version keeps its quantization mode when the operator's default changes.
-      const mode = submission.quantization.mode ?? recipe?.mode;
-      const quantization = { ...submission.quantization, mode };
-      const pinned: ModelSubmission = { ...submission, quantization };
       return {
         model,
-        submission: pinned,
-        calibration_sha256: recipe?.engine?.calibration?.sha256,
+        submission,
+        ...(recipe && { recipe }),
         evaluates,
         ...(hasFormerDefaults && { hasFormerDefaults }),
         // A version that comes back only looks for its weights.

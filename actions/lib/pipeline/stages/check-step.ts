@@ -61,7 +61,7 @@ export async function performCheck(
   {
     model,
     submission,
-    calibration_sha256,
+    recipe,
     evaluates,
     hasFormerDefaults,
   }: StepInputs["check"],
@@ -87,7 +87,7 @@ export async function performCheck(
   const calibration = await readCalibration(
     openFile,
     quantization.calibration?.file,
-    calibration_sha256,
+    recipe?.engine?.calibration?.sha256,
   );
   const checkpoint = await readCheckpoint(source);
   const prompted = promptSourceOf(submission, source);
@@ -99,6 +99,7 @@ export async function performCheck(
     checkpoint,
     tokenizer,
     isLocal: adapters.serving?.isLocal,
+    kept: recipe,
   };
   const planned = await preflight(submission, opened, settings, calibration);
   const { defaults: found, missedTurnEnd } = await readModelDefaults(

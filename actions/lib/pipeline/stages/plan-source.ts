@@ -80,7 +80,7 @@ export async function planSource(
   );
   const { model, weights, service } = await preflight(
     submission,
-    { ...opened, tokenizer },
+    { ...opened, tokenizer, kept: base && ownModel.kept },
     settings,
     calibration,
   );

@@ -18,7 +18,12 @@ import { bytesOf } from "#model/weights/checkpoint/safetensors.ts";
 import type { ModelSource } from "#model/weights/checkpoint/source.ts";
 import type { Calibration } from "#model/weights/recipe/calibration.ts";
 import { resolveEngine } from "#model/weights/recipe/engine-options.ts";
-import { weightsName } from "#model/weights/recipe/recipe.ts";
+import {
+  type QuantizationRequest,
+  type Recipe,
+  isBalanced,
+  weightsName,
+} from "#model/weights/recipe/recipe.ts";
 import {
   chosenCluster,
   clusterSpecOf,
@@ -49,6 +54,8 @@ export interface OpenedModel {
   tokenizer?: ModelTokenizer;
   /** It is to be served on this machine, perhaps by transformers. */
   isLocal?: boolean;
+  /** How the version's weights were made. It keeps them when a default changes. */
+  kept?: Recipe;
 }
 
 async function chatFormatOf(
@@ -63,6 +70,22 @@ async function chatFormatOf(
   return { template: chat.chatTemplate, thinkingToken: marks?.token };
 }
 
+function requestOf(
+  { quantization, adapter }: ModelSubmission,
+  kept: Recipe | undefined,
+  defaultMode: Recipe["mode"],
+  calibration: Calibration | undefined,
+): QuantizationRequest {
+  const { mode = kept?.mode ?? defaultMode, method, group_size } = quantization;
+  const keepsColumns = adapter ?? (kept && !isBalanced(kept));
+  return {
+    mode,
+    group_size,
+    method: method ?? (keepsColumns ? "rtn" : kept && "balanced"),
+    engine: kept?.engine ?? resolveEngine(quantization, calibration?.sha256),
+  };
+}
+
 /** Plans the weights and the service without creating either. Throws for a submission that cannot work. */
 export async function preflight(
   submission: ModelSubmission,
@@ -71,7 +94,7 @@ export async function preflight(
   calibration?: Calibration,
 ): Promise<Preflight> {
   const { source, isLocal } = model;
-  const { quantization, generation_params: params, serving } = submission;
+  const { generation_params: params, serving } = submission;
   const [clusterName, cluster] = chosenCluster(settings, serving.cluster) ?? [];
   if (clusterName === undefined || cluster === undefined) {
     throw new InputError(`paddock.yaml has no cluster ${serving.cluster}.`, {
@@ -104,11 +127,12 @@ export async function preflight(
   const isSizedByLimits = isLocal || (params.max_input_tokens && output);
   const { gpus, contextTokens, plan, warnings, vllmArguments } = sizeService({
     checkpoint,
-    quantization: {
-      mode: quantization.mode ?? (prior ? "none" : settings.quantization),
-      group_size: quantization.group_size,
-      engine: resolveEngine(quantization, calibration?.sha256),
-    },
+    quantization: requestOf(
+      submission,
+      model.kept,
+      prior ? "none" : settings.quantization,
+      calibration,
+    ),
     tokens: (params.max_input_tokens ?? 1) + (output ?? 1),
     context: serving.context ?? (isSizedByLimits ? "limits" : "most"),
     gpu: cluster.gpu,

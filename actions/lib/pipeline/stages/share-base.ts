@@ -108,10 +108,10 @@ export async function planSharing(
   if (changed !== undefined) {
     throw new UnshareableError(model.name, `its ${changed} is not the base's`);
   }
-  if (quantization.method === "awq") {
+  if (quantization.method === "awq" || quantization.method === "balanced") {
     throw new UnshareableError(
       model.name,
-      "awq rescales the base's columns, so the adapter would no longer fit them",
+      `${quantization.method} rescales the base's columns, so the adapter would no longer fit them`,
     );
   }
   if (

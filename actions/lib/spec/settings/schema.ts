@@ -178,7 +178,7 @@ export const settingsSchema = field
         organization: hubOwner
           .optional()
           .describe(
-            "A Hub organization. Its -FP8 and -W4A16 repos are copied instead of quantizing again, if their origin matches.",
+            "A Hub organization. Its repos of quantized models, such as <model>-FP8, are copied instead of quantizing again, if their origin matches.",
           ),
         publish: field
           .boolean()

@@ -133,17 +133,19 @@ const quantizationSchema = field.mapping(
     engine: field
       .choice(ENGINES)
       .optional()
-      .describe("The tool that quantizes the weights. Default: native."),
+      .describe(
+        "The tool that quantizes the weights. Default: native, or llm-compressor for nvfp4.",
+      ),
     method: field
       .choice(METHODS)
       .optional()
       .describe(
-        "The algorithm, for llm-compressor only. Default: gptq with calibration, else rtn.",
+        "The algorithm for w4a16. The native engine has balanced, the default for dense models, and rtn. llm-compressor has gptq, the default with calibration, awq and rtn.",
       ),
     calibration: calibrationSchema
       .optional()
       .describe(
-        "Calibration data for w4a16 with llm-compressor or auto-round: a file's path, or a mapping.",
+        "Calibration data for nvfp4, or for w4a16 with llm-compressor or auto-round: a file's path, or a mapping.",
       ),
     iterations: field
       .integer({ min: 1, max: 10_000 })

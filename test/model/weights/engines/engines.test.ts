@@ -76,6 +76,19 @@ test("the weights' name depends on engine, method and data, but not on the data'
   ).toBe(5);
 });
 
+test("nvfp4 comes from llm-compressor, with or without calibration", async () => {
+  const [plain, calibrated] = await Promise.all([
+    render("mode: nvfp4"),
+    render("mode: nvfp4, calibration: data.jsonl"),
+  ]);
+  const engine = { name: "llm-compressor", method: "rtn" };
+  expect(plain.weights.recipe).toEqual({ mode: "nvfp4", engine });
+  expect(calibrated.weights.recipe.engine).toMatchObject({
+    ...engine,
+    calibration: { samples: 256 },
+  });
+});
+
 test("an architecture that the native engine lacks is sized for llm-compressor", async () => {
   const [native, python, known] = await Promise.all([
     render("mode: fp8", LINES, "OlmoForCausalLM"),
@@ -98,6 +111,20 @@ test.each([
     /awq needs a calibration file/,
   ],
   ["mode: fp8, engine: auto-round", LINES, /only with the mode w4a16/],
+  [
+    "mode: fp8, method: balanced",
+    LINES,
+    /balanced works only with the mode w4a16/,
+  ],
+  [`${GPTQ}, method: balanced`, LINES, /only the engine native has balanced/],
+  [
+    "mode: w4a16, method: gptq",
+    LINES,
+    /only the engine llm-compressor has gptq/,
+  ],
+  ["mode: none, method: rtn", LINES, /the mode none has no methods/],
+  ["mode: nvfp4, engine: native", LINES, /only llm-compressor makes nvfp4/],
+  ["mode: nvfp4, group_size: 32", LINES, /only w4a16 has a group_size/],
   [`${GPTQ}, iterations: 5`, LINES, /only auto-round/],
   [GPTQ.replace("data", "absent"), LINES, /There is no file absent.jsonl/],
   [GPTQ, "\n", /data.jsonl is empty/],

@@ -29,6 +29,7 @@ test.each(GOLDEN_CASES)(
           source,
           "--mode",
           recipe.mode,
+          "--method=rtn",
           ...group,
           "--out",
           out,

@@ -188,7 +188,7 @@ describe("the output", () => {
         config: { model_type: "llama" },
         tensors: [tensor],
       });
-      await quantize(mode);
+      await quantize(mode, "--method=rtn");
       const expected = referenceQuantize(
         { dtype: "F32", rows, columns, tile, codeBits },
         [...new Uint32Array(values.buffer)],
@@ -292,6 +292,7 @@ test.each([
     expect(JSON.parse(stdout).recipe).toEqual({
       mode: "w4a16",
       group_size: size,
+      method: "balanced",
     });
   },
 );

@@ -1,6 +1,14 @@
 // The architectures whose tensors Paddock knows: it checks them against the config, and the native engine quantizes them.
 
 import {
+  ATTENTION_FOLD,
+  type Fold,
+  GEMMA_MLP_FOLD,
+  LLAMA_FOLDS,
+  MLP_FOLD,
+  withOnePlusWeight,
+} from "./folds.ts";
+import {
   type Part,
   type Slot,
   attention,
@@ -21,6 +29,8 @@ export interface Family {
   layer: readonly Slot[];
   /** The language model's tensors outside its layers, apart from the output head. Default: an embedding and a norm. */
   outer?: readonly Slot[];
+  /** Where the balanced method rescales columns. A family that has these gets that method by default, unless the model has experts. */
+  folds?: readonly Fold[];
   /** What transformers assumes where a config is silent. */
   defaults?: Dimensions;
   /** Whether fused experts are stored as [experts, input, output]: always, or as their shape says. */
@@ -120,6 +130,7 @@ const GEMMA_NORMS = joined(
   NORMS,
   norms("pre_feedforward_layernorm", "post_feedforward_layernorm"),
 );
+const GEMMA_FOLDS = withOnePlusWeight([ATTENTION_FOLD, GEMMA_MLP_FOLD]);
 const GEMMA_DEFAULTS: Dimensions = {
   num_attention_heads: 8,
   num_key_value_heads: 4,
@@ -254,6 +265,7 @@ export const FAMILIES: readonly Family[] = [
   {
     names: ["LlamaForCausalLM", "llama"],
     layer: [...DENSE, BIASES, MLP_BIASES],
+    folds: LLAMA_FOLDS,
   },
   {
     names: [
@@ -263,10 +275,12 @@ export const FAMILIES: readonly Family[] = [
       "mistral3",
     ],
     layer: DENSE,
+    folds: LLAMA_FOLDS,
   },
   {
     names: ["Ministral3ForCausalLM", "ministral3"],
     layer: DENSE,
+    folds: LLAMA_FOLDS,
     defaults: { head_dim: 128 },
   },
   {
@@ -281,6 +295,7 @@ export const FAMILIES: readonly Family[] = [
   {
     names: ["Qwen2ForCausalLM", "qwen2"],
     layer: [...DENSE, { bare: BIASES.bare }],
+    folds: LLAMA_FOLDS,
   },
   {
     names: ["Qwen2MoeForCausalLM", "qwen2_moe"],
@@ -296,6 +311,7 @@ export const FAMILIES: readonly Family[] = [
       "qwen3_vl_text",
     ],
     layer: [...DENSE, headNorms(), BIASES],
+    folds: LLAMA_FOLDS,
     defaults: { head_dim: 128 },
   },
   {
@@ -329,6 +345,7 @@ export const FAMILIES: readonly Family[] = [
       "qwen3_5_moe_text",
     ],
     layer: [NORMS, QWEN_HYBRID, denseOrExperts(MLP, QWEN_SHARED_MOE)],
+    folds: withOnePlusWeight(LLAMA_FOLDS),
     defaults: { head_dim: 256, full_attention_interval: 4 },
   },
   {
@@ -366,6 +383,7 @@ export const FAMILIES: readonly Family[] = [
   {
     names: ["Gemma2ForCausalLM", "gemma2"],
     layer: [GEMMA_NORMS, ATTENTION, MLP],
+    folds: GEMMA_FOLDS,
     defaults: {
       ...GEMMA_DEFAULTS,
       max_position_embeddings: 8192,
@@ -380,6 +398,7 @@ export const FAMILIES: readonly Family[] = [
       "gemma3_text",
     ],
     layer: [GEMMA_NORMS, ATTENTION, headNorms(), MLP],
+    folds: GEMMA_FOLDS,
     defaults: GEMMA_DEFAULTS,
   },
   {
@@ -393,6 +412,7 @@ export const FAMILIES: readonly Family[] = [
       "gemma4_unified_text",
     ],
     layer: GEMMA_4,
+    folds: [{ ...ATTENTION_FOLD, output: undefined }, GEMMA_MLP_FOLD],
     outer: [
       OUTER,
       {
@@ -418,6 +438,10 @@ export const FAMILIES: readonly Family[] = [
           "mlp.down_proj": "hidden mlp",
         },
       },
+    ],
+    folds: [
+      { ...ATTENTION_FOLD, readers: ["self_attn.qkv_proj"] },
+      { ...MLP_FOLD, readers: ["mlp.gate_up_proj"] },
     ],
   },
   {

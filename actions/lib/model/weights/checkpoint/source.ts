@@ -34,7 +34,7 @@ export interface Address {
 export interface FileReader {
   /** Fills `target` with the bytes from `start` on. */
   read(start: number, target: Uint8Array): Promise<void>;
-  /** Set if each read must start where the one before it ends. */
+  /** Set if no read may start before the end of an earlier one. */
   isSequential?: boolean;
   close?(): void;
 }

@@ -33,11 +33,12 @@ class InputError(Exception):
 class Job:
     engine: str
     method: str
-    mode: str
+    preset: str
     source: str
     out: str
     error_file: str
-    group_size: int = 128
+    group_size: int | None = None
+    zero_points: bool = False
     calibration: str | None = None
     samples: int = 0
     sample_tokens: int = 0
@@ -103,6 +104,13 @@ def calibration_windows(job: Job, tokenizer: transformers.PreTrainedTokenizerBas
     return torch.tensor(tokens[: count * job.sample_tokens]).view(count, job.sample_tokens)
 
 
+def damping(model: torch.nn.Module, tokens: int) -> float:
+    """The fewer tokens there are for each input, the less GPTQ should trust how inputs correlate."""
+    linears = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
+    width: int = max(layer.in_features for layer in linears)
+    return min(max(width / tokens, 0.01), 1.0)
+
+
 def finish_config(job: Job, skipped: list[str], dtype: torch.dtype) -> None:
     """Loading may rename a module, so `ignore` lists both its saved and its loaded name."""
     path = Path(job.out, "config.json")
@@ -145,21 +153,20 @@ def run_llm_compressor(job: Job, tokenizer: transformers.PreTrainedTokenizerBase
     loader = model_class(job)
     with load_context(loader):
         model = loader.from_pretrained(job.source, dtype="auto", trust_remote_code=False)
-    preset = {"fp8": "FP8_DYNAMIC", "fp8-block": "FP8_BLOCK", "w4a16": "W4A16"}[job.mode]
-    scheme = preset_name_to_scheme(preset, ["Linear"])
-    if job.mode == "w4a16":
+    scheme = preset_name_to_scheme(job.preset, ["Linear"])
+    if job.group_size:
         scheme.weights.group_size = job.group_size
     skipped = unquantized_modules(model)
-    rounding = GPTQModifier if job.method == "gptq" else QuantizationModifier
-    recipe = [rounding(config_groups={"group_0": scheme}, ignore=skipped)]
-    if job.method == "awq":
-        recipe.insert(0, AWQModifier())
-
-    dataset = None
+    options = {"config_groups": {"group_0": scheme}, "ignore": skipped}
+    recipe, dataset = [QuantizationModifier(**options)], None
     if job.calibration:
         windows = calibration_windows(job, tokenizer)
         rows = [{"input_ids": ids, "attention_mask": torch.ones_like(ids)} for ids in windows]
         dataset = torch.utils.data.DataLoader(rows)
+        if job.method == "gptq":
+            recipe = [GPTQModifier(**options, dampening_frac=damping(model, windows.numel()))]
+        elif job.method == "awq":
+            recipe.insert(0, AWQModifier())
     oneshot(model=model, processor=tokenizer, recipe=recipe, dataset=dataset)
     report("Saving")
     model.save_pretrained(job.out, save_compressed=True, max_shard_size="5GB")
@@ -187,6 +194,7 @@ def run_auto_round(job: Job, tokenizer: transformers.PreTrainedTokenizerBase) ->
         tokenizer,
         scheme="W4A16",
         group_size=job.group_size,
+        sym=not job.zero_points,
         layer_config={name: {"bits": 16} for name in skipped},
         scale_dtype=dtype,
         device_map="auto" if torch.cuda.is_available() else "cpu",

@@ -14,6 +14,7 @@ import { openFolderSource } from "../checkpoint/folder-source.ts";
 import type { ModelSource } from "../checkpoint/source.ts";
 import type { Calibration } from "../recipe/calibration.ts";
 import type { Engine } from "../recipe/engine-options.ts";
+import { formatOf } from "../recipe/formats.ts";
 import { type WeightsPlan, planWeights } from "../recipe/plan.ts";
 import { type QuantizingRecipe, describeRecipe } from "../recipe/recipe.ts";
 import { openFolderStore } from "../store/folder-store.ts";
@@ -55,7 +56,8 @@ async function runDriver(
     JSON.stringify({
       engine: engine.name,
       method: engine.method,
-      mode: recipe.mode,
+      preset: formatOf(recipe).preset,
+      zero_points: engine.zero_points,
       group_size: recipe.mode === "w4a16" ? recipe.group_size : undefined,
       source: paths.input,
       out: paths.out,

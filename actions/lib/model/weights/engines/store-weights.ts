@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { digestOf } from "#base/digest.ts";
 import { jsonText } from "#base/documents/parse-json.ts";
-import { AccessError, InputError } from "#base/errors.ts";
+import { AccessError, InputError, PlatformError } from "#base/errors.ts";
 import { plural } from "#base/format.ts";
 import type { Supervision } from "#base/progress.ts";
 import { describeRecipe, weightsName } from "../recipe/recipe.ts";
@@ -129,6 +129,28 @@ async function removeUnfinished({ store, plan }: WeightsJob): Promise<void> {
   await store.remove(STARTED_FILE);
 }
 
+/** Each shard has held its own part of a sample against the verified source. So if their samples agree, all parts are right. */
+async function checkSamples(
+  store: WeightStore,
+  files: readonly StoredFile[],
+): Promise<void> {
+  const all = Object.fromEntries(
+    files.flatMap(({ samples = {} }) => Object.entries(samples)),
+  );
+  const odd = files.find(({ samples = {} }) =>
+    Object.entries(samples).some(([fold, digest]) => all[fold] !== digest),
+  );
+  if (odd) {
+    await removeReceipts(store);
+    throw new PlatformError(
+      `${odd.name} and another shard were made from different samples of the same layer.`,
+      {
+        fix: "Run again. If it persists, a mirror or a proxy holds a damaged copy.",
+      },
+    );
+  }
+}
+
 /**
  * The native engine is deterministic, so attempts write to the same files and can resume each other.
  * `keepsOutput` leaves the stored files in place even if the source turns out to be invalid.
@@ -163,6 +185,7 @@ export async function storeResumable(
     }
     throw error;
   });
+  await checkSamples(store, files);
   const index = indexOf(job, files);
   await store.putIfAbsent(INDEX_FILE, jsonText(index));
   await removeReceipts(store);

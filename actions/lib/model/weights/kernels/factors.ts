@@ -11,7 +11,10 @@ const CACHED_RUNS = 8;
 export type Factors = ReadonlyMap<number, Float32Array>;
 
 /** Turns the run at the buffer's start into 32-bit floats, in place. */
-function widen(buffer: ArrayBuffer, { dtype }: Run): Float32Array {
+export function widen(
+  buffer: ArrayBuffer,
+  { dtype }: Pick<Run, "dtype">,
+): Float32Array {
   const values = new Float32Array(buffer);
   if (dtype === "F32") {
     return values;

@@ -5,7 +5,12 @@ import type { Matrix } from "../recipe/spans.ts";
 /** A kernel's work on its input. `codes` (quantized values) and `scales` are the addresses of its outputs. */
 export type KernelCall =
   | { kernel: "check"; dtype: FloatDtype; bytes: number }
-  | { kernel: "quantize"; matrix: Matrix; codes: number; scales: number };
+  | { kernel: "quantize"; matrix: Matrix; codes: number; scales: number }
+  /** wasm/balanced.ts says what `setup` holds. */
+  | ({ kernel: "balanced"; matrix: Matrix } & Record<
+      "setup" | "codes" | "scales" | "zeroPoints",
+      number
+    >);
 
 type Kernel = (...numbers: number[]) => number;
 
@@ -44,10 +49,15 @@ export function instantiateKernels({
 }: KernelSetup): Kernels {
   const { exports } = new WebAssembly.Instance(module, { env: { memory } });
   // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- wasm/index.ts declares these exports.
-  const { quantize, isAllFinite, foldForCrc, ...merging } = exports as Record<
-    "quantize" | "isAllFinite" | "foldForCrc" | keyof MergeKernels,
-    Kernel
-  >;
+  const { quantize, quantizeBalanced, isAllFinite, foldForCrc, ...merging } =
+    exports as Record<
+      | "quantize"
+      | "quantizeBalanced"
+      | "isAllFinite"
+      | "foldForCrc"
+      | keyof MergeKernels,
+      Kernel
+    >;
 
   const run: Kernels["run"] = (call, address) => {
     if (call.kernel === "check") {
@@ -56,6 +66,13 @@ export function instantiateKernels({
       );
     }
     const { dtype, codeBits, rows, columns, tile } = call.matrix;
+    if (call.kernel === "balanced") {
+      const { setup, codes, scales, zeroPoints } = call;
+      const input = [FORMATS[dtype], address, rows, columns, tile.columns];
+      return Boolean(
+        quantizeBalanced(...input, setup, codes, scales, zeroPoints, scratch),
+      );
+    }
     return Boolean(
       quantize(
         FORMATS[dtype],

@@ -1,5 +1,5 @@
 import { roundUp } from "#base/units.ts";
-import { DTYPE_BYTES } from "../checkpoint/dtypes.ts";
+import { DTYPE_BYTES, type FloatDtype } from "../checkpoint/dtypes.ts";
 import type {
   Factor,
   LowRankUpdate,
@@ -171,6 +171,25 @@ export class Merger {
         this.#kernels.storeRow(row.byteOffset, columns, FORMATS[to], target, 1);
       }
     }
+  }
+
+  /** The values as `dtype` stores them. */
+  round(values: Float32Array, dtype: FloatDtype): Uint8Array {
+    const row = this.#floats(roundUp(values.length + 1, TILE));
+    row.set(values);
+    const { buffer, byteOffset } = row;
+    this.#kernels.storeRow(
+      byteOffset,
+      values.length,
+      FORMATS[dtype],
+      byteOffset,
+      1,
+    );
+    return new Uint8Array(
+      buffer,
+      byteOffset,
+      values.length * DTYPE_BYTES[dtype],
+    ).slice();
   }
 
   merge(span: MergeSpan, rows: Rows, factors: Factors): void {

@@ -1,8 +1,10 @@
 // Cuts a source file into ranges that each fit one slot: a buffer with a range's bytes, followed by what they become.
 
-import { sumBy } from "es-toolkit";
+import { sum, sumBy } from "es-toolkit";
 import { roundUp } from "#base/units.ts";
 import { DTYPE_BYTES } from "../checkpoint/dtypes.ts";
+import type { Balance } from "./balance.ts";
+import { ZERO_POINT_ROWS } from "../recipe/compressed-tensors.ts";
 import type { Matrix, Span } from "../recipe/spans.ts";
 
 /** The kernels read and write whole vectors, which may reach past a row's end. */
@@ -24,18 +26,24 @@ export interface Range {
   length: number;
   /** They cover the range, in order. */
   blocks: Block[];
+  /** What the balanced method does to their tensors, by name. */
+  balances?: ReadonlyMap<string, Balance | undefined>;
 }
 
 /** The sizes of a matrix's first rows. */
 export function sizesOf(
-  { dtype, columns, tile, codeBits }: Matrix,
+  { dtype, columns, tile, codeBits, hasZeroPoints }: Matrix,
   rows: number,
-): Record<"source" | "codes" | "scales", number> {
-  const tiles = Math.ceil(rows / tile.rows) * Math.ceil(columns / tile.columns);
+): Record<"source" | "codes" | "scales" | "zeroPoints" | "setup", number> {
+  const across = Math.ceil(columns / tile.columns);
   return {
     source: rows * columns * DTYPE_BYTES[dtype],
     codes: (rows * columns * codeBits) / 8,
-    scales: tiles * DTYPE_BYTES[dtype],
+    scales: Math.ceil(rows / tile.rows) * across * DTYPE_BYTES[dtype],
+    zeroPoints: hasZeroPoints
+      ? Math.ceil(rows / ZERO_POINT_ROWS) * across * DTYPE_BYTES.I32
+      : 0,
+    setup: hasZeroPoints ? 6 * columns + 4 * rows : 0,
   };
 }
 
@@ -44,8 +52,15 @@ export function nextOutput(end: number): number {
   return roundUp(end + SLACK_BYTES, SLACK_BYTES);
 }
 
-/** The smallest block. A matrix is split only between rows of tiles, because a scale is computed from its whole tile. */
-function unitOf(span: Span): { length: number; slotBytes: number } {
+interface Unit {
+  length: number;
+  slotBytes: number;
+  /** What a block takes once, however many units it has. */
+  overhead: number;
+}
+
+/** The smallest block. A matrix is split only between rows of tiles, and between words of zero points. */
+function unitOf(span: Span): Unit {
   if (span.action === "merge") {
     const next = unitOf(span.next);
     const rowBytes = span.columns * DTYPE_BYTES[span.to];
@@ -53,28 +68,38 @@ function unitOf(span: Span): { length: number; slotBytes: number } {
     const length = rows * span.columns * DTYPE_BYTES[span.from];
     const merged = rows * rowBytes + 2 * SLACK_BYTES;
     return {
+      ...next,
       length,
       slotBytes: length + merged + next.slotBytes - next.length,
     };
   }
+  const overhead = BLOCK_OVERHEAD;
   if (span.action === "transpose") {
     const outputs = sumBy(span.parts, (part) => {
-      const { length, slotBytes } = unitOf(part);
-      return Math.ceil(part.bytes / length) * slotBytes;
+      const unit = unitOf(part);
+      return (
+        Math.ceil(part.bytes / unit.length) * unit.slotBytes + unit.overhead
+      );
     });
-    return { length: span.bytes, slotBytes: span.bytes + outputs };
+    return { length: span.bytes, slotBytes: span.bytes + outputs, overhead };
   }
   if (span.action !== "quantize") {
-    return { length: PLAIN_UNIT_BYTES, slotBytes: PLAIN_UNIT_BYTES };
+    return { length: PLAIN_UNIT_BYTES, slotBytes: PLAIN_UNIT_BYTES, overhead };
   }
   const { matrix } = span;
-  const rows = Math.min(matrix.rows, matrix.tile.rows);
-  const { source, codes, scales } = sizesOf(matrix, rows);
-  return { length: source, slotBytes: source + codes + scales };
+  const band = matrix.hasZeroPoints ? ZERO_POINT_ROWS : matrix.tile.rows;
+  const sizes = sizesOf(matrix, Math.min(matrix.rows, band));
+  const { setup } = sizesOf(matrix, 0);
+  return {
+    length: sizes.source,
+    slotBytes: sum(Object.values(sizes)) - setup,
+    overhead: overhead + setup,
+  };
 }
 
 export function smallestSlotFor(span: Span): number {
-  return unitOf(span).slotBytes + BLOCK_OVERHEAD;
+  const { slotBytes, overhead } = unitOf(span);
+  return slotBytes + overhead;
 }
 
 /** `slotBytes` must be at least `smallestSlotFor` each span. */
@@ -93,14 +118,14 @@ export function* rangesOf(
         free = slotBytes;
       }
       const units = Math.min(
-        Math.floor((free - BLOCK_OVERHEAD) / unit.slotBytes),
+        Math.floor((free - unit.overhead) / unit.slotBytes),
         Math.ceil((span.bytes - offset) / unit.length),
       );
       const length = Math.min(units * unit.length, span.bytes - offset);
       range.blocks.push({ span, offset, length });
       range.length += length;
       offset += length;
-      free -= units * unit.slotBytes + BLOCK_OVERHEAD;
+      free -= units * unit.slotBytes + unit.overhead;
     }
   }
   if (range.length > 0) {

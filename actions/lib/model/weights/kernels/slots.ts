@@ -3,8 +3,9 @@ import { crc32 } from "node:zlib";
 import { assetPath } from "#base/assets.ts";
 import { InputError } from "#base/errors.ts";
 import { KIB } from "#base/units.ts";
-import { DTYPE_BYTES } from "../checkpoint/dtypes.ts";
-import type { Piece } from "../recipe/spans.ts";
+import { DTYPE_BYTES, type FloatDtype } from "../checkpoint/dtypes.ts";
+import { type Balance, USUAL_IMPORTANCE } from "./balance.ts";
+import type { Matrix, Piece } from "../recipe/spans.ts";
 import type { Factors } from "./factors.ts";
 import {
   FORMATS,
@@ -24,10 +25,17 @@ interface Work {
   reserve: (length: number) => number;
   fileName: string;
   factors: Factors;
+  balances: Range["balances"];
 }
 
 export interface CheckedPiece extends Piece {
   crc32: number;
+}
+
+/** A range and its output, in a slot. */
+export interface Converted {
+  input: Uint8Array;
+  pieces: CheckedPiece[];
 }
 
 /** One worker's slots, and the kernels that work in them. Other threads can read the slots. */
@@ -66,6 +74,10 @@ export class Slots {
       : crc32(bytes);
   }
 
+  round(values: Float32Array, dtype: FloatDtype): Uint8Array {
+    return this.#merger.round(values, dtype);
+  }
+
   /** Turns the range in `input` into pieces of the output file. They last until the slot is used again. */
   convert(
     input: Uint8Array,
@@ -83,11 +95,38 @@ export class Slots {
       reserve,
       fileName,
       factors,
+      balances: range.balances,
     }).map(({ position, bytes }) => ({
       position,
       bytes,
       crc32: this.crc32(bytes),
     }));
+  }
+
+  /** Lays out what the balanced kernel needs for a matrix's rows from `first` on. */
+  #setUp(
+    address: number,
+    { rows, columns }: Matrix,
+    first: number,
+    balance: Balance = {},
+  ): void {
+    const { buffer } = this.#memory;
+    const put = (
+      target: Float32Array | Int16Array,
+      values: ArrayLike<number> | undefined,
+      otherwise: number,
+    ): void => (values ? target.set(values) : void target.fill(otherwise));
+    put(new Float32Array(buffer, address, columns), balance.columns, 1);
+    put(
+      new Int16Array(buffer, address + 4 * columns, columns),
+      balance.importance,
+      USUAL_IMPORTANCE,
+    );
+    put(
+      new Float32Array(buffer, address + 6 * columns, rows),
+      balance.rows?.subarray(first, first + rows),
+      1,
+    );
   }
 
   /** Converts blocks that follow each other from `start` on. */
@@ -105,6 +144,7 @@ export class Slots {
     work: Work,
   ): Piece[] {
     const { reserve } = work;
+    const balance = work.balances?.get(span.name);
     const pieceAt = (start: number, size: number, position: number): Piece => ({
       position,
       bytes: new Uint8Array(this.#memory.buffer, start, size),
@@ -122,11 +162,14 @@ export class Slots {
     switch (span.action) {
       case "replace":
         return span.piece && offset === 0 ? [span.piece] : [];
-      case "copy":
+      case "copy": {
         if (span.mustBeFinite) {
           run({ kernel: "check", dtype: span.mustBeFinite, bytes: length });
         }
-        return [pieceAt(address, length, span.position + offset)];
+        const piece = pieceAt(address, length, span.position + offset);
+        const bytes = balance?.bytes?.subarray(offset, offset + length);
+        return [bytes ? { ...piece, bytes } : piece];
+      }
       case "merge": {
         const rowBytes = span.columns * DTYPE_BYTES[span.from];
         const growth = DTYPE_BYTES[span.to] / DTYPE_BYTES[span.from];
@@ -167,12 +210,23 @@ export class Slots {
         const before = sizesOf(matrix, offset / rowBytes);
         const own = sizesOf(matrix, matrix.rows);
         const [codes, scales] = [reserve(own.codes), reserve(own.scales)];
-        run({ kernel: "quantize", matrix, codes, scales });
-        return [
+        const pieces = [
           pieceAt(codes, own.codes, span.codesPosition + before.codes),
           pieceAt(scales, own.scales, span.scalesPosition + before.scales),
           ...(span.shape && offset === 0 ? [span.shape] : []),
         ];
+        if (span.zeroPointsPosition === undefined) {
+          run({ kernel: "quantize", matrix, codes, scales });
+          return pieces;
+        }
+        const [zeroPoints, setup] = [
+          reserve(own.zeroPoints),
+          reserve(own.setup),
+        ];
+        this.#setUp(setup, matrix, offset / rowBytes, balance);
+        run({ kernel: "balanced", matrix, codes, scales, zeroPoints, setup });
+        const position = span.zeroPointsPosition + before.zeroPoints;
+        return [...pieces, pieceAt(zeroPoints, own.zeroPoints, position)];
       }
     }
   }

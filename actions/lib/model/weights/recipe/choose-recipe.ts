@@ -1,15 +1,21 @@
 import { InputError } from "#base/errors.ts";
 import { plural } from "#base/format.ts";
-import { dimensionsOf, projectionTest } from "../checkpoint/architectures.ts";
+import {
+  dimensionsOf,
+  familyOf,
+  projectionTest,
+} from "../checkpoint/architectures.ts";
 import { type Checkpoint, tensorsOf } from "../checkpoint/checkpoint.ts";
 import { unfuseExperts } from "../checkpoint/fused-experts.ts";
+import { architectureOf } from "../checkpoint/model-config.ts";
 import type { TensorSpec } from "../checkpoint/safetensors.ts";
 import { isExpert, isSplitByColumns } from "../checkpoint/tensor-names.ts";
 import { verifyTensors } from "../checkpoint/verify-tensors.ts";
-import { hasPartialBlockColumn } from "./compressed-tensors.ts";
+import { hasPartialTile } from "./compressed-tensors.ts";
+import { BLOCK_SIZE, NVFP4_GROUP_SIZE, formatOf } from "./formats.ts";
 import {
-  BLOCK_SIZE,
   GROUP_SIZES,
+  type GroupSize,
   type QuantizationRequest,
   type Recipe,
 } from "./recipe.ts";
@@ -30,12 +36,14 @@ export interface RecipeChoice {
 
 function projectionsOf(
   checkpoint: Checkpoint,
-  { engine }: QuantizationRequest,
+  { engine, mode }: QuantizationRequest,
 ): TensorSpec[] {
   const projections = unfuseExperts(
     tensorsOf(checkpoint),
     checkpoint.config,
-  ).filter(projectionTest(checkpoint, engine !== undefined));
+  ).filter(
+    projectionTest(checkpoint, engine !== undefined || mode === "nvfp4"),
+  );
   if (projections.length === 0) {
     throw new InputError(
       `${checkpoint.name} has no attention or MLP projection tensors to quantize.`,
@@ -69,18 +77,46 @@ function describeShape(tensor: TensorSpec, { gpus }: GpuSplit): string {
   return `${tensor.name} (shape [${tensor.shape.join(", ")}])${over}`;
 }
 
+function undividedBy(
+  size: number,
+  projections: readonly TensorSpec[],
+  split: GpuSplit,
+): TensorSpec | undefined {
+  return projections.find(
+    (tensor) => shapePerGpu(tensor, split).columns % size !== 0,
+  );
+}
+
+/** Whether w4a16 is balanced by default: a test proves the family's folds, and the model has no experts. */
+export function suitsBalanced(checkpoint: Checkpoint): boolean {
+  return (
+    familyOf(checkpoint.config)?.folds !== undefined &&
+    !tensorsOf(checkpoint).some(({ name }) => name.includes(".experts."))
+  );
+}
+
+function chooseMethod(
+  checkpoint: Checkpoint,
+  { method, engine }: QuantizationRequest,
+): { method?: "balanced"; warnings: string[] } {
+  const suits = suitsBalanced(checkpoint);
+  if (engine || !(method ? method === "balanced" : suits)) {
+    return { warnings: [] };
+  }
+  const warning = `The method balanced is untested on ${architectureOf(checkpoint.config)}: few or none of its columns are rescaled, and some of vLLM's kernels for experts refuse zero points.`;
+  return { method: "balanced", warnings: suits ? [] : [warning] };
+}
+
 function chooseGroup(
   projections: readonly TensorSpec[],
   request: QuantizationRequest,
   split: GpuSplit,
-): RecipeChoice {
-  const undividedBy = (size: number): TensorSpec | undefined =>
-    projections.find(
-      (tensor) => shapePerGpu(tensor, split).columns % size !== 0,
-    );
-  const largest = GROUP_SIZES.find((size) => undividedBy(size) === undefined);
+): { group_size: GroupSize; warnings: string[] } {
+  const largest = GROUP_SIZES.find(
+    (size) => !undividedBy(size, projections, split),
+  );
   const size = request.group_size ?? largest ?? 32;
-  const indivisible = undividedBy(size);
+  const indivisible = undividedBy(size, projections, split);
   if (indivisible !== undefined) {
     throw new InputError(
       `Groups of ${size} do not divide the columns of ${describeShape(indivisible, split)}.`,
@@ -100,7 +136,7 @@ function chooseGroup(
     );
   });
   return {
-    recipe: { mode: "w4a16", group_size: size },
+    group_size: size,
     warnings: unaligned
       ? [
           `${describeShape(unaligned, split)} is not a multiple of the tile size of vLLM's Marlin kernel, ` +
@@ -142,7 +178,7 @@ function checkBlocks(
       { fix: "Use the mode fp8.", field: "quantization" },
     );
   }
-  const effect = hasPartialBlockColumn(projections)
+  const effect = hasPartialTile(projections, formatOf({ mode: "fp8-block" }))
     ? "activations stay unquantized and "
     : "";
   return [`${cause}, so ${effect}vLLM may refuse it. fp8 has no such limit.`];
@@ -196,18 +232,48 @@ function chooseQuantization(
       warnings: request.mode === "none" ? [] : [warning],
     };
   }
-  if (request.mode === "none") {
-    return { recipe: { mode: "none" }, warnings: [] };
+  const { mode, engine } = request;
+  if (mode === "none") {
+    return { recipe: { mode }, warnings: [] };
   }
   const projections = projectionsOf(checkpoint, request);
-  if (request.mode === "w4a16") {
-    return chooseGroup(projections, request, split);
+  const tool = engine && { engine };
+  switch (mode) {
+    case "fp8":
+      return { recipe: { mode, ...tool }, warnings: [] };
+    case "fp8-block":
+      return {
+        recipe: { mode, ...tool },
+        warnings: checkBlocks(projections, split),
+      };
+    case "w4a16": {
+      const { group_size, warnings } = chooseGroup(projections, request, split);
+      const { warnings: untested, ...method } = chooseMethod(
+        checkpoint,
+        request,
+      );
+      return {
+        recipe: { mode, group_size, ...method, ...tool },
+        warnings: [...warnings, ...untested],
+      };
+    }
+    case "nvfp4": {
+      const indivisible = undividedBy(NVFP4_GROUP_SIZE, projections, split);
+      if (indivisible) {
+        throw new InputError(
+          `Groups of ${NVFP4_GROUP_SIZE} do not divide the columns of ${describeShape(indivisible, split)}.`,
+          { fix: "Use the mode fp8.", field: "quantization" },
+        );
+      }
+      return {
+        recipe: {
+          mode,
+          engine: engine ?? { name: "llm-compressor", method: "rtn" },
+        },
+        warnings: [],
+      };
+    }
   }
-  return {
-    recipe: { mode: request.mode },
-    warnings:
-      request.mode === "fp8-block" ? checkBlocks(projections, split) : [],
-  };
 }
 
 /** Chooses the recipe for a model. Throws an InputError if the request cannot work for that model. */
@@ -218,12 +284,8 @@ export function chooseRecipe(
 ): RecipeChoice {
   const unverified = verifyTensors(checkpoint);
   const { recipe, warnings } = chooseQuantization(checkpoint, request, split);
-  const { engine } = request;
   return {
-    recipe: {
-      ...(engine && recipe.mode !== "none" ? { ...recipe, engine } : recipe),
-      ...(checkpoint.isCorrected && { corrected: true }),
-    },
+    recipe: { ...recipe, ...(checkpoint.isCorrected && { corrected: true }) },
     warnings: [...checkpoint.warnings, ...unverified, ...warnings],
   };
 }

@@ -1,41 +1,52 @@
 // The checkpoint format that vLLM and transformers read.
 
 import { partition, uniq } from "es-toolkit";
+import { DTYPE_BYTES } from "../checkpoint/dtypes.ts";
 import type { TensorSpec } from "../checkpoint/safetensors.ts";
 import { moduleOf, placeOf, towerOf } from "../checkpoint/tensor-names.ts";
-import { BLOCK_SIZE, type QuantizingRecipe, tileOf } from "./recipe.ts";
+import { type Format, formatOf, tileOf } from "./formats.ts";
+import type { QuantizingRecipe } from "./recipe.ts";
+
+/** A word of zero points holds those of this many rows. */
+export const ZERO_POINT_ROWS = 8;
 
 export interface CompressedTensors {
   codes: TensorSpec;
   scales: TensorSpec;
+  zeroPoints?: TensorSpec;
   /** The matrix's shape before packing. */
   shape?: TensorSpec;
 }
 
-/** The tensors that replace a projection's weight after quantizing. */
+/** The tensors that replace a projection's weight after quantizing, but for NVFP4's two scalars. */
 export function compressedFormOf(
-  weight: TensorSpec,
+  { name, dtype, shape: [rows = 0, columns = 0] }: TensorSpec,
   recipe: QuantizingRecipe,
 ): CompressedTensors {
-  const [rows = 0, columns = 0] = weight.shape;
+  const { codes, scaleDtype = dtype, hasZeroPoints } = formatOf(recipe);
   const tile = tileOf(recipe, columns);
-  const scales = {
-    name: `${weight.name}_scale`,
-    dtype: weight.dtype,
-    shape: [Math.ceil(rows / tile.rows), Math.ceil(columns / tile.columns)],
-  };
-  if (recipe.mode !== "w4a16") {
-    return { codes: { ...weight, dtype: "F8_E4M3" }, scales };
-  }
-  return {
+  const tiles = Math.ceil(columns / tile.columns);
+  const words = (columns * codes.bits) / 8 / DTYPE_BYTES[codes.dtype];
+  const form: CompressedTensors = {
     codes: {
-      name: `${weight.name}_packed`,
-      dtype: "I32",
-      shape: [rows, columns / 8],
+      name: name + codes.suffix,
+      dtype: codes.dtype,
+      shape: [rows, words],
     },
-    scales,
-    shape: { name: `${weight.name}_shape`, dtype: "I64", shape: [2] },
+    scales: {
+      name: `${name}_scale`,
+      dtype: scaleDtype,
+      shape: [Math.ceil(rows / tile.rows), tiles],
+    },
   };
+  if (hasZeroPoints) {
+    const shape = [Math.ceil(rows / ZERO_POINT_ROWS), tiles];
+    form.zeroPoints = { name: `${name}_zero_point`, dtype: "I32", shape };
+  }
+  if (codes.dtype === "I32") {
+    form.shape = { name: `${name}_shape`, dtype: "I64", shape: [2] };
+  }
+  return form;
 }
 
 const EMBEDDING = /(embed_tokens|embedding|embeddings)\.weight$/;
@@ -68,59 +79,15 @@ function ignoredModules(copied: readonly TensorSpec[]): string[] {
   return uniq(["lm_head", ...linears, ...patterns]).toSorted();
 }
 
-/** Engines cannot quantize activations in groups if a projection's last block is narrower than the rest. */
-export function hasPartialBlockColumn(
+/** Engines cannot quantize activations in groups if a projection's last tile is narrower than the rest. */
+export function hasPartialTile(
   projections: readonly TensorSpec[],
+  { tile }: Format,
 ): boolean {
   return projections.some(
-    ({ shape: [, columns = 0] }) => columns % BLOCK_SIZE !== 0,
+    ({ shape: [, columns = 0] }) =>
+      Number.isFinite(tile.columns) && columns % tile.columns !== 0,
   );
-}
-
-function schemeOf(
-  recipe: QuantizingRecipe,
-  projections: readonly TensorSpec[],
-): {
-  weights: object;
-  input_activations: object | null;
-} {
-  if (recipe.mode === "w4a16") {
-    const { group_size } = recipe;
-    return {
-      weights: {
-        num_bits: 4,
-        type: "int",
-        symmetric: true,
-        dynamic: false,
-        strategy: "group",
-        group_size,
-      },
-      input_activations: null,
-    };
-  }
-  const weights = {
-    num_bits: 8,
-    type: "float",
-    symmetric: true,
-    dynamic: false,
-  };
-  const activations = { ...weights, dynamic: true };
-  if (recipe.mode === "fp8") {
-    return {
-      weights: { ...weights, strategy: "channel" },
-      input_activations: { ...activations, strategy: "token" },
-    };
-  }
-  return {
-    weights: {
-      ...weights,
-      strategy: "block",
-      block_structure: [BLOCK_SIZE, BLOCK_SIZE],
-    },
-    input_activations: hasPartialBlockColumn(projections)
-      ? null
-      : { ...activations, strategy: "group", group_size: BLOCK_SIZE },
-  };
 }
 
 /**
@@ -135,13 +102,18 @@ export function quantizedConfig(
     copied,
   }: Record<"projections" | "copied", readonly TensorSpec[]>,
 ): string {
+  const format = formatOf(recipe);
   const quantization_config = {
     quant_method: "compressed-tensors",
-    format: recipe.mode === "w4a16" ? "pack-quantized" : "float-quantized",
+    format: format.name,
     quantization_status: "compressed",
     ignore: ignoredModules(copied),
     config_groups: {
-      group_0: { targets: ["Linear"], ...schemeOf(recipe, projections) },
+      group_0: {
+        targets: ["Linear"],
+        ...format.scheme,
+        ...(hasPartialTile(projections, format) && { input_activations: null }),
+      },
     },
   };
   const withoutClosingBrace = configText.trimEnd().slice(0, -1).trimEnd();

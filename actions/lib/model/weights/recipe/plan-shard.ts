@@ -1,5 +1,6 @@
 // Plans the output of one safetensors file.
 
+import { compact } from "es-toolkit";
 import { InputError } from "#base/errors.ts";
 import { DTYPE_BYTES, type FloatDtype, isFloat } from "../checkpoint/dtypes.ts";
 import type { Slice } from "../checkpoint/fused-experts.ts";
@@ -15,8 +16,9 @@ import {
 import type { SourceFile } from "../checkpoint/source.ts";
 import type { Update } from "../checkpoint/update.ts";
 import { compressedFormOf } from "./compressed-tensors.ts";
-import { type QuantizingRecipe, tileOf } from "./recipe.ts";
-import type { Span } from "./spans.ts";
+import { formatOf, tileOf } from "./formats.ts";
+import type { QuantizingRecipe } from "./recipe.ts";
+import type { FoldPlan, Span } from "./spans.ts";
 
 export interface FilePlan {
   name: string;
@@ -24,6 +26,8 @@ export interface FilePlan {
   source: SourceFile;
   /** The spans cover the whole source file, in order. */
   spans: Span[];
+  /** For the balanced method, the folds that have a tensor in the file. */
+  folds?: FoldPlan[];
 }
 
 /** What is done to a model's tensors. */
@@ -62,7 +66,7 @@ export function copyShard({ file, headerBytes, tensors }: Shard): FilePlan {
   return { name: file.name, size: file.size, source: file, spans };
 }
 
-function floatOf({ name, dtype }: TensorSpec): FloatDtype {
+export function floatOf({ name, dtype }: TensorSpec): FloatDtype {
   if (!isFloat(dtype)) {
     throw new InputError(
       `${name} is ${dtype}, but config.json has no quantization_config.`,
@@ -89,15 +93,26 @@ function quantizeSpan(
       },
     );
   }
-  const { codes, scales, shape } = compressedFormOf(tensor, recipe);
-  const codeBits = recipe.mode === "w4a16" ? 4 : 8;
+  const { codes, scales, zeroPoints, shape } = compressedFormOf(tensor, recipe);
+  const {
+    codes: { bits: codeBits },
+    hasZeroPoints,
+  } = formatOf(recipe);
   return {
     action: "quantize",
     name: tensor.name,
     bytes: bytesOf(tensor),
-    matrix: { dtype, rows, columns, tile: tileOf(recipe, columns), codeBits },
+    matrix: {
+      dtype,
+      rows,
+      columns,
+      tile: tileOf(recipe, columns),
+      codeBits,
+      hasZeroPoints,
+    },
     codesPosition: positionOf(codes),
     scalesPosition: positionOf(scales),
+    zeroPointsPosition: zeroPoints && positionOf(zeroPoints),
     shape: shape && {
       position: positionOf(shape),
       bytes: new Uint8Array(BigInt64Array.from(tensor.shape, BigInt).buffer),
@@ -106,7 +121,7 @@ function quantizeSpan(
 }
 
 /** Puts the adapter's updates of a slice before its span, and before those the change to the base's dtype. */
-function merged(
+export function merged(
   slice: Slice,
   { storedAs }: SourceTensor,
   updates: readonly Update[],
@@ -149,7 +164,9 @@ export function planShard(
   ).flatMap((tensor) => {
     const recipe = recipeOf(tensor);
     const form = recipe && compressedFormOf(tensor, recipe);
-    return form ? [form.codes, form.scales, form.shape ?? []].flat() : tensor;
+    return form
+      ? compact([form.codes, form.scales, form.zeroPoints, form.shape])
+      : tensor;
   });
   const layout = layOutFile(outputs);
 

@@ -19,7 +19,8 @@ import {
   copyShard,
   planShard,
 } from "./plan-shard.ts";
-import type { Recipe } from "./recipe.ts";
+import { planFolds } from "./plan-folds.ts";
+import { type Recipe, isBalanced } from "./recipe.ts";
 import type { Span } from "./spans.ts";
 
 /** Every byte of the output, and where it comes from. */
@@ -109,11 +110,15 @@ function planChanged(
   };
   const shards = checkpoint.shards.map((shard) => planShard(shard, treatment));
   checkUniqueNames(checkpoint.name, shards);
+  const folds = isBalanced(recipe) ? planFolds(checkpoint) : undefined;
   const { configFile, indexFile } = checkpoint;
   const hasIndex =
     indexFile ?? shards.some(({ plan }) => plan.name !== SINGLE_SHARD_FILE);
   return {
-    shards: shards.map((shard) => shard.plan),
+    shards: shards.map(({ plan }) => ({
+      ...plan,
+      folds: folds?.get(plan.source.name),
+    })),
     descriptors: [
       ...(hasIndex
         ? [

@@ -1,10 +1,10 @@
+import { compact } from "es-toolkit";
 import * as z from "zod";
 import { digestOf } from "#base/digest.ts";
-import { engineSchema, type Engine } from "./engine-options.ts";
+import { type Engine, type Method, engineSchema } from "./engine-options.ts";
 
-export const MODES = ["none", "fp8", "fp8-block", "w4a16"] as const;
+export const MODES = ["none", "fp8", "fp8-block", "w4a16", "nvfp4"] as const;
 export const GROUP_SIZES = [128, 64, 32] as const;
-export const BLOCK_SIZE = 128;
 
 export type Mode = (typeof MODES)[number];
 export type GroupSize = (typeof GROUP_SIZES)[number];
@@ -24,9 +24,12 @@ export const recipeSchema = z.union([
   z.object({
     mode: z.literal("w4a16"),
     group_size: z.literal(GROUP_SIZES),
+    /** Absent if the native engine rounds to nearest, and for a Python engine. */
+    method: z.literal("balanced").optional(),
     engine,
     corrected,
   }),
+  z.object({ mode: z.literal("nvfp4"), engine: engineSchema, corrected }),
 ]);
 
 /** Everything about a quantization that changes its bytes. */
@@ -37,6 +40,7 @@ export type QuantizingRecipe = Exclude<Recipe, { mode: "none" }>;
 export interface QuantizationRequest {
   mode: Mode;
   group_size?: GroupSize;
+  method?: Method;
   engine?: Engine;
 }
 
@@ -57,23 +61,16 @@ export function weightsName(
   return digestOf({ commit, subfolder, recipe, engine: version }).slice(0, 32);
 }
 
-export function describeRecipe(recipe: Recipe): string {
-  const group = recipe.mode === "w4a16" ? `, group ${recipe.group_size}` : "";
-  const engineNote = recipe.engine
-    ? `, ${recipe.engine.method} by ${recipe.engine.name}`
-    : "";
-  return recipe.mode + group + engineNote;
+export function isBalanced(recipe: Recipe): boolean {
+  return recipe.mode === "w4a16" && recipe.method === "balanced";
 }
 
-/** The size of a tile: the rectangle of a matrix that shares one scale. */
-export function tileOf(
-  recipe: QuantizingRecipe,
-  columns: number,
-): { rows: number; columns: number } {
-  if (recipe.mode === "w4a16") {
-    return { rows: 1, columns: recipe.group_size };
-  }
-  return recipe.mode === "fp8"
-    ? { rows: 1, columns }
-    : { rows: BLOCK_SIZE, columns: BLOCK_SIZE };
+export function describeRecipe(recipe: Recipe): string {
+  const { mode, engine: tool } = recipe;
+  const byTool = tool && `${tool.method} by ${tool.name}`;
+  const details =
+    mode === "w4a16"
+      ? [`group ${recipe.group_size}`, byTool ?? recipe.method ?? "rtn"]
+      : [byTool];
+  return compact([mode, ...details]).join(", ");
 }

@@ -6,13 +6,10 @@ import type { FilePlan } from "../recipe/plan-shard.ts";
 import type { Limits } from "../recipe/transfer-limits.ts";
 import { FileChecksum } from "../store/file-checksum.ts";
 import type { Part, SentPart } from "../store/store.ts";
+import type { StoredFile } from "../store/weights-index.ts";
+import type { Converted } from "../kernels/slots.ts";
+import type { Sampler } from "./sampler.ts";
 import { type FullPart, PartBuilder } from "./parts.ts";
-
-/** A range and its output, in a member's slot. */
-export interface Converted {
-  input: Uint8Array;
-  pieces: Part[];
-}
 
 /** A worker on the file: the lead, or a helper. */
 export interface Member {
@@ -30,6 +27,7 @@ export interface StreamedFile {
   /** Of the output. */
   crc32: string;
   parts: SentPart[];
+  samples: StoredFile["samples"];
 }
 
 interface Lead {
@@ -38,6 +36,7 @@ interface Lead {
   buffers: SharedArrayBuffer[];
   crc32: (bytes: Uint8Array) => number;
   onAdvance: (bytes: number) => void;
+  sampler: Sampler | undefined;
 }
 
 export class FileStream {
@@ -71,6 +70,7 @@ export class FileStream {
       sha256: this.#hash?.digest("hex"),
       crc32: this.#checksum.hex,
       parts: this.#sent,
+      samples: lead.sampler?.finish(),
     }));
     this.addMember(lead.self, []);
   }
@@ -96,16 +96,21 @@ export class FileStream {
 
   async #runSlot(member: Member, slot: number): Promise<void> {
     for (let range; (range = this.#ranges.next().value);) {
+      const { start } = range;
+      const completed = Promise.resolve(
+        this.#lead.sampler?.complete(range) ?? range,
+      );
       this.#lastTurn = Promise.all([
-        member.convert(slot, range),
+        completed.then((whole) => member.convert(slot, whole)),
         this.#lastTurn,
-      ]).then(([converted]) => this.#passOn(converted));
+      ]).then(([converted]) => this.#passOn(start, converted));
       await this.#lastTurn;
     }
   }
 
-  async #passOn({ input, pieces }: Converted): Promise<void> {
-    const { self, crc32, onAdvance } = this.#lead;
+  async #passOn(start: number, { input, pieces }: Converted): Promise<void> {
+    const { self, crc32, onAdvance, sampler } = this.#lead;
+    sampler?.see(start, input);
     this.#hash?.update(input);
     for (const piece of pieces) {
       this.#checksum.add(piece.position, piece.bytes.length, piece.crc32);

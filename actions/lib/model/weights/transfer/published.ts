@@ -1,4 +1,4 @@
-// Quantized weights in the operator's organization on the Hub, as <name>-FP8 or <name>-W4A16.
+// Quantized weights in the operator's organization on the Hub, under names such as <name>-FP8.
 
 import { parseJson } from "#base/documents/parse-json.ts";
 import { AccessError, InputError } from "#base/errors.ts";
@@ -6,6 +6,7 @@ import type { Supervision } from "#base/progress.ts";
 import { readWholeModel } from "../checkpoint/checkpoint.ts";
 import { sourceOf } from "../checkpoint/model-reference.ts";
 import { type ModelSource, readText } from "../checkpoint/source.ts";
+import { formatOf } from "../recipe/formats.ts";
 import { planWeights } from "../recipe/plan.ts";
 import { type Recipe, weightsName } from "../recipe/recipe.ts";
 import {
@@ -16,7 +17,6 @@ import {
 } from "../store/weights-index.ts";
 import { type Destination, transferFiles } from "./transfer.ts";
 
-const SUFFIXES = { fp8: "FP8", "fp8-block": "FP8-Block", w4a16: "W4A16" };
 const MAX_REPO_NAME_LENGTH = 96;
 
 export interface WantedWeights {
@@ -51,7 +51,7 @@ export function publishedRepo(
   ) {
     return undefined;
   }
-  const suffix = `-${SUFFIXES[recipe.mode]}`;
+  const suffix = `-${formatOf(recipe).hubSuffix}`;
   const [, name = ""] = model_repo.split("/");
   const stem = name
     .slice(0, MAX_REPO_NAME_LENGTH - suffix.length)

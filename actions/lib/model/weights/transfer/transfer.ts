@@ -9,6 +9,7 @@ import type { ModelSource } from "../checkpoint/source.ts";
 import { smallestSlotFor } from "../kernels/ranges.ts";
 import type { FilePlan } from "../recipe/plan-shard.ts";
 import { type WeightsPlan, copyFile } from "../recipe/plan.ts";
+import { samplesOf } from "../recipe/spans.ts";
 import type { Limits } from "../recipe/transfer-limits.ts";
 import type { FileWriter, WeightStore } from "../store/store.ts";
 import type { StoredFile } from "../store/weights-index.ts";
@@ -50,7 +51,10 @@ function limitsFor(
     (file) => source.addressOf(file.source.name).place.kind === "disk",
   );
   const { slots, slotBytes } = isOnDisk ? DISK_SLOTS : limits;
-  const spans = files.flatMap((file) => file.spans);
+  const spans = files.flatMap(({ spans: own, folds = [] }) => [
+    ...own,
+    ...folds.flatMap(samplesOf).map(({ span }) => span),
+  ]);
   const widest = maxBy(spans, smallestSlotFor);
   const needed = roundUp(widest ? smallestSlotFor(widest) : 0, 64 * KIB);
   if (needed > MAX_SLOT_BYTES) {
@@ -126,13 +130,19 @@ async function runPool(
     const { name, size } = file;
     const writer = Promise.resolve(target?.create(name, size));
     uncommitted.add(writer);
-    const address = source.addressOf(file.source.name);
-    const streamed = await pool.lead(worker, file, address, writer);
+    const streamed = await pool.lead(
+      worker,
+      file,
+      (other) => source.addressOf(other),
+      writer,
+    );
     assertIntact(transfer, file, streamed);
     const commit = async (): Promise<void> => {
       await (await writer)?.commit(streamed.crc32, streamed.parts);
       uncommitted.delete(writer);
-      await onStored({ name, size, crc32: streamed.crc32 });
+      const original = transfer.expected?.find((each) => each.name === name);
+      const { crc32, samples = original?.samples } = streamed;
+      await onStored({ name, size, crc32, ...(samples && { samples }) });
     };
     if (file === plan.files.at(-1)) {
       commitLast = commit;

@@ -7,6 +7,7 @@ import { PlatformError, messageOf } from "#base/errors.ts";
 import { type Remote, connectThread } from "#base/io/threads.ts";
 import type { Address } from "../checkpoint/source.ts";
 import type { FilePlan } from "../recipe/plan-shard.ts";
+import { samplesOf } from "../recipe/spans.ts";
 import type { Limits } from "../recipe/transfer-limits.ts";
 import type { FileWriter } from "../store/store.ts";
 import type { StreamedFile } from "./file-stream.ts";
@@ -119,13 +120,22 @@ export class WorkerPool {
   lead(
     lead: number,
     plan: FilePlan,
-    source: Address,
+    addressOf: (name: string) => Address,
     writer: OpenFile["writer"],
   ): Promise<StreamedFile> {
+    const source = addressOf(plan.source.name);
+    const sampled = new Map(
+      plan.folds
+        ?.flatMap(samplesOf)
+        .map(({ file }) => [file, addressOf(file).place]),
+    );
     const file = { name: plan.name, source, writer, lead, members: 1 };
     const opened = this.#open(lead, file);
     const result = Promise.all([writer, opened]).then(([target]) =>
-      this.#calls(lead).lead({ ...plan, partBytes: target?.partBytes }),
+      this.#calls(lead).lead(
+        { ...plan, partBytes: target?.partBytes },
+        sampled,
+      ),
     );
     const bytesLeft = plan.source.size;
     this.#files.set(lead, { ...file, bytesLeft, opened, result });

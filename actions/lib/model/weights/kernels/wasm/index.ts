@@ -17,6 +17,7 @@ import { FP8_LARGEST, writeFp8 } from "./fp8";
 import { INT4_HALF_RANGE, writeInt4 } from "./int4";
 import { peakOf } from "./peak";
 
+export { quantizeBalanced } from "./balanced";
 export { foldForCrc } from "./crc";
 export {
   addWeights,
@@ -104,7 +105,7 @@ function quantizeAs(
         const scale = f32x4.splat(decode(format, loadBits(format, tileScale)));
         const output = codes + ((tile - source) >> codeShift);
         if (codeBits === 8) writeFp8(format, tile, tileEnd, scale, output);
-        else writeInt4(format, tile, tileEnd, scale, output);
+        else writeInt4(format, tile, tileEnd, scale, 0, output);
         tileScale += size;
       }
     }
