@@ -1,4 +1,4 @@
-"""Prints how far models are from their source, over the whole vocabulary, as transformers runs them in f32.
+"""Prints models' KL divergence from their source, over the whole vocabulary and in f32.
 
 Takes a JSON file with lists of texts, the source's folder, and the folders of the models.
 """

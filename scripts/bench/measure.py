@@ -15,7 +15,7 @@ STARTED_BYTES = 1 << 20
 
 
 def sample(pid: int, latest: dict[int, int], at_start: dict[int, int], reads: list[int]) -> None:
-    """Reads each thread's CPU nanoseconds, and the bytes read, until the process ends (on Linux)."""
+    """Notes each thread's CPU nanoseconds and the bytes read, which only Linux shows."""
     process = Path("/proc", str(pid))
     while process.exists():
         with suppress(OSError):

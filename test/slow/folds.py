@@ -1,4 +1,4 @@
-"""Has transformers write a tiny model with uneven columns and norms for each dense architecture, or judge what became of one."""
+"""Has transformers write a tiny, uneven model of each dense architecture, or judge its copies."""
 
 import json
 import sys
@@ -21,7 +21,7 @@ ONE_PLUS_WEIGHT = ("Gemma2", "Gemma3", "Qwen3_5")
 
 
 def unbalance(layer, offset):
-    """As in a trained model, some inputs are large and their columns small. Norms and biases are uneven too."""
+    """As in a trained model, some inputs are large and their columns small."""
     for name, tensor in layer.named_parameters():
         if name.endswith("layernorm.weight"):
             tensor.copy_(0.5 + torch.rand_like(tensor) - offset)

@@ -105,7 +105,7 @@ def calibration_windows(job: Job, tokenizer: transformers.PreTrainedTokenizerBas
 
 
 def damping(model: torch.nn.Module, tokens: int) -> float:
-    """The fewer tokens there are for each input, the less GPTQ should trust how inputs correlate."""
+    """The fewer tokens for each input, the less GPTQ should trust how the inputs correlate."""
     linears = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
     width: int = max(layer.in_features for layer in linears)
     return min(max(width / tokens, 0.01), 1.0)

@@ -1,5 +1,5 @@
-// The balanced method: multiplies each column by its factor, and gives each group a zero point and the best of four scales.
-// The search runs on 16-bit integers, eight at a time. Each lane of a vector of floats holds one of its candidates.
+// The balanced method: multiplies each column by its factor, and gives each group a zero point and the better of two scales.
+// The search runs on 16-bit integers, eight at a time. A vector of floats holds its candidates twice: a, b, a, b.
 
 import {
   BF16,
@@ -16,12 +16,12 @@ import { writeInt4 } from "./int4";
 import { peakOf } from "./peak";
 import { INT4_MAGIC } from "./vectors";
 
-/** Into how many steps each candidate cuts a group's range. Each has 3/64 of the first one's more. */
-const STEPS = f32x4(14.5, 15.1796875, 15.859375, 16.5390625);
+/** Into how many steps each candidate cuts a group's range. The second has a sixteenth more, and so clips. More candidates gain little. */
+const STEPS = f32x4(15, 15.9375, 15, 15.9375);
 /** The search counts in 1,024ths of a step. */
 const FRACTION_BITS = 10;
 const HALF_STEP = i16x8.splat(512);
-const UNITS_PER_RANGE: f32 = 14.5 * 1024;
+const UNITS_PER_RANGE: f32 = 15 * 1024;
 /** Ranges are held within these, so that their sums and reciprocals are finite. */
 const TINY: f32 = 1e-30;
 const HUGE: f32 = 1e37;
@@ -36,20 +36,15 @@ function everyLaneMax(values: v128): v128 {
   return f32x4.pmax(two, f32x4.shuffle(two, two, 1, 0, 3, 2));
 }
 
-/** The lanes of two vectors of integers, added as floats into two sums for each: a, b, a, b. */
-function halfSumsOf(a: v128, b: v128): v128 {
+/** The sums of two vectors of integers, as floats: a, b, a, b. */
+function sumsOf(a: v128, b: v128): v128 {
   const first = f32x4.convert_i32x4_s(a);
   const second = f32x4.convert_i32x4_s(b);
-  return f32x4.add(
+  const halves = f32x4.add(
     f32x4.shuffle(first, second, 0, 4, 1, 5),
     f32x4.shuffle(first, second, 2, 6, 3, 7),
   );
-}
-
-function sumsOf(a: v128, b: v128, c: v128, d: v128): v128 {
-  const ab = halfSumsOf(a, b);
-  const cd = halfSumsOf(c, d);
-  return f32x4.add(i64x2.shuffle(ab, cd, 0, 2), i64x2.shuffle(ab, cd, 1, 3));
+  return f32x4.add(halves, f32x4.shuffle(halves, halves, 2, 3, 0, 1));
 }
 
 /** The nearest integers, which must be below 2^22. */
@@ -119,30 +114,22 @@ function search(
   const lowest = i32x4.sub(i32x4.splat(-8), zeroPoints);
   const lowA = i16x8.shuffle(lowest, lowest, 0, 0, 0, 0, 0, 0, 0, 0);
   const lowB = i16x8.shuffle(lowest, lowest, 2, 2, 2, 2, 2, 2, 2, 2);
-  const lowC = i16x8.shuffle(lowest, lowest, 4, 4, 4, 4, 4, 4, 4, 4);
-  const lowD = i16x8.shuffle(lowest, lowest, 6, 6, 6, 6, 6, 6, 6, 6);
   const width = i16x8.splat(15);
   const highA = i16x8.add(lowA, width);
   const highB = i16x8.add(lowB, width);
-  const highC = i16x8.add(lowC, width);
-  const highD = i16x8.add(lowD, width);
 
   // The weighted sums of weight times code, and of code times code.
   let productA = i32x4.splat(0);
   let productB = productA;
-  let productC = productA;
-  let productD = productA;
   let squareA = productA;
   let squareB = productA;
-  let squareC = productA;
-  let squareD = productA;
   for (let at: usize = 0; at < 2 * size; at += 16) {
     const units = i16x8.narrow_i32x4_s(
       integersOf(f32x4.mul(v128.load(values + 2 * at), toUnits)),
       integersOf(f32x4.mul(v128.load(values + 2 * at, 16), toUnits)),
     );
     const weights = v128.load(importance + at);
-    const more = i16x8.add(i16x8.shr_s(units, 5), i16x8.shr_s(units, 6));
+    const more = i16x8.shr_s(units, 4);
 
     let raised = i16x8.add(units, HALF_STEP);
     let codes = codesOf(raised, lowA, highA);
@@ -155,22 +142,10 @@ function search(
     weighted = i16x8.mul(codes, weights);
     productB = i32x4.add(productB, i32x4.dot_i16x8_s(weighted, units));
     squareB = i32x4.add(squareB, i32x4.dot_i16x8_s(weighted, codes));
-
-    raised = i16x8.add(raised, more);
-    codes = codesOf(raised, lowC, highC);
-    weighted = i16x8.mul(codes, weights);
-    productC = i32x4.add(productC, i32x4.dot_i16x8_s(weighted, units));
-    squareC = i32x4.add(squareC, i32x4.dot_i16x8_s(weighted, codes));
-
-    raised = i16x8.add(raised, more);
-    codes = codesOf(raised, lowD, highD);
-    weighted = i16x8.mul(codes, weights);
-    productD = i32x4.add(productD, i32x4.dot_i16x8_s(weighted, units));
-    squareD = i32x4.add(squareD, i32x4.dot_i16x8_s(weighted, codes));
   }
 
-  const products = sumsOf(productA, productB, productC, productD);
-  const squares = sumsOf(squareA, squareB, squareC, squareD);
+  const products = sumsOf(productA, productB);
+  const squares = sumsOf(squareA, squareB);
   const fitted = f32x4.div(products, f32x4.pmax(squares, f32x4.splat(1)));
   const gains = f32x4.mul(fitted, products);
   const best = usize(
