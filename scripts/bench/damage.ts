@@ -14,6 +14,7 @@ import { PADDOCK, jsonLinesOf } from "./commands.ts";
 const DATA = "actions/lib/serving";
 /** The largest group that divides these models' widths. */
 const GROUP_SIZE = 64;
+const SAMPLE_TOKENS = 256;
 
 /** Flags of `paddock quantize`, or the observer of `model_free_ptq`. */
 type Way =
@@ -26,23 +27,41 @@ const DATA_FREE: Record<string, Way> = {
   "model_free_ptq, MSE observer": { observer: "memoryless_mse" },
   "AutoRound without data": { flags: "--mode w4a16 --engine auto-round" },
 };
-const GPTQ = "--mode w4a16 --engine llm-compressor";
-const WAYS: Record<string, Record<string, Way>> = {
-  "HuggingFaceTB/SmolLM2-135M-Instruct": {
+const SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/** The ways to try, for each model. */
+type Trials = Record<string, Record<string, Way>>;
+
+export const MODES: Trials = {
+  [SMALL]: {
     ...DATA_FREE,
     "w4a16, balanced, groups of 32": { flags: "--mode w4a16 --group-size 32" },
     fp8: { flags: "--mode fp8" },
     "fp8-block": { flags: "--mode fp8-block" },
     nvfp4: { flags: "--mode nvfp4" },
-    "calibrated nvfp4, 2,048 tokens": { flags: "--mode nvfp4", samples: 8 },
-    "calibrated gptq, 2,048 tokens": { flags: GPTQ, samples: 8 },
-    "calibrated gptq, 16,384 tokens": { flags: GPTQ, samples: 64 },
-    "calibrated awq, 2,048 tokens": {
-      flags: `${GPTQ} --method awq`,
-      samples: 8,
-    },
+    "nvfp4, with 4-bit activations": { flags: "--mode nvfp4", samples: 8 },
   },
   "HuggingFaceTB/SmolLM2-360M-Instruct": DATA_FREE,
+};
+
+const CALIBRATED_FLAGS = {
+  gptq: "--engine llm-compressor",
+  awq: "--engine llm-compressor --method awq",
+  "auto-round": "--engine auto-round",
+};
+/** Without a GPU, these take hours. */
+export const CALIBRATED: Trials = {
+  [SMALL]: {
+    balanced: { flags: "--mode w4a16" },
+    ...Object.fromEntries(
+      Object.entries(CALIBRATED_FLAGS).flatMap(([name, flags]) =>
+        [8, 64].map((samples) => [
+          `${name}, ${samples * SAMPLE_TOKENS} tokens`,
+          { flags: `--mode w4a16 ${flags}`, samples },
+        ]),
+      ),
+    ),
+  },
 };
 
 const conversationSchema = z.object({
@@ -109,6 +128,7 @@ function megabytesIn(folder: string): string {
 }
 
 export async function benchmarkDamage(
+  trials: Trials,
   { scratch, only }: { scratch: string; only: RegExp },
   supervision: Supervision,
 ): Promise<string> {
@@ -124,7 +144,7 @@ export async function benchmarkDamage(
       ? [
           `--calibration=${calibration}`,
           `--samples=${way.samples}`,
-          "--sample-tokens=256",
+          `--sample-tokens=${SAMPLE_TOKENS}`,
         ]
       : [];
     return [
@@ -139,7 +159,7 @@ export async function benchmarkDamage(
   };
 
   const blocks: string[] = [];
-  for (const [model, ways] of Object.entries(WAYS)) {
+  for (const [model, ways] of Object.entries(trials)) {
     const chosen = Object.entries(ways).filter(([name]) => only.test(name));
     const source = join(scratch, model, "none");
     const folders = new Map<string, string>();

@@ -8,7 +8,7 @@ import { parseCount } from "../paddock/arguments.ts";
 import { supervised } from "../paddock/frame.ts";
 import { benchmarkBalancing } from "./balancing.ts";
 import { benchmarkCases } from "./cases.ts";
-import { benchmarkDamage } from "./damage.ts";
+import { CALIBRATED, MODES, benchmarkDamage } from "./damage.ts";
 import { benchmarkGatewayLoad } from "./gateway-load.ts";
 import { benchmarkGateway } from "./gateway.ts";
 import { benchmarkHeaders } from "./headers.ts";
@@ -35,7 +35,10 @@ const BENCHMARKS: Record<
 > = {
   quantize: (options, supervision) =>
     benchmarkQuantize({ gigabytes: 2, ...options }, supervision),
-  damage: benchmarkDamage,
+  damage: (options, supervision) =>
+    benchmarkDamage(MODES, options, supervision),
+  calibration: (options, supervision) =>
+    benchmarkDamage(CALIBRATED, options, supervision),
   transfer: (options, supervision) =>
     benchmarkTransfer({ gigabytes: 4, ...options }, supervision),
   headers: benchmarkHeaders,
@@ -66,7 +69,7 @@ const program = new Command("npm run bench --")
   )
   .option(
     "--only <pattern>",
-    "the rows of quantize, transfer or damage to run",
+    "the rows of quantize, transfer, damage or calibration to run",
     (text) => new RegExp(text),
     /./,
   )

@@ -1,6 +1,7 @@
 // Finds before any GPU is used what would go wrong in the evaluation.
 
 import { InputError } from "#base/errors.ts";
+import { formatOf } from "#model/weights/recipe/formats.ts";
 import type { ModelTokenizer } from "#model/prompt/tokenizer.ts";
 import { needsChatApi } from "#serving/cases/ask-cases.ts";
 import type { Case } from "#serving/cases/case.ts";
@@ -119,7 +120,10 @@ export async function checkEvaluation(
   }
   await checkSets(planned, adapters, model.tokenizer);
   if (!needsSource(submission, weights)) {
-    return weights.recipe.mode === "w4a16" && against === "predecessor"
+    const { recipe } = weights;
+    const bits =
+      recipe.mode === "none" ? undefined : formatOf(recipe).codes.bits;
+    return bits === 4 && against === "predecessor"
       ? {
           warning:
             "4-bit weights can cost much quality. To measure how much, add evaluation: { against: source }.",

@@ -17,6 +17,7 @@ import { countParameters } from "#model/weights/checkpoint/parameters.ts";
 import { bytesOf } from "#model/weights/checkpoint/safetensors.ts";
 import type { ModelSource } from "#model/weights/checkpoint/source.ts";
 import type { Calibration } from "#model/weights/recipe/calibration.ts";
+import { engineWarnings } from "#model/weights/recipe/choose-method.ts";
 import { resolveEngine } from "#model/weights/recipe/engine-options.ts";
 import {
   type QuantizationRequest,
@@ -204,12 +205,14 @@ export async function preflight(
         generation: 1,
       },
     }),
-    warnings:
-      submission.tokenizer && !pinsIn(commit).tokenizer
+    warnings: [
+      ...warnings,
+      ...(shared ? [] : engineWarnings(checkpoint, plan.recipe, calibration)),
+      ...(submission.tokenizer && !pinsIn(commit).tokenizer
         ? [
-            ...warnings,
             `${source.name} has a tokenizer of its own, so that of ${submission.tokenizer} is not used.`,
           ]
-        : warnings,
+        : []),
+    ],
   };
 }

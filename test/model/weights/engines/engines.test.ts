@@ -76,6 +76,31 @@ test("the weights' name depends on engine, method and data, but not on the data'
   ).toBe(5);
 });
 
+test.each([
+  [GPTQ, 1000, "With about 1,000 tokens of calibration, llm-compressor"],
+  [GPTQ, 40_000, undefined],
+  [
+    GPTQ.replace("data.jsonl", "{file: data.jsonl, samples: 2}"),
+    40_000,
+    "With about 2,048 tokens",
+  ],
+  [GPTQ.replace("llm-compressor", "auto-round"), 10_000, undefined],
+  ["mode: w4a16, engine: auto-round", 0, "With no calibration, auto-round"],
+])(
+  "%s, on %d tokens, is compared with the default method",
+  async (quantization, tokens, warning) => {
+    const { stderr } = await render(
+      quantization,
+      JSON.stringify("word".repeat(tokens)),
+    );
+    expect(
+      /With .* is likely to do more damage than the default method, balanced/.exec(
+        stderr,
+      )?.[0],
+    ).toEqual(warning && expect.stringContaining(warning));
+  },
+);
+
 test("nvfp4 comes from llm-compressor, with or without calibration", async () => {
   const [plain, calibrated] = await Promise.all([
     render("mode: nvfp4"),

@@ -4,6 +4,7 @@ import { filesOf } from "../checkpoint/checkpoint.ts";
 import { architectureOf } from "../checkpoint/model-config.ts";
 import type { ModelReference } from "../checkpoint/model-reference.ts";
 import { countParameters } from "../checkpoint/parameters.ts";
+import { engineWarnings } from "../recipe/choose-method.ts";
 import { chooseRecipe } from "../recipe/choose-recipe.ts";
 import { planWeights } from "../recipe/plan.ts";
 import type { QuantizationRequest } from "../recipe/recipe.ts";
@@ -40,9 +41,13 @@ export async function quantize(
 ): Promise<QuantizeResult> {
   const { model, source, store } = job;
   const checkpoint = await readCheckpoint(source);
-  const { recipe, warnings } = chooseRecipe(checkpoint, job.request, {
+  const { recipe, warnings: ofRecipe } = chooseRecipe(checkpoint, job.request, {
     gpus: job.gpus,
   });
+  const warnings = [
+    ...ofRecipe,
+    ...engineWarnings(checkpoint, recipe, job.calibration),
+  ];
   const plan = planWeights(checkpoint, recipe);
   for (const warning of warnings) {
     supervision.progress.warn(warning);

@@ -1,16 +1,12 @@
 import { InputError } from "#base/errors.ts";
 import { plural } from "#base/format.ts";
-import {
-  dimensionsOf,
-  familyOf,
-  projectionTest,
-} from "../checkpoint/architectures.ts";
+import { dimensionsOf, projectionTest } from "../checkpoint/architectures.ts";
 import { type Checkpoint, tensorsOf } from "../checkpoint/checkpoint.ts";
 import { unfuseExperts } from "../checkpoint/fused-experts.ts";
-import { architectureOf } from "../checkpoint/model-config.ts";
 import type { TensorSpec } from "../checkpoint/safetensors.ts";
 import { isExpert, isSplitByColumns } from "../checkpoint/tensor-names.ts";
 import { verifyTensors } from "../checkpoint/verify-tensors.ts";
+import { chooseMethod } from "./choose-method.ts";
 import { hasPartialTile } from "./compressed-tensors.ts";
 import { BLOCK_SIZE, NVFP4_GROUP_SIZE, formatOf } from "./formats.ts";
 import {
@@ -85,26 +81,6 @@ function undividedBy(
   return projections.find(
     (tensor) => shapePerGpu(tensor, split).columns % size !== 0,
   );
-}
-
-/** Whether w4a16 is balanced by default: a test proves the family's folds, and the model has no experts. */
-export function suitsBalanced(checkpoint: Checkpoint): boolean {
-  return (
-    familyOf(checkpoint.config)?.folds !== undefined &&
-    !tensorsOf(checkpoint).some(({ name }) => name.includes(".experts."))
-  );
-}
-
-function chooseMethod(
-  checkpoint: Checkpoint,
-  { method, engine }: QuantizationRequest,
-): { method?: "balanced"; warnings: string[] } {
-  const suits = suitsBalanced(checkpoint);
-  if (engine || !(method ? method === "balanced" : suits)) {
-    return { warnings: [] };
-  }
-  const warning = `The method balanced is untested on ${architectureOf(checkpoint.config)}: few or none of its columns are rescaled, and some of vLLM's kernels for experts refuse zero points.`;
-  return { method: "balanced", warnings: suits ? [] : [warning] };
 }
 
 function chooseGroup(

@@ -22,7 +22,7 @@ export function modelCard({ origin, recipe }: WeightsIndex): string {
       "Calibration",
       calibration
         ? `at most ${calibration.samples} samples of ${calibration.sample_tokens} tokens, from data with the hash ${code(calibration.sha256)}`
-        : "none: each weight is rounded to nearest",
+        : "none",
     ],
     iterations && ["Iterations", String(iterations)],
   ].filter((fact) => Array.isArray(fact));
