@@ -14,6 +14,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 MAX_TOKENS = 512
 
 
+def widen(model: torch.nn.Module, _: object) -> None:
+    """The first call unpacks the weights, and NVFP4's come out in 16 bits."""
+    torch.nn.Module.float(model)
+
+
 def predictions(folder: str, sets: list[list[torch.Tensor]]) -> list[torch.Tensor]:
     """For each set, the log-probabilities of every token that follows another."""
     model, report = AutoModelForCausalLM.from_pretrained(
@@ -21,8 +26,7 @@ def predictions(folder: str, sets: list[list[torch.Tensor]]) -> list[torch.Tenso
     )
     if any(report.values()):
         raise RuntimeError(f"{folder} did not load whole: {report}")
-    # The first call unpacks the weights, and NVFP4's come out in 16 bits.
-    model.register_forward_pre_hook(lambda module, _: module.float() and None)
+    model.register_forward_pre_hook(widen)
     return [
         torch.cat([model(ids[None, :-1]).logits[0].log_softmax(-1) for ids in texts])
         for texts in sets

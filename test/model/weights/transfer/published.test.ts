@@ -34,6 +34,19 @@ async function setUp() {
   return { hub, repo, computed, quantize };
 }
 
+test("balanced weights are looked for in a repo of their own", async () => {
+  const { hub, quantize } = await setUp();
+  const computed = await quantize("w4a16");
+  hub.repos.set("Team/Model-W4A16-Balanced", {
+    ...newRepo(),
+    folder: computed.out,
+  });
+  expect(await quantize("w4a16")).toMatchObject({
+    copied_from: "Team/Model-W4A16-Balanced",
+    files: computed.files,
+  });
+});
+
 test("published weights of the same commit and recipe are copied", async () => {
   const { computed, quantize } = await setUp();
   const copied = await quantize();
