@@ -361,9 +361,12 @@ describe("JSON Lines", () => {
       fc.asyncProperty(
         values,
         fc.constantFrom("\n", "\r\n", "\r", " \n\n", "\n\uFEFF"),
-        fc.constantFrom("", "\uFEFF"),
-        fc.constantFrom("utf8", "utf16le"),
-        async (written, end, mark, encoding) => {
+        fc.constantFrom(
+          ["", "utf8"],
+          ["\uFEFF", "utf8"],
+          ["\uFEFF", "utf16le"],
+        ),
+        async (written, end, [mark, encoding]) => {
           const text =
             mark + written.map((value) => JSON.stringify(value)).join(end);
           expect(await read(Buffer.from(text, encoding), z.unknown())).toEqual(

@@ -39,7 +39,5 @@ test("JSON Lines in UTF-16 with half a character are refused", async () => {
   const bytes = Buffer.from('\uFEFF"a\uD800"\n', "utf16le");
   const open = async () => ({ size: bytes.length, read: async () => bytes });
   const file = { path: "a.jsonl", field: "", schema: z.string(), example: "" };
-  await expect(readRows(open, file)).rejects.toThrow(
-    "a.jsonl is not UTF-8 or UTF-16",
-  );
+  await expect(readRows(open, file)).rejects.toThrow("a.jsonl is not UTF-8");
 });

@@ -56,9 +56,7 @@ const FORMS: Record<string, string | Uint8Array> = {
   "plain CSV": CSV,
   "a byte order mark": `\uFEFF${CSV}`,
   "UTF-16LE with tabs": utf16(`\uFEFF${CSV.replaceAll(",", "\t")}`),
-  "UTF-16LE without a mark": utf16(CSV),
   "UTF-16BE": utf16(`\uFEFF${CSV}`).swap16(),
-  "Windows-1252": Buffer.from(CSV.replaceAll("–", "\u0096"), "latin1"),
   "decomposed accents": CSV.normalize("NFD"),
   CRLF: CSV.replaceAll("\n", "\r\n"),
   CR: CSV.replaceAll("\n", "\r"),
@@ -104,6 +102,18 @@ describe("reading", () => {
     expect(read(content).tally.toJSON()).toEqual(TALLY);
     expect(read(CSV, content).tally.toJSON()).toEqual(TALLY);
   });
+
+  test.each([
+    Buffer.from(CSV.replaceAll("–", "\u0096"), "latin1"),
+    Buffer.concat([Buffer.from(CSV), Buffer.from("è").subarray(0, 1)]),
+    utf16(CSV),
+    gzipSync(CSV),
+  ])(
+    "refuses what is not UTF-8, rather than rate a model under two spellings (%#)",
+    (content) => {
+      expect(() => read(CSV, content)).toThrow("file2 is not UTF-8 text");
+    },
+  );
 
   test.each([
     `note,winner,model_b,model_a\n"one; ""two"",\nthree",model_b,b,a`,
@@ -242,7 +252,6 @@ describe("bad input", () => {
       '2: there is no winner among ["model_a","model_b","vote"]',
     ],
     ["a,b,a", "1: there is no model_a or model_b or winner"],
-    [gzipSync(CSV), "1: this is not a text file"],
     [`${GOOD}\n\n{"model_a": "a", "mod\n${GOOD}`, "3: no valid JSON object"],
     [`${GOOD}\nnull`, "2: no valid JSON object"],
     [`# votes\n${GOOD}`, '1: no valid JSON object starts at "# votes"'],

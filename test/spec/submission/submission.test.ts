@@ -173,7 +173,6 @@ describe("files as people save them", () => {
       CR: clean.replaceAll("\n", "\r"),
       "UTF-16 LE": utf16(`\uFEFF${clean}`),
       "UTF-16 BE": utf16(`\uFEFF${clean}`).swap16(),
-      "UTF-16 without a BOM": utf16(clean),
       "upper case": clean
         .replace("fp8-block", "FP8_Block")
         .replace("true", "True"),
@@ -414,6 +413,9 @@ describe("problems", () => {
     expect(
       errorsOf(Buffer.from(`${MODEL}model_name: Zoë\n`, "latin1")),
     ).toEqual([expect.stringMatching(/^2:15 .*save the file as UTF-8/)]);
+    expect(errorsOf(Buffer.from(MODEL, "utf16le"))).toEqual([
+      expect.stringMatching(/^1:2 .*save the file as UTF-8/),
+    ]);
   });
 
   test.each([

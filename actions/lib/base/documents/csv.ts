@@ -19,7 +19,7 @@ export interface CsvHeader {
 export function findHeader(
   text: string,
   countMissing: (cells: string[]) => number,
-): CsvHeader | undefined {
+): CsvHeader {
   const candidates: CsvHeader[] = [];
   let start = 0;
   for (const line of text.slice(0, LONGEST_HEADER).split("\n", HEADER_LINES)) {
@@ -30,7 +30,8 @@ export function findHeader(
     }
     start = end;
   }
-  return minBy(candidates, ({ cells }) => countMissing(cells));
+  const none = { cells: [], delimiter: ",", start, end: start };
+  return minBy(candidates, ({ cells }) => countMissing(cells)) ?? none;
 }
 
 export function isFilled(cell: string): boolean {

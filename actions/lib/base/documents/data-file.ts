@@ -95,11 +95,11 @@ function csvEntriesOf(text: string, columns: readonly string[]): Entry[] {
   const header = findHeader(text, (cells) =>
     isHeader(cells) ? -Math.min(2, cells.length) : 0,
   );
-  const names = namesOf(header?.cells ?? []);
+  const names = namesOf(header.cells);
   const twice = names.find(
     (name, index) => name && names.indexOf(name) < index,
   );
-  if (header === undefined || !isHeader(names) || twice) {
+  if (!isHeader(names) || twice) {
     const syntaxError = twice
       ? `it has the column ${twice} twice`
       : `no column is named ${columns[0]}`;
@@ -161,7 +161,7 @@ export async function readRows<T>(
   }
   const text = decodeStrictly(await file.read());
   if (text === undefined) {
-    throw invalid(`${path} is not UTF-8 or UTF-16.`, "Save it as UTF-8.");
+    throw invalid(`${path} is not UTF-8.`, "Save it as UTF-8.");
   }
   const isCsv = columns !== undefined && /\.[ct]sv$/i.test(path);
   const fix = isCsv

@@ -16,9 +16,9 @@ const READ_FAILURES: Record<string, string> = {
 /** Damage from saving or pasting a file, for which the YAML parser would give a misleading error. */
 const DAMAGE: readonly (readonly [RegExp, string])[] = [
   [
-    // oxlint-disable-next-line no-control-regex -- NUL marks UTF-32 and binary files.
+    // oxlint-disable-next-line no-control-regex -- NUL marks UTF-16 without a byte order mark, and binary files.
     /[\uFFFD\u0000]/,
-    "this character is not UTF-8 or UTF-16; save the file as UTF-8",
+    "this character is not UTF-8; save the file as UTF-8",
   ],
   [
     /^```/m,

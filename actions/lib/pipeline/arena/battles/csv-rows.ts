@@ -1,8 +1,5 @@
 import { findHeader, forEachRow, isFilled } from "#base/documents/csv.ts";
-import { RowError, columnsOf, missingColumns, type RowSink } from "./rows.ts";
-
-// oxlint-disable-next-line no-control-regex -- Workbooks and archives are full of these.
-const BINARY = /[\u0000-\u0008]/;
+import { RowError, type RowSink, columnsOf, missingColumns } from "./rows.ts";
 
 /** A quick test that rules out most rows as headers. */
 function mentionsWinner(cell: string): boolean {
@@ -11,15 +8,6 @@ function mentionsWinner(cell: string): boolean {
 
 export function readCsvRows(text: string, sink: RowSink): void {
   const header = findHeader(text, (cells) => missingColumns(cells).length);
-  const lacksColumns = missingColumns(header?.cells ?? []).length > 0;
-  if (
-    header === undefined ||
-    (lacksColumns && BINARY.test(text.slice(0, 1000)))
-  ) {
-    throw new RowError("this is not a text file", {
-      fix: "Save it as CSV or JSON Lines, uncompressed.",
-    });
-  }
   sink.moveTo(header.start);
   let names = header.cells;
   let columns = columnsOf(names);

@@ -1,4 +1,4 @@
-import { decode, withLineFeeds } from "#base/documents/decode.ts";
+import { decodeStrictly, withLineFeeds } from "#base/documents/decode.ts";
 import { InputError } from "#base/errors.ts";
 import { plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
@@ -34,7 +34,13 @@ function lineAt(text: string, offset: number): number {
 }
 
 function readRows(file: BattleFile, take: RowSink["take"]): void {
-  const text = withLineFeeds(decode(file.bytes, "windows-1252"));
+  const decoded = decodeStrictly(file.bytes);
+  if (decoded === undefined) {
+    throw new InputError(`${file.name} is not UTF-8 text.`, {
+      fix: 'Save it as CSV or JSON Lines in UTF-8, uncompressed. In Excel, that is the type "CSV UTF-8".',
+    });
+  }
+  const text = withLineFeeds(decoded);
   if (text.trim() === "") {
     return;
   }
