@@ -33,8 +33,8 @@ def predictions(folder: str, sets: list[list[torch.Tensor]]) -> list[torch.Tenso
     ]
 
 
-@torch.no_grad()
 def main(texts_file: str, source: str, *folders: str) -> None:
+    torch.set_grad_enabled(False)
     tokenizer = AutoTokenizer.from_pretrained(source)
     sets = [
         [torch.tensor(tokenizer.encode(text)[:MAX_TOKENS]) for text in texts]
@@ -42,6 +42,7 @@ def main(texts_file: str, source: str, *folders: str) -> None:
     ]
     actual = torch.cat([ids[1:] for ids in sets[0]])
     references = predictions(source, sets)
+    results = []
     for folder in folders:
         own = references if folder == source else predictions(folder, sets)
         divergences = [
@@ -50,7 +51,9 @@ def main(texts_file: str, source: str, *folders: str) -> None:
         ]
         loss = torch.nn.functional.nll_loss(own[0], actual).item()
         tokens = [len(p) for p in references]
-        print(json.dumps({"kl": divergences, "perplexity": math.exp(loss), "tokens": tokens}))
+        results.append({"kl": divergences, "perplexity": math.exp(loss), "tokens": tokens})
+    # All at the end, because the caller keeps only the end of the output.
+    print("", *map(json.dumps, results), sep="\n")
 
 
 if __name__ == "__main__":

@@ -166,7 +166,8 @@ export async function benchmarkTransfer(
   }
   const python = await peerPython(supervision);
   const earlier = only.test(`paddock ${against}`)
- ? buildPaddockAt(against, join(scratch, "earlier")) : [];
+    ? buildPaddockAt(against, join(scratch, "earlier"))
+    : [];
   const model = largeModel(gigabytes * 1e9);
   const huge = largeModel(10 * bytesOf(model), HUGE_VOCABULARY);
   const repo = generateRepo(model, SHARDS);

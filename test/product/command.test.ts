@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import { expect, test } from "vitest";
 import { generatedFiles } from "../../scripts/generated-files.ts";
 import { paddock, scratchFolder, writeFile } from "../support/paddock.ts";
+import { startNode } from "../support/processes.ts";
 
 test("validate reports each file, and fails if one does", async () => {
   const cwd = scratchFolder();
@@ -144,3 +145,13 @@ test.each(Object.entries(generatedFiles()))(
     expect(readFileSync(path, "utf8")).toBe(content);
   },
 );
+
+test("help into a closed pipe is silent", async () => {
+  const { child, result } = startNode([
+    resolve("dist/paddock.js"),
+    "quantize",
+    "--help",
+  ]);
+  child.stdout.destroy();
+  expect(await result).toMatchObject({ status: 0, stderr: "" });
+});

@@ -45,7 +45,7 @@ async function foldAlone(source: string, out: string) {
             rows.start + rows.length,
           ),
         );
-        return { input, pieces: slots.convert(input, rows, name) };
+        return slots.convert(input, rows, name);
       },
     });
     for (const rows of rangesOf(spans, 8 * MIB)) {

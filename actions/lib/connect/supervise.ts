@@ -8,6 +8,15 @@ export const EXIT = { done: 0, input: 1, usage: 2, platform: 3 } as const;
 /** One Ctrl-C can arrive twice within this time: from the terminal, and forwarded by npm. */
 const DUPLICATE_SIGNAL_MS = 500;
 
+// A reader that closes the pipe early, such as head, is not an error. This covers --help too, which is not supervised.
+for (const stream of [process.stdout, process.stderr]) {
+  stream.on("error", (error) => {
+    if (codeOf(error) !== "EPIPE" && codeOf(error) !== "EIO") {
+      throw error;
+    }
+  });
+}
+
 /**
  * Runs a subcommand or an action, and sets the exit status. The first signal aborts `main`,
  * which can then clean up. A second signal exits immediately.
@@ -27,14 +36,6 @@ export async function supervise(
         process.exit(signalStatus);
       }
       stopping.abort();
-    });
-  }
-  for (const stream of [process.stdout, process.stderr]) {
-    stream.on("error", (error) => {
-      // A reader that closes the pipe early, such as head, is not an error.
-      if (codeOf(error) !== "EPIPE" && codeOf(error) !== "EIO") {
-        throw error;
-      }
     });
   }
 

@@ -167,7 +167,9 @@ describe.skipIf(program === undefined)("a store that", () => {
           async () => `${(await keys()).join()} ${killed.output.stderr}`,
           PATIENTLY,
         )
-        .toContain([1, 2, 3].map((n) => `.paddock-receipt-${shard(n)}`).join());
+        .toContain(
+          [1, 2, 3].map((n) => `.paddock-receipt-${shard(n)}.done`).join(),
+        );
       killed.child.kill("SIGKILL");
       await killed.result;
       expect([...parts, ...completions]).toEqual([]);

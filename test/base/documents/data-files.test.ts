@@ -178,7 +178,7 @@ describe("a conversation set", () => {
       changed({ messages: [{ role: "user", content: [{ type: "image" }] }] }),
       /^Line 1 .*at messages\[0\]\.content: it must be text/,
     ],
-    [Buffer.from(line, "latin1"), /not UTF-8 or UTF-16/],
+    [Buffer.from(line, "latin1"), /not UTF-8/],
     [line.replace("memory", "memroy"), /^Line 1 .*at memroy: .*write memory/],
     [line.replace("bot_name", "Bot Nam"), /write bot_name/],
   ])("gets an error that says what is wrong (%#)", async (content, says) => {
@@ -219,4 +219,30 @@ describe("a calibration file", () => {
     });
     expect(read?.entries).toEqual([{ text: "Once" }]);
   });
+});
+
+test("a data set's prompt column is not sent twice, and its system column is kept", async () => {
+  const messages = [{ role: "user", content: "When is high tide?" }];
+  const rows = [
+    { prompt: "When is high tide?", prompt_id: "a1", messages },
+    { system: "Answer in French.", messages },
+    { prompt: "A harbour at dawn.", messages },
+  ];
+  expect(
+    await conversations(rows.map((row) => JSON.stringify(row)).join("\n")),
+  ).toMatchObject([
+    { prompt: "", memory: "" },
+    { prompt: "", memory: "Answer in French." },
+    { prompt: "A harbour at dawn." },
+  ]);
+});
+
+test("a tool call among texts is named as the cause", async () => {
+  const call = {
+    role: "assistant",
+    tool_calls: [{ function: { name: "tide" } }],
+  };
+  await expect(calibration({ messages: [call] })).rejects.toThrow(
+    "it has a tool call",
+  );
 });

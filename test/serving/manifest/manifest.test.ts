@@ -501,7 +501,10 @@ describe("sizing", () => {
     async (given) => {
       const model = {
         tensors: packed(small.tensors),
-        config: { ...small.config, quantization_config: given },
+        config: {
+          ...small.config,
+          quantization_config: { quant_method: "gptq", ...given },
+        },
       };
       await expect(
         check(model, { file: "serving: {gpus: 2}" }),

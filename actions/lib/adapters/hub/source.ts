@@ -48,20 +48,29 @@ export async function openHubSource(
 ): Promise<ModelSource> {
   const commit = await resolveCommit(hub, model, signal);
   const name = posix.join(model.repo, model.subfolder ?? "");
-  const entries = listFiles({
-    repo: { type: "model", name: model.repo },
-    revision: commit,
-    path: model.subfolder,
-    ...hub.client(`${name} at ${model.revision}`, signal),
-  });
+  const entriesOf = (path: string | undefined): ReturnType<typeof listFiles> =>
+    listFiles({
+      repo: { type: "model", name: model.repo },
+      revision: commit,
+      path,
+      ...hub.client(`${name} at ${model.revision}`, signal),
+    });
+  const namesIn = async (folder: string): Promise<string[]> => {
+    const names: string[] = [];
+    for await (const { path } of entriesOf(folder)) {
+      names.push(posix.basename(path));
+    }
+    return names;
+  };
 
   const files = new Map<string, SourceFile>();
   const remotes = new Map<string, HubFile>();
-  let hasFolders = false;
-  for await (const { type, path, size, lfs } of entries) {
-    hasFolders ||= type === "directory";
-    if (type === "file") {
-      const fileName = posix.basename(path);
+  const folders: ModelSource["folders"] = [];
+  for await (const { type, path, size, lfs } of entriesOf(model.subfolder)) {
+    const fileName = posix.basename(path);
+    if (type === "directory") {
+      folders.push({ name: fileName, list: () => namesIn(path) });
+    } else if (type === "file") {
       const encodedPath = path.split("/").map(encodeURIComponent).join("/");
       const remote = new HubFile(hub, {
         kind: "hub",
@@ -85,7 +94,7 @@ export async function openHubSource(
   return {
     name,
     files,
-    hasFolders,
+    folders,
     knowsCommit: true,
     commit: () => Promise.resolve(commit),
     read: (file, start, length) =>

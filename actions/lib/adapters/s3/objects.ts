@@ -130,8 +130,8 @@ export class S3Objects implements ObjectStore {
   }
 
   /** Lists only the top level. A folder's key ends with a slash. */
-  listTop(): Promise<StoredObject[]> {
-    return this.#listing("", "/");
+  listTop(folder = ""): Promise<StoredObject[]> {
+    return this.#listing(folder, "/");
   }
 
   readBytes(key: string, Range?: string): Promise<Uint8Array> {

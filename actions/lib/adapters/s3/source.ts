@@ -36,6 +36,15 @@ export async function openBucketSource(
   return {
     name: objects.location.slice(0, -1),
     files,
+    folders: listed
+      .filter(({ key }) => key.endsWith("/"))
+      .map(({ key: folder }) => ({
+        name: folder.slice(0, -1),
+        list: async () =>
+          (await objects.listTop(folder)).map(({ key }) =>
+            key.slice(folder.length),
+          ),
+      })),
     knowsCommit: true,
     commit: (used) =>
       Promise.resolve(

@@ -1,13 +1,30 @@
 import { compact, zip } from "es-toolkit";
 import * as z from "zod";
 import { assetPath } from "#base/assets.ts";
-import { asChatRow } from "#base/documents/chat-rows.ts";
+import { asChatRow, withSystem } from "#base/documents/chat-rows.ts";
 import { type OpenFile, readRows } from "#base/documents/data-file.ts";
+import { fieldOf } from "#base/documents/parse-json.ts";
+import { isMapping } from "#base/documents/parse-yaml.ts";
 import { filesIn } from "#base/io/disk-files.ts";
 import { type Conversation, conversationSchema } from "./conversation.ts";
 
 const EXAMPLE =
   '{"bot_name": "Keeper", "memory": "A lighthouse keeper.", "messages": [{"role": "user", "text": "Hello"}]}';
+
+/** In a data set, `system` is the first turn, and `prompt` may repeat the question. Here a prompt is a scene. */
+function withColumns(row: unknown): unknown {
+  if (!isMapping(row) || !Array.isArray(row["messages"])) {
+    return row;
+  }
+  const { prompt, system, system_prompt, ...rest } = row;
+  const turns: unknown[] = row["messages"];
+  const isRepeated = turns.some((turn) => fieldOf(turn, "content") === prompt);
+  return {
+    ...rest,
+    ...(!isRepeated && prompt !== undefined && { prompt }),
+    messages: withSystem(turns, system ?? system_prompt),
+  };
+}
 
 /** Reads the conversations file that `field` names. Each is cut after its last user message, for the model to reply to. */
 export async function readConversations(
@@ -22,7 +39,7 @@ export async function readConversations(
   const all = await readRows(openFile, {
     path,
     field,
-    schema: z.preprocess(asChatRow, schema),
+    schema: z.preprocess((row) => withColumns(asChatRow(row)), schema),
     example: EXAMPLE,
   });
   return all.map(({ value: conversation }) => {

@@ -190,7 +190,7 @@ describe.each(SOURCE_FORMATS)("in %s", (dtype) => {
     for (const { name } of model.tensors) {
       expect(
         valuesOf(name).filter((one) => !(Math.abs(one) <= largest)),
-        name,
+        `in ${name}`,
       ).toEqual([]);
     }
   });

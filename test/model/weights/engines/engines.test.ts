@@ -82,7 +82,7 @@ test.each([
   [
     GPTQ.replace("data.jsonl", "{file: data.jsonl, samples: 2}"),
     40_000,
-    "With about 2,048 tokens",
+    "With about 2,048 tokens of calibration, llm-compressor",
   ],
   [GPTQ.replace("llm-compressor", "auto-round"), 10_000, undefined],
   ["mode: w4a16, engine: auto-round", 0, "With no calibration, auto-round"],
@@ -94,10 +94,10 @@ test.each([
       JSON.stringify("word".repeat(tokens)),
     );
     expect(
-      /With .* is likely to do more damage than the default method, balanced/.exec(
+      /With .*(?= is likely to do more damage than the default method, balanced)/.exec(
         stderr,
       )?.[0],
-    ).toEqual(warning && expect.stringContaining(warning));
+    ).toBe(warning);
   },
 );
 

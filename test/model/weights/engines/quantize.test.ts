@@ -244,9 +244,14 @@ describe("passing through", () => {
   });
 
   test("a ModelOpt checkpoint keeps the file that describes it", async () => {
-    const { source, out, quantize } = setUp(
-      withTensor(Q_PROJ, () => ({ dtype: "F8_E4M3", shape: [512, 256] })),
-    );
+    const { source, out, quantize } = setUp({
+      ...dense,
+      tensors: [
+        ...withTensor(Q_PROJ, () => ({ dtype: "F8_E4M3", shape: [512, 256] }))
+          .tensors,
+        { name: `${Q_PROJ}_scale`, dtype: "F32", shape: [1] },
+      ],
+    });
     writeFile(source, "hf_quant_config.json", "{}");
     expect((await quantize("fp8")).stderr).toContain(
       "already quantized (modelopt)",

@@ -165,6 +165,10 @@ describe("parts", () => {
       expect(readdirSync(out).filter((name) => name.endsWith(".json"))).toEqual(
         [],
       );
+      // vLLM would read a receipt with that ending as a shard.
+      expect(
+        readdirSync(out).filter((name) => name.endsWith(".safetensors")),
+      ).toHaveLength(3);
       expect(await part("2/3")).toMatchObject({
         complete: true,
         reused: false,

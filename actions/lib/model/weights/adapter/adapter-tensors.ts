@@ -10,6 +10,7 @@ import {
 } from "../checkpoint/safetensors.ts";
 import { innerName } from "../checkpoint/tensor-names.ts";
 import type { Run } from "../checkpoint/update.ts";
+import { GATHER, isUngathered } from "../checkpoint/wrappers.ts";
 import { MERGE_YOURSELF } from "./lora-config.ts";
 
 const ROLES = {
@@ -32,6 +33,7 @@ export type Module = { name: string; sample: AdapterTensor } & Partial<
   Record<(typeof ROLES)[keyof typeof ROLES], AdapterTensor>
 >;
 
+export const PEFT_PREFIX = /^base_model\.model\./;
 /** transformers renames these as it loads a model. */
 const RENAMINGS: [RegExp, string][] = [
   [/^blocks\./, "layers."],
@@ -48,7 +50,7 @@ export function commonName(name: string): string {
     (renamed, [pattern, replacement]) => renamed.replace(pattern, replacement),
     innerName(
       name
-        .replace(/^base_model\.model\./, "")
+        .replace(PEFT_PREFIX, "")
         .replaceAll(/\.(base_layer|token_adapter|modules_to_save)(?=\.)/g, ""),
     ),
   );
@@ -79,7 +81,7 @@ export function checkShape(
     throw adapterError(
       tensor,
       `has the shape [${tensor.shape.join(", ")}], where the base and the adapter's config call for [${expected.join(", ")}]`,
-      OTHER_BASE,
+      isUngathered(tensor, expected) ? GATHER : OTHER_BASE,
     );
   }
 }
@@ -105,7 +107,7 @@ export function sortTensors({ headerBytes, tensors }: Shard): {
     } else if (isFloat(dtype)) {
       const name = tensor.name
         .slice(0, -suffix.length - 1)
-        .replace(/^base_model\.model\./, "");
+        .replace(PEFT_PREFIX, "");
       const sample = {
         ...tensor,
         run: { position, dtype, length: elementsOf(tensor) },
@@ -115,6 +117,18 @@ export function sortTensors({ headerBytes, tensors }: Shard): {
       throw adapterError(tensor, `is ${dtype}, not bf16, f16 or f32`);
     }
     position += bytesOf(tensor);
+  }
+  const seen = new Map<string, Module>();
+  for (const module of modules.values()) {
+    const twin = seen.get(commonName(module.name));
+    if (twin) {
+      throw adapterError(
+        module.sample,
+        `is for the same module as ${twin.sample.name}, which would be changed twice`,
+        "Load the adapter with PEFT, and save it again.",
+      );
+    }
+    seen.set(commonName(module.name), module);
   }
   return { modules: [...modules.values()], replacements };
 }

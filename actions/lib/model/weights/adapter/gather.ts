@@ -140,6 +140,7 @@ export async function gather(
           : undefined,
       })),
     files: new Map(files.map((file) => [file.name, file])),
+    folders: own.source.folders,
     knowsCommit: members.every(({ source }) => source.knowsCommit),
     async commit() {
       const commits = await Promise.all(

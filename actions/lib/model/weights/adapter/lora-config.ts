@@ -1,5 +1,6 @@
 // PEFT's adapter_config.json.
 
+import { isEmpty } from "es-toolkit/compat";
 import * as z from "zod";
 import { InputError, messageOf } from "#base/errors.ts";
 import { withinTime } from "#base/time-limit.ts";
@@ -11,6 +12,7 @@ const PATTERNS_TIMEOUT_MS = 10_000;
 
 const rank = z.int().min(1).max(MAX_RANK);
 const names = z.array(z.string()).nullish();
+const namesOrPattern = z.union([z.string(), names]);
 const tokens = z.array(z.int().nonnegative());
 
 const loraConfigSchema = z.looseObject({
@@ -26,6 +28,9 @@ const loraConfigSchema = z.looseObject({
   fan_in_fan_out: z.boolean().nullish(),
   ensure_weight_tying: z.boolean().nullish(),
   init_lora_weights: z.union([z.boolean(), z.string()]).nullish(),
+  target_modules: namesOrPattern,
+  exclude_modules: namesOrPattern,
+  layers_to_transform: z.union([z.int(), z.array(z.int())]).nullish(),
   modules_to_save: names,
   target_parameters: names,
   trainable_token_indices: z
@@ -72,6 +77,18 @@ export async function readLoraConfig(source: ModelFiles): Promise<LoraConfig> {
     refuse(
       `its init_lora_weights is ${init}, which changes the base`,
       `Save it with path_initial_model_for_weight_conversion, which makes it a plain LoRA. Or else: ${MERGE_YOURSELF}`,
+    );
+  }
+  if ("lora_parameters" in config) {
+    refuse(
+      "MLX saved it, in a format of its own",
+      "Merge it with mlx_lm.fuse --dequantize, and submit the result.",
+    );
+  }
+  if (config.lora_alpha === 0 && isEmpty(config.alpha_pattern)) {
+    refuse(
+      "its lora_alpha is 0, so its factors change nothing",
+      "Set the lora_alpha that it was trained with.",
     );
   }
   const setting = UNMERGEABLE.find((name) => config[name]);

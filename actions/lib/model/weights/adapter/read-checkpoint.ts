@@ -24,13 +24,16 @@ import {
   isHead,
   moduleOf,
 } from "../checkpoint/tensor-names.ts";
+import { checkWrappers } from "../checkpoint/wrappers.ts";
 import {
+  PEFT_PREFIX,
   adapterError,
   checkShape,
   commonName,
   sortTensors,
   unmatchedError,
 } from "./adapter-tensors.ts";
+import { adaptersBelow, missingModules } from "./left-out.ts";
 import { type LoraConfig, readLoraConfig } from "./lora-config.ts";
 import { updatesOf } from "./updates.ts";
 
@@ -191,8 +194,16 @@ function withAdapter(
     ...merged,
     configText,
     config: parseModelJson(configText, modelConfigSchema, "The merged config"),
-    warnings: changesBoth ? [...base.warnings, tieWarning] : base.warnings,
-    adapter: { file: adapter.file, updates },
+    warnings: [
+      ...base.warnings,
+      ...(changesBoth ? [tieWarning] : []),
+      ...missingModules(base, modules, lora),
+    ],
+    adapter: {
+      file: adapter.file,
+      updates,
+      replacesTensors: replacements.length > 0,
+    },
   };
 }
 
@@ -200,7 +211,11 @@ function withAdapter(
 export async function readCheckpoint(source: ModelSource): Promise<Checkpoint> {
   const file = source.files.get(ADAPTER_FILE);
   if (source.base === undefined || file === undefined) {
-    return readWholeModel(source);
+    const whole = await readWholeModel(source);
+    return {
+      ...whole,
+      warnings: [...whole.warnings, ...(await adaptersBelow(source))],
+    };
   }
   const base = await readWholeModel({ ...source, name: source.base });
   if (base.prior) {
@@ -224,5 +239,9 @@ export async function readCheckpoint(source: ModelSource): Promise<Checkpoint> {
       },
     );
   }
+  checkWrappers(
+    source.name,
+    adapter.tensors.map(({ name }) => name.replace(PEFT_PREFIX, "")),
+  );
   return { ...withAdapter(base, adapter, lora), name: source.name };
 }

@@ -13,25 +13,25 @@ import {
   isModelFile,
 } from "./file-names.ts";
 import {
+  type ModelConfig,
+  type PriorQuantization,
   editConfig,
   modelConfigSchema,
   priorQuantizationOf,
-  type ModelConfig,
-  type PriorQuantization,
 } from "./model-config.ts";
-import { readShard, type Shard, type TensorSpec } from "./safetensors.ts";
+import { type Shard, type TensorSpec, readShard } from "./safetensors.ts";
 import {
+  type ModelSource,
+  type SourceFile,
   parseModelJson,
   readJson,
   readText,
-  type ModelSource,
-  type SourceFile,
 } from "./source.ts";
 import type { Update } from "./update.ts";
 
 const HEADER_CONCURRENCY = 8;
 const MAX_FUSED_EXPERTS = 200_000;
-const QUANTIZED_DTYPE = /^([UI]8|I32|F8_.*)$/;
+const QUANTIZED_DTYPE = /^([UI]8|[UI]32|F8_.*)$/;
 const SCALE = /(weight|input|[kv])_scale/;
 
 /** A model as its config and headers describe it. No weight has been read. */
@@ -45,7 +45,11 @@ export interface Checkpoint {
   isCorrected: boolean;
   warnings: string[];
   /** What an adapter changes, by the name of each tensor or expert. */
-  adapter?: { file: SourceFile; updates: ReadonlyMap<string, Update[]> };
+  adapter?: {
+    file: SourceFile;
+    updates: ReadonlyMap<string, Update[]>;
+    replacesTensors: boolean;
+  };
   configFile: SourceFile;
   indexFile: SourceFile | undefined;
   companions: SourceFile[];
@@ -163,7 +167,8 @@ function priorOf(
   shards: readonly Shard[],
 ): PriorQuantization | undefined {
   if (source.files.has(MODELOPT_FILE)) {
-    return priorQuantizationOf(config) ?? { method: "modelopt" };
+    const method = config.quantization_config?.quant_method ?? "modelopt";
+    return { ...priorQuantizationOf(config), method };
   }
   const isQuantized = shards.some(({ tensors }) =>
     tensors.some(

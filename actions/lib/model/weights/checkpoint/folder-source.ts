@@ -7,7 +7,9 @@ import { InputError, codeOf } from "#base/errors.ts";
 import { MIB } from "#base/units.ts";
 import type { FileReader, ModelSource, SourceFile } from "./source.ts";
 
-async function listFiles(folder: string): Promise<SourceFile[]> {
+async function listFolder(
+  folder: string,
+): Promise<Pick<ModelSource, "files" | "folders">> {
   const names = await readdir(folder).catch((error: unknown) => {
     if (codeOf(error) === "ENOENT" || codeOf(error) === "ENOTDIR") {
       throw new InputError(`There is no folder ${folder}.`, {
@@ -16,16 +18,19 @@ async function listFiles(folder: string): Promise<SourceFile[]> {
     }
     throw error;
   });
-  const files = await Promise.all(
-    names.map(async (name) => {
-      // stat follows symlinks, which the Hub's cache uses. A broken link counts as a missing file.
-      const status = await stat(join(folder, name)).catch(() => undefined);
-      return status?.isFile() && !name.startsWith(".")
-        ? [{ name, size: status.size }]
-        : [];
-    }),
-  );
-  return files.flat();
+  const files = new Map<string, SourceFile>();
+  const folders: ModelSource["folders"] = [];
+  for (const name of names.filter((one) => !one.startsWith("."))) {
+    const path = join(folder, name);
+    // stat follows symlinks, which the Hub's cache uses. A broken link counts as a missing file.
+    const status = await stat(path).catch(() => undefined);
+    if (status?.isFile()) {
+      files.set(name, { name, size: status.size });
+    } else if (status?.isDirectory()) {
+      folders.push({ name, list: () => readdir(path) });
+    }
+  }
+  return { files, folders };
 }
 
 export interface DiskPlace {
@@ -77,11 +82,10 @@ export async function openFolderSource(
   folder: string,
   signal: AbortSignal,
 ): Promise<ModelSource> {
-  const files = await listFiles(folder);
   return {
     name: folder,
     folder,
-    files: new Map(files.map((file) => [file.name, file])),
+    ...(await listFolder(folder)),
     knowsCommit: false,
     async commit(modelFiles) {
       const hashes: Record<string, string> = {};

@@ -103,6 +103,8 @@ export const modelConfigSchema = dimensionsSchema.extend({
   mamba_d_head: size,
   mamba_d_state: size,
   mamba_n_groups: size,
+  /** Only MLX writes this. */
+  quantization: z.unknown().optional(),
   quantization_config: z
     .object({
       quant_method: z.string().optional(),
@@ -152,7 +154,9 @@ export function priorQuantizationOf(
   }
   const weights = Object.values(quantization.config_groups ?? {})[0]?.weights;
   return {
-    method: quantization.quant_method ?? "an unnamed method",
+    method:
+      quantization.quant_method ??
+      (config.quantization ? "MLX" : "an unnamed method"),
     bits: quantization.bits ?? weights?.num_bits,
     groupSize:
       quantization.group_size ??

@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import { decode, encodingOf } from "#base/documents/decode.ts";
+import { decode } from "#base/documents/decode.ts";
 import { parseToFirstError } from "#base/documents/first-error.ts";
 import { parsePythonJson } from "#base/documents/parse-json.ts";
 import { InputError, messageOf } from "#base/errors.ts";
@@ -45,7 +45,8 @@ export interface ModelSource {
   name: string;
   /** The top-level files, by name. */
   files: ReadonlyMap<string, SourceFile>;
-  hasFolders?: boolean;
+  /** The folders beside those files, each with a way to list the names in it. */
+  folders?: { name: string; list: () => Promise<string[]> }[];
   /** The source's path, if it is a local folder. */
   folder?: string;
   /** Set if the model is an adapter, whose files are then among those of its base, which has this name. */
@@ -127,7 +128,7 @@ export async function readText(
   }
   const bytes = await source.read(file, 0, file.size);
   checkNotPointer(bytes, subject, "the file itself");
-  if (encodingOf(bytes) !== "utf-8") {
+  if (bytes.includes(0)) {
     throw new InputError(`${subject} is not UTF-8, which engines require.`, {
       fix: "Save it as UTF-8, without a byte order mark.",
     });

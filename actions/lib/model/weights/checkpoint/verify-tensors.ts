@@ -24,17 +24,15 @@ import {
   placeOf,
   towerOf,
 } from "./tensor-names.ts";
+import { GATHER, checkWrappers, isUngathered } from "./wrappers.ts";
 
 const UNMERGED = /\.(base_layer|lora_[AB])\./;
-/** What torch.compile, DDP, FSDP, activation checkpointing and PEFT leave in names. */
-const WRAPPER =
-  /^(module|base_model\.model)\.|(?<=^|\.)(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\./;
 /** Engines skip these, or load them if they are there. */
 const HARMLESS = /^mtp\.|rotary_emb\.|\.[kv]_scale$/;
 const SAVE_AGAIN =
   "Check that config.json belongs to these weights, and save the model again with save_pretrained().";
 
-function checkNames(model: string, tensors: readonly TensorSpec[]): void {
+function checkMerged(model: string, tensors: readonly TensorSpec[]): void {
   const unmerged = tensors.find(({ name }) => UNMERGED.test(name));
   if (unmerged) {
     throw new InputError(
@@ -43,17 +41,6 @@ function checkNames(model: string, tensors: readonly TensorSpec[]): void {
         fix: "Submit the adapter itself, or call PEFT's merge_and_unload() before saving.",
       },
     );
-  }
-  for (const { name } of tensors) {
-    const [wrapper] = WRAPPER.exec(name) ?? [];
-    if (wrapper) {
-      throw new InputError(
-        `${model} has "${wrapper}" in its tensors' names, such as ${name}, so an engine would load none of them.`,
-        {
-          fix: "Save the model itself, not the wrapper that compiled or trained it.",
-        },
-      );
-    }
   }
 }
 
@@ -170,10 +157,7 @@ function checkGroup(
       throw new InputError(
         `${tensor.name} in ${model} has the shape [${shape.join(", ")}], where the config gives [${given.join(", ")}].`,
         {
-          fix:
-            shape.length < expected.length || shape.includes(0)
-              ? "Gather the weights before saving: a save from sharded training can leave them flat or empty."
-              : SAVE_AGAIN,
+          fix: isUngathered(tensor, expected) ? GATHER : SAVE_AGAIN,
         },
       );
     }
@@ -231,7 +215,13 @@ function checkFamily(checkpoint: Checkpoint, family: Family): void {
 /** Refuses a tensor that is missing, misshapen or foreign. Returns warnings. */
 export function verifyTensors(checkpoint: Checkpoint): string[] {
   const { name, config } = checkpoint;
-  checkNames(name, tensorsOf(checkpoint));
+  const tensors = tensorsOf(checkpoint);
+  checkMerged(name, tensors);
+  checkWrappers(
+    name,
+    tensors.map((tensor) => tensor.name),
+    architectureOf(config),
+  );
   const family = familyOf(config);
   if (family === undefined) {
     return [
@@ -239,5 +229,14 @@ export function verifyTensors(checkpoint: Checkpoint): string[] {
     ];
   }
   checkFamily(checkpoint, family);
-  return [];
+  const lacksProcessor =
+    tensors.some((tensor) => towerOf(tensor.name)) &&
+    !checkpoint.companions.some((file) =>
+      file.name.endsWith("processor_config.json"),
+    );
+  return lacksProcessor
+    ? [
+        `${name} takes images or sound, but has no preprocessor_config.json, without which vLLM does not start. Copy that file from its base. Or serve text alone, with language-model-only: true under serving.vllm_args.`,
+      ]
+    : [];
 }

@@ -20,6 +20,12 @@ export type MergeKernels = Record<
   Kernel
 >;
 
+type Exports = MergeKernels &
+  Record<
+    "quantize" | "quantizeBalanced" | "isAllFinite" | "foldForCrc",
+    Kernel
+  >;
+
 export interface Kernels extends MergeKernels {
   /** Runs a call on the input at `address`. Returns false if the input has a NaN or an infinity. */
   run: (call: KernelCall, address: number) => boolean;
@@ -49,15 +55,9 @@ export function instantiateKernels({
 }: KernelSetup): Kernels {
   const { exports } = new WebAssembly.Instance(module, { env: { memory } });
   // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- wasm/index.ts declares these exports.
+  const all = exports as Exports;
   const { quantize, quantizeBalanced, isAllFinite, foldForCrc, ...merging } =
-    exports as Record<
-      | "quantize"
-      | "quantizeBalanced"
-      | "isAllFinite"
-      | "foldForCrc"
-      | keyof MergeKernels,
-      Kernel
-    >;
+    all;
 
   const run: Kernels["run"] = (call, address) => {
     if (call.kernel === "check") {

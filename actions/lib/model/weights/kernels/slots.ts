@@ -26,6 +26,7 @@ interface Work {
   fileName: string;
   factors: Factors;
   balances: Range["balances"];
+  hasChanged: boolean;
 }
 
 export interface CheckedPiece extends Piece {
@@ -36,6 +37,8 @@ export interface CheckedPiece extends Piece {
 export interface Converted {
   input: Uint8Array;
   pieces: CheckedPiece[];
+  /** An adapter has changed a weight in the range. */
+  hasChanged: boolean;
 }
 
 /** One worker's slots, and the kernels that work in them. Other threads can read the slots. */
@@ -84,23 +87,19 @@ export class Slots {
     range: Range,
     fileName: string,
     factors: Factors = new Map(),
-  ): CheckedPiece[] {
+  ): Converted {
     let end = input.byteOffset + input.length;
     const reserve = (length: number): number => {
       const start = nextOutput(end);
       end = start + length;
       return start;
     };
-    return this.#convertAll(range.blocks, input.byteOffset, {
-      reserve,
-      fileName,
-      factors,
-      balances: range.balances,
-    }).map(({ position, bytes }) => ({
-      position,
-      bytes,
-      crc32: this.crc32(bytes),
-    }));
+    const { blocks, balances } = range;
+    const work = { reserve, fileName, factors, balances, hasChanged: false };
+    const pieces = this.#convertAll(blocks, input.byteOffset, work).map(
+      ({ position, bytes }) => ({ position, bytes, crc32: this.crc32(bytes) }),
+    );
+    return { input, pieces, hasChanged: work.hasChanged };
   }
 
   /** Lays out what the balanced kernel needs for a matrix's rows from `first` on. */
@@ -181,6 +180,11 @@ export class Slots {
           { ...rows, source: address, target },
           work.factors,
         );
+        const bytesAt = (start: number): Uint8Array =>
+          pieceAt(start, length, 0).bytes;
+        work.hasChanged ||=
+          span.update !== undefined &&
+          Buffer.compare(bytesAt(address), bytesAt(target)) !== 0;
         const next = {
           span: span.next,
           offset: offset * growth,

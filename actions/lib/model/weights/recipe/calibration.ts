@@ -1,7 +1,8 @@
 import * as z from "zod";
 import { digestOf } from "#base/digest.ts";
 import { asChatRow } from "#base/documents/chat-rows.ts";
-import { readRows, type OpenFile } from "#base/documents/data-file.ts";
+import { type OpenFile, readRows } from "#base/documents/data-file.ts";
+import { fieldOf, listIn } from "#base/documents/parse-json.ts";
 import { messageContent, record } from "#base/documents/records.ts";
 import { InputError } from "#base/errors.ts";
 
@@ -25,7 +26,14 @@ const entrySchema = z.union(
     record({ text: z.string() }),
     z.preprocess(asChatRow, lenientChat),
   ],
-  "it has neither a text nor messages, each with a role and a content",
+  {
+    error: ({ input }) =>
+      listIn(fieldOf(asChatRow(input), "messages")).some((turn) =>
+        fieldOf(turn, "tool_calls"),
+      )
+        ? "it has a tool call, which only evaluation.cases takes"
+        : "it has neither a text nor messages, each with a role and a content",
+  },
 );
 
 export interface Calibration {

@@ -5,6 +5,7 @@ import { type Checkpoint, tensorsOf } from "../checkpoint/checkpoint.ts";
 import { unfuseExperts } from "../checkpoint/fused-experts.ts";
 import type { TensorSpec } from "../checkpoint/safetensors.ts";
 import { isExpert, isSplitByColumns } from "../checkpoint/tensor-names.ts";
+import { verifyPrior } from "../checkpoint/verify-prior.ts";
 import { verifyTensors } from "../checkpoint/verify-tensors.ts";
 import { chooseMethod } from "./choose-method.ts";
 import { hasPartialTile } from "./compressed-tensors.ts";
@@ -192,14 +193,6 @@ function chooseQuantization(
   split: GpuSplit,
 ): RecipeChoice {
   const { name, prior } = checkpoint;
-  if (prior?.method === "bitsandbytes") {
-    throw new InputError(
-      `${name} is quantized with bitsandbytes, which vLLM cannot load.`,
-      {
-        fix: "Submit the 16-bit model. For a QLoRA run, submit the adapter, with the 16-bit model as its base_model.",
-      },
-    );
-  }
   if (prior !== undefined) {
     checkPriorGroups(checkpoint, split);
     const warning = `${name} is already quantized (${prior.method}), so it passes through unchanged.`;
@@ -258,6 +251,7 @@ export function chooseRecipe(
   request: QuantizationRequest,
   split: GpuSplit,
 ): RecipeChoice {
+  verifyPrior(checkpoint, split.needsVllm);
   const unverified = verifyTensors(checkpoint);
   const { recipe, warnings } = chooseQuantization(checkpoint, request, split);
   return {

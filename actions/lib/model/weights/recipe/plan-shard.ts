@@ -15,6 +15,7 @@ import {
 } from "../checkpoint/safetensors.ts";
 import type { SourceFile } from "../checkpoint/source.ts";
 import type { Update } from "../checkpoint/update.ts";
+import { GATHER } from "../checkpoint/wrappers.ts";
 import { compressedFormOf } from "./compressed-tensors.ts";
 import { formatOf, tileOf } from "./formats.ts";
 import type { QuantizingRecipe } from "./recipe.ts";
@@ -89,7 +90,7 @@ function quantizeSpan(
     throw new InputError(
       `${tensor.name} has the shape [${tensor.shape.join(", ")}], but must be a matrix.`,
       {
-        fix: "Gather the weights before saving: a save from sharded training can leave them flat or empty.",
+        fix: GATHER,
       },
     );
   }

@@ -30,6 +30,8 @@ export interface WeightsPlan {
   files: FilePlan[];
   /** The file that the spans' updates refer to. */
   adapter?: SourceFile;
+  /** The shards that it updates, unless it also replaces a tensor. One of them must change. */
+  updated?: string[];
   /** The total size of the safetensors files, before and after quantizing. */
   sourceBytes: number;
   outputBytes: number;
@@ -156,6 +158,12 @@ export function planWeights(
     recipe,
     files: [...shards, ...companions, ...descriptors],
     adapter: adapter?.file,
+    updated: shards.flatMap(({ name, spans }) =>
+      !adapter?.replacesTensors &&
+      spans.some(({ action }) => action === "merge")
+        ? name
+        : [],
+    ),
     sourceBytes: sumBy(checkpoint.shards, (shard) => shard.file.size),
     outputBytes: sumBy(shards, (shard) => shard.size),
   };

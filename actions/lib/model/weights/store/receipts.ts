@@ -18,7 +18,11 @@ export async function writeReceipt(
   tag = "",
 ): Promise<void> {
   if (isShard(file.name)) {
-    await store.putIfAbsent(RECEIPT + tag + file.name, JSON.stringify(file));
+    // vLLM's S3 loader reads every file that ends in .safetensors.
+    await store.putIfAbsent(
+      `${RECEIPT}${tag}${file.name}.done`,
+      JSON.stringify(file),
+    );
   }
 }
 

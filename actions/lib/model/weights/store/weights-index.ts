@@ -12,6 +12,8 @@ export const storedFileSchema = z.object({
   name: z.string(),
   size: z.int(),
   crc32: z.string(),
+  /** Set if merging the adapter left every weight of the shard as it was. */
+  is_unchanged: z.literal(true).optional(),
   /** For balanced weights, a digest of the samples of each attention and MLP that is split among shards. */
   samples: z.record(z.string(), z.string()).optional(),
 });

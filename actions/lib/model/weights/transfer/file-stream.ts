@@ -28,6 +28,8 @@ export interface StreamedFile {
   crc32: string;
   parts: SentPart[];
   samples: StoredFile["samples"];
+  /** An adapter has changed a weight in the file. */
+  hasChanged: boolean;
 }
 
 interface Lead {
@@ -54,6 +56,7 @@ export class FileStream {
   /** Settles when the latest range has been hashed and passed on. */
   #lastTurn = Promise.resolve();
   #tasks = 0;
+  #hasChanged = false;
   #end: { resolve: () => void; reject: (error: unknown) => void } | undefined;
 
   constructor({ size, source, spans, partBytes }: FileJob, lead: Lead) {
@@ -70,6 +73,7 @@ export class FileStream {
       sha256: this.#hash?.digest("hex"),
       crc32: this.#checksum.hex,
       parts: this.#sent,
+      hasChanged: this.#hasChanged,
       samples: lead.sampler?.finish(),
     }));
     this.addMember(lead.self, []);
@@ -108,8 +112,12 @@ export class FileStream {
     }
   }
 
-  async #passOn(start: number, { input, pieces }: Converted): Promise<void> {
+  async #passOn(
+    start: number,
+    { input, pieces, hasChanged }: Converted,
+  ): Promise<void> {
     const { self, crc32, onAdvance, sampler } = this.#lead;
+    this.#hasChanged ||= hasChanged;
     sampler?.see(start, input);
     this.#hash?.update(input);
     for (const piece of pieces) {

@@ -73,7 +73,7 @@ export async function findPublished(
     source = await organization.open(repo);
     const { files } = source;
     if ([...files.keys()].every((name) => name === ".gitattributes")) {
-      return source.hasFolders
+      return source.folders?.length
         ? { repo, state: "foreign" }
         : { repo, state: "empty", source };
     }

@@ -25,7 +25,7 @@ const MAX_LOST_WORKERS = 2;
 
 export interface Transfer {
   source: Pick<ModelSource, "name" | "addressOf">;
-  plan: Pick<WeightsPlan, "files" | "adapter">;
+  plan: Pick<WeightsPlan, "files" | "adapter" | "updated">;
   /** Absent if only the checksums are wanted. */
   target?: Pick<WeightStore, "create" | "remove" | "server" | "copy">;
   limits: Limits;
@@ -104,6 +104,23 @@ function assertIntact(
   }
 }
 
+function assertMerged(
+  { source, plan: { updated = [] } }: Transfer,
+  stored: ReadonlyMap<string, StoredFile>,
+): void {
+  if (
+    updated.length > 0 &&
+    updated.every((name) => stored.get(name)?.is_unchanged)
+  ) {
+    throw new InputError(
+      `Merging ${source.name} changes no weight, so the result would be its base.`,
+      {
+        fix: "Submit a later checkpoint. If this one is trained, its changes are too small for the base's dtype: set adapter: shared.",
+      },
+    );
+  }
+}
+
 /** Transfers `files` with one pool of workers. If it throws, no file is left half written. */
 async function runPool(
   transfer: Transfer,
@@ -140,9 +157,16 @@ async function runPool(
     const commit = async (): Promise<void> => {
       await (await writer)?.commit(streamed.crc32, streamed.parts);
       uncommitted.delete(writer);
-      const original = transfer.expected?.find((each) => each.name === name);
-      const { crc32, samples = original?.samples } = streamed;
-      await onStored({ name, size, crc32, ...(samples && { samples }) });
+      const { crc32, samples, hasChanged } = streamed;
+      await onStored({
+        ...transfer.expected?.find((each) => each.name === name),
+        name,
+        size,
+        crc32,
+        ...(samples && { samples }),
+        ...(!hasChanged &&
+          plan.updated?.includes(name) && { is_unchanged: true }),
+      });
     };
     if (file === plan.files.at(-1)) {
       commitLast = commit;
@@ -207,6 +231,7 @@ export async function transferFiles(
           (task) => runPool(transfer, missing, onStored, { task, signal }),
         );
       }
+      assertMerged(transfer, stored);
       return plan.files.flatMap(({ name }) => stored.get(name) ?? []);
     } catch (error) {
       if (!(error instanceof LostWorkerError) || lost === MAX_LOST_WORKERS) {

@@ -96,7 +96,7 @@ export function serveTransfers<Source, Target, Credentials>(
       reader.read(range.start, input),
       factors?.factorsFor(slot, range),
     ]);
-    return { input, pieces: slots.convert(input, range, name, read) };
+    return slots.convert(input, range, name, read);
   };
 
   const calls: WorkerCalls<Source, Target> = {
