@@ -105,7 +105,7 @@ function quantizeAs(
         const scale = f32x4.splat(decode(format, loadBits(format, tileScale)));
         const output = codes + ((tile - source) >> codeShift);
         if (codeBits === 8) writeFp8(format, tile, tileEnd, scale, output);
-        else writeInt4(format, tile, tileEnd, scale, 0, output);
+        else writeInt4(format, tile, tileEnd, scale, output);
         tileScale += size;
       }
     }
