@@ -3,8 +3,12 @@
 import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { range, sum } from "es-toolkit";
-import { describe, expect, test } from "vitest";
-import { loraOf, writeAdapter } from "../../../support/adapters.ts";
+import { describe, expect, onTestFinished, test } from "vitest";
+import {
+  adapterTensor,
+  loraOf,
+  writeAdapter,
+} from "../../../support/adapters.ts";
 import {
   SOURCE_FORMATS,
   type SourceFormat,
@@ -27,6 +31,7 @@ import {
   readTensors,
   writeModel,
 } from "../../../support/models.ts";
+import { findMinio, startMinio } from "../../../support/minio.ts";
 import { paddock, scratchFolder, writeFile } from "../../../support/paddock.ts";
 import { FAULTS, proxyTo } from "../../../support/proxy.ts";
 
@@ -273,6 +278,32 @@ describe("a model whose matrices take several ranges", () => {
     expect(digestTensors(atOnce.out)).toEqual(digestTensors(inTurn.out));
   });
 });
+
+const minioProgram = findMinio();
+
+test.skipIf(!minioProgram)(
+  "a norm that an adapter on disk replaces is balanced with its base in a bucket",
+  async () => {
+    const minio = await startMinio(minioProgram ?? "", "models");
+    onTestFinished(() => minio.stop());
+    const model = modelOf(DENSE, "BF16");
+    const base = writeModel(scratchFolder(), model);
+    const { env } = minio;
+    await quantize(base, {
+      env,
+      out: "s3://models/base",
+      flags: ["--mode=none"],
+    });
+    const tensors = [...loraOf(model, 4), adapterTensor(NORM, [DENSE.hidden])];
+    const adapter = writeAdapter(scratchFolder(), tensors, {});
+    const [inBucket, onDisk] = await Promise.all(
+      ["s3://models/base", base].map((place) =>
+        quantize(adapter, { env, flags: [`--base=${place}`] }),
+      ),
+    );
+    expect(inBucket).toMatchObject({ status: 0, files: onDisk.files });
+  },
+);
 
 describe("a sample that arrives damaged", () => {
   /** The Hub flips a bit in each read of the norm alone, until `hub.faults` is emptied. */

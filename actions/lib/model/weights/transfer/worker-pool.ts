@@ -22,6 +22,8 @@ export class LostWorkerError extends PlatformError {}
 interface OpenFile {
   name: string;
   source: Address;
+  /** For its source, its samples or the adapter. A model's buckets all take the same. */
+  credentials: Address["credentials"];
   writer: Promise<FileWriter | undefined>;
   lead: number;
   members: number;
@@ -90,10 +92,9 @@ export class WorkerPool {
       },
       credentialsOf: async (side) => {
         const file = this.#files.get(worker);
-        // A model's buckets all take the same credentials.
         const credentials =
           side === "source"
-            ? (file?.source.credentials ?? this.#adapter?.credentials)
+            ? file?.credentials
             : (await file?.writer)?.address.credentials;
         return credentials?.();
       },
@@ -124,12 +125,22 @@ export class WorkerPool {
     writer: OpenFile["writer"],
   ): Promise<StreamedFile> {
     const source = addressOf(plan.source.name);
+    const samples = plan.folds?.flatMap(samplesOf) ?? [];
+    const others = new Map(samples.map(({ file }) => [file, addressOf(file)]));
+    const credentials = [source, this.#adapter, ...others.values()].find(
+      (address) => address?.credentials,
+    )?.credentials;
     const sampled = new Map(
-      plan.folds
-        ?.flatMap(samplesOf)
-        .map(({ file }) => [file, addressOf(file).place]),
+      [...others].map(([name, { place }]) => [name, place]),
     );
-    const file = { name: plan.name, source, writer, lead, members: 1 };
+    const file = {
+      name: plan.name,
+      source,
+      credentials,
+      writer,
+      lead,
+      members: 1,
+    };
     const opened = this.#open(lead, file);
     const result = Promise.all([writer, opened]).then(([target]) =>
       this.#calls(lead).lead(
