@@ -1,6 +1,6 @@
 import { copyFileSync, mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { range } from "es-toolkit";
+import { meanBy, range } from "es-toolkit";
 import { expect, test } from "vitest";
 import { MIB } from "#base/units.ts";
 import { familyOf } from "#model/weights/checkpoint/architectures.ts";
@@ -111,7 +111,10 @@ test.skipIf(!findPython())(
     > = await transformers("judge");
     for (const [name, { folded, balanced, rtn }] of Object.entries(errors)) {
       expect.soft(folded, name).toBeLessThan(1e-4);
-      expect.soft(balanced, name).toBeLessThan(0.8 * rtn);
+      expect.soft(balanced, name).toBeLessThan(rtn);
     }
+    expect(
+      meanBy(Object.values(errors), ({ balanced, rtn }) => balanced / rtn),
+    ).toBeLessThan(0.7);
   },
 );

@@ -69,6 +69,7 @@ test("the weights' name depends on engine, method and data, but not on the data'
     name: "llm-compressor",
     method: "gptq",
     calibration: { samples: 256 },
+    zero_points: true,
   });
   expect(same.weights).toEqual(gptq.weights);
   expect(

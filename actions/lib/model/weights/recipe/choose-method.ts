@@ -1,6 +1,6 @@
 // Which method a model's w4a16 gets, and when another would serve it better.
 
-import { sumBy } from "es-toolkit";
+import { omit, sumBy } from "es-toolkit";
 import { familyOf } from "../checkpoint/architectures.ts";
 import { type Checkpoint, tensorsOf } from "../checkpoint/checkpoint.ts";
 import { architectureOf } from "../checkpoint/model-config.ts";
@@ -17,23 +17,33 @@ const LEAST_TOKENS: Record<Engine["method"], number> = {
 };
 const CHARACTERS_PER_TOKEN = 4;
 
-/** Whether w4a16 is balanced by default: a test proves the family's folds, and the model has no experts. */
+/** transformers cannot load experts with zero points, and nor can some of vLLM's kernels. */
+function hasExperts(checkpoint: Checkpoint): boolean {
+  return tensorsOf(checkpoint).some(({ name }) => name.includes(".experts."));
+}
+
+/** Whether w4a16 is balanced by default. A family has folds only if a test proves them. */
 function suitsBalanced(checkpoint: Checkpoint): boolean {
   return (
-    familyOf(checkpoint.config)?.folds !== undefined &&
-    !tensorsOf(checkpoint).some(({ name }) => name.includes(".experts."))
+    familyOf(checkpoint.config)?.folds !== undefined && !hasExperts(checkpoint)
   );
 }
 
 export function chooseMethod(
   checkpoint: Checkpoint,
   { method, engine }: QuantizationRequest,
-): { method?: "balanced"; warnings: string[] } {
+): { method?: "balanced"; engine?: Engine; warnings: string[] } {
+  if (engine) {
+    const fitting = hasExperts(checkpoint)
+      ? omit(engine, ["zero_points"])
+      : engine;
+    return { engine: fitting, warnings: [] };
+  }
   const suits = suitsBalanced(checkpoint);
-  if (engine || !(method ? method === "balanced" : suits)) {
+  if (!(method ? method === "balanced" : suits)) {
     return { warnings: [] };
   }
-  const warning = `The method balanced is untested on ${architectureOf(checkpoint.config)}: few or none of its columns are rescaled, and some of vLLM's kernels for experts refuse zero points.`;
+  const warning = `The method balanced is untested on ${architectureOf(checkpoint.config)}. Few or none of its columns are rescaled, and not every engine loads experts with zero points.`;
   return { method: "balanced", warnings: suits ? [] : [warning] };
 }
 

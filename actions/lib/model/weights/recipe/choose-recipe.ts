@@ -222,7 +222,7 @@ function chooseQuantization(
         request,
       );
       return {
-        recipe: { mode, group_size, ...method, ...tool },
+        recipe: { mode, group_size, ...method },
         warnings: [...warnings, ...untested],
       };
     }
