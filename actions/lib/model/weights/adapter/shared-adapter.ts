@@ -13,7 +13,11 @@ import {
   readJson,
   readText,
 } from "../checkpoint/source.ts";
-import { moduleOf, placeOf } from "../checkpoint/tensor-names.ts";
+import {
+  isAmongExperts,
+  moduleOf,
+  placeOf,
+} from "../checkpoint/tensor-names.ts";
 import { commonName, sortTensors } from "./adapter-tensors.ts";
 import { readLoraConfig } from "./lora-config.ts";
 
@@ -55,7 +59,7 @@ export class UnshareableError extends InputError {
 function isShared(module: string): boolean {
   return (
     placeOf(module) !== undefined &&
-    !module.includes(".experts.") &&
+    !isAmongExperts(module) &&
     SHARED_MODULES.includes(module.slice(module.lastIndexOf(".") + 1))
   );
 }

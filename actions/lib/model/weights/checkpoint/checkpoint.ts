@@ -27,6 +27,7 @@ import {
   readJson,
   readText,
 } from "./source.ts";
+import { isAmongExperts } from "./tensor-names.ts";
 import type { Update } from "./update.ts";
 
 const HEADER_CONCURRENCY = 8;
@@ -150,7 +151,7 @@ function checkFusedExperts(name: string, shards: readonly Shard[]): void {
   const fused = shards
     .flatMap((shard) => shard.tensors)
     .filter((tensor) => tensor.shape.length === 3)
-    .filter((tensor) => tensor.name.includes(".experts."));
+    .filter((tensor) => isAmongExperts(tensor.name));
   const experts = sumBy(fused, ({ shape: [count = 0] }) => count);
   if (experts > MAX_FUSED_EXPERTS) {
     throw new InputError(

@@ -49,3 +49,8 @@ export function isSplitByColumns(tensorName: string): boolean {
 export function isExpert(tensorName: string): boolean {
   return /\.experts\.\d+\./.test(tensorName);
 }
+
+/** Unlike `isExpert`, also true where one tensor holds all of a layer's experts. */
+export function isAmongExperts(name: string): boolean {
+  return name.includes(".experts.");
+}

@@ -9,7 +9,6 @@ import { describeRecipe, weightsName } from "../recipe/recipe.ts";
 import type { Limits } from "../recipe/transfer-limits.ts";
 import { intactAmong } from "../store/read-back.ts";
 import {
-  isReceipt,
   readReceipts,
   removeAll,
   removeReceipts,
@@ -291,7 +290,7 @@ export async function storeWeights(
   const filesStore = filesStoreOf(store, index);
   const verdicts = await verify(filesStore, index.files);
   if (!verdicts.includes(false)) {
-    await removeAll(store, [...present.keys()].filter(isReceipt));
+    await removeReceipts(store, present);
     return { index, reused: true };
   }
   progress.note(

@@ -1,9 +1,11 @@
 // Which method a model's w4a16 gets, and when another would serve it better.
 
 import { omit, sumBy } from "es-toolkit";
+import { formatAmount } from "#base/format.ts";
 import { familyOf } from "../checkpoint/architectures.ts";
 import { type Checkpoint, tensorsOf } from "../checkpoint/checkpoint.ts";
 import { architectureOf } from "../checkpoint/model-config.ts";
+import { isAmongExperts } from "../checkpoint/tensor-names.ts";
 import type { Calibration } from "./calibration.ts";
 import type { Engine } from "./engine-options.ts";
 import type { QuantizationRequest, Recipe } from "./recipe.ts";
@@ -19,7 +21,7 @@ const CHARACTERS_PER_TOKEN = 4;
 
 /** transformers cannot load experts with zero points, and nor can some of vLLM's kernels. */
 function hasExperts(checkpoint: Checkpoint): boolean {
-  return tensorsOf(checkpoint).some(({ name }) => name.includes(".experts."));
+  return tensorsOf(checkpoint).some(({ name }) => isAmongExperts(name));
 }
 
 /** Whether w4a16 is balanced by default. A family has folds only if a test proves them. */
@@ -72,11 +74,9 @@ export function engineWarnings(
   );
   const least = LEAST_TOKENS[engine.method];
   const advice = calibration
-    ? `Give it at least ${least.toLocaleString("en-US")} tokens, or remove the engine and the calibration.`
+    ? `Give it at least ${formatAmount(least)} tokens, or remove the engine and the calibration.`
     : "Remove the engine.";
-  const data = calibration
-    ? `about ${tokens.toLocaleString("en-US")} tokens of`
-    : "no";
+  const data = calibration ? `about ${formatAmount(tokens)} tokens of` : "no";
   return tokens < least
     ? [
         `With ${data} calibration, ${engine.name} is likely to do more damage than the default method, balanced. ${advice}`,

@@ -60,6 +60,9 @@ export async function removeAll(
   });
 }
 
-export async function removeReceipts(store: WeightStore): Promise<void> {
-  await removeAll(store, receiptsAmong(await store.list()));
+export async function removeReceipts(
+  store: WeightStore,
+  present?: ReadonlyMap<string, number>,
+): Promise<void> {
+  await removeAll(store, receiptsAmong(present ?? (await store.list())));
 }
