@@ -8,6 +8,7 @@ dependencies:
   - actionlint
   - etcd
   - kubernetes-server
+  - minio-client
   - minio-server
   - nodejs=24
   - openssh

@@ -1,15 +1,24 @@
 import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 
+const SHARED_WORKERS = {
+  // These tests wait for much of their time. Vitest would cut a percentage at 100.
+  maxWorkers: 2 * availableParallelism(),
+  // A worker keeps its modules and its warm processes from one file to the next.
+  isolate: false,
+};
+
 export default defineConfig({
   test: {
     globalSetup: "test/support/build.ts",
     // Tests mostly wait for processes of their own, so a core kept back would lie idle.
     maxWorkers: "100%",
+    env: { AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: "true" },
     projects: [
       {
         test: {
           name: "fast",
+          ...SHARED_WORKERS,
           include: ["test/**/*.test.ts"],
           exclude: ["test/{gitops,browser,act,vllm,traffic,slow,bench}/**"],
           testTimeout: 60_000,
@@ -19,8 +28,7 @@ export default defineConfig({
       {
         test: {
           name: "gitops",
-          // These tests wait for much of their time. Vitest would cut a percentage at 100.
-          maxWorkers: 2 * availableParallelism(),
+          ...SHARED_WORKERS,
           sequence: { groupOrder: 1 },
           include: ["test/gitops/*.test.ts"],
           globalSetup: "test/support/servers.ts",

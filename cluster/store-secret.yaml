@@ -1,5 +1,5 @@
 # The credentials with which model servers read the weights. paddock init creates this Secret.
-# To do it by hand, fill in a copy outside git, with read-only keys:
+# To do it by hand, fill in a copy outside git, with keys that have store-policy.json:
 #   kubectl apply --filename my-store-secret.yaml
 # If pods get a cloud IAM role, give the role to the service account paddock-weights instead.
 apiVersion: v1

@@ -47,8 +47,8 @@ const FOLDERS = [
   "apps/gateway",
   "apps/gateway/page",
   "apps/local",
-  "apps/doctor",
   "apps/init",
+  "apps/doctor",
   "apps/new",
   "connect",
 ];

@@ -1,5 +1,6 @@
 import { DEFAULT_FACTS, type Facts } from "#apps/init/first-settings.ts";
 import { variable } from "#connect/environment.ts";
+import { gpuFactsOf } from "#connect/init.ts";
 import type { Prompts } from "#connect/prompts.ts";
 import {
   parseEndpoint,
@@ -13,6 +14,7 @@ import {
 export async function gatherFacts(
   flags: Partial<Facts>,
   prompts: Prompts | undefined,
+  lookAtNodes: () => ReturnType<typeof gpuFactsOf>,
 ): Promise<Facts | undefined> {
   const ask = async <T>(
     message: string,
@@ -36,8 +38,10 @@ export async function gatherFacts(
     endpoint: variable("AWS_ENDPOINT_URL_S3") ?? variable("AWS_ENDPOINT_URL"),
     region: variable("AWS_REGION") ?? variable("AWS_DEFAULT_REGION"),
   };
+  const nodes = await lookAtNodes();
   return {
     store,
+    gpusPerNode: nodes.gpusPerNode,
     endpoint:
       flags.endpoint ??
       (prompts
@@ -54,6 +58,7 @@ export async function gatherFacts(
         : shell.region),
     gpuMemory:
       flags.gpuMemory ??
+      nodes.gpuMemory ??
       (await ask(
         "The memory of one GPU, in GiB",
         parseGpuMemory,

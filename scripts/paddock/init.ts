@@ -16,7 +16,7 @@ import { SETTINGS, SYNC, WORKFLOWS } from "#apps/init/template-files.ts";
 import { branchIn } from "#apps/init/templates.ts";
 import { printable } from "#base/documents/printable.ts";
 import type { Supervision } from "#base/progress.ts";
-import { planSetup } from "#connect/init.ts";
+import { contextAsker, gpuFactsOf, planSetup } from "#connect/init.ts";
 import { type Prompts, openPrompts } from "#connect/prompts.ts";
 import { readSetup } from "#spec/settings/read-settings.ts";
 import packageJson from "../../package.json" with { type: "json" };
@@ -31,6 +31,13 @@ export interface InitOptions extends CommonOptions, Partial<Facts> {
   yes?: boolean;
   upgrade?: boolean;
 }
+
+/** The token that init takes may not push, and gh's helper would give it to git in place of the user's own login. */
+const LAST_STEPS = [
+  "GH_TOKEN= git push origin HEAD",
+  "paddock doctor",
+  "unset GH_TOKEN",
+];
 
 interface Target {
   folder: string;
@@ -139,9 +146,11 @@ async function setUp(
             check: parseRelease,
           },
         );
+  const context = contextAsker(options.context, prompts);
   const facts = await gatherFacts(
     options,
     lacksSettings(team) ? prompts : undefined,
+    () => gpuFactsOf(context, signal),
   );
   const { changes, warnings } = planInit(
     team,
@@ -153,7 +162,6 @@ async function setUp(
     facts && firstSettings(facts),
   );
   await writeChanges(folder, changes);
-  const { context } = options;
   const plan = await planSetup(
     { folder, branch, changes, context, prompts },
     signal,
@@ -169,7 +177,7 @@ async function setUp(
     next: [
       ...(all.length > 0 ? ["See to the warnings above."] : []),
       ...(plan.runners
-        ? [...plan.runners, "git push origin HEAD", "paddock doctor"]
+        ? [...plan.runners, ...LAST_STEPS]
         : [
             "Try the example on this machine: paddock run submissions/examples/smollm2.yaml",
           ]),

@@ -1,5 +1,6 @@
-import { join } from "node:path";
-import { chromium, type Browser, type Page } from "playwright-core";
+import { setTimeout as sleep } from "node:timers/promises";
+import { range } from "es-toolkit";
+import type { Browser } from "playwright-core";
 import {
   afterAll,
   beforeAll,
@@ -12,15 +13,19 @@ import { LEADERBOARD_KEY } from "#pipeline/arena/leaderboard/leaderboard-file.ts
 import { ROUTING_KEY } from "#pipeline/arena/leaderboard/routing.ts";
 import { readVotes } from "#pipeline/arena/votes/votes.ts";
 import {
+  OWN_TEMPLATE,
   PATIENTLY,
   TOKEN,
   arena,
   leaderboardOf,
   nameFor,
 } from "../support/gateway.ts";
-import { findProgram } from "../support/programs.ts";
+import {
+  executablePath,
+  launchBrowser,
+  photograph,
+} from "../support/browser.ts";
 
-const executablePath = findProgram("chromium", "apt-get install chromium");
 const MARKUP = '<img src="x" onerror="document.title=1"><b>bold</b>';
 const DESKTOP = { viewport: { width: 1200, height: 760 } };
 const PHONE = { viewport: { width: 360, height: 700 }, hasTouch: true };
@@ -29,6 +34,7 @@ const ROWS = leaderboardOf(
     {
       submission_id: "ant_v2",
       display_name: "Ant",
+      name: "support-fp8",
       rank: 1,
       group: 0,
       celo_rating: 1042.4,
@@ -68,29 +74,20 @@ const ROWS = leaderboardOf(
   "ant_v1",
 );
 
-/** In both colour schemes, if PADDOCK_TEST_SCREENSHOTS names a folder. */
-async function photograph(page: Page, name: string) {
-  const folder = process.env["PADDOCK_TEST_SCREENSHOTS"];
-  for (const colorScheme of folder ? (["dark", "light"] as const) : []) {
-    await page.emulateMedia({ colorScheme });
-    await page.screenshot({
-      path: join(folder ?? "", `${name}-${colorScheme}.png`),
-    });
-  }
-}
-
 describe.skipIf(executablePath === undefined)("the gateway's page", () => {
   let browser: Browser;
   beforeAll(async () => {
-    browser = await chromium.launch({
-      executablePath,
-      args: ["--disable-gpu", "--disable-quic"],
-    });
+    browser = await launchBrowser();
   });
   afterAll(() => browser.close());
 
   /** Both models have the model_name Ant. */
-  async function open({ token = "", view = "", device = DESKTOP } = {}) {
+  async function open({
+    token = "",
+    view = "",
+    device = DESKTOP,
+    settings = {},
+  } = {}) {
     const world = await arena(undefined, { PADDOCK_GATEWAY_TOKEN: token });
     const ant = (id: string) => ({ ...world.route(id), name: "Ant" });
     await world.publish(
@@ -98,7 +95,7 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
       [],
       [nameFor("support", "ant_v2")],
     );
-    const gateway = await world.start();
+    const gateway = await world.start({ settings });
     const context = await browser.newContext(device);
     const page = await context.newPage();
     const troubles: string[] = [];
@@ -173,7 +170,9 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     for (const key of ["Shift+Tab", "Shift+Tab", "Enter"]) {
       await page.keyboard.press(key);
     }
-    await expectText(".won h3").toBe(`B\nAnt\n${model}\nYour choice`);
+    await expectText(".won h3").toBe(
+      `B\n${model === "ant_v2" ? "support\n" : ""}Ant\n${model}\nYour choice`,
+    );
     expect((await votes()).toJSON().pairs).toEqual([
       model === "ant_v1" ? [0, 1, 1, 0, 0] : [0, 1, 0, 1, 0],
     ]);
@@ -183,8 +182,8 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     await photograph(page, "battle");
     expect(engine.prompts.at(-1)).toContain(`Bot: ${reply}\nUser: And then?`);
     expect(await page.locator("#model option").allTextContents()).toEqual([
-      "Ant (ant_v1)",
-      "support · Ant (ant_v2)",
+      "Ant · ant_v1",
+      "support · Ant · ant_v2",
     ]);
   });
 
@@ -307,7 +306,7 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     engine.down.add("ant_v2");
     await say("Hello");
     await expectText("#problem").toBe(
-      "The model did not answer. Try again. Your message is kept below.",
+      "ant_v2 did not answer. Try again. The gateway's log has the cause. Your message is kept below.",
     );
     await expectDraft().toBe("Hello");
 
@@ -319,7 +318,7 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     await expect.poll(gateway.models, PATIENTLY).toContain("ant_v3");
     await message.press("Enter");
     await expectText("#notice").toBe(
-      "Ant (ant_v2) is no longer deployed. Your next message goes to Ant (ant_v3).",
+      "support · Ant · ant_v2 is no longer deployed. Your next message goes to support · Ant · ant_v3.",
     );
     await expectDraft().toBe("Hello");
     await photograph(page, "torn-down");
@@ -364,7 +363,7 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     await photograph(page, "leaderboard");
     const rows = await page.locator("tbody tr").allInnerTexts();
     expect(rows[0]).toMatch(
-      /Ant\s+ant_v2\s+1042 1021–1063\s+1,200\s+56.0%\s+93.0%/,
+      /support-fp8\s+Ant\s+ant_v2\s+1042 1021–1063\s+1,200\s+56.0%\s+93.0%/,
     );
     expect(rows[1]).toMatch(/Anchor\s+ant_v1\s+1000 fixed/);
     expect(rows[2]).toContain(
@@ -374,16 +373,206 @@ describe.skipIf(executablePath === undefined)("the gateway's page", () => {
     expect(rows[3]).toContain(
       "No rank: it has 12 of the 100 battles that a rating needs, and its replies are not limited to the ranking's 64 tokens.",
     );
-    // The first interval is the last third of the scale from 937 to 1063.
+    await expectText("thead").toMatch(
+      /Dashed: Ant · ant_v1\s+900\s+950\s+1000\s+1050\s+1100/,
+    );
     const [plot, bar] = await Promise.all(
-      [".plot", ".interval"].map((one) =>
+      ["tbody .plot", ".interval"].map((one) =>
         page.locator(one).first().boundingBox(),
       ),
     );
     const width = plot?.width ?? 0;
-    expect(((bar?.x ?? 0) - (plot?.x ?? 0)) / width).toBeCloseTo(2 / 3);
-    expect((bar?.width ?? 0) / width).toBeCloseTo(1 / 3);
+    expect(((bar?.x ?? 0) - (plot?.x ?? 0)) / width).toBeCloseTo(121 / 200);
+    expect((bar?.width ?? 0) / width).toBeCloseTo(42 / 200);
+    expect(width).toBeGreaterThan(400);
   });
+
+  test("arithmetic, ranges and code keep their signs, and a reply can be seen raw", async () => {
+    const { engine, page, say, expectText } = await open({ view: "#chat" });
+    const literal = String.raw`2*3*4, x**2 + y**2, (a)*(b)*(c), 3~5 days, or 7~10, __init__, _a_ and \(x\)`;
+    const text = `${literal}\n\n**Bold**, ~~gone~~\n\n1. one\n7. seven`;
+    engine.textOf = () => text;
+    await say("Hello");
+    await expectText(".formatted li:last-child").toBe("seven");
+    await expectText(".formatted > p:first-child").toBe(literal);
+    expect(
+      await page.locator(".formatted :is(em, strong, del)").allInnerTexts(),
+    ).toEqual(["Bold", "gone"]);
+    expect(await page.locator("li[value='7']").count()).toBe(1);
+    await page.getByLabel("Raw").check();
+    await expectText(".reply").toContain(text);
+    expect(await page.locator(".formatted").isVisible()).toBe(false);
+  });
+
+  test("a reply that is cut off can be tried again, and is never sent as history", async () => {
+    const { engine, page, say, message, button, expectText, expectDraft } =
+      await open({ view: "#chat" });
+    const cutOff = async (text: string) => {
+      const release = engine.hold("midway");
+      await say(text);
+      await page.locator("[aria-busy=true] .formatted").waitFor();
+      engine.down.add("ant_v1");
+      release();
+      await button("Try again").waitFor();
+      engine.down.clear();
+    };
+    await cutOff("One");
+    await photograph(page, "cut-off");
+    await message.fill("A draft");
+    await button("Try again").click();
+    await expectText("#log").toMatch(/^One\s+Ant\s+ant_v1\s+ant_v1 says 0$/);
+    await expectDraft().toBe("A draft");
+    await cutOff("Two");
+    await say("Three");
+    await expectText("#log").toMatch(/Three.*says 0/s);
+    expect(engine.prompts.at(-1)).toContain(
+      "User: One\nBot: ant_v1 says 0\nUser: Three",
+    );
+  });
+
+  test("an error stays with its own conversation", async () => {
+    const { engine, page, say, button, expectText } = await open({
+      view: "#chat",
+    });
+    const release = engine.hold();
+    await say("First");
+    await button("New conversation").click();
+    engine.down.add("ant_v1");
+    release();
+    // The page checks the gateway once it has dealt with a failure.
+    await page.waitForRequest("**/models");
+    expect(await page.locator("#problem").textContent()).toBe("");
+    await button("First").click();
+    await expectText("#problem").toContain("ant_v1 did not answer.");
+  });
+
+  test("a rate limit is called that", async () => {
+    const { gateway, page, expectText } = await open({
+      settings: { requests_per_minute: 2 },
+    });
+    await gateway.models();
+    await page.reload();
+    await expectText("#notice").toContain("more than 2 requests in a minute");
+    expect(await page.locator("body").innerText()).not.toContain("No model");
+  });
+
+  test("a slow vote shows, and one whose answer was lost stands", async () => {
+    const { page, say, button, expectText, votes } = await open();
+    await say("Hello");
+    let lose = () => {};
+    const isLost = new Promise<void>((resolve) => (lose = resolve));
+    await page.route(
+      "**/vote",
+      async (route) => {
+        await route.fetch();
+        await isLost;
+        await route.abort();
+      },
+      { times: 1 },
+    );
+    await button("A is better").hover();
+    await photograph(page, "hover");
+    const look =
+      "getComputedStyle(document.querySelector('.reply')).borderStyle";
+    expect(await page.evaluate(look)).toBe("dashed");
+    await button("A is better").click();
+    await expectText("#sending").toBe("Sending your vote…");
+    lose();
+    await expectText("#problem").toContain("may not have been counted");
+    await button("B is better").click();
+    await expectText("#log").toContain(
+      "You chose A. That first vote had been counted",
+    );
+    await expectText(".won h3").toMatch(/^A\n/);
+    expect((await votes()).battles).toBe(1);
+  });
+
+  test("a model that thinks for longer than the time limit still battles, and its thinking folds while it streams", async () => {
+    const { engine, ant, publish, gateway, page, say, button, expectText } =
+      await open({ settings: { timeout_s: 2 } });
+    await publish(
+      ["ant_v1", "ant_v2", "ant_v3"].map((id) => ({
+        ...ant(id),
+        ...OWN_TEMPLATE,
+        thinking: true,
+        reasoning_parser: "qwen3",
+      })),
+    );
+    await expect.poll(gateway.models, PATIENTLY).toHaveLength(3);
+    engine.answer = async (response) => {
+      const send = (delta: object, finish_reason?: string) =>
+        response.write(
+          `data: ${JSON.stringify({ choices: [{ delta, finish_reason }] })}\n\n`,
+        );
+      response.writeHead(200, { "content-type": "text/event-stream" });
+      for (const number of range(60)) {
+        send({ reasoning: `thought ${number} ` });
+        await sleep(50);
+      }
+      send({ content: "Done." }, "stop");
+      response.end();
+    };
+    await say("Hello");
+    await button("Skip").click();
+    await page.getByRole("link", { name: "Chat" }).click();
+    await say("Again");
+    await page.getByText("Thinking").click({ delay: 200 });
+    await expect
+      .poll(() => page.locator("#log details").textContent(), PATIENTLY)
+      .toContain("thought 30");
+    expect(await page.locator("#log details[open]").count()).toBe(0);
+    await expectText(".turn:last-child").toContain("Done.");
+  });
+
+  test("after a sign-in and a reload, a long battle opens at its last turn", async () => {
+    const { engine, page, say, button } = await open({ token: TOKEN });
+    await page.getByLabel("Team token").fill(TOKEN);
+    await button("Sign in").click();
+    engine.textOf = () => "A long reply. ".repeat(150);
+    await say("One");
+    await button("Skip").click();
+    await say("Two");
+    await button("Skip").waitFor();
+    await page.reload();
+    await expect
+      .poll(() =>
+        page.evaluate(
+          "scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight",
+        ),
+      )
+      .toBeLessThan(2);
+    expect(await page.evaluate("scroller.scrollTop")).toBeGreaterThan(500);
+  });
+
+  test.for([DESKTOP, PHONE])(
+    "with a hundred ranks, the axis stays in view and no rank wraps: %j",
+    async (device) => {
+      const { store, page, expectText } = await open({ device });
+      const rows = range(1, 101).map((rank) => ({
+        submission_id: `model_v${rank}`,
+        name: `sweep/step-${rank}`,
+        rank,
+        group: 0,
+        celo_rating: 1100 - 2 * rank,
+        ci95: [1094 - 2 * rank, 1106 - 2 * rank] as [number, number],
+      }));
+      await store.write(LEADERBOARD_KEY, leaderboardOf(rows, "model_v50"));
+      await sleep(500);
+      await page.getByRole("link", { name: "Leaderboard" }).click();
+      await expectText("#board").toContain("sweep/step-100");
+      await page.locator("tbody tr").last().scrollIntoViewIfNeeded();
+      await photograph(page, `hundred-${device.viewport.width}`);
+      expect(
+        (await page.locator(".tick").first().boundingBox())?.y,
+      ).toBeGreaterThan(0);
+      const lines =
+        "(r => (r.selectNodeContents([...document.querySelectorAll('.rank')].at(-1)), r.getClientRects().length))(new Range())";
+      expect(
+        (await page.locator(".plot").last().boundingBox())?.width,
+      ).toBeGreaterThan(240);
+      expect(await page.evaluate(lines)).toBe(1);
+    },
+  );
 
   test("nothing scrolls sideways on a phone", async () => {
     const { engine, store, page, say, button, expectText, overflowing } =

@@ -151,7 +151,7 @@ describe.skipIf(unavailable || !hasSsh)("a deploy key", () => {
       [makeKey(...pem, "-N", "a passphrase").privateKey, /has a passphrase/],
       [key.replaceAll("\n", " "), /does not begin with.* line breaks/],
       [key.slice(0, -80), /damaged or incomplete\. Make a key/],
-      [key, /OpenSSH is not installed.*openssh-client/, { PATH: onlyGit }],
+      [key, /ssh-agent is not installed.*openssh-client/, { PATH: onlyGit }],
       [
         key,
         /keys of 127.0.0.1 are unknown.*ssh-keyscan/,

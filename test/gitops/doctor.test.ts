@@ -10,6 +10,7 @@ import { parse, stringify } from "yaml";
 import { locateOnGitHub } from "#adapters/github/remote.ts";
 import { connect, kubeconfigFor } from "../support/cluster/api.ts";
 import type { Access } from "../support/cluster/control-plane.ts";
+import { SMALL_NODE } from "../support/cluster/platform.ts";
 import { hasSsh, startSshServer } from "../support/github/ssh-server.ts";
 import { sendJson, serve } from "../support/http.ts";
 import {
@@ -48,8 +49,11 @@ async function equip({ cluster: { namespace } }: World) {
   const api = connect(controlPlane());
   onTestFinished(() => api.close());
   const node = `/api/v1/nodes/${namespace}`;
-  const gpus = { "nvidia.com/gpu": "4" };
-  await api.patch(node, { metadata: { labels: { pool: namespace } } });
+  const gpus = { ...SMALL_NODE, "nvidia.com/gpu": "4" };
+  await api.patch(node, {
+    metadata: { labels: { pool: namespace } },
+    spec: { taints: [] },
+  });
   await api.patch(`${node}/status`, {
     status: { capacity: gpus, allocatable: gpus },
   });
@@ -257,6 +261,7 @@ describe.skipIf(unavailable)("paddock doctor", () => {
         "Judge",
         "Reward model default",
         "GitHub",
+        "Runners",
         "Workflows",
       ],
     });
@@ -277,7 +282,7 @@ describe.skipIf(unavailable)("paddock doctor", () => {
         /^warning GitHub: Could not list .*administrator's token/,
         /^warning GitHub: .*Actions are enabled.*administrator's token/,
         /^warning GitHub: .*Actions policies.*administrator's token/,
-        /^warning GitHub: .*list the runners.*administrator's token/,
+        /^warning Runners: .*list the runners.*administrator's token/,
       ),
     });
     expect(await world.storedKeys()).toEqual([]);
@@ -517,7 +522,7 @@ describe.skipIf(unavailable)("paddock doctor", () => {
         /^failed GitHub: .*every branch.*deployment branch main/,
         /^failed GitHub: Actions are disabled\. Enable/,
         /^warning GitHub: .*gh label create paddock:preview/,
-        /^warning GitHub: .*for runners\.upload \(self-hosted, gpu\)\. Register/,
+        /^warning Runners: .*for runners\.upload \(self-hosted, gpu\)\. Register/,
       ),
     );
     expect(status).toBe(3);
@@ -585,11 +590,11 @@ describe.skipIf(unavailable)("paddock doctor", () => {
         ),
       ),
     );
-    expect(expired.troubles.at(-1)).toMatch(
-      /^failed GitHub: .*Bad credentials.*a valid token/,
+    expect(expired.troubles.join("\n")).toMatch(
+      /^failed GitHub: .*Bad credentials.*a valid token/m,
     );
-    expect(misplaced.troubles.at(-1)).toMatch(
-      /^failed GitHub: Could not read.*repository's address/,
+    expect(misplaced.troubles.join("\n")).toMatch(
+      /^failed GitHub: Could not read.*repository's address/m,
     );
     expect(refused).toMatchObject({
       status: 3,
@@ -617,6 +622,8 @@ describe.skipIf(unavailable)("paddock doctor", () => {
         /^failed Cluster main: The kubeconfig cannot be read.*kubectl/,
         /^failed Judge: The check timed out after 20 s/,
         /^failed GitHub: The check timed out after 20 s/,
+        /^warning Runners: No runner .*runners.upload/,
+        /^warning Runners: No runner .*runners.cluster/,
       ),
     });
   });

@@ -1,4 +1,4 @@
-import { cpSync } from "node:fs";
+import { cpSync, readFileSync } from "node:fs";
 import {
   afterAll,
   assert,
@@ -9,9 +9,12 @@ import {
   onTestFinished,
   test,
 } from "vitest";
+import { parse } from "yaml";
+import { withStore } from "#apps/init/templates.ts";
 import { newRepository, runInit } from "../apps/init/new-repository.ts";
 import { FIXTURE, readFolder } from "../release/fixture.ts";
 import { connect, kubeconfigFor, tolerate } from "../support/cluster/api.ts";
+import { addNode, installArc } from "../support/cluster/platform.ts";
 import { runGit } from "../support/github/repository.ts";
 import { findMinio, startMinio } from "../support/minio.ts";
 import { startHub } from "../support/hub.ts";
@@ -24,9 +27,9 @@ const NAMESPACE = "/api/v1/namespaces/paddock";
 const RUNNER_SECRET =
   "/api/v1/namespaces/paddock-runners/secrets/paddock-github-app";
 const CREDENTIALS = {
-  GATEWAY_AWS_ACCESS_KEY_ID: "the-gateways-id",
+  GATEWAY_AWS_ACCESS_KEY_ID: "the-gateways",
   GATEWAY_AWS_SECRET_ACCESS_KEY: "the-gateways-key",
-  POD_AWS_ACCESS_KEY_ID: "the-pods-id",
+  POD_AWS_ACCESS_KEY_ID: "the-pods",
   POD_AWS_SECRET_ACCESS_KEY: "the-pods-key",
   PADDOCK_RUNNER_TOKEN: "the-runners-token",
 };
@@ -49,6 +52,16 @@ describe.skipIf(!access || !program)("init in a cluster", () => {
   let minio: Awaited<ReturnType<typeof startMinio>>;
   beforeAll(async () => {
     minio = await startMinio(program ?? "", BUCKET);
+    const policy = (path: string) =>
+      withStore(
+        readFileSync(`cluster/${path}`, "utf8"),
+        `s3://${BUCKET}/first`,
+      );
+    await minio.addUser("the-pods", policy("store-policy.json"));
+    await minio.addUser("the-gateways", policy("gateway/store-policy.json"));
+    const narrow = JSON.parse(policy("store-policy.json"));
+    narrow.Statement[0].Condition = { StringLike: { "s3:prefix": "first/*" } };
+    await minio.addUser("narrow", JSON.stringify(narrow));
   });
   afterAll(() => minio.stop());
 
@@ -75,6 +88,30 @@ describe.skipIf(!access || !program)("init in a cluster", () => {
     );
   });
 
+  test("keys that are limited to the prefix are refused before a pod needs them", async () => {
+    const { KUBECONFIG } = administer();
+    const { cwd, env } = await newRepository();
+    const { steps, warnings } = await runInit(
+      [`--store=s3://${BUCKET}/first`, "--context=test"],
+      {
+        cwd,
+        env: {
+          ...env,
+          ...minio.env,
+          KUBECONFIG,
+          POD_AWS_ACCESS_KEY_ID: "narrow",
+          POD_AWS_SECRET_ACCESS_KEY: "narrow-key",
+        },
+      },
+    );
+    expect(warnings).toContainEqual(
+      expect.stringMatching(
+        /^Pods could not start.*HeadBucket.*cluster\/store-policy.json/,
+      ),
+    );
+    expect(JSON.stringify(steps)).not.toContain("paddock-store");
+  });
+
   test("one run gives jobs, pods and runners their credentials, and doctor leads on to a pull request", async () => {
     const { api, KUBECONFIG, server, ca } = administer();
     const { github, cwd, env: usual, writes } = await newRepository();
@@ -92,6 +129,12 @@ describe.skipIf(!access || !program)("init in a cluster", () => {
       "--context=test",
       "--yes",
     ];
+    const node = "/api/v1/nodes/first-l40s";
+    await addNode(api, "first-l40s", {
+      labels: { "nvidia.com/gpu.memory": "46068" },
+      resources: { "nvidia.com/gpu": "8" },
+    });
+    onTestFinished(() => api.remove(node));
     const running = runInit(args, { cwd, env });
     // The tests' control plane has no token controller, so this does its work.
     const tokenSecret = `${NAMESPACE}/secrets/paddock-deployer-token`;
@@ -113,13 +156,21 @@ describe.skipIf(!access || !program)("init in a cluster", () => {
 
     expect(result.warnings).toEqual([]);
     expect(result.next).toEqual([
-      expect.stringMatching(/^helm .*scale-set-controller /),
+      expect.stringMatching(/^helm .*scale-set-controller --version 0\.14\.2 /),
       expect.stringMatching(
-        /^helm .*githubConfigUrl=https:\/\/github.com\/team\/models$/,
+        /^helm .*paddock-cluster .*--version 0\.14\.2 .*githubConfigUrl=https:\/\/github.com\/team\/models$/,
       ),
-      "git push origin HEAD",
+      expect.stringMatching(/^helm .*paddock-upload .*--version 0\.14\.2 /),
+      "GH_TOKEN= git push origin HEAD",
       "paddock doctor",
+      "unset GH_TOKEN",
     ]);
+    const settings = parse(readFileSync(`${cwd}/paddock.yaml`, "utf8"));
+    expect(settings.clusters.main.gpu).toEqual({
+      memory_gib: 44.9,
+      per_node: 8,
+    });
+    expect(settings.runners.upload).not.toEqual(settings.runners.cluster);
     expect(
       (await api.get(`${NAMESPACE}/secrets/paddock-store`)).data,
     ).toMatchObject({
@@ -172,8 +223,42 @@ describe.skipIf(!access || !program)("init in a cluster", () => {
       /\n0 failures.*\nNext: .*paddock new MODEL, and open a pull request.*\n$/,
     );
     expect(await doctor({})).toMatch(
-      /The runners' account may change nothing in paddock[^]*has no KEDA[^]*first run of Sync deploys the gateway/,
+      /paddock-store can read the bucket[^]*paddock-gateway can read the bucket[^]*The runners' account may change nothing in paddock[^]*has no KEDA[^]*first run of Sync deploys the gateway[^]*failed +Runners: .*controller is not installed/,
     );
+
+    // The controller has deleted the scale sets, which were of a later version.
+    const addScaleSet = await installArc(api, "0.13.1");
+    expect(await doctor({})).toMatch(
+      /failed +Runners: There is no scale set for runners.upload.*at 0\.13\.1, and deletes.*\n +Run helm [^&]*--version 0\.13\.1 /,
+    );
+    expect((await runInit(args, { cwd, env })).next.slice(0, 2)).toEqual([
+      expect.stringMatching(/paddock-cluster .*--version 0\.13\.1 /),
+      expect.stringMatching(/paddock-upload .*--version 0\.13\.1 /),
+    ]);
+    await addScaleSet(
+      "paddock-cluster",
+      { "runner-scale-set-id": "1" },
+      { maxRunners: 8 },
+    );
+    await addScaleSet("paddock-upload", {}, {});
+    await api.patch(`${NAMESPACE}/secrets/paddock-store`, {
+      stringData: {
+        AWS_ACCESS_KEY_ID: "narrow",
+        AWS_SECRET_ACCESS_KEY: "narrow-key",
+      },
+    });
+    expect(await doctor({})).toMatch(
+      /failed +Cluster main: Pods cannot start.*HeadBucket[^]*failed +Runners: The scale set paddock-upload has not registered[^]*ok +Runners: The scale set paddock-cluster serves/,
+    );
+    writeFile(
+      cwd,
+      "shared.yaml",
+      "clusters: {main: {}}\nrunners: {upload: paddock-cluster, cluster: paddock-cluster}\n" +
+        `store: s3://${BUCKET}/first`,
+    );
+    expect(
+      (await paddock(["doctor", "--config=shared.yaml"], { cwd, env })).stdout,
+    ).toMatch(/warning +Runners: One run's 16 uploads can take all 8 runners/);
 
     github.setup.secrets.environment.pop();
     expect(await doctor({ KUBECONFIG_TEXT })).toMatch(

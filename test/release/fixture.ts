@@ -68,3 +68,8 @@ export function withoutMoved(record: object) {
     MOVED.test(key) ? undefined : value,
   );
 }
+
+/** A new pod requests fewer cores and less memory than a release's did. */
+export function withoutRequests(manifest: string) {
+  return manifest.replaceAll(/^( +)requests:\n(\1 .*\n)+/gm, "");
+}

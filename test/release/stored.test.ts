@@ -27,6 +27,7 @@ import {
   STATES_FIXTURE,
   openFixture,
   withoutMoved,
+  withoutRequests,
 } from "./fixture.ts";
 import { restore } from "./restore.ts";
 
@@ -121,8 +122,10 @@ describe.each([first, second])("$folder", (fixture) => {
         "",
       ),
     );
-    expect(new Set(rendered)).toEqual(
-      new Set(under("git/manifests/main/org-model").map(text)),
+    expect(new Set(rendered.map(withoutRequests))).toEqual(
+      new Set(
+        under("git/manifests/main/org-model").map(text).map(withoutRequests),
+      ),
     );
   });
 

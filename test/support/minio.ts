@@ -1,6 +1,8 @@
-import { mkdtempSync, rmSync } from "node:fs";
+import { execFile } from "node:child_process";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
+import { promisify } from "node:util";
 import { CreateBucketCommand, S3Client } from "@aws-sdk/client-s3";
 import getPort from "get-port";
 import pRetry from "p-retry";
@@ -61,6 +63,27 @@ export async function startMinio(
       AWS_ENDPOINT_URL: endpoint,
       AWS_ACCESS_KEY_ID: credentials.accessKeyId,
       AWS_SECRET_ACCESS_KEY: credentials.secretAccessKey,
+    },
+    /** Makes a user whose only rights are this policy's. Its secret key is `${name}-key`. */
+    async addUser(name: string, policy: string) {
+      const file = join(folder, `${name}.json`);
+      writeFileSync(file, policy);
+      const { accessKeyId, secretAccessKey } = credentials;
+      const env = {
+        MC_CONFIG_DIR: join(folder, "mc"),
+        MC_HOST_own: `http://${accessKeyId}:${secretAccessKey}@${address}`,
+      };
+      for (const args of [
+        ["user", "add", "own", name, `${name}-key`],
+        ["policy", "create", "own", name, file],
+        ["policy", "attach", "own", name, `--user=${name}`],
+      ]) {
+        await promisify(execFile)(
+          join(dirname(program), "mc"),
+          ["admin", ...args],
+          { env: { ...process.env, ...env } },
+        );
+      }
     },
     async stop() {
       client.destroy();

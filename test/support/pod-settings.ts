@@ -28,6 +28,8 @@ export const POD_SETTINGS = {
     },
   },
   image_pull_secrets: ["registry"],
+  resources: { cpu: 1.5, memory_gib: 12 },
+  env: { VLLM_ENABLE_CUDA_COMPATIBILITY: "1", PRICE: "$(HOME)" },
   runtime_class: "nvidia",
   priority_class: "serving",
   labels: { team: "chat", "example.com/cost-centre": "42" },

@@ -11,6 +11,7 @@ import type { KubeAccess } from "#adapters/kube/api.ts";
 import type { S3Access } from "#adapters/s3/bucket.ts";
 import type { S3Objects } from "#adapters/s3/objects.ts";
 import type { S3Store } from "#adapters/s3/store.ts";
+import type { TryKeys } from "#adapters/s3/try-keys.ts";
 import { withDeadline } from "#base/deadline.ts";
 import type { OpenFile } from "#base/documents/data-file.ts";
 import { InputError, PlatformError } from "#base/errors.ts";
@@ -36,7 +37,7 @@ import {
 import type { WeightsIndex } from "#model/weights/store/weights-index.ts";
 import { type Placement, weightsRootOf } from "#pipeline/record/placement.ts";
 import type { Adapters } from "#pipeline/stages/adapters.ts";
-import { weightsUrlIn } from "#serving/manifest/cluster-spec.ts";
+import { storeOf, weightsUrlIn } from "#serving/manifest/cluster-spec.ts";
 import type { Cluster } from "#spec/settings/cluster-schema.ts";
 import type { Settings } from "#spec/settings/schema.ts";
 import { idTokenAccess, proxies, variable } from "./environment.ts";
@@ -218,6 +219,15 @@ export async function openBucket(
   return new S3Objects(settings.store.url, s3Access(settings, signal), signal);
 }
 
+export async function openKeyTrier(
+  settings: Settings,
+  { store = settings.store }: Cluster,
+  signal: AbortSignal,
+): Promise<TryKeys> {
+  const { keyTrier } = await import("#adapters/s3/try-keys.ts");
+  return keyTrier(store.url, s3Access({ ...settings, store }, signal), signal);
+}
+
 /** The names in a folder or under an s3:// URL. None if it is a file, or does not exist. */
 export async function listNames(
   place: string,
@@ -255,10 +265,10 @@ async function findElsewhere(
   settings: Settings,
   signal: AbortSignal,
 ): Promise<FoundWeights[]> {
-  const storeOf = (cluster: string): Settings["store"] =>
-    settings.clusters[cluster]?.store ?? settings.store;
   const stores = uniqBy(
-    [service.cluster, ...Object.keys(settings.clusters)].map(storeOf),
+    [service.cluster, ...Object.keys(settings.clusters)].map((name) =>
+      storeOf(settings, name),
+    ),
     ({ url, endpoint }) => `${endpoint} ${url}`,
   );
   // This runner may be unable to reach another cluster's store.
@@ -290,19 +300,19 @@ export function bucketAdapters(
   settings: Settings,
   openFile: OpenFile,
 ): Omit<Adapters, "serving"> {
-  const storeOf: Adapters["openStore"] = ({ service }, signal) => {
-    const store = settings.clusters[service.cluster]?.store ?? settings.store;
+  const open: Adapters["openStore"] = ({ service }, signal) => {
+    const store = storeOf(settings, service.cluster);
     return openStore(weightsRootOf(service), { ...settings, store }, signal);
   };
   return {
     settings,
     openSource: (model, signal) => openSource(model, settings, signal),
-    openStore: storeOf,
+    openStore: open,
     findStored(placement, signal) {
       // A hosted runner may be unable to reach the store, and that must not stall a check.
       const deadline = withDeadline(signal, STORE_LOOKUP_TIMEOUT_MS);
       const find = async (): Promise<WeightsIndex | null> => {
-        const store = await storeOf(placement, deadline);
+        const store = await open(placement, deadline);
         return (
           (await findCompleteWeights(store, placement.weights.name)) ?? null
         );

@@ -37,11 +37,11 @@ export async function checkFile(
       : await tolerate(supervision, async () =>
           (await openTerminalRun(remote, supervision)).state.read(),
         );
-  const checked = readManagedFile(
-    path ?? file,
-    await readTextFile(file),
-    settings,
-  );
+  // Only a file that a merge would deploy is held to the runners' sources.
+  const checked = {
+    ...readManagedFile(path ?? "", await readTextFile(file), settings),
+    path: path ?? file,
+  };
   const proposal: Proposal = {
     settings,
     records: tip?.records ?? [],

@@ -1,9 +1,12 @@
 // The components that `paddock doctor` checks. No adapter is opened for an unconfigured component.
 
 import { isDeepStrictEqual } from "node:util";
+import { compact } from "es-toolkit";
+import pMap from "p-map";
 import { Git } from "#adapters/git/git.ts";
 import { GitHub } from "#adapters/github/github.ts";
-import { locateOnGitHub } from "#adapters/github/remote.ts";
+import { locateOnGitHub, webUrlOf } from "#adapters/github/remote.ts";
+import { onlineRunners } from "#adapters/github/setup.ts";
 import { KubeApi } from "#adapters/kube/api.ts";
 import { Inspector } from "#adapters/kube/inspector.ts";
 import { type OpenBucket, checkBucket } from "#apps/doctor/bucket.ts";
@@ -17,17 +20,19 @@ import {
   warning,
 } from "#apps/doctor/finding.ts";
 import { checkGateway } from "#apps/doctor/gateway.ts";
-import { checkGitHub } from "#apps/doctor/github.ts";
+import { apiFailure, checkGitHub } from "#apps/doctor/github.ts";
 import { checkHub } from "#apps/doctor/hub.ts";
 import { checkJudge } from "#apps/doctor/judge.ts";
 import { type OidcCheck, withOidc } from "#apps/doctor/oidc.ts";
 import { checkPairJudge } from "#apps/doctor/pair-judge.ts";
 import { checkRewardModel } from "#apps/doctor/reward-model.ts";
+import { checkRunners } from "#apps/doctor/runners.ts";
 import { checkWorkflows } from "#apps/doctor/workflows.ts";
 import { parseJson } from "#base/documents/parse-json.ts";
 import { rememberSecret } from "#base/documents/secrets.ts";
 import { remoteUrl } from "#base/io/git-process.ts";
 import { retry } from "#base/retry.ts";
+import { orElse } from "#base/tolerate.ts";
 import {
   ROUTING_KEY,
   routingSchema,
@@ -35,6 +40,7 @@ import {
 import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
 import { pairJudgeOf } from "#serving/evaluation/judge.ts";
 import { gatewayNameOf } from "#serving/manifest/traffic.ts";
+import type { Cluster } from "#spec/settings/cluster-schema.ts";
 import type { Setup } from "#spec/settings/read-settings.ts";
 import { type Settings, settingsSchema } from "#spec/settings/schema.ts";
 import {
@@ -42,6 +48,7 @@ import {
   openBucket,
   openBucketStore,
   openHub,
+  openKeyTrier,
 } from "./adapters.ts";
 import { deployKeyFor } from "./deploy-key.ts";
 import { idTokenAccess, proxies, variable } from "./environment.ts";
@@ -144,24 +151,28 @@ async function defaultBranchOf(
   return (await git.tips([])).head ?? "main";
 }
 
-function clusterParts(
-  { clusters, installation, gateway }: Settings,
-  remote: string,
-): Part[] {
+function inspectorOf(cluster: Cluster, signal: AbortSignal): Inspector {
+  return new Inspector(
+    new KubeApi(kubeAccess(cluster), signal),
+    cluster.namespace,
+  );
+}
+
+function clusterParts(settings: Settings, remote: string): Part[] {
+  const { clusters, installation, gateway } = settings;
   return Object.entries(clusters).map(([name, cluster]) => ({
     name: `Cluster ${name}`,
     async *check(signal) {
-      const access = kubeAccess(cluster);
-      const api = new KubeApi(access, signal);
-      const inspector = new Inspector(api, cluster.namespace);
+      const inspector = inspectorOf(cluster, signal);
       const checks = checkCluster(
         inspector,
         {
           cluster,
           installation,
           hasGateway: gateway.cluster === name,
-          isOidc: access.idToken !== undefined,
+          isOidc: kubeAccess(cluster).idToken !== undefined,
           defaultBranch: () => defaultBranchOf(remote, signal),
+          tryKeys: await openKeyTrier(settings, cluster, signal),
         },
         signal,
       );
@@ -189,10 +200,7 @@ function gatewayPart(settings: Settings): Part {
     name: "Gateway",
     async *check(signal) {
       const { namespace } = cluster;
-      const inspector = new Inspector(
-        new KubeApi(kubeAccess(cluster), signal),
-        namespace,
-      );
+      const inspector = inspectorOf(cluster, signal);
       const routing = await (
         await openBucket(settings, signal)
       ).read(ROUTING_KEY);
@@ -245,7 +253,7 @@ function openGitHub(url: string, signal: AbortSignal): GitHub | Finding {
   rememberSecret(token);
   if (token === undefined) {
     return warning(
-      "Without a token, branch rules, the environment, the label and runners are not checked.",
+      "Without a token, branch rules, the environment and the label are not checked.",
       "Set GH_TOKEN, for example to the output of gh auth token.",
     );
   }
@@ -274,6 +282,31 @@ function gitHubPart(settings: Settings, remote: string): Part {
   };
 }
 
+function runnersPart(settings: Settings, remote: string): Part {
+  return {
+    name: "Runners",
+    async *check(signal) {
+      const url = await remoteUrl(remote);
+      const github = openGitHub(url, signal);
+      // A cluster's own part reports why it cannot be reached.
+      const arcs = await pMap(Object.values(settings.clusters), (cluster) =>
+        orElse(
+          signal,
+          () => inspectorOf(cluster, signal).arc(),
+          () => undefined,
+        ),
+      );
+      yield* await checkRunners(settings, {
+        arcs: compact(arcs),
+        online: async () => ("status" in github ? [] : onlineRunners(github)),
+        repositoryUrl: webUrlOf(
+          locateOnGitHub(url, variable("GITHUB_API_URL")),
+        ),
+      }).catch((error: unknown) => [apiFailure(error)]);
+    },
+  };
+}
+
 export function partsOf(setup: Setup, remote: string): Part[] {
   const { settings, hasClusters } = setup;
   const setupAdvice =
@@ -292,7 +325,7 @@ export function partsOf(setup: Setup, remote: string): Part[] {
     pairJudgeParts(settings),
     rewardParts(settings),
     hasClusters
-      ? gitHubPart(settings, remote)
+      ? [gitHubPart(settings, remote), runnersPart(settings, remote)]
       : skipped("GitHub", NEEDS_CLUSTER),
     { name: "Workflows", check: checkWorkflows },
   ].flat();

@@ -3,16 +3,18 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
-import { attempt } from "es-toolkit";
+import { attempt, once } from "es-toolkit";
 import { GitHub } from "#adapters/github/github.ts";
-import { locateOnGitHub } from "#adapters/github/remote.ts";
+import { locateOnGitHub, webUrlOf } from "#adapters/github/remote.ts";
 import { KubeApi } from "#adapters/kube/api.ts";
+import { Inspector } from "#adapters/kube/inspector.ts";
+import { allocatable, gpuMemoryGibOf } from "#adapters/kube/nodes.ts";
 import { originOf, planCommit } from "#apps/init/checkout.ts";
 import type { Vault } from "#apps/init/environment.ts";
-import { SCALE_SET } from "#apps/init/first-settings.ts";
-import { runnerCommands } from "#apps/init/init-report.ts";
+import type { Facts } from "#apps/init/first-settings.ts";
 import { APPLY, planCluster } from "#apps/init/plan-cluster.ts";
 import { planGitHub } from "#apps/init/plan-github.ts";
+import { runnerCommands, shippedKinds } from "#apps/init/runners.ts";
 import {
   NOTHING,
   type Plan,
@@ -28,26 +30,32 @@ import {
   SETTINGS,
 } from "#apps/init/template-files.ts";
 import { rememberSecret } from "#base/documents/secrets.ts";
+import { orElse } from "#base/tolerate.ts";
 import {
   SETTINGS_FILES,
   type Setup,
   loadSetup,
 } from "#spec/settings/read-settings.ts";
+import { openKeyTrier } from "./adapters.ts";
 import { proxies, variable } from "./environment.ts";
 import type { Prompts } from "./prompts.ts";
+
+/** Gives --context, or asks once. No cluster is contacted unless the user names it. */
+export type AskContext = (usual?: string) => Promise<string | undefined>;
 
 export interface SetupRequest {
   folder: string;
   branch: string;
   changes: readonly FileChange[];
-  /** From --context. No cluster is contacted unless the user names it. */
-  context: string | undefined;
+  context: AskContext;
   /** Undefined without a terminal. */
   prompts: Prompts | undefined;
 }
 
 /** `runners` holds the commands that start the runners. */
 type SetupPlan = Plan & { runners?: string[] };
+/** `arcVersion` is that of the controller which the cluster already has. */
+type ClusterPlan = Plan & { arcVersion?: string };
 
 function secretReader(prompts: Prompts | undefined): ReadSecret {
   const known = new Map<string, string | undefined>();
@@ -87,23 +95,61 @@ function currentContext(): string | undefined {
     : undefined;
 }
 
+export function contextAsker(
+  given: string | undefined,
+  prompts: Prompts | undefined,
+): AskContext {
+  return once(
+    async (usual?: string) =>
+      given ??
+      prompts?.text("The cluster's kubeconfig context", {
+        initial: usual ?? currentContext(),
+      }),
+  );
+}
+
+function openApi(context: string, signal: AbortSignal): KubeApi {
+  return new KubeApi(
+    { kubeconfig: variable("KUBECONFIG_TEXT"), context },
+    signal,
+  );
+}
+
+/** What the nodes say of their GPUs. The cluster's own plan reports why it cannot be reached. */
+export async function gpuFactsOf(
+  askContext: AskContext,
+  signal: AbortSignal,
+): Promise<Pick<Facts, "gpuMemory" | "gpusPerNode">> {
+  const context = await askContext();
+  const nodes = await orElse(
+    signal,
+    async () =>
+      context === undefined
+        ? []
+        : new Inspector(openApi(context, signal), "").nodes(),
+    () => [],
+  );
+  const counts =
+    nodes?.map((node) => allocatable(node, "nvidia.com/gpu")) ?? [];
+  return {
+    gpuMemory: gpuMemoryGibOf(nodes ?? []),
+    gpusPerNode: Math.max(0, ...counts) || undefined,
+  };
+}
+
 async function clusterPlan(
-  { changes, context: given, prompts }: SetupRequest,
+  { changes, context: askContext }: SetupRequest,
   { settings }: Setup,
   access: { vault: Vault | undefined; readSecret: ReadSecret },
   signal: AbortSignal,
-): Promise<Plan> {
+): Promise<ClusterPlan> {
   const [cluster, ...others] = Object.values(settings.clusters);
   if (cluster === undefined || others.length > 0) {
     return leftOut(
       `init sets up only a single cluster. In each of yours, run ${APPLY}, and create the secrets as Paddock's docs/setup.md says.`,
     );
   }
-  const context =
-    given ??
-    (await prompts?.text("The cluster's kubeconfig context", {
-      initial: cluster.context ?? currentContext(),
-    }));
+  const context = await askContext(cluster.context);
   const fix = `Run init again with --context NAME, naming the cluster in an administrator's kubeconfig. It applies cluster/, as ${APPLY} does, and creates the credentials of jobs, pods and runners.`;
   if (context === undefined) {
     return leftOut(`The cluster was left out. ${fix}`);
@@ -112,14 +158,22 @@ async function clusterPlan(
     .filter(({ path }) => [KUSTOMIZATION, ...CLUSTER_MANIFESTS].includes(path))
     .every(({ outcome }) => outcome !== "kept");
   return orByHand(fix, async () => {
-    const api = new KubeApi(
-      { kubeconfig: variable("KUBECONFIG_TEXT"), context },
+    const api = openApi(context, signal);
+    const tryKeys = await openKeyTrier(settings, cluster, signal);
+    const plan = await planCluster(
+      {
+        ...access,
+        api,
+        context,
+        settings,
+        cluster,
+        hasShippedManifests,
+        tryKeys,
+      },
       signal,
     );
-    return planCluster(
-      { ...access, api, context, settings, cluster, hasShippedManifests },
-      signal,
-    );
+    const arc = await new Inspector(api, cluster.namespace).arc();
+    return { ...plan, arcVersion: arc?.version };
   });
 }
 
@@ -173,12 +227,17 @@ async function planWithSettings(
       : leftOut(
           `The label, the environment, its secrets and the deploy key were left out. Run init again ${place ? "" : "in the top folder of a clone whose origin is on GitHub (Enterprise Server also needs GITHUB_API_URL), "}with GH_TOKEN set to an administrator's token, and with --yes if there is no terminal.`,
         );
-  const repository = place?.repository ?? "YOUR_TEAM/YOUR_REPOSITORY";
   const plans = [github, hostKeysPlan(place?.serverUrl ?? "", vault)];
   if (!setup.hasClusters) {
     return joinPlans(...plans);
   }
-  plans.push(await clusterPlan(request, setup, { vault, readSecret }, signal));
+  const cluster = await clusterPlan(
+    request,
+    setup,
+    { vault, readSecret },
+    signal,
+  );
+  plans.push(cluster);
   if (origin) {
     const ours = changes.filter(
       ({ path, outcome }) =>
@@ -191,14 +250,10 @@ async function planWithSettings(
       ),
     );
   }
-  const server =
-    place?.serverUrl.replace(/\/\/(www|ssh)\.(?=github\.com$)/, "//") ||
-    "https://github.com";
+  const kinds = shippedKinds(setup.settings);
   return {
     ...joinPlans(...plans),
-    runners: setup.settings.runners.cluster.includes(SCALE_SET)
-      ? runnerCommands(`${server}/${repository}`)
-      : [],
+    runners: runnerCommands(kinds, webUrlOf(place), cluster.arcVersion),
   };
 }
 

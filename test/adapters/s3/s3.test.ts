@@ -6,6 +6,7 @@ import {
   ListObjectsV2Command,
 } from "@aws-sdk/client-s3";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { serve } from "../../support/http.ts";
 import { findMinio, startMinio } from "../../support/minio.ts";
 import {
   DENSE,
@@ -14,6 +15,7 @@ import {
   type Model,
 } from "../../support/models.ts";
 import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
+import { proxyTo, refuse } from "../../support/proxy.ts";
 
 const Bucket = "weights";
 const program = findMinio();
@@ -123,6 +125,31 @@ describe.skipIf(program === undefined)("quantizing into S3", () => {
       }),
     );
     expect(uploads.Uploads).toBeUndefined();
+  });
+
+  test("a bucket in another region is asked in the wrong one only once", async () => {
+    const moved = refuse(301, "PermanentRedirect", {
+      "x-amz-bucket-region": "eu-west-1",
+    });
+    const misdirected: unknown[] = [];
+    const AWS_ENDPOINT_URL = await serve(
+      proxyTo(minio.endpoint, ({ headers, method }) =>
+        headers.authorization?.includes("/eu-west-1/") ||
+        !misdirected.push(method)
+          ? undefined
+          : moved,
+      ),
+    );
+    const { source } = setUp(largeModel());
+    expect(
+      await paddock(
+        ["quantize", source, "--mode=fp8", "--out=s3://weights/moved"],
+        {
+          env: { ...minio.env, AWS_ENDPOINT_URL },
+        },
+      ),
+    ).toMatchObject({ status: 0 });
+    expect(misdirected).toEqual(["GET"]);
   });
 
   test("creates a bucket that is missing", async () => {

@@ -3,6 +3,10 @@ import { once } from "node:events";
 import { chmodSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { stripVTControlCharacters } from "node:util";
+import { GitHub } from "#adapters/github/github.ts";
+import { checkActions } from "#apps/doctor/actions.ts";
+import { actionsInWorkflows } from "#apps/doctor/workflows.ts";
+import { runProgram } from "#base/io/run-program.ts";
 import { expect, onTestFinished, test } from "vitest";
 import { readSettings } from "#spec/settings/read-settings.ts";
 import { readFolder } from "../../release/fixture.ts";
@@ -135,6 +139,102 @@ test("a deploy key whose secret is refused is removed again", async () => {
   );
 });
 
+test("an organization's ban on deploy keys is named, with its setting", async () => {
+  const { github, cwd, env } = await newRepository();
+  github.setup.allowsDeployKeys = false;
+  const { warnings } = await runInit(YES, { cwd, env });
+  expect(warnings).toContainEqual(
+    expect.stringContaining(
+      "Organization settings > Member privileges > Deploy keys",
+    ),
+  );
+  expect(github.setup.secrets.environment).not.toContain("PADDOCK_DEPLOY_KEY");
+});
+
+test("the push works as printed, although gh's helper prefers GH_TOKEN, which may not push", async () => {
+  const { github, cwd, env } = await newRepository();
+  const { next } = await runInit(YES, { cwd, env });
+  const login = github.token({ contents: "write" });
+  const helper = `!f() { echo username=x-access-token; echo "password=\${GH_TOKEN:-${login}}"; }; f`;
+  runGit(cwd, ["config", "credential.helper", helper]);
+  runGit(cwd, [
+    "config",
+    "remote.origin.url",
+    `${github.env.GITHUB_SERVER_URL}/team/models`,
+  ]);
+  const shell = (line = "") =>
+    runProgram("sh", ["-c", `cd "$0" && ${line}`, cwd], { env });
+  expect((await shell("git push origin HEAD")).stderr).toContain("403");
+  expect((await shell(next.find((line) => line.includes("git push")))).ok).toBe(
+    true,
+  );
+  expect(github.read("paddock.yaml")).toContain("s3://team/weights");
+  expect(next.at(-1)).toBe("unset GH_TOKEN");
+});
+
+test.for([
+  [{ allowed_actions: "local_only" }, [], "team/paddock@v1", "ok"],
+  [
+    { allowed_actions: "local_only" },
+    [],
+    "other/paddock@v1",
+    "failed .*do not allow",
+  ],
+  [
+    { allowed_actions: "selected" },
+    ["other/else@*"],
+    "other/paddock@v1",
+    "failed .*allow other/paddock/",
+  ],
+  [{ allowed_actions: "selected" }, ["other/*"], "other/paddock@v1", "ok"],
+  [
+    { allowed_actions: "selected" },
+    ["*", "!other/paddock@v1"],
+    "other/paddock@v1",
+    "failed",
+  ],
+  [
+    { sha_pinning_required: true },
+    [],
+    "team/paddock@v1",
+    "failed .*full commit SHA",
+  ],
+  [{ sha_pinning_required: true }, [], `team/paddock@${"a".repeat(40)}`, "ok"],
+  [{}, [], "team/closed@v1", "failed .*no other repository"],
+  [{}, [], "team/opened@v1", "ok"],
+  [{}, [], "team/hidden@v1", "warning .*cannot tell"],
+] as const)(
+  "doctor says whether actions load: %j %j %s",
+  async ([policy, patterns, actions, verdict]) => {
+    const { github, cwd, env } = await newRepository();
+    Object.assign(github.setup, {
+      actionsPolicy: policy,
+      allowedActions: patterns,
+    });
+    github.setup.shared
+      .set("other/paddock", "public")
+      .set("team/closed", "none")
+      .set("team/opened", "organization");
+    await runInit([`--actions=${actions}`], { cwd });
+    const dead = "http://127.0.0.1:1";
+    const access = {
+      apiUrl: env.GITHUB_API_URL,
+      serverUrl: dead,
+      repository: "team/models",
+      token: env.GH_TOKEN,
+      proxies: { httpProxy: "", httpsProxy: "" },
+      canWait: false,
+    };
+    const findings = await checkActions(
+      new GitHub(access, AbortSignal.timeout(30_000)),
+      actionsInWorkflows(cwd),
+    );
+    expect(
+      findings.map(({ status, message, fix }) => `${status} ${message} ${fix}`),
+    ).toEqual([expect.stringMatching(`^${verdict}`)]);
+  },
+);
+
 test("a session's keys are not stored", async () => {
   const { github, cwd, env } = await newRepository();
   const { warnings } = await runInit(YES, {
@@ -195,12 +295,12 @@ test.skipIf(!script).for([
       ["released actions", "team/paddock@v1\r"],
       ["The bucket for weights", "s3:/\r"],
       ["Use a URL such as", "/team/weights\r"],
+      ["kubeconfig context", "\r"],
       ["The store's URL", "\r"],
       ["region", "eu-west-1\r"],
       ["memory of one GPU", "\r"],
       ["deployment or kserve", "\r"],
       ["AWS_SECRET_ACCESS_KEY", "a-typed-key\r"],
-      ["kubeconfig context", "\r"],
       ["Go ahead?", answer],
     ] as const) {
       await expect.poll(() => screen, { timeout: 30_000 }).toContain(question);

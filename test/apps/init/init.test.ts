@@ -85,6 +85,7 @@ test("with no terminal and no flags, init writes what it can and names the flags
   );
   expect(pathsOf(first, "skipped")).toEqual([
     ...WORKFLOWS,
+    "cluster/store-policy.json",
     "cluster/gateway/store-policy.json",
   ]);
   expect(first.warnings.join("\n")).toMatch(
@@ -103,6 +104,7 @@ test("with no terminal and no flags, init writes what it can and names the flags
   );
   expect(pathsOf(second, "written")).toEqual([
     ...WORKFLOWS,
+    "cluster/store-policy.json",
     "cluster/gateway/store-policy.json",
   ]);
   expect(second.warnings).toContainEqual(expect.stringContaining("--context"));

@@ -11,7 +11,10 @@ import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
 import { pathsOf, runInit } from "./new-repository.ts";
 
 const ACTIONS = "--actions=team/paddock@v0.1.0";
-const POLICY = "cluster/gateway/store-policy.json";
+const POLICIES = [
+  "cluster/store-policy.json",
+  "cluster/gateway/store-policy.json",
+];
 const CHECK = ".github/workflows/check.yml";
 
 const read = (cwd: string, path: string) =>
@@ -71,8 +74,10 @@ test("the release's files become today's, on the team's branch and actions, with
 
   const again = await runInit(["--upgrade"], { cwd });
   expect(again.warnings).toEqual([]);
-  expect(pathsOf(again, "unchanged")).toHaveLength(again.files.length - 1);
-  expect(pathsOf(again, "skipped"), "there is no store yet").toEqual([POLICY]);
+  expect(pathsOf(again, "unchanged")).toHaveLength(
+    again.files.length - POLICIES.length,
+  );
+  expect(pathsOf(again, "skipped"), "there is no store yet").toEqual(POLICIES);
 });
 
 test("an upgrade shows the difference of what it updates, and of what the team changed and keeps", async () => {
@@ -94,7 +99,7 @@ test("an upgrade shows the difference of what it updates, and of what the team c
 
   const again = await runInit(["--upgrade"], { cwd });
   expect(pathsOf(again, "kept")).toEqual(["cluster/rbac.yaml"]);
-  expect(pathsOf(again, "skipped")).toEqual([CHECK, POLICY]);
+  expect(pathsOf(again, "skipped")).toEqual([CHECK, ...POLICIES]);
 });
 
 test.for([SYNC, SUBMIT])(

@@ -41,10 +41,10 @@ spec:
             value: "10"
         resources:
           requests:
-            cpu: "10"
-            memory: 363Gi
+            cpu: "8"
+            memory: 28Gi
           limits:
-            cpu: "40"
+            cpu: "64"
             memory: 363Gi
         volumeMounts:
           - name: weights
@@ -81,12 +81,12 @@ spec:
             protocol: TCP
         resources:
           requests:
-            cpu: "10"
+            cpu: "8"
+            memory: 28Gi
             ephemeral-storage: 341Gi
-            memory: 363Gi
             amd.com/gpu: "4"
           limits:
-            cpu: "40"
+            cpu: "64"
             memory: 363Gi
             amd.com/gpu: "4"
         startupProbe:

@@ -1,14 +1,14 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  name: org-model-be98811f
+  name: org-model-84c62047
   namespace: paddock
   labels:
     example.com/cost-centre: "42"
     team: chat
     app.kubernetes.io/managed-by: paddock
     paddock/installation: default
-    paddock/service: org-model-be98811f
+    paddock/service: org-model-84c62047
     networking.kserve.io/visibility: cluster-local
   annotations:
     note: |-
@@ -73,11 +73,11 @@ spec:
             value: "4"
         resources:
           requests:
-            cpu: "4"
-            memory: 15Gi
+            cpu: "1.5"
+            memory: 12Gi
           limits:
-            cpu: "16"
-            memory: 15Gi
+            cpu: "12"
+            memory: 12Gi
         volumeMounts:
           - name: weights
             mountPath: /mnt/models
@@ -91,7 +91,7 @@ spec:
           - /mnt/models
           - --host=0.0.0.0
           - --port=8080
-          - --served-model-name=org-model-be98811f
+          - --served-model-name=org-model-84c62047
           - --tensor-parallel-size=1
           - --max-model-len=32768
           - --generation-config=vllm
@@ -105,18 +105,22 @@ spec:
             value: "1"
           - name: HF_HUB_OFFLINE
             value: "1"
+          - name: PRICE
+            value: $$(HOME)
+          - name: VLLM_ENABLE_CUDA_COMPATIBILITY
+            value: "1"
         ports:
           - containerPort: 8080
             protocol: TCP
         resources:
           requests:
-            cpu: "4"
+            cpu: "1.5"
+            memory: 12Gi
             ephemeral-storage: 11Gi
-            memory: 15Gi
             nvidia.com/gpu: "1"
           limits:
-            cpu: "16"
-            memory: 15Gi
+            cpu: "12"
+            memory: 12Gi
             nvidia.com/gpu: "1"
         startupProbe:
           httpGet:

@@ -38,8 +38,8 @@ spec:
             value: "4"
         resources:
           requests:
-            cpu: "4"
-            memory: 15Gi
+            cpu: "2"
+            memory: 10Gi
           limits:
             cpu: "16"
             memory: 15Gi
@@ -75,9 +75,9 @@ spec:
             protocol: TCP
         resources:
           requests:
-            cpu: "4"
+            cpu: "2"
+            memory: 10Gi
             ephemeral-storage: 11Gi
-            memory: 15Gi
             nvidia.com/gpu: "1"
           limits:
             cpu: "16"

@@ -175,8 +175,8 @@ describe("loading the weights", () => {
       );
       const [initializer, server] = containers;
       expect(initializer.resources).toEqual({
-        requests: { cpu: "10", memory: server.resources.requests.memory },
-        limits: { cpu: "40", memory: "253Gi" },
+        requests: { cpu: "8", memory: server.resources.requests.memory },
+        limits: { cpu: "64", memory: "253Gi" },
       });
       expect(initializer.env).toEqual({ S3_MAX_FILE_CONCURRENCY: "10" });
       expect(server.volumeMounts).toContainEqual(initializer.volumeMounts[0]);
@@ -213,7 +213,10 @@ describe("loading the weights", () => {
       expect(containers).toMatchObject([
         {
           env: { RUNAI_STREAMER_MEMORY_LIMIT: String(bufferGib * 2 ** 30) },
-          resources: { requests: { memory }, limits: { memory } },
+          resources: {
+            requests: { memory: `${Number.parseInt(memory) - 4}Gi` },
+            limits: { memory },
+          },
         },
       ]);
     },

@@ -14,7 +14,11 @@ import {
 } from "#serving/manifest/render.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { readSubmission } from "#spec/submission/read-submission.ts";
-import { FIXTURE, writeSourceModel } from "../../release/fixture.ts";
+import {
+  FIXTURE,
+  withoutRequests,
+  writeSourceModel,
+} from "../../release/fixture.ts";
 import { scratchFolder } from "../../support/paddock.ts";
 
 interface Released {
@@ -118,7 +122,7 @@ test.each([
   },
 );
 
-test("with KServe's own initializer, a new pod is the release's, but for its shutdown", async () => {
+test("with KServe's own initializer, a new pod is the release's, but for its shutdown and its requests", async () => {
   const operator = parse(inGit("paddock.yaml"));
   operator.clusters.main.initializer_from = "kserve";
   const service = {
@@ -126,7 +130,7 @@ test("with KServe's own initializer, a new pod is the release's, but for its shu
     name: deployed.name,
     shutdown_s: undefined,
   };
-  expect(parse(renderManifest(service)).spec).toEqual(
-    parse(inGit(manifestPath(deployed))).spec,
+  expect(parse(withoutRequests(renderManifest(service))).spec).toEqual(
+    parse(withoutRequests(inGit(manifestPath(deployed)))).spec,
   );
 });

@@ -1,7 +1,11 @@
 import { expect, test } from "vitest";
 import { blameFor } from "#serving/rollout/blame.ts";
 import { readCrashLog } from "#serving/rollout/crash-log.ts";
-import { refineWithLog } from "#serving/rollout/rollout-state.ts";
+import { podSchema, workloadSchema } from "#serving/rollout/objects.ts";
+import {
+  refineWithLog,
+  rolloutStateOf,
+} from "#serving/rollout/rollout-state.ts";
 import {
   API_SERVER,
   failedStart,
@@ -157,3 +161,41 @@ test("a submission that asks for more of a GPU than is free is at fault", () => 
   const vllm_args = ["--gpu-memory-utilization=1"];
   expect(blameFor(BUSY, { vllm_args })?.fault).toBe("input");
 });
+
+test.each(["initContainerStatuses", "containerStatuses"])(
+  "a container that its node cannot start is the platform's fault, with the node's message: %s",
+  (list) => {
+    const message =
+      "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=13.0";
+    const metadata = {
+      name: "a",
+      uid: "a",
+      creationTimestamp: "2030-01-01T00:00:00Z",
+    };
+    const container = {
+      name: "kserve-container",
+      image: "vllm",
+      restartCount: 2,
+      state: { waiting: { reason: "CrashLoopBackOff" } },
+      lastState: {
+        terminated: { reason: "StartError", exitCode: 128, message },
+      },
+    };
+    const rollout = rolloutStateOf(
+      { platform: "deployment", replicas: 1 },
+      {
+        workloads: [
+          { ...workloadSchema.parse({ metadata }), kind: "Deployment" },
+        ],
+        pods: [podSchema.parse({ metadata, status: { [list]: [container] } })],
+        ended: [],
+      },
+    );
+    expect(rollout).toMatchObject({
+      state: "failed",
+      fault: "platform",
+      message: expect.stringContaining(message),
+      fix: expect.stringContaining("580"),
+    });
+  },
+);

@@ -121,6 +121,12 @@ export function administrationRoutes(
           }),
           body,
         );
+        if (!setup.allowsDeployKeys) {
+          throw new Refusal(
+            422,
+            "Validation Failed: Deploy keys are disabled for this repository",
+          );
+        }
         const key = { ...given, id: ++lastKey };
         setup.deployKeys.push(key);
         return key;

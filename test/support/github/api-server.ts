@@ -59,7 +59,11 @@ export function startApiServer(state: State, routes: Route[]) {
   };
 
   const answer = (request: IncomingMessage, url: URL, bytes: Buffer) => {
-    const { route, parameter, second } = findRoute(routes, request.method, url);
+    const { route, repository, parameter, second } = findRoute(
+      routes,
+      request.method,
+      url,
+    );
     const token = authenticate(request.headers.authorization);
     injectFaults(token, route);
     const needs: Call["needs"] = (access, ...scopes) => {
@@ -68,7 +72,7 @@ export function startApiServer(state: State, routes: Route[]) {
       }
     };
     const call = { parameter, query: url.searchParams, body: parseJson(bytes) };
-    const value = route.handle({ ...call, second, needs });
+    const value = route.handle({ ...call, repository, second, needs });
     const usual = route.status ?? (route.method === "POST" ? 201 : 200);
     const status = value === undefined ? 204 : usual;
     state.violations.push(
@@ -117,7 +121,7 @@ function findRoute(routes: Route[], method: string | undefined, url: URL) {
   for (const route of routes.filter((each) => each.method === method)) {
     const pattern = route.path.replaceAll(/\{\w+\}/g, "([^/]+)");
     const match = new RegExp(
-      `^/repos/${REPOSITORY}${pattern && "/"}${pattern}$`,
+      `^/repos/(${route.isOfAnyRepository ? "[^/]+/[^/]+" : REPOSITORY})${pattern && "/"}${pattern}$`,
     ).exec(url.pathname);
     if (match) {
       const known = ["page", "per_page", ...(route.filters ?? [])];
@@ -126,8 +130,10 @@ function findRoute(routes: Route[], method: string | undefined, url: URL) {
           throw new Violation(422, `The fake has no filter named ${name}`);
         }
       }
-      const [parameter = "", second] = match.slice(1).map(decodeURIComponent);
-      return { route, parameter, second };
+      const [repository = "", parameter = "", second] = match
+        .slice(1)
+        .map(decodeURIComponent);
+      return { route, repository, parameter, second };
     }
   }
   throw new Violation(404, "Not Found: no such route");

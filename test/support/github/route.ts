@@ -5,6 +5,7 @@ export interface Call {
   /** The values of the first and the second `{parameter}` in the route's path. */
   parameter: string;
   second?: string;
+  repository: string;
   query: URLSearchParams;
   body: unknown;
   /** Refuses the call unless its token has this access to one of the scopes. */
@@ -15,6 +16,7 @@ export interface Route {
   method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   /** Below the repository, spelt as in GitHub's OpenAPI description. */
   path: string;
+  isOfAnyRepository?: boolean;
   /** Any other filter is a violation, since ignoring it would give a wrong answer. */
   filters?: string[];
   /** Default: 201 for a POST, else 200. */

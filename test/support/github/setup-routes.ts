@@ -1,4 +1,5 @@
 import { found, Refusal, type Call, type Route } from "./route.ts";
+import { REPOSITORY } from "./state.ts";
 
 const SYNC = ".github/workflows/sync.yml";
 
@@ -37,6 +38,17 @@ export function usualSetup() {
     /** Classic protections, by branch. */
     protections: new Map<string, object>(),
     hasActions: true,
+    actionsPolicy: {} as {
+      allowed_actions?: string;
+      sha_pinning_required?: boolean;
+    },
+    allowedActions: new Array<string>(),
+    /** Who may use the actions of each other repository that the token can see. */
+    shared: new Map([
+      ["team/paddock", "public"],
+      ["actions/checkout", "public"],
+    ]),
+    allowsDeployKeys: true,
     /** The branches that each environment admits. */
     environments: new Map<string, string[] | "all">([["paddock", ["main"]]]),
     labels: ["bug", "paddock:preview"],
@@ -73,7 +85,19 @@ export function setupRoutes(setup: ReturnType<typeof usualSetup>): Route[] {
     }
   };
   const handlers: Record<string, Route["handle"]> = {
-    "": () => ({ private: setup.isPrivate }),
+    "": ({ repository }) => ({
+      private:
+        repository === REPOSITORY
+          ? setup.isPrivate
+          : found(setup.shared.get(repository)) !== "public",
+    }),
+    "actions/permissions/access": ({ repository }) => ({
+      access_level: setup.shared.get(repository),
+    }),
+    "actions/permissions/selected-actions": () => ({
+      github_owned_allowed: true,
+      patterns_allowed: setup.allowedActions,
+    }),
     "rules/branches/{branch}"({ parameter }) {
       needsPaidPlan();
       const ruleset_id = [...setup.rules.keys()].indexOf(parameter) + 1;
@@ -143,7 +167,7 @@ export function setupRoutes(setup: ReturnType<typeof usualSetup>): Route[] {
     },
     "actions/permissions"({ needs }) {
       needs("read", "administration");
-      return { enabled: setup.hasActions };
+      return { enabled: setup.hasActions, ...setup.actionsPolicy };
     },
     environments({ needs }) {
       needs("read", "actions");
@@ -183,6 +207,7 @@ export function setupRoutes(setup: ReturnType<typeof usualSetup>): Route[] {
   return Object.entries(handlers).map(([path, handle]) => ({
     method: "GET",
     path,
+    isOfAnyRepository: ["", "actions/permissions/access"].includes(path),
     handle,
   }));
 }

@@ -6,12 +6,12 @@ import { join } from "node:path";
 import { compact } from "es-toolkit";
 import { PlatformError } from "#base/errors.ts";
 import {
-  type GitResult,
   type Remote,
   credentialsOf,
   gitError,
   runGit,
 } from "#base/io/git-process.ts";
+import type { ProgramResult } from "#base/io/run-program.ts";
 import { retry } from "#base/retry.ts";
 
 /** Usually deep enough to find a file's last change. Older history is fetched on demand. */
@@ -69,7 +69,7 @@ export class Git {
     return path.split(/[/:]/).slice(-2).join("/");
   }
 
-  #run(args: readonly string[], input?: string): Promise<GitResult> {
+  #run(args: readonly string[], input?: string): Promise<ProgramResult> {
     const globalArgs = [
       "--git-dir",
       this.#folder,

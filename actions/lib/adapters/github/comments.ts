@@ -1,6 +1,6 @@
 // Maintains one report comment and one preview comment per pull request, and one alert issue per repository.
 
-import { RequestError } from "octokit";
+import { RequestError } from "@octokit/request-error";
 import * as z from "zod";
 import { parseJson } from "#base/documents/parse-json.ts";
 import { type GitHub, NO_RETRY } from "./github.ts";
@@ -34,7 +34,7 @@ interface Post {
 }
 
 interface OwnComment {
-  id: number | bigint;
+  id: number;
   body?: string;
 }
 

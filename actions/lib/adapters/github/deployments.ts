@@ -6,7 +6,7 @@ import { ReadOnce } from "./read-once.ts";
 import { toDescription } from "./statuses.ts";
 
 interface Deployment {
-  id: number | bigint;
+  id: number;
   sha: string;
   task: string;
   environment: string;
@@ -87,7 +87,7 @@ export function writeDeployment(
       }
     }
     for (const deployment of own) {
-      const target = { ...repo, deployment_id: Number(deployment.id) };
+      const target = { ...repo, deployment_id: deployment.id };
       const isCurrent = deployment === own.findLast(isWanted);
       const state = isCurrent ? view.state : "inactive";
       const [last] =

@@ -1,18 +1,20 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import Bottleneck from "bottleneck";
-import { Octokit, RequestError } from "octokit";
+import { Octokit } from "@octokit/core";
+import { paginateRest } from "@octokit/plugin-paginate-rest";
+import { restEndpointMethods } from "@octokit/plugin-rest-endpoint-methods";
+import { RequestError } from "@octokit/request-error";
+import pRetry from "p-retry";
 import { EnvHttpProxyAgent, fetch } from "undici";
 import { withDeadline } from "#base/deadline.ts";
 import { PlatformError, messageOf } from "#base/errors.ts";
-import type { Proxies } from "#base/io/http-reply.ts";
+import { type Proxies, isTransient } from "#base/io/http-reply.ts";
 import { MINUTE_MS } from "#base/units.ts";
 import type { Change } from "#pipeline/record/record.ts";
 import { ReadOnce } from "./read-once.ts";
 
 const REQUEST_TIMEOUT_MS = 30_000;
 const RETRIES = 5;
-/** Octokit's default list, and also 409 and 429, which an immediate retry cannot fix. */
-const NOT_RETRIED = [400, 401, 403, 404, 409, 410, 422, 429, 451];
+const SECONDARY_LIMIT_S = 60;
 /** The longest wait for a rate limit to reset, with and without `canWait`. A revert may need the runner. */
 const MAX_WAIT_S = { long: 120, short: 5 };
 /** For a request that creates an object: a retry after a lost response would create a duplicate. */
@@ -53,14 +55,43 @@ export function isRefusedForGood(error: unknown): boolean {
   );
 }
 
-function retryAfterOf(error: unknown): number {
-  const reply = error instanceof RequestError ? error.response : undefined;
-  return Number(reply?.headers["retry-after"] ?? 0);
+/** A `catch` handler that gives `value` if a `GitHub.call` failed with one of these statuses. */
+export function onStatus<T>(
+  statuses: number[],
+  value: T,
+): (error: unknown) => T {
+  return (error) => {
+    if (statuses.includes(httpStatusOf(error) ?? 0)) {
+      return value;
+    }
+    throw error;
+  };
 }
 
-/** One repository's API. Octokit handles retries, throttling and pagination. */
+/** How long a rate limit asks us to wait. Undefined for any other failure. */
+function rateLimitSeconds({
+  status,
+  response,
+  message,
+}: RequestError): number | undefined {
+  const headers = response?.headers ?? {};
+  if (headers["retry-after"]) {
+    return Number(headers["retry-after"]);
+  }
+  if (status !== 403 && status !== 429) {
+    return undefined;
+  }
+  if (headers["x-ratelimit-remaining"] === "0") {
+    return Number(headers["x-ratelimit-reset"]) + 1 - Date.now() / 1000;
+  }
+  return /secondary rate/i.test(message) ? SECONDARY_LIMIT_S : undefined;
+}
+
+const Client = Octokit.plugin(restEndpointMethods, paginateRest);
+
+/** One repository's API. */
 export class GitHub {
-  readonly api: Octokit;
+  readonly api: InstanceType<typeof Client>;
   readonly repo: { owner: string; repo: string };
   /** `repo` with the largest page size, for list requests. */
   readonly paged: { owner: string; repo: string; per_page: number };
@@ -83,11 +114,7 @@ export class GitHub {
       httpProxy: proxy,
       httpsProxy: proxy,
     });
-    const onRateLimit = (
-      seconds: number,
-      ...[, , retries]: [object, object, number]
-    ): Promise<boolean> => this.#waitOutLimit(seconds, retries);
-    this.api = new Octokit({
+    this.api = new Client({
       auth: token,
       baseUrl: apiUrl,
       request: {
@@ -98,34 +125,17 @@ export class GitHub {
             signal: withDeadline(signal, REQUEST_TIMEOUT_MS),
           }),
       },
-      retry: {
+    });
+    this.api.hook.wrap("request", (request, options) =>
+      pRetry(async () => request(options), {
         retries: RETRIES,
-        retryAfterBaseValue: 100,
-        doNotRetry: NOT_RETRIED,
-      },
-      throttle: {
-        onRateLimit,
-        onSecondaryRateLimit: onRateLimit,
-        // The handlers do the waiting, because Octokit's own wait cannot be aborted.
-        retryAfterBaseValue: 0,
-        // These replace Octokit's limit of one write a second. GitHub's own limit of 80 a minute is waited out.
-        write: new Bottleneck.Group(),
-        notifications: new Bottleneck.Group(),
-      },
-    });
-    // Octokit obeys Retry-After only on a secondary rate limit, and GitHub asks that it always be obeyed.
-    this.api.hook.wrap("request", async (request, options) => {
-      for (let retries = 0; ; retries += 1) {
-        try {
-          return await request(options);
-        } catch (error) {
-          const seconds = retryAfterOf(error);
-          if (!(seconds && (await this.#waitOutLimit(seconds, retries)))) {
-            throw error;
-          }
-        }
-      }
-    });
+        minTimeout: 100,
+        signal,
+        shouldRetry: ({ error }) =>
+          error instanceof RequestError &&
+          this.#mayRetry(error, options.request["retries"] !== 0),
+      }),
+    );
     this.repo = { owner, repo };
     this.paged = { owner, repo, per_page: 100 };
     this.#url = `${serverUrl}/${repository}`;
@@ -133,20 +143,20 @@ export class GitHub {
     this.#canWait = canWait;
   }
 
-  /** Waits and returns true, or pauses all calls and returns false if this job cannot wait that long. */
-  async #waitOutLimit(seconds: number, retries: number): Promise<boolean> {
-    const longest = MAX_WAIT_S[this.#canWait ? "long" : "short"];
-    if (
-      seconds > longest ||
-      retries >= RETRIES ||
-      Date.now() < this.#pausedUntil
-    ) {
+  /** Waits out a rate limit, or pauses all calls if this job cannot wait that long. */
+  async #mayRetry(
+    error: RequestError,
+    isRepeatable: boolean,
+  ): Promise<boolean> {
+    const seconds = rateLimitSeconds(error);
+    if (seconds === undefined) {
+      return isRepeatable && isTransient(error.status);
+    }
+    if (seconds > MAX_WAIT_S[this.#canWait ? "long" : "short"]) {
       this.#pausedUntil = Date.now() + seconds * 1000;
       return false;
     }
-    return sleep(seconds * 1000, true, { signal: this.#signal }).catch(
-      () => false,
-    );
+    return sleep(Math.max(0, seconds * 1000), true, { signal: this.#signal });
   }
 
   /** Runs `send`, and turns its failure into a PlatformError that begins "Could not <action>". */
@@ -244,14 +254,12 @@ export class GitHub {
 
   async removeLabel(pull: number, name: string): Promise<void> {
     await this.call(`remove ${name} from pull request ${pull}`, () =>
-      this.api.rest.issues
-        .removeLabel({ ...this.repo, issue_number: pull, name })
-        .catch((error: unknown) => {
-          if (!(error instanceof RequestError && error.status === 404)) {
-            throw error;
-          }
-        }),
-    );
+      this.api.rest.issues.removeLabel({
+        ...this.repo,
+        issue_number: pull,
+        name,
+      }),
+    ).catch(onStatus([404], undefined));
   }
 
   async dispatch(workflow: string, branch: string): Promise<void> {

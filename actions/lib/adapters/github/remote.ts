@@ -26,3 +26,12 @@ export function locateOnGitHub(
     ? { apiUrl, serverUrl: serverUrl ?? "", repository }
     : undefined;
 }
+
+/** The repository's page, or a placeholder for it. */
+export function webUrlOf(place: ReturnType<typeof locateOnGitHub>): string {
+  const server = place?.serverUrl.replace(
+    /\/\/(www|ssh)\.(?=github\.com$)/,
+    "//",
+  );
+  return `${server || "https://github.com"}/${place?.repository ?? "YOUR_TEAM/YOUR_REPOSITORY"}`;
+}

@@ -1,10 +1,12 @@
 // Reads a repository's settings. List endpoints are used where possible, because for a single
 // item GitHub returns 404 both when it does not exist and when the token may not see it.
 
-import { escapeRegExp, pickBy, uniq } from "es-toolkit";
+import { pickBy, uniq } from "es-toolkit";
+import picomatch from "picomatch";
 import * as z from "zod";
 import { messageOf } from "#base/errors.ts";
-import { type GitHub, httpStatusOf } from "./github.ts";
+import { type GitHub, onStatus } from "./github.ts";
+import { ReadOnce } from "./read-once.ts";
 
 /** The environment whose secrets the workflows read. */
 export const ENVIRONMENT = "paddock";
@@ -52,11 +54,12 @@ export interface Ruleset {
   admitsDeployKeys: boolean | undefined;
 }
 
-/** True for GitHub's refusal of a feature that a private repository lacks on the Free plan. */
-export function isBeyondPlan(error: unknown): boolean {
-  return (
-    httpStatusOf(error) === 403 && /Upgrade to GitHub/.test(messageOf(error))
-  );
+/** A `catch` handler for a feature that a private repository lacks on the Free plan, or that this server does not have. */
+function ifUnavailable<T>(value: T, statuses = [404]): (error: unknown) => T {
+  return (error) =>
+    /Upgrade to GitHub/.test(messageOf(error))
+      ? value
+      : onStatus(statuses, value)(error);
 }
 
 /** The rulesets that apply to a branch, which need not exist. Undefined if the plan has no rulesets. */
@@ -70,11 +73,7 @@ export async function rulesetsOf(
     .call(action, () =>
       api.paginate(api.rest.repos.getBranchRules, { ...paged, branch }),
     )
-    .catch((error: unknown) => {
-      if (!isBeyondPlan(error)) {
-        throw error;
-      }
-    });
+    .catch(ifUnavailable(undefined, []));
   if (!rules) {
     return undefined;
   }
@@ -154,12 +153,7 @@ export async function environmentSecrets(
         environment_name,
       }),
     )
-    .catch((error: unknown) => {
-      if (httpStatusOf(error) !== 404 && !isBeyondPlan(error)) {
-        throw error;
-      }
-      return [];
-    });
+    .catch(ifUnavailable([]));
   return secrets.map(({ name }) => name);
 }
 
@@ -192,13 +186,11 @@ export async function workflowState(
   )?.state;
 }
 
-function matchesAny(patterns: readonly string[], path: string): boolean {
-  return patterns.some((pattern) => {
-    const source = escapeRegExp(pattern)
-      .replaceAll(/\\\*\\\*\/?/g, ".*")
-      .replaceAll("\\*", "[^/]*");
-    return pattern === "~ALL" || new RegExp(`^${source}$`).test(path);
-  });
+function matchesAny(patterns: string[], path: string): boolean {
+  return (
+    patterns.includes("~ALL") ||
+    picomatch.isMatch(path, patterns, { dot: true })
+  );
 }
 
 /** The events that each active Actions policy allows this workflow, including its organization's and enterprise's. */
@@ -211,13 +203,7 @@ export async function eventPoliciesOf(
   const route = "GET /repos/{owner}/{repo}/actions/policies";
   const listed = await github
     .call<unknown>(action, () => api.paginate(route, paged))
-    .catch((error: unknown) => {
-      // Some plans and versions of Enterprise Server have no policies.
-      if (httpStatusOf(error) !== 404 && !isBeyondPlan(error)) {
-        throw error;
-      }
-      return [];
-    });
+    .catch(ifUnavailable([]));
   // The list leaves out each policy's rules.
   const policies = await Promise.all(
     z
@@ -244,11 +230,58 @@ export async function eventPoliciesOf(
   });
 }
 
-export async function hasActions(github: GitHub): Promise<boolean> {
-  const { data } = await github.call("see whether Actions are enabled", () =>
-    github.api.rest.actions.getGithubActionsPermissionsRepository(github.repo),
+export interface ActionsPolicy {
+  needsCommits: boolean;
+  /** The other owners' actions that may run. Undefined for all. */
+  patterns: string[] | undefined;
+}
+
+/** Undefined if Actions are disabled. */
+export function actionsPolicyOf(
+  github: GitHub,
+): Promise<ActionsPolicy | undefined> {
+  const { actions } = github.api.rest;
+  return github.call("see whether Actions are enabled", async () => {
+    const { data } = await actions.getGithubActionsPermissionsRepository(
+      github.repo,
+    );
+    const { enabled, allowed_actions = "all", sha_pinning_required } = data;
+    const { github_owned_allowed, patterns_allowed = [] } =
+      allowed_actions === "selected"
+        ? (await actions.getAllowedActionsRepository(github.repo)).data
+        : {};
+    const patterns = [
+      ...patterns_allowed,
+      ...(github_owned_allowed ? ["actions/*", "github/*"] : []),
+    ];
+    return enabled
+      ? {
+          needsCommits: sha_pinning_required === true,
+          patterns: allowed_actions === "all" ? undefined : patterns,
+        }
+      : undefined;
+  });
+}
+
+const accesses = new ReadOnce<string | undefined>();
+
+/** Who may use another repository's actions: "all", "none", "user" or "organization". Undefined if the token may not see that. */
+export function accessTo(
+  github: GitHub,
+  other: GitHub["repo"],
+): Promise<string | undefined> {
+  const { repos, actions } = github.api.rest;
+  const name = `${other.owner}/${other.repo}`;
+  return accesses.get(github, name, () =>
+    github
+      .call(`read ${name}`, async () =>
+        (await repos.get(other)).data.private
+          ? (await actions.getWorkflowAccessToRepository(other)).data
+              .access_level
+          : "all",
+      )
+      .catch(onStatus([403, 404], undefined)),
   );
-  return data.enabled;
 }
 
 /** The refs that may use an environment, or undefined if it does not exist. Tag patterns begin with "tag ". */
@@ -288,7 +321,7 @@ export async function labelsOf(github: GitHub): Promise<string[]> {
   return labels.map(({ name }) => name);
 }
 
-/** The lower-case labels of each online self-hosted runner of the repository. */
+/** The labels of each online self-hosted runner of the repository. */
 export async function onlineRunners(github: GitHub): Promise<string[][]> {
   const { api, paged } = github;
   const runners = await github.call("list the runners", () =>
@@ -296,5 +329,5 @@ export async function onlineRunners(github: GitHub): Promise<string[][]> {
   );
   return runners
     .filter(({ status }) => status === "online")
-    .map(({ labels }) => labels.map(({ name }) => name.toLowerCase()));
+    .map(({ labels }) => labels.map(({ name }) => name));
 }

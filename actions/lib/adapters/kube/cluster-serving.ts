@@ -250,7 +250,7 @@ export class ClusterServing implements Serving {
         rolloutError(namespace, service, last.observed, {
           fault: "platform",
           message: `${service.name} was not up after ${formatDuration(timeoutSeconds)}: ${last.detail.replace(/\.$/, "")}.`,
-          fix: `The operator should check the cluster's free GPUs and its endpoint setting, or raise its start_timeout_s.${syncAdvice}${scalingAdvice}`,
+          fix: `The operator should run paddock doctor, and check the cluster's free GPUs and its resources and endpoint settings, or raise its start_timeout_s.${syncAdvice}${scalingAdvice}`,
         }),
     });
     return url;

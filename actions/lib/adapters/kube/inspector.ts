@@ -1,30 +1,57 @@
+import { posix } from "node:path";
+import { compact, mapValues } from "es-toolkit";
 import * as z from "zod";
 import { CLUSTER_LOCAL, LABELS } from "#serving/manifest/render.ts";
-import { workloadSchema } from "#serving/rollout/objects.ts";
 import type { KubeApi } from "./api.ts";
 import { type Permission, hasKeda } from "./namespace.ts";
 
 const reviewSchema = z.object({ status: z.object({ allowed: z.boolean() }) });
 const versionSchema = z.object({ gitVersion: z.string() });
-const groupSchema = z.object({
-  resources: z.array(z.object({ name: z.string() })),
-});
 const bindingSchema = z.object({
   subjects: z
     .array(z.object({ kind: z.string(), name: z.string() }))
     .default([]),
 });
-const secretSchema = z.object({
-  data: z.record(z.string(), z.string()).default({}),
+const texts = z.record(z.string(), z.string()).default({});
+const metadata = z.object({
+  name: z.string(),
+  labels: texts,
+  annotations: texts,
 });
 const nodeSchema = z.object({
-  spec: z.object({ unschedulable: z.boolean().optional() }),
-  status: z.object({
-    allocatable: z.record(z.string(), z.string()).default({}),
+  metadata,
+  spec: z.object({
+    unschedulable: z.boolean().optional(),
+    taints: z
+      .array(
+        z.object({
+          key: z.string(),
+          value: z.string().default(""),
+          effect: z.string(),
+        }),
+      )
+      .default([]),
+  }),
+  status: z.object({ allocatable: texts }),
+});
+const scaleSetSchema = z.object({
+  metadata,
+  spec: z.object({
+    runnerScaleSetName: z.string().optional(),
+    runnerScaleSetLabels: z.array(z.string()).default([]),
+    maxRunners: z.int().optional(),
   }),
 });
 
 export type ClusterNode = z.infer<typeof nodeSchema>;
+export type ScaleSet = z.infer<typeof scaleSetSchema>;
+
+/** What a cluster has of actions-runner-controller. */
+export interface Arc {
+  /** The controller's. Undefined if none is installed. */
+  version: string | undefined;
+  scaleSets: ScaleSet[];
+}
 
 /** Read-only queries about a cluster's setup, for `paddock doctor`. */
 export class Inspector {
@@ -36,7 +63,13 @@ export class Inspector {
     this.#namespace = namespace;
   }
 
-  async #isAllowed(resourceAttributes: object): Promise<boolean> {
+  async version(): Promise<string> {
+    const call = { action: "read the Kubernetes version", path: "/version" };
+    return (await this.#api.json(call, versionSchema)).gitVersion;
+  }
+
+  async may(right: Permission): Promise<boolean> {
+    const resourceAttributes = { ...right, namespace: this.#namespace };
     const { status } = await this.#api.json(
       {
         action: "check these credentials' permissions",
@@ -47,15 +80,6 @@ export class Inspector {
       reviewSchema,
     );
     return status.allowed;
-  }
-
-  async version(): Promise<string> {
-    const call = { action: "read the Kubernetes version", path: "/version" };
-    return (await this.#api.json(call, versionSchema)).gitVersion;
-  }
-
-  may(right: Permission): Promise<boolean> {
-    return this.#isAllowed({ ...right, namespace: this.#namespace });
   }
 
   /** Whether these credentials may call `userMay`. */
@@ -96,34 +120,24 @@ export class Inspector {
     const lists = await Promise.all(
       [`namespaces/${this.#namespace}/rolebindings`, "clusterrolebindings"].map(
         (path) =>
-          this.#api.list(
-            {
-              action: "list role bindings",
-              path: `/apis/rbac.authorization.k8s.io/v1/${path}`,
-              absentOn: [403],
-            },
+          this.#list(
+            `/apis/rbac.authorization.k8s.io/v1/${path}`,
+            "",
             bindingSchema,
           ),
       ),
     );
-    return lists
-      .flat()
+    return compact(lists.flat())
       .flatMap(({ subjects }) => subjects)
       .filter(({ kind }) => kind === "User")
       .map(({ name }) => name);
   }
 
   async hasKserve(): Promise<boolean> {
-    const group = await this.#api.json(
-      {
-        action: "look for KServe",
-        path: "/apis/serving.kserve.io/v1beta1",
-        absentOn: [404],
-      },
-      groupSchema.nullable(),
-    );
-    return (group?.resources ?? []).some(
-      ({ name }) => name === "inferenceservices",
+    const path = "/apis/serving.kserve.io/v1beta1";
+    const call = { action: "look for KServe", path, absentOn: [404] };
+    return (
+      (await this.#api.send(call))?.includes('"inferenceservices"') ?? false
     );
   }
 
@@ -131,14 +145,16 @@ export class Inspector {
     return hasKeda(this.#api);
   }
 
-  /** One value of a Secret. */
-  async secretValue(name: string, key: string): Promise<string> {
+  /** A Secret's values. Empty if it does not exist, or these credentials may not read it. */
+  async secret(name: string): Promise<Record<string, string>> {
     const path = `/api/v1/namespaces/${this.#namespace}/secrets/${name}`;
-    const { data } = await this.#api.json(
-      { action: `read the Secret ${name}`, path },
-      secretSchema,
+    const secret = await this.#api.json(
+      { action: `read the Secret ${name}`, path, absentOn: [403, 404] },
+      z.object({ data: texts }).nullable(),
     );
-    return Buffer.from(data[key] ?? "", "base64").toString();
+    return mapValues(secret?.data ?? {}, (value) =>
+      Buffer.from(value, "base64").toString(),
+    );
   }
 
   /** Calls a Service through the API server, which keeps the Authorization header for itself. */
@@ -157,26 +173,55 @@ export class Inspector {
     });
   }
 
-  /** The names of an installation's InferenceServices that KServe exposes. Undefined if these credentials may not list them. */
-  async exposedServices(installation: string): Promise<string[] | undefined> {
-    const group = "serving.kserve.io";
-    if (
-      !(await this.may({ verb: "list", group, resource: "inferenceservices" }))
-    ) {
-      return undefined;
-    }
-    const query = new URLSearchParams({
-      labelSelector: `${LABELS.installation}=${installation},${CLUSTER_LOCAL.label}!=${CLUSTER_LOCAL.value}`,
-    });
-    const services = await this.#api.list(
+  /** Undefined if these credentials may not list them, or the cluster has no such kind. */
+  async #list<T>(
+    path: string,
+    labelSelector: string,
+    item: z.ZodType<T>,
+  ): Promise<T[] | undefined> {
+    const list = await this.#api.json(
       {
-        action: "list inferenceservices",
-        path: `/apis/${group}/v1beta1/namespaces/${this.#namespace}/inferenceservices?${query.toString()}`,
-        absentOn: [404],
+        action: `list ${posix.basename(path)}`,
+        path: `${path}?${new URLSearchParams({ labelSelector }).toString()}`,
+        absentOn: [403, 404],
       },
-      workloadSchema,
+      z.object({ items: z.array(item) }).nullable(),
     );
-    return services.map(({ metadata }) => metadata.name);
+    return list?.items;
+  }
+
+  /** The names of an installation's InferenceServices that KServe exposes. */
+  async exposedServices(installation: string): Promise<string[] | undefined> {
+    const services = await this.#list(
+      `/apis/serving.kserve.io/v1beta1/namespaces/${this.#namespace}/inferenceservices`,
+      `${LABELS.installation}=${installation},${CLUSTER_LOCAL.label}!=${CLUSTER_LOCAL.value}`,
+      z.object({ metadata }),
+    );
+    return services?.map((service) => service.metadata.name);
+  }
+
+  nodes(labelSelector = ""): Promise<ClusterNode[] | undefined> {
+    return this.#list("/api/v1/nodes", labelSelector, nodeSchema);
+  }
+
+  /** Undefined if these credentials may not look in every namespace. */
+  async arc(): Promise<Arc | undefined> {
+    const controllers = await this.#list(
+      "/apis/apps/v1/deployments",
+      "app.kubernetes.io/part-of=gha-rs-controller",
+      z.object({ metadata }),
+    );
+    const scaleSets = await this.#list(
+      "/apis/actions.github.com/v1alpha1/autoscalingrunnersets",
+      "",
+      scaleSetSchema,
+    );
+    return (
+      controllers && {
+        version: controllers[0]?.metadata.labels["app.kubernetes.io/version"],
+        scaleSets: scaleSets ?? [],
+      }
+    );
   }
 
   /** Whether the object exists. Undefined if these credentials may not read it. */
@@ -195,15 +240,5 @@ export class Inspector {
       absentOn: [404],
     });
     return reply !== undefined;
-  }
-
-  /** Undefined if these credentials may not list nodes. */
-  async nodes(labelSelector: string): Promise<ClusterNode[] | undefined> {
-    if (!(await this.#isAllowed({ verb: "list", resource: "nodes" }))) {
-      return undefined;
-    }
-    const query = new URLSearchParams({ labelSelector }).toString();
-    const call = { action: "list nodes", path: `/api/v1/nodes?${query}` };
-    return this.#api.list(call, nodeSchema);
   }
 }

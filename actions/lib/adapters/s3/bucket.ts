@@ -4,12 +4,12 @@ import {
   S3ServiceException,
 } from "@aws-sdk/client-s3";
 import {
+  type PaddockError,
   PlatformError,
   TransientError,
   messageOf,
-  type PaddockError,
 } from "#base/errors.ts";
-import { retry, type RetryPolicy } from "#base/retry.ts";
+import { type RetryPolicy, retry } from "#base/retry.ts";
 import type { Limits } from "#model/weights/recipe/transfer-limits.ts";
 import {
   type Address,
@@ -56,6 +56,14 @@ function hasHeaders(
 export function statusOf(error: unknown): number | undefined {
   return error instanceof S3ServiceException
     ? error.$metadata.httpStatusCode
+    : undefined;
+}
+
+/** The bucket's region, if the store refused a request that was meant for another. */
+function regionIn(error: unknown): string | undefined {
+  return error instanceof S3ServiceException &&
+    [301, 400].includes(statusOf(error) ?? 0)
+    ? error.$response?.headers["x-amz-bucket-region"]
     : undefined;
 }
 
@@ -113,6 +121,9 @@ function explainS3(
   });
 }
 
+/** The regions that stores have named for their buckets, by endpoint and name. */
+const regions = new Map<string, string>();
+
 /** A bucket's client, with Paddock's retries in place of the SDK's. */
 export class Bucket {
   readonly name: string;
@@ -125,16 +136,16 @@ export class Bucket {
     { credentials, ...access }: S3Access,
     { hasAuthenticated = false } = {},
   ) {
-    const { endpoint, region, limits } = access;
+    const { endpoint, limits } = access;
+    access.region = regions.get(`${endpoint} ${name}`) ?? access.region;
     this.name = name;
     this.place = { name, access };
     this.#hasAuthenticated = hasAuthenticated;
     this.#client = new S3Client({
       endpoint,
-      region,
+      region: () => Promise.resolve(access.region),
       credentials,
       forcePathStyle: usesPaths(access),
-      followRegionRedirects: true,
       maxAttempts: 1,
       // With Expect: 100-continue, each part would cost an extra round trip and a new connection.
       expectContinueHeader: false,
@@ -177,14 +188,26 @@ export class Bucket {
     signal: AbortSignal,
     patience?: RetryPolicy,
   ): Promise<T> {
+    const { access } = this.place;
     const attempt = async (): Promise<T> => {
+      const { endpoint, region: asked } = access;
       try {
         const result = await send(this.#client, { abortSignal: signal });
         this.#hasAuthenticated = true;
         return result;
       } catch (error) {
         signal.throwIfAborted();
-        throw this.#explain(error, action);
+        const region = regionIn(error) ?? asked;
+        if (region === asked) {
+          throw this.#explain(error, action);
+        }
+        // The SDK's own redirect would send each request to the wrong region first.
+        access.region = region;
+        regions.set(`${endpoint} ${this.name}`, region);
+        throw new TransientError(
+          `Could not ${action}: the bucket is in ${region}, not ${asked}.`,
+          { fix: "Set store.region in paddock.yaml." },
+        );
       }
     };
     return retry(attempt, signal, patience);

@@ -1,16 +1,23 @@
-import { filterAsync, sum } from "es-toolkit";
+import { compact, filterAsync } from "es-toolkit";
 import type { Inspector } from "#adapters/kube/inspector.ts";
 import {
   type Permission,
   requiredPermissions,
 } from "#adapters/kube/namespace.ts";
-import { plural } from "#base/format.ts";
+import type { TryKeys } from "#adapters/s3/try-keys.ts";
+import { gatewayNameOf } from "#serving/manifest/traffic.ts";
 import type { Cluster } from "#spec/settings/cluster-schema.ts";
+import { READERS } from "../init/template-files.ts";
 import { checkOtherUsers, lacking } from "./cluster-access.ts";
-import { type Finding, failed, ok, orFailure, warning } from "./finding.ts";
-
-const ASK_ADMINISTRATOR =
-  "The pipeline does not need that permission. To complete this check, run paddock doctor with an administrator's kubeconfig.";
+import {
+  ASK_ADMINISTRATOR,
+  type Finding,
+  failed,
+  ok,
+  orFailure,
+  warning,
+} from "./finding.ts";
+import { checkNodes } from "./nodes.ts";
 
 async function checkPermissions(
   inspector: Inspector,
@@ -68,45 +75,6 @@ async function* checkExposure(
   }
 }
 
-async function checkGpuNodes(
-  inspector: Inspector,
-  { node_selector, gpu }: Cluster,
-): Promise<Finding> {
-  const selector = Object.entries(node_selector)
-    .map((label) => label.join("="))
-    .join(",");
-  const nodes = await inspector.nodes(selector);
-  if (nodes === undefined) {
-    return warning("These credentials may not list nodes.", ASK_ADMINISTRATOR);
-  }
-  if (nodes.length === 0 && selector !== "") {
-    return failed(
-      `No node has the labels ${selector}.`,
-      "Correct node_selector. If the pool scales from zero, check again while it has a node.",
-    );
-  }
-  const resource = `${gpu.vendor}.com/gpu`;
-  const counts = nodes
-    .filter(({ spec }) => !spec.unschedulable)
-    .map(({ status }) => Number(status.allocatable[resource] ?? 0))
-    .filter((count) => count > 0);
-  if (counts.length === 0) {
-    return failed(
-      `No schedulable node${selector && ` with ${selector}`} offers ${resource}.`,
-      "Check gpu.vendor and node_selector, and that the vendor's device plugin runs.",
-    );
-  }
-  const largest = Math.max(...counts);
-  return largest < gpu.per_node
-    ? warning(
-        `gpu.per_node is ${gpu.per_node}, but the largest node has ${plural(largest, "GPU")}, so a larger pod would never start.`,
-        `Set gpu.per_node to ${largest}.`,
-      )
-    : ok(
-        `The cluster has ${sum(counts)} of ${resource} on ${plural(counts.length, "node")}.`,
-      );
-}
-
 /** Returns the objects that these credentials may not read. */
 async function* checkRequiredObjects(
   inspector: Inspector,
@@ -156,6 +124,7 @@ export interface ClusterCheck {
   isOidc: boolean;
   hasGateway: boolean;
   defaultBranch: () => Promise<string>;
+  tryKeys: TryKeys;
 }
 
 export async function* checkCluster(
@@ -169,8 +138,26 @@ export async function* checkCluster(
     yield await orFailure(signal, () => checkKserve(inspector));
     yield* checkExposure(inspector, cluster, installation);
   }
-  yield await orFailure(signal, () => checkGpuNodes(inspector, cluster));
+  yield* checkNodes(inspector, cluster);
   const forbidden = yield* checkRequiredObjects(inspector, cluster);
+  const readers = [
+    { name: cluster.store_secret, ...READERS.POD },
+    access.hasGateway && {
+      name: gatewayNameOf(installation),
+      ...READERS.GATEWAY,
+    },
+  ];
+  for (const { name, policy, key } of compact(readers)) {
+    const trial = await access.tryKeys(await inspector.secret(name), key);
+    if (trial) {
+      yield trial.refusal === undefined
+        ? ok(`The keys in the Secret ${name} can read the bucket.`)
+        : failed(
+            `Pods cannot start with the keys in the Secret ${name}. ${trial.refusal}`,
+            `Give those keys the policy ${policy}.`,
+          );
+    }
+  }
   if (await inspector.mayReviewUsers()) {
     yield* checkOtherUsers(inspector, cluster, defaultBranch);
   } else {

@@ -41,3 +41,6 @@ export function orFailure(
     return failureOf(error);
   });
 }
+
+export const ASK_ADMINISTRATOR =
+  "The pipeline does not need that permission. To complete this check, run paddock doctor with an administrator's kubeconfig.";

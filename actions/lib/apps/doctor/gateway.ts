@@ -26,7 +26,7 @@ async function callModel({
   name,
   models = [],
 }: GatewayCheck): Promise<Finding> {
-  const token = await inspector.secretValue(name, "PADDOCK_GATEWAY_TOKEN");
+  const { PADDOCK_GATEWAY_TOKEN: token = "" } = await inspector.secret(name);
   rememberSecret(token);
   // A call would wake one that is at zero.
   const running = models.flatMap(({ id, replicas }) =>

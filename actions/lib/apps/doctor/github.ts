@@ -2,9 +2,7 @@ import type { Git } from "#adapters/git/git.ts";
 import { type GitHub, httpStatusOf } from "#adapters/github/github.ts";
 import {
   ENVIRONMENT,
-  hasActions,
   labelsOf,
-  onlineRunners,
   refsAllowedIn,
   rulesetsOf,
 } from "#adapters/github/setup.ts";
@@ -12,6 +10,7 @@ import { messageOf } from "#base/errors.ts";
 import type { DeployKey } from "#base/io/git-process.ts";
 import { PREVIEW_LABEL } from "#pipeline/planner/previews.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import { checkActions } from "./actions.ts";
 import {
   type Pusher,
   checkBranchRules,
@@ -22,15 +21,9 @@ import { checkKeySetup, checkLocalKey, readKeySetup } from "./deploy-key.ts";
 import { type Finding, failed, ok, warning } from "./finding.ts";
 import { checkSecrets } from "./secrets.ts";
 import { checkEventPolicies, checkWorkflowState } from "./triggers.ts";
+import { actionsInWorkflows } from "./workflows.ts";
 
 const ACTIONS_BOT = "github-actions[bot]";
-const HOSTED_LABEL = /^(ubuntu|macos|windows)-(latest|\d)/;
-
-async function checkActions(github: GitHub): Promise<Finding> {
-  return (await hasActions(github))
-    ? ok("Actions are enabled.")
-    : failed("Actions are disabled.", "Enable them in Settings > Actions.");
-}
 
 async function checkEnvironment(
   github: GitHub,
@@ -68,28 +61,7 @@ async function checkLabel(
       );
 }
 
-async function checkRunners(
-  github: GitHub,
-  wanted: Settings["runners"],
-): Promise<Finding> {
-  const online = await onlineRunners(github);
-  const hasRunner = (labels: string[]): boolean =>
-    labels.every((name) => HOSTED_LABEL.test(name)) ||
-    online.some((runner) =>
-      labels.every((name) => runner.includes(name.toLowerCase())),
-    );
-  const missing = Object.entries(wanted)
-    .filter(([, labels]) => !hasRunner(labels))
-    .map(([kind, labels]) => `runners.${kind} (${labels.join(", ")})`);
-  return missing.length === 0
-    ? ok("Each kind of job has a runner.")
-    : warning(
-        `No runner of this repository is online for ${missing.join(" or ")}.`,
-        "Register a runner, or correct the labels. This check cannot see an idle scale set or an organization's runners.",
-      );
-}
-
-function apiFailure(error: unknown): Finding {
+export function apiFailure(error: unknown): Finding {
   const status = httpStatusOf(error);
   return status === 403 || status === 404
     ? warning(
@@ -172,7 +144,7 @@ export async function* checkGitHub(
   settings: Settings,
   signal: AbortSignal,
 ): AsyncGenerator<Finding> {
-  const { pipeline, preview, runners: wanted } = settings;
+  const { pipeline, preview } = settings;
   const { state_branch } = pipeline;
   const ref = `refs/heads/${state_branch}`;
   const { head, commits } = await git.tips(state_branch ? [ref] : []);
@@ -194,11 +166,10 @@ export async function* checkGitHub(
     checkAccess(github, { head, state }, pipeline.bot_login !== ACTIONS_BOT),
     // The check of the deploy key reports a token that may not list secrets.
     checkSecrets(github, settings).catch(() => []),
-    checkActions(github),
+    checkActions(github, actionsInWorkflows()),
     checkWorkflowState(github),
     checkEventPolicies(github, preview.required),
     checkLabel(github, preview.required),
-    checkRunners(github, wanted),
   ];
   const findings = await Promise.all(
     checks.map((check) => check.catch(apiFailure)),

@@ -6,21 +6,8 @@ import {
   repositorySecrets,
 } from "#adapters/github/setup.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import { neededSecrets } from "../init/environment.ts";
 import { type Finding, notConfigured, ok } from "./finding.ts";
-
-/** The secrets without which jobs have no rights. OIDC replaces them. */
-export function neededSecrets({ store, clusters }: Settings): string[] {
-  const all = Object.values(clusters);
-  const stores = [store, ...all.flatMap((cluster) => cluster.store ?? [])];
-  return [
-    ...(stores.every(({ role_arn }) => role_arn)
-      ? []
-      : ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]),
-    ...(all.every(({ oidc_audience }) => oidc_audience)
-      ? []
-      : ["KUBECONFIG_TEXT"]),
-  ];
-}
 
 /** Never a failure, because an organization's secrets are not listed. */
 export async function checkSecrets(

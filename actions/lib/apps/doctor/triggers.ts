@@ -6,8 +6,8 @@ import {
   isPublic,
   workflowState,
 } from "#adapters/github/setup.ts";
+import { SYNC } from "../init/template-files.ts";
 import { type Finding, failed, notConfigured, ok, warning } from "./finding.ts";
-import { SYNC_WORKFLOW } from "./workflows.ts";
 
 const DISABLED_BECAUSE: Record<string, string> = {
   disabled_inactivity:
@@ -25,10 +25,10 @@ const WITHOUT_EVENT = {
 };
 
 export async function checkWorkflowState(github: GitHub): Promise<Finding> {
-  const state = await workflowState(github, SYNC_WORKFLOW);
+  const state = await workflowState(github, SYNC);
   if (state === undefined) {
     return notConfigured(
-      `GitHub has no ${SYNC_WORKFLOW}.`,
+      `GitHub has no ${SYNC}.`,
       "Push the workflows that paddock init writes to the default branch.",
     );
   }
@@ -44,9 +44,9 @@ export async function checkEventPolicies(
   github: GitHub,
   isPreviewRequired: boolean,
 ): Promise<Finding[]> {
-  const policies = await eventPoliciesOf(github, SYNC_WORKFLOW);
+  const policies = await eventPoliciesOf(github, SYNC);
   const events = Object.keys(WITHOUT_EVENT).join(", ");
-  const fix = `In Settings > Actions > Policies, allow ${SYNC_WORKFLOW} these events: ${events}.`;
+  const fix = `In Settings > Actions > Policies, allow ${SYNC} these events: ${events}.`;
   if (policies.length === 0 && (await isPublic(github))) {
     // Only a warning, because the API does not say whether the default is enforced on this server.
     return [

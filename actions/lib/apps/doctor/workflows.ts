@@ -1,9 +1,10 @@
 import { existsSync, readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { notConfigured, ok, type Finding } from "./finding.ts";
+import { uniq } from "es-toolkit";
+import { WORKFLOWS } from "../init/template-files.ts";
+import { type Finding, notConfigured, ok } from "./finding.ts";
 
 const FOLDER = ".github/workflows";
-export const SYNC_WORKFLOW = `${FOLDER}/sync.yml`;
 
 /** This checkout's workflows that commit, but do not pass the deploy key to their jobs. */
 export function workflowsWithoutKey(): string[] {
@@ -14,6 +15,20 @@ export function workflowsWithoutKey(): string[] {
       !/^[^#\n]*PADDOCK_DEPLOY_KEY/m.test(readFileSync(path, "utf8"))
     );
   });
+}
+
+/** The other repositories' actions that Paddock's workflows use, as owner/repository/path@ref. */
+export function actionsInWorkflows(root = "."): string[] {
+  return uniq(
+    WORKFLOWS.map((path) => join(root, path))
+      .filter(existsSync)
+      .flatMap(
+        (path) =>
+          readFileSync(path, "utf8").match(
+            /(?<=^[ -]*uses: ["']?)\w[\w./-]+@[\w./-]+/gm,
+          ) ?? [],
+      ),
+  );
 }
 
 export function* checkWorkflows(): Generator<Finding> {

@@ -208,6 +208,13 @@ export function createApp(
     models: catalog
       .availableTo(caller)
       .map((model) => pick(model, ["id", "name", "type", "aliases"])),
+    idle: catalog.idle
+      .filter(({ name }) => caller.opens(name))
+      .map(({ id, name, model_name = id }) => ({
+        id,
+        name: model_name,
+        aliases: [name],
+      })),
   }));
   addRoute(OPERATIONS.chat, ({ id, body }, exchange) =>
     handlers.chat(id, body, exchange),

@@ -13,7 +13,7 @@ import type { Caller } from "./http/access.ts";
 import { type Exchange, sendEvent } from "./http/exchange.ts";
 import { HttpError, SEE_THE_LOG } from "./http/http-error.ts";
 import type { Piece, ResultOf } from "./http/operations.ts";
-import { inStep } from "./in-step.ts";
+import { inStep, keepingAlive } from "./in-step.ts";
 import type { Model } from "./models/catalog.ts";
 import { drawBattle } from "./models/matchmaking.ts";
 import type { Metrics } from "./models/metrics.ts";
@@ -117,6 +117,8 @@ export class Handlers {
         sendEvent(exchange, { restart: true } satisfies Piece);
       }
       const streams = inStep(exchange);
+      const silenceS = Math.min(settings.timeout_s / 2, SILENCE_S);
+      const onBytes = keepingAlive(exchange, 500 * silenceS);
       const [a, b] = await Promise.all(
         sides.map(async ({ member }, side) => {
           const answer = await this.#contend(member, conversation, {
@@ -125,7 +127,8 @@ export class Handlers {
             response: undefined,
             // Always a stream, so that a model that hangs is noticed in time to try another pair.
             stream: streams[side],
-            timeoutSeconds: Math.min(settings.timeout_s / 2, SILENCE_S),
+            timeoutSeconds: silenceS,
+            drained: onBytes,
           });
           if (answer === undefined) {
             failed.add(member.id);
@@ -160,8 +163,8 @@ export class Handlers {
         )
       : new HttpError(
           503,
-          "A battle needs two models.",
-          "Deploy another submission.",
+          "A battle needs two models that are running.",
+          "Deploy or wake another. paddock status shows any that is down.",
         );
   }
 
@@ -173,9 +176,10 @@ export class Handlers {
       const [status, message, fix] = VOTE_ERRORS[outcome];
       return new HttpError(status, message, fix);
     };
-    const withName = (id: string): { id: string; name: string } => ({
+    const withName = (id: string): ResultOf<"vote">["model_a"] => ({
       id,
       name: watcher.catalog.models.get(id)?.name ?? id,
+      aliases: watcher.catalog.namesOf(id),
     });
 
     const battle = seal.open(battleId);

@@ -1,4 +1,4 @@
-import { type Exchange, sendEvent } from "./http/exchange.ts";
+import { type Exchange, drained, sendEvent } from "./http/exchange.ts";
 import type { Piece } from "./http/operations.ts";
 import type { Stream } from "./models/replies.ts";
 
@@ -30,4 +30,19 @@ export function inStep(exchange: Exchange): (Stream & { end: () => void })[] {
       flush();
     },
   }));
+}
+
+/** For each read from an engine. A battle shows no thinking, so without an empty event now and then it would time out while a model thinks. */
+export function keepingAlive(
+  exchange: Exchange,
+  intervalMs: number,
+): () => ReturnType<typeof drained> {
+  let lastMs = performance.now();
+  return () => {
+    if (performance.now() - lastMs > intervalMs) {
+      lastMs = performance.now();
+      sendEvent(exchange, {} satisfies Piece);
+    }
+    return drained(exchange);
+  };
 }

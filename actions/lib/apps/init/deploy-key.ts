@@ -1,8 +1,6 @@
-import { execFile } from "node:child_process";
 import { readFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { promisify } from "node:util";
 import {
   addDeployKey,
   removeDeployKey,
@@ -11,6 +9,7 @@ import {
 import type { GitHub } from "#adapters/github/github.ts";
 import { ENVIRONMENT, writableKeys } from "#adapters/github/setup.ts";
 import { PlatformError, messageOf } from "#base/errors.ts";
+import { runProgram } from "#base/io/run-program.ts";
 import { withScratch } from "#base/io/scratch.ts";
 import type { Vault } from "./environment.ts";
 import { NOTHING, type Plan, leftOut, orByHand, toDo } from "./steps.ts";
@@ -23,12 +22,13 @@ function makeKey(): Promise<{ privateKey: string; publicKey: string }> {
   return withScratch(tmpdir(), 0, async (folder) => {
     const path = join(folder, "key");
     const args = ["-q", "-t", "ed25519", "-N", "", "-C", TITLE, "-f", path];
-    await promisify(execFile)("ssh-keygen", args).catch((cause: unknown) => {
+    const { ok, stderr } = await runProgram("ssh-keygen", args);
+    if (!ok) {
       throw new PlatformError(
-        `Could not make a deploy key with OpenSSH's ssh-keygen: ${messageOf(cause)}.`,
-        { fix: FIX, cause },
+        `ssh-keygen could not make a deploy key: ${stderr.trim()}`,
+        { fix: FIX },
       );
-    });
+    }
     return {
       privateKey: await readFile(path, "utf8"),
       publicKey: (await readFile(`${path}.pub`, "utf8")).trim(),
@@ -39,7 +39,16 @@ function makeKey(): Promise<{ privateKey: string; publicKey: string }> {
 /** The key comes first, because jobs fail if the secret holds a key that GitHub does not know. */
 async function installKey(github: GitHub): Promise<void> {
   const { privateKey, publicKey } = await makeKey();
-  const id = await addDeployKey(github, TITLE, publicKey);
+  const id = await addDeployKey(github, TITLE, publicKey).catch(
+    (error: unknown) => {
+      throw /Deploy keys are disabled/i.test(messageOf(error))
+        ? new PlatformError(
+            "The organization allows no deploy keys, as is the default for a new one. An owner can enable them in Organization settings > Member privileges > Deploy keys. Then run init again.",
+            { fix: FIX },
+          )
+        : error;
+    },
+  );
   try {
     await setEnvironmentSecret(github, ENVIRONMENT, SECRET, privateKey);
   } catch (error) {

@@ -12,6 +12,7 @@ import {
   refsAllowedIn,
   repositorySecrets,
 } from "#adapters/github/setup.ts";
+import type { Settings } from "#spec/settings/schema.ts";
 import { type Plan, type Step, leftOut, orByHand, toDo } from "./steps.ts";
 
 /** An environment that only the default branch may use, once the steps of `after` are done. */
@@ -20,6 +21,20 @@ export interface Vault {
   after: Step[];
   /** Includes the repository's secrets, which a new secret of the environment would hide. */
   names: string[];
+}
+
+/** The secrets without which jobs have no rights. OIDC replaces them. */
+export function neededSecrets({ store, clusters }: Settings): string[] {
+  const all = Object.values(clusters);
+  const stores = [store, ...all.flatMap((cluster) => cluster.store ?? [])];
+  return [
+    ...(stores.every(({ role_arn }) => role_arn)
+      ? []
+      : ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]),
+    ...(all.every(({ oidc_audience }) => oidc_audience)
+      ? []
+      : ["KUBECONFIG_TEXT"]),
+  ];
 }
 
 export function secretByHand(name: string): string {

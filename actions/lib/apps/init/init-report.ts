@@ -1,11 +1,8 @@
 import { FILE_HEADERS_ONLY, createTwoFilesPatch } from "diff";
-import { SCALE_SET } from "./first-settings.ts";
 import { LEDGER } from "./ledger.ts";
 import type { StepResult } from "./steps.ts";
 import type { FileChange } from "./team-files.ts";
 import { withLf } from "./templates.ts";
-
-const CHARTS = "oci://ghcr.io/actions/actions-runner-controller-charts";
 
 export interface InitResult {
   /** Empty if no release is known. */
@@ -41,14 +38,6 @@ export function diffOf({
           headerOptions: FILE_HEADERS_ONLY,
         },
       );
-}
-
-/** The commands that start the runners of cluster/runners/cluster.yaml. */
-export function runnerCommands(repositoryUrl: string): string[] {
-  return [
-    `helm upgrade --install arc ${CHARTS}/gha-runner-scale-set-controller --namespace arc-systems --create-namespace`,
-    `helm upgrade --install ${SCALE_SET} ${CHARTS}/gha-runner-scale-set --namespace paddock-runners --values cluster/runners/cluster.yaml --set githubConfigUrl=${repositoryUrl}`,
-  ];
 }
 
 export function initReport(result: InitResult): string {

@@ -1,6 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { filterAsync } from "es-toolkit";
 import type { KubeApi } from "#adapters/kube/api.ts";
+import type { TryKeys } from "#adapters/s3/try-keys.ts";
+import { InputError } from "#base/errors.ts";
 import { GATEWAY_ACCOUNT } from "#serving/manifest/gateway.ts";
 import { gatewayNameOf } from "#serving/manifest/traffic.ts";
 import type { Cluster } from "#spec/settings/cluster-schema.ts";
@@ -17,7 +19,7 @@ import {
   shippedObjects,
 } from "./cluster-objects.ts";
 import { type Vault, secretStep } from "./environment.ts";
-import { SCALE_SET } from "./first-settings.ts";
+import { shippedKinds } from "./runners.ts";
 import {
   NOTHING,
   type Plan,
@@ -25,13 +27,12 @@ import {
   type Step,
   joinPlans,
   leftOut,
+  orByHand,
   toDo,
 } from "./steps.ts";
-import { STORE_POLICY } from "./template-files.ts";
+import { READERS } from "./template-files.ts";
 
 export const APPLY = "kubectl apply --kustomize cluster";
-
-const POD_PURPOSE = "with which pods read the bucket (read-only)";
 
 /** The one that cluster/runners/cluster.yaml names. */
 const RUNNER_SECRET = {
@@ -49,6 +50,7 @@ export interface ClusterRequest {
   hasShippedManifests: boolean;
   vault: Vault | undefined;
   readSecret: ReadSecret;
+  tryKeys: TryKeys;
 }
 
 async function planObjects({
@@ -92,38 +94,53 @@ function creation(
   });
 }
 
+/** Throws if the store refuses the keys, because nothing would replace a Secret that held them. */
 async function readBucketKeys(
-  readSecret: ReadSecret,
-  holder: "POD" | "GATEWAY",
-  purpose: string,
-): Promise<Record<string, string> | undefined> {
+  { readSecret, tryKeys }: ClusterRequest,
+  holder: keyof typeof READERS,
+  { key } = READERS[holder],
+): Promise<{ keys: Record<string, string>; region?: string } | undefined> {
+  const purpose = `with the policy ${READERS[holder].policy}`;
   const id = await readSecret(`${holder}_AWS_ACCESS_KEY_ID`, purpose);
-  const key =
+  const secret =
     id && (await readSecret(`${holder}_AWS_SECRET_ACCESS_KEY`, purpose));
-  return id && key
-    ? { AWS_ACCESS_KEY_ID: id, AWS_SECRET_ACCESS_KEY: key }
-    : undefined;
+  if (!id || !secret) {
+    return undefined;
+  }
+  const keys = { AWS_ACCESS_KEY_ID: id, AWS_SECRET_ACCESS_KEY: secret };
+  const { refusal, region } = (await tryKeys(keys, key)) ?? {};
+  if (refusal !== undefined) {
+    throw new InputError(
+      `Pods could not start with ${holder}_AWS_ACCESS_KEY_ID, so it was left out. ${refusal}`,
+      { fix: keysFix(holder) },
+    );
+  }
+  return { keys, region };
+}
+
+function keysFix(holder: keyof typeof READERS): string {
+  return `Run init again with ${holder}_AWS_ACCESS_KEY_ID and ${holder}_AWS_SECRET_ACCESS_KEY set to keys with the policy ${READERS[holder].policy}.`;
 }
 
 async function planStoreSecret(
   request: ClusterRequest,
   after: Step[],
 ): Promise<Plan> {
-  const { api, cluster, settings, readSecret } = request;
+  const { api, cluster, settings } = request;
   const metadata = { name: cluster.store_secret, namespace: cluster.namespace };
   if (await exists(api, secretOf(metadata))) {
     return NOTHING;
   }
-  const keys = await readBucketKeys(readSecret, "POD", POD_PURPOSE);
-  if (!keys) {
+  const given = await readBucketKeys(request, "POD");
+  if (!given) {
     return leftOut(
-      "Pods have no keys for the bucket. Unless they have a cloud role, run init again with POD_AWS_ACCESS_KEY_ID and POD_AWS_SECRET_ACCESS_KEY set to read-only keys.",
+      `Pods have no keys for the bucket, which they need unless they have a cloud role. ${keysFix("POD")}`,
     );
   }
   const { region = "us-east-1", endpoint } = cluster.store ?? settings.store;
   const stringData = {
-    ...keys,
-    AWS_DEFAULT_REGION: region,
+    ...given.keys,
+    AWS_DEFAULT_REGION: given.region ?? region,
     AWS_ENDPOINT_URL: endpoint,
   };
   return creation(
@@ -141,7 +158,7 @@ async function planGatewaySecret(
   request: ClusterRequest,
   after: Step[],
 ): Promise<Plan> {
-  const { api, cluster, settings, readSecret } = request;
+  const { api, cluster, settings } = request;
   const metadata = {
     name: gatewayNameOf(settings.installation),
     namespace: cluster.namespace,
@@ -149,18 +166,16 @@ async function planGatewaySecret(
   if (!settings.gateway.cluster || (await exists(api, secretOf(metadata)))) {
     return NOTHING;
   }
-  const own = await readBucketKeys(
-    readSecret,
-    "GATEWAY",
-    `with which the gateway uses the bucket, under ${STORE_POLICY}`,
-  );
-  const borrowed = own
-    ? undefined
-    : await readBucketKeys(readSecret, "POD", POD_PURPOSE);
+  const own = await readBucketKeys(request, "GATEWAY");
+  const given =
+    own ??
+    (await readBucketKeys(request, "POD", READERS.GATEWAY).catch(
+      () => undefined,
+    ));
   const stringData = {
     PADDOCK_GATEWAY_TOKEN: randomBytes(32).toString("hex"),
     PADDOCK_GATEWAY_SECRET: randomBytes(32).toString("hex"),
-    ...(own ?? borrowed),
+    ...given?.keys,
   };
   const fix = `Create the Secret ${metadata.name}, as Paddock's docs/gateway.md says.`;
   return joinPlans(
@@ -173,7 +188,7 @@ async function planGatewaySecret(
     own
       ? NOTHING
       : leftOut(
-          `The gateway has ${borrowed ? "the pods' read-only keys, so it serves models but cannot store votes, wake an idle version, or note use and failures. Delete" : `no keys for the bucket. Unless its account ${GATEWAY_ACCOUNT} has a cloud role, delete`} its Secret ${metadata.name}, and run init again with GATEWAY_AWS_ACCESS_KEY_ID and GATEWAY_AWS_SECRET_ACCESS_KEY set to keys with the policy ${STORE_POLICY}.`,
+          `The gateway has ${given ? "the pods' read-only keys, so it serves models but cannot store votes, wake an idle version, or note use and failures. Delete" : `no keys for the bucket. Unless its account ${GATEWAY_ACCOUNT} has a cloud role, delete`} its Secret ${metadata.name}. ${keysFix("GATEWAY")}`,
         ),
   );
 }
@@ -184,7 +199,7 @@ async function planRunnerSecret(
 ): Promise<Plan> {
   const { api, settings, readSecret } = request;
   if (
-    !settings.runners.cluster.includes(SCALE_SET) ||
+    shippedKinds(settings).length === 0 ||
     (await exists(api, secretOf(RUNNER_SECRET)))
   ) {
     return NOTHING;
@@ -233,8 +248,12 @@ export async function planCluster(
   const objects = await planObjects(request);
   return joinPlans(
     objects,
-    await planStoreSecret(request, objects.steps),
-    await planGatewaySecret(request, objects.steps),
+    await orByHand(keysFix("POD"), () =>
+      planStoreSecret(request, objects.steps),
+    ),
+    await orByHand(keysFix("GATEWAY"), () =>
+      planGatewaySecret(request, objects.steps),
+    ),
     await planRunnerSecret(request, objects.steps),
     planKubeconfig(request, objects.steps, signal),
   );

@@ -7,7 +7,7 @@ import type { FileChange, TeamFiles } from "./team-files.ts";
 import {
   SETTINGS,
   STARTERS,
-  STORE_POLICY,
+  STORE_POLICIES,
   SUBMIT,
   SYNC,
   TEMPLATE_FILES,
@@ -41,7 +41,7 @@ function textOf(
   { branch, actionsFor, store }: FileRequest,
 ): string | undefined {
   const text = withBranch(readTemplate(path), branch);
-  if (path === STORE_POLICY) {
+  if (STORE_POLICIES.includes(path)) {
     return store && withStore(text, store);
   }
   if (!WORKFLOWS.includes(path)) {

@@ -3,9 +3,13 @@ import type { GitHub } from "#adapters/github/github.ts";
 import { labelsOf } from "#adapters/github/setup.ts";
 import { PREVIEW_LABEL } from "#pipeline/planner/previews.ts";
 import type { Setup } from "#spec/settings/read-settings.ts";
-import { neededSecrets } from "../doctor/secrets.ts";
 import { planDeployKey } from "./deploy-key.ts";
-import { type Vault, planEnvironment, secretStep } from "./environment.ts";
+import {
+  type Vault,
+  neededSecrets,
+  planEnvironment,
+  secretStep,
+} from "./environment.ts";
 import {
   NOTHING,
   type Plan,

@@ -3,7 +3,17 @@ export const SUBMIT = ".github/workflows/submit.yml";
 export const WORKFLOWS = [".github/workflows/check.yml", SUBMIT, SYNC];
 
 export const SETTINGS = "paddock.yaml";
-export const STORE_POLICY = "cluster/gateway/store-policy.json";
+/** Those who read the store from a pod, each with its policy and an object that the policy covers. */
+export const READERS = {
+  POD: {
+    policy: "cluster/store-policy.json",
+    key: `${"0".repeat(32)}/config.json`,
+  },
+  GATEWAY: { policy: "cluster/gateway/store-policy.json", key: "gateway/none" },
+};
+export const STORE_POLICIES = Object.values(READERS).map(
+  ({ policy }) => policy,
+);
 /** These are the team's own once they are written, so an upgrade leaves them out. */
 export const STARTERS = [
   SETTINGS,
@@ -27,7 +37,7 @@ export const TEMPLATE_FILES = [
   KUSTOMIZATION,
   ...CLUSTER_MANIFESTS,
   "cluster/store-secret.yaml",
-  STORE_POLICY,
+  ...STORE_POLICIES,
   "cluster/gateway/pod-monitor.yaml",
   "cluster/gateway/alerts.yaml",
   "cluster/gateway/dashboard.json",

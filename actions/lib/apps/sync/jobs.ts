@@ -30,7 +30,7 @@ import {
   previewRequest,
   withdrawnPreviews,
 } from "./preview.ts";
-import { publishRouting } from "./publish-routing.ts";
+import { publishAnyway } from "./publish-routing.ts";
 import { reconcileServices } from "./reconcile-services.ts";
 import { type SyncRun, stampOf } from "./run.ts";
 import { planAt, update } from "./update.ts";
@@ -140,11 +140,7 @@ export async function reconcile(
   run: SyncRun,
   { confirmed }: SyncOptions,
 ): Promise<string[]> {
-  // A key is revoked even if nothing can be committed.
-  await update(run).catch(async (error: unknown) => {
-    await tolerate(run, () => publishRouting(run));
-    throw error;
-  });
+  await update(run).catch(publishAnyway(run));
   const repaired = await reconcileServices(run, { confirmed, repairs: true });
   const useProblems = [
     ...(await deployGateway(run)),

@@ -17,16 +17,12 @@ import { hasTombstone } from "#pipeline/record/gc-state.ts";
 import { foldersOf, weightsRootOf } from "#pipeline/record/placement.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
 import { askStore } from "#pipeline/stages/ask-store.ts";
+import { storeOf } from "#serving/manifest/cluster-spec.ts";
 import type { Service } from "#serving/manifest/service.ts";
-import type { Settings } from "#spec/settings/schema.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
 
 const LOOKUP_TIMEOUT_MS = 10_000;
-
-function storeOf({ cluster }: Service, settings: Settings): Settings["store"] {
-  return settings.clusters[cluster]?.store ?? settings.store;
-}
 
 /** Compares the index with the names and sizes in the folder that the service reads. That takes two requests. */
 async function hasAllFiles(
@@ -38,7 +34,7 @@ async function hasAllFiles(
   const { settings } = tip;
   const root = weightsRootOf(service);
   // Not `openStore`, which is for writers: it reads the branch tip, and waits for gc.
-  const store = { ...storeOf(service, settings), url: root };
+  const store = { ...storeOf(settings, service.cluster), url: root };
   const objects = await run
     .connect({ ...tip, settings: { ...settings, store } })
     .openObjects(signal);
@@ -68,7 +64,7 @@ function servicesToCheck({ records, gc, settings }: Tip): Service[] {
   ).filter(
     (service) =>
       bucketOf(service.weights_url) ===
-        bucketOf(storeOf(service, settings).url) &&
+        bucketOf(storeOf(settings, service.cluster).url) &&
       !hasTombstone(gc, weightsRootOf(service), Date.now()),
   );
 }

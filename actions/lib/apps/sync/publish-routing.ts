@@ -1,7 +1,7 @@
 import { omit } from "es-toolkit";
 import type { Tip } from "#adapters/git/git-state.ts";
 import { jsonText, parseJson } from "#base/documents/parse-json.ts";
-import { orElse } from "#base/tolerate.ts";
+import { orElse, tolerate } from "#base/tolerate.ts";
 import { routingOf } from "#pipeline/arena/leaderboard/build-routing.ts";
 import {
   ROUTING_KEY,
@@ -12,6 +12,7 @@ import { publishedEvents } from "#pipeline/planner/services.ts";
 import { note } from "#pipeline/record/events.ts";
 import { deployedAmong } from "#pipeline/record/queries.ts";
 import { askStore } from "#pipeline/stages/ask-store.ts";
+import { storeOf } from "#serving/manifest/cluster-spec.ts";
 import type { SyncRun } from "./run.ts";
 import { update } from "./update.ts";
 
@@ -22,14 +23,13 @@ const STORE_TIMEOUT_MS = 10_000;
 async function write(run: SyncRun, signal: AbortSignal): Promise<Tip> {
   for (let written: string | undefined; ;) {
     const tip = await run.state.read();
-    const { clusters, store: shared } = tip.settings;
     const store = await run.connect(tip).openObjects(signal);
     const stored = written ?? (await store.read(ROUTING_KEY));
     const text = jsonText(
       routingOf(
         tip,
         ({ service }) => ({
-          ...omit(clusters[service.cluster]?.store ?? shared, ["role_arn"]),
+          ...omit(storeOf(tip.settings, service.cluster), ["role_arn"]),
           url: service.weights_url,
         }),
         parseJson(stored ?? "", routingSchema)?.names,
@@ -73,4 +73,14 @@ export async function publishRouting(run: SyncRun): Promise<string[]> {
     await update(run, () => ({ events }));
   }
   return routing_failure ? [routing_failure] : [];
+}
+
+/** A `catch` handler for a plan. A key that paddock.yaml has dropped is revoked even if the plan fails or is on hold. */
+export function publishAnyway(
+  run: SyncRun,
+): (error: unknown) => Promise<never> {
+  return async (error) => {
+    await tolerate(run, () => publishRouting(run));
+    throw error;
+  };
 }

@@ -12,7 +12,7 @@ import {
   startRun,
   upload,
 } from "./jobs.ts";
-import { publishRouting } from "./publish-routing.ts";
+import { publishAnyway } from "./publish-routing.ts";
 import { publish } from "./publish.ts";
 import { reconcileServices } from "./reconcile-services.ts";
 import type { SyncRun } from "./run.ts";
@@ -32,12 +32,8 @@ export async function syncOnce(
 ): Promise<SyncResult> {
   const scoringFailures: string[] = [];
   for (let { request } = options; ; request = undefined) {
-    // As in a workflow, a key is revoked even if the plan fails or is on hold.
     const started = await startRun(run, { ...options, request }).catch(
-      async (error: unknown) => {
-        await tolerate(run, () => publishRouting(run));
-        throw error;
-      },
+      publishAnyway(run),
     );
     const findings = await reconcile(run, options);
     for (const job of matrixJobsOf(started, run.id)) {

@@ -2,12 +2,10 @@ import { spawn } from "node:child_process";
 import { appendFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { codeOf, messageOf } from "../errors.ts";
+import { afterExit } from "./run-program.ts";
 
 const KEPT_OUTPUT_CHARACTERS = 64_000;
 const GRACE_MS = 5000;
-
-/** Kills a process group once its stdin closes, which happens whenever Paddock exits or is killed. */
-const WATCHDOG = 'read -r _; kill -s KILL -- "-$0"';
 
 export interface Command {
   program: string;
@@ -20,7 +18,7 @@ export interface Command {
   onLine?: (line: string) => void;
 }
 
-/** Runs a program in its own process group, which is killed when Paddock exits, even by `kill -9`. */
+/** Runs a server or a long job in its own process group, which is killed when Paddock exits, even by `kill -9`. */
 export class ChildProcess {
   /** Settles once the program has ended or could not start. */
   readonly ended: Promise<void>;
@@ -40,13 +38,7 @@ export class ChildProcess {
       detached: true,
     });
     this.pid = child.pid;
-    const watchdog =
-      child.pid === undefined
-        ? undefined
-        : spawn("/bin/sh", ["-c", WATCHDOG, String(child.pid)], {
-            stdio: ["pipe", "ignore", "ignore"],
-            detached: true,
-          });
+    const stopWatching = afterExit('kill -s KILL -- "-$1"', String(child.pid));
 
     for (const stream of [child.stdout, child.stderr]) {
       stream.setEncoding("utf8").on("data", (text: string) => {
@@ -74,7 +66,7 @@ export class ChildProcess {
           ? `was killed by ${signal}`
           : `exited with status ${status}`;
         this.outcome ??= { status, signal, description };
-        watchdog?.kill();
+        stopWatching();
         resolve();
       });
     });

@@ -1,15 +1,9 @@
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { buffer, text } from "node:stream/consumers";
+import { InputError, PlatformError, TransientError } from "../errors.ts";
 import {
-  InputError,
-  PlatformError,
-  TransientError,
-  codeOf,
-} from "../errors.ts";
-import { MINUTE_MS } from "../units.ts";
-
-const TIMEOUT_MS = 5 * MINUTE_MS;
+  type ProgramResult,
+  type RunOptions,
+  runProgram,
+} from "./run-program.ts";
 
 export interface DeployKey {
   /** The repository's SSH address. */
@@ -26,48 +20,12 @@ export interface Remote {
   deployKey?: DeployKey;
 }
 
-export interface GitResult {
-  ok: boolean;
-  stdout: Buffer;
-  stderr: string;
-}
-
-/** Runs git and keeps stdout and stderr separate, which `ChildProcess` does not. */
-export async function runGit(
+export function runGit(
   args: readonly string[],
-  options: { input?: string; env?: object; signal?: AbortSignal } = {},
-): Promise<GitResult> {
-  const env = {
-    ...process.env,
-    GIT_TERMINAL_PROMPT: "0",
-    LC_ALL: "C",
-    ...options.env,
-  };
-  const child = spawn("git", args, {
-    env,
-    signal: options.signal,
-    timeout: TIMEOUT_MS,
-  });
-  // Git may exit without reading stdin. The exit status reports that failure.
-  child.stdin.on("error", () => undefined).end(options.input);
-  try {
-    const [stdout, stderr] = await Promise.all([
-      buffer(child.stdout),
-      text(child.stderr),
-      once(child, "close"),
-    ]);
-    return { ok: child.exitCode === 0, stdout, stderr };
-  } catch (cause) {
-    // A transport helper outlives an aborted git, and its pipes would keep us from exiting.
-    child.stdout.destroy();
-    child.stderr.destroy();
-    throw codeOf(cause) === "ENOENT"
-      ? new PlatformError("git is not installed.", {
-          fix: "Install git.",
-          cause,
-        })
-      : cause;
-  }
+  options: RunOptions = {},
+): Promise<ProgramResult> {
+  const env = { GIT_TERMINAL_PROMPT: "0", LC_ALL: "C", ...options.env };
+  return runProgram("git", args, { ...options, env });
 }
 
 export function credentialsOf({ url, token, deployKey }: Remote): object {

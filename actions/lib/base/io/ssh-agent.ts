@@ -1,64 +1,29 @@
 // Lets git use a private key that is never on disk, in a command line or in a child's environment.
 
-import { execFile, spawn } from "node:child_process";
-import { once } from "node:events";
 import { mkdtemp, writeFile } from "node:fs/promises";
-import { Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { text } from "node:stream/consumers";
-import { promisify } from "node:util";
-import { InputError, PlatformError, codeOf, messageOf } from "../errors.ts";
+import { InputError, PlatformError } from "../errors.ts";
+import { afterExit, runProgram } from "./run-program.ts";
 
 export const NEW_KEY =
   "Make a key with ssh-keygen -t ed25519 -N '' -f paddock-key, add paddock-key.pub as a deploy key with write access, and put all of paddock-key in PADDOCK_DEPLOY_KEY.";
 
-/** Ends the agent and deletes its folder once stdin closes, which happens whenever Paddock exits or is killed. */
-const AGENT =
-  'ssh-agent -D -a "$0/agent" & exec >/dev/null 2>&1; read -r _; kill $!; wait; rm -rf "$0"';
-
-async function runProgram(
-  program: string,
-  args: string[],
-  { input, env }: { input?: string; env?: object } = {},
-): Promise<void> {
-  const running = promisify(execFile)(program, args, {
-    env: { ...process.env, ...env },
-  });
-  running.child.stdin?.on("error", () => undefined).end(input);
-  await running;
-}
-
-function notInstalled(cause: unknown): PlatformError {
-  return new PlatformError(
-    "PADDOCK_DEPLOY_KEY is set, but OpenSSH is not installed.",
-    {
-      fix: "Install ssh, ssh-agent and ssh-add on this machine. On Debian and Ubuntu, the package is openssh-client.",
-      cause,
-    },
-  );
-}
-
 async function startAgent(folder: string): Promise<void> {
-  const shell = spawn("/bin/sh", ["-c", AGENT, folder], { detached: true });
-  const log = text(shell.stderr);
-  // The agent prints its address once it listens.
-  const isListening = await Promise.race([
-    once(shell.stdout, "data").then(() => true),
-    log.then(() => false),
+  afterExit('rm -rf "$1"', folder);
+  const { stdout, stderr } = await runProgram("ssh-agent", [
+    "-s",
+    "-a",
+    join(folder, "agent"),
   ]);
-  for (const handle of [shell.stdin, shell.stdout, shell.stderr]) {
-    if (handle instanceof Socket) {
-      handle.unref();
-    }
-  }
-  shell.unref();
-  if (!isListening) {
+  const pid = /SSH_AGENT_PID=(\d+)/.exec(stdout.toString())?.[1];
+  if (pid === undefined) {
     throw new PlatformError("Could not start ssh-agent for the deploy key.", {
-      fix: "Check that ssh-agent is installed, and that TMPDIR is a short path.",
-      log: await log,
+      fix: "Check that TMPDIR is a short path.",
+      log: stderr,
     });
   }
+  afterExit('kill "$1"', pid);
 }
 
 /** Returns the variables that make git's ssh offer only this key, and trust only these hosts. */
@@ -66,9 +31,6 @@ export async function holdKey(
   privateKey: string,
   knownHosts: string,
 ): Promise<Record<string, string>> {
-  await runProgram("ssh", ["-V"]).catch((cause: unknown) => {
-    throw codeOf(cause) === "ENOENT" ? notInstalled(cause) : cause;
-  });
   const folder = await mkdtemp(join(tmpdir(), "paddock-ssh-"));
   await startAgent(folder);
   const config = [
@@ -87,15 +49,15 @@ export async function holdKey(
     PADDOCK_SSH_CONFIG: join(folder, "config"),
     GIT_SSH_COMMAND: 'ssh -F "$PADDOCK_SSH_CONFIG"',
   };
-  await runProgram("ssh-add", ["-"], { input: privateKey, env }).catch(
-    (cause: unknown) => {
-      throw codeOf(cause) === "ENOENT"
-        ? notInstalled(cause)
-        : new InputError("PADDOCK_DEPLOY_KEY is damaged or incomplete.", {
-            fix: NEW_KEY,
-            log: messageOf(cause),
-          });
-    },
-  );
+  const { ok, stderr } = await runProgram("ssh-add", ["-"], {
+    input: privateKey,
+    env,
+  });
+  if (!ok) {
+    throw new InputError("PADDOCK_DEPLOY_KEY is damaged or incomplete.", {
+      fix: NEW_KEY,
+      log: stderr,
+    });
+  }
   return env;
 }

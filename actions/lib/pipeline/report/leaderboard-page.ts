@@ -1,3 +1,4 @@
+import { compact, uniq } from "es-toolkit";
 import { code, document, tableRow } from "#base/documents/markdown.ts";
 import {
   formatAmount,
@@ -41,7 +42,9 @@ function cellsOf(row: Row): string[] {
   } = row;
   return [
     show(row.rank, String),
-    name === id ? code(id) : `${code(name)} (${code(id)})`,
+    uniq(compact([row.name, name, id]))
+      .map(code)
+      .join(" "),
     show(row.celo_rating, (rating) => rating.toFixed(0)),
     ci95 && ci95[0] === ci95[1]
       ? "anchor"

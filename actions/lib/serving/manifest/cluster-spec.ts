@@ -64,6 +64,8 @@ export function clusterSpecOf(
     image_pull_secrets: unlessEmpty(cluster.image_pull_secrets),
     runtime_class: cluster.runtime_class,
     priority_class: cluster.priority_class,
+    resources: unlessEmpty(cluster.resources),
+    env: unlessEmpty(cluster.env),
     labels: unlessEmpty(cluster.labels),
     annotations: unlessEmpty(cluster.annotations),
     shutdown_s: LACKS_SHUTDOWN_FLAG.test(cluster.image)
@@ -97,6 +99,13 @@ export function chosenCluster(
   chosen: string | undefined,
 ): [name: string, cluster: Cluster] | undefined {
   return Object.entries(clusters).find(([name]) => name === (chosen ?? name));
+}
+
+export function storeOf(
+  { clusters, store }: Pick<Settings, "clusters" | "store">,
+  cluster: string,
+): Settings["store"] {
+  return clusters[cluster]?.store ?? store;
 }
 
 export function weightsUrlIn({ url }: { url: string }, name: string): string {

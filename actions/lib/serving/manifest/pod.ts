@@ -1,9 +1,10 @@
 import { sortBy } from "es-toolkit";
+import type { Json } from "#base/documents/parse-json.ts";
 import { GIB } from "#base/units.ts";
 import { type PodFiles, podFiles } from "./pod-files.ts";
+import { SHARED_MEMORY_GIB_PER_GPU, resourcesOf } from "./pod-size.ts";
 import type { Service } from "./service.ts";
 import {
-  CACHED_ADAPTERS,
   resolverEnvironment,
   resolverFiles,
   storeUrlOf,
@@ -19,8 +20,6 @@ const MODEL_FOLDER = "/mnt/models";
 const PROBE_SECONDS = 10;
 const BASE_STARTUP_SECONDS = 900;
 const SLOWEST_LOAD_BYTES_PER_SECOND = 200e6;
-const SHARED_MEMORY_GIB_PER_GPU = 2;
-const CPU_BURST = 4;
 /** New requests keep coming until every node knows that the pod is terminating. */
 export const PRE_STOP_SECONDS = 5;
 const EXIT_SECONDS = 25;
@@ -44,52 +43,6 @@ export function sortedMapping(
 /** The resolver's files, if the service has adapters. */
 export function resolverOf({ adapters }: Service): PodFiles {
   return podFiles(RESOLVER_MOUNT, adapters ? resolverFiles() : {});
-}
-
-function coresOf({ gpus }: Service): number {
-  return 2 + 2 * gpus;
-}
-
-/** Allows for one worker process per GPU, and for buffering the weights while they load. */
-function memoryOf({
-  gpus,
-  weights_bytes,
-  streamer,
-  adapters,
-}: Service): string {
-  // Each worker streams the whole model through its own buffer, and copies each tensor out of it.
-  const loadingGib = streamer
-    ? 2 * streamer.buffer_gib * gpus
-    : Math.ceil(weights_bytes / GIB);
-  const adaptersGib = Math.ceil(
-    (CACHED_ADAPTERS * (adapters?.bytes ?? 0) * gpus) / GIB,
-  );
-  return `${8 + (4 + SHARED_MEMORY_GIB_PER_GPU) * gpus + loadingGib + adaptersGib}Gi`;
-}
-
-function resourcesOf(
-  service: Service,
-  { requests, limits }: { requests?: object; limits?: object } = {},
-): object {
-  const cores = coresOf(service);
-  const fixed = { memory: memoryOf(service), ...limits };
-  return {
-    requests: { cpu: String(cores), ...requests, ...fixed },
-    // KServe defaults a missing CPU limit to one core, which is less than the request.
-    limits: { cpu: String(CPU_BURST * cores), ...fixed },
-  };
-}
-
-function serverResourcesOf(service: Service): object {
-  const { gpus, gpu_vendor, weights_bytes, loader, adapters } = service;
-  const copiedGib =
-    loader === "initializer" ? Math.ceil(weights_bytes / GIB) : 0;
-  return resourcesOf(service, {
-    requests: {
-      "ephemeral-storage": `${copiedGib + Math.ceil(adapters?.disk_gib ?? 0) + 10}Gi`,
-    },
-    limits: { [`${gpu_vendor}.com/gpu`]: String(gpus) },
-  });
 }
 
 /** How long vLLM may take to load a service's weights. */
@@ -124,6 +77,7 @@ function environmentOf(service: Service): object[] {
         store: storeUrlOf(service),
         disk: ADAPTERS_MOUNT.mountPath,
       })),
+    ...sortedMapping(service.env),
   });
 }
 
@@ -148,7 +102,7 @@ function serverOf(service: Service): object {
     env: environmentOf(service),
     envFrom: store?.envFrom,
     ports: [{ containerPort: PORT, protocol: "TCP" }],
-    resources: serverResourcesOf(service),
+    resources: resourcesOf(service, true),
     startupProbe: {
       ...probe,
       failureThreshold: Math.ceil(startupSeconds(service) / PROBE_SECONDS),
@@ -176,13 +130,20 @@ function initializerOf(service: Service, image: string): object {
     args: [service.weights_url, MODEL_FOLDER],
     envFrom,
     env: variables({
-      S3_MAX_FILE_CONCURRENCY: String(coresOf(service)),
+      S3_MAX_FILE_CONCURRENCY: String(2 + 2 * service.gpus),
       ...environment,
     }),
-    // A pod reserves the larger of this and the server's resources, so the same amount costs nothing.
-    resources: resourcesOf(service),
+    resources: resourcesOf(service, false),
     volumeMounts: [WEIGHTS_MOUNT, ...mounts],
   };
+}
+
+export function tolerationsOf(
+  vendor: Service["gpu_vendor"],
+  others: Json[] = [],
+): Json[] {
+  const key = `${vendor}.com/gpu`;
+  return [{ key, operator: "Exists", effect: "NoSchedule" }, ...others];
 }
 
 /** The pod spec, for a Deployment or a KServe predictor. */
@@ -201,14 +162,7 @@ export function podOf(service: Service): object {
     priorityClassName: service.priority_class,
     nodeSelector: sortedMapping(service.node_selector),
     affinity: service.affinity,
-    tolerations: [
-      {
-        key: `${service.gpu_vendor}.com/gpu`,
-        operator: "Exists",
-        effect: "NoSchedule",
-      },
-      ...(service.tolerations ?? []),
-    ],
+    tolerations: tolerationsOf(service.gpu_vendor, service.tolerations),
     initContainers: initializerImage && [
       initializerOf(service, initializerImage),
     ],

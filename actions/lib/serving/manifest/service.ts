@@ -38,6 +38,11 @@ const specSchema = z.object({
   image_pull_secrets: z.array(z.string()).optional(),
   runtime_class: z.string().optional(),
   priority_class: z.string().optional(),
+  resources: z
+    .object({ cpu: z.number(), memory_gib: z.number() })
+    .partial()
+    .optional(),
+  env: texts.optional(),
   labels: texts.optional(),
   annotations: texts.optional(),
   /** Tells KServe to create no Ingress. */

@@ -15,6 +15,8 @@ import {
 
 const BAD_IMAGE = ["ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
 const BAD_CONFIG = ["CreateContainerConfigError", "CreateContainerError"];
+/** The container's program never ran, as when the node's driver is too old for the image. */
+const NEVER_RAN = ["StartError", "ContainerCannotRun"];
 const KILLED_STATUS = 137;
 const EVICTION_LOOP_PODS = 2;
 /** Restarts are counted because a crashing container shows as running between two back-offs. */
@@ -76,6 +78,13 @@ function containerFailure(
   }
   const isLooping =
     reason === "CrashLoopBackOff" || restartCount >= CRASH_LOOP_RESTARTS;
+  if (isLooping && NEVER_RAN.includes(end?.reason ?? "")) {
+    return {
+      fault: "platform",
+      message: `The node cannot start the container: ${(end?.message ?? "no reason is given").trim().replace(/\.$/, "")}.`,
+      fix: "The operator should check the node's GPU driver, which must be 580 or later for the default NVIDIA image, and the cluster's image, runtime_class and env.",
+    };
+  }
   if (isInit && isLooping && end?.reason === "OOMKilled") {
     return INITIALIZER_MEMORY_FAILURE;
   }
@@ -86,7 +95,7 @@ function containerFailure(
     return {
       fault: "input",
       message: "The server ran out of memory and was killed.",
-      fix: "Use a smaller mode, or raise serving.gpus, which raises the pod's memory too.",
+      fix: "Use a smaller mode, or ask the operator to raise the cluster's resources.memory_gib. Without that setting, more serving.gpus raise the pod's memory too.",
     };
   }
   return isLooping
@@ -123,7 +132,7 @@ function hasRolledOut(
 
 /** KServe's Ready condition can be stale, so the Deployment and the pods must be ready too. */
 export function rolloutStateOf(
-  service: Service,
+  service: Pick<Service, "platform" | "replicas">,
   { workloads, pods, ended }: Observation,
 ): RolloutState {
   const isKserve = service.platform === "kserve";

@@ -4,7 +4,7 @@ import * as z from "zod";
 import * as field from "#base/documents/fields.ts";
 
 const MAX_ITEMS = 32;
-const MAX_ANNOTATION_LENGTH = 4096;
+const MAX_TEXT_LENGTH = 4096;
 /** The labels and annotations that Paddock sets, or that KServe keeps for itself. */
 const RESERVED_KEY =
   /^(paddock\/|internal\.serving\.kserve\.io\/|(app\.kubernetes\.io\/managed-by|networking\.kserve\.io\/visibility|serving\.kserve\.io\/(deploymentMode|inferenceservice))$)/;
@@ -115,7 +115,35 @@ const affinity = field.mapping({
   podAntiAffinity: podRules,
 });
 
+const longText = z
+  .string(`text of at most ${MAX_TEXT_LENGTH} characters`)
+  .max(MAX_TEXT_LENGTH);
+
+const resources = field.mapping({
+  cpu: field
+    .number({ min: 0.1, max: 1024 })
+    .optional()
+    .describe("The cores that a pod requests. Default: 2 for each GPU."),
+  memory_gib: field
+    .number({ min: 1, max: 65_536 })
+    .optional()
+    .describe(
+      "A pod's memory, as its request and its limit. Default: a request of 4, plus 6 for each GPU, and a limit that also holds the weights.",
+    ),
+});
+
 export const POD_FIELDS = {
+  resources: resources
+    .optional()
+    .describe("Overrides the size of every model's pod."),
+  env: mappingOf(
+    field.text(/^[A-Za-z_]\w{0,254}$/, "the name of a variable"),
+    longText,
+  )
+    .optional()
+    .describe(
+      `Up to ${MAX_ITEMS} variables for vLLM, of up to ${MAX_TEXT_LENGTH} characters each. They are committed, so put credentials in store_secret.`,
+    ),
   tolerations: listOf(toleration)
     .optional()
     .describe(
@@ -137,14 +165,9 @@ export const POD_FIELDS = {
   labels: mappingOf(unreservedKey, labelValue)
     .optional()
     .describe(`Up to ${MAX_ITEMS} labels for each service and its pods.`),
-  annotations: mappingOf(
-    unreservedKey,
-    z
-      .string(`text of at most ${MAX_ANNOTATION_LENGTH} characters`)
-      .max(MAX_ANNOTATION_LENGTH),
-  )
+  annotations: mappingOf(unreservedKey, longText)
     .optional()
     .describe(
-      `Up to ${MAX_ITEMS} annotations for each service and its pods, of up to ${MAX_ANNOTATION_LENGTH} characters each.`,
+      `Up to ${MAX_ITEMS} annotations for each service and its pods, of up to ${MAX_TEXT_LENGTH} characters each.`,
     ),
 };

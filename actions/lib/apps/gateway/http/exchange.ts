@@ -3,6 +3,7 @@
 import { hash } from "node:crypto";
 import { once } from "node:events";
 import type { ServerResponse } from "node:http";
+import { encode } from "eventsource-encoder";
 import type { Json } from "#base/documents/parse-json.ts";
 import type { Caller } from "./access.ts";
 
@@ -55,7 +56,7 @@ export function writeEvent(
     response.writeHead(200, STREAM_HEADERS);
   }
   if (!response.writableEnded) {
-    response.write(`${name ? `event: ${name}\n` : ""}data: ${data}\n\n`);
+    response.write(encode({ event: name, data }));
   }
 }
 

@@ -1,10 +1,15 @@
 import { mapValues, pick } from "es-toolkit";
 import * as z from "zod";
+import {
+  type ZodOpenApiContentObject,
+  type ZodOpenApiOperationObject,
+  createDocument,
+} from "zod-openapi";
 import packageJson from "../../../../../package.json" with { type: "json" };
 import {
+  type ErrorStatus,
   HTTP_ERRORS,
   errorSchema,
-  type ErrorStatus,
   isOpenAiPath,
   openAiErrorSchema,
 } from "./http-error.ts";
@@ -13,44 +18,47 @@ import { OPERATIONS, type Operation } from "./operations.ts";
 const BASE_ERRORS: ErrorStatus[] = [401, 403, 429, 500, 503, 504];
 const BODY_ERRORS: ErrorStatus[] = [400, 413, 415];
 
-function jsonOf(schema: object): object {
+const REFUSALS = {
+  own: errorSchema.meta({ id: "Refusal" }),
+  openAi: openAiErrorSchema.meta({ id: "OpenAiError" }),
+};
+
+function jsonOf(schema: z.ZodType): ZodOpenApiContentObject {
   return { "application/json": { schema } };
 }
 
-function describe(operationId: string, operation: Operation): object {
+function describe(
+  operationId: string,
+  operation: Operation,
+): ZodOpenApiOperationObject {
   const { method, path, summary, body, result, errors, stream } = operation;
   const hasBody = method === "post";
   const statuses = [...BASE_ERRORS, ...(hasBody ? BODY_ERRORS : []), ...errors];
-  const descriptions = pick(HTTP_ERRORS, statuses);
-  const refusal = isOpenAiPath(path) ? "OpenAiError" : "Refusal";
-  const content = jsonOf({ $ref: `#/components/schemas/${refusal}` });
+  const content = jsonOf(REFUSALS[isOpenAiPath(path) ? "openAi" : "own"]);
   const events = stream && {
-    "text/event-stream": { schema: { type: "string", description: stream } },
+    "text/event-stream": { schema: z.string().describe(stream) },
   };
   return {
     operationId,
     summary,
-    parameters: path.includes("{id}")
-      ? [{ name: "id", in: "path", required: true, schema: { type: "string" } }]
-      : undefined,
+    requestParams: {
+      path: z.object(path.includes("{id}") ? { id: z.string() } : {}),
+    },
     requestBody: hasBody
-      ? {
-          required: true,
-          content: jsonOf(z.toJSONSchema(body, { io: "input" })),
-        }
+      ? { required: true, content: jsonOf(body) }
       : undefined,
     responses: {
-      200: {
-        description: summary,
-        content: { ...jsonOf(z.toJSONSchema(result)), ...events },
-      },
-      ...mapValues(descriptions, (description) => ({ description, content })),
+      200: { description: summary, content: { ...jsonOf(result), ...events } },
+      ...mapValues(pick(HTTP_ERRORS, statuses), (description) => ({
+        description,
+        content,
+      })),
     },
   };
 }
 
 export function openApiDescription(): object {
-  return {
+  return createDocument({
     openapi: "3.1.0",
     info: { title: "Paddock gateway", version: packageJson.version },
     security: [{ token: [] }],
@@ -62,10 +70,6 @@ export function openApiDescription(): object {
     ),
     components: {
       securitySchemes: { token: { type: "http", scheme: "bearer" } },
-      schemas: {
-        Refusal: z.toJSONSchema(errorSchema),
-        OpenAiError: z.toJSONSchema(openAiErrorSchema),
-      },
     },
-  };
+  });
 }

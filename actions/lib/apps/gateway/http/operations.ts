@@ -51,7 +51,11 @@ function modelOperation(
   };
 }
 
-const named = z.object({ id: z.string(), name: z.string() });
+const named = z.object({
+  id: z.string(),
+  name: z.string(),
+  aliases: z.array(z.string()).describe("The names of its submission files."),
+});
 
 export const OPERATIONS = {
   models: {
@@ -60,14 +64,12 @@ export const OPERATIONS = {
     summary: "The models and blends that are available for chat",
     body: z.undefined(),
     result: z.object({
-      models: z.array(
-        named.extend({
-          type: z.enum(["basic", "blend"]),
-          aliases: z
-            .array(z.string())
-            .describe("The names of its submission files."),
-        }),
-      ),
+      models: z.array(named.extend({ type: z.enum(["basic", "blend"]) })),
+      idle: z
+        .array(named)
+        .describe(
+          "The versions that a request would wake, or that are waking.",
+        ),
     }),
     errors: [],
   },

@@ -156,7 +156,7 @@ export class Catalog {
       const digests = loads().flatMap(({ outcome }) =>
         typeof outcome === "object" ? outcome.digest : [],
       );
-      this.tokenizers.keepOnly(new Set(digests));
+      this.tokenizers.keepOnly(digests);
     }
   }
 

@@ -4,7 +4,7 @@ import { lookup } from "node:dns/promises";
 import { isIPv6 } from "node:net";
 import { crc32 } from "node:zlib";
 import { maxBy, sumBy } from "es-toolkit";
-import QuickLRU from "quick-lru";
+import { LRUCache } from "lru-cache";
 import { fieldOf } from "#base/documents/parse-json.ts";
 import type { Prefixes } from "./affinity.ts";
 
@@ -36,7 +36,7 @@ export class Pods {
   list: Pod[] = [];
   readonly #url: URL;
   /** The pod that each conversation had last. */
-  readonly #last = new QuickLRU<number, Pod>({ maxSize: CONVERSATIONS });
+  readonly #last = new LRUCache<number, Pod>({ max: CONVERSATIONS });
   #listedMs = -Infinity;
   #listing: Promise<void> | undefined;
 

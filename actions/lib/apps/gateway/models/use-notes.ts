@@ -18,6 +18,10 @@ const STORE_TIMEOUT_MS = 5000;
 /** A version is failing if over half of this many last requests have failed. */
 const LAST_REQUESTS = 10;
 
+function isFailing(outcomes: boolean[] = []): boolean {
+  return outcomes.filter(Boolean).length > LAST_REQUESTS / 2;
+}
+
 export class UseNotes {
   readonly #store: ObjectStore;
   readonly #supervision: Supervision;
@@ -28,7 +32,6 @@ export class UseNotes {
     battled: new Map<string, number>(),
   };
   readonly #outcomes = new Map<string, boolean[]>();
-  readonly #failing = new Set<string>();
   #dueMs = 0;
 
   constructor(store: ObjectStore, supervision: Supervision) {
@@ -53,12 +56,10 @@ export class UseNotes {
     const last = [...(this.#outcomes.get(id) ?? []), hasFailed].slice(
       -LAST_REQUESTS,
     );
-    this.#outcomes.set(id, last);
-    const isFailing = last.filter(Boolean).length > LAST_REQUESTS / 2;
-    if (isFailing !== this.#failing.has(id)) {
-      this.#failing[isFailing ? "add" : "delete"](id);
+    if (isFailing(last) !== isFailing(this.#outcomes.get(id))) {
       this.#dueMs = 0;
     }
+    this.#outcomes.set(id, last);
   }
 
   async write(): Promise<void> {
@@ -73,7 +74,9 @@ export class UseNotes {
       since: this.#since,
       until: new Date().toISOString(),
       ...times,
-      failing: [...this.#failing],
+      failing: [...this.#outcomes.keys()].filter((id) =>
+        isFailing(this.#outcomes.get(id)),
+      ),
     };
     await tolerate(this.#supervision, () =>
       askStore(

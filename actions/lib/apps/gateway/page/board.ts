@@ -1,12 +1,21 @@
 // Draws the leaderboard.
 
+import { range } from "es-toolkit";
 import type {
   Leaderboard,
   Row,
 } from "#pipeline/arena/leaderboard/leaderboard-file.ts";
-import { type Child, create } from "./elements.ts";
+import {
+  type Child,
+  type Named,
+  labelOf,
+  create,
+  nameTags,
+  span,
+} from "./elements.ts";
 
 const FIGURES = ["Battles", "Won", "Family friendly"];
+const STEPS = [5, 10, 25, 50, 100, 250, 500, 1000];
 const UNKNOWN = "–";
 /** The stored reasons are in Chaiverse's notation. */
 const REASONS: [RegExp, string][] = [
@@ -29,8 +38,8 @@ function count(number: number): string {
   return number.toLocaleString("en");
 }
 
-function span(className: string, ...children: Child[]): HTMLElement {
-  return create("span", children, { className });
+function namedOf({ submission_id: id, display_name, name }: Row): Named {
+  return { id, name: display_name, aliases: name ? [name] : [] };
 }
 
 function whyUnranked(
@@ -51,44 +60,54 @@ function whyUnranked(
   );
 }
 
-/** Draws a rating and its interval on a scale that holds those of all the rows. */
-function plotter(
-  rows: readonly Row[],
-  anchor: string | null,
-): (row: Row) => Child[] {
+/** Round ratings, about five, that reach past every interval. */
+function ticksFor(rows: readonly Row[]): number[] {
   const values = rows.flatMap(
     ({ ci95, celo_rating }) => ci95 ?? celo_rating ?? [],
   );
-  const [low, high] = [Math.min(...values), Math.max(...values)];
-  const fixed =
-    rows.find(({ submission_id }) => submission_id === anchor)?.celo_rating ??
-    null;
-  const mark = (className: string, from: number, to = from): HTMLElement => {
-    const element = span(className);
-    element.style.left = `${high === low ? 50 : (100 * (from - low)) / (high - low)}%`;
-    element.style.setProperty(
-      "--length",
-      `${(100 * (to - from)) / (high - low || 1)}%`,
-    );
-    return element;
-  };
+  const [low, high] = [Math.min(...values) - 1, Math.max(...values) + 1];
+  const step = STEPS.find((one) => 5 * one >= high - low) ?? 5000;
+  return values.length > 0
+    ? range(Math.floor(low / step) * step, high + step, step)
+    : [];
+}
+
+/** Puts an element at a rating, or across an interval. */
+function placed(
+  ticks: number[],
+  element: HTMLElement,
+  from: number,
+  to = from,
+): HTMLElement {
+  const [low = 0, high = 1] = [ticks[0], ticks.at(-1)];
+  element.style.left = `${(100 * (from - low)) / (high - low)}%`;
+  element.style.setProperty(
+    "--length",
+    `${(100 * (to - from)) / (high - low)}%`,
+  );
+  return element;
+}
+
+function plotter(
+  ticks: number[],
+  anchor: Row | undefined,
+): (row: Row) => Child[] {
+  const fixed = anchor?.celo_rating ?? null;
+  const mark = (className: string, from: number, to = from): HTMLElement =>
+    placed(ticks, span(className), from, to);
   return ({ celo_rating: rating, ci95, submission_id }) => {
     if (rating === null) {
       return [span("figure", UNKNOWN)];
     }
-    const range =
-      submission_id === anchor
+    const ends =
+      submission_id === anchor?.submission_id
         ? "fixed"
         : ci95?.map((end) => end.toFixed(0)).join("–");
     return [
-      span(
-        "figure",
-        create("b", [rating.toFixed(0)]),
-        " ",
-        span("note", range),
-      ),
+      span("figure", create("b", [rating.toFixed(0)]), " ", span("note", ends)),
       span(
         "plot",
+        ...ticks.map((tick) => mark("gridline", tick)),
         fixed !== null && mark("baseline", fixed),
         ci95 !== null && mark("interval", ...ci95),
         mark("point", rating),
@@ -101,20 +120,23 @@ function tableOf(
   rows: readonly Row[],
   { anchor, min_battles }: Leaderboard,
 ): HTMLElement {
-  const plot = plotter(rows, anchor);
+  const ticks = ticksFor(rows);
+  const fixed = rows.find(({ submission_id }) => submission_id === anchor);
+  const plot = plotter(ticks, fixed);
   const rowOf = (row: Row): HTMLElement => {
-    const { submission_id: id, display_name: name, status } = row;
+    const { submission_id: id, status } = row;
+    const [name, ...others] = nameTags(namedOf(row));
     const figures = [
       count(row.num_battles),
       percent(row.win_ratio),
       percent(row.family_friendly_score),
     ];
     const model = [
-      span("name", name),
+      name,
       id === anchor && span("badge", "Anchor"),
       status !== "deployed" &&
         span("badge plain", status.replace("torndown", "torn down")),
-      name !== id && span("id", id),
+      ...others,
       whyUnranked(row, min_battles),
     ];
     return create("tr", [
@@ -126,13 +148,21 @@ function tableOf(
       ),
     ]);
   };
-  const headers = ["Rank", "Model", "Rating and 95% interval", ...FIGURES];
+  const axis = create("div", [
+    span("figure"),
+    span(
+      "plot",
+      ...ticks.map((tick) => placed(ticks, span("tick", String(tick)), tick)),
+    ),
+  ]);
+  const legend = `Rating and 95% interval${fixed ? `. Dashed: ${labelOf(namedOf(fixed))}` : ""}`;
   return create("table", [
     create("thead", [
-      create(
-        "tr",
-        headers.map((name) => create("th", [name])),
-      ),
+      create("tr", [
+        ...["Rank", "Model"].map((name) => create("th", [name])),
+        create("th", [legend, axis], { className: "rating" }),
+        ...FIGURES.map((name) => create("th", [name])),
+      ]),
     ]),
     create("tbody", rows.map(rowOf)),
   ]);

@@ -8,11 +8,13 @@ const TOKEN_KEY = "paddock-token";
 /** The status of an error that did not come from the gateway. */
 export const UNREACHABLE = 0;
 
+const LOST = "The connection to the gateway was lost.";
+
 export class ApiError extends Error {
   readonly status: number;
 
   constructor(status: number, body?: ErrorBody["error"]) {
-    super(body ? `${body.message} ${body.fix}` : "The gateway did not answer.");
+    super(body ? `${body.message} ${body.fix}` : LOST);
     this.status = body ? status : UNREACHABLE;
   }
 }
@@ -20,6 +22,11 @@ export class ApiError extends Error {
 /** Whatever else a call throws means that the connection broke. */
 export function statusOf(error: unknown): number {
   return error instanceof ApiError ? error.status : UNREACHABLE;
+}
+
+/** The gateway's own cause and fix. */
+export function messageOf(error: unknown): string {
+  return error instanceof ApiError ? error.message : LOST;
 }
 
 /** The token is kept until the tab is closed. */

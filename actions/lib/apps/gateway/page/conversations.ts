@@ -20,6 +20,10 @@ export interface Turn {
   message: string;
   replies: Reply[];
   isOpen: boolean;
+  /** Its reply broke off, so it is left out of what a model is sent. */
+  isCut?: boolean;
+  /** A vote that got no answer, and may have been counted. */
+  unanswered?: string;
   /** The id of a battle that awaits its vote. */
   battle?: string;
   /** The index of the reply that won. The conversation goes on with that one, or else with the first. */
@@ -34,7 +38,7 @@ export interface Talk {
   begunMs: number;
   character: Character;
   /** The model that the user chose for chats. */
-  model?: Named & { aliases: string[] };
+  model?: Named;
   turns: Turn[];
   draft: string;
 }
@@ -129,13 +133,15 @@ export function remove(talk: Talk): void {
 }
 
 /** Closes a turn whose replies will not come. If none had begun, its message goes back into the draft. */
-export function breakOff(talk: Talk, note: string): void {
+export function breakOff(talk: Talk, isStopped = false): void {
   const turn = talk.turns.at(-1);
   if (!turn?.isOpen) {
     return;
   }
   if (turn.replies.some(({ text, reasoning }) => text || reasoning)) {
-    Object.assign(turn, { isOpen: false, note });
+    turn.isOpen = false;
+    turn.isCut = !isStopped || !turn.replies[0]?.text;
+    turn.note = `${isStopped ? "Stopped." : "Cut off."}${turn.isCut ? " The conversation goes on without this." : ""}`;
   } else {
     talk.turns.pop();
     talk.draft = [turn.message, talk.draft].filter(Boolean).join("\n");
@@ -147,11 +153,13 @@ export function conversationOf({ character, turns }: Talk): Conversation {
     ...character,
     bot_name: character.bot_name.trim() || "Bot",
     user_name: character.user_name.trim() || "User",
-    messages: turns.flatMap(({ message, replies, isOpen, winner = 0 }) => [
-      { role: "user", text: message },
-      ...(isOpen
-        ? []
-        : [{ role: "bot", text: replies[winner]?.text ?? "" } as const]),
-    ]),
+    messages: turns
+      .filter(({ isCut }) => !isCut)
+      .flatMap(({ message, replies, isOpen, winner = 0 }) => [
+        { role: "user", text: message },
+        ...(isOpen
+          ? []
+          : [{ role: "bot", text: replies[winner]?.text ?? "" } as const]),
+      ]),
   };
 }

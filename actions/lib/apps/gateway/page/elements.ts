@@ -1,3 +1,6 @@
+import { uniq } from "es-toolkit";
+import morphdom from "morphdom";
+
 export function byId<T extends HTMLElement>(id: string, kind: new () => T): T {
   const found = document.getElementById(id);
   if (!(found instanceof kind)) {
@@ -27,12 +30,49 @@ export function setText(id: string, text: string): void {
   }
 }
 
+/** Changes `element` to match `next`, so that what stays keeps its focus, its selection and a click in progress. */
+export function update(
+  element: Element,
+  next: Element,
+  childrenOnly = true,
+): void {
+  morphdom(element, next, {
+    childrenOnly,
+    onBeforeElUpdated(from, to) {
+      // The reader's fold holds until the class changes.
+      if (
+        from instanceof HTMLDetailsElement &&
+        from.className === to.className
+      ) {
+        to.toggleAttribute("open", from.open);
+      }
+      return true;
+    },
+  });
+}
+
+export function span(className: string, ...children: Child[]): HTMLElement {
+  return create("span", children, { className });
+}
+
 export interface Named {
   id: string;
   name: string;
+  /** The names of its files. */
+  aliases?: string[];
 }
 
-/** Always has the id, since several versions may have one name. */
-export function labelOf({ id, name }: Named): string {
-  return name === id ? id : `${name} (${id})`;
+/** The file's name comes first. The id is always there, since several versions may have one name. */
+export function namesOf({ id, name, aliases = [] }: Named): string[] {
+  return uniq([...aliases, name, id]);
+}
+
+export function labelOf(model: Named): string {
+  return namesOf(model).join(" · ");
+}
+
+export function nameTags(model: Named): HTMLElement[] {
+  return namesOf(model).map((name, index) =>
+    span(index === 0 ? "name" : "id", name),
+  );
 }

@@ -1,7 +1,7 @@
 // Draws the turns of a conversation.
 
 import type { Reply, Turn } from "./conversations.ts";
-import { create } from "./elements.ts";
+import { create, nameTags, span, update } from "./elements.ts";
 import { formatted } from "./markdown.ts";
 
 const drawn = new WeakMap<Element, string>();
@@ -13,13 +13,9 @@ function replyOf(
 ): HTMLElement {
   const letter = turn.replies.length > 1 && "AB".charAt(side);
   const heading = create("h3", [
-    letter && create("span", [letter], { className: "letter" }),
-    create("span", [author?.name ?? "Anonymous"]),
-    author &&
-      author.id !== author.name &&
-      create("span", [author.id], { className: "id" }),
-    turn.winner === side &&
-      create("span", ["Your choice"], { className: "badge" }),
+    letter && span("letter", letter),
+    ...(author ? nameTags(author) : [span("name", "Anonymous")]),
+    turn.winner === side && span("badge", "Your choice"),
   ]);
   const thinking = create(
     "details",
@@ -27,14 +23,19 @@ function replyOf(
       create("summary", ["Thinking"]),
       create("p", [reasoning], { className: "verbatim" }),
     ],
-    { open: text === "" },
+    text === "" ? { open: true } : { className: "answered" },
   );
   const empty = turn.isOpen
     ? create("p", [], { className: "waiting" })
     : create("p", ["No text came."], { className: "note" });
   return create(
     "article",
-    [heading, reasoning && thinking, text ? formatted(text) : empty],
+    [
+      heading,
+      reasoning && thinking,
+      text ? formatted(text) : empty,
+      create("p", [text], { className: "raw verbatim", dir: "auto" }),
+    ],
     {
       className: turn.winner === side ? "reply won" : "reply",
     },
@@ -57,16 +58,15 @@ function turnOf(turn: Turn): HTMLElement {
   );
 }
 
-/** Leaves the turns that have not changed as they are, with any selection or focus in them. */
+/** Parses the Markdown only of the turns that have changed. */
 export function drawLog(log: HTMLElement, turns: readonly Turn[]): void {
   const elements = [...log.children];
   for (const [index, turn] of turns.entries()) {
     const [old, content] = [elements[index], JSON.stringify(turn)];
-    if (old === undefined || drawn.get(old) !== content) {
-      const element = turnOf(turn);
+    const element = old ?? log.appendChild(create("div", []));
+    if (drawn.get(element) !== content) {
       drawn.set(element, content);
-      log.insertBefore(element, old ?? null);
-      old?.remove();
+      update(element, turnOf(turn), false);
     }
   }
   elements.slice(turns.length).forEach((element) => element.remove());

@@ -5,7 +5,7 @@ import { call, hasToken, saveToken, statusOf } from "./client.ts";
 import { checkConnection, connection, noticeFor } from "./connection.ts";
 import { current } from "./conversations.ts";
 import { byId, setText } from "./elements.ts";
-import { bindTalk } from "./talk.ts";
+import { bindTalk, problems } from "./talk.ts";
 
 const POLL_MS = { calm: 10_000, troubled: 1500 };
 
@@ -59,15 +59,20 @@ async function refreshBoard(): Promise<void> {
   }
 }
 
+function isCalm(): boolean {
+  return noticeFor(currentView(), current()) === "";
+}
+
 async function refresh(): Promise<void> {
   const before = connection.state;
+  const wasCalm = isCalm();
   await Promise.all([
     checkConnection(),
     currentView() === "#leaderboard" && refreshBoard(),
   ]);
   const { state } = connection;
-  if (state === "ready" && before !== "ready") {
-    setText("problem", "");
+  if (isCalm() && !wasCalm) {
+    problems.clear();
   }
   draw();
   if (state !== before && [state, before].includes("signed out")) {
@@ -76,11 +81,12 @@ async function refresh(): Promise<void> {
       : token
     ).focus();
   }
-  const isCalm = noticeFor(currentView(), current()) === "" || document.hidden;
   clearTimeout(timer);
   timer = setTimeout(
     () => void refresh(),
-    isCalm ? POLL_MS.calm : POLL_MS.troubled,
+    POLL_MS[
+      isCalm() || document.hidden || state === "refused" ? "calm" : "troubled"
+    ],
   );
 }
 

@@ -7,7 +7,6 @@ const TAGS = {
   paragraph: "p",
   heading: "h4",
   blockquote: "blockquote",
-  list_item: "li",
   strong: "strong",
   em: "em",
   del: "del",
@@ -27,15 +26,17 @@ function nodeOf(token: MarkedToken): Child {
     case "paragraph":
     case "heading":
     case "blockquote":
-    case "list_item":
     case "strong":
     case "em":
     case "del":
       return create(TAGS[token.type], nodesOf(token.tokens));
     case "list":
-      return token.ordered
-        ? create("ol", nodesOf(token.items), { start: Number(token.start) })
-        : create("ul", nodesOf(token.items));
+      return create(token.ordered ? "ol" : "ul", nodesOf(token.items));
+    case "list_item":
+      // A browser would number the items anew.
+      return create("li", nodesOf(token.tokens), {
+        value: Number.parseInt(token.raw) || 0,
+      });
     case "table":
       return create("table", [token.header, ...token.rows].map(rowOf));
     case "code":
@@ -57,7 +58,7 @@ function nodeOf(token: MarkedToken): Child {
     case "text":
       return token.tokens ? create("span", nodesOf(token.tokens)) : token.text;
     case "escape":
-      return token.text;
+      return token.raw;
     case "space":
       return undefined;
     case "html":
@@ -68,9 +69,27 @@ function nodeOf(token: MarkedToken): Child {
   }
 }
 
+/** Markdown would take the signs out of 2*3*4, 3~5 and __init__. */
+function isLiteral(
+  { type, raw }: Token,
+  before?: Token,
+  after?: Token,
+): boolean {
+  return (
+    ["em", "strong", "del"].includes(type) &&
+    (!/^(\*|~~)/.test(raw) ||
+      /[\w)\]]$/.test(before?.raw ?? "") ||
+      /^[\w(]/.test(after?.raw ?? ""))
+  );
+}
+
 function nodesOf(tokens: Token[]): Child[] {
   // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- Only extensions add other tokens.
-  return (tokens as MarkedToken[]).map(nodeOf);
+  return (tokens as MarkedToken[]).map((token, index) =>
+    isLiteral(token, tokens[index - 1], tokens[index + 1])
+      ? token.raw
+      : nodeOf(token),
+  );
 }
 
 export function formatted(text: string): HTMLElement {

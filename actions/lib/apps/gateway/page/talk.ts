@@ -1,6 +1,6 @@
 // The view that chats and battles share.
 
-import { connection, modelFor } from "./connection.ts";
+import { connection, listedModels, modelFor } from "./connection.ts";
 import {
   type Talk,
   breakOff,
@@ -9,7 +9,7 @@ import {
   save,
   talks,
 } from "./conversations.ts";
-import { byId, labelOf, setText } from "./elements.ts";
+import { byId, create, labelOf, setText, update } from "./elements.ts";
 import { bindHistory } from "./history.ts";
 import { drawLog } from "./log.ts";
 import { busy, send, vote } from "./turns.ts";
@@ -21,7 +21,7 @@ const STORAGE_FULL =
 const FOLLOW_PX = 80;
 
 const scroller = byId("scroller", HTMLElement);
-const ballot = byId("ballot", HTMLElement);
+const ballot = byId("ballot", HTMLFieldSetElement);
 const composer = byId("composer", HTMLFormElement);
 const draft = byId("message", HTMLTextAreaElement);
 const choice = byId("model", HTMLSelectElement);
@@ -30,6 +30,11 @@ const fields = CHARACTER_FIELDS.flatMap((name) =>
     (input) => ({ name, input }),
   ),
 );
+
+/** What last went wrong, by the id of the conversation. */
+export const problems = new Map<string, string>();
+/** The conversation on screen, if any. */
+let shown: Talk | undefined;
 
 interface Page {
   isChat: () => boolean;
@@ -46,19 +51,25 @@ function setValue(input: { value: string }, value: string): void {
 }
 
 function drawChoice(talk: Talk): void {
-  const options = connection.models.map(
+  const options = listedModels().map(
     (model) =>
-      new Option([...model.aliases, labelOf(model)].join(" · "), model.id),
+      new Option(
+        labelOf(model) + (connection.idle.includes(model) ? " (idle)" : ""),
+        model.id,
+      ),
   );
-  if (options.map(({ text }) => text).join("") !== choice.textContent) {
-    choice.replaceChildren(...options);
-  }
+  update(choice, create("select", options));
   setValue(choice, modelFor(talk)?.id ?? "");
 }
 
 function drawTalk(talk: Talk): void {
   const { scrollHeight, scrollTop, clientHeight } = scroller;
-  const isStreaming = busy.has(talk.id) && talk.turns.at(-1)?.isOpen === true;
+  const { isOpen = false, isCut, battle } = talk.turns.at(-1) ?? {};
+  const isBusy = busy.has(talk.id);
+  const isStreaming = isBusy && isOpen;
+  const follows =
+    talk !== shown || scrollHeight - scrollTop - clientHeight < FOLLOW_PX;
+  shown = clientHeight > 0 ? talk : undefined;
   drawLog(byId("log", HTMLElement), talk.turns);
   drawChoice(talk);
   setValue(draft, talk.draft);
@@ -66,18 +77,19 @@ function drawTalk(talk: Talk): void {
   byId("welcome", HTMLElement).hidden = talk.turns.length > 0;
   byId("send", HTMLElement).hidden = isStreaming;
   byId("stop", HTMLElement).hidden = !isStreaming;
-  ballot.hidden = talk.turns.at(-1)?.battle === undefined;
-  if (
-    talk.turns.length > 0 &&
-    scrollHeight - scrollTop - clientHeight < FOLLOW_PX
-  ) {
+  byId("retry", HTMLElement).hidden = !isCut;
+  ballot.hidden = battle === undefined;
+  ballot.disabled = isBusy;
+  setText("sending", isBusy && battle ? "Sending your vote…" : "");
+  setText("problem", problems.get(talk.id) ?? "");
+  if (talk.turns.length > 0 && follows) {
     scroller.scrollTop = scroller.scrollHeight;
   }
 }
 
 function keep(talk: Talk): void {
   if (!save(talk)) {
-    setText("problem", STORAGE_FULL);
+    problems.set(talk.id, STORAGE_FULL);
   }
 }
 
@@ -99,13 +111,13 @@ export function bindTalk(page: Page): () => void {
     if (busy.has(talk.id)) {
       return;
     }
-    setText("problem", "");
+    problems.delete(talk.id);
     setText("status", "");
     const pending = work(talk);
     goToEnd();
     const problem = await pending;
     const { battle, note, replies = [] } = talk.turns.at(-1) ?? {};
-    setText("problem", problem ?? "");
+    problems.set(talk.id, problem ?? "");
     setText(
       "status",
       battle
@@ -117,26 +129,33 @@ export function bindTalk(page: Page): () => void {
       await page.refresh();
     }
   };
-  const sendDraft = async (talk: Talk): Promise<string | undefined> => {
-    const model = page.isChat() ? modelFor(talk) : undefined;
-    if (connection.models.length < (page.isChat() ? 1 : 2)) {
-      return "No model can answer that yet. Your message is kept below.";
-    }
-    talk.model = model ?? talk.model;
-    // Another tab may have been closed in the middle of a reply.
-    breakOff(talk, "Cut off.");
-    return send(talk, model, () => changed(talk));
-  };
+  /** `take` removes the message from where it stands, and gives it. */
+  const say = (take: (talk: Talk) => string): Promise<void> =>
+    act(async (talk) => {
+      const model = page.isChat() ? modelFor(talk) : undefined;
+      if (page.isChat() && model === undefined) {
+        return "There is no model to send that to yet. Your message is kept below.";
+      }
+      const message = take(talk);
+      talk.model = model ?? talk.model;
+      // Another tab may have been closed in the middle of a reply.
+      breakOff(talk);
+      return send(talk, message, model, () => changed(talk));
+    });
 
   composer.addEventListener("submit", (event) => {
     event.preventDefault();
     if (!ballot.hidden) {
-      setText(
-        "problem",
+      problems.set(
+        current().id,
         "Vote or skip first, so that the conversation has one reply to go on with.",
       );
+      page.draw();
     } else if (draft.value.trim() !== "") {
-      void act(sendDraft);
+      void say((talk) => {
+        talk.draft = "";
+        return draft.value;
+      });
     }
   });
   draft.addEventListener("keydown", (event) => {
@@ -156,15 +175,19 @@ export function bindTalk(page: Page): () => void {
     });
   }
   choice.addEventListener("change", () => {
-    current().model = connection.models.find(({ id }) => id === choice.value);
+    current().model = listedModels().find(({ id }) => id === choice.value);
     changed();
   });
   for (const button of ballot.querySelectorAll("button")) {
     button.addEventListener(
       "click",
-      () => void act((talk) => vote(talk, button.value)),
+      () => void act((talk) => vote(talk, button.value, page.draw)),
     );
   }
+  byId("retry", HTMLElement).addEventListener(
+    "click",
+    () => void say(({ turns }) => turns.pop()?.message ?? ""),
+  );
   byId("stop", HTMLElement).addEventListener("click", () => {
     busy.get(current().id)?.abort();
     draft.focus();
@@ -174,13 +197,12 @@ export function bindTalk(page: Page): () => void {
     page.draw();
   });
   const drawHistory = bindHistory(() => {
-    setText("problem", "");
     page.draw();
-    goToEnd();
+    draft.focus();
   });
 
   Object.keys(localStorage).forEach((key) => load(key));
-  talks.forEach((talk) => breakOff(talk, "Cut off."));
+  talks.forEach((talk) => breakOff(talk));
   return () => {
     drawTalk(current());
     drawHistory();

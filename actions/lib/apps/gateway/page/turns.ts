@@ -2,7 +2,7 @@
 
 import { throttle } from "es-toolkit";
 import type { Piece } from "../http/operations.ts";
-import { ApiError, UNREACHABLE, call, statusOf, stream } from "./client.ts";
+import { UNREACHABLE, call, messageOf, statusOf, stream } from "./client.ts";
 import {
   type Reply,
   type Talk,
@@ -12,21 +12,7 @@ import {
 } from "./conversations.ts";
 import type { Named } from "./elements.ts";
 
-const PICK_NOTES = {
-  reward: undefined,
-  single: undefined,
-  unconfigured: undefined,
-  outage: "Its reward model is down, so this is the first candidate.",
-};
-const PROBLEMS: Record<number, string> = {
-  [UNREACHABLE]: "The connection to the gateway was lost.",
-  404: "That model is no longer deployed.",
-  413: "This conversation is too long to send. Shorten the message, or start a new one.",
-  429: "Too many messages came from this address. Wait a minute.",
-  502: "The model did not answer. Try again.",
-  503: "The models are busy or still starting. Try again in a moment.",
-  504: "The model took too long. Try again.",
-};
+const OUTAGE = "Its reward model is down, so this is the first candidate.";
 /** After these, sending the vote again cannot succeed. */
 const UNCOUNTED: Record<number, string> = {
   404: "the gateway no longer knows this battle",
@@ -80,13 +66,16 @@ async function answer(
     result.model !== author.id && `Its member ${result.model} answered.`;
   return {
     replies: [{ ...reply, text: result.reply }],
-    note: [member, PICK_NOTES[result.pick]].filter(Boolean).join(" "),
+    note: [member, result.pick === "outage" && OUTAGE]
+      .filter(Boolean)
+      .join(" "),
   };
 }
 
-/** Sends the draft to `model`, or to a battle if there is none. Returns what went wrong, if anything did. */
+/** Sends a message to `model`, or to a battle if there is none. Returns what went wrong, if anything did. */
 export async function send(
   talk: Talk,
+  message: string,
   model: Named | undefined,
   onChange: () => void,
 ): Promise<string | undefined> {
@@ -94,9 +83,8 @@ export async function send(
   const replies = model
     ? [{ text: "", author: model }]
     : [{ text: "" }, { text: "" }];
-  const turn: Turn = { message: talk.draft, replies, isOpen: true };
+  const turn: Turn = { message, replies, isOpen: true };
   talk.turns.push(turn);
-  talk.draft = "";
   busy.set(talk.id, stopping);
   onChange();
   const redraw = throttle(onChange, REDRAW_MS);
@@ -110,14 +98,11 @@ export async function send(
     });
     return undefined;
   } catch (error) {
-    breakOff(talk, stopping.signal.aborted ? "Stopped." : "Cut off.");
-    const problem =
-      PROBLEMS[statusOf(error)] ??
-      (error instanceof ApiError ? error.message : "");
+    breakOff(talk, stopping.signal.aborted);
     const kept = talk.turns.includes(turn)
       ? ""
       : " Your message is kept below.";
-    return stopping.signal.aborted ? undefined : problem + kept;
+    return stopping.signal.aborted ? undefined : messageOf(error) + kept;
   } finally {
     redraw.cancel();
     busy.delete(talk.id);
@@ -128,39 +113,57 @@ export async function send(
 export async function vote(
   talk: Talk,
   choice: string,
+  onChange: () => void,
 ): Promise<string | undefined> {
   const turn = talk.turns.at(-1);
   if (turn?.battle === undefined) {
     return undefined;
   }
-  const { winner, note } = VERDICTS[choice] ?? {};
-  const decide = (remark = ""): undefined =>
-    void Object.assign(turn, {
+  const decide = (outcome: string, remark = ""): undefined => {
+    const { winner, note } = VERDICTS[outcome] ?? {};
+    Object.assign(turn, {
       battle: undefined,
       winner,
       note: `${note} ${remark}`,
     });
-  if (choice === "skip") {
-    return decide();
-  }
-  busy.set(talk.id, new AbortController());
-  try {
+  };
+  const cast = async (winner: string, remark = ""): Promise<undefined> => {
     const { model_a, model_b, rated } = await call<"vote">(
       `battles/${turn.battle}/vote`,
-      { winner: choice },
+      { winner },
     );
-    turn.replies = turn.replies.map((reply, side) => ({
-      ...reply,
-      author: side === 0 ? model_a : model_b,
-    }));
-    return decide(
-      rated ? "" : "A reward model was down, so this battle is not rated.",
+    turn.replies.forEach(
+      (reply, side) => (reply.author = side === 0 ? model_a : model_b),
     );
+    decide(
+      winner,
+      rated ? remark : "A reward model was down, so this battle is not rated.",
+    );
+  };
+  if (choice === "skip") {
+    return decide(choice);
+  }
+  busy.set(talk.id, new AbortController());
+  onChange();
+  try {
+    return await cast(choice).catch((error: unknown) => {
+      if (statusOf(error) !== 409 || turn.unanswered === undefined) {
+        throw error;
+      }
+      return cast(
+        turn.unanswered,
+        "That first vote had been counted, so it stands.",
+      );
+    });
   } catch (error) {
     const reason = UNCOUNTED[statusOf(error)];
-    return reason
-      ? decide(`The vote was not counted: ${reason}.`)
-      : "Your vote could not be stored. Vote again; it counts only once.";
+    if (reason) {
+      return decide(choice, `The vote was not counted: ${reason}.`);
+    }
+    turn.unanswered ??= choice;
+    return statusOf(error) === UNREACHABLE
+      ? "No answer came, so your vote may not have been counted. Vote again; it counts only once."
+      : messageOf(error);
   } finally {
     busy.delete(talk.id);
   }

@@ -1,7 +1,8 @@
 // Versions whose tokenizers have the same content share a thread. The threads that were used last are kept.
 
 import { createHash } from "node:crypto";
-import { range } from "es-toolkit";
+import { difference, range } from "es-toolkit";
+import { LRUCache } from "lru-cache";
 import pLimit from "p-limit";
 import { digestOf } from "#base/digest.ts";
 import { MIB } from "#base/units.ts";
@@ -64,15 +65,17 @@ async function identify(
 }
 
 export class Tokenizers {
-  readonly #limit: number;
-  /** By digest, in the order of their last use. */
-  readonly #loaded = new Map<string, PromptThread>();
+  /** By digest. */
+  readonly #loaded: LRUCache<string, PromptThread>;
   readonly #downloading = pLimit(PARALLEL_DOWNLOADS);
   /** Parsing a tokenizer takes a core, and more memory than holding it. */
   readonly #parsing = pLimit(1);
 
   constructor(limit: number) {
-    this.#limit = limit;
+    this.#loaded = new LRUCache({
+      max: limit,
+      dispose: (thread) => void thread.close(),
+    });
   }
 
   get count(): number {
@@ -96,28 +99,15 @@ export class Tokenizers {
     };
   }
 
-  keepOnly(digests: ReadonlySet<string>): void {
-    for (const digest of this.#loaded.keys()) {
-      if (!digests.has(digest)) {
-        void this.#unload(digest);
-      }
+  keepOnly(digests: readonly string[]): void {
+    for (const digest of difference([...this.#loaded.keys()], digests)) {
+      this.#loaded.delete(digest);
     }
   }
 
   #use(digest: string): PromptThread | undefined {
     const loaded = this.#loaded.get(digest);
-    this.#loaded.delete(digest);
-    if (loaded === undefined || loaded.hasEnded) {
-      return undefined;
-    }
-    this.#loaded.set(digest, loaded);
-    return loaded;
-  }
-
-  async #unload(digest: string): Promise<void> {
-    const loaded = this.#loaded.get(digest);
-    this.#loaded.delete(digest);
-    await loaded?.close();
+    return loaded?.hasEnded ? undefined : loaded;
   }
 
   #load(
@@ -131,10 +121,6 @@ export class Tokenizers {
         await thread.close();
         throw error;
       });
-      const [oldest] = this.#loaded.keys();
-      if (oldest !== undefined && this.#loaded.size >= this.#limit) {
-        await this.#unload(oldest);
-      }
       this.#loaded.set(digest, thread);
       return thread;
     };

@@ -18,6 +18,8 @@ export const rowSchema = z.object({
   submission_id: z.string(),
   display_name: z.string(),
   model_name: z.string(),
+  /** The name of its file, by which apps call it. */
+  name: z.string().optional(),
   developer_uid: text,
   is_internal_developer: z.boolean(),
   status: z.string(),

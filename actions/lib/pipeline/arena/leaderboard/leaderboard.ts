@@ -2,8 +2,9 @@
 
 import { orderBy, partition, sortBy, union } from "es-toolkit";
 import { formatParameters } from "#base/format.ts";
-import { withModelDefaults } from "#spec/submission/defaults.ts";
 import type { Settings } from "#spec/settings/schema.ts";
+import { withModelDefaults } from "#spec/submission/defaults.ts";
+import { nameOf } from "#spec/submission/managed-file.ts";
 import { type Blend, blendsOf, isBlendId } from "../../planner/blends.ts";
 import { ineligibleReason } from "../../planner/eligibility.ts";
 import type { RepoState } from "../../planner/planner.ts";
@@ -92,6 +93,7 @@ function recordFields(
   const { health, sweep } = stress ?? {};
   return {
     ...namesOf(id, submission.model_name, developer, settings),
+    name: nameOf(record.file),
     status: statusOf(record),
     timestamp: created_at,
     us_pacific_date: PACIFIC_DATE.format(new Date(created_at)),
@@ -138,7 +140,7 @@ function endedBlendFields(
 
 /** A blend is eligible only if all of its members are. */
 function blendFields(
-  { id, submission, missing, targets }: Blend,
+  { id, file, submission, missing, targets }: Blend,
   records: ReadonlyMap<string, SubmissionRecord>,
   settings: Settings,
 ): Partial<Row> {
@@ -154,6 +156,7 @@ function blendFields(
   });
   return {
     ...namesOf(id, submission.model_name, submission.developer_uid, settings),
+    name: nameOf(file),
     status: missing.length === 0 ? "deployed" : "inactive",
     ineligible_reason: reasons.find(Boolean) ?? null,
     submission_type: "blend",
