@@ -1,15 +1,15 @@
 import { closeSync, openSync, writeFileSync } from "node:fs";
 import { sum } from "es-toolkit";
+import { seededRandom } from "#base/statistics.ts";
 import { MIB } from "#base/units.ts";
 import { toBits } from "../../test/support/floats.ts";
 import {
-  describeModel,
-  headerOf,
-  randomFrom,
-  sizeOf,
-  writeModel,
   type Model,
   type Tensor,
+  describeModel,
+  headerOf,
+  sizeOf,
+  writeModel,
 } from "../../test/support/models.ts";
 
 /** Llama 3 8B's layers, with a smaller vocabulary. */
@@ -26,7 +26,7 @@ const POOL_VALUES = 4 * MIB;
 
 /** A pool of normally distributed weights (standard deviation 0.02). Tensors are slices of it. */
 export function weightPool(): Uint8Array {
-  const random = randomFrom("benchmark");
+  const random = seededRandom("benchmark");
   const normal = (): number =>
     Math.sqrt(-2 * Math.log(1 - random())) * Math.cos(2 * Math.PI * random());
   return new Uint8Array(
@@ -57,7 +57,7 @@ export function bytesOf({ tensors }: Model): number {
 export function writeLargeModel(folder: string, leastBytes: number): number {
   const model = largeModel(leastBytes);
   const pool = weightPool();
-  const random = randomFrom("offsets");
+  const random = seededRandom("offsets");
 
   const write = (path: string, tensors: readonly Tensor[]): void => {
     const { header, dataBytes } = headerOf(tensors);

@@ -3,12 +3,12 @@ import { join } from "node:path";
 import { median, sum } from "es-toolkit";
 import { build } from "esbuild";
 import * as z from "zod";
+import { seededRandom } from "#base/statistics.ts";
 import { document, table } from "#base/documents/markdown.ts";
 import { formatBytes, plural } from "#base/format.ts";
 import type { Supervision } from "#base/progress.ts";
 import { MIB } from "#base/units.ts";
 import { simulateBattles } from "../../test/support/battles.ts";
-import { randomFrom } from "../../test/support/models.ts";
 import { PADDOCK, inTurn, jsonLinesOf } from "./commands.ts";
 
 const BATTLES = 1_000_000;
@@ -30,7 +30,7 @@ interface Input {
 }
 
 function writeInputs(scratch: string): Input[] {
-  const random = randomFrom("ratings");
+  const random = seededRandom("ratings");
   const ratings = Object.fromEntries(
     Array.from({ length: MODELS }, (_, model) => [
       `some-org-fine-tune-${model}_v1`,

@@ -121,7 +121,7 @@ function resultTable(results: readonly Result[]): string {
       (Math.max(...own.map(({ peakBytes }) => peakBytes)) / MIB).toFixed(0),
       formatBytes(middle(name, "readBytes")),
       formatBytes(Math.max(...own.map(({ writtenBytes }) => writtenBytes))),
-      peer
+      peer && runs.has(peer)
         ? `${(middle(name, "seconds") / middle(peer, "seconds")).toFixed(3)}× ${peer}`
         : "",
     ];

@@ -1,11 +1,10 @@
 import { join, relative } from "node:path";
 import type { EngineChoice } from "#adapters/local/local-serving.ts";
-import { released } from "#apps/local/local-run.ts";
+import { type LocalSubmission, released } from "#apps/local/local-run.ts";
 import { InputError } from "#base/errors.ts";
 import { filesBeside } from "#base/io/disk-files.ts";
 import type { Progress, Supervision } from "#base/progress.ts";
 import { openLocalRun } from "#connect/local.ts";
-import type { LocalSubmission } from "#pipeline/planner/local-versions.ts";
 import { faultAmong } from "#pipeline/record/queries.ts";
 import { recordJson } from "#pipeline/record/record-file.ts";
 import { type SubmissionRecord, isDeployed } from "#pipeline/record/record.ts";

@@ -28,7 +28,7 @@ describe.skipIf(unavailable)("GitHub's allowance of API requests", () => {
     expect(
       world.comment(1).match(/^\| `submissions\/t\d+\.yaml` \| ✅ Deploy /gm),
     ).toHaveLength(60);
-    expect(world.comment(1)).toMatch(/\d+ of these reports do not fit here/);
+    expect(world.comment(1)).toMatch(/no room here for \d+ of these reports/);
 
     const commit = github.merge(1);
     expect((await world.run()).failed).toEqual([]);

@@ -108,7 +108,7 @@ describe.skipIf(unavailable)("after deployment", () => {
       },
     ]);
     expect(github.read("LEADERBOARD.md")).toContain(
-      "| 1 | `org-model_v1` | 1000 | anchor | 30 | 83.3% |",
+      "| 1 | `good` `org-model_v1` | 1000 | anchor | 30 | 83.3% |",
     );
     expect(world.comment(number)).toMatch(
       /Retired: `org-model_v2`\n\nIt has had its budget of battles \(30 of 30\).* points behind org-model_v1/,

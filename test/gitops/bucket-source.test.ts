@@ -12,7 +12,7 @@ import {
   makeModel,
   writeModel,
 } from "../support/models.ts";
-import { scratchFolder } from "../support/paddock.ts";
+import { paddock, scratchFolder, writeFile } from "../support/paddock.ts";
 import { proxyTo } from "../support/proxy.ts";
 import { writeTokenizer } from "../support/tokenizer.ts";
 import { BUCKET, submission, useWorlds } from "../support/world.ts";
@@ -91,6 +91,14 @@ describe.skipIf(unavailable)("a checkpoint in a bucket", () => {
     expect(world.comment(1)).toMatch(
       /typo\.yaml\.txt.*end its name with \.yaml/,
     );
+    const trial = writeFile(scratchFolder(), "trial.yaml", submission(model));
+    expect(
+      await paddock(["check", trial], {
+        cwd: scratchFolder(),
+        env: world.minio.env,
+      }),
+      "a file that no merge deploys needs no policy.sources, as for paddock new",
+    ).toMatchObject({ status: 0 });
     world.github.merge(1);
     const Key = `${root}/run-7/checkpoint-4/optimizer.safetensors`;
     await world.minio.client.send(

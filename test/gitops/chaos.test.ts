@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { randomFrom } from "../support/models.ts";
+import { seededRandom } from "#base/statistics.ts";
 import { ownService, useWorlds } from "../support/world.ts";
 
 const { start, unavailable } = useWorlds();
@@ -19,7 +19,7 @@ describe.skipIf(unavailable)("merges, reverts and kills in any order", () => {
         cluster: { max_gpus: BUDGET, replace: true },
       });
       const { github, cluster } = world;
-      const next = randomFrom(`chaos ${seed}`);
+      const next = seededRandom(`chaos ${seed}`);
       const below = (count: number) => Math.floor(next() * count);
       const touched = new Map<string, number>();
       const runs = [];

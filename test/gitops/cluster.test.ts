@@ -430,7 +430,7 @@ describe.skipIf(unavailable)("other clusters", () => {
     expect(pods).toMatchObject([expected, expected]);
     expect(
       pods.flatMap(({ spec }) => spec?.initContainers ?? []),
-    ).toMatchObject([{ resources: { limits: { cpu: "16", memory: "15Gi" } } }]);
+    ).toMatchObject([{ resources: { limits: { cpu: "12", memory: "12Gi" } } }]);
   });
 
   test("where Argo CD applies the manifests, Paddock only waits", async () => {

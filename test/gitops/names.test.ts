@@ -165,6 +165,13 @@ describe.skipIf(unavailable)("a name", () => {
     );
     expect(await canaryUsers()).toEqual(expect.arrayContaining(few));
 
+    const promotion = world.github.openPull({
+      [FILE]: `${ownService(2, { replicas: 2 })}rollout: {standby_minutes: 5}\n`,
+    });
+    expect((await world.check(promotion)).summary).toMatch(
+      /2 replicas.*org-model_v2 the whole name, and org-model_v1 no more requests/,
+    );
+
     const { name } = world.records()["v2"].service;
     world.cluster.behave = (service) =>
       service.name === name ? "crash" : "ready";

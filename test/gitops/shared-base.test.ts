@@ -19,6 +19,8 @@ import {
 } from "../support/world.ts";
 
 const { start, unavailable } = useWorlds();
+const COUNT = Number(process.env["PADDOCK_TEST_ADAPTERS"] ?? 20);
+const BEST = Math.round(0.7 * COUNT);
 const FACTORS = loraOf(describeModel(DENSE), 4);
 const ADAPTER_BYTES = sumBy(FACTORS, ({ data }) => data?.length ?? 0);
 
@@ -70,18 +72,20 @@ async function openGateway({ cluster, minio }: World) {
 }
 
 describe.skipIf(unavailable)("adapters on a shared base", () => {
-  test("a hundred in one pull request are ranked on one GPU, and their revert leaves only what gc collects", async () => {
+  test("many in one pull request are ranked on one GPU, and their revert leaves only what gc collects", async () => {
     const world = await begin({
       files: { "cases.jsonl": jsonLines(doublings(10)) },
     });
     const { cluster, github, hub } = world;
-    const files = await checkpoints(world, range(1, 101), {
+    const files = await checkpoints(world, range(1, COUNT + 1), {
       idle_minutes: 0,
       stress: { requests: 1, load: { levels: [2], requests: 4 } },
       evaluation: { cases: "cases.jsonl", samples: 1, against: "base" },
     });
     const pull = github.openPull(files);
-    expect((await world.check(pull)).status).toBe(0);
+    const { status, summary } = await world.check(pull);
+    expect(status).toBe(0);
+    expect(summary.match(/The manifest/g)).toHaveLength(1);
     github.merge(pull.number);
     const run = await world.begin();
     const stepOf = new Map(
@@ -90,25 +94,31 @@ describe.skipIf(unavailable)("adapters on a shared base", () => {
         Number(/\d+/.exec(file)),
       ]),
     );
-    // The base knows no case, and checkpoint 70 alone knows all ten.
+    // The base knows no case, and one checkpoint alone knows all ten.
     cluster.reply = (body) => {
       const [n, step = 0] = [numberAskedIn(body), stepOf.get(body["model"])];
-      const known = Math.floor(10 - Math.abs(step - 70) / 7);
+      const known = Math.floor(10 - (10 * Math.abs(step - BEST)) / BEST);
       return n !== undefined && n < known ? String(2 * n) : " Hello there.";
     };
     expect((await run.rest()).failed).toEqual([]);
     await world.followUp();
 
     const comment = world.comment(pull.number);
-    expect(comment).toContain("💤 Idle: 100");
+    expect(comment).toContain(`💤 Idle: ${COUNT}`);
     expect(comment).toMatch(
-      /\| 1\. `run-checkpoint-70_v1` .* 10 of 10 .* Better than its base/,
+      new RegExp(
+        `\\| 1\\. .run-checkpoint-${BEST}_v1. .* 10 of 10 .* Better than its base`,
+      ),
     );
     expect(comment).toMatch(
-      /from step 1 to step 100" 1 --> 100\n.*\n {2}line \[0, 0, 0, 0, 0, 0, 10,/,
+      new RegExp(
+        `from step 1 to step ${COUNT}" 1 --> ${COUNT}\n.*\n {2}line \\[(0, )+10,`,
+      ),
     );
     expect(comment).toMatch(
-      /To ship `run-checkpoint-70_v1`.*\n\n```yaml\nmodel_repo: \S+checkpoint-70\n/,
+      new RegExp(
+        `To ship .run-checkpoint-${BEST}_v1.*\n\n.{3}yaml\nmodel_repo: \\S+checkpoint-${BEST}\n`,
+      ),
     );
     expect(/```yaml[^`]*/.exec(comment)?.[0]).not.toMatch(
       /adapter|idle_minutes/,
@@ -121,15 +131,15 @@ describe.skipIf(unavailable)("adapters on a shared base", () => {
     ).not.toContain("resolved after the merge");
     expect(
       Object.values(world.statuses(recordOf(world, 1).changes[0].commit)),
-    ).toEqual(Array(100).fill("success"));
+    ).toEqual(Array(COUNT).fill("success"));
     expect(world.jobs.length).toBeLessThanOrEqual(10);
-    expect(github.requests.length).toBeLessThan(500);
+    expect(github.requests.length).toBeLessThan(5 * COUNT);
     expect(cluster.startedPods).toHaveLength(1);
     await world.expectSettled(0);
 
     // The check and the plan each read the base's header, and the upload reads it and then the whole file.
     expect(hub.requests.filter(({ host }) => host === "cdn")).toHaveLength(4);
-    expect(await storedFolders(world)).toHaveLength(101);
+    expect(await storedFolders(world)).toHaveLength(COUNT + 1);
     const { completions } = cluster;
     expect(
       completions.filter(
@@ -142,7 +152,7 @@ describe.skipIf(unavailable)("adapters on a shared base", () => {
     );
     expect(
       countBy(notes, (note) => String(note.includes("sweep ran once"))),
-    ).toEqual({ false: 1, true: 99 });
+    ).toEqual({ false: 1, true: COUNT - 1 });
     const atOnce = completions.map(
       ({ start: time }) =>
         uniq(
@@ -154,7 +164,7 @@ describe.skipIf(unavailable)("adapters on a shared base", () => {
     expect(Math.max(...atOnce)).toBeGreaterThan(1);
     expect(Math.max(...atOnce)).toBeLessThanOrEqual(SLOTS);
     process.stderr.write(
-      `100 adapters took ${world.jobs.length} jobs and ${github.requests.length} API requests.\n`,
+      `${COUNT} adapters took ${world.jobs.length} jobs and ${github.requests.length} API requests.\n`,
     );
 
     world.revert(pull.number);

@@ -2,11 +2,12 @@
 
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Model, type Tensor, randomFrom, writeShard } from "./models.ts";
+import { seededRandom } from "#base/statistics.ts";
+import { type Model, type Tensor, writeShard } from "./models.ts";
 
 /** An f32 tensor of small random values. */
 export function adapterTensor(name: string, shape: number[]): Tensor {
-  const random = randomFrom(name);
+  const random = seededRandom(name);
   const length = shape.reduce((a, b) => a * b, 1);
   const values = Float32Array.from({ length }, () => (random() - 0.5) / 8);
   return {

@@ -9,6 +9,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
+import { seededRandom } from "#base/statistics.ts";
 import {
   FORMATS,
   largestBits,
@@ -168,20 +169,9 @@ export function describeModel(
   };
 }
 
-/** Xorshift, seeded by a name. Gives numbers in [0, 1). */
-export function randomFrom(name: string) {
-  let state = createHash("sha256").update(name).digest().readInt32LE() | 1;
-  return () => {
-    state ^= state << 13;
-    state ^= state >>> 17;
-    state ^= state << 5;
-    return (state >>> 0) / powerOfTwo(32);
-  };
-}
-
 /** Bell-shaped weights. The first rows of each matrix hold the cases that rounding gets wrong. */
 function weightBits({ name, shape }: Tensor, dtype: SourceFormat) {
-  const random = randomFrom(name);
+  const random = seededRandom(name);
   const signBit = powerOfTwo(8 * FORMATS[dtype].bytes - 1);
   const signed = (magnitude: number) =>
     Math.floor(magnitude) + (random() < 0.5 ? signBit : 0);

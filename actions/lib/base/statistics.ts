@@ -44,17 +44,26 @@ export function tQuantile(degrees: number): number {
   );
 }
 
-/** Deterministic random numbers in [0, 1), each taken from a hash of the seed and a counter. */
-export function seededRandom(seed: number | string): () => number {
-  let count = 0;
-  return () =>
-    createHash("sha256").update(`${seed} ${count++}`).digest().readUInt32LE() /
-    2 ** 32;
+function hashOf(text: string): number {
+  return createHash("sha256").update(text).digest().readUInt32LE();
 }
 
-/** A shuffled copy. The same seed always gives the same order. */
+/** Deterministic random numbers in (0, 1), by Marsaglia's xorshift. */
+export function seededRandom(seed: number | string): () => number {
+  let state = hashOf(String(seed)) | 1;
+  return () => {
+    state ^= state << 13;
+    state ^= state >>> 17;
+    state ^= state << 5;
+    return (state >>> 0) / 2 ** 32;
+  };
+}
+
+/** A shuffled copy. Stored samples and weights depend on the order that each seed gives. */
 export function shuffled<T>(items: readonly T[], seed: string): T[] {
-  const random = seededRandom(seed);
-  const keyed = items.map((item) => ({ item, key: random() }));
+  const keyed = items.map((item, index) => ({
+    item,
+    key: hashOf(`${seed} ${index}`),
+  }));
   return sortBy(keyed, ["key"]).map(({ item }) => item);
 }

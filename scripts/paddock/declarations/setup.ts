@@ -51,7 +51,7 @@ export function declareSetupCommands(): void {
     )
     .option(
       "--gpu-memory <gib>",
-      "the memory of one GPU (default: 80)",
+      "the memory of one GPU (default: what the nodes' labels say, else 80)",
       parseGpuMemory,
     )
     .option(

@@ -167,13 +167,18 @@ describe("a conversation set", () => {
     expect(await conversations(content)).toEqual([clean]);
   });
 
+  test.each([`${line},\n${line}`, JSON.stringify(clean, null, 2).repeat(2)])(
+    "may have commas after its rows, or rows of several lines (%#)",
+    async (content) => {
+      expect(await conversations(content)).toEqual([clean, clean]);
+    },
+  );
+
   test.each([
     [`\`\`\`json\n${line}\n\`\`\``, /^Line 1 .*code fence/],
     [`${line}\n\n# More\n${line}`, /^Line 3 .*comment/],
-    [`${line},\n${line}`, /^Line 1 .*ends with a comma/],
     [line.replaceAll('"', "'"), /^Line 1 .*quotes/],
-    [JSON.stringify(clean, null, 2).repeat(2), /^Line 1 .*several lines/],
-    [`[\n${line},\n${line}`, /^The list of chats.jsonl is not valid JSON/],
+    [`[\n${line},\n${line}`, /^Line 3 .*ends within an array/],
     [
       changed({ messages: [{ role: "user", content: [{ type: "image" }] }] }),
       /^Line 1 .*at messages\[0\]\.content: it must be text/,

@@ -252,15 +252,18 @@ describe("bad input", () => {
       '2: there is no winner among ["model_a","model_b","vote"]',
     ],
     ["a,b,a", "1: there is no model_a or model_b or winner"],
-    [`${GOOD}\n\n{"model_a": "a", "mod\n${GOOD}`, "3: no valid JSON object"],
-    [`${GOOD}\nnull`, "2: no valid JSON object"],
-    [`# votes\n${GOOD}`, '1: no valid JSON object starts at "# votes"'],
+    [`${GOOD}\n\n{"model_a": "a", "mod\n${GOOD}`, "3: this is not valid JSON"],
+    [`${GOOD}\nnull`, "2: this is not a JSON object"],
+    [`# votes\n${GOOD}`, "1: this is not valid JSON: it is a comment"],
     [`${GOOD}\n{"model_a": "a", "winner": "a"}`, "2: there is no model_b"],
     [
       `[\n${GOOD},\n{"model_a": {},\n"model_b": "b", "winner": "b"}]`,
       "3: model_a is {}",
     ],
-    [`[\n${GOOD},\n`, "2: the file ends within an array"],
+    [
+      `[\n${GOOD},\n`,
+      "2: this is not valid JSON: the file ends within an array",
+    ],
     [
       `{"id": 12345678901234567890, ${GOOD.slice(1)}`,
       "1: the id 12345678901234567000 is a number",

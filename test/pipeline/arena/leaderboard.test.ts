@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
+import { seededRandom } from "#base/statistics.ts";
 import { DAY_MS } from "#base/units.ts";
 import { parse } from "yaml";
 import { Tally } from "#pipeline/arena/battles/battle.ts";
@@ -15,7 +16,6 @@ import { parseRecord } from "#pipeline/record/record-file.ts";
 import { leaderboardPage } from "#pipeline/report/leaderboard-page.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
 import { readManagedFile } from "#spec/submission/managed-file.ts";
-import { randomFrom } from "../../support/models.ts";
 import { DEPLOYED, stateOf } from "../../support/outcomes.ts";
 
 const stored = JSON.parse(
@@ -325,7 +325,7 @@ describe("retirement", () => {
 
   /** Twelve models join one after another, their true ratings within 100 points. */
   function playSeason(seed: number) {
-    const random = randomFrom(`season ${seed}`);
+    const random = seededRandom(`season ${seed}`);
     const truths = Array.from({ length: 12 }, () => 100 * random());
     const tally = new Tally();
     let live: Contender[] = [];

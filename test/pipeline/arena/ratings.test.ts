@@ -1,10 +1,10 @@
 import { sum } from "es-toolkit";
 import { describe, expect, test } from "vitest";
+import { seededRandom } from "#base/statistics.ts";
 import { Tally, type Winner } from "#pipeline/arena/battles/battle.ts";
 import { rate } from "#pipeline/arena/ratings/ratings.ts";
 import published from "../../cases/bradley-terry.json" with { type: "json" };
 import { type Season, simulateBattles } from "../../support/battles.ts";
-import { randomFrom } from "../../support/models.ts";
 import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
 
 const POINTS = 400 / Math.LN10;
@@ -146,7 +146,7 @@ describe("the fit", () => {
   });
 
   test("moves a well-known model by less than a point for the prior", () => {
-    const random = randomFrom("prior");
+    const random = seededRandom("prior");
     const tally = play({ ratings: field(10, random), count: 10_000 }, random);
     const plain = rate(tally, { prior: false }).models;
     const shifts = rate(tally, { prior: true }).models.map(({ rating }, rank) =>
@@ -238,7 +238,7 @@ describe("the fit", () => {
   ])(
     "covers true differences: $count battles, ties $ties, prior $prior",
     ({ prior, least, most, ...rated }) => {
-      const random = randomFrom("coverage");
+      const random = seededRandom("coverage");
       const intervals: boolean[] = [];
       const differences: boolean[] = [];
       for (let round = 0; round < 400; round += 1) {
@@ -277,7 +277,7 @@ describe("a group of over 5,000 models", () => {
   const old = Array.from({ length: 5000 }, (_, model) => `old${model}`);
 
   test("gives its live models the same figures as a small group does", () => {
-    const random = randomFrom("large");
+    const random = seededRandom("large");
     const tally = play({ ratings: field(30, random), count: 3000 }, random);
     const options = { prior: false, anchor: { id: "m3", rating: 1000 } };
     const small = rate(tally, options);

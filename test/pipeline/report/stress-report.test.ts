@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { seededRandom } from "#base/statistics.ts";
 import { parseRecord } from "#pipeline/record/record-file.ts";
 import { announcementOf } from "#pipeline/report/announcement.ts";
 import { withComparison } from "#serving/stress/compare.ts";
@@ -9,7 +10,6 @@ import type { StressResult } from "#serving/stress/result.ts";
 import { roundOf } from "#serving/stress/summarize.ts";
 import { runSweep } from "#serving/stress/sweep.ts";
 import { settingsSchema } from "#spec/settings/schema.ts";
-import { randomFrom } from "../../support/models.ts";
 import { DEPLOYED, stateOf } from "../../support/outcomes.ts";
 
 const stored = JSON.parse(
@@ -25,7 +25,7 @@ const conversation = {
 
 /** Made-up figures, of a server whose latency grows with its batch. */
 async function resultOf(slowdown: number): Promise<StressResult> {
-  const random = randomFrom(String(slowdown));
+  const random = seededRandom(String(slowdown));
   const batchOf = (load: number, count: number): Batch => {
     const usual = slowdown * (1.1 + 0.13 * load);
     const measured = Array.from({ length: count }, () => {

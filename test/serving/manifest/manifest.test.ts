@@ -1,4 +1,6 @@
+import { hash } from "node:crypto";
 import { join } from "node:path";
+import { memoize } from "es-toolkit";
 import { describe, expect, test } from "vitest";
 import { parse, parseAllDocuments, stringify } from "yaml";
 import { valueOrThrow } from "#base/documents/read-document.ts";
@@ -44,14 +46,24 @@ const QWEN3_235B: Shape = {
 };
 
 /** The weights are holes in sparse files, so a model of any size takes only its headers' space. */
+const open = memoize(
+  async (model: Model) => {
+    const folder = writeModel(scratchFolder(), model, {
+      shards: Math.ceil(model.tensors.length / 500),
+    });
+    const source = await openFolderSource(folder, new AbortController().signal);
+    return {
+      source: { ...source, commit: () => Promise.resolve("a".repeat(40)) },
+      checkpoint: await readWholeModel(source),
+    };
+  },
+  { getCacheKey: (model) => hash("sha1", JSON.stringify(model)) },
+);
+
 async function check(
   model: Model,
   { file = "", repo = "Org/Model", operator = {} } = {},
 ) {
-  const folder = writeModel(scratchFolder(), model, {
-    shards: Math.ceil(model.tensors.length / 500),
-  });
-  const source = await openFolderSource(folder, new AbortController().signal);
   const settings = settingsSchema.parse(operator);
   const { submission } = valueOrThrow(
     "file",
@@ -60,14 +72,7 @@ async function check(
   if (submission.submission_type !== "basic") {
     throw new Error("not a model");
   }
-  return preflight(
-    submission,
-    {
-      source: { ...source, commit: () => Promise.resolve("a".repeat(40)) },
-      checkpoint: await readWholeModel(source),
-    },
-    settings,
-  );
+  return preflight(submission, await open(model), settings);
 }
 
 /** As a model's makers publish it: each projection in fp8, with one scale. */

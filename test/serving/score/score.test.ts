@@ -164,7 +164,7 @@ describe("the estimate", () => {
     "has an interval that covers the true rate without being too wide, with %s",
     (name, size, rateOf) => {
       const rates = Array.from({ length: size }, (_, place) => rateOf(place));
-      const runs = Array.from({ length: 300 }, (_, run) =>
+      const runs = Array.from({ length: 1000 }, (_, run) =>
         simulate(rates, `${name} ${run}`),
       );
       const misses = runs.map(

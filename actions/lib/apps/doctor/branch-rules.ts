@@ -107,7 +107,7 @@ export async function checkDefaultBranch(
     ? ok(`A rule restricts direct pushes to ${name}.`)
     : warning(
         `Anyone with push access can write ${name}, and so change what is deployed and read the environment's secrets.`,
-        `Give Paddock a deploy key. Then add a ruleset for ${name} that requires a pull request, with Deploy keys on its bypass list.`,
+        `Once Paddock has a deploy key, add a ruleset for ${name} that requires a pull request, with Deploy keys on its bypass list.`,
       );
 }
 
@@ -118,6 +118,6 @@ export function checkStateBranch({ name, rulesets }: Branch): Finding {
     ? ok(`Only those on a ruleset's bypass list can write ${name}.`)
     : warning(
         `Anyone with push access can write the state branch ${name}, and so the manifests: no ruleset restricts its ${missing.join(" or ")}.`,
-        `Give Paddock a deploy key. Then add a ruleset for ${name} that restricts creations, updates and deletions, with only Deploy keys on its bypass list.`,
+        `Once Paddock has a deploy key, add a ruleset for ${name} that restricts creations, updates and deletions, with only Deploy keys on its bypass list.`,
       );
 }

@@ -5,10 +5,14 @@ import type { WorkFolder } from "#adapters/local/work-folder.ts";
 import type { OpenFile } from "#base/documents/data-file.ts";
 import type { Supervision } from "#base/progress.ts";
 import {
-  type LocalSubmission,
-  chooseVersion,
-  localInheritance,
-} from "#pipeline/planner/local-versions.ts";
+  sourceOf,
+  sourcesIn,
+} from "#model/weights/checkpoint/model-reference.ts";
+import {
+  highestByFingerprint,
+  idGiver,
+  inheritanceOf,
+} from "#pipeline/planner/choose-version.ts";
 import {
   outcomeOf,
   referenceFor,
@@ -26,6 +30,16 @@ import { type StepContext, performStep } from "#pipeline/stages/perform.ts";
 import { rivalsOf } from "#pipeline/stages/rivals.ts";
 import { baselineOf, sweptFor } from "#pipeline/stages/stress-step.ts";
 import type { Service } from "#serving/manifest/service.ts";
+import type {
+  Fingerprinted,
+  ModelSubmission,
+} from "#spec/submission/submission.ts";
+
+export interface LocalSubmission extends Fingerprinted<ModelSubmission> {
+  file: string;
+  /** Asks for a new version, at the commit that the revision points to now. */
+  resubmit: boolean;
+}
 
 export interface LocalAdapters extends Omit<Adapters, "openFile"> {
   /** Stops the servers of all services but those named. */
@@ -194,9 +208,18 @@ export class LocalRun {
   ): Promise<SubmissionRecord> {
     const start = performance.now();
     const { file, submission, fingerprint } = input;
-    const kept = localInheritance(await this.work.readRecords(), input);
-    const revision = kept.model?.commit ?? submission.revision;
-    const model = { ...submission, revision };
+    const earlier = input.resubmit ? [] : await this.work.readRecords();
+    const own = highestByFingerprint(earlier).get(fingerprint);
+    const kept = inheritanceOf(
+      own ? [own] : earlier.filter((record) => record.file === file),
+      submission,
+    );
+    // A folder or a bucket is read anew, and gets a new version if its content has changed.
+    const isPinned = sourcesIn(submission).every(
+      ({ text }) => sourceOf(text).hasRevisions,
+    );
+    const commit = isPinned ? kept.model?.commit : undefined;
+    const model = { ...submission, revision: commit ?? submission.revision };
     const checked = await performCheck(
       { model, submission, recipe: kept.weights?.recipe, evaluates: true },
       adapters,
@@ -204,8 +227,14 @@ export class LocalRun {
     );
 
     return this.work.addRecord((records) => {
-      const { commit } = checked.preflight.model;
-      const { id, existing } = chooseVersion(records, input, commit);
+      const alike = records.filter(
+        (one) => one.model?.commit === checked.preflight.model.commit,
+      );
+      const existing = input.resubmit
+        ? undefined
+        : highestByFingerprint(alike).get(fingerprint);
+      const id =
+        existing?.id ?? idGiver(records.map((one) => one.id))(submission);
       const at = new Date().toISOString();
       const seconds = (performance.now() - start) / 1000;
       const record = admit(

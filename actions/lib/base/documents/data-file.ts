@@ -1,13 +1,13 @@
 // Reads the files of data that a submission or the settings refer to.
 
 import type * as z from "zod";
-import { InputError, messageOf } from "../errors.ts";
+import { InputError } from "../errors.ts";
 import { formatBytes } from "../format.ts";
 import { MIB } from "../units.ts";
 import { findHeader, forEachRow, isFilled } from "./csv.ts";
 import { decodeStrictly, withLineFeeds } from "./decode.ts";
 import { parseToFirstError } from "./first-error.ts";
-import { parsePythonJson } from "./parse-json.ts";
+import { type Parsed, jsonRowsOf, lineCounter } from "./json-lines.ts";
 
 const MAX_BYTES = 32 * MIB;
 
@@ -28,61 +28,13 @@ interface DataFile<T> {
   mostRows?: number;
 }
 
-type Parsed = { value: unknown } | { syntaxError: string };
 type Entry = [place: string, entry: Parsed];
 
-/** Common reasons why a line is not JSON, for which the parser's own message is unhelpful. */
-const COMMON_MISTAKES: readonly (readonly [RegExp, string])[] = [
-  [/^```/, "it is a Markdown code fence"],
-  [/^(#|\/\/)/, "it is a comment"],
-  [/^\{$/, "the object spans several lines"],
-  [/^\{.*\},$/, "it ends with a comma"],
-  [
-    /^\{\s*['‘“]/,
-    "it uses single or curly quotes instead of straight double quotes",
-  ],
-];
-
-function parse(text: string): Parsed {
-  try {
-    return { value: parsePythonJson(text) };
-  } catch (error) {
-    return { syntaxError: messageOf(error) };
-  }
-}
-
-/** Parses lines lazily, so that an error is reported without parsing the rest of the file. */
 function* entriesOf(text: string): Generator<Entry> {
-  const whole = parse(text.trim());
-  if ("value" in whole && Array.isArray(whole.value)) {
-    for (const [index, value] of whole.value.entries()) {
-      yield [`Item ${index + 1}`, { value }];
-    }
-    return;
-  }
-  const isList = "syntaxError" in whole && text.trimStart().startsWith("[");
-  let number = 0;
-  for (const [untrimmed] of text.matchAll(/[^\n]*\n?/g)) {
-    const line = untrimmed.trim();
-    number += 1;
-    if (line === "") {
-      continue;
-    }
-    if ("value" in whole) {
-      yield [`Line ${number}`, whole];
-      return;
-    }
-    const entry = parse(line);
-    if ("value" in entry) {
-      yield [`Line ${number}`, entry];
-    } else if (isList) {
-      yield ["The list", whole];
-    } else {
-      const mistake = COMMON_MISTAKES.find(([pattern]) =>
-        pattern.test(line),
-      )?.[1];
-      yield [`Line ${number}`, { syntaxError: mistake ?? entry.syntaxError }];
-    }
+  const lineAt = lineCounter(text);
+  let items = 0;
+  for (const { start, isInArray, parsed } of jsonRowsOf(text)) {
+    yield [isInArray ? `Item ${++items}` : `Line ${lineAt(start)}`, parsed];
   }
 }
 
@@ -116,10 +68,8 @@ function csvEntriesOf(text: string, columns: readonly string[]): Entry[] {
       : undefined;
   };
   const entries: Entry[] = [];
-  let [line, counted] = [1, 0];
+  const lineAt = lineCounter(text);
   forEachRow(text, header, (cells, { start, isClosed }) => {
-    line += text.slice(counted, start).split("\n").length - 1;
-    counted = start;
     const syntaxError = isClosed
       ? faultOf(cells)
       : "a quoted cell is not closed properly";
@@ -131,7 +81,7 @@ function csvEntriesOf(text: string, columns: readonly string[]): Entry[] {
     // Files that were joined repeat the header.
     if (String(namesOf(cells)) !== String(names)) {
       entries.push([
-        `Line ${line}`,
+        `Line ${lineAt(start)}`,
         syntaxError ? { syntaxError } : { value: Object.fromEntries(filled) },
       ]);
     }

@@ -83,7 +83,8 @@ export function collapsed(summary: string, body: string): string {
   return `<details><summary>${summary}</summary>\n\n${body}\n\n</details>`;
 }
 
-type Blocks = readonly (string | false | undefined)[];
+export type Block = string | false | undefined;
+type Blocks = readonly Block[];
 
 /** Joins blocks with blank lines, and skips empty blocks. */
 export function document(blocks: Blocks): string {

@@ -1,14 +1,7 @@
 // Maps each submission file to a version, and creates the versions that are new.
 
-import { sortBy } from "es-toolkit";
 import { locateField } from "#base/documents/read-document.ts";
 import { groupBy } from "#base/grouping.ts";
-import {
-  idStem,
-  isVersionId,
-  parseId,
-  submissionId,
-} from "#spec/submission/id.ts";
 import type { ManagedFile } from "#spec/submission/managed-file.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import type { Ledger } from "../record/ledger.ts";
@@ -16,7 +9,11 @@ import { newAttempt } from "../record/attempt.ts";
 import { admit, note, quietly } from "../record/events.ts";
 import { type SubmissionRecord, statusOf } from "../record/record.ts";
 import { leadOf, otherSideOf, percentOf } from "./routes.ts";
-import { inheritanceOf } from "./local-versions.ts";
+import {
+  highestByFingerprint,
+  idGiver,
+  inheritanceOf,
+} from "./choose-version.ts";
 import { versionsAmong } from "./previews.ts";
 import { type FileRequest, type Request, requestedFiles } from "./request.ts";
 
@@ -50,22 +47,6 @@ export function confirmIds(ledger: Ledger, { inStore }: KnownIds = {}): void {
       ledger.apply(id, note("confirm the id", { provisional_id: undefined }));
     }
   }
-}
-
-export function highestByFingerprint(
-  records: readonly SubmissionRecord[],
-): Map<string, SubmissionRecord> {
-  const highest = new Map<string, SubmissionRecord>();
-  for (const record of versionsAmong(records)) {
-    const other = highest.get(record.fingerprint);
-    if (
-      other === undefined ||
-      parseId(record.id).version > parseId(other.id).version
-    ) {
-      highest.set(record.fingerprint, record);
-    }
-  }
-  return highest;
 }
 
 /** Among files with the same fingerprint, accepts the one that has a record, or else the first. The rest get an error. */
@@ -155,14 +136,10 @@ export function assignVersions(
   );
   followRenames(ledger, files, versions);
   const live = liveVersionsByFile(ledger);
-  const highestByStem = new Map<string, number>();
   const ids = versionsAmong(ledger.records).map(({ id }) => id);
   const { inHistory = [], inStore = [] } = known ?? {};
   const provisional_id = known && !known.inStore ? true : undefined;
-  for (const id of [...ids, ...inHistory, ...inStore].filter(isVersionId)) {
-    const { stem, version } = parseId(id);
-    highestByStem.set(stem, Math.max(version, highestByStem.get(stem) ?? 0));
-  }
+  const nextId = idGiver([...ids, ...inHistory, ...inStore]);
 
   return files.flatMap(({ path: file, value, written }): Assignment[] => {
     if (value === undefined) {
@@ -205,10 +182,7 @@ export function assignVersions(
       }
       return [{ file, id: existing.id, submission, requestType }];
     }
-    const stem = idStem(submission.model_repo);
-    const version = (highestByStem.get(stem) ?? 0) + 1;
-    highestByStem.set(stem, version);
-    const id = submissionId(stem, version);
+    const id = nextId(submission);
     const identity = { id, file, fingerprint, provisional_id, predecessor };
     const attempt = newAttempt(submission, at);
     if (existing) {
@@ -222,8 +196,10 @@ export function assignVersions(
         admit({ ...identity, ...origin, changes }, { ...attempt, weights }),
       );
     } else {
-      const earlier = sortBy(live.get(file) ?? [], ["created_at"]).toReversed();
-      const { model, weights } = inheritanceOf(earlier, submission);
+      const { model, weights } = inheritanceOf(
+        live.get(file) ?? [],
+        submission,
+      );
       ledger.add(
         admit({ ...identity, model }, { ...attempt, weights }),
         "start",

@@ -12,7 +12,7 @@ import { fingerprintOf } from "#spec/submission/fingerprint.ts";
 import type { ManagedFile } from "#spec/submission/managed-file.ts";
 import type { ModelSubmission } from "#spec/submission/submission.ts";
 import { type SubmissionRecord, hasFormerDefaults } from "../record/record.ts";
-import { highestByFingerprint } from "./assign-versions.ts";
+import { highestByFingerprint } from "./choose-version.ts";
 
 /** Gives each file of such a version that version's values. What the file says by itself is then `written`. */
 export function withStoredValues(

@@ -98,7 +98,6 @@ function sectionOf(
         ? compact([
             evaluation && shortVerdict(evaluation),
             stressWarnings(stress),
-            phase.kind === "idle" && line,
           ]).join(" ")
         : line),
     figures: figuresOf({ stress, evaluation }),

@@ -2,6 +2,7 @@
 
 import { compact } from "es-toolkit";
 import {
+  type Block,
   type Medium,
   aside,
   code,
@@ -16,8 +17,6 @@ import type {
   Paired,
 } from "#serving/cases/result.ts";
 import { decidingOf, nameOfOther } from "#serving/evaluation/verdict.ts";
-
-type Block = string | false | undefined;
 
 export const VERDICTS = {
   better: "Better than",

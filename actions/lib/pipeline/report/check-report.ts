@@ -1,6 +1,7 @@
 import { createTwoFilesPatch } from "diff";
-import { compact } from "es-toolkit";
+import { compact, uniqBy } from "es-toolkit";
 import {
+  type Block,
   code,
   collapsed,
   document,
@@ -54,7 +55,7 @@ function describeStops({ stops }: FileReview): string {
   const effect =
     sharedWith.length > 0
       ? `Its service keeps running for ${listOf(sharedWith)}.`
-      : "Its GPUs are freed, and its weights stay in the store.";
+      : "It then holds no GPU, and its weights stay in the store.";
   return `The merge stops ${listOf(stops.map(({ id }) => id))}. ${effect}`;
 }
 
@@ -81,9 +82,7 @@ function describeAction(review: FileReview): string {
     case "rollback":
       return `The merge brings back ${id}, which has passed before and is not measured again. ${review.is_warm ? "Its service is running, so it serves at once." : "Its service has to start first."}`;
     case "shift":
-      return review.canary
-        ? "Nothing is measured again."
-        : `The merge gives ${id} the whole name, and measures nothing.`;
+      return "Nothing is measured again.";
     case "pause":
     case "teardown":
       return old
@@ -99,8 +98,10 @@ function describeAction(review: FileReview): string {
 }
 
 /** What the merge does to the shares of a canary or a blend. */
-function describeShares({ action, canary, blends = [] }: FileReview): string {
+function describeShares(review: FileReview): string {
+  const { action, id, canary, blends = [] } = review;
   const stops = action === "pause" || action === "teardown";
+  const others = review.stops.map((other) => other.id);
   const effect = stops
     ? "The other members take its share."
     : "It keeps its share there, and the share goes to whatever answers for this file.";
@@ -108,6 +109,9 @@ function describeShares({ action, canary, blends = [] }: FileReview): string {
     canary &&
       !stops &&
       `It is a canary: it gets ${canary.percent}% of the name's requests, and ${canary.other_side} the rest.`,
+    !canary &&
+      (action === "shift" || (action === "scale" && others.length > 0)) &&
+      `The merge gives ${id} the whole name${others.length > 0 ? `, and ${listOf(others)} no more requests` : ""}.`,
     blends.length > 0 &&
       `This file is a member of the blend ${listOf(blends)}. ${effect}`,
   ]).join(" ");
@@ -146,7 +150,8 @@ function describeSource(source: NonNullable<Forecast["source"]>): string {
 function forecastBlocks(
   forecast: Forecast,
   settings: Settings,
-): (string | false | undefined)[] {
+  showsManifest: boolean,
+): Block[] {
   const {
     changed_defaults: changes,
     prompt,
@@ -184,25 +189,28 @@ function forecastBlocks(
     prompt &&
       `A sample conversation becomes this prompt of ${prompt.tokens} tokens:`,
     prompt && fenced(excerpt(prompt.text, MAX_BLOCK_LENGTH)),
-    manifestBlock(forecast),
+    showsManifest && manifestBlock(forecast),
   ];
 }
 
-function sectionOf(review: FileReview, settings: Settings): Section {
+function sectionOf(
+  review: FileReview,
+  settings: Settings,
+  showsManifest: boolean,
+): Section {
   const { file, action, forecast } = review;
   const verdict = TITLES[action].join(" ");
   const problems = problemLines(file, review).join("\n");
-  const sentence = describeAction(review);
+  const sentence = `${describeAction(review)} ${describeShares(review)}`.trim();
   const figures =
     forecast &&
     ` ${formatParameters(forecast.model.parameters)}, ${describeRecipe(forecast.weights.recipe)}, ${plural(forecast.service.gpus, "GPU")}.`;
   const body = document([
     `## ${verdict}: ${code(file)}`,
-    action !== "refuse" &&
-      plain(`${sentence} ${describeShares(review)}`.trim()),
+    action !== "refuse" && plain(sentence),
     review.waiting && plain(describeWaiting(review.waiting)),
     problems && fenced(excerpt(problems, MAX_BLOCK_LENGTH)),
-    ...(forecast ? forecastBlocks(forecast, settings) : []),
+    ...(forecast ? forecastBlocks(forecast, settings, showsManifest) : []),
   ]);
   return {
     subject: file,
@@ -226,7 +234,13 @@ export function checkReport(
   review: Review,
   { settings, hasClusters }: Setup,
 ): string {
-  const sections = review.files.map((file) => sectionOf(file, settings));
+  // Files that share a service show its manifest once.
+  const firsts = uniqBy(review.files, ({ forecast }) =>
+    JSON.stringify([forecast?.manifest, forecast?.previous_manifest]),
+  );
+  const sections = review.files.map((file) =>
+    sectionOf(file, settings, firsts.includes(file)),
+  );
   return document([
     sections.length === 0
       ? `${checkSummary(review)}.`

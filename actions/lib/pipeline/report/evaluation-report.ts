@@ -1,4 +1,5 @@
 import {
+  type Block,
   type Medium,
   aside,
   code,
@@ -27,8 +28,6 @@ import {
 } from "./evaluation-summary.ts";
 import type { Compared } from "../stages/compare-versions.ts";
 import { casesBlocks } from "./cases-section.ts";
-
-type Block = string | false | undefined;
 
 /** From llama.cpp's tools/perplexity/README.md. */
 const SCALE =

@@ -107,6 +107,6 @@ export function fitSections(
     head,
     ...bodies,
     missing > 0 &&
-      `${missing} of these reports do not fit here. \`paddock status ID\` and \`paddock check FILE\` print them.`,
+      `There is no room here for ${missing} of these reports. \`paddock status ID\` and \`paddock check FILE\` print each.`,
   ]);
 }

@@ -126,7 +126,8 @@ function describeSaving(
   const saving = cost
     ? ` and saves ${cost.toFixed(2)} an hour, or ${(24 * cost).toFixed(2)} a day`
     : "";
-  return `${since}, which frees ${plural(gpusHeldBy(service), "GPU")}${saving}.`;
+  const cause = service.adapters ? ". Its base has stopped too" : "";
+  return `${since}${cause}, which frees ${plural(gpusHeldBy(service), "GPU")}${saving}.`;
 }
 
 export interface Headline {

@@ -1,5 +1,6 @@
 import { compact, sortBy, sum } from "es-toolkit";
 import {
+  type Block,
   type Medium,
   aside,
   code,
@@ -27,8 +28,8 @@ import { awaitsScore } from "../planner/scoring.ts";
 import { finalPhase } from "../planner/phase.ts";
 import type { Attempt, Failure } from "../record/attempt.ts";
 import {
-  type SubmissionRecord,
   type RunningAttempt,
+  type SubmissionRecord,
   isDeployed,
   isEvaluating,
   latestAttempt,
@@ -47,8 +48,6 @@ import { factsTable, operatorFacts } from "./model-facts.ts";
 import { scoreSection } from "./score-section.ts";
 import { stressDetails } from "./stress-details.ts";
 import { keyFiguresTable, stressSections } from "./stress-sections.ts";
-
-type Block = string | false | undefined;
 
 const HELLO = [{ role: "user", content: "Hello" }];
 

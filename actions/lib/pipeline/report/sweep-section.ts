@@ -67,7 +67,7 @@ function shipping(
       ];
 }
 
-/** Empty unless cases have ranked the versions. */
+/** Empty unless cases have ranked the versions of several files. */
 export function sweepSection(
   versions: readonly (Partial<Place> & { record: SubmissionRecord })[],
   context: ReportContext,
@@ -82,7 +82,7 @@ export function sweepSection(
   const isSettled = versions.every(
     ({ record }) => statusOf(record) !== "pending",
   );
-  return ranked.length < 2
+  return uniqBy(ranked, ({ file }) => file).length < 2
     ? ""
     : document([
         passRateChart(ranked),

@@ -39,7 +39,7 @@ export interface FileReview extends Problems {
     | "unchecked";
   /** Provisional: another merge may take this version number first. */
   id?: string;
-  /** The versions that would stop, each with the other versions that would keep its service running. */
+  /** The versions that would stop or stand by, each with the other versions that would keep its service running. */
   stops: { id: string; service_stays_for: string[] }[];
   /** Why the file could not be checked. */
   obstacle?: string;
@@ -186,7 +186,9 @@ export function reviewInPlace(
 
 export function stopsOf(path: string, planned: Plan): FileReview["stops"] {
   const stopped = new Set(
-    planned.entries.flatMap(({ id, name }) => (name === "stop" ? id : [])),
+    planned.entries.flatMap(({ id, name }) =>
+      name === "stop" || name === "stand by" ? id : [],
+    ),
   );
   const holders = holdersOf(planned);
   return planned.records

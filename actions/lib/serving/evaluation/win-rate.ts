@@ -1,6 +1,7 @@
 // Statistics of a judged comparison.
 
 import { clamp, mean, meanBy, sumBy } from "es-toolkit";
+import { seededRandom } from "#base/statistics.ts";
 
 const RESAMPLES = 2000;
 /** With fewer pairs on either side, length cannot be told from quality. */
@@ -21,13 +22,11 @@ export interface JudgedPair {
  */
 export function intervalOf(scores: readonly number[]): [number, number] {
   const pool = [...scores, ...scores, 0, 1];
-  // Park and Miller's generator, since there are too many draws to hash each.
-  let state = 1;
+  const random = seededRandom("resamples");
   const resampledMean = (): number => {
     let total = 0;
     for (let left = scores.length; left > 0; left -= 1) {
-      state = (state * 48_271) % 2_147_483_647;
-      total += pool[state % pool.length] ?? 0;
+      total += pool[Math.floor(random() * pool.length)] ?? 0;
     }
     return total / scores.length;
   };

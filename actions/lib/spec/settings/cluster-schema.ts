@@ -133,7 +133,7 @@ const fieldsSchema = field.mapping({
     .choice(["paddock", "kserve"])
     .optional()
     .describe(
-      "Who adds the container that copies the weights. Paddock sizes it for the model. KServe uses its own image, limits and credentials. Default: paddock, or kserve where that has already loaded a version.",
+      "Who adds the container that copies the weights. Paddock sizes it for the model. KServe uses its own image, limits and credentials. Default: paddock.",
     ),
   initializer_image: image
     .default("kserve/storage-initializer:v0.20.0")

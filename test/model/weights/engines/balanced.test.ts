@@ -4,6 +4,7 @@ import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { range, sum } from "es-toolkit";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { seededRandom } from "#base/statistics.ts";
 import {
   adapterTensor,
   loraOf,
@@ -27,7 +28,6 @@ import {
   describeModel,
   digestTensors,
   makeModel,
-  randomFrom,
   readTensors,
   writeModel,
 } from "../../../support/models.ts";
@@ -48,7 +48,7 @@ const uneven: Value = (random, column, isNorm) =>
 function modelOf(shape: Shape, dtype: SourceFormat, value = uneven): Model {
   const { config, tensors } = describeModel(shape, dtype);
   const filled = tensors.map((tensor) => {
-    const random = randomFrom(tensor.name);
+    const random = seededRandom(tensor.name);
     const [rows = 0, columns = rows] = tensor.shape;
     const isNorm = tensor.shape.length === 1;
     const values = new Float32Array(isNorm ? rows : rows * columns).map(

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { crc32 } from "node:zlib";
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { seededRandom } from "#base/statistics.ts";
 import { instantiateKernels } from "#model/weights/kernels/kernel-calls.ts";
 import { FileChecksum } from "#model/weights/store/file-checksum.ts";
 import {
@@ -16,7 +17,6 @@ import {
   referenceQuantize,
   toBits,
 } from "../../../support/floats.ts";
-import { randomFrom } from "../../../support/models.ts";
 
 const SEEDED = { seed: 1, numRuns: 60 };
 const [CODES, SCALES] = [1 << 20, 2 << 20];
@@ -89,7 +89,7 @@ function valuesBelow(
   count: number,
   { peak, octaves }: { peak: number; octaves: number },
 ) {
-  const random = randomFrom(String(peak));
+  const random = seededRandom(String(peak));
   const signBit = powerOfTwo(8 * FORMATS[dtype].bytes - 1);
   const spread = Math.min(
     peak + 1,
@@ -210,7 +210,7 @@ test.each(["BF16", "F16"] as const)(
 );
 
 test("the kernels' CRC-32 is zlib's at any length and address", () => {
-  const random = randomFrom("crc");
+  const random = seededRandom("crc");
   bytes.set(Uint8Array.from({ length: 100_000 }, () => random() * 256));
   const edges = fc.constantFrom(0, 4800, 4815, 4816, 9600, 21_184, 21_200);
   fc.assert(

@@ -122,7 +122,7 @@ export class Catalog {
         ? new HttpError(
             404,
             `${model} is not deployed${caller.key ? ", or this key does not open it" : ""}.`,
-            "GET /models lists the deployed models.",
+            "GET /v1/models lists the deployed models.",
             notFound,
           )
         : notYet(model, "The gateway is starting. Try again.");

@@ -1,4 +1,5 @@
 import { decodeStrictly, withLineFeeds } from "#base/documents/decode.ts";
+import { lineCounter } from "#base/documents/json-lines.ts";
 import { InputError } from "#base/errors.ts";
 import { plural } from "#base/format.ts";
 import { groupBy } from "#base/grouping.ts";
@@ -29,10 +30,6 @@ interface FilePrefix {
   hasNew: boolean;
 }
 
-function lineAt(text: string, offset: number): number {
-  return text.slice(0, offset).split("\n").length;
-}
-
 function readRows(file: BattleFile, take: RowSink["take"]): void {
   const decoded = decodeStrictly(file.bytes);
   if (decoded === undefined) {
@@ -51,7 +48,7 @@ function readRows(file: BattleFile, take: RowSink["take"]): void {
   } catch (error) {
     throw error instanceof RowError
       ? new InputError(
-          `${file.name}:${lineAt(text, rowStart)}: ${error.message}.`,
+          `${file.name}:${lineCounter(text)(rowStart)}: ${error.message}.`,
           { fix: error.fix },
         )
       : error;
