@@ -212,7 +212,7 @@ describe("a calibration file", () => {
     expect(
       await calibration(
         { Text: "Once" },
-        { Messages: [{ Role: "user", content }] },
+        { Messages: [{ Role: " User ", content }] },
       ),
     ).toEqual({ entries, sha256: digestOf(entries) });
   });

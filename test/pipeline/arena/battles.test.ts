@@ -124,11 +124,13 @@ describe("reading", () => {
     expect(read(content).tally.toJSON().pairs).toEqual([[0, 1, 0, 1, 0]]);
   });
 
-  test("warns of a model against itself, and of ids that differ in case", () => {
-    const { tally, warnings } = read(`${HEADER}\na,a,tie\na,b,a\nA,b,b`);
-    expect(tally.battles).toBe(2);
+  test("warns of a model against itself, and of ids that look alike", () => {
+    const { tally, warnings } = read(
+      `${HEADER}\na,a,tie\na,b,a\nA,b,b\na.,ａ,tie`,
+    );
+    expect(tally.battles).toBe(3);
     expect(warnings).toEqual([
-      expect.stringContaining('"a" and "A" differ only in letter case'),
+      expect.stringContaining('"a" and "A" and "a." and "ａ" look alike'),
       "Left out 1 battle of a model against itself.",
     ]);
   });

@@ -6,19 +6,16 @@ import { fieldOf, listIn } from "#base/documents/parse-json.ts";
 import { messageContent, record } from "#base/documents/records.ts";
 import { InputError } from "#base/errors.ts";
 
+const role = z.string().trim().toLowerCase();
 const lenientChat = record({
-  messages: z
-    .array(record({ role: z.string(), content: messageContent }))
-    .min(1),
+  messages: z.array(record({ role, content: messageContent })).min(1),
 });
 
 const entrySchema = z.union(
   [
     z.string().transform((text) => ({ text })),
     z.object({
-      messages: z
-        .array(z.object({ role: z.string(), content: z.string() }))
-        .min(1),
+      messages: z.array(z.object({ role, content: z.string() })).min(1),
     }),
     z.object({ text: z.string() }),
     // The lenient forms come last, so that they never change the hash of an entry in the exact form.

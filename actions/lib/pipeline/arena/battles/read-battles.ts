@@ -71,11 +71,16 @@ function copyWarnings(prefixes: readonly FilePrefix[]): string[] {
 }
 
 function spellingWarnings(tally: Tally): string[] {
-  return [...groupBy(tally.models, (id) => id.toLowerCase()).values()]
+  const plainly = (id: string): string =>
+    id
+      .normalize("NFKC")
+      .toLowerCase()
+      .replace(/[.,;]$/, "");
+  return [...groupBy(tally.models, plainly).values()]
     .filter((ids) => ids.length > 1)
     .map(
       (ids) =>
-        `${ids.map(quoted).join(" and ")} differ only in letter case, and count as different models.`,
+        `${ids.map(quoted).join(" and ")} look alike, but count as different models.`,
     );
 }
 
