@@ -1,19 +1,17 @@
 // Preloaded into a job. At its end, appends its CPU time with its children's, its git processes and its Kubernetes requests.
-const childProcess = require("node:child_process");
+const { ChildProcess } = require("node:child_process");
 const { subscribe } = require("node:diagnostics_channel");
 const { appendFileSync, readFileSync } = require("node:fs");
-const { syncBuiltinESMExports } = require("node:module");
 const { isMainThread } = require("node:worker_threads");
 
 const TICKS_PER_SECOND = 100;
 const counts = { git: 0, kubernetes: 0 };
-const { spawn } = childProcess;
+const { spawn } = ChildProcess.prototype;
 
-childProcess.spawn = (program, ...rest) => {
-  counts.git += program === "git" ? 1 : 0;
-  return spawn(program, ...rest);
+ChildProcess.prototype.spawn = function (options) {
+  counts.git += options.file === "git" ? 1 : 0;
+  return spawn.call(this, options);
 };
-syncBuiltinESMExports();
 for (const channel of ["http.client.request.start", "undici:request:create"]) {
   subscribe(channel, ({ request }) => {
     counts.kubernetes += /^\/apis?\//.test(request.path) ? 1 : 0;

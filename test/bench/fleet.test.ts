@@ -84,6 +84,7 @@ async function measure(world: World, label: string, scheduled: boolean) {
     .split("\n")
     .map((line) => JSON.parse(line));
   const total = (key: string) => sumBy(jobs, (job) => job[key]);
+  expect(Math.min(total("git"), total("kubernetes"))).toBeGreaterThan(0);
   process.stdout.write(
     `| ${label} | ${jobs.length} | ${total("cpu").toFixed(1)} | ${total("git")} | ${total("kubernetes")} |\n`,
   );

@@ -119,7 +119,7 @@ function lastWhole(
   return (otherSideOf(lead, ledger) ?? lead)?.id;
 }
 
-/** Creates a version for each new fingerprint, each file that is resubmitted, and each version whose id, given while the store could not be read, turns out to be another's. */
+/** Creates a version for each new fingerprint, and for each resubmit. A version whose provisional id turns out to be taken is created again, with a free id. */
 export function assignVersions(
   ledger: Ledger,
   files: readonly ManagedFile[],

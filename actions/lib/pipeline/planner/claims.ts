@@ -17,7 +17,7 @@ import { needsPublishing } from "./publication.ts";
 /** Each claim may become a job of the run, and GitHub allows this many in a matrix. */
 const MAX_CLAIMS = 256;
 
-/** Submissions with the same weights. One upload job and one deploy job handle them in sequence. */
+/** Versions with the same weights. They share one upload job and one deploy job, which take them one after another. */
 export interface MatrixJob {
   ids: string[];
   upload: boolean;

@@ -40,7 +40,7 @@ export function idleLimits(
     sharing.has(record.id) ? Infinity : ownLimitOf(record, repo.settings);
 }
 
-/** True while a task or the score needs the version awake. A move that waits for GPUs does not, since it may be waiting for the very GPUs that going idle would free. */
+/** True while the version has a task or awaits its score, and so must not go idle. A move that queues for GPUs does not count, or it could keep the version from freeing the very GPUs that it needs. */
 export function isBeingMeasured(
   record: SubmissionRecord,
   settings: Settings,

@@ -157,8 +157,8 @@ export function planServices(
   const drainSeconds = settings.gateway.drain_s ?? settings.gateway.timeout_s;
 
   /**
-   * The versions whose last calls a service must finish before it stops: those whose name has moved on, and those that went
-   * idle on a service that apps may still reach. A name that is removed, paused or retired gets no such wait.
+   * The versions whose open replies must end before this service is deleted: those that were replaced, and those that went idle
+   * after taking traffic, since gateways may not know that yet. Removing, pausing or retiring a version frees its GPUs at once.
    */
   const drainOf = (old: ServiceRecord): ServiceRecord["drain"] => {
     const hasMoved = (id: string): boolean => {
