@@ -83,7 +83,7 @@ describe.skipIf(unavailable)("the loop", () => {
     const revert = github.revert(1);
     await world.check(revert);
     expect(world.comment(2)).toContain(
-      "The merge stops org-model_v1. Its GPUs are freed",
+      "The merge stops org-model_v1. It then holds no GPU",
     );
     const reverted = github.merge(2);
     const keys = await world.storedKeys();
