@@ -113,13 +113,10 @@ async function begin(platform: string, gateway: object = {}) {
       model: "support",
       messages,
       stream: asked % 2 === 0,
-    }).then(
-      async (reply) =>
-        (await reply.text()).includes("Hi")
-          ? reply.status
-          : `${reply.status} without a reply`,
-      String,
-    );
+    }).then(async (reply) => {
+      const text = await reply.text();
+      return text.includes("Hi") ? reply.status : `${reply.status} ${text}`;
+    }, String);
     statuses.push(status);
     return status;
   }
