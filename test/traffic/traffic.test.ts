@@ -202,7 +202,10 @@ describe.skipIf(unavailable || !python || !prometheus)(
         await listGateways(),
         secret,
       );
-      await eventually(ask).toBe(200);
+      // Each gateway learns of the first version at its own next poll.
+      await eventually(() => Promise.all(range(24).map(ask))).toEqual(
+        Array(24).fill(200),
+      );
       statuses.splice(0, Infinity, 200);
 
       const fixed = await pods();
