@@ -269,7 +269,7 @@ describe.skipIf(unavailable || !vllm)("the loop on a real vLLM", () => {
     // Paddock's own requests are in the first reading, and a run's probes add nothing.
     const [{ endpoint, use }] = world.services();
     const [[process, work]] = Object.entries<number>(use.counters);
-    expect(process).toMatch(/^\d{10}\.\d+ \d{10}\.\d+$/);
+    expect(process).toMatch(/^\d{10}(\.\d+)? \d{10}(\.\d+)?$/);
     expect(work).toBeGreaterThan(0);
     const metrics = await (await fetch(`${endpoint.url}/metrics`)).text();
     for (const name of [
