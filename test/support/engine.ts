@@ -42,6 +42,7 @@ export async function startEngine() {
   const url = await serve(async (request, response) => {
     const sent = await readText(request).catch(() => undefined);
     if (!sent) {
+      response.writeHead(404).end();
       return;
     }
     const [path = "", body] = [request.url, JSON.parse(sent)];

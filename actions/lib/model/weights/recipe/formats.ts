@@ -35,7 +35,7 @@ const FP8_WEIGHTS = {
 };
 const FP8_ACTIVATIONS = { ...FP8_WEIGHTS, dynamic: true };
 
-export function formatOf(recipe: QuantizingRecipe): Format {
+function describeFormat(recipe: QuantizingRecipe): Format {
   switch (recipe.mode) {
     case "fp8":
       return {
@@ -102,6 +102,15 @@ export function formatOf(recipe: QuantizingRecipe): Format {
       };
     }
   }
+}
+
+/** A plan asks for the format several times for each of up to 200,000 matrices. */
+const known = new WeakMap<QuantizingRecipe, Format>();
+
+export function formatOf(recipe: QuantizingRecipe): Format {
+  const format = known.get(recipe) ?? describeFormat(recipe);
+  known.set(recipe, format);
+  return format;
 }
 
 export function tileOf(
