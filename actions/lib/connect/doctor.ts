@@ -1,38 +1,23 @@
 // The components that `paddock doctor` checks. No adapter is opened for an unconfigured component.
 
 import { isDeepStrictEqual } from "node:util";
-import { compact } from "es-toolkit";
-import pMap from "p-map";
 import { Git } from "#adapters/git/git.ts";
 import { GitHub } from "#adapters/github/github.ts";
-import { locateOnGitHub, webUrlOf } from "#adapters/github/remote.ts";
-import { onlineRunners } from "#adapters/github/setup.ts";
-import { KubeApi } from "#adapters/kube/api.ts";
-import { Inspector } from "#adapters/kube/inspector.ts";
 import { type OpenBucket, checkBucket } from "#apps/doctor/bucket.ts";
 import { sensitiveRights } from "#apps/doctor/cluster-access.ts";
 import { checkCluster } from "#apps/doctor/cluster.ts";
 import type { Part } from "#apps/doctor/examine.ts";
-import {
-  type Finding,
-  notConfigured,
-  ok,
-  warning,
-} from "#apps/doctor/finding.ts";
+import { notConfigured, ok } from "#apps/doctor/finding.ts";
 import { checkGateway } from "#apps/doctor/gateway.ts";
-import { apiFailure, checkGitHub } from "#apps/doctor/github.ts";
 import { checkHub } from "#apps/doctor/hub.ts";
 import { checkJudge } from "#apps/doctor/judge.ts";
 import { type OidcCheck, withOidc } from "#apps/doctor/oidc.ts";
 import { checkPairJudge } from "#apps/doctor/pair-judge.ts";
 import { checkRewardModel } from "#apps/doctor/reward-model.ts";
-import { checkRunners } from "#apps/doctor/runners.ts";
 import { checkWorkflows } from "#apps/doctor/workflows.ts";
 import { parseJson } from "#base/documents/parse-json.ts";
-import { rememberSecret } from "#base/documents/secrets.ts";
 import { remoteUrl } from "#base/io/git-process.ts";
 import { retry } from "#base/retry.ts";
-import { orElse } from "#base/tolerate.ts";
 import {
   ROUTING_KEY,
   routingSchema,
@@ -50,8 +35,9 @@ import {
   openHub,
   openKeyTrier,
 } from "./adapters.ts";
-import { deployKeyFor } from "./deploy-key.ts";
-import { idTokenAccess, proxies, variable } from "./environment.ts";
+import { gitHubParts } from "./doctor-github.ts";
+import { inspectorOf } from "./inspector.ts";
+import { idTokenAccess, variable } from "./environment.ts";
 import { STS_AUDIENCE, idTokenFor } from "./oidc.ts";
 
 const NEEDS_CLUSTER = "Skipped until paddock.yaml names a cluster.";
@@ -151,13 +137,6 @@ async function defaultBranchOf(
   return (await git.tips([])).head ?? "main";
 }
 
-function inspectorOf(cluster: Cluster, signal: AbortSignal): Inspector {
-  return new Inspector(
-    new KubeApi(kubeAccess(cluster), signal),
-    cluster.namespace,
-  );
-}
-
 function clusterParts(settings: Settings, remote: string): Part[] {
   const { clusters, installation, gateway } = settings;
   return Object.entries(clusters).map(([name, cluster]) => ({
@@ -248,65 +227,6 @@ function rewardParts({ reward_models }: Settings): Part[] {
       ];
 }
 
-function openGitHub(url: string, signal: AbortSignal): GitHub | Finding {
-  const token = variable("GH_TOKEN") ?? variable("GITHUB_TOKEN");
-  rememberSecret(token);
-  if (token === undefined) {
-    return warning(
-      "Without a token, branch rules, the environment and the label are not checked.",
-      "Set GH_TOKEN, for example to the output of gh auth token.",
-    );
-  }
-  const place = locateOnGitHub(url, variable("GITHUB_API_URL"));
-  return place
-    ? new GitHub(
-        { ...place, token, proxies: proxies(), canWait: false },
-        signal,
-      )
-    : warning(
-        "The remote is not on GitHub, so its settings are not checked.",
-        "Give --remote the repository's URL on GitHub.",
-      );
-}
-
-function gitHubPart(settings: Settings, remote: string): Part {
-  return {
-    name: "GitHub",
-    async *check(signal) {
-      const url = await remoteUrl(remote);
-      const github = openGitHub(url, signal);
-      const git = await Git.open({ url }, signal);
-      const openKey = () => deployKeyFor(url);
-      yield* checkGitHub({ git, github, openKey }, settings, signal);
-    },
-  };
-}
-
-function runnersPart(settings: Settings, remote: string): Part {
-  return {
-    name: "Runners",
-    async *check(signal) {
-      const url = await remoteUrl(remote);
-      const github = openGitHub(url, signal);
-      // A cluster's own part reports why it cannot be reached.
-      const arcs = await pMap(Object.values(settings.clusters), (cluster) =>
-        orElse(
-          signal,
-          () => inspectorOf(cluster, signal).arc(),
-          () => undefined,
-        ),
-      );
-      yield* await checkRunners(settings, {
-        arcs: compact(arcs),
-        online: async () => ("status" in github ? [] : onlineRunners(github)),
-        repositoryUrl: webUrlOf(
-          locateOnGitHub(url, variable("GITHUB_API_URL")),
-        ),
-      }).catch((error: unknown) => [apiFailure(error)]);
-    },
-  };
-}
-
 export function partsOf(setup: Setup, remote: string): Part[] {
   const { settings, hasClusters } = setup;
   const setupAdvice =
@@ -325,7 +245,7 @@ export function partsOf(setup: Setup, remote: string): Part[] {
     pairJudgeParts(settings),
     rewardParts(settings),
     hasClusters
-      ? [gitHubPart(settings, remote), runnersPart(settings, remote)]
+      ? gitHubParts(settings, remote)
       : skipped("GitHub", NEEDS_CLUSTER),
     { name: "Workflows", check: checkWorkflows },
   ].flat();
