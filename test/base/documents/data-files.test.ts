@@ -207,6 +207,15 @@ describe("a calibration file", () => {
     { messages: [{ role: "user", content: "Hi" }] },
   ];
 
+  test("may be one list of texts, but not a list on each line", async () => {
+    expect(await calibration(["Once", "Twice"])).toEqual(
+      await calibration("Once", "Twice"),
+    );
+    await expect(
+      calibration(["Why?", "So."], ["How?", "Thus."]),
+    ).rejects.toThrow(/^Line 2 .*second list of texts/);
+  });
+
   test("has the same hash with keys in other spellings, and content in parts", async () => {
     const content = [{ type: "text", text: "Hi" }];
     expect(

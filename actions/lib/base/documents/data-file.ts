@@ -33,8 +33,13 @@ type Entry = [place: string, entry: Parsed];
 function* entriesOf(text: string): Generator<Entry> {
   const lineAt = lineCounter(text);
   let items = 0;
-  for (const { start, isInArray, parsed } of jsonRowsOf(text)) {
-    yield [isInArray ? `Item ${++items}` : `Line ${lineAt(start)}`, parsed];
+  for (const { start, array, parsed } of jsonRowsOf(text)) {
+    // Lists of objects may be files that were joined. A list of texts among others is more likely one row.
+    if (array > 1 && "value" in parsed && typeof parsed.value === "string") {
+      const syntaxError = "it starts a second list of texts";
+      yield [`Line ${lineAt(start)}`, { syntaxError }];
+    }
+    yield [array > 0 ? `Item ${++items}` : `Line ${lineAt(start)}`, parsed];
   }
 }
 

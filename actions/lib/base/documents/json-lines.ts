@@ -8,7 +8,8 @@ export type Parsed = { value: unknown } | { syntaxError: string };
 export interface JsonRow {
   /** The row's offset in the text. */
   start: number;
-  isInArray: boolean;
+  /** Which of the text's arrays the row is in, counted from 1 as they open. 0 if it is in none. */
+  array: number;
   parsed: Parsed;
 }
 
@@ -62,12 +63,13 @@ function endOfValue(text: string, start: number): number {
 export function* jsonRowsOf(text: string): Generator<JsonRow> {
   // Finding a line's end is faster than finding a value's, so that is tried until it fails.
   let hasRowPerLine = true;
-  let openArrays = 0;
+  let [openArrays, arrays] = [0, 0];
   let [start, last] = [0, 0];
   while (start < text.length) {
     const character = text.charAt(start);
     if (BETWEEN_ROWS.includes(character)) {
       openArrays += Number(character === "[") - Number(character === "]");
+      arrays += Number(character === "[");
       start += 1;
       continue;
     }
@@ -79,7 +81,7 @@ export function* jsonRowsOf(text: string): Generator<JsonRow> {
       hasRowPerLine = false;
       continue;
     }
-    yield { start, isInArray: openArrays > 0, parsed };
+    yield { start, array: openArrays > 0 ? arrays : 0, parsed };
     if ("syntaxError" in parsed) {
       return;
     }
@@ -87,7 +89,7 @@ export function* jsonRowsOf(text: string): Generator<JsonRow> {
   }
   if (openArrays > 0) {
     const syntaxError = "the file ends within an array, as if it was cut short";
-    yield { start: last, isInArray: false, parsed: { syntaxError } };
+    yield { start: last, array: 0, parsed: { syntaxError } };
   }
 }
 
