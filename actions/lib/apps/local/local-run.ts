@@ -119,7 +119,12 @@ export class LocalRun {
     const earlier = await this.work.readRecords();
     const label = `Checking ${input.submission.model_repo}`;
     const admitted = await supervision.progress.during({ label }, () =>
-      this.#checkAndAdmit(input, adapters, supervision.signal),
+      this.#checkAndAdmit(
+        input,
+        input.resubmit ? [] : earlier,
+        adapters,
+        supervision.signal,
+      ),
     );
     this.records.set(admitted.id, admitted);
     this.#ids.add(admitted.id);
@@ -203,12 +208,12 @@ export class LocalRun {
   /** Checks the model and the formatter. A submission that fails here gets no version number. */
   async #checkAndAdmit(
     input: LocalSubmission,
+    earlier: readonly SubmissionRecord[],
     adapters: Adapters,
     signal: AbortSignal,
   ): Promise<SubmissionRecord> {
     const start = performance.now();
     const { file, submission, fingerprint } = input;
-    const earlier = input.resubmit ? [] : await this.work.readRecords();
     const own = highestByFingerprint(earlier).get(fingerprint);
     const kept = inheritanceOf(
       own ? [own] : earlier.filter((record) => record.file === file),

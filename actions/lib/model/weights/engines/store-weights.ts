@@ -198,7 +198,7 @@ async function storePerAttempt(
   name: string | undefined,
   supervision: Supervision,
 ): Promise<StoredWeights> {
-  const { origin, plan, store, limits, isFlat } = job;
+  const { store, limits, isFlat } = job;
   const attempt = `attempt-${randomBytes(4).toString("hex")}`;
   const folder = isFlat ? undefined : attempt;
   const filesStore = filesStoreOf(store, { folder });
@@ -242,10 +242,9 @@ async function storePerAttempt(
     await discard();
     throw error;
   });
-  const { recipe } = plan;
   await store.putIfAbsent(
     INDEX_FILE,
-    jsonText({ format_version: 1, name, origin, recipe, folder, files }),
+    jsonText({ ...indexOf(job, files), folder }),
   );
   const index = await readIndex(store);
   if (index.folder !== folder) {
