@@ -9,6 +9,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
+import { memoize } from "es-toolkit";
 import { seededRandom } from "#base/statistics.ts";
 import {
   FORMATS,
@@ -199,13 +200,19 @@ function weightBits({ name, shape }: Tensor, dtype: SourceFormat) {
   );
 }
 
+const weightsOf = memoize(
+  ([tensor, dtype]: [Tensor, SourceFormat]) =>
+    packBits(dtype, weightBits(tensor, dtype)),
+  { getCacheKey: (key) => JSON.stringify(key) },
+);
+
 export function makeModel(shape: Shape, dtype: SourceFormat = "BF16"): Model {
   const { config, tensors } = describeModel(shape, dtype);
   return {
     config,
     tensors: tensors.map((tensor) => ({
       ...tensor,
-      data: packBits(dtype, weightBits(tensor, dtype)),
+      data: Buffer.from(weightsOf([tensor, dtype])),
     })),
   };
 }

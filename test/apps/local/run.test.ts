@@ -26,7 +26,9 @@ import { writeTokenizer } from "../../support/tokenizer.ts";
 import { failedStart } from "../../support/vllm-logs.ts";
 
 const dense = makeModel(DENSE);
-const FILE = "model_repo: Org/Model\nstress: {requests: 2}\n";
+const MEASURED = "model_repo: Org/Model\nstress: {requests: 2}\n";
+const UNSWEPT = "model_repo: Org/Model\nstress: {requests: 2, load: none}\n";
+const FILE = `${UNSWEPT}evaluation: none\n`;
 
 async function setUp() {
   const cwd = scratchFolder();
@@ -77,7 +79,7 @@ async function setUp() {
 
 test("run serves the quantized weights with the manifest's arguments, reports, and stops", async () => {
   const { start, server, expectNoProcess, read } = await setUp();
-  const { status, stdout } = await start(FILE).result;
+  const { status, stdout } = await start(MEASURED).result;
   expect(status).toBe(0);
   expect(stdout).toMatch(/^## ✅ Passed: `org-model_v1`\n[^]*Well met\./);
   expect(stdout).not.toMatch(/mermaid|<details>/);
@@ -272,7 +274,9 @@ describe("failures", () => {
 
   test("a server that dies under load is the platform's fault", async () => {
     const { start } = await setUp();
-    expect(await start(FILE, { act: "die under load" }).result).toMatchObject({
+    expect(
+      await start(MEASURED, { act: "die under load" }).result,
+    ).toMatchObject({
       status: 3,
       stdout: expect.stringMatching(/Stress:[^]*uncorrectable ECC/),
     });
@@ -360,14 +364,14 @@ test("run measures the source once, gates on it, and compare judges two local ve
   writeFile(cwd, "paddock.yaml", `evaluation: {judge: "${url}"}`);
   const evaluation =
     "evaluation: {against: source, samples: 8, limits: {max_kl: 0.1}}\n";
-  const first = await record(FILE + evaluation);
+  const first = await record(UNSWEPT + evaluation);
   expect(first.evaluation.reference).toMatchObject({
     id: "source",
     perplexity_ratio: expect.closeTo(1.25, 4),
   });
 
   const { status, stdout, stderr } = await start(
-    `${FILE}${evaluation.replace("0.1", "0.01")}generation_params: {temperature: 0.25}`,
+    `${UNSWEPT}${evaluation.replace("0.1", "0.01")}generation_params: {temperature: 0.25}`,
   ).result;
   expect([status, stdout]).toEqual([
     1,
