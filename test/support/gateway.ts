@@ -24,6 +24,7 @@ import {
   type Options,
   scratchFolder,
   startPaddock,
+  startWarmPaddock,
   writeFile,
 } from "./paddock.ts";
 import { writeTokenizer } from "./tokenizer.ts";
@@ -52,6 +53,8 @@ export interface GatewayOptions {
   awaitsReady?: boolean;
   port?: string;
   args?: string[];
+  /** In a new process, for a test of how that ends. */
+  isCold?: boolean;
 }
 
 /** Runs the built gateway on loopback until the test ends. */
@@ -62,6 +65,7 @@ export async function startGateway({
   awaitsReady = true,
   port = "0",
   args = [],
+  isCold = false,
 }: GatewayOptions) {
   const gateway = { poll_s: 0.1, requests_per_minute: 100_000, ...settings };
   const config = writeFile(
@@ -69,7 +73,7 @@ export async function startGateway({
     "paddock.yaml",
     stringify({ gateway }),
   );
-  const started = startPaddock(
+  const started = (isCold ? startPaddock : startWarmPaddock)(
     [
       "gateway",
       `--port=${port}`,

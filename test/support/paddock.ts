@@ -19,9 +19,14 @@ export function startPaddock(args: string[], options?: Options) {
   return startNode([BIN, ...args], options);
 }
 
+/** In a process that may have run other commands. For a test of how the process ends, use `startPaddock`. */
+export function startWarmPaddock(args: string[], options?: Options) {
+  return startWarm([BIN, ...args], options);
+}
+
 /** Runs the built command as a user would. */
 export function paddock(args: string[], options?: Options) {
-  return startWarm([BIN, ...args], options).result;
+  return startWarmPaddock(args, options).result;
 }
 
 /** A folder that is removed after the test. */

@@ -3,6 +3,7 @@
 import { type ChildProcess, fork, spawn } from "node:child_process";
 import { tmpdir } from "node:os";
 import { resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { onTestFinished } from "vitest";
 
 /** Nothing listens on port 1, so a test that forgets its stand-in makes no outside request. */
@@ -25,7 +26,10 @@ const ISOLATED = {
   no_proxy: "127.0.0.1",
 };
 const WARM_NODE = resolve("test/support/warm-node.mjs");
-const READ_AT_START = /^NODE_|^ACTIONS_ID_TOKEN|^PADDOCK_\w+_KEY/;
+const READ_AT_START =
+  /^NODE_(?!OPTIONS=.*loopback-names)|^ACTIONS_ID_TOKEN|^PADDOCK_\w+_KEY/;
+/** A program that outlasts its test has this long to stop and leave its process to the next. */
+const STOP_LIMIT_MS = 500;
 const END = "\0ended with ";
 const ENDED = /\0ended with (\d+)\n$/;
 
@@ -34,7 +38,8 @@ export interface Options {
   env?: Record<string, string | undefined>;
 }
 
-const idle: ChildProcess[] = [];
+/** By their NODE_OPTIONS. */
+const pools = new Map<string | undefined, ChildProcess[]>();
 
 export function startNode(
   args: string[],
@@ -64,17 +69,26 @@ export function startWarm(
   args: string[],
   { cwd = tmpdir(), env = {} }: Options = {},
 ) {
-  if (Object.keys(env).some((name) => READ_AT_START.test(name))) {
+  if (
+    Object.entries(env).some((entry) => READ_AT_START.test(entry.join("=")))
+  ) {
     return startNode(args, { cwd, env });
   }
-  const variables = { ...process.env, ...ISOLATED };
+  const { NODE_OPTIONS = process.env["NODE_OPTIONS"] } = env;
+  const variables = { ...process.env, ...ISOLATED, NODE_OPTIONS };
+  const idle = pools.get(NODE_OPTIONS) ?? [];
+  pools.set(NODE_OPTIONS, idle);
   const child =
     idle.pop() ??
     fork(WARM_NODE, { env: variables, execArgv: [], silent: true });
   const output = { stdout: "", stderr: "" };
   const open = new Set(["stdout", "stderr"] as const);
-  onTestFinished(() => {
-    if (open.size > 0) {
+  onTestFinished(async () => {
+    if (open.size > 0 && child.connected && !child.killed) {
+      child.send("stop", () => {});
+      await Promise.race([result, sleep(STOP_LIMIT_MS)]);
+    }
+    if (open.size > 0 || child.killed) {
       child.kill("SIGKILL");
     }
   });

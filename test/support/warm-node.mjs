@@ -4,7 +4,9 @@ import { pathToFileURL } from "node:url";
 let count = 0;
 
 process.on("disconnect", () => process.exit());
-process.on("message", (message) => void run(message));
+process.on("message", (message) =>
+  message === "stop" ? process.emit("SIGTERM") : void run(message),
+);
 
 async function run({ args, cwd, env, end }) {
   for (const name of Object.keys(process.env)) {

@@ -36,7 +36,7 @@ import {
 } from "../../support/other-stores.ts";
 import {
   scratchFolder,
-  startPaddock,
+  startWarmPaddock,
   writeFile,
 } from "../../support/paddock.ts";
 import { FAULTS, type Fault } from "../../support/proxy.ts";
@@ -97,7 +97,7 @@ describe.skipIf(program === undefined)("a store that", () => {
     const cwd = scratchFolder();
     writeFile(cwd, "paddock.yaml", stringify({ store }));
     const start = (args: string[], env = {}) =>
-      startPaddock(args, {
+      startWarmPaddock(args, {
         cwd,
         env: { ...minio.env, ...LOOPBACK_NAMES, ...env },
       });

@@ -492,7 +492,10 @@ describe("limits", () => {
 
   test("rejects requests over max_concurrent, and finishes open ones on SIGTERM", async () => {
     const { engine, start, hold } = await arena();
-    const gateway = await start({ settings: { max_concurrent: 1 } });
+    const gateway = await start({
+      settings: { max_concurrent: 1 },
+      isCold: true,
+    });
     const release = hold();
     const open = gateway.chat(ANT);
     await expect.poll(() => engine.prompts, PATIENTLY).toHaveLength(1);

@@ -19,6 +19,7 @@ import {
   paddock,
   scratchFolder,
   startPaddock,
+  startWarmPaddock,
   writeFile,
 } from "../../support/paddock.ts";
 import { pairJudge } from "../../support/scoring.ts";
@@ -46,7 +47,7 @@ async function setUp() {
 
   const start = (
     file: string,
-    { act = "", args = [] as string[], env = {} } = {},
+    { act = "", args = [] as string[], env = {}, isCold = false } = {},
   ) => {
     writeFile(cwd, "a.yaml", file);
     const own = {
@@ -56,10 +57,13 @@ async function setUp() {
       PADDOCK_CACHE: join(cwd, "cache"),
       PADDOCK_PYTHON: "/no/python",
     };
-    return startPaddock(["run", "a.yaml", ...args], {
-      cwd,
-      env: { ...hub.env, ...own, ...env },
-    });
+    return (isCold ? startPaddock : startWarmPaddock)(
+      ["run", "a.yaml", ...args],
+      {
+        cwd,
+        env: { ...hub.env, ...own, ...env },
+      },
+    );
   };
   const record = async (file: string, ...args: string[]) =>
     JSON.parse(
@@ -79,7 +83,7 @@ async function setUp() {
 
 test("run serves the quantized weights with the manifest's arguments, reports, and stops", async () => {
   const { start, server, expectNoProcess, read } = await setUp();
-  const { status, stdout } = await start(MEASURED).result;
+  const { status, stdout } = await start(MEASURED, { isCold: true }).result;
   expect(status).toBe(0);
   expect(stdout).toMatch(/^## ✅ Passed: `org-model_v1`\n[^]*Well met\./);
   expect(stdout).not.toMatch(/mermaid|<details>/);
@@ -124,6 +128,7 @@ describe("several files", () => {
     for (const votes of [1, 2]) {
       const { child, output, result } = start(FILE, {
         args: ["b.yaml", "mix.yaml", "--serve", "--port=0"],
+        isCold: true,
       });
       await vi.waitFor(() => expect(output.stdout).toContain("Ctrl-C"), 30_000);
       const [, baseURL = ""] = /base_url="(.*?)"/.exec(output.stdout) ?? [];
@@ -244,7 +249,10 @@ describe("versions", () => {
 describe("failures", () => {
   test("failed requests fail the run and stop the server", async () => {
     const { start, expectNoProcess } = await setUp();
-    const { status, stdout } = await start(FILE, { act: "refuse" }).result;
+    const { status, stdout } = await start(FILE, {
+      act: "refuse",
+      isCold: true,
+    }).result;
     expect(status).toBe(1);
     expect(stdout).toMatch(
       /^## ❌ Failed[^]*Failed requests: 100%[^]*Round 2, 2×: `status 500: engine dead/,
@@ -343,7 +351,7 @@ test.each([
   "$signal leaves no process behind when the server is told to $act",
   async ({ signal, act, status }) => {
     const { start, server, expectNoProcess } = await setUp();
-    const { child, output, result } = start(FILE, { act });
+    const { child, output, result } = start(FILE, { act, isCold: true });
     await vi.waitFor(() => {
       expect(server().pids.filter(isRunning)).toHaveLength(2);
       expect(output.stderr.includes("✓ Starting")).toBe(act === "hang");
