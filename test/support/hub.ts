@@ -104,9 +104,9 @@ export async function startHub(folder: string, { hashes = true } = {}) {
     root: string,
     subfolder: string,
   ) => {
-    const entries = readdirSync(join(root, subfolder), {
-      withFileTypes: true,
-    }).map((entry) => {
+    const all = readdirSync(join(root, subfolder), { withFileTypes: true });
+    const end = Number(url.searchParams.get("cursor")) + PAGE_SIZE;
+    const entries = all.slice(end - PAGE_SIZE, end).map((entry) => {
       const path = posix.join(subfolder, entry.name);
       const file = join(root, path);
       const lfs =
@@ -124,14 +124,13 @@ export async function startHub(folder: string, { hashes = true } = {}) {
         lfs,
       };
     });
-    const end = Number(url.searchParams.get("cursor")) + PAGE_SIZE;
-    if (end < entries.length) {
+    if (end < all.length) {
       response.setHeader(
         "link",
         `<${url.origin}${url.pathname}?cursor=${end}>; rel="next"`,
       );
     }
-    sendJson(response, entries.slice(end - PAGE_SIZE, end));
+    sendJson(response, entries);
   };
 
   hub.env.HF_ENDPOINT = await serve((request, response) => {

@@ -217,6 +217,22 @@ export function makeModel(shape: Shape, dtype: SourceFormat = "BF16"): Model {
   };
 }
 
+/** The model with a first tensor of this many four-byte numbers, all different, which is only copied. */
+export function padded({ config, tensors }: Model, length: number): Model {
+  const numbers = new Int32Array(length);
+  for (let index = 0; index < length; index += 1) {
+    numbers[index] = index;
+  }
+  const data = Buffer.from(numbers.buffer);
+  return {
+    config,
+    tensors: [
+      { name: "mtp.padding", dtype: "I32", shape: [length], data },
+      ...tensors,
+    ],
+  };
+}
+
 export function sizeOf({ dtype, shape }: Tensor) {
   return (
     (shape.reduce((a, b) => a * b, 1) * Number(/\d+/.exec(dtype)?.[0])) / 8

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 
 /** SHA-256 of a JSON value. Key order and undefined fields do not affect the hash. */
 export function digestOf(value: unknown): string {
@@ -9,5 +9,5 @@ export function digestOf(value: unknown): string {
     const entries = Object.entries(item);
     return Object.fromEntries(entries.toSorted(([a], [b]) => (a < b ? -1 : 1)));
   });
-  return createHash("sha256").update(canonical).digest("hex");
+  return hash("sha256", canonical);
 }

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { mean, sortBy, sum } from "es-toolkit";
 
 export const PERCENTILES = [5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99];
@@ -45,7 +45,7 @@ export function tQuantile(degrees: number): number {
 }
 
 function hashOf(text: string): number {
-  return createHash("sha256").update(text).digest().readUInt32LE();
+  return hash("sha256", text, "buffer").readUInt32LE();
 }
 
 /** Deterministic random numbers in (0, 1), by Marsaglia's xorshift. */

@@ -8,6 +8,7 @@ import {
   DENSE,
   digestTensors,
   makeModel,
+  padded,
   writeModel,
 } from "../../support/models.ts";
 import { paddock, scratchFolder, writeFile } from "../../support/paddock.ts";
@@ -17,16 +18,8 @@ const golden = JSON.parse(
   readFileSync("test/golden/weights/dense-BF16.json", "utf8"),
 ).fp8;
 const dense = makeModel(DENSE);
-/** Makes the file four ranges long. */
-const padding = {
-  name: "mtp.padding",
-  dtype: "I32",
-  shape: [24_000_000],
-  data: Buffer.from(
-    Int32Array.from({ length: 24_000_000 }, (_, index) => index).buffer,
-  ),
-};
-const large = { ...dense, tensors: [padding, ...dense.tensors] };
+/** Its file is four ranges long. */
+const large = padded(dense, 24_000_000);
 
 async function setUp({ model = dense, shards = 1, subfolder = "" } = {}) {
   const scratch = scratchFolder();
@@ -132,7 +125,7 @@ test("each kind of bad reply retries only one range", async () => {
   expect(hub.faults).toEqual([]);
   expect(digestTensors(out)).toEqual({
     ...golden,
-    [padding.name]: digestTensors(repo)[padding.name],
+    "mtp.padding": digestTensors(repo)["mtp.padding"],
   });
   // The header, four ranges, and a retry for each fault but the ignored range.
   expect(hub.requests.filter(({ host }) => host === "cdn")).toHaveLength(
@@ -183,7 +176,7 @@ test("a mirror that ignores ranges is read in one download, which resumes after 
   expect(await quantize()).toMatchObject({ status: 0 });
   expect(digestTensors(out)).toEqual({
     ...golden,
-    [padding.name]: digestTensors(repo)[padding.name],
+    "mtp.padding": digestTensors(repo)["mtp.padding"],
   });
   expect(hub.requests.filter(({ host }) => host === "cdn")).toHaveLength(3);
 });

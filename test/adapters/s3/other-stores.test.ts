@@ -27,7 +27,7 @@ import {
 import { startGitHub } from "../../support/github/github.ts";
 import { startHub } from "../../support/hub.ts";
 import { findMinio, startMinio } from "../../support/minio.ts";
-import { DENSE, makeModel, writeModel } from "../../support/models.ts";
+import { DENSE, makeModel, padded, writeModel } from "../../support/models.ts";
 import {
   LOOPBACK_NAMES,
   STORE_DOMAIN,
@@ -47,16 +47,8 @@ const program = findMinio();
 const VIRTUAL = "takes only virtual-hosted addresses";
 const NO_CHECKSUMS = "answers 501 to checksum headers";
 const dense = makeModel(DENSE);
-const padding = {
-  name: "mtp.padding",
-  dtype: "I32",
-  shape: [9 << 18],
-  data: Buffer.from(
-    Int32Array.from({ length: 9 << 18 }, (_, index) => index).buffer,
-  ),
-};
 /** Its first shard has two parts. */
-const model = { ...dense, tensors: [padding, ...dense.tensors] };
+const model = padded(dense, 9 << 18);
 
 const shard = (number: number) => `model-0000${number}-of-00004.safetensors`;
 const isPart = ({ url = "" }: IncomingMessage) => url.includes("partNumber");

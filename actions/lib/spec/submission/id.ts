@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { sourceOf } from "#model/weights/checkpoint/model-reference.ts";
 
 const MAX_STEM_LENGTH = 29;
@@ -10,10 +10,8 @@ export function idStem(modelRepo: string): string {
   if (slug.length <= MAX_STEM_LENGTH) {
     return slug;
   }
-  const hash = String(
-    BigInt(`0x${createHash("sha256").update(name).digest("hex")}`) % 100_000n,
-  );
-  return `${slug.slice(0, MAX_STEM_LENGTH - 1 - hash.length)}_${hash}`;
+  const suffix = String(BigInt(`0x${hash("sha256", name)}`) % 100_000n);
+  return `${slug.slice(0, MAX_STEM_LENGTH - 1 - suffix.length)}_${suffix}`;
 }
 
 export function submissionId(stem: string, version: number): string {

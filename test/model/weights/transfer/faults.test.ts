@@ -17,6 +17,7 @@ import { findMinio, startMinio } from "../../../support/minio.ts";
 import {
   DENSE,
   makeModel,
+  padded,
   writeModel,
   type Model,
 } from "../../../support/models.ts";
@@ -31,16 +32,8 @@ import { FAULTS, proxyTo, type Fault } from "../../../support/proxy.ts";
 const Bucket = "weights";
 const program = findMinio();
 const dense = makeModel(DENSE);
-const padding = {
-  name: "mtp.padding",
-  dtype: "I32",
-  shape: [10 << 20],
-  data: Buffer.from(
-    Int32Array.from({ length: 10 << 20 }, (_, index) => index).buffer,
-  ),
-};
 /** Three ranges to read, and six parts to send. */
-const large = { ...dense, tensors: [padding, ...dense.tensors] };
+const large = padded(dense, 10 << 20);
 
 const isPart = ({ url = "" }: IncomingMessage) => url.includes("partNumber");
 const isCompletion = ({ method, url = "" }: IncomingMessage) =>
