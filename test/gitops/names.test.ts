@@ -158,8 +158,11 @@ describe.skipIf(unavailable)("a name", () => {
     const few = await canaryUsers();
     expect(few.length).toBeLessThan(22);
 
-    world.merge(withPercent(60));
+    const raise = world.merge(withPercent(60));
     expect((await world.run()).jobs).toHaveLength(3);
+    expect(world.comment(raise.number)).toContain(
+      "It gets 60% of the requests",
+    );
     await eventually(async () => (await canaryUsers()).length).toBeGreaterThan(
       26,
     );

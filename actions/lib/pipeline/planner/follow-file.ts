@@ -32,6 +32,7 @@ import type { Assignment } from "./assign-versions.ts";
 import { bringBack, mayComeBack, resumption } from "./come-back.ts";
 import { canWake, idleMinutesOf } from "./idle.ts";
 import { versionsAmong } from "./previews.ts";
+import { percentOf } from "./routes.ts";
 
 function differ(a: unknown, b: unknown): boolean {
   return a !== b && digestOf(a) !== digestOf(b);
@@ -126,7 +127,12 @@ export function followFile(
     (isEdited &&
       differ({ ...latest.submission, serving: submission.serving }, submission))
   ) {
-    ledger.apply(id, update(file, submission));
+    // The pull request that changes a canary's share is told the new one.
+    const isShifted =
+      isDeployed(record) &&
+      record.predecessor &&
+      percentOf(record) !== (submission.rollout?.percent ?? 100);
+    ledger.apply(id, update(file, submission), isShifted ? "start" : undefined);
   }
   if (!submission.active) {
     if (reason !== "paused" && reason !== "retired") {
