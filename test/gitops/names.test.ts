@@ -175,6 +175,19 @@ describe.skipIf(unavailable)("a name", () => {
       /2 replicas.*org-model_v2 the whole name, and org-model_v1 no more requests/,
     );
 
+    const promoted = world.merge({
+      [FILE]: `${ownService(2)}rollout: {standby_minutes: 5}\n`,
+    });
+    await world.run();
+    expect(world.comment(promoted.number)).toMatch(
+      /Deployed: `org-model_v2`[^]*On standby: `org-model_v1`/,
+    );
+    const demoted = world.merge(withPercent(60));
+    await world.run();
+    expect(world.comment(demoted.number)).toMatch(
+      /^\| `org-model_v2`.*It gets 60% of its name/m,
+    );
+
     const { name } = world.records()["v2"].service;
     world.cluster.behave = (service) =>
       service.name === name ? "crash" : "ready";

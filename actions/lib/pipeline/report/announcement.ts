@@ -23,6 +23,7 @@ import { type Section, fitSections, summaryTable } from "./fit.ts";
 import {
   type ReportContext,
   describePhase,
+  describeShare,
   headlineOf,
   reportContextOf,
 } from "./headline.ts";
@@ -81,6 +82,7 @@ function sectionOf(
     activity?.id === record.id && isUnderway(phase)
       ? `${activity.text} (at ${activity.at.slice(11, 19)} UTC)`
       : undefined;
+  const share = describeShare(record, context);
   const body = (isBrief ? briefReport : recordReport)(
     record,
     context,
@@ -96,6 +98,7 @@ function sectionOf(
       phase.kind !== "unhealthy" &&
       phase.kind !== "unrouted"
         ? compact([
+            share && `It gets ${share}.`,
             evaluation && shortVerdict(evaluation),
             stressWarnings(stress),
           ]).join(" ")

@@ -72,6 +72,16 @@ export function isStopping(
   );
 }
 
+/** Undefined unless the version shares its name with another. */
+export function describeShare(
+  { id, file }: SubmissionRecord,
+  { routes }: ReportContext,
+): string | undefined {
+  const targets = routes.get(file) ?? [];
+  const own = targets.find((target) => target.id === id);
+  return own && targets.length > 1 ? `${own.weight}% of its name` : undefined;
+}
+
 export function describeWaiting({
   place,
   holders,

@@ -20,6 +20,7 @@ import {
 import { faultOf, serviceOf, servicesOf } from "../record/service-record.ts";
 import {
   type ReportContext,
+  describeShare,
   describeUnhealthy,
   headlineOf,
   reportContextOf,
@@ -99,13 +100,10 @@ function rowOf(
   const { phase, title, line } = headlineOf(record, context);
   const unhealthy = faultOf(record, context.services);
   const detail = unhealthy ? describeUnhealthy(unhealthy) : line;
-  const targets = context.routes.get(record.file) ?? [];
-  const share =
-    targets.length > 1 && targets.find(({ id }) => id === record.id);
   const states = [
     title,
     phase.kind !== "unhealthy" && health,
-    share && `${share.weight}% of its name`,
+    describeShare(record, context),
     outdated && "outdated",
   ];
   const hours = gpu_hours === undefined ? "" : `${gpu_hours.toFixed(1)} GPU h`;
