@@ -2,7 +2,6 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { Git } from "#adapters/git/git.ts";
-import { GitHub } from "#adapters/github/github.ts";
 import { type OpenBucket, checkBucket } from "#apps/doctor/bucket.ts";
 import { sensitiveRights } from "#apps/doctor/cluster-access.ts";
 import { checkCluster } from "#apps/doctor/cluster.ts";
@@ -25,7 +24,6 @@ import {
 import { NO_CLUSTER } from "#pipeline/report/plan-report.ts";
 import { pairJudgeOf } from "#serving/evaluation/judge.ts";
 import { gatewayNameOf } from "#serving/manifest/traffic.ts";
-import type { Cluster } from "#spec/settings/cluster-schema.ts";
 import type { Setup } from "#spec/settings/read-settings.ts";
 import { type Settings, settingsSchema } from "#spec/settings/schema.ts";
 import {
