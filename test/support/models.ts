@@ -286,9 +286,9 @@ export function writeModel(
     return folder;
   }
   const weight_map: Record<string, string> = {};
-  const padded = (value: number) => String(value).padStart(5, "0");
+  const fiveDigits = (value: number) => String(value).padStart(5, "0");
   for (let shard = 0; shard < shards; shard += 1) {
-    const name = `model-${padded(shard + 1)}-of-${padded(shards)}.safetensors`;
+    const name = `model-${fiveDigits(shard + 1)}-of-${fiveDigits(shards)}.safetensors`;
     const held = tensors.filter(
       (_, index) => Math.floor((index * shards) / tensors.length) === shard,
     );
