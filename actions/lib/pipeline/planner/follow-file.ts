@@ -127,12 +127,13 @@ export function followFile(
     (isEdited &&
       differ({ ...latest.submission, serving: submission.serving }, submission))
   ) {
+    const edit = update(file, submission);
     // The pull request that changes a canary's share is told the new one.
     const isShifted =
       isDeployed(record) &&
       record.predecessor &&
-      percentOf(record) !== (submission.rollout?.percent ?? 100);
-    ledger.apply(id, update(file, submission), isShifted ? "start" : undefined);
+      percentOf(record) !== percentOf(edit.apply(record));
+    ledger.apply(id, edit, isShifted ? "start" : undefined);
   }
   if (!submission.active) {
     if (reason !== "paused" && reason !== "retired") {
