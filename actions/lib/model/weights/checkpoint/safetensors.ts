@@ -208,7 +208,7 @@ export function layOutFile(tensors: readonly TensorSpec[]): FileLayout {
     return `,${JSON.stringify(name)}:${JSON.stringify(entry)}`;
   });
 
-  // Making one object of a mixture of experts' names would take ten times as long.
+  // Joined as text, since one object of a mixture of experts' many names is slow to build.
   const json = `{"__metadata__":{"format":"pt"}${entries.join("")}}`;
   const header = Buffer.alloc(
     LENGTH_BYTES + roundUp(Buffer.byteLength(json), 8),
